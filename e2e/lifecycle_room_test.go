@@ -26,8 +26,8 @@ func awaitReady(t *testing.T, s *harness.Server, memoryMB, ready int) {
 	})
 }
 
-func TestCreatesAreRefusedWithoutRoom(t *testing.T) {
-	s := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0", "--overcommit=4"}})
+// fillTheHost needs an overcommit of 4, and gives the create that there is no more room for.
+func fillTheHost(t *testing.T, s *harness.Server) harness.JSON {
 	// Each takes a share of the disk so large that the host can promise only a few.
 	var disk unix.Statfs_t
 	check(t, unix.Statfs(s.DataDir, &disk))
@@ -38,7 +38,12 @@ func TestCreatesAreRefusedWithoutRoom(t *testing.T) {
 		check(t, err)
 	}
 	wantRefusal(t, s, "POST", "/api/sandboxes", body, http.StatusServiceUnavailable, "sandbox_capacity_unavailable")
+	return body
+}
 
+func TestCreatesAreRefusedWithoutRoom(t *testing.T) {
+	s := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0", "--overcommit=4"}})
+	body := fillTheHost(t, s)
 	s.Call(t, "DELETE", "/sandboxes/"+s.List(t)[0], nil, nil)
 	s.Call(t, "POST", "/api/sandboxes", body, nil)
 }

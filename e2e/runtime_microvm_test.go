@@ -14,6 +14,8 @@ func TestMicroVMWithTheSDKs(t *testing.T) { servesTheSDKs(t, "microvm") }
 
 func TestMicroVMLimits(t *testing.T) { limitsHold(t, "microvm") }
 
+func TestMicroVMGoesOnAfterLingering(t *testing.T) { goesOnAfterLingering(t, "microvm") }
+
 func TestMicroVMChoice(t *testing.T) {
 	options := withProfiles(t, "profiles: {hard: {runtime: microvm, template: web, pool-size: 1, volumes: '*'}, pinned: {template: web}}")
 	options.Flags = append(options.Flags, "--allow-emulation", "--pool-size", "0")

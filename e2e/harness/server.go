@@ -29,7 +29,7 @@ const buildPatience = 30 * time.Minute
 // baseFailed is in the log of a server that will never be ready.
 const baseFailed = `msg="cannot build a template" template=base `
 
-// Options say how a server is run. The zero value gives the defaults of cubby serve.
+// Options say how a server is run. The zero value gives the defaults of cubby serve, but for prebuild and pause-linger.
 type Options struct {
 	// Flags follow "cubby serve --listen ... --data-dir ...".
 	Flags []string
@@ -179,7 +179,8 @@ func (s *Server) launch() error {
 	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "CUBBY_") || strings.HasPrefix(pair, "E2B_")
 	})
-	cmd.Env = slices.Concat(inherited, []string{"CUBBY_API_KEY=" + APIKey, "CUBBY_PREBUILD=false"}, s.Options.Env)
+	// With nothing lingering, each resume tests its snapshot.
+	cmd.Env = slices.Concat(inherited, []string{"CUBBY_API_KEY=" + APIKey, "CUBBY_PREBUILD=false", "CUBBY_PAUSE_LINGER=0"}, s.Options.Env)
 	if s.Options.Runtime != "" {
 		cmd.Env = append(cmd.Env, "CUBBY_DEFAULT_RUNTIME="+s.Options.Runtime, "CUBBY_ALLOW_EMULATION=true")
 	}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	_ "modernc.org/sqlite"
 
@@ -73,6 +74,8 @@ func (f *faults) truncateCache() {
 
 // truncateSnapshot damages a paused sandbox. That must be reported, and must not keep it from being deleted.
 func (a *actor) truncateSnapshot(b *box) {
+	// A machine that lingers would make up for the damage.
+	time.Sleep(2 * linger)
 	_, id, err := a.lookUp(b.ID)
 	if err != nil {
 		a.note("cannot find the snapshot: %v", err)

@@ -23,6 +23,9 @@ var (
 	reasons  = flag.Bool("reasons", false, "also count refusals by their messages")
 )
 
+// linger is such that some resumes find their machine, and others restore.
+const linger = meanPause
+
 // soak is what the clients and the faults share.
 type soak struct {
 	t      *testing.T
@@ -40,7 +43,7 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	s := &soak{t: t, disk: mountDisk(t), points: t.TempDir()}
 	s.server = harness.Start(t, harness.Options{
-		Disk: s.disk, Flags: []string{"--overcommit=100"}, Env: []string{crashpoint.Variable + "=" + s.points},
+		Disk: s.disk, Flags: []string{"--overcommit=100", "--pause-linger=" + linger.String()}, Env: []string{crashpoint.Variable + "=" + s.points},
 	})
 	var err error
 	s.api, err = client.New(s.server.URL, harness.APIKey)

@@ -15,7 +15,7 @@ import (
 )
 
 func (r *rig) serverBesideRunsc(ctx context.Context) (*server, *bareKit, error) {
-	s, err := r.startServer(ctx, "--pool-size=0")
+	s, err := r.startServer(ctx, "--pool-size=0", "--pause-linger=0")
 	if err != nil {
 		return nil, nil, err
 	}
@@ -47,14 +47,13 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 		}
 		return time.Since(start), s.Kill(ctx, sandbox.ID)
 	}
-	resume := func() (time.Duration, error) {
-		if err := errors.Join(s.Pause(ctx, kept.ID, rest.PauseRequest{}), sleep(ctx, settle)); err != nil {
-			return 0, err
-		}
-		return timed(func() error {
-			_, err := s.Resume(ctx, kept.ID, rest.ConnectRequest{Timeout: new(longLife)})
-			return err
-		})()
+	lingering, err := r.startServer(ctx, "--pool-size=0")
+	if err != nil {
+		return nil, err
+	}
+	recalled, err := lingering.create(ctx, false)
+	if err != nil {
+		return nil, err
 	}
 	fork := func() (time.Duration, error) {
 		start := time.Now()
@@ -69,15 +68,29 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 		return errors.Join(parent.checkpoint(forked), child.restore(ctx, forked))
 	}, forked)
 	bareRestore := kit.trial(func(m *bareMachine) error { return m.restore(ctx, kit.snapshot) })
-	samples, err := interleave(ctx, r.Rounds, create, bareRestore, resume, bareFork, fork)
+	samples, err := interleave(ctx, r.Rounds, create, bareRestore, s.resumeTrial(ctx, kept.ID), bareFork, fork, lingering.resumeTrial(ctx, recalled.ID))
 	if err != nil {
 		return nil, err
 	}
 	return []Row{
 		compare("create with an empty pool", samples[0], bareRunsc+" restore", samples[1], 1.2),
 		compare("resume", samples[2], bareRunsc+" restore", samples[1], 1.2),
+		compare("resume soon after the pause", samples[5], bareRunsc+" restore", samples[1], 0.25),
 		compare("one fork", samples[4], bareRunsc+" checkpoint and restore", samples[3], 1.2),
 	}, nil
+}
+
+// resumeTrial pauses a sandbox off the clock.
+func (s *server) resumeTrial(ctx context.Context, id string) trial {
+	return func() (time.Duration, error) {
+		if err := errors.Join(s.Pause(ctx, id, rest.PauseRequest{}), sleep(ctx, settle)); err != nil {
+			return 0, err
+		}
+		return timed(func() error {
+			_, err := s.Resume(ctx, id, rest.ConnectRequest{Timeout: new(longLife)})
+			return err
+		})()
+	}
 }
 
 // trial times the start of a new machine, and then removes it and any leavings.

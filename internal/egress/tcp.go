@@ -33,7 +33,7 @@ func (g *Gate) acceptStreams() {
 		started := g.start(tried, func(ctx context.Context, f *flow) {
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { reset(conn) })()
-			if !g.serveStream(ctx, f, conn, tried) {
+			if !g.serveStream(ctx, f, conn, tried) || ctx.Err() != nil {
 				reset(conn)
 			}
 		})

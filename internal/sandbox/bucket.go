@@ -47,6 +47,7 @@ func (m *Manager) Fetch(ctx context.Context, blueprint store.Blueprint) error {
 
 // dropSnapshot removes one that its sandbox no longer needs.
 func (m *Manager) dropSnapshot(id string) {
+	m.lingerers.evict(id)
 	m.Vault.Remove(id)
 	if m.Depot != nil && id != "" {
 		m.background(func() { m.Depot.Release(id) })

@@ -26,7 +26,7 @@ func (m *Manager) Drain(ctx context.Context) error {
 	if err := m.Cluster.Held(); err != nil {
 		return err
 	}
-	m.pools.drain()
+	m.evictSpares()
 	var moving errgroup.Group
 	moving.SetLimit(movesAtOnce)
 	var withVolumes []store.Sandbox

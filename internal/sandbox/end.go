@@ -22,8 +22,8 @@ func (m *Manager) Discard(ctx context.Context, project, id string) error {
 
 func (m *Manager) discard(ctx context.Context, record store.Sandbox, running *live) error {
 	if running != nil {
-		running.discarded = true
-		defer func() { running.discarded = false }()
+		running.retire = func() { m.workers.Go(running.machine.destroy) }
+		defer func() { running.retire = running.machine.destroy }()
 	}
 	return m.end(ctx, record, info("cleaned", "Destroyed by its cleanup policy"))
 }
@@ -35,6 +35,7 @@ func (m *Manager) end(ctx context.Context, record store.Sandbox, why store.Event
 	if fault.Is(err, fault.NoSpace) {
 		// Killing is how a user frees the disk, so it cannot wait for room there.
 		m.replaceLive(gone, nil)
+		m.lingerers.evict(record.Blueprint.Snapshot.ID)
 		m.Vault.Remove(record.Blueprint.Snapshot.ID)
 		if err = m.Store.DeleteSandbox(ctx, record, why); err != nil {
 			// Nothing else would remove a record that has lost its machine.

@@ -22,9 +22,9 @@ type live struct {
 	deadline *time.Timer
 	// leaving makes traffic wait for the lock, since the machine is about to go.
 	leaving atomic.Bool
-	// discarded has the machine destroyed in the background.
-	discarded bool
-	metrics   history
+	// retire disposes of the machine once the sandbox has left it.
+	retire  func()
+	metrics history
 }
 
 func (l *live) record() store.Sandbox { return *l.current.Load() }
@@ -70,7 +70,7 @@ func (m *Manager) commitRunning(ctx context.Context, record store.Sandbox, c *ma
 
 // install sends a sandbox's traffic to a machine, and watches its deadline and its health.
 func (m *Manager) install(record store.Sandbox, c *machine) {
-	running := &live{machine: c}
+	running := &live{machine: c, retire: c.destroy}
 	running.current.Store(&record)
 	running.metrics.at = time.Now()
 	running.metrics.cpu, _ = c.CPUTime()
@@ -84,7 +84,7 @@ func (m *Manager) install(record store.Sandbox, c *machine) {
 }
 
 // replaceLive makes next, which may be nil, the sandbox's machine. The old one
-// is destroyed last, so that a client whose stream is cut already finds it gone.
+// is retired last, so that a client whose stream is cut already finds it gone.
 func (m *Manager) replaceLive(record store.Sandbox, next *live) {
 	m.mu.Lock()
 	old := m.live[record.ID]
@@ -96,14 +96,9 @@ func (m *Manager) replaceLive(record store.Sandbox, next *live) {
 		m.waking[record.ID] = true
 	}
 	m.mu.Unlock()
-	if old == nil {
-		return
-	}
-	old.deadline.Stop()
-	if old.discarded {
-		m.workers.Go(old.machine.destroy)
-	} else {
-		old.machine.destroy()
+	if old != nil {
+		old.deadline.Stop()
+		old.retire()
 	}
 }
 

@@ -184,7 +184,7 @@ func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.
 	return host.Start(ctx, spec)
 }
 
-// admit finds room for a machine. Pooled machines give way to clients, and never take the last room.
+// admit finds room for a machine. Spare ones give way to clients, and pools never take the last room.
 func (m *Manager) admit(size runtime.Size, urgency urgency) (capacity.Ticket, error) {
 	if urgency == forPool {
 		return m.Capacity.Admit(size, 1)
@@ -194,7 +194,7 @@ func (m *Manager) admit(size runtime.Size, urgency urgency) (capacity.Ticket, er
 		if !fault.Is(err, fault.Unavailable) {
 			return ticket, err
 		}
-		if !m.pools.evictOne() {
+		if !m.evictSpare() {
 			metrics.NoRoom()
 			return ticket, err
 		}

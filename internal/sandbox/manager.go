@@ -46,6 +46,8 @@ type Config struct {
 	MaxProcesses                 int
 	// DemandPoolSize caps the pools that follow demand.
 	DemandPoolSize int
+	// PauseLinger is how long a paused sandbox's machine is kept.
+	PauseLinger time.Duration
 
 	// Cluster and Depot are nil for a server on its own.
 	Cluster *cluster.Node
@@ -71,6 +73,7 @@ type Manager struct {
 	// lastBusy is when a client last asked for something, in Unix nanoseconds.
 	lastBusy           atomic.Int64
 	pools              *pools
+	lingerers          lingerers
 	warmSnapshotsTaken atomic.Int64
 	// collectSoon wakes the janitor.
 	collectSoon chan struct{}
@@ -101,6 +104,7 @@ func Start(ctx context.Context, config Config) (*Manager, error) {
 		Config:      config,
 		starts:      turns{semaphore.NewWeighted(2 * cores), 5 * time.Second},
 		saves:       turns{semaphore.NewWeighted(4 * cores), 30 * time.Second},
+		lingerers:   lingerers{all: map[string]*lingerer{}},
 		collectSoon: make(chan struct{}, 1),
 		live:        map[string]*live{},
 		closed:      make(chan struct{}),
@@ -137,7 +141,7 @@ func (m *Manager) Close() {
 	m.mu.Unlock()
 	defer close(m.closed)
 	m.workers.Wait()
-	m.pools.drain()
+	m.evictSpares()
 	var suspending sync.WaitGroup
 	for _, running := range m.allLive() {
 		suspending.Go(func() { m.suspend(running) })

@@ -25,7 +25,7 @@ type PauseRequest struct {
 	RequireAgent bool
 }
 
-// Pause saves a sandbox and frees its machine. It returns once the state is on
+// Pause saves a sandbox and soon frees its machine. It returns once the state is on
 // the disk, or in a cluster's bucket; after an error the sandbox still runs.
 func (m *Manager) Pause(ctx context.Context, project, id string, request PauseRequest) error {
 	return m.tell(ctx, order{Verb: toPause, Project: project, ID: id, Pause: request})
@@ -73,8 +73,8 @@ func (m *Manager) requireRunning(ctx context.Context, record store.Sandbox) (*li
 	return nil, errPaused(record.ID)
 }
 
-// pause leaves the machine halted from the save until it is destroyed, so that
-// nothing is done, or answered, that the snapshot lacks.
+// pause leaves the machine halted from the save on, so that nothing is done, or
+// answered, that the snapshot lacks.
 func (m *Manager) pause(ctx context.Context, running *live, state store.State, memory bool, why store.Event) error {
 	running.leaving.Store(true)
 	defer running.leaving.Store(false)
@@ -86,10 +86,9 @@ func (m *Manager) pause(ctx context.Context, running *live, state store.State, m
 	record.Blueprint.Snapshot = running.machine.snapshot("", memory)
 	// The image and the binary go while the machine still runs.
 	err := m.Keep(ctx, record.Blueprint)
+	resume := func() {}
 	if record.Blueprint.Snapshot.ID = id; err == nil {
-		var resume func()
 		resume, err = m.save(ctx, running.machine, id, vault.Form{Memory: memory})
-		defer resume()
 	}
 	if err == nil {
 		err = cmp.Or(running.machine.syncVolumes(), m.Depot.Keep(ctx, id, m.Vault.Path(id)))
@@ -104,12 +103,18 @@ func (m *Manager) pause(ctx context.Context, running *live, state store.State, m
 		err = m.Store.UpdateSandbox(ctx, record, why)
 	}
 	if err != nil {
+		resume()
 		m.dropSnapshot(id)
 		err = explain(err, "sandbox %s could not be paused, and keeps running", record.ID)
 		m.report(record, "pause_failed", err.Error())
 		return err
 	}
 	crashpoint.Reach(why.Kind, "committed")
+	if m.mayLinger(record) {
+		running.retire = func() { m.linger(id, running.machine, resume) }
+	} else {
+		defer resume()
+	}
 	m.replaceLive(record, nil)
 	return nil
 }

@@ -148,11 +148,6 @@ func (p *pools) evictOne() bool {
 	return true
 }
 
-func (p *pools) drain() {
-	for p.evictOne() {
-	}
-}
-
 // Pools describes every pool of this host.
 func (m *Manager) Pools() (all []store.PoolCount) {
 	m.pools.mu.Lock()

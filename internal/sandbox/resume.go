@@ -124,6 +124,9 @@ func (m *Manager) revive(ctx context.Context, record store.Sandbox) (*machine, e
 
 // launchUsed does without a service that will not come up, since the owner still wants the files.
 func (m *Manager) launchUsed(ctx context.Context, record store.Sandbox) (*machine, error) {
+	if c := m.recall(ctx, record); c != nil {
+		return c, nil
+	}
 	c, err := m.launch(ctx, record, forClient)
 	if err == nil && !record.Blueprint.Snapshot.HasMemory() {
 		if err := c.startService(ctx, record.Blueprint, rebootReadyPatience, nil); err != nil {

@@ -46,6 +46,7 @@ type Config struct {
 	MaxProcesses                 int
 	VolumeSizeMB                 int
 	PoolSize                     int
+	PauseLinger                  time.Duration
 	MaxBuilds                    int
 	BuildTimeout                 time.Duration
 	PoolSizes                    map[string]int
@@ -66,6 +67,7 @@ func DefaultConfig() Config {
 		MaxProcesses:    1024,
 		VolumeSizeMB:    volume.DefaultSizeMB,
 		PoolSize:        2,
+		PauseLinger:     10 * time.Second,
 		MaxBuilds:       2,
 		BuildTimeout:    2 * time.Hour,
 		Prebuild:        true,
@@ -85,6 +87,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(duration.Flag(&c.BuildTimeout), "build-timeout", "how long a template's build may take")
 	flags.Var(duration.Flag(&c.DefaultLifetime), "default-lifetime", "how long a sandbox lives if its creator does not say")
 	flags.Var(duration.Flag(&c.MaxLifetime), "max-lifetime", "how long a sandbox may run without a pause")
+	flags.Var(duration.Flag(&c.PauseLinger), "pause-linger", "how long a paused sandbox stays in memory, halted, for a quicker resume; 0 frees it at once")
 	flags.Float64Var(&c.Overcommit, "overcommit", c.Overcommit, "how many times the host's memory and disk may be promised; 1 guarantees every sandbox its size")
 	flags.StringVar(&c.DefaultRuntime, "default-runtime", c.DefaultRuntime, "what isolates the built-in templates, and builds that name no runtime: container, gvisor or microvm")
 	flags.BoolVar(&c.AllowEmulation, "allow-emulation", c.AllowEmulation, "run microVMs in software if KVM does not work here; that is slow, and no hardware boundary")

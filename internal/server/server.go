@@ -228,6 +228,7 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 		MaxLifetime:     config.MaxLifetime,
 		MaxProcesses:    config.MaxProcesses,
 		DemandPoolSize:  2 * config.PoolSize,
+		PauseLinger:     config.PauseLinger,
 		Cluster:         node,
 		Depot:           s.member.depot,
 		CacheBytes:      int64(config.Cluster.CacheMB) << 20,

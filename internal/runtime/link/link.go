@@ -24,9 +24,9 @@ import (
 type Link struct {
 	gateway *os.File
 
-	mu     sync.Mutex
-	conns  map[*Conn]struct{}
-	closed bool
+	mu    sync.Mutex
+	conns map[*Conn]struct{}
+	shut  bool
 }
 
 // Open finds a link again by the file that Create pinned it to.
@@ -67,7 +67,7 @@ func (l *Link) Dial(ctx context.Context, port int) (*Conn, error) {
 	conn := &Conn{TCPConn: dialed.(*net.TCPConn), link: l}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed {
+	if l.shut {
 		dialed.Close()
 		return nil, net.ErrClosed
 	}
@@ -100,11 +100,18 @@ func (l *Link) connect(ctx context.Context, port int) (net.Conn, error) {
 
 // Close cuts every dialled connection, since a dead machine sends no reset.
 func (l *Link) Close() {
-	l.mu.Lock()
-	l.closed = true
-	l.mu.Unlock()
-	l.Cut()
+	l.SetShut(true)
 	l.gateway.Close()
+}
+
+// SetShut cuts the dialled connections and refuses new ones, or allows them again.
+func (l *Link) SetShut(shut bool) {
+	l.mu.Lock()
+	l.shut = shut
+	l.mu.Unlock()
+	if shut {
+		l.Cut()
+	}
 }
 
 // Cut ends the connections that there are, and allows new ones.
