@@ -3,8 +3,11 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"testing"
+	"time"
 
 	"cubby/e2e/harness"
 	"cubby/internal/image/imagetest"
@@ -42,4 +45,26 @@ func TestTemplateThatIsNotBuiltYet(t *testing.T) {
 	server.Create(t, harness.JSON{"templateID": "e2bdev/base"}).Run(t, "true")
 	server.Stop(t)
 	preparing.exits(1)
+}
+
+func TestCreateWaitsForABaseThatIsOnlyStarting(t *testing.T) {
+	t.Parallel()
+	server := harness.Start(t, harness.Options{Flags: []string{"--pool-size", "0"}})
+	server.Stop(t)
+	// Taking its memory again keeps it starting for long enough.
+	check(t, os.RemoveAll(filepath.Join(server.DataDir, "snapshots")))
+	first := make(chan harness.Reply, 1)
+	go func() {
+		for t.Context().Err() == nil {
+			if reply, err := server.Try(http.MethodPost, "/sandboxes", harness.JSON{"templateID": "base"}); err == nil {
+				first <- reply
+				return
+			}
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	server.Restart(t)
+	if reply := <-first; reply.Status != http.StatusCreated {
+		t.Errorf("got %s", reply)
+	}
 }

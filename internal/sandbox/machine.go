@@ -151,7 +151,7 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, m
 	})
 	if err != nil {
 		c.release()
-		return nil, explainLostAtRestore(err, mounts)
+		return nil, m.blameFullDisk(explainLostAtRestore(err, mounts))
 	}
 	m.bind(c, started)
 	c.staleConnections, c.cpu = blueprint.Snapshot.HasMemory(), cmp.Or(blueprint.Needs().Features, c.cpu)
@@ -182,6 +182,15 @@ func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.
 	ctx, stop := m.Cluster.WhileHeld(ctx)
 	defer stop()
 	return host.Start(ctx, spec)
+}
+
+// blameFullDisk is for a start that failed, since a kernel that cannot write just dies.
+func (m *Manager) blameFullDisk(err error) error {
+	const nextToNothing = 8 << 20
+	if room, unknown := m.Capacity.Room(); errors.Is(err, syscall.ENOSPC) || unknown == nil && room.Free.Disk < nextToNothing {
+		return explain(fmt.Errorf("%w (%w)", syscall.ENOSPC, err), "the host's disk is full; free some of it, and try again")
+	}
+	return err
 }
 
 // admit finds room for a machine. Spare ones give way to clients, and pools never take the last room.

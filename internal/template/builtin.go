@@ -2,6 +2,7 @@ package template
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/google/uuid"
@@ -127,8 +129,11 @@ func (s *Service) Healthy() error {
 // resolveBuiltIn waits only for a template that is built already, and has yet to be started.
 func (s *Service) resolveBuiltIn(ctx context.Context, template *builtIn) (store.Source, error) {
 	source, err := template.sourceIfReady()
-	if err == nil || template.Name == Base {
-		return source, err
+	if err == nil {
+		return source, nil
+	}
+	if template.Name != Base {
+		_, _ = s.resolveBuiltIn(ctx, s.builtIns[Base]) // Its image says whether this one is built.
 	}
 	template.wanted.Store(true)
 	if s.isBuilt(template) {
@@ -208,7 +213,7 @@ func (s *Service) makeBuiltIn(template *builtIn) (store.Source, error) {
 	source := store.Source{TemplateID: template.Name, Alias: template.Name, BuildID: buildID.String(), Blueprint: blueprint}
 	output := build.NewOutput(func(build.Line) {}, build.StageFinalize)
 	// A host that is full just now is no fault of the template's.
-	if err := s.Sandboxes.Warm(s.ctx, source, output); err != nil && !fault.Is(err, fault.Unavailable) {
+	if err := s.Sandboxes.Warm(s.ctx, source, output); err != nil && !fault.Is(err, fault.Unavailable) && !errors.Is(err, syscall.ENOSPC) {
 		return store.Source{}, &build.Failure{What: "a first sandbox (`cubby doctor` may say why)", Err: err, Output: output.End()}
 	}
 	size, chosen := s.chosenPoolSize(template.names()...)
@@ -221,7 +226,7 @@ func (s *Service) makeBuiltIn(template *builtIn) (store.Source, error) {
 
 func (s *Service) imageOf(template *builtIn) (image.Image, error) {
 	if template.Name == Base {
-		options := base.Options{Project: project.Default, OCIImage: s.BaseImage}
+		options := s.baseOptions()
 		return s.shareImage(template, options.Key(), func() (image.Image, error) { return base.Build(s.ctx, s.Images, options, template.report) })
 	}
 	if s.Healthy() != nil {
@@ -232,6 +237,10 @@ func (s *Service) imageOf(template *builtIn) (image.Image, error) {
 		return image.Image{}, err
 	}
 	return s.shareImage(template, template.cacheKey(from), func() (image.Image, error) { return s.buildOn(from, template) })
+}
+
+func (s *Service) baseOptions() base.Options {
+	return base.Options{Project: project.Default, OCIImage: s.BaseImage}
 }
 
 func (s *Service) buildOn(from store.Source, template *builtIn) (image.Image, error) {
@@ -282,13 +291,17 @@ func (s *Service) isBuiltInImage(digest string) bool {
 
 // isBuilt reports whether the image store, or the cluster, has a recipe's image.
 func (s *Service) isBuilt(template *builtIn) bool {
-	from, err := s.builtIns[Base].sourceIfReady()
-	if err != nil {
-		return false
+	key := s.baseOptions().Key()
+	if template.Name != Base {
+		from, err := s.builtIns[Base].sourceIfReady()
+		if err != nil {
+			return false
+		}
+		key = template.cacheKey(from)
 	}
-	_, ok := s.Images.Recall(project.Default, template.cacheKey(from))
+	_, ok := s.Images.Recall(project.Default, key)
 	if !ok && s.Cluster != nil {
-		_, err := s.sharedImage(template.cacheKey(from))
+		_, err := s.sharedImage(key)
 		ok = err == nil
 	}
 	return ok
