@@ -56,7 +56,7 @@ func (s *Services) receiveUpload(c *call) error {
 		return err
 	}
 	body := steadyBody{http.MaxBytesReader(c.w, c.Body, template.MaxUploadBytes), http.NewResponseController(c.w)}
-	if err := s.Templates.Upload(owner, hash, body); err != nil {
+	if err := s.Templates.Upload(c.Context(), owner, hash, body); err != nil {
 		return err
 	}
 	return c.doneUnless(body.controller.SetReadDeadline(time.Time{}))

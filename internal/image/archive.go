@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"cubby/internal/headroom"
 	"cubby/internal/image/erofs"
 )
 
@@ -73,7 +74,7 @@ func (s *Store) NewPreview() (*Preview, error) {
 	if err != nil {
 		return nil, errors.Join(err, os.Remove(dir))
 	}
-	return &Preview{Name: name, Growing: erofs.NewGrowing(file), file: file}, nil
+	return &Preview{Name: name, Growing: erofs.NewGrowing(headroom.Guard(file)), file: file}, nil
 }
 
 // Close removes the preview. What it cannot remove, Open does.

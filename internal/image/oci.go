@@ -2,9 +2,7 @@ package image
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"runtime"
 	"strings"
@@ -19,8 +17,6 @@ import (
 const (
 	maxLayers      = 1024
 	maxConfigBytes = 16 << 20
-	// maxLayerPadding bounds what may follow the end of a layer's archive.
-	maxLayerPadding = 16 << 20
 )
 
 var hostPlatform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
@@ -129,16 +125,5 @@ func (d *Draft) addLayer(ctx context.Context, layer v1.Layer) error {
 		return err
 	}
 	defer func() { _ = archive.Close() }()
-	if err := d.Files.AddOCILayer(ctx, archive, d.spool); err != nil {
-		return err
-	}
-	// The layer's digest is checked only once its last byte has been read.
-	switch _, err := io.CopyN(io.Discard, archive, maxLayerPadding); {
-	case errors.Is(err, io.EOF):
-		return nil
-	case err == nil:
-		return fmt.Errorf("more than %d MiB follow the end of its archive", maxLayerPadding>>20)
-	default:
-		return err
-	}
+	return d.Files.AddOCILayer(ctx, archive, d.spool)
 }

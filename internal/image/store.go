@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"cubby/internal/headroom"
 )
 
 const (
@@ -100,7 +102,7 @@ func (s *Store) writeTemp(write func(io.Writer) error) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err = write(file); err == nil {
+	if err = write(headroom.Guard(file)); err == nil {
 		err = errors.Join(file.Chmod(0o444), file.Sync())
 	}
 	if err = errors.Join(err, file.Close()); err != nil {

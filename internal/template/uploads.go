@@ -9,6 +9,7 @@ import (
 
 	"cubby/internal/fault"
 	"cubby/internal/gunzip"
+	"cubby/internal/image/tree"
 	"cubby/internal/template/build"
 )
 
@@ -31,14 +32,20 @@ func (s *Service) HasUpload(ctx context.Context, project, name, hash string) (bo
 }
 
 // Upload keeps a tar, gzipped or not, under the hash that the client chose. It is never unpacked on the host.
-func (s *Service) Upload(project, hash string, body io.Reader) error {
+func (s *Service) Upload(ctx context.Context, project, hash string, body io.Reader) error {
 	_, err := s.Images.KeepArchive(project, build.UploadKey(hash), func(w io.Writer) error {
 		archive, err := gunzip.IfCompressed(body)
 		if err != nil {
 			return err
 		}
-		size, err := io.Copy(w, io.LimitReader(archive, MaxUploadBytes+1))
-		if size > MaxUploadBytes {
+		bounded := &io.LimitedReader{R: archive, N: MaxUploadBytes + 1}
+		err = tree.Skim(ctx, io.TeeReader(bounded, w), func(bytes int64) error {
+			if bytes >= bounded.N {
+				return ErrUploadTooLarge
+			}
+			return nil
+		})
+		if bounded.N == 0 {
 			return ErrUploadTooLarge
 		}
 		return err
@@ -47,8 +54,10 @@ func (s *Service) Upload(project, hash string, body io.Reader) error {
 	switch {
 	case errors.Is(err, syscall.ENOSPC):
 		return fault.New(fault.NoSpace, "the host's disk has no room for the upload")
+	case errors.Is(err, tree.ErrLimit):
+		return fault.New(fault.TooLarge, "%w", err)
 	case err == nil || ours || fault.Is(err, fault.TooLarge):
 		return err
 	}
-	return fault.New(fault.Invalid, "the upload did not arrive whole: %w", err)
+	return fault.New(fault.Invalid, "the upload is no whole tar, gzipped or plain: %w", err)
 }

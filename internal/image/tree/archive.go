@@ -10,6 +10,8 @@ import (
 	"math"
 	"os"
 	"strings"
+
+	"cubby/internal/headroom"
 )
 
 // entry is one member of an archive. A hard link has a link and no node; a
@@ -25,14 +27,14 @@ type entry struct {
 type contentFunc func(*tar.Header) (*io.SectionReader, error)
 
 // spoolTo copies each member's bytes to the end of spool.
-func spoolTo(spool *os.File, archive *tar.Reader) contentFunc {
-	buffer := make([]byte, 256<<10)
+func spoolTo(spool *os.File, archive io.Reader) contentFunc {
+	buffer, guarded := make([]byte, 256<<10), headroom.Guard(spool)
 	return func(header *tar.Header) (*io.SectionReader, error) {
 		start, err := spool.Seek(0, io.SeekEnd)
-		if err != nil {
+		if err := errors.Join(err, guarded.Expect(header.Size)); err != nil {
 			return nil, err
 		}
-		_, err = io.CopyBuffer(io.NewOffsetWriter(spool, start), archive, buffer)
+		_, err = io.CopyBuffer(io.NewOffsetWriter(guarded, start), archive, buffer)
 		return io.NewSectionReader(spool, start, header.Size), err
 	}
 }
@@ -45,39 +47,48 @@ func inPlace(file *io.SectionReader) contentFunc {
 			sparse = sparse || strings.HasPrefix(key, "GNU.sparse.")
 		}
 		if sparse {
-			return nil, errors.New("a sandbox's changes cannot hold a sparse member")
+			return nil, errors.New("it is stored as a sparse file; make the archive without --sparse")
 		}
 		start, err := file.Seek(0, io.SeekCurrent)
 		return io.NewSectionReader(file, start, header.Size), err
 	}
 }
 
-// readEntries reads a whole archive, charging each member before it keeps it.
-func (t *Tree) readEntries(ctx context.Context, archive *tar.Reader, content contentFunc) ([]entry, error) {
-	var entries []entry
+// members is a tar.Reader or a stream.
+type members interface{ Next() (*tar.Header, error) }
+
+// eachMember reads a whole archive, and charges each member before it is visited.
+func (t *Tree) eachMember(ctx context.Context, archive members, visit func(*tar.Header) error) error {
 	for ctx.Err() == nil {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			return entries, nil
+			return nil
 		}
 		// No name is insecure here: clean keeps each inside the tree.
 		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
-			return nil, fmt.Errorf("read the archive: %w", err)
+			return fmt.Errorf("read the archive: %w", err)
 		}
 		cost := usage{entries: 1, bytes: max(header.Size, 0), nameBytes: int64(len(header.Name) + len(header.Linkname))}
 		if err := t.charge(cost); err != nil {
-			return nil, err
+			return err
 		}
 		if header.Typeflag == tar.TypeXGlobalHeader {
 			continue
 		}
-		member, err := newEntry(header, content)
-		if err != nil {
-			return nil, fmt.Errorf("read %.200q in the archive: %w", header.Name, err)
+		if err := visit(header); err != nil {
+			return fmt.Errorf("read %.200q in the archive: %w", header.Name, err)
 		}
-		entries = append(entries, member)
 	}
-	return nil, ctx.Err()
+	return ctx.Err()
+}
+
+func (t *Tree) readEntries(ctx context.Context, archive members, content contentFunc) (entries []entry, err error) {
+	err = t.eachMember(ctx, archive, func(header *tar.Header) error {
+		member, err := newEntry(header, content)
+		entries = append(entries, member)
+		return err
+	})
+	return entries, err
 }
 
 func newEntry(header *tar.Header, content contentFunc) (entry, error) {

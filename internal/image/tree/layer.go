@@ -26,7 +26,7 @@ const (
 // Here as for every layer, devices and extended attributes are dropped, and
 // after an error the tree is fit only to be thrown away.
 func (t *Tree) AddTar(ctx context.Context, r io.Reader, spool *os.File) error {
-	archive := tar.NewReader(r)
+	archive := newStream(ctx, r)
 	entries, err := t.readEntries(ctx, archive, spoolTo(spool, archive))
 	if err != nil {
 		return err
@@ -36,7 +36,7 @@ func (t *Tree) AddTar(ctx context.Context, r io.Reader, spool *os.File) error {
 
 // AddOCILayer is like AddTar for an uncompressed layer of an OCI image.
 func (t *Tree) AddOCILayer(ctx context.Context, r io.Reader, spool *os.File) error {
-	archive := tar.NewReader(r)
+	archive := newStream(ctx, r)
 	entries, err := t.readEntries(ctx, archive, spoolTo(spool, archive))
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -102,6 +103,17 @@ func TestEntriesAreBounded(t *testing.T) {
 		}
 	}
 	if err := files.AddUpper(t.Context(), tempFile(t, Tar(t, Dir("d")))); !errors.Is(err, tree.ErrLimit) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSkimCountsEntries(t *testing.T) {
+	block := bytes.Repeat(Tar(t, Dir("d"))[:512], 1000)
+	var endless []io.Reader
+	for range tree.MaxEntries/1000 + 1 {
+		endless = append(endless, bytes.NewReader(block))
+	}
+	if err := tree.Skim(t.Context(), io.MultiReader(endless...), func(int64) error { return nil }); !errors.Is(err, tree.ErrLimit) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"cubby/internal/fault"
+	"cubby/internal/headroom"
 	"cubby/internal/runtime"
 )
 
@@ -24,7 +25,7 @@ func (a Amount) plus(b Amount, times int64) Amount {
 
 var (
 	// hostReserve is never given away, so that the server can always delete and pause.
-	hostReserve = Amount{Memory: 256 << 20, Disk: 256 << 20}
+	hostReserve = Amount{Memory: 256 << 20, Disk: headroom.Bytes}
 	// leastShare is what an idle machine takes, whatever its size.
 	leastShare = Amount{Memory: 32 << 20, Disk: 1 << 20}
 )
