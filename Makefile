@@ -14,7 +14,7 @@ PACKAGES := ./...
 TESTFLAGS :=
 GO_TEST := CUBBY_TEST_BINARY="$(CURDIR)/bin/cubby" go test -exec '"$(CURDIR)/scripts/as-root"' -count=1 -timeout=40m
 
-.PHONY: build install dist image run test test-cluster test-kubernetes test-microvm test-cgroup2 soak lint generate clean
+.PHONY: build install dist image run test test-cluster test-kubernetes test-microvm test-cgroup2 soak fuzz lint generate clean
 
 # Write the static bin/cubby.
 build:
@@ -79,6 +79,12 @@ soak:
 	@scripts/install go host
 	go build -tags soak -o .tools/e2e/cubby-soak ./cmd/cubby
 	$(subst bin/cubby,.tools/e2e/cubby-soak,$(GO_TEST)) -timeout=0 -v -tags soak ./e2e/soak -seed=$(SEED) -duration=$(DURATION) -clients=$(CLIENTS) $(TESTFLAGS)
+
+# Run each fuzz target for a while. make test runs only their seeds.
+FUZZTIME := 30s
+fuzz:
+	@scripts/install go
+	@scripts/fuzz $(FUZZTIME)
 
 lint:
 	@scripts/install go clients linters
