@@ -60,7 +60,7 @@ func topOf(path string) string {
 func TestImportsPointDown(t *testing.T) {
 	order := documentedOrder(t)
 	// These must skip what lies above that row: the agent runs inside, and clients know only the API.
-	lowest := map[string]string{"guest": "wire", "client": "respond", "mcp": "respond", "console": "respond"}
+	lowest := map[string]string{"guest": "wait", "client": "respond", "mcp": "respond", "console": "respond"}
 	unused := slices.Clone(order)
 	for file, imports := range ownImports(t) {
 		from := topOf(file)

@@ -18,6 +18,7 @@ import (
 	"connectrpc.com/connect"
 
 	"cubby/internal/runtime/link"
+	"cubby/internal/wait"
 	"cubby/internal/wire/agent"
 	"cubby/internal/wire/controlpb"
 	"cubby/internal/wire/controlpb/controlpbconnect"
@@ -101,9 +102,7 @@ func (c *Client) AwaitListening(ctx context.Context) error {
 		if !errors.Is(err, syscall.ECONNREFUSED) {
 			return err
 		}
-		select {
-		case <-time.After(2 * time.Millisecond):
-		case <-ctx.Done():
+		if wait.For(ctx, 2*time.Millisecond) != nil {
 			return context.Cause(ctx)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cubby/internal/client"
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -89,7 +90,7 @@ func agentInSandbox(ctx context.Context, s *server, request agentRequest) error 
 func agentWithTool(ctx context.Context, s *server, request agentRequest) error {
 	var files []rest.ExecuteFile
 	for turn := 1; turn <= agentTurns; turn++ {
-		if err := sleep(ctx, request.think); err != nil {
+		if err := wait.For(ctx, request.think); err != nil {
 			return err
 		}
 		if request.stalls && turn == fatalTurn {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"cubby/internal/bench/backend"
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -71,7 +72,7 @@ func measureDatabase(ctx context.Context, r *rig, nodes map[string]*server, data
 	if _, err := during(r.slowRounds(), life); err != nil {
 		return nil, err
 	}
-	if idle, err = during(r.scaled(30), func() error { return sleep(ctx, time.Second) }); err != nil {
+	if idle, err = during(r.scaled(30), func() error { return wait.For(ctx, time.Second) }); err != nil {
 		return nil, err
 	}
 	lived, err := during(2*r.Rounds, life)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"cubby/internal/wait"
 )
 
 const (
@@ -51,7 +53,7 @@ func measureIdle(ctx context.Context, r *rig) ([]Row, error) {
 	for _, each := range others {
 		killing.Go(func() error { return s.Kill(ctx, each.ID) })
 	}
-	if err := errors.Join(killing.Wait(), sleep(ctx, time.Duration(r.Scale*float64(calmDown)))); err != nil {
+	if err := errors.Join(killing.Wait(), wait.For(ctx, time.Duration(r.Scale*float64(calmDown)))); err != nil {
 		return nil, err
 	}
 	// The two cannot take turns, so the baseline comes both before and after.
@@ -69,9 +71,9 @@ func measureIdle(ctx context.Context, r *rig) ([]Row, error) {
 
 func (s *server) idleCores(ctx context.Context, scale float64) (float64, error) {
 	watch := time.Duration(scale * float64(idleWatch))
-	calmErr := sleep(ctx, time.Duration(scale*float64(calmDown)))
+	calmErr := wait.For(ctx, time.Duration(scale*float64(calmDown)))
 	before, beforeErr := s.group.CPUTime()
-	watchErr := sleep(ctx, watch)
+	watchErr := wait.For(ctx, watch)
 	after, afterErr := s.group.CPUTime()
 	return (after - before).Seconds() / watch.Seconds(), errors.Join(calmErr, beforeErr, watchErr, afterErr)
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"cubby/internal/client"
+	"cubby/internal/wait"
 )
 
 const (
@@ -81,7 +82,7 @@ func (s *server) measureLoad(ctx context.Context, run scriptedAgent, options Pat
 	for i := range responses {
 		working.Go(func() error {
 			// Agents that all moved in step would make every turn a burst.
-			err := sleep(alive, options.Think*time.Duration(i)/time.Duration(options.Agents))
+			err := wait.For(alive, options.Think*time.Duration(i)/time.Duration(options.Agents))
 			for err == nil && (len(responses[i]) == 0 || time.Since(began) < options.Duration) {
 				asked := time.Now()
 				err = run(alive, s, agentRequest{think: options.Think, finished: func(int) {}})
@@ -93,7 +94,7 @@ func (s *server) measureLoad(ctx context.Context, run scriptedAgent, options Pat
 	working.Go(func() error {
 		for time.Since(began) < options.Duration {
 			bytes, err := s.group.Footprint()
-			if err := errors.Join(err, sleep(alive, memoryInterval)); err != nil {
+			if err := errors.Join(err, wait.For(alive, memoryInterval)); err != nil {
 				return err
 			}
 			report.PeakMemoryMB = max(report.PeakMemoryMB, float64(bytes)/(1<<20))
@@ -123,7 +124,7 @@ func (s *server) recovery(ctx context.Context, run scriptedAgent, think time.Dur
 		stalling: func() {
 			killing.Go(func() error {
 				// By then the command has its sandbox, which is the only one.
-				err := sleep(ctx, 2*time.Second)
+				err := wait.For(ctx, 2*time.Second)
 				killed = time.Now()
 				return errors.Join(err, s.killAll(ctx))
 			})

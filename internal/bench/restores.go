@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -83,7 +84,7 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 // resumeTrial pauses a sandbox off the clock.
 func (s *server) resumeTrial(ctx context.Context, id string) trial {
 	return func() (time.Duration, error) {
-		if err := errors.Join(s.Pause(ctx, id, rest.PauseRequest{}), sleep(ctx, settle)); err != nil {
+		if err := errors.Join(s.Pause(ctx, id, rest.PauseRequest{}), wait.For(ctx, settle)); err != nil {
 			return 0, err
 		}
 		return timed(func() error {
@@ -118,7 +119,7 @@ func measureBurst(ctx context.Context, r *rig) ([]Row, error) {
 	burst := func() (time.Duration, error) {
 		start := time.Now()
 		_, err := s.createMany(ctx, count)
-		return time.Since(start), errors.Join(err, s.killAll(ctx), sleep(ctx, time.Second))
+		return time.Since(start), errors.Join(err, s.killAll(ctx), wait.For(ctx, time.Second))
 	}
 	bare := func() (took time.Duration, err error) {
 		machines := make([]*bareMachine, count)
@@ -130,7 +131,7 @@ func measureBurst(ctx context.Context, r *rig) ([]Row, error) {
 		took, err = timed(func() error {
 			return forEach(machines, func(m *bareMachine) error { return m.restore(ctx, kit.snapshot) })
 		})()
-		return took, errors.Join(err, forEach(machines, func(m *bareMachine) error { return m.remove() }), sleep(ctx, time.Second))
+		return took, errors.Join(err, forEach(machines, func(m *bareMachine) error { return m.remove() }), wait.For(ctx, time.Second))
 	}
 	samples, err := interleave(ctx, max(r.Rounds/25, 1), burst, bare)
 	if err != nil {

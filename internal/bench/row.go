@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"cubby/internal/wait"
 )
 
 // Row holds one piece of work against its target.
@@ -82,7 +84,7 @@ func interleave(ctx context.Context, rounds int, trials ...trial) ([][]float64, 
 	samples := make([][]float64, len(trials))
 	for round := range rounds + 1 {
 		for i, each := range trials {
-			if err := sleep(ctx, settle); err != nil {
+			if err := wait.For(ctx, settle); err != nil {
 				return nil, err
 			}
 			took, err := each()
@@ -95,13 +97,4 @@ func interleave(ctx context.Context, rounds int, trials ...trial) ([][]float64, 
 		}
 	}
 	return samples, nil
-}
-
-func sleep(ctx context.Context, length time.Duration) error {
-	select {
-	case <-time.After(length):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

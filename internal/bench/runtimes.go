@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cubby/internal/runtime"
+	"cubby/internal/wait"
 )
 
 // The ways to run microVMs.
@@ -78,7 +79,7 @@ func (r *rig) idleMemory(ctx context.Context, s *server, name string) (float64, 
 			return 0, err
 		}
 	}
-	calmErr := sleep(ctx, time.Duration(r.Scale*float64(calmDown)))
+	calmErr := wait.For(ctx, time.Duration(r.Scale*float64(calmDown)))
 	after, err := s.group.Footprint()
 	return float64(after-before) / float64(count), errors.Join(calmErr, err)
 }

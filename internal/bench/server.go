@@ -20,6 +20,7 @@ import (
 	"cubby/internal/image"
 	"cubby/internal/project"
 	"cubby/internal/runtime/cgroup"
+	"cubby/internal/wait"
 	"cubby/internal/wire/local"
 	"cubby/internal/wire/rest"
 )
@@ -118,8 +119,8 @@ func (s *server) start(ctx context.Context) error {
 			}
 			return err
 		}
-		if err := sleep(running, pollInterval); err != nil {
-			return err
+		if wait.For(running, pollInterval) != nil {
+			return context.Cause(running)
 		}
 	}
 }
@@ -177,7 +178,7 @@ func (s *server) awaitPools(ctx context.Context) error {
 		if err != nil || full {
 			return err
 		}
-		if err := sleep(ctx, pollInterval); err != nil {
+		if err := wait.For(ctx, pollInterval); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"cubby/internal/wait"
 )
 
 func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {
@@ -43,7 +45,7 @@ func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {
 		}
 	}
 	upload := func() (time.Duration, error) {
-		if err := errors.Join(sandbox.Remove(ctx, inside), sleep(ctx, 10*settle)); err != nil {
+		if err := errors.Join(sandbox.Remove(ctx, inside), wait.For(ctx, 10*settle)); err != nil {
 			return 0, err
 		}
 		return timed(func() error { return sandbox.Upload(ctx, inside, bytes.NewReader(content)) })()

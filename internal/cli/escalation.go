@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -81,11 +82,8 @@ func isUndecided(e rest.Escalation) bool {
 
 func awaitDecision(ctx context.Context, api *client.Client, e rest.Escalation) (_ rest.Escalation, err error) {
 	for err == nil && isUndecided(e) {
-		select {
-		case <-time.After(decisionPollInterval):
+		if err = wait.For(ctx, decisionPollInterval); err == nil {
 			e, err = api.Escalation(ctx, e.EscalationID)
-		case <-ctx.Done():
-			err = ctx.Err()
 		}
 	}
 	return e, err

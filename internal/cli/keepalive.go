@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cubby/internal/client"
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -29,10 +30,8 @@ func keepAlive(ctx context.Context, api *client.Client, id string) (stop func())
 			if err == nil && due && info.State == rest.SandboxStateRunning && renew(ctx, api, id) {
 				renewed = time.Now()
 			}
-			select {
-			case <-ctx.Done():
+			if wait.For(ctx, leaseCheck) != nil {
 				return
-			case <-time.After(leaseCheck):
 			}
 		}
 	}()

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -64,10 +65,8 @@ func followLog(cmd *cobra.Command, log *logReader) error {
 		if ended {
 			return nil
 		}
-		select {
-		case <-cmd.Context().Done():
-			return cmd.Context().Err()
-		case <-time.After(logsPoll):
+		if err := wait.For(cmd.Context(), logsPoll); err != nil {
+			return err
 		}
 	}
 }

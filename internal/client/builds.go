@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -115,7 +116,7 @@ func (b Build) Logs(ctx context.Context, follow bool, read func(rest.BuildLogEnt
 		if err != nil || !follow || progress.Status == rest.BuildStatusReady || progress.Status == rest.BuildStatusError {
 			return progress, err
 		}
-		if err := sleep(ctx, pause); err != nil {
+		if err := wait.For(ctx, pause); err != nil {
 			return progress, err
 		}
 		pause = min(pause*3/2, preparationPoll)

@@ -13,6 +13,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"cubby/internal/wait"
 	"cubby/internal/wire/jobpb"
 	"cubby/internal/wire/jobpb/jobpbconnect"
 )
@@ -155,7 +156,7 @@ func (j *job) acknowledge(ctx context.Context) error {
 			return nil
 		case <-j.advanced:
 		}
-		if err := sleep(ctx, acknowledgeEvery); err != nil {
+		if err := wait.For(ctx, acknowledgeEvery); err != nil {
 			return err
 		}
 		err := j.sandbox.persist(ctx, nil, func(func()) error {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -67,7 +68,7 @@ func (s *Sandbox) persist(ctx context.Context, lost func(error), call func(inTou
 		if waited > Patience {
 			return fmt.Errorf("gave up after %v: %w", Patience, err)
 		}
-		if err := sleep(ctx, min(max(waited/2, firstRetry), slowestRetry)); err != nil {
+		if err := wait.For(ctx, min(max(waited/2, firstRetry), slowestRetry)); err != nil {
 			return err
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -113,7 +114,7 @@ func (c *Client) TaskEvents(ctx context.Context, id string, options TaskEventOpt
 		if waited > Patience {
 			return fmt.Errorf("gave up after %v: %w", Patience, err)
 		}
-		if err := sleep(ctx, min(max(waited/2, firstRetry), slowestRetry)); err != nil {
+		if err := wait.For(ctx, min(max(waited/2, firstRetry), slowestRetry)); err != nil {
 			return err
 		}
 	}

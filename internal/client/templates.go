@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -45,20 +46,11 @@ func (c *Client) PrepareUnder(ctx context.Context, name, runtime string, progres
 		case rest.PreparationStatusAbsent:
 			return state, fmt.Errorf("the preparation of the template %s was interrupted: try again", name)
 		}
-		if err := sleep(ctx, preparationPoll); err != nil {
+		if err := wait.For(ctx, preparationPoll); err != nil {
 			return state, err
 		}
 		if state, err = c.Preparation(ctx, name, runtime); err != nil {
 			return state, err
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"cubby/internal/runtime"
 	"cubby/internal/store"
 	"cubby/internal/version"
+	"cubby/internal/wait"
 )
 
 // Config is what a Node is made from.
@@ -75,18 +76,11 @@ func Join(ctx context.Context, config Config) (n *Node, err error) {
 
 // repeat does work at every interval, until the node closes.
 func (n *Node) repeat(work func() error) {
-	ticker := time.NewTicker(n.Interval())
-	defer ticker.Stop()
-	for {
+	wait.NowAndEvery(n.ctx, n.Interval(), func() {
 		if err := work(); err != nil && n.ctx.Err() == nil {
 			slog.Debug("cannot look after the cluster; will try again", "error", err)
 		}
-		select {
-		case <-ticker.C:
-		case <-n.ctx.Done():
-			return
-		}
-	}
+	})
 }
 
 // Close stops renewing the lease. Unless the node has left, a successor that joins in time owns all that it did.

@@ -12,6 +12,7 @@ import (
 	"cubby/internal/metrics"
 	"cubby/internal/runtime/link"
 	"cubby/internal/store"
+	"cubby/internal/wait"
 )
 
 // maxFlows counts a sandbox's TCP connections, UDP conversations and unanswered lookups.
@@ -188,11 +189,4 @@ func (g *Gate) record(t *tenancy, tried attempt, v verdict) {
 }
 
 // pause waits after a failure, and says whether the gate is still open.
-func (g *Gate) pause() bool {
-	select {
-	case <-g.ctx.Done():
-		return false
-	case <-time.After(retryPause):
-		return true
-	}
-}
+func (g *Gate) pause() bool { return wait.For(g.ctx, retryPause) == nil }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"cubby/internal/wait"
 )
 
 // IsOutage reports whether an error is one that passes by itself, such as a database that restarts.
@@ -16,12 +18,7 @@ func IsOutage(err error) bool {
 func Persist(ctx context.Context, work func() error) error {
 	for {
 		err := work()
-		if !IsOutage(err) {
-			return err
-		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
+		if !IsOutage(err) || wait.For(ctx, time.Second) != nil {
 			return err
 		}
 	}

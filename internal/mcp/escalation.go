@@ -7,6 +7,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"cubby/internal/client"
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -73,10 +74,8 @@ func (c caller) escalationStatus(ctx context.Context, in escalationStatusInput) 
 		if !undecided || time.Now().After(deadline) {
 			return describeEscalation(e, err)
 		}
-		select {
-		case <-ctx.Done():
-			return escalation{}, ctx.Err()
-		case <-time.After(min(escalationPoll, time.Until(deadline))):
+		if err := wait.For(ctx, min(escalationPoll, time.Until(deadline))); err != nil {
+			return escalation{}, err
 		}
 	}
 }

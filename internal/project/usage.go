@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cubby/internal/store"
+	"cubby/internal/wait"
 )
 
 const (
@@ -42,9 +43,8 @@ func OpenBooks(records *store.Store, prices Prices, auditRetention time.Duration
 	ctx, cancel := context.WithCancel(context.Background())
 	b := &Books{Prices: prices, store: records, cancel: cancel}
 	b.keeping.Go(func() {
-		ticker := time.NewTicker(meterInterval)
-		defer ticker.Stop()
-		for pruned := (time.Time{}); ; {
+		var pruned time.Time
+		wait.NowAndEvery(ctx, meterInterval, func() {
 			var err error
 			if onDuty() {
 				err = records.Meter(ctx, time.Now())
@@ -55,12 +55,7 @@ func OpenBooks(records *store.Store, prices Prices, auditRetention time.Duration
 			if err != nil && ctx.Err() == nil {
 				slog.Error("cannot keep the books; will try again", "error", err)
 			}
-			select {
-			case <-ticker.C:
-			case <-ctx.Done():
-				return
-			}
-		}
+		})
 	})
 	return b
 }

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"cubby/internal/fault"
 	"cubby/internal/store"
+	"cubby/internal/wait"
 )
 
 const (
@@ -90,22 +90,15 @@ func (m *Manager) carryOn(ctx context.Context, record store.Sandbox) {
 }
 
 func (m *Manager) tendSuspended() {
-	ticker := time.NewTicker(m.Cluster.Interval())
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-m.ctx.Done():
-			return
-		}
+	wait.Every(m.ctx, m.Cluster.Interval(), func() {
 		if !m.Cluster.DoesChores() || m.Cluster.Draining() {
-			continue
+			return
 		}
 		// A failure is the database's, which is logged.
 		suspended, _ := m.Cluster.Store.SuspendedSandboxes(m.ctx)
 		// A draining node sees to its own.
 		m.carryOnAll(m.ctx, slices.DeleteFunc(suspended, func(record store.Sandbox) bool { return m.Cluster.StateOf(record.Node) == store.NodeDraining }))
-	}
+	})
 }
 
 func (m *Manager) carryOnAll(ctx context.Context, records []store.Sandbox) {

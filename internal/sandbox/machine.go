@@ -1,29 +1,20 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"os"
 	"sync"
 	"syscall"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/agentclient"
 	"cubby/internal/egress"
 	"cubby/internal/fault"
-	"cubby/internal/ids"
-	"cubby/internal/metrics"
 	"cubby/internal/runtime"
 	"cubby/internal/sandbox/capacity"
-	"cubby/internal/store"
 	"cubby/internal/volume"
-	"cubby/internal/wire/controlpb"
 )
 
 const (
@@ -108,175 +99,6 @@ func (c *machine) hasStopped() bool {
 	default:
 		return false
 	}
-}
-
-// urgency says who waits for a machine.
-type urgency int
-
-const (
-	forClient urgency = iota
-	forPool
-	// forFiles is for a client who wants only the files in a snapshot's memory.
-	forFiles
-)
-
-// startMachine starts the machine of a blueprint, restoring its snapshot's memory if there is any.
-func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, mounts []store.VolumeMount, urgency urgency) (*machine, error) {
-	if err := cmp.Or(m.checkFit(blueprint), m.CheckRuntimeHere(ctx, blueprint.Runtime)); err != nil {
-		return nil, err
-	}
-	ticket, err := m.admit(blueprint.Size, urgency)
-	if err != nil {
-		return nil, err
-	}
-	defer ticket.Started()
-	c := m.enroll(ids.New(), cmp.Or(blueprint.Snapshot.Binary, m.Vault.Binary), blueprint.Image, ticket)
-	shares, err := m.holdVolumes(ctx, c, mounts, volume.Write)
-	if err == nil {
-		err = m.Fetch(ctx, blueprint)
-	}
-	if err != nil {
-		c.release()
-		return nil, err
-	}
-	started, err := m.startOn(ctx, m.Runtimes[blueprint.Runtime], blueprint.Snapshot, runtime.Spec{
-		ID:           c.id,
-		Binary:       m.Vault.BinaryPath(c.binary),
-		Image:        m.Images.Path(blueprint.Image),
-		Size:         blueprint.Size,
-		MaxProcesses: m.MaxProcesses,
-		Background:   urgency == forPool,
-		OnlyFiles:    urgency == forFiles,
-		Shares:       shares,
-	})
-	if err != nil {
-		c.release()
-		return nil, m.blameFullDisk(explainLostAtRestore(err, mounts))
-	}
-	m.bind(c, started)
-	c.staleConnections, c.cpu = blueprint.Snapshot.HasMemory(), cmp.Or(blueprint.Needs().Features, c.cpu)
-	return c, nil
-}
-
-func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.Snapshot, spec runtime.Spec) (_ runtime.Machine, err error) {
-	if from.HasMemory() {
-		spec.IsCache = m.Vault.IsCache(from.ID)
-		if spec.Memory, err = m.Vault.MemoryPath(from.ID); err != nil {
-			return nil, err
-		}
-	}
-	phase := "refill"
-	if !spec.Background {
-		waited := metrics.Phase("queue")
-		endTurn, err := m.starts.take(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer endTurn()
-		waited()
-		phase = map[bool]string{true: "restore", false: "boot"}[from.HasMemory()]
-	}
-	defer metrics.Phase(phase)()
-	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, fmt.Errorf("the runtime did not start it within %s", startPatience))
-	defer cancel()
-	ctx, stop := m.Cluster.WhileHeld(ctx)
-	defer stop()
-	return host.Start(ctx, spec)
-}
-
-// blameFullDisk is for a start that failed, since a kernel that cannot write just dies.
-func (m *Manager) blameFullDisk(err error) error {
-	const nextToNothing = 8 << 20
-	if room, unknown := m.Capacity.Room(); errors.Is(err, syscall.ENOSPC) || unknown == nil && room.Free.Disk < nextToNothing {
-		return explain(fmt.Errorf("%w (%w)", syscall.ENOSPC, err), "the host's disk is full; free some of it, and try again")
-	}
-	return err
-}
-
-// admit finds room for a machine. Spare ones give way to clients, and pools never take the last room.
-func (m *Manager) admit(size runtime.Size, urgency urgency) (capacity.Ticket, error) {
-	if urgency == forPool {
-		return m.Capacity.Admit(size, 1)
-	}
-	for {
-		ticket, err := m.Capacity.Admit(size, 0)
-		if !fault.Is(err, fault.Unavailable) {
-			return ticket, err
-		}
-		if !m.evictSpare() {
-			metrics.NoRoom()
-			return ticket, err
-		}
-	}
-}
-
-// launch starts a machine from a record's blueprint and makes it that
-// sandbox's. A record with no id stands for the bare template.
-func (m *Manager) launch(ctx context.Context, record store.Sandbox, urgency urgency) (*machine, error) {
-	c, err := m.startMachine(ctx, record.Blueprint, record.Settings.Volumes, urgency)
-	if err != nil {
-		return nil, err
-	}
-	if from := record.Blueprint.Snapshot; !from.HasMemory() {
-		err = m.boot(ctx, c, from)
-	}
-	if err == nil {
-		err = m.furnish(ctx, c, record)
-	}
-	if err != nil {
-		c.destroy()
-		return nil, err
-	}
-	return c, nil
-}
-
-// boot waits for a fresh machine's agent, and gives it the snapshot's files.
-func (m *Manager) boot(ctx context.Context, c *machine, from store.Snapshot) error {
-	// A whole kernel may have to come up first, and nothing of the user's runs yet that could stall it.
-	if err := c.whileAlive(ctx, startPatience, c.agent.AwaitListening); err != nil || from.ID == "" {
-		return err
-	}
-	path, err := m.Vault.FilesPath(from.ID)
-	if err != nil {
-		return err
-	}
-	layer, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer layer.Close()
-	return c.whileAlive(ctx, diskPatience, func(ctx context.Context) error { return c.agent.ApplyLayer(ctx, layer) })
-}
-
-// furnish gives a machine all that sets one sandbox apart from the others of
-// its template. It is the whole cost of a claim from the pool.
-func (m *Manager) furnish(ctx context.Context, c *machine, record store.Sandbox) error {
-	defer metrics.Phase("furnish")()
-	if err := m.mountVolumes(ctx, c, record); err != nil {
-		return err
-	}
-	return m.connectAndInit(ctx, c, record)
-}
-
-func (m *Manager) initAgent(ctx context.Context, c *machine, record store.Sandbox) error {
-	network := m.Gateway.Furnish(record.Settings.Network)
-	env := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": record.ID, "E2B_TEMPLATE_ID": record.TemplateID}
-	maps.Copy(env, network.Over(record.Blueprint.Env))
-	maps.Copy(env, record.Settings.Env)
-	request := connect.NewRequest(&controlpb.InitRequest{
-		Env:            env,
-		DefaultUser:    record.Blueprint.User,
-		DefaultWorkdir: record.Blueprint.Workdir,
-		MaxProcesses:   uint32(m.MaxProcesses),
-		Restored:       c.staleConnections,
-		Certificates:   network.Certificates,
-		NetworkFiles:   network.Files,
-	})
-	c.staleConnections = false
-	return c.whileAlive(ctx, agentPatience, func(ctx context.Context) error {
-		_, err := c.agent.Control.Init(ctx, request)
-		return err
-	})
 }
 
 // explain marks a failure for the user, keeping any mark that it already has.

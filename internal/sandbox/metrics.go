@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"cubby/internal/wait"
 	"cubby/internal/wire/controlpb"
 )
 
@@ -54,14 +55,7 @@ func (m *Manager) Metrics(ctx context.Context, project, id string) ([]Sample, er
 }
 
 func (m *Manager) sampleMetrics() {
-	ticker := time.NewTicker(sampleInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-m.ctx.Done():
-			return
-		}
+	wait.Every(m.ctx, sampleInterval, func() {
 		for _, running := range m.allLive() {
 			if running.metrics.mu.TryLock() {
 				go func() {
@@ -70,7 +64,7 @@ func (m *Manager) sampleMetrics() {
 				}()
 			}
 		}
-	}
+	})
 }
 
 // sample needs metrics.mu held. An idle machine is not woken to be asked,

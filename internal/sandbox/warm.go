@@ -11,22 +11,14 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/agentclient"
 	"cubby/internal/fault"
 	"cubby/internal/sandbox/vault"
 	"cubby/internal/store"
 	"cubby/internal/wire/controlpb"
 )
 
-const (
-	// templateReadyPatience is how long a template's service may take to come up.
-	templateReadyPatience = 10 * time.Minute
-	// rebootReadyPatience is shorter, since the owner may have broken the service and still wants the files.
-	rebootReadyPatience = 30 * time.Second
-	// warmUpPatience outlasts the agent's own patience with a Python kernel.
-	warmUpPatience = 5 * time.Minute
-	readyInterval  = 250 * time.Millisecond
-)
+// warmUpPatience outlasts the agent's own patience with a Python kernel.
+const warmUpPatience = 5 * time.Minute
 
 // Warm takes the memory snapshot that sandboxes of a build are restored from,
 // unless it is cached. Where there can be none, it only sees that one starts.
@@ -103,10 +95,6 @@ func (m *Manager) launchBooted(ctx context.Context, record store.Sandbox, urgenc
 	return c, nil
 }
 
-func hasService(blueprint store.Blueprint) bool {
-	return blueprint.StartCmd != "" || blueprint.ReadyCmd != ""
-}
-
 func (m *Manager) hasWarmSnapshots(blueprint store.Blueprint) bool {
 	return m.Capabilities(blueprint.Runtime).MemorySnapshots
 }
@@ -175,59 +163,4 @@ func (c *machine) warmUp(ctx context.Context) error {
 		_, err := c.agent.Control.Warm(ctx, connect.NewRequest(&controlpb.WarmRequest{}))
 		return errors.Join(err, c.agent.Ping(ctx))
 	})
-}
-
-func (m *Manager) launchWithService(ctx context.Context, record store.Sandbox, urgency urgency, output io.Writer) (*machine, error) {
-	c, err := m.launch(ctx, record, urgency)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.startService(ctx, record.Blueprint, templateReadyPatience, output); err != nil {
-		c.destroy()
-		return nil, err
-	}
-	return c, nil
-}
-
-// startService runs a blueprint's start command, and waits until its ready command succeeds.
-func (c *machine) startService(ctx context.Context, blueprint store.Blueprint, patience time.Duration, output io.Writer) error {
-	if !hasService(blueprint) {
-		return nil
-	}
-	// Without a deadline, so that the service lives on when we stop watching it.
-	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopWatching()
-	return c.whileAlive(ctx, patience, func(ctx context.Context) error {
-		ctx, fail := context.WithCancelCause(ctx)
-		defer fail(nil)
-		if blueprint.StartCmd != "" {
-			started := make(chan struct{})
-			go func() {
-				command := agentclient.Command{Text: blueprint.StartCmd, Env: blueprint.StartEnv, Output: output, Started: func() { close(started) }}
-				if err := c.agent.Run(watching, command); err != nil {
-					fail(fmt.Errorf("the start command failed: %w", err))
-				}
-			}()
-			select {
-			case <-started:
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			}
-		}
-		return c.awaitReady(ctx, agentclient.Command{Text: blueprint.ReadyCmd, Env: blueprint.StartEnv, Output: output}, patience)
-	})
-}
-
-func (c *machine) awaitReady(ctx context.Context, ready agentclient.Command, patience time.Duration) error {
-	for ready.Text != "" && c.agent.Run(ctx, ready) != nil {
-		select {
-		case <-time.After(readyInterval):
-		case <-ctx.Done():
-			if cause := context.Cause(ctx); !errors.Is(cause, context.DeadlineExceeded) {
-				return cause
-			}
-			return fmt.Errorf("the ready command did not succeed within %s", patience)
-		}
-	}
-	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"cubby/internal/crashpoint"
 	"cubby/internal/metrics"
 	"cubby/internal/store"
+	"cubby/internal/wait"
 	"cubby/internal/wire/rest"
 )
 
@@ -69,10 +70,7 @@ func (r *run) drive() {
 		if r.tries++; r.tries%60 == 10 {
 			slog.Warn("a task is held up; will try again", "task", r.task.ID, "phase", r.task.Phase, "error", err)
 		}
-		select {
-		case <-time.After(pause):
-		case <-patient.Done():
-		}
+		_ = wait.For(patient, pause) // The next round sees that it has ended.
 	}
 	r.ticket.leave()
 }

@@ -24,6 +24,7 @@ import (
 	"cubby/internal/project"
 	"cubby/internal/sandbox"
 	"cubby/internal/store"
+	"cubby/internal/wait"
 	"cubby/internal/webhook"
 )
 
@@ -147,18 +148,11 @@ func (s *Service) runOf(id string) *run {
 
 // tidy removes, for as long as the service runs, what has been kept long enough.
 func (s *Service) tidy() {
-	ticker := time.NewTicker(min(time.Minute, s.Retention))
-	defer ticker.Stop()
-	for {
+	wait.NowAndEvery(s.ctx, min(time.Minute, s.Retention), func() {
 		if err := s.removeOld(); err != nil && s.ctx.Err() == nil {
 			slog.Error("cannot remove old tasks; will try again", "error", err)
 		}
-		select {
-		case <-ticker.C:
-		case <-s.ctx.Done():
-			return
-		}
-	}
+	})
 }
 
 func (s *Service) removeOld() error {

@@ -8,6 +8,7 @@ import (
 	"cubby/internal/fault"
 	"cubby/internal/image"
 	"cubby/internal/store"
+	"cubby/internal/wait"
 )
 
 // No two builds of a recipe give the same bytes. So in a cluster the first node's
@@ -62,14 +63,7 @@ func (s *Service) shareImage(template *builtIn, recipe string, build func() (ima
 
 // followCluster keeps the pools current, and tries again what an outage made fail.
 func (s *Service) followCluster() {
-	ticker := time.NewTicker(reviewInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-s.ctx.Done():
-			return
-		}
+	wait.Every(s.ctx, reviewInterval, func() {
 		s.retagging.Lock()
 		s.reviewPools()
 		s.retagging.Unlock()
@@ -78,5 +72,5 @@ func (s *Service) followCluster() {
 				s.prepare(template)
 			}
 		}
-	}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cubby/internal/runtime"
+	"cubby/internal/wait"
 )
 
 // At a cgroup's limit the kernel would kill a whole gVisor machine, or one
@@ -87,9 +88,4 @@ func (b *Berth) relieve(stop StopLargest, used int64) (stuck int64) {
 }
 
 // Nap sleeps, unless the machine ends first.
-func (b *Berth) Nap(length time.Duration) {
-	select {
-	case <-time.After(length):
-	case <-b.Alive.Done():
-	}
-}
+func (b *Berth) Nap(length time.Duration) { _ = wait.For(b.Alive, length) }

@@ -11,6 +11,7 @@ import (
 	"cubby/internal/fault"
 	"cubby/internal/sandbox"
 	"cubby/internal/store"
+	"cubby/internal/wait"
 )
 
 // roomInterval is how often a step looks again for room on a full host.
@@ -62,9 +63,7 @@ func WhenThereIsRoom(ctx context.Context, log Log, stage string, work func() err
 		if !told {
 			log.Info(stage, "Waiting for room: "+err.Error())
 		}
-		select {
-		case <-time.After(roomInterval):
-		case <-ctx.Done():
+		if wait.For(ctx, roomInterval) != nil {
 			return err
 		}
 	}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-zeromq/zmq4"
 	"github.com/go-zeromq/zmq4/security/null"
+
+	"cubby/internal/wait"
 )
 
 const (
@@ -65,9 +67,7 @@ func dial(ctx context.Context, network, address string, kind zmq4.SocketType, id
 		if conn, err := dialer.DialContext(ctx, network, address); err == nil {
 			return shakeHands(ctx, conn, kind, identity)
 		}
-		select {
-		case <-time.After(redialInterval):
-		case <-ctx.Done():
+		if wait.For(ctx, redialInterval) != nil {
 			return nil, context.Cause(ctx)
 		}
 	}
