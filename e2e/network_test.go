@@ -96,6 +96,14 @@ func TestNetworkThroughASandboxsLife(t *testing.T) {
 		}
 	})
 
+	t.Run("a connection that is begun while the server is down waits for it", func(t *testing.T) {
+		sandbox := w.create(t, nil)
+		sandbox.Run(t, `exec 3<>/dev/tcp/open.test/7; echo >&3; read <&3; (cat <&3; curl -sN `+w.open.IP+`/stream || echo refused) >out 2>/dev/null &`)
+		server.Kill9(t)
+		server.Restart(t)
+		requirePrints(t, sandbox, `timeout 60 sh -c 'until test -s out; do sleep .05; done'; cat out`, "first")
+	})
+
 	t.Run("neither a neighbour nor the API can be reached", func(t *testing.T) {
 		neighbour := w.create(t, nil)
 		neighbour.Run(t, `echo hello >index.html; nohup python3 -m http.server 8000 >/dev/null 2>&1 & until curl -s `+agent.GuestIP+`:8000; do sleep .05; done`)

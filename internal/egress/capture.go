@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -58,17 +59,21 @@ func captureRules() [][]expr.Any {
 	is := func(value byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{value}} }
 	port := &expr.Immediate{Register: 1, Data: binaryutil.BigEndian.PutUint16(capturePort)}
 	steer := &expr.TProxy{Family: unix.NFPROTO_IPV4, TableFamily: unix.NFPROTO_IPV4, RegPort: 1}
-	accept := &expr.Verdict{Kind: expr.VerdictAccept}
+	accept, drop := &expr.Verdict{Kind: expr.VerdictAccept}, &expr.Verdict{Kind: expr.VerdictDrop}
+	isSYN := []expr.Any{
+		protocol, is(unix.IPPROTO_TCP),
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1},
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn | ack}, Xor: []byte{0}},
+		is(syn),
+	}
 	return [][]expr.Any{
-		// Later packets find their connection's own socket.
-		{
-			protocol, is(unix.IPPROTO_TCP),
-			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1},
-			&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn | ack}, Xor: []byte{0}},
-			is(syn), port, steer,
-		},
-		{protocol, is(unix.IPPROTO_TCP), accept},
+		slices.Concat(isSYN, []expr.Any{port, steer, accept}),
 		{protocol, is(unix.IPPROTO_UDP), port, steer, accept},
+		// Steering fails while the gate is closed, as during a restart. With no answer, the sender tries again.
+		slices.Concat(isSYN, []expr.Any{drop}),
+		{protocol, is(unix.IPPROTO_UDP), drop},
+		// Later packets find their connection's own socket.
+		{protocol, is(unix.IPPROTO_TCP), accept},
 		// The kernel would otherwise answer a ping in every host's name.
 		{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: adminProhibited}},
 	}
