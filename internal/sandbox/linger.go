@@ -15,49 +15,77 @@ import (
 
 // lingerer is one such machine.
 type lingerer struct {
-	*machine
+	machine *machine
 	// resume ends the halt.
 	resume func()
 	expiry *time.Timer
+	// destroy makes a second caller wait for the first.
+	destroy func()
+	doomed  bool
 }
 
-func (l *lingerer) destroy() {
-	l.machine.destroy()
-	l.resume()
-}
-
-// lingerers holds them by the ids of their snapshots. Whoever takes one out owns it.
+// lingerers holds them by the ids of their snapshots. A doomed one stays until
+// it is gone, so that whoever needs its room can wait for that.
 type lingerers struct {
 	mu  sync.Mutex
 	all map[string]*lingerer
 }
 
+func (l *lingerers) has(snapshot string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.all[snapshot] != nil
+}
+
+// take gives one to the caller, or nil.
 func (l *lingerers) take(snapshot string) *lingerer {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	taken := l.all[snapshot]
-	if delete(l.all, snapshot); taken != nil {
-		taken.expiry.Stop()
+	if taken == nil || taken.doomed {
+		return nil
 	}
+	delete(l.all, snapshot)
+	taken.expiry.Stop()
 	return taken
 }
 
 func (l *lingerers) evict(snapshot string) {
-	if taken := l.take(snapshot); taken != nil {
-		taken.destroy()
-	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.doom(snapshot)
 }
 
 // evictOne makes room, and reports whether any machine lingered.
 func (l *lingerers) evictOne() bool {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	for snapshot := range l.all {
-		l.mu.Unlock()
-		l.evict(snapshot)
+		l.doom(snapshot)
 		return true
 	}
-	l.mu.Unlock()
 	return false
+}
+
+func (l *lingerers) evictAll() (found bool) {
+	for l.evictOne() {
+		found = true
+	}
+	return found
+}
+
+// doom needs mu, and lets go of it while the machine is destroyed.
+func (l *lingerers) doom(snapshot string) {
+	found := l.all[snapshot]
+	if found == nil {
+		return
+	}
+	found.doomed = true
+	found.expiry.Stop()
+	l.mu.Unlock()
+	found.destroy()
+	l.mu.Lock()
+	delete(l.all, snapshot)
 }
 
 // mayLinger leaves out a machine with volumes. They can change under it, and
@@ -74,9 +102,11 @@ func (m *Manager) linger(snapshot string, c *machine, resume func()) {
 	c.gate, c.staleConnections = nil, true
 	m.lingerers.mu.Lock()
 	defer m.lingerers.mu.Unlock()
-	m.lingerers.all[snapshot] = &lingerer{c, resume, time.AfterFunc(m.PauseLinger, func() {
-		m.background(func() { m.lingerers.evict(snapshot) })
-	})}
+	m.lingerers.all[snapshot] = &lingerer{
+		machine: c, resume: resume,
+		expiry:  time.AfterFunc(m.PauseLinger, func() { m.background(func() { m.lingerers.evict(snapshot) }) }),
+		destroy: sync.OnceFunc(func() { c.destroy(); resume() }),
+	}
 }
 
 // recall lets the machine that wrote a record's snapshot go on, or gives nil.
@@ -85,12 +115,13 @@ func (m *Manager) recall(ctx context.Context, record store.Sandbox) *machine {
 	if found == nil {
 		return nil
 	}
-	if !record.Blueprint.Snapshot.HasMemory() {
+	// A save takes memory itself, so the guard may have killed what the snapshot still has.
+	if !record.Blueprint.Snapshot.HasMemory() || found.machine.ranOutOfMemory.Load() {
 		found.destroy()
 		return nil
 	}
 	recalled := metrics.Phase("recall")
-	found.Link().SetShut(false)
+	found.machine.Link().SetShut(false)
 	found.resume()
 	recalled()
 	if m.furnish(ctx, found.machine, record) != nil {

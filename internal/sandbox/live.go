@@ -22,7 +22,8 @@ type live struct {
 	deadline *time.Timer
 	// leaving makes traffic wait for the lock, since the machine is about to go.
 	leaving atomic.Bool
-	// retire disposes of the machine once the sandbox has left it.
+	// left is closed once the sandbox has left the machine, which retire then disposes of.
+	left    chan struct{}
 	retire  func()
 	metrics history
 }
@@ -70,7 +71,7 @@ func (m *Manager) commitRunning(ctx context.Context, record store.Sandbox, c *ma
 
 // install sends a sandbox's traffic to a machine, and watches its deadline and its health.
 func (m *Manager) install(record store.Sandbox, c *machine) {
-	running := &live{machine: c, retire: c.destroy}
+	running := &live{machine: c, left: make(chan struct{}), retire: c.destroy}
 	running.current.Store(&record)
 	running.metrics.at = time.Now()
 	running.metrics.cpu, _ = c.CPUTime()
@@ -78,8 +79,11 @@ func (m *Manager) install(record store.Sandbox, c *machine) {
 	c.OnMemoryKill(func(groups []int32) { m.hearMemoryKill(running, groups) })
 	m.replaceLive(record, running)
 	go func() {
-		<-c.Done()
-		m.attend(running, m.mourn)
+		select {
+		case <-c.Done():
+			m.attend(running, m.mourn)
+		case <-running.left:
+		}
 	}()
 }
 
@@ -97,6 +101,7 @@ func (m *Manager) replaceLive(record store.Sandbox, next *live) {
 	}
 	m.mu.Unlock()
 	if old != nil {
+		close(old.left)
 		old.deadline.Stop()
 		old.retire()
 	}
@@ -144,6 +149,9 @@ func (m *Manager) mourn(running *live) error {
 // hearMemoryKill lets the commands' owners, and the sandbox's log, know why they die.
 func (m *Manager) hearMemoryKill(running *live, groups []int32) {
 	record := running.record()
+	if running.machine.ranOutOfMemory.Store(true); m.findLive(record.ID) != running {
+		return
+	}
 	metrics.MemoryKill()
 	running.machine.killForMemory(m.ctx, groups, record.Blueprint.Size)
 	message := fmt.Sprintf("Out of memory: killed process groups %v; the sandbox's limit is %d MB", groups, record.Blueprint.Size.MemoryMB)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -37,6 +38,7 @@ type machine struct {
 	gate *egress.Gate
 	// staleConnections is true from a restore until the agent is told of it.
 	staleConnections bool
+	ranOutOfMemory   atomic.Bool
 	volumes          []*volume.Lease
 	// release gives back the machine's room, its volumes, its pins and its place in Manager.machines.
 	release func()

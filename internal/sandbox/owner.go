@@ -83,6 +83,9 @@ func (m *Manager) handOver(ctx context.Context, record store.Sandbox, refused bo
 	if m.Cluster == nil || record.State == store.Running || cluster.Hops(ctx) >= maxHandOvers {
 		return nil
 	}
+	if !refused && m.lingerers.has(record.Blueprint.Snapshot.ID) && !m.Cluster.Draining() {
+		return nil
+	}
 	nodes, err := m.candidates(ctx, record)
 	nodes = slices.DeleteFunc(nodes, func(node string) bool { return refused && node == m.Cluster.ID })
 	if err != nil || len(nodes) == 0 || nodes[0] == m.Cluster.ID {
