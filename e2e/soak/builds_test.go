@@ -20,7 +20,7 @@ type template struct {
 
 // build has a template made with one item. After a build that fails, the one before it still serves.
 func (a *actor) build() {
-	outage, fullDisk := a.watchOutage(), a.fullDisk.watch()
+	outage, cleanStop, fullDisk := a.watchOutage(), a.cleanStop.watch(), a.fullDisk.watch()
 	name := a.nextName()
 	path := onDisk + name + ".item"
 	var build client.Build
@@ -46,7 +46,7 @@ func (a *actor) build() {
 		a.template.inService = belief{{running, contents{path: {digestOf([]byte(name)), true}}}}
 	case progress.Reason == nil || strings.TrimSpace(progress.Reason.Message) == "":
 		a.fail("a build ended without a reason: %+v", progress)
-	case !outage() && !fullDisk():
+	case !outage() && !cleanStop() && !fullDisk():
 		a.fail("no fault excuses this build: %s", progress.Reason.Message)
 	}
 }

@@ -121,8 +121,8 @@ func (s *Service) Healthy() error {
 // resolveBuiltIn waits only for a template that is built already, and has yet to be started.
 func (s *Service) resolveBuiltIn(ctx context.Context, template *builtIn) (store.Source, error) {
 	source, err := template.sourceIfReady()
-	if err == nil {
-		return source, nil
+	if err == nil || template.Name == Base && template.status() == Failed {
+		return source, err
 	}
 	if template.Name != Base {
 		_, _ = s.resolveBuiltIn(ctx, s.builtIns[Base]) // Its image says whether this one is built.

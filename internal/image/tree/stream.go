@@ -32,7 +32,7 @@ func newStream(ctx context.Context, r io.Reader) stream {
 func (s stream) Next() (*tar.Header, error) {
 	header, err := s.Reader.Next()
 	if header != nil {
-		s.source.left += header.Size + headerAllowance
+		s.source.left = min(s.source.left+headerAllowance, maxFiller) + header.Size
 	} else if errors.Is(err, io.EOF) {
 		s.source.left = maxFiller
 		if _, err := io.Copy(io.Discard, s.source); err != nil {
