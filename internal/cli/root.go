@@ -168,7 +168,7 @@ func printError(cmd *cobra.Command, err error) {
 	message := err.Error()
 	refusal, refused := errors.AsType[*client.Error](err)
 	if _, unreachable := errors.AsType[*client.UnreachableError](err); unreachable {
-		message += "\nCheck that the server runs, and that " + client.URLVariable + " names it."
+		message += "\nStart it with `sudo cubby serve`, or check that " + client.URLVariable + " names the right one."
 	} else if refused && refusal.Status == http.StatusUnauthorized && refusal.Code != "unauthenticated" {
 		message += "\nCheck " + client.KeyVariable + "; `sudo cubby env` on the server's machine prints the admin key."
 	} else if errors.Is(err, transfer.ErrTooLarge) {
