@@ -170,7 +170,7 @@ func printError(cmd *cobra.Command, err error) {
 	if _, unreachable := errors.AsType[*client.UnreachableError](err); unreachable {
 		message += "\nStart it with `sudo cubby serve`, or check that " + client.URLVariable + " names the right one."
 	} else if refused && refusal.Status == http.StatusUnauthorized && refusal.Code != "unauthenticated" {
-		message += "\nCheck " + client.KeyVariable + "; `sudo cubby env` on the server's machine prints the admin key."
+		message += "\nCheck " + client.KeyVariable + ", or the key that `cubby login` saved."
 	} else if errors.Is(err, transfer.ErrTooLarge) {
 		message += "; --max-size raises it"
 	}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -89,7 +91,7 @@ func createWhenBuilt(cmd *cobra.Command, api *client.Client, request rest.NewSan
 	if client.Status(err) == 0 {
 		return sandbox, err
 	}
-	template := cmp.Or(request.TemplateID, baseTemplate)
+	template := templateOf(ctx, api, request)
 	state, stateErr := api.Preparation(ctx, template, "")
 	switch {
 	case stateErr != nil || client.Status(err) == http.StatusForbidden || client.Status(err) == http.StatusBadRequest:
@@ -107,6 +109,17 @@ func createWhenBuilt(cmd *cobra.Command, api *client.Client, request rest.NewSan
 		return nil, err
 	}
 	return create(ctx, api, request)
+}
+
+// templateOf guesses what the server chose for a create that it refused.
+func templateOf(ctx context.Context, api *client.Client, request rest.NewSandbox) string {
+	if request.TemplateID == "" && request.Profile != "" {
+		profiles, _ := api.Profiles(ctx) // Without them, the refusal stands.
+		if i := slices.IndexFunc(profiles, func(p rest.Profile) bool { return strings.EqualFold(p.Name, request.Profile) }); i >= 0 {
+			request.TemplateID = profiles[i].Template
+		}
+	}
+	return cmp.Or(request.TemplateID, baseTemplate)
 }
 
 // create outlasts a Ctrl-C by a moment, since only the answer names the sandbox to remove.

@@ -63,7 +63,7 @@ func (s *Service) Close() error {
 func (s *Service) Get(ctx context.Context, caller project.Caller, id string) (store.Escalation, error) {
 	e, err := s.Store.Escalation(ctx, caller.Project, id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !caller.Owns(e.Requester) {
-		return store.Escalation{}, fault.New(fault.NotFound, "escalation %.64q was not found", id)
+		return store.Escalation{}, fault.New(fault.NotFound, "escalation %.64q was not found; `cubby escalation list` shows those that exist", id)
 	}
 	if err != nil {
 		return e, err

@@ -82,7 +82,7 @@ func (i *Ingress) pass(w http.ResponseWriter, r *http.Request, to target) error 
 	record, err := i.sandboxes.Find(r.Context(), to.id)
 	if caller, _ := project.CallerIn(r.Context()); caller.Sandbox != nil && (fault.Is(err, fault.NotFound) || err == nil && !caller.Owns(record.Settings.Trust.Creator)) {
 		// At its gateway a sandbox reaches only those that it made, whatever tokens it has.
-		err = fault.New(fault.NotFound, "sandbox %.64q was not found", to.id)
+		err = sandbox.NotFound(to.id)
 	}
 	if err != nil {
 		return err

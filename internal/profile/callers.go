@@ -7,6 +7,7 @@ import (
 
 	"cubby/internal/fault"
 	"cubby/internal/project"
+	"cubby/internal/sandbox"
 	"cubby/internal/store"
 )
 
@@ -40,7 +41,7 @@ func (s *Service) Recall(ctx context.Context, projectID, id string) (caller proj
 func (s *Service) Sandbox(ctx context.Context, caller project.Caller, id string) (store.Sandbox, error) {
 	record, err := s.Sandboxes.Get(ctx, caller.Project, id)
 	if err == nil && !caller.Owns(record.Settings.Trust.Creator) {
-		return store.Sandbox{}, fault.New(fault.NotFound, "sandbox %.64q was not found", id)
+		return store.Sandbox{}, sandbox.NotFound(id)
 	}
 	return record, err
 }

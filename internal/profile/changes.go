@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
-	"cubby/internal/fault"
 	"cubby/internal/project"
 	"cubby/internal/runtime"
 	"cubby/internal/store"
+	"cubby/internal/template"
 )
 
 // A sandbox's profile binds it for life, whoever asks for a change.
@@ -57,7 +57,7 @@ func CheckCopy(record store.Sandbox) error {
 // CheckOwnSnapshot hides a snapshot that another caller took.
 func CheckOwnSnapshot(caller project.Caller, name string, source store.Source) error {
 	if !caller.Owns(source.Blueprint.SavedBy.Owner) {
-		return fault.New(fault.NotFound, "template or snapshot %.200q was not found", name)
+		return template.NotFound(name)
 	}
 	return nil
 }

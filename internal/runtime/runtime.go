@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"cubby/internal/fault"
 	"cubby/internal/runtime/link"
 )
 
@@ -24,6 +25,11 @@ var Names = []string{Container, GVisor, MicroVM}
 
 // UnavailableCode marks the error of a runtime that this host cannot run.
 const UnavailableCode = "runtime_unavailable"
+
+// Unavailable is that error.
+func Unavailable(name string, cause error) error {
+	return fault.New(fault.Invalid, "this host cannot run the runtime %s: %w", name, cause).WithCode(UnavailableCode)
+}
 
 // Size is what a machine may use.
 type Size struct {
@@ -85,7 +91,7 @@ type Capabilities struct {
 type Runtime interface {
 	Name() string
 	Capabilities() Capabilities
-	// Check says why this host cannot run the runtime, and what to do about it.
+	// Check says, by Unavailable, why this host cannot run the runtime and what to do about it.
 	Check(ctx context.Context) error
 	// Prepare checks, and fetches what the first Start would otherwise have to.
 	Prepare(ctx context.Context) error

@@ -14,8 +14,10 @@ import (
 	"cubby/internal/store"
 )
 
+const howToResume = "an SDK's connect, or `cubby sandbox resume`, brings it back"
+
 func errPaused(id string) error {
-	return fault.New(fault.Conflict, "sandbox %s is paused; connect to it to resume it", id)
+	return fault.New(fault.Conflict, "sandbox %s is paused; %s", id, howToResume)
 }
 
 // PauseRequest says how to pause.

@@ -10,8 +10,9 @@ import (
 	"cubby/internal/store"
 )
 
-func notFound(id string) error {
-	return fault.New(fault.NotFound, "sandbox %.64q was not found", id)
+// NotFound is also the answer for a sandbox that the caller may not see.
+func NotFound(id string) error {
+	return fault.New(fault.NotFound, "sandbox %.64q was not found; if it has ended, `cubby sandbox logs` says why for a day", id)
 }
 
 // Find gives the record of a sandbox in any project, for a caller that checks its tokens.
@@ -20,11 +21,11 @@ func (m *Manager) Find(ctx context.Context, id string) (store.Sandbox, error) {
 		return running.record(), nil
 	}
 	if !ids.Valid(id) {
-		return store.Sandbox{}, notFound(id)
+		return store.Sandbox{}, NotFound(id)
 	}
 	record, err := m.Store.Sandbox(ctx, id)
 	if errors.Is(err, store.ErrNotFound) || record.State == store.Starting {
-		return store.Sandbox{}, notFound(id)
+		return store.Sandbox{}, NotFound(id)
 	}
 	return record, err
 }
@@ -33,7 +34,7 @@ func (m *Manager) Find(ctx context.Context, id string) (store.Sandbox, error) {
 func (m *Manager) Get(ctx context.Context, project, id string) (store.Sandbox, error) {
 	record, err := m.Find(ctx, id)
 	if err == nil && record.Project != project {
-		return store.Sandbox{}, notFound(id)
+		return store.Sandbox{}, NotFound(id)
 	}
 	return record, err
 }
@@ -41,11 +42,11 @@ func (m *Manager) Get(ctx context.Context, project, id string) (store.Sandbox, e
 // Logs lists what happened to a sandbox, which may have ended.
 func (m *Manager) Logs(ctx context.Context, project, id string, from time.Time, limit int) ([]store.Event, error) {
 	if !ids.Valid(id) {
-		return nil, notFound(id)
+		return nil, NotFound(id)
 	}
 	first, err := m.Store.Events(ctx, project, id, time.Unix(0, 0), 1)
 	if err == nil && len(first) == 0 {
-		err = notFound(id)
+		err = NotFound(id)
 	}
 	if err != nil {
 		return nil, err

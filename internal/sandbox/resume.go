@@ -166,7 +166,7 @@ func (m *Manager) unsuspend(ctx context.Context, record store.Sandbox) (err erro
 		if err := m.end(ctx, record, info("expired", "Killed, since its deadline passed while the server was stopped")); err != nil {
 			return err
 		}
-		return notFound(record.ID)
+		return NotFound(record.ID)
 	}
 	record.State, record.EndAt = store.Paused, now()
 	return errors.Join(err, m.update(ctx, record, nil, info("paused", story)))

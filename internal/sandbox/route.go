@@ -58,9 +58,9 @@ func (m *Manager) awaken(ctx context.Context, record store.Sandbox, wake bool) (
 	case err != nil:
 		return nil, err
 	case running == nil:
-		return nil, fault.New(fault.NotFound, "a running sandbox %s was not found: it is paused; connect to it to resume it", record.ID)
+		return nil, fault.New(fault.NotFound, "a running sandbox %s was not found: it is paused; %s", record.ID, howToResume)
 	case running.machine.hasStopped():
-		return nil, notFound(record.ID)
+		return nil, NotFound(record.ID)
 	}
 	return running, nil
 }

@@ -47,10 +47,7 @@ func (m *Manager) CheckRuntimeHere(ctx context.Context, name string) error {
 	if host == nil {
 		return fault.New(fault.Invalid, "this server has no runtime named %q", name).WithCode(runtime.UnavailableCode)
 	}
-	if err := host.Check(ctx); err != nil {
-		return fault.New(fault.Invalid, "this server cannot run the runtime %s: %w", name, err).WithCode(runtime.UnavailableCode)
-	}
-	return nil
+	return host.Check(ctx)
 }
 
 // PrepareRuntime fetches what a runtime's first machine on this host would wait for.

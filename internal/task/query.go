@@ -22,7 +22,7 @@ func (s *Service) find(ctx context.Context, caller project.Caller, id string) (t
 		task, err = s.Store.Task(ctx, caller.Project, id)
 	}
 	if errors.Is(err, store.ErrNotFound) || err == nil && !caller.Owns(task.Owner) {
-		return store.Task{}, fault.New(fault.NotFound, "task %.64q was not found", id)
+		return store.Task{}, fault.New(fault.NotFound, "task %.64q was not found; `cubby task list` shows those that are kept", id)
 	}
 	return task, err
 }

@@ -57,6 +57,7 @@ func parseTags(texts []string) ([]string, error) {
 	return slices.Compact(tags), nil
 }
 
-func notFound(text string) error {
-	return fault.New(fault.NotFound, "template or snapshot %.200q was not found", text)
+// NotFound is also the answer for a snapshot that the caller may not see.
+func NotFound(text string) error {
+	return fault.New(fault.NotFound, "template or snapshot %.200q was not found; `cubby template list` and `cubby snapshot list` show those that exist", text)
 }

@@ -52,7 +52,7 @@ func (s *Service) RemoveTags(ctx context.Context, project, name string, texts []
 func (s *Service) deleteTags(ctx context.Context, template store.Template, tags []string) error {
 	err := s.retag(ctx, template.ID, func() error { return s.Store.DeleteTags(ctx, template.ID, tags) })
 	if errors.Is(err, store.ErrNotFound) {
-		return notFound(template.Name + ":" + strings.Join(tags, ","))
+		return NotFound(template.Name + ":" + strings.Join(tags, ","))
 	}
 	return err
 }

@@ -159,7 +159,7 @@ func (s *Service) builtInNamed(project, text string) *builtIn {
 func (s *Service) explainMissing(ctx context.Context, project, text string) error {
 	template, ref, err := s.find(ctx, project, text)
 	if err != nil || template.Kind == store.KindSnapshot {
-		return notFound(text)
+		return NotFound(text)
 	}
 	return fault.New(fault.NotFound, "a finished build of template %s with the tag %s was not found; `cubby template logs %[1]s` shows its latest build",
 		template.Name, ref.tagOrDefault())
@@ -169,14 +169,14 @@ func (s *Service) explainMissing(ctx context.Context, project, text string) erro
 func (s *Service) find(ctx context.Context, project, text string) (store.TemplateDetail, reference, error) {
 	ref, err := parseReference(project, text)
 	if err != nil {
-		return store.TemplateDetail{}, ref, notFound(text)
+		return store.TemplateDetail{}, ref, NotFound(text)
 	}
 	if s.builtIns[ref.name] != nil {
 		return store.TemplateDetail{}, ref, fault.New(fault.Invalid, "%s is built in, so it cannot be changed or deleted, and has no builds of the project's", ref.name)
 	}
 	template, err := s.Store.Template(ctx, project, ref.name)
 	if errors.Is(err, store.ErrNotFound) {
-		err = notFound(text)
+		err = NotFound(text)
 	}
 	return template, ref, err
 }

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/blockdev"
-	"cubby/internal/fault"
 	"cubby/internal/runtime"
 	"cubby/internal/runtime/berth"
 	"cubby/internal/runtime/cgroup"
@@ -36,7 +35,7 @@ func (r *Runtime) Capabilities() runtime.Capabilities { return runtime.Capabilit
 // Check implements runtime.Runtime.
 func (r *Runtime) Check(context.Context) error {
 	if err := CheckHost(); err != nil {
-		return fault.New(fault.Invalid, "this host cannot run the runtime %s: %w", runtime.Container, err).WithCode(runtime.UnavailableCode)
+		return runtime.Unavailable(runtime.Container, err)
 	}
 	return nil
 }

@@ -106,7 +106,7 @@ func (r *Runtime) Check(context.Context) error {
 }
 
 func unavailable(cause error) error {
-	return fault.New(fault.Invalid, "this host cannot run the runtime %s: %w", runtime.MicroVM, cause).WithCode(runtime.UnavailableCode)
+	return runtime.Unavailable(runtime.MicroVM, cause)
 }
 
 // Prepare implements runtime.Runtime.
