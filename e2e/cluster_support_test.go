@@ -137,18 +137,6 @@ func (c *cluster) createOn(t *testing.T, n *node, fields harness.JSON) (sandbox 
 	return c.front.Connect(t, sandbox.ID)
 }
 
-// awaitReply waits for a status, and a text in the body.
-func awaitReply(t *testing.T, server *harness.Server, method, path string, status int, text string) (reply harness.Reply) {
-	t.Helper()
-	harness.Eventually(t, func() (err error) {
-		if reply, err = server.Try(method, path, nil); err != nil || reply.Status != status || !strings.Contains(string(reply.Body), text) {
-			return fmt.Errorf("%s %s: want %d and %q, got %s, %v", method, path, status, text, reply, err)
-		}
-		return nil
-	})
-	return reply
-}
-
 // pulses hears from processes that count in their memory alone. One that ran
 // twice, or went back to an older snapshot, would say a number again.
 type pulses struct {

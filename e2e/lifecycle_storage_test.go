@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -37,6 +36,18 @@ func wantRefusal(t *testing.T, s *harness.Server, method, path string, body any,
 	if err != nil || reply.Status != status || !strings.Contains(string(reply.Body), words) {
 		t.Fatalf("%s %s gave %v and %v, want %d with %q", method, path, reply, err, status, words)
 	}
+}
+
+// awaitReply waits for a status, and a text in the body.
+func awaitReply(t *testing.T, server *harness.Server, method, path string, status int, text string) (reply harness.Reply) {
+	t.Helper()
+	harness.Eventually(t, func() (err error) {
+		if reply, err = server.Try(method, path, nil); err != nil || reply.Status != status || !strings.Contains(string(reply.Body), text) {
+			return fmt.Errorf("%s %s: want %d and %q, got %s, %v", method, path, status, text, reply, err)
+		}
+		return nil
+	})
+	return reply
 }
 
 // stored lists a folder of the data directory, without the caches of templates.
@@ -92,40 +103,6 @@ func TestPauseOnAFullDiskLeavesTheSandboxRunning(t *testing.T) {
 	wantSleeper(t, sb, true)
 	s.Call(t, "POST", "/sandboxes/"+sb.ID+"/pause", nil, nil)
 	wantSleeper(t, s.Connect(t, sb.ID), true)
-}
-
-func TestAServerStartsOnAFullDisk(t *testing.T) {
-	disk := t.TempDir()
-	check(t, unix.Mount("small", disk, "tmpfs", 0, "size=1g"))
-	t.Cleanup(func() { _ = unix.Unmount(disk, unix.MNT_DETACH) })
-	s := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0"}})
-	s.Stop(t)
-	// The images are too large to move with the rest.
-	images := filepath.Join(s.DataDir, "images")
-	s.DataDir = filepath.Join(disk, "data")
-	check(t, errors.Join(os.Mkdir(s.DataDir, 0o700), os.Symlink(images, filepath.Join(s.DataDir, "images"))))
-	s.Restart(t)
-	sb := s.Create(t, harness.JSON{"diskSizeMB": 64})
-	sb.Run(t, startSleeper)
-	ballast, err := os.Create(filepath.Join(disk, "ballast"))
-	check(t, err)
-	for range 2 {
-		s.Kill9(t)
-		var room unix.Statfs_t
-		info, err := ballast.Stat()
-		check(t, errors.Join(err, unix.Statfs(disk, &room)))
-		check(t, unix.Fallocate(int(ballast.Fd()), 0, info.Size(), int64(room.Bfree)*room.Bsize))
-		s.Restart(t)
-		wantSleeper(t, sb, true)
-	}
-	sb.Kill(t)
-	check(t, errors.Join(ballast.Close(), os.Remove(ballast.Name())))
-	harness.Eventually(t, func() error {
-		if info, err := os.Stat(filepath.Join(s.DataDir, "reserve")); err != nil || info.Size() != 32<<20 {
-			return fmt.Errorf("the reserve is not whole again: %v", err)
-		}
-		return nil
-	})
 }
 
 func TestFailedRestoreKeepsTheSnapshot(t *testing.T) {

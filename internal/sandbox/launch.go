@@ -98,8 +98,11 @@ func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.
 // blameFullDisk is for a start that failed, since a kernel that cannot write just dies.
 func (m *Manager) blameFullDisk(err error) error {
 	const nextToNothing = 8 << 20
-	if room, unknown := m.Capacity.Room(); errors.Is(err, syscall.ENOSPC) || unknown == nil && room.Free.Disk < nextToNothing {
-		return explain(fmt.Errorf("%w (%w)", syscall.ENOSPC, err), "the host's disk is full; free some of it, and try again")
+	if room, unknown := m.Capacity.Room(); unknown == nil && room.Free.Disk < nextToNothing && !errors.Is(err, syscall.ENOSPC) {
+		err = fmt.Errorf("%w (%w)", syscall.ENOSPC, err)
+	}
+	if errors.Is(err, syscall.ENOSPC) {
+		return explain(err, "the sandbox cannot start until some of the host's disk is freed")
 	}
 	return err
 }

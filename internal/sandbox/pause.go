@@ -34,6 +34,11 @@ func (m *Manager) Pause(ctx context.Context, project, id string, request PauseRe
 }
 
 func (m *Manager) pauseAsAsked(ctx context.Context, record store.Sandbox, request PauseRequest) error {
+	if record.State == store.Suspended && record.Blueprint.Snapshot.HasMemory() && !request.FilesOnly {
+		// It is saved already, and there may be no room to bring it back.
+		record.State, record.EndAt = store.Paused, now()
+		return m.update(ctx, record, nil, info("paused", "Paused with its memory"))
+	}
 	running, err := m.requireRunning(ctx, record)
 	if err != nil {
 		return err

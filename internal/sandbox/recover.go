@@ -40,10 +40,7 @@ func (m *Manager) recover(ctx context.Context) error {
 		slog.Error("cannot remove what an earlier server left; will try again", "error", err)
 	}
 	for _, record := range suspended {
-		m.background(func() {
-			// A failure is in the sandbox's log, and leaves it paused.
-			m.carryOn(m.ctx, record)
-		})
+		m.background(func() { m.carryOn(m.ctx, record) })
 	}
 	return nil
 }

@@ -149,27 +149,30 @@ func (m *Manager) resumeFailed(record store.Sandbox, err error) error {
 
 // willRetry reports whether a sandbox that did not come back stays suspended, for this node or another to try again.
 func (m *Manager) willRetry(record store.Sandbox, err error) bool {
-	return m.Cluster != nil && record.State == store.Suspended && (fault.Is(err, fault.Unavailable) || anotherMayDo(err))
+	return record.State == store.Suspended && (fault.Is(err, fault.Unavailable) || fault.Is(err, fault.NoSpace) || m.Cluster != nil && anotherMayDo(err))
 }
 
+// EventStranded is the kind of event that tells of a pause that nobody asked for.
+const EventStranded = "stranded"
+
 // unsuspend carries on with a sandbox that the last server saved. Its deadline
-// has not moved. If it cannot run now, it becomes an ordinary paused one.
+// has not moved. One that lacks more than room becomes an ordinary paused one.
 func (m *Manager) unsuspend(ctx context.Context, record store.Sandbox) (err error) {
-	story := "Paused, since its deadline passed while the server was stopped"
+	why := info("paused", "Paused, since its deadline passed before it could carry on")
 	switch {
 	case now().Before(record.EndAt):
 		if _, err = m.resume(ctx, record, func(*store.Sandbox) {}); err == nil || ctx.Err() != nil || m.willRetry(record, err) {
 			return err
 		}
-		story = "Paused, since it could not be brought back"
+		why = failure(EventStranded, "Paused, since it could not be brought back")
 	case !record.Settings.AutoPause || record.Settings.Trust.Over(now()):
-		if err := m.end(ctx, record, info("expired", "Killed, since its deadline passed while the server was stopped")); err != nil {
+		if err := m.end(ctx, record, info("expired", "Killed, since its deadline passed before it could carry on")); err != nil {
 			return err
 		}
 		return NotFound(record.ID)
 	}
 	record.State, record.EndAt = store.Paused, now()
-	return errors.Join(err, m.update(ctx, record, nil, info("paused", story)))
+	return errors.Join(err, m.update(ctx, record, nil, why))
 }
 
 // DropMemory makes a paused sandbox one that was paused with its files only.

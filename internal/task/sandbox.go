@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,6 +124,10 @@ func (r *run) reach(ctx context.Context) (*agentclient.Client, store.Sandbox, er
 	if err != nil {
 		return nil, record, err
 	}
+	// Whoever pauses a task's sandbox may resume it, but nobody waits for this one.
+	if record.State == store.Paused && r.findEvent(ctx, "paused", sandbox.EventStranded).Kind == sandbox.EventStranded {
+		return nil, record, fail(sandboxLost, "sandbox %s did not come back with the server: %s", record.ID, r.lastEvent(ctx, "resume_failed"))
+	}
 	guest, err := r.Sandboxes.Route(ctx, record)
 	if err == nil {
 		// Again, since the way in may have led through a fresh boot, whose agent would run the command a second time.
@@ -135,13 +140,18 @@ func (r *run) reach(ctx context.Context) (*agentclient.Client, store.Sandbox, er
 }
 
 func (r *run) lastEvent(ctx context.Context, kinds ...string) string {
+	return cmp.Or(r.findEvent(ctx, kinds...).Message, "its log does not say why")
+}
+
+// findEvent gives the latest of those kinds in the sandbox's log, if there is one.
+func (r *run) findEvent(ctx context.Context, kinds ...string) store.Event {
 	log, _ := r.Sandboxes.Logs(ctx, r.task.Project, r.task.SandboxID, r.task.CreatedAt, 2*store.MaxEvents)
 	for _, event := range slices.Backward(log) {
 		if slices.Contains(kinds, event.Kind) {
-			return event.Message
+			return event
 		}
 	}
-	return "its log does not say why"
+	return store.Event{}
 }
 
 // release leaves no machine running, and only then lets the attempt be over.

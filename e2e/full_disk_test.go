@@ -1,0 +1,105 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/e2e/harness"
+	"cubby/internal/wire/rest"
+)
+
+// startOnASmallDisk gives a server, and ways to take all the room on its disk and to give that back.
+func startOnASmallDisk(t *testing.T) (s *harness.Server, fill, free func()) {
+	disk := t.TempDir()
+	check(t, unix.Mount("small", disk, "tmpfs", 0, "size=1g"))
+	t.Cleanup(func() { _ = unix.Unmount(disk, unix.MNT_DETACH) })
+	s = harness.Start(t, harness.Options{Flags: []string{"--pool-size=0", "--overcommit=1000"}})
+	s.Stop(t)
+	// The images are too large to move with the rest.
+	images := filepath.Join(s.DataDir, "images")
+	s.DataDir = filepath.Join(disk, "data")
+	check(t, errors.Join(os.Mkdir(s.DataDir, 0o700), os.Symlink(images, filepath.Join(s.DataDir, "images"))))
+	s.Restart(t)
+	ballast, err := os.Create(filepath.Join(disk, "ballast"))
+	check(t, err)
+	t.Cleanup(func() { ballast.Close() })
+	fill = func() {
+		var room unix.Statfs_t
+		info, err := ballast.Stat()
+		check(t, errors.Join(err, unix.Statfs(disk, &room)))
+		check(t, unix.Fallocate(int(ballast.Fd()), 0, info.Size(), int64(room.Bfree)*room.Bsize))
+	}
+	return s, fill, func() { check(t, ballast.Truncate(0)) }
+}
+
+func TestAServerStartsOnAFullDisk(t *testing.T) {
+	s, fill, free := startOnASmallDisk(t)
+	sb := s.Create(t, harness.JSON{"diskSizeMB": 64})
+	sb.Run(t, startSleeper)
+	for range 2 {
+		s.Kill9(t)
+		fill()
+		s.Restart(t)
+		wantSleeper(t, sb, true)
+	}
+	sb.Kill(t)
+	free()
+	harness.Eventually(t, func() error {
+		if info, err := os.Stat(filepath.Join(s.DataDir, "reserve")); err != nil || info.Size() != 32<<20 {
+			return fmt.Errorf("the reserve is not whole again: %v", err)
+		}
+		return nil
+	})
+}
+
+func TestWhatACleanStopSavedWaitsForRoom(t *testing.T) {
+	t.Parallel()
+	s, fill, free := startOnASmallDisk(t)
+	u := taskUser{t, s}
+	running := func() rest.Task {
+		id := u.submit(harness.JSON{"command": "echo begun; until test -e /tmp/go; do sleep .1; done"}).ID
+		u.prints(id, "begun")
+		return u.get(id)
+	}
+	task := running()
+	untouched, paused := s.Create(t, nil), s.Create(t, nil)
+	paused.Run(t, startSleeper)
+	s.Stop(t)
+	fill()
+	s.Restart(t)
+	if reply, err := s.Send(paused.Request(t, "GET", "/files?path=file", nil)); err != nil || !strings.Contains(string(reply.Body), "no room") {
+		t.Fatalf("got %s, %v", reply, err)
+	}
+	pause(t, s, paused)
+	awaitReply(t, s, "GET", "/sandboxes/"+untouched.ID+"/logs", http.StatusOK, "Waiting to carry on")
+	free()
+	awaitReply(t, s, "GET", "/sandboxes/"+untouched.ID+"/logs", http.StatusOK, "Resumed with its memory")
+	wantSleeper(t, s.Connect(t, paused.ID), true)
+	// The task may end, and take its sandbox with it, before this answers.
+	_, _ = s.Connect(t, task.SandboxID).TryExec(t.Context(), "", "touch /tmp/go")
+	u.ends(task.ID, "succeeded")
+
+	// A task whose sandbox can never come back does not wait for its deadline.
+	task = running()
+	s.Stop(t)
+	for _, snapshot := range stored(s, "snapshots") {
+		check(t, filepath.WalkDir(snapshot, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.Name() == "checkpoint.img" {
+				err = os.Truncate(path, 100)
+			}
+			return err
+		}))
+	}
+	s.Restart(t)
+	if task, _ = u.ends(task.ID, "sandbox_lost"); !strings.Contains(task.Error.Message, "the snapshot is damaged") {
+		t.Errorf("the task is %s, with %+v", task.Status, task.Error)
+	}
+}
