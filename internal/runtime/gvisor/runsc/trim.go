@@ -11,7 +11,10 @@ import (
 // the work out of a burst of starts, and out of a sandbox's first command.
 func trimAfterStart() {
 	runtime.MemProfileRate = 0
+	// Collecting rarely until then saves a tenth of a restore, and costs half a megabyte for good.
+	usual := debug.SetGCPercent(400)
 	time.AfterFunc(8*time.Second, func() {
+		debug.SetGCPercent(usual)
 		// Pooled buffers survive one collection.
 		runtime.GC()
 		debug.FreeOSMemory()
