@@ -103,3 +103,20 @@ func TestWhatACleanStopSavedWaitsForRoom(t *testing.T) {
 		t.Errorf("the task is %s, with %+v", task.Status, task.Error)
 	}
 }
+
+func TestAContainerTellsOfWritesThatFoundNoRoom(t *testing.T) {
+	t.Parallel()
+	s, fill, free := startOnASmallDisk(t)
+	sb := s.Create(t, harness.JSON{"runtime": "container", "diskSizeMB": 256})
+	digest := sb.Run(t, "head -c 5M /dev/urandom >saved; sha256sum saved")
+	pause(t, s, sb)
+	s.Connect(t, sb.ID)
+	awaitStored(t, s, "snapshots", 0)
+	fill()
+	// Dropping a file from the cache writes it back first.
+	const uncache = "for round in 1 2; do dd if=%s iflag=nocache count=0 2>/dev/null; sleep .5; done"
+	sb.Run(t, "head -c 5M /dev/urandom >new; "+fmt.Sprintf(uncache+";"+uncache, "new", "saved"))
+	free()
+	awaitReply(t, s, "GET", "/sandboxes/"+sb.ID+"/logs", http.StatusOK, "Some writes were lost")
+	wantOutput(t, sb, "sha256sum saved", strings.TrimSpace(digest))
+}

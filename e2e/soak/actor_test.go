@@ -156,7 +156,7 @@ func (a *actor) try(what, id string, call func(context.Context) error) outcome {
 	if result == refused && *reasons {
 		a.count(fmt.Sprintf("%s: %d %.200s", what, client.Status(err), variableText.ReplaceAllString(err.Error(), "_")))
 	}
-	if excused := result == unanswered && outage() || cleanStop() || fullDisk() || a.isDoomed(id); err != nil && (!excused || ctx.Err() != nil) {
+	if excused := result == unanswered && outage() || cleanStop() || fullDisk() || a.isDoomed(id); err != nil && (ctx.Err() != nil || !excused && !a.hasLostWrites(id, reportPatience)) {
 		a.fail("no fault excuses this %s: %v", what, err)
 	}
 	if result == refused && strings.Contains(err.Error(), "its log has the cause") {

@@ -85,7 +85,7 @@ func (a *actor) download(b *box) {
 	})
 	if result != acknowledged {
 		a.takeStock(result, nil)
-	} else if digestOf(data) != holds[path].digest {
+	} else if digestOf(data) != holds[path].digest && !a.hasLostWrites(b.ID, reportPatience) {
 		a.fail("%s of sandbox %s has changed, and has %d bytes", path, b.ID, len(data))
 	}
 }
@@ -111,6 +111,10 @@ func (a *actor) inspect(b *box) bool {
 		}
 	}
 	fitting := b.belief.where(func(each state) bool { return len(each.holds.differences(shown)) == 0 })
+	if len(fitting) == 0 && a.hasLostWrites(b.ID, reportPatience) {
+		a.kill(b)
+		return false
+	}
 	if len(fitting) == 0 {
 		a.fail("in sandbox %s:\n%s\nits log:\n%s", b.ID, strings.Join(b.belief[0].holds.differences(shown), "\n"), a.logOf(b.ID))
 	}

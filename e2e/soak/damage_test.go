@@ -22,6 +22,9 @@ import (
 	"cubby/internal/wire/rest"
 )
 
+// reportPatience covers the server's rounds of sampling, and a disk that is still full.
+const reportPatience = time.Minute
+
 // lookUp reads from the server's records what its API does not tell: where a sandbox is on the host.
 func (s *soak) lookUp(id string) (machine, snapshot string, err error) {
 	db, err := sql.Open("sqlite", "file:"+filepath.Join(s.server.DataDir, "cubby.db")+"?mode=ro&_pragma=busy_timeout(10000)")
@@ -116,4 +119,21 @@ func (a *actor) truncateSnapshot(b *box) {
 	})
 	a.takeStock(refused, nil)
 	a.kill(b)
+}
+
+// hasLostWrites reports whether a full disk has cost a container some of its writes, and
+// its log says so. That is the one loss that is allowed, and it dooms the sandbox.
+func (a *actor) hasLostWrites(id string, patience time.Duration) bool {
+	if i := slices.IndexFunc(a.boxes, func(b *box) bool { return b.ID == id }); a.runtime != "container" || i < 0 || !a.boxes[i].fullDisk() {
+		return false
+	}
+	for began := time.Now(); !strings.Contains(a.logOf(id), "Some writes were lost"); time.Sleep(time.Second) {
+		if time.Since(began) >= patience {
+			return false
+		}
+	}
+	if _, known := a.doomed.Swap(id, true); !known {
+		a.count("containers that lost writes to a full disk, and reported it")
+	}
+	return true
 }

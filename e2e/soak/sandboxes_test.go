@@ -227,6 +227,9 @@ func (a *actor) takeSnapshot(b *box) {
 	if len(listed) == 1 {
 		a.snapshot = &snapshot{name, b.belief.after(acknowledged, becomes(running, memory))}
 	}
+	if a.hasLostWrites(b.ID, 0) {
+		a.deleteSnapshot()
+	}
 	a.takeStock(result, nil)
 }
 

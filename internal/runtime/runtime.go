@@ -132,6 +132,10 @@ type Machine interface {
 	// Save halts the machine and writes its state. It stays halted until the
 	// caller calls resume or dies; after an error it runs on.
 	Save(ctx context.Context, saving Saving) (resume func(), err error)
+	// Flush takes room on the host's disk for all that the machine has written, where the host can.
+	Flush() error
+	// HasLostWrites reports whether the host knows that some found no room.
+	HasLostWrites() bool
 	// SetHalted stops the machine where it is, or lets it go on. Adopt lets it go on too.
 	SetHalted(bool)
 	// Promote gives a background machine its fair share of the CPU.

@@ -159,7 +159,11 @@ func (m *Manager) boot(ctx context.Context, c *machine, from store.Snapshot) err
 		return err
 	}
 	defer layer.Close()
-	return c.whileAlive(ctx, diskPatience, func(ctx context.Context) error { return c.agent.ApplyLayer(ctx, layer) })
+	if err := c.whileAlive(ctx, diskPatience, func(ctx context.Context) error { return c.agent.ApplyLayer(ctx, layer) }); err != nil {
+		return err
+	}
+	// The snapshot is about to go, and a disk that fills must not take its files.
+	return c.Flush()
 }
 
 // furnish gives a machine all that sets one sandbox apart from the others of

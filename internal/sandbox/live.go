@@ -157,3 +157,15 @@ func (m *Manager) hearMemoryKill(running *live, groups []int32) {
 	message := fmt.Sprintf("Out of memory: killed process groups %v; the sandbox's limit is %d MB", groups, record.Blueprint.Size.MemoryMB)
 	m.background(func() { m.report(record, "memory_kill", message) })
 }
+
+// tellOfLostWrites puts the news in the sandbox's log, once for a machine.
+func (m *Manager) tellOfLostWrites(running *live) error {
+	c := running.machine
+	if c.toldOfLostWrites.Load() || !c.HasLostWrites() {
+		return nil
+	}
+	err := m.Store.AddEvents(context.WithoutCancel(m.ctx), running.record(),
+		failure("writes_lost", "Some writes were lost, most likely since the host's disk was full. Check its newest files, or roll it back"))
+	c.toldOfLostWrites.Store(err == nil)
+	return err
+}

@@ -38,6 +38,7 @@ type machine struct {
 	gate *egress.Gate
 	// staleConnections is true from a restore until the agent is told of it.
 	staleConnections bool
+	toldOfLostWrites atomic.Bool
 	ranOutOfMemory   atomic.Bool
 	volumes          []*volume.Lease
 	// release gives back the machine's room, its volumes, its pins and its place in Manager.machines.

@@ -61,6 +61,7 @@ func (m *Manager) sampleMetrics() {
 				go func() {
 					defer running.metrics.mu.Unlock()
 					running.sample(m.ctx, false)
+					_ = m.tellOfLostWrites(running) // The next round tries again.
 				}()
 			}
 		}

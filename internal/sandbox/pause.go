@@ -103,7 +103,7 @@ func (m *Manager) pause(ctx context.Context, running *live, state store.State, m
 		resume, err = m.save(ctx, running.machine, id, vault.Form{Memory: memory})
 	}
 	if err == nil {
-		err = cmp.Or(running.machine.syncVolumes(), m.Depot.Keep(ctx, id, m.Vault.Path(id)))
+		err = cmp.Or(m.tellOfLostWrites(running), running.machine.syncVolumes(), m.Depot.Keep(ctx, id, m.Vault.Path(id)))
 	}
 	if err == nil {
 		crashpoint.Reach(why.Kind, "saved")

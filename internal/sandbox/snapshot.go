@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -58,7 +59,7 @@ func (m *Manager) capture(ctx context.Context, running *live, form vault.Form) (
 		resume := func() {}
 		err := m.saver(ctx, running.machine, &resume)(saving)
 		go resume()
-		return err
+		return cmp.Or(err, m.tellOfLostWrites(running))
 	})
 	if err != nil {
 		unpin()

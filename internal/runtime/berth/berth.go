@@ -115,6 +115,12 @@ func (b *Berth) CPUTime() (time.Duration, error) { return b.Cgroup.CPUTime() }
 // Place implements runtime.Machine, for one whose agent may mount.
 func (b *Berth) Place(map[string]string) error { return nil }
 
+// Flush implements runtime.Machine, for one whose writes the host does not hold.
+func (b *Berth) Flush() error { return nil }
+
+// HasLostWrites implements runtime.Machine, for the same.
+func (b *Berth) HasLostWrites() bool { return false }
+
 // Usage implements runtime.Machine.
 func (b *Berth) Usage() (runtime.Usage, error) {
 	memory, err := b.Cgroup.Memory()

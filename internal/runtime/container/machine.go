@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/blockdev"
 	"cubby/internal/fault"
 	"cubby/internal/guest/footprint"
 	"cubby/internal/guest/layer"
@@ -28,6 +27,8 @@ type machine struct {
 	ids idmap.Range
 	// shares wait for Place.
 	shares runtime.Shares
+	// loopName is that of its disk's device, once that has been looked up.
+	loopName atomic.Pointer[string]
 
 	// mu guards the reasons to be frozen.
 	mu      sync.Mutex
@@ -80,24 +81,14 @@ func (m *machine) Save(ctx context.Context, saving runtime.Saving) (func(), erro
 	if err != nil {
 		return nil, err
 	}
-	if err := m.writeFiles(ctx, saving); err != nil {
+	if err := m.withDisk(func(disk *os.File) error { return m.writeFiles(ctx, disk, saving) }); err != nil {
 		resume()
 		return nil, err
 	}
 	return resume, nil
 }
 
-func (m *machine) writeFiles(ctx context.Context, saving runtime.Saving) error {
-	device, err := blockdev.Attach(filepath.Join(m.Dir, diskFile))
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	disk, err := mountDetached(device.Name(), "ext4")
-	if err != nil {
-		return err
-	}
-	defer disk.Close()
+func (m *machine) writeFiles(ctx context.Context, disk *os.File, saving runtime.Saving) error {
 	fd, err := unix.Openat(int(disk.Fd()), layer.UpperDir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("open the upper layer", err)
