@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 
 	"cubby/internal/fault"
+	"cubby/internal/headroom"
 	"cubby/internal/ids"
 	"cubby/internal/metrics"
 	"cubby/internal/runtime"
@@ -97,8 +98,7 @@ func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.
 
 // blameFullDisk is for a start that failed, since a kernel that cannot write just dies.
 func (m *Manager) blameFullDisk(err error) error {
-	const nextToNothing = 8 << 20
-	if room, unknown := m.Capacity.Room(); unknown == nil && room.Free.Disk < nextToNothing && !errors.Is(err, syscall.ENOSPC) {
+	if room, unknown := m.Capacity.Room(); unknown == nil && room.Free.Disk < headroom.Bytes && !errors.Is(err, syscall.ENOSPC) {
 		err = fmt.Errorf("%w (%w)", syscall.ENOSPC, err)
 	}
 	if errors.Is(err, syscall.ENOSPC) {

@@ -17,8 +17,12 @@ import (
 	"cubby/internal/wire/controlpb"
 )
 
-// warmUpPatience outlasts the agent's own patience with a Python kernel.
-const warmUpPatience = 5 * time.Minute
+const (
+	// warmUpPatience outlasts the agent's own patience with a Python kernel.
+	warmUpPatience = 5 * time.Minute
+	// maxRetakes bounds how often one create has its template's memory taken again.
+	maxRetakes = 4
+)
 
 // Warm takes the memory snapshot that sandboxes of a build are restored from,
 // unless it is cached. Where there can be none, it only sees that one starts.
@@ -51,7 +55,7 @@ func (m *Manager) launchFresh(ctx context.Context, record store.Sandbox, urgency
 	if !m.SavesMemory(record) {
 		return m.launchBooted(ctx, record, urgency)
 	}
-	for retaken := false; ; retaken = true {
+	for retakes := 0; ; retakes++ {
 		warm, unpin, err := m.warmSnapshot(ctx, source, nil)
 		if err != nil {
 			return nil, err
@@ -60,8 +64,12 @@ func (m *Manager) launchFresh(ctx context.Context, record store.Sandbox, urgency
 		taken := m.warmSnapshotsTaken.Load()
 		c, err := m.launch(ctx, record, urgency)
 		unpin()
-		if _, refused := errors.AsType[*fault.Error](err); err == nil || refused || retaken || ctx.Err() != nil {
+		if _, refused := errors.AsType[*fault.Error](err); err == nil || refused || retakes == maxRetakes || ctx.Err() != nil {
 			return c, err
+		}
+		// One that is new, still whole and still the same would fail again.
+		if _, damage := m.Vault.MemoryPath(warm.ID); retakes > 0 && damage == nil && m.warmSnapshotsTaken.Load() == taken {
+			return nil, err
 		}
 		// It is only a cache, and may be damaged or from another CPU.
 		slog.Warn("retaking a template's memory snapshot", "template", source.TemplateID, "error", err)
