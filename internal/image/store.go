@@ -124,10 +124,14 @@ func (s *Store) publish(temp, path string) error {
 }
 
 // add makes a file from writeTemp the image with the given digest.
-func (s *Store) add(temp, digest string) error {
+func (s *Store) add(temp, digest string) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.handedOut[digest] = time.Now()
+	defer func() {
+		if err == nil {
+			s.handedOut[digest] = time.Now()
+		}
+	}()
 	if _, err := os.Stat(s.Path(digest)); errors.Is(err, fs.ErrNotExist) {
 		return s.publish(temp, s.Path(digest))
 	}

@@ -173,6 +173,8 @@ func (b *builder) apply(ctx context.Context, step Step) error {
 func (b *builder) finish(ctx context.Context) (Result, error) {
 	user, _, _ := strings.Cut(b.user, ":")
 	made := image.Image{Digest: b.From.Digest, Env: b.kept, User: cmp.Or(user, "root"), Workdir: b.workdir}
+	// Also after a failure, or an image that nothing names would hold its room for an hour.
+	defer func() { b.Images.Settle(made.Digest) }()
 	if b.files.edited {
 		key := "image " + b.key
 		cached, ok := b.Images.Recall(b.Project, key)
@@ -189,6 +191,5 @@ func (b *builder) finish(ctx context.Context) (Result, error) {
 		}
 	}
 	unpin := b.Sandboxes.Vault.Pin(made.Digest)
-	b.Images.Settle(made.Digest)
 	return Result{Image: made, StartEnv: b.startEnv, Forced: b.Force, Release: unpin}, nil
 }
