@@ -50,6 +50,7 @@ var flags = []string{
 func drive(verb string, request []byte) int {
 	// The server may die at any moment, and what was halted must still be let go.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	collectRarely()
 	log.SetTarget(&log.Writer{Next: io.Discard})
 	var err error
 	switch verb {

@@ -11,8 +11,7 @@ import (
 // the work out of a burst of starts, and out of a sandbox's first command.
 func trimAfterStart() {
 	runtime.MemProfileRate = 0
-	// Collecting rarely until then saves a tenth of a restore, and costs half a megabyte for good.
-	usual := debug.SetGCPercent(400)
+	usual := collectRarely()
 	time.AfterFunc(8*time.Second, func() {
 		debug.SetGCPercent(usual)
 		// Pooled buffers survive one collection.
@@ -20,3 +19,6 @@ func trimAfterStart() {
 		debug.FreeOSMemory()
 	})
 }
+
+// collectRarely saves a tenth of a restore. In gVisor's kernel it costs half a megabyte for good.
+func collectRarely() (usual int) { return debug.SetGCPercent(400) }
