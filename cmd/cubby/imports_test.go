@@ -19,6 +19,7 @@ func documentedOrder(t *testing.T) (order []string) {
 		t.Fatal(err)
 	}
 	_, table, _ := strings.Cut(string(page), "| Package under `internal/` |")
+	table, _, _ = strings.Cut(table, "\n\n")
 	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]*`) \\|").FindAllStringSubmatch(table, -1) {
 		order = append(order, strings.Split(strings.ReplaceAll(row[1], "`", ""), ", ")...)
 	}
