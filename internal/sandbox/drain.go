@@ -82,22 +82,10 @@ func (m *Manager) saveToMove(ctx context.Context, record store.Sandbox) error {
 	return err
 }
 
-// carryOn has a suspended sandbox run again, and waits for room. In a cluster, tendSuspended does the waiting.
+// carryOn has a suspended sandbox run again. If no node can do that now, tendSuspended tries later.
 func (m *Manager) carryOn(ctx context.Context, record store.Sandbox) {
-	for told := false; ; told = true {
-		err := m.tell(ctx, order{Verb: toCarryOn, Project: record.Project, ID: record.ID})
-		if m.Cluster != nil && err != nil {
-			slog.Debug("a saved sandbox does not run yet", "sandbox", record.ID, "error", err)
-		}
-		if m.Cluster != nil || !m.willRetry(record, err) || ctx.Err() != nil {
-			return
-		}
-		if !told {
-			m.report(record, "resume_failed", "Waiting to carry on: "+err.Error())
-		}
-		if wait.For(ctx, retryInterval) != nil {
-			return
-		}
+	if err := m.tell(ctx, order{Verb: toCarryOn, Project: record.Project, ID: record.ID}); err != nil {
+		slog.Debug("a saved sandbox does not run yet", "sandbox", record.ID, "error", err)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"cubby/internal/store"
+	"cubby/internal/wait"
 )
 
 // recover makes the host and the store agree, after a stop of any kind.
@@ -40,9 +41,29 @@ func (m *Manager) recover(ctx context.Context) error {
 		slog.Error("cannot remove what an earlier server left; will try again", "error", err)
 	}
 	for _, record := range suspended {
-		m.background(func() { m.carryOn(m.ctx, record) })
+		if m.Cluster != nil {
+			m.background(func() { m.carryOn(m.ctx, record) })
+		} else {
+			m.background(func() { m.carryOnWhenThereIsRoom(record) })
+		}
 	}
 	return nil
+}
+
+// carryOnWhenThereIsRoom is for a server on its own, which has no other node to leave a suspended sandbox to.
+func (m *Manager) carryOnWhenThereIsRoom(record store.Sandbox) {
+	for told := false; ; told = true {
+		err := m.tell(m.ctx, order{Verb: toCarryOn, Project: record.Project, ID: record.ID})
+		if !m.willRetry(record, err) || m.ctx.Err() != nil {
+			return
+		}
+		if !told {
+			m.report(record, "resume_failed", "Waiting to carry on: "+err.Error())
+		}
+		if wait.For(m.ctx, retryInterval) != nil {
+			return
+		}
+	}
 }
 
 func (m *Manager) adopt(ctx context.Context, record store.Sandbox) error {
