@@ -52,8 +52,8 @@ def abandon(sandbox):
     def hang_up(_):
         raise HangUp
 
-    def abandon_cell(code, **options):
+    def abandon_cell(code, on=sandbox, **options):
         with pytest.raises(HangUp):
-            sandbox.run_code(code, on_stdout=hang_up, **options)
+            on.run_code(code, on_stdout=hang_up, **options)
 
     return abandon_cell

@@ -1,6 +1,11 @@
+import json
 import time
 
 import pytest
+
+MISSES_A_CTRL_C = """python3 -uc "import signal, time
+signal.signal(2, lambda *_: signal.signal(2, signal.SIG_DFL)); print('go'); time.sleep(1000)"
+"""
 
 
 @pytest.mark.parametrize("language", ["javascript", "TS"])
@@ -109,8 +114,28 @@ def test_bash_errors(sandbox, printed, code, status):
         ("js", "var kept = 5; console.log('go'); while (true) {}", "console.log(kept)"),
         ("js", "var kept = 5; while (true) console.log('x'.repeat(1e6))", "console.log(kept)"),
         ("bash", "kept=5; echo go; while true; do sleep 1; done", "echo $kept"),
+        ("bash", f"kept=5; {MISSES_A_CTRL_C}", "echo $kept"),
     ],
 )
 def test_an_interrupt_keeps_state(abandon, printed, language, endless, show):
     abandon(endless, language=language)
     assert printed(show, language=language) == "5\n"
+
+
+def test_an_interrupt_as_a_bash_cell_ends_leaves_the_next_one_its_own_output(abandon, printed):
+    for count in range(30):
+        abandon(f"echo go; sleep 0.00{count % 10}", language="bash")
+        assert printed(f"echo {count}", language="bash") == f"{count}\n"
+
+
+@pytest.mark.parametrize("stock_kernel", [False, True])
+def test_a_shell_that_ignores_its_interrupts_is_replaced(create, run, abandon, stock_kernel):
+    sandbox = create()
+    if stock_kernel:
+        argv = ["python3", "-m", "bash_kernel", "-f", "{connection_file}"]
+        spec = json.dumps({"language": "bash", "argv": argv})
+        sandbox.files.write(".local/share/jupyter/kernels/bash/kernel.json", spec)
+    abandon("trap '' INT; echo go; sleep 1000", on=sandbox, language="bash")
+    logs = run("echo next", on=sandbox, language="bash").logs
+    assert logs.stdout == ["next\n"]
+    assert ("gave up on a cell" if stock_kernel else "ignored its interrupt") in logs.stderr[0]

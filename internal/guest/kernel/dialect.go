@@ -29,6 +29,9 @@ type dialect struct {
 	unixSockets bool
 	// interruptByMessage overrides a spec that leaves it to a signal.
 	interruptByMessage bool
+	// mayBeLeftBusy is for a kernel that only drives another program, which may
+	// still be busy with a cell that ended without a reply.
+	mayBeLeftBusy bool
 	// pipeOutput returns code that sends all output to a named pipe, for a kernel
 	// whose broadcasts cannot be relied on. It runs before startup.
 	pipeOutput func(path string) string
@@ -131,10 +134,11 @@ func deno() dialect {
 
 func bash() dialect {
 	return dialect{
-		reseed:   "RANDOM=$SRANDOM",
-		names:    regexp.MustCompile(`^[A-Za-z_]\w*$`),
-		setEnv:   statement2("export %s=%s", bashLiteral),
-		unsetEnv: statement("unset -- %s", bashLiteral),
+		mayBeLeftBusy: true,
+		reseed:        "RANDOM=$SRANDOM",
+		names:         regexp.MustCompile(`^[A-Za-z_]\w*$`),
+		setEnv:        statement2("export %s=%s", bashLiteral),
+		unsetEnv:      statement("unset -- %s", bashLiteral),
 		// The kernel types a cell into a terminal, line by line. There a tab would complete,
 		// a "!" would search the history, and a program would read the next line as its input.
 		wrap: func(code string) string {

@@ -3,6 +3,7 @@ package kernel
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -56,8 +57,7 @@ func (k *kernel) run(ctx context.Context, exchange *jupyter.Exchange, e *executi
 		case message := <-exchange.Messages:
 			e.take(message, message.Parent == id || message.Piped)
 			if roll.take(message) && e.replied != e.idle {
-				e.giveUpOnEnding()
-				return nil
+				return k.giveUpOnEnding(e)
 			}
 			if straggler = nil; e.replied != e.idle {
 				straggler = time.After(stragglerWait)
@@ -119,10 +119,13 @@ func (e *execution) take(message jupyter.Message, own bool) {
 }
 
 // giveUpOnEnding is for an ending of which one half will never come.
-func (e *execution) giveUpOnEnding() {
+func (k *kernel) giveUpOnEnding(e *execution) error {
 	if !e.idle {
 		e.report(output(interpreter.TypeStderr, "The kernel dropped messages, so some of this cell's output may be missing.\n"))
+	} else if k.dialect.mayBeLeftBusy {
+		k.stop(errors.New("the kernel gave up on a cell that may still have been running"))
 	}
+	return context.Cause(k.life)
 }
 
 // runCell runs a user's code, and makes sure that a failure is reported as one.

@@ -1,29 +1,84 @@
-"""Starts bash_kernel, made quicker, and with a shell whose `exit` and `set -e` fail the cell."""
+"""Starts bash_kernel, with a shell that is quick, safe to interrupt, and fails a cell on `exit`."""
 
+import signal
+import uuid
 from typing import Any
 
+import pexpect
 from bash_kernel import kernel
 from ipykernel.kernelapp import IPKernelApp
 
 
-class QuickShell(kernel.IREPLWrapper):  # type: ignore[misc]
+class Shell(kernel.IREPLWrapper):  # type: ignore[misc]
+    """Passes each interrupt on as Ctrl-C, and never leaves a cell before its prompt.
+
+    Bash misses a Ctrl-C that comes as it starts a program. bash_kernel would answer the
+    second by giving up on the cell, and type the next one into a shell that is still busy.
+    """
+
+    interrupted = False
+    in_cell = False
+
     def __init__(self, child: Any, *args: Any, **kwargs: Any) -> None:
         # pexpect would sleep before each line that it sends, for seconds in all at a start.
         child.delaybeforesend = None
         super().__init__(child, *args, **kwargs)
 
+    def interrupt(self) -> None:
+        self.interrupted = True
+        if self.in_cell:
+            self.child.sendintr()
+
+    def _expect_prompt(self, timeout: float | None = -1) -> Any:
+        # Only a cell has no timeout.
+        if timeout is not None:
+            return super()._expect_prompt(timeout)
+        self.in_cell = True
+        try:
+            if self.interrupted:
+                self.child.sendintr()
+            prompt = super()._expect_prompt(None)
+        finally:
+            self.in_cell = False
+        if self.interrupted:
+            self._skip_spare_prompts()
+        return prompt
+
+    def _skip_spare_prompts(self) -> None:
+        """A Ctrl-C that finds the shell idle brings one more prompt, and may eat what is typed."""
+        while True:
+            mark = uuid.uuid4().hex
+            # The quotes tell the answer from the terminal's echo.
+            self.child.sendline(f"  builtin echo {mark}''.")
+            if self.child.expect_exact([f"{mark}.", pexpect.TIMEOUT], timeout=1) == 0:
+                self._expect_prompt()
+                return
+
 
 class Kernel(kernel.BashKernel):  # type: ignore[misc]
+    def pre_handler_hook(self) -> None:
+        # In place of KeyboardInterrupt, which could come between any two steps.
+        self.bashwrapper.interrupted = False
+        self.saved_sigint_handler = signal.signal(
+            signal.SIGINT, lambda *_: self.bashwrapper.interrupt()
+        )
+
+    def do_execute(self, code: str, silent: bool, *_: Any, **__: Any) -> Any:
+        reply = super().do_execute(code, silent)
+        if self.bashwrapper.interrupted:
+            return {"status": "abort", "execution_count": self.execution_count}
+        return reply
+
     def _start_bash(self) -> None:
         ended = getattr(self, "bashwrapper", None)
         super()._start_bash()
         if ended:
             ended.child.close()
-            signal = ended.child.signalstatus
+            killer = ended.child.signalstatus
             # The kernel goes on to ask the new shell for the cell's status.
-            status = 128 + signal if signal else ended.child.exitstatus
+            status = 128 + killer if killer else ended.child.exitstatus
             self.bashwrapper.run_command(f"(exit {status})")
 
 
-kernel.IREPLWrapper = QuickShell
+kernel.IREPLWrapper = Shell
 IPKernelApp.launch_instance(kernel_class=Kernel)
