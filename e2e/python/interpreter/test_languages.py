@@ -114,6 +114,7 @@ def test_bash_errors(sandbox, printed, code, status):
         ("js", "var kept = 5; console.log('go'); while (true) {}", "console.log(kept)"),
         ("js", "var kept = 5; while (true) console.log('x'.repeat(1e6))", "console.log(kept)"),
         ("bash", "kept=5; echo go; while true; do sleep 1; done", "echo $kept"),
+        ("bash", "kept=5; yes", "echo $kept"),
         ("bash", f"kept=5; {MISSES_A_CTRL_C}", "echo $kept"),
     ],
 )

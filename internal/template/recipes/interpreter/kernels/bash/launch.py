@@ -8,6 +8,9 @@ import pexpect
 from bash_kernel import kernel
 from ipykernel.kernelapp import IPKernelApp
 
+LINE_END = r"\r?\n|\r"
+LAST_LINE_END = r"[\r\n](?=[^\r\n]*\Z)"
+
 
 class Shell(kernel.IREPLWrapper):  # type: ignore[misc]
     """Passes each interrupt on as Ctrl-C, and never leaves a cell before its prompt.
@@ -37,12 +40,25 @@ class Shell(kernel.IREPLWrapper):  # type: ignore[misc]
         try:
             if self.interrupted:
                 self.child.sendintr()
-            prompt = super()._expect_prompt(None)
+            prompt = self._follow_cell()
         finally:
             self.in_cell = False
         if self.interrupted:
             self._skip_spare_prompts()
         return prompt
+
+    def _follow_cell(self) -> int:
+        prompts = [self.ps1_re, self.ps2_re]
+        while True:
+            # Nobody reads an interrupted cell, and a full terminal would take long line by line.
+            line_end = LAST_LINE_END if self.interrupted else LINE_END
+            found: int = self.child.expect([*prompts, line_end], timeout=None)
+            at_prompt = found < len(prompts)
+            output = self.child.before + ("" if at_prompt else self.child.after[-1])
+            if output and not self.interrupted:
+                self.line_output_callback(output)
+            if at_prompt:
+                return found
 
     def _skip_spare_prompts(self) -> None:
         """A Ctrl-C that finds the shell idle brings one more prompt, and may eat what is typed."""
