@@ -41,12 +41,13 @@ func (m *Manager) Get(ctx context.Context, project, id string) (store.Sandbox, e
 
 // Logs lists what happened to a sandbox, which may have ended.
 func (m *Manager) Logs(ctx context.Context, project, id string, from time.Time, limit int) ([]store.Event, error) {
+	missing := fault.New(fault.NotFound, "sandbox %.64q was not found, or ended more than a day ago; `cubby sandbox list` shows the others", id)
 	if !ids.Valid(id) {
-		return nil, NotFound(id)
+		return nil, missing
 	}
 	first, err := m.Store.Events(ctx, project, id, time.Unix(0, 0), 1)
 	if err == nil && len(first) == 0 {
-		err = NotFound(id)
+		err = missing
 	}
 	if err != nil {
 		return nil, err
