@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"cubby/internal/fault"
 	"cubby/internal/metrics"
 	"cubby/internal/store"
 )
@@ -129,6 +130,16 @@ func (m *Manager) recall(ctx context.Context, record store.Sandbox) *machine {
 		return nil
 	}
 	return found.machine
+}
+
+// withRoomOfLingerers repeats a save that found the disk full, since the disks
+// of those that were paused just before may be all the room that it lacks.
+func (m *Manager) withRoomOfLingerers(save func() error) error {
+	err := save()
+	if fault.Is(err, fault.NoSpace) && m.lingerers.evictAll() {
+		return save()
+	}
+	return err
 }
 
 // evictSpare destroys one machine that no sandbox runs on, and reports whether there was any.

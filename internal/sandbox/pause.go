@@ -53,12 +53,9 @@ func (m *Manager) pauseAsAsked(ctx context.Context, record store.Sandbox, reques
 		}
 	}
 	story := cmp.Or(note, map[bool]string{true: " with its memory", false: " with its files only"}[memory])
-	err = m.pause(ctx, running, store.Paused, memory, info("paused", "Paused"+story))
-	// The disks of those that were paused just before may be all the room that it lacks.
-	if fault.Is(err, fault.NoSpace) && m.lingerers.evictAll() {
-		err = m.pause(ctx, running, store.Paused, memory, info("paused", "Paused"+story))
-	}
-	return err
+	return m.withRoomOfLingerers(func() error {
+		return m.pause(ctx, running, store.Paused, memory, info("paused", "Paused"+story))
+	})
 }
 
 // changeRunning is change for work that needs the sandbox's machine.

@@ -55,15 +55,18 @@ func (m *Manager) capture(ctx context.Context, running *live, form vault.Form) (
 	blueprint := record.Blueprint
 	blueprint.Snapshot = running.machine.snapshot(ids.New(), form.Memory)
 	unpin = m.pin(blueprint)
-	err = m.Vault.Write(blueprint.Snapshot.ID, running.machine.complete(form), func(saving runtime.Saving) error {
-		resume := func() {}
-		err := m.saver(ctx, running.machine, &resume)(saving)
-		go resume()
-		return cmp.Or(err, m.tellOfLostWrites(running))
+	err = m.withRoomOfLingerers(func() error {
+		err := m.Vault.Write(blueprint.Snapshot.ID, running.machine.complete(form), func(saving runtime.Saving) error {
+			resume := func() {}
+			err := m.saver(ctx, running.machine, &resume)(saving)
+			go resume()
+			return cmp.Or(err, m.tellOfLostWrites(running))
+		})
+		return explain(err, "sandbox %s could not be saved, and keeps running", record.ID)
 	})
 	if err != nil {
 		unpin()
-		return blueprint, nil, explain(err, "sandbox %s could not be saved, and keeps running", record.ID)
+		return blueprint, nil, err
 	}
 	blueprint.Snapshot.Bytes = m.Vault.Size(blueprint.Snapshot.ID)
 	return blueprint, unpin, nil
