@@ -17,11 +17,11 @@ import (
 )
 
 // startOnASmallDisk gives a server, and ways to take all the room on its disk and to give that back.
-func startOnASmallDisk(t *testing.T) (s *harness.Server, fill, free func()) {
+func startOnASmallDisk(t *testing.T, flags ...string) (s *harness.Server, fill, free func()) {
 	disk := t.TempDir()
 	check(t, unix.Mount("small", disk, "tmpfs", 0, "size=1g"))
 	t.Cleanup(func() { _ = unix.Unmount(disk, unix.MNT_DETACH) })
-	s = harness.Start(t, harness.Options{Flags: []string{"--pool-size=0", "--overcommit=1000"}})
+	s = harness.Start(t, harness.Options{Flags: append(flags, "--pool-size=0", "--overcommit=1000")})
 	s.Stop(t)
 	// The images are too large to move with the rest.
 	images := filepath.Join(s.DataDir, "images")
@@ -32,10 +32,15 @@ func startOnASmallDisk(t *testing.T) (s *harness.Server, fill, free func()) {
 	check(t, err)
 	t.Cleanup(func() { ballast.Close() })
 	fill = func() {
-		var room unix.Statfs_t
-		info, err := ballast.Stat()
-		check(t, errors.Join(err, unix.Statfs(disk, &room)))
-		check(t, unix.Fallocate(int(ballast.Fd()), 0, info.Size(), int64(room.Bfree)*room.Bsize))
+		// The server may take some room between the measuring and the filling.
+		harness.Eventually(t, func() error {
+			var room unix.Statfs_t
+			info, err := ballast.Stat()
+			if err = errors.Join(err, unix.Statfs(disk, &room)); err != nil || room.Bfree == 0 {
+				return err
+			}
+			return unix.Fallocate(int(ballast.Fd()), 0, info.Size(), int64(room.Bfree)*room.Bsize)
+		})
 	}
 	return s, fill, func() { check(t, ballast.Truncate(0)) }
 }
@@ -104,6 +109,22 @@ func TestWhatACleanStopSavedWaitsForRoom(t *testing.T) {
 	}
 }
 
+func TestLingeringMachinesGiveTheirRoomToASnapshot(t *testing.T) {
+	t.Parallel()
+	s, fill, _ := startOnASmallDisk(t, "--pause-linger=1h")
+	paused, running := s.Create(t, nil), s.Create(t, nil)
+	paused.Run(t, "head -c 100M /dev/urandom >large")
+	pause(t, s, paused)
+	fill()
+	s.Call(t, "POST", "/sandboxes/"+running.ID+"/snapshots", harness.JSON{}, nil)
+	wantMachines(t, s, 1)
+}
+
+// uncache drops a file from the cache, which writes it back first.
+func uncache(file string) string {
+	return "; for round in 1 2; do dd if=" + file + " iflag=nocache count=0 2>/dev/null; sleep .5; done"
+}
+
 func TestAContainerTellsOfWritesThatFoundNoRoom(t *testing.T) {
 	t.Parallel()
 	s, fill, free := startOnASmallDisk(t)
@@ -113,10 +134,34 @@ func TestAContainerTellsOfWritesThatFoundNoRoom(t *testing.T) {
 	s.Connect(t, sb.ID)
 	awaitStored(t, s, "snapshots", 0)
 	fill()
-	// Dropping a file from the cache writes it back first.
-	const uncache = "for round in 1 2; do dd if=%s iflag=nocache count=0 2>/dev/null; sleep .5; done"
-	sb.Run(t, "head -c 5M /dev/urandom >new; "+fmt.Sprintf(uncache+";"+uncache, "new", "saved"))
+	sb.Run(t, "head -c 5M /dev/urandom >new"+uncache("new")+uncache("saved"))
 	free()
 	awaitReply(t, s, "GET", "/sandboxes/"+sb.ID+"/logs", http.StatusOK, "Some writes were lost")
 	wantOutput(t, sb, "sha256sum saved", strings.TrimSpace(digest))
+}
+
+func TestAContainerWithAReservedDiskLosesNoWrites(t *testing.T) {
+	t.Parallel()
+	losesNoWritesWithAReservedDisk(t, "container")
+}
+
+func losesNoWritesWithAReservedDisk(t *testing.T, runtime string, flags ...string) {
+	s, fill, free := startOnASmallDisk(t, append(flags, "--reserve-disks")...)
+	request := harness.JSON{"runtime": runtime, "diskSizeMB": 128}
+	sb := s.Create(t, request)
+	pause(t, s, sb)
+	s.Connect(t, sb.ID)
+	awaitStored(t, s, "snapshots", 0)
+	if runtime == "microvm" {
+		// Its kernel discards the blocks of a removed file, and they must stay reserved.
+		sb.Run(t, "head -c 90M /dev/urandom >old; sync; rm old; sync; sleep 2")
+	}
+	fill()
+	digest := sb.Run(t, "head -c 90M /dev/urandom >new; sha256sum new"+uncache("new"))
+	wantOutput(t, sb, "sha256sum new", strings.TrimSpace(digest))
+	free()
+
+	request["templateID"], request["diskSizeMB"] = "base", 700
+	wantRefusal(t, s, "POST", "/api/sandboxes", request, http.StatusServiceUnavailable, "--reserve-disks")
+	s.Create(t, harness.JSON{"diskSizeMB": 700})
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"net/http"
 	"testing"
 
 	"cubby/e2e/harness"
@@ -15,6 +16,19 @@ func TestMicroVMWithTheSDKs(t *testing.T) { servesTheSDKs(t, "microvm") }
 func TestMicroVMLimits(t *testing.T) { limitsHold(t, "microvm") }
 
 func TestMicroVMGoesOnAfterLingering(t *testing.T) { goesOnAfterLingering(t, "microvm") }
+
+func TestMicroVMWithAReservedDiskLosesNoWrites(t *testing.T) {
+	losesNoWritesWithAReservedDisk(t, "microvm", "--allow-emulation")
+}
+
+func TestMicroVMTellsOfWritesThatFoundNoRoom(t *testing.T) {
+	s, fill, free := startOnASmallDisk(t, "--allow-emulation")
+	sb := s.Create(t, harness.JSON{"runtime": "microvm", "diskSizeMB": 256})
+	fill()
+	sb.Run(t, "head -c 5M /dev/urandom >new"+uncache("new"))
+	free()
+	awaitReply(t, s, "GET", "/sandboxes/"+sb.ID+"/logs", http.StatusOK, "Some writes were lost")
+}
 
 func TestMicroVMChoice(t *testing.T) {
 	options := withProfiles(t, "profiles: {hard: {runtime: microvm, template: web, pool-size: 1, volumes: '*'}, pinned: {template: web}}")

@@ -122,9 +122,9 @@ func (a *actor) truncateSnapshot(b *box) {
 }
 
 // hasLostWrites reports whether a full disk has cost a container some of its writes, and
-// its log says so. That is the one loss that is allowed, and it dooms the sandbox.
+// its log says so. That is allowed where disks are not reserved, and it dooms the sandbox.
 func (a *actor) hasLostWrites(id string, patience time.Duration) bool {
-	if i := slices.IndexFunc(a.boxes, func(b *box) bool { return b.ID == id }); a.runtime != "container" || i < 0 || !a.boxes[i].fullDisk() {
+	if i := slices.IndexFunc(a.boxes, func(b *box) bool { return b.ID == id }); reservesDisks() || a.runtime != "container" || i < 0 || !a.boxes[i].fullDisk() {
 		return false
 	}
 	for began := time.Now(); !strings.Contains(a.logOf(id), "Some writes were lost"); time.Sleep(time.Second) {

@@ -15,7 +15,11 @@ import (
 	"cubby/internal/blockdev"
 )
 
-const diskMB = 40 << 10
+const (
+	diskMB = 40 << 10
+	// containerDiskMB lets every container's disk be reserved.
+	containerDiskMB = 256
+)
 
 // mountDisk makes a file system that can be filled without filling the host's.
 func mountDisk(t *testing.T) string {

@@ -59,6 +59,9 @@ func (a *actor) createFromSnapshot() {
 
 func (a *actor) createFrom(what string, request rest.NewSandbox, holds belief) {
 	request.Runtime, request.Timeout, request.Metadata = a.runtime, lifetime, map[string]string{"client": a.name}
+	if a.runtime == "container" {
+		request.DiskSizeMB = containerDiskMB
+	}
 	result := a.try(what, "", func(ctx context.Context) error {
 		made, err := a.api.Create(ctx, request)
 		if err == nil {

@@ -6,6 +6,7 @@ package soak
 import (
 	"context"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"testing"
@@ -26,6 +27,9 @@ var (
 // linger is such that some resumes find their machine, and others restore.
 const linger = meanPause
 
+// reservesDisks holds for odd seeds, which may then lose nothing to a full disk.
+func reservesDisks() bool { return *seed%2 == 1 }
+
 // soak is what the clients and the faults share.
 type soak struct {
 	t      *testing.T
@@ -43,7 +47,8 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	s := &soak{t: t, disk: mountDisk(t), points: t.TempDir()}
 	s.server = harness.Start(t, harness.Options{
-		Disk: s.disk, Flags: []string{"--overcommit=100", "--pause-linger=" + linger.String()}, Env: []string{crashpoint.Variable + "=" + s.points},
+		Disk: s.disk, Env: []string{crashpoint.Variable + "=" + s.points},
+		Flags: []string{"--overcommit=100", "--pause-linger=" + linger.String(), fmt.Sprint("--reserve-disks=", reservesDisks())},
 	})
 	var err error
 	s.api, err = client.New(s.server.URL, harness.APIKey)

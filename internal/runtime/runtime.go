@@ -63,6 +63,8 @@ type Spec struct {
 	OnlyFiles bool
 	// Background makes the machine yield the CPU until Machine.Promote.
 	Background bool
+	// ReserveDisk takes room on the host for the whole disk. It is for a runtime with LateWrites.
+	ReserveDisk bool
 	// Shares are in place before any saved process runs. One that Memory had, and
 	// that is not among them, shows as an empty folder.
 	Shares Shares
@@ -85,6 +87,8 @@ type Capabilities struct {
 	// SharesNeedBoot says that a machine gets its shares only at a fresh boot,
 	// and that its memory cannot be saved if it has any.
 	SharesNeedBoot bool
+	// LateWrites says that a write succeeds before it has room on the host's disk, and is lost if it then finds none.
+	LateWrites bool
 }
 
 // Runtime starts machines. They outlive the server, and the next one adopts them.

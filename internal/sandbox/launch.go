@@ -37,7 +37,8 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, m
 	if err := cmp.Or(m.checkFit(blueprint), m.CheckRuntimeHere(ctx, blueprint.Runtime)); err != nil {
 		return nil, err
 	}
-	ticket, err := m.admit(blueprint.Size, urgency)
+	need := m.need(blueprint)
+	ticket, err := m.admit(need, urgency)
 	if err != nil {
 		return nil, err
 	}
@@ -59,6 +60,7 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, m
 		MaxProcesses: m.MaxProcesses,
 		Background:   urgency == forPool,
 		OnlyFiles:    urgency == forFiles,
+		ReserveDisk:  need.WholeDisk,
 		Shares:       shares,
 	})
 	if err != nil {
@@ -107,13 +109,17 @@ func (m *Manager) blameFullDisk(err error) error {
 	return err
 }
 
+func (m *Manager) need(blueprint store.Blueprint) capacity.Need {
+	return capacity.Need{Size: blueprint.Size, WholeDisk: m.ReserveDisks && m.Capabilities(blueprint.Runtime).LateWrites}
+}
+
 // admit finds room for a machine. Spare ones give way to clients, and pools never take the last room.
-func (m *Manager) admit(size runtime.Size, urgency urgency) (capacity.Ticket, error) {
+func (m *Manager) admit(need capacity.Need, urgency urgency) (capacity.Ticket, error) {
 	if urgency == forPool {
-		return m.Capacity.Admit(size, 1)
+		return m.Capacity.Admit(need, 1)
 	}
 	for {
-		ticket, err := m.Capacity.Admit(size, 0)
+		ticket, err := m.Capacity.Admit(need, 0)
 		if !fault.Is(err, fault.Unavailable) {
 			return ticket, err
 		}

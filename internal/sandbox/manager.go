@@ -48,6 +48,8 @@ type Config struct {
 	DemandPoolSize int
 	// PauseLinger is how long a paused sandbox's machine is kept.
 	PauseLinger time.Duration
+	// ReserveDisks takes room for the whole disk of each machine that could otherwise lose writes.
+	ReserveDisks bool
 
 	// Cluster and Depot are nil for a server on its own.
 	Cluster *cluster.Node

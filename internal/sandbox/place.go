@@ -118,7 +118,7 @@ func (m *Manager) count(status *store.NodeStatus, source store.Source, likes lea
 	if pool := readyPool(status.Pools, source); pool != nil && likes == warm {
 		pool.Ready--
 	}
-	status.Load += float64(m.Capacity.Share(source.Blueprint.Size).Memory>>20) / float64(max(status.MemoryMB, 1))
+	status.Load += float64(m.Capacity.Share(m.need(source.Blueprint)).Memory>>20) / float64(max(status.MemoryMB, 1))
 }
 
 // Describe fills in what other nodes place sandboxes by.

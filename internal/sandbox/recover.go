@@ -82,7 +82,7 @@ func (m *Manager) adopt(ctx context.Context, record store.Sandbox) error {
 		slog.Warn("a sandbox is lost", "sandbox", record.ID, "error", err)
 		return m.end(ctx, record, failure("lost", "The sandbox stopped while the server was down"))
 	}
-	c := m.enroll(record.MachineID, record.MachineBinary, record.Blueprint.Image, m.Capacity.Adopt(record.Blueprint.Size))
+	c := m.enroll(record.MachineID, record.MachineBinary, record.Blueprint.Image, m.Capacity.Adopt(m.need(record.Blueprint)))
 	m.bind(c, adopted)
 	m.adoptVolumes(c, record)
 	m.connectOrReport(c, record)

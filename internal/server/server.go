@@ -229,6 +229,7 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 		MaxProcesses:    config.MaxProcesses,
 		DemandPoolSize:  2 * config.PoolSize,
 		PauseLinger:     config.PauseLinger,
+		ReserveDisks:    config.ReserveDisks,
 		Cluster:         node,
 		Depot:           s.member.depot,
 		CacheBytes:      int64(config.Cluster.CacheMB) << 20,

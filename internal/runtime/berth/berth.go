@@ -118,7 +118,7 @@ func (b *Berth) Place(map[string]string) error { return nil }
 // Flush implements runtime.Machine, for one whose writes the host does not hold.
 func (b *Berth) Flush() error { return nil }
 
-// HasLostWrites implements runtime.Machine, for the same.
+// HasLostWrites implements runtime.Machine, for one that has no LateWrites.
 func (b *Berth) HasLostWrites() bool { return false }
 
 // Usage implements runtime.Machine.

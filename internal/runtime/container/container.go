@@ -30,7 +30,7 @@ func New(yard *berth.Yard) *Runtime { return &Runtime{yard: yard} }
 func (r *Runtime) Name() string { return runtime.Container }
 
 // Capabilities implements runtime.Runtime.
-func (r *Runtime) Capabilities() runtime.Capabilities { return runtime.Capabilities{} }
+func (r *Runtime) Capabilities() runtime.Capabilities { return runtime.Capabilities{LateWrites: true} }
 
 // Check implements runtime.Runtime.
 func (r *Runtime) Check(context.Context) error {

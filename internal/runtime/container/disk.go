@@ -11,7 +11,8 @@ import (
 )
 
 // A container's disk is a sparse file, and is written back long after a program
-// was told that its write succeeded. If the host's disk is full then, that write is lost.
+// was told that its write succeeded. If the host's disk is full then, that write is
+// lost, unless the file's room was reserved.
 
 // withDisk lends the container's own file system, mounted once more.
 func (m *machine) withDisk(use func(root *os.File) error) error {

@@ -76,7 +76,7 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec, mark
 	})
 	making.Go(func() (err error) {
 		if made.image, err = r.images.open(spec.Image); err == nil {
-			made.disk, err = m.makeDisk(ctx)
+			made.disk, err = m.makeDisk(ctx, spec.ReserveDisk)
 		}
 		return err
 	})
@@ -103,9 +103,13 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec, mark
 
 // makeDisk also settles the machine's ids. Its loop device has a number that is
 // unique on the host, whatever server asks, and free again only after its last process.
-func (m *machine) makeDisk(ctx context.Context) (*os.File, error) {
+func (m *machine) makeDisk(ctx context.Context, reserve bool) (*os.File, error) {
 	path := filepath.Join(m.Dir, diskFile)
-	if err := blockdev.MakeScratch(ctx, path, m.Size.DiskMB); err != nil {
+	err := blockdev.MakeScratch(ctx, path, m.Size.DiskMB)
+	if err == nil && reserve {
+		err = berth.ReserveDisk(path)
+	}
+	if err != nil {
 		return nil, err
 	}
 	device, err := blockdev.Attach(path)

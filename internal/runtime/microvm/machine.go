@@ -8,8 +8,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"path/filepath"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -47,8 +47,9 @@ type machine struct {
 	*berth.Berth
 	make   machineMake
 	kernel controlpbconnect.KernelClient
-	// saving is held from the start of a save until the machine runs again.
-	saving chan struct{}
+	// saving is held from the start of a save until the machine runs again, and by whoever must not meet one.
+	saving     chan struct{}
+	lostWrites atomic.Bool
 }
 
 func newMachine(b *berth.Berth) *machine {
@@ -66,8 +67,6 @@ func newMachine(b *berth.Berth) *machine {
 		"http://"+net.JoinHostPort(agent.GuestIP, strconv.Itoa(agent.ControlPort)),
 		connect.WithReadMaxBytes(maxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))}
 }
-
-func (m *machine) diskPath() string { return filepath.Join(m.Dir, diskFile) }
 
 func (m *machine) watch() error {
 	if m.Watch() != nil {

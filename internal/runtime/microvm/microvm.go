@@ -72,7 +72,7 @@ func (r *Runtime) Name() string { return runtime.MicroVM }
 
 // Capabilities implements runtime.Runtime.
 func (r *Runtime) Capabilities() runtime.Capabilities {
-	return runtime.Capabilities{MemorySnapshots: true, SharesNeedBoot: true}
+	return runtime.Capabilities{MemorySnapshots: true, SharesNeedBoot: true, LateWrites: true}
 }
 
 // CheckHost says what the host lacks for microVMs, KVM aside, and how to mend it.

@@ -1,6 +1,7 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -58,7 +59,7 @@ func (m *machine) save(ctx context.Context, saving runtime.Saving) error {
 		}
 	}
 	return m.control(ctx, func(control vmm.Control) error {
-		if err := control.Stop(); err != nil || saving.Memory == "" {
+		if err := cmp.Or(control.Stop(), m.askOfLostWrites(control)); err != nil || saving.Memory == "" {
 			return err
 		}
 		return m.saveMemory(control, saving.Memory)

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/blockdev"
 	"cubby/internal/fault"
 	"cubby/internal/runtime"
 	"cubby/internal/runtime/berth"
@@ -71,7 +70,7 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec) erro
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(m.WriteJSON(makeFile, m.make), m.makeDisk(ctx, spec.Memory)); err != nil {
+	if err := cmp.Or(m.WriteJSON(makeFile, m.make), m.makeDisk(ctx, spec)); err != nil {
 		return err
 	}
 	disks := [vmlayout.Disks]string{vmlayout.Agent: agentDisk, vmlayout.Image: spec.Image, vmlayout.Modules: ready.modules, vmlayout.Scratch: m.diskPath()}
@@ -98,21 +97,10 @@ func (r *Runtime) checkProcessors(saved machineMake) error {
 	return nil
 }
 
-func (m *machine) makeDisk(ctx context.Context, memory string) error {
-	if memory == "" {
-		return blockdev.MakeScratch(ctx, m.diskPath(), m.Size.DiskMB)
-	}
-	packed, err := os.Open(filepath.Join(memory, packedDiskFile))
-	if err != nil {
-		return err
-	}
-	defer packed.Close()
-	return blockdev.Unpack(m.diskPath(), m.Size.DiskBytes(), packed)
-}
-
 func (m *machine) launch(spec runtime.Spec, bootDir string, disks [vmlayout.Disks]string) (err error) {
 	hardware := vmm.Machine{
 		Emulated: m.make.Emulated, CPUs: spec.Size.CPUs, MemoryMB: guestMemoryMB(spec.Size), BootDir: bootDir, Console: m.Console,
+		KeepRoom: spec.ReserveDisk,
 		// The kernel hands on what it does not know as the first process's variables.
 		Arguments: append([]string{agent.HomeVariable + "=" + agent.InVM, fmt.Sprint(agent.MemoryVariable, "=", spec.Size.MemoryMB)}, kernelArguments...),
 	}

@@ -30,6 +30,13 @@ var (
 	leastShare = Amount{Memory: 32 << 20, Disk: 1 << 20}
 )
 
+// Need is what a machine asks of the host.
+type Need struct {
+	runtime.Size
+	// WholeDisk says that all of its disk's room is taken at its start.
+	WholeDisk bool
+}
+
 // Measure says what the host has in all, and what of it is free.
 type Measure func() (total, free Amount, err error)
 
@@ -57,20 +64,21 @@ type Ticket struct {
 }
 
 // Admit gives a ticket if there is room for the machine and for spare more like it.
-func (l *Ledger) Admit(size runtime.Size, spare int) (Ticket, error) {
+func (l *Ledger) Admit(need Need, spare int) (Ticket, error) {
 	total, free, err := l.measure()
 	if err != nil {
 		return Ticket{}, err
 	}
-	if size.MemoryBytes() > total.Memory {
-		return Ticket{}, fault.New(fault.Invalid, "memoryMB is %d, and this host has %d MB in all", size.MemoryMB, total.Memory>>20)
+	if need.MemoryBytes() > total.Memory {
+		return Ticket{}, fault.New(fault.Invalid, "memoryMB is %d, and this host has %d MB in all", need.MemoryMB, total.Memory>>20)
 	}
-	if l.Share(size).Disk > total.Disk {
-		return Ticket{}, fault.New(fault.Invalid, "diskSizeMB is %d, which even --overcommit does not fit into this host's %d MB", size.DiskMB, total.Disk>>20)
+	if l.Share(need).Disk > total.Disk {
+		return Ticket{}, fault.New(fault.Invalid, "diskSizeMB is %d, which would take %d MB, and this host's disk has %d MB in all",
+			need.DiskMB, l.Share(need).Disk>>20, total.Disk>>20)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	wanted := hostReserve.plus(l.Share(size), int64(1+spare))
+	wanted := hostReserve.plus(l.Share(need), int64(1+spare))
 	unpromised, unused := total.plus(l.promised, -1), free.plus(l.starting, -1)
 	for _, resource := range []struct {
 		name         string
@@ -80,12 +88,16 @@ func (l *Ledger) Admit(size runtime.Size, spare int) (Ticket, error) {
 		{"disk", wanted.Disk, min(unpromised.Disk, unused.Disk)},
 	} {
 		if resource.wanted > resource.left {
+			lastResort := "raise --overcommit"
+			if need.WholeDisk && resource.name == "disk" {
+				lastResort = "leave out --reserve-disks"
+			}
 			return Ticket{}, fault.New(fault.Unavailable,
-				"no room for another sandbox: it needs %d MB of %s and the host has %d MB to give; kill a sandbox, ask for a smaller one, or raise --overcommit",
-				resource.wanted>>20, resource.name, max(resource.left, 0)>>20).WithCode(Code)
+				"no room for another sandbox: it needs %d MB of %s and the host has %d MB to give; kill a sandbox, ask for a smaller one, or %s",
+				resource.wanted>>20, resource.name, max(resource.left, 0)>>20, lastResort).WithCode(Code)
 		}
 	}
-	return l.issue(size), nil
+	return l.issue(need), nil
 }
 
 // Room is how the host stands.
@@ -108,25 +120,29 @@ func (l *Ledger) Room() (room Room, err error) {
 }
 
 // Adopt gives a ticket for a machine that already runs.
-func (l *Ledger) Adopt(size runtime.Size) Ticket {
+func (l *Ledger) Adopt(need Need) Ticket {
 	l.mu.Lock()
-	ticket := l.issue(size)
+	ticket := l.issue(need)
 	l.mu.Unlock()
 	ticket.Started()
 	return ticket
 }
 
 // Share is what a machine is expected to use.
-func (l *Ledger) Share(size runtime.Size) Amount {
-	return Amount{
-		Memory: max(int64(float64(size.MemoryBytes())/l.overcommit), leastShare.Memory),
-		Disk:   max(int64(float64(size.DiskBytes())/l.overcommit), leastShare.Disk),
+func (l *Ledger) Share(need Need) Amount {
+	share := Amount{
+		Memory: max(int64(float64(need.MemoryBytes())/l.overcommit), leastShare.Memory),
+		Disk:   max(int64(float64(need.DiskBytes())/l.overcommit), leastShare.Disk),
 	}
+	if need.WholeDisk {
+		share.Disk = need.DiskBytes()
+	}
+	return share
 }
 
 // issue needs l.mu held.
-func (l *Ledger) issue(size runtime.Size) Ticket {
-	share := l.Share(size)
+func (l *Ledger) issue(need Need) Ticket {
+	share := l.Share(need)
 	charge := func(account *Amount) func() {
 		*account = account.plus(share, 1)
 		return sync.OnceFunc(func() {

@@ -17,7 +17,7 @@ func host(total, free Amount) Measure {
 }
 
 func TestMeasuredRoomCounts(t *testing.T) {
-	size, total := runtime.Size{MemoryMB: 1024, DiskMB: 10240}, Amount{64 * gigabyte, 1000 * gigabyte}
+	size, total := Need{Size: runtime.Size{MemoryMB: 1024, DiskMB: 10240}}, Amount{64 * gigabyte, 1000 * gigabyte}
 	for resource, free := range map[string]Amount{"memory": {gigabyte, total.Disk}, "disk": {total.Memory, 10 * gigabyte}} {
 		if _, err := NewLedger(host(total, free), 1).Admit(size, 0); !fault.Is(err, fault.Unavailable) || !strings.Contains(err.Error(), resource) {
 			t.Errorf("with little %s: %v", resource, err)
@@ -47,7 +47,7 @@ func TestPromisesNeverPassTheHost(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"admit": func(t *rapid.T) {
 				size := runtime.Size{MemoryMB: rapid.IntRange(128, 4096).Draw(t, "memory"), DiskMB: 16}
-				ticket, err := ledger.Admit(size, 0)
+				ticket, err := ledger.Admit(Need{Size: size}, 0)
 				if fits := held+size.MemoryBytes()+hostReserve.Memory <= total.Memory; fits != (err == nil) {
 					t.Fatalf("with %d held, %d MB gave %v", held>>20, size.MemoryMB, err)
 				}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math"
 	"os"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -14,42 +13,15 @@ import (
 )
 
 const (
-	// spareBytes of the host's disk are never reserved, so that the server can still keep records.
-	spareBytes = 64 << 20
 	// releasePatience is how long an unmount waits for its loop device to go.
 	releasePatience = 250 * time.Millisecond
 	// fitrim is _IOWR('X', 121, struct fstrim_range), from linux/fs.h.
 	fitrim = 0xc0185879
 )
 
-// reserving keeps two disks from counting on the same free room.
-var reserving sync.Mutex
-
-// Reserve takes room on the host for the disk's whole size, until Unmount. To
-// ext4, a write that the host had no room for would look like failing hardware.
+// Reserve takes room on the host for the disk's whole size, until Unmount, where the host can.
 func (d Disk) Reserve() error {
-	reserving.Lock()
-	defer reserving.Unlock()
-	image, err := os.OpenFile(d.Image(), os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer image.Close()
-	fd := int(image.Fd())
-	var file unix.Stat_t
-	var host unix.Statfs_t
-	if err := errors.Join(unix.Fstat(fd, &file), unix.Fstatfs(fd, &host)); err != nil {
-		return err
-	}
-	missing := file.Size - file.Blocks*512
-	if missing <= 0 {
-		return nil
-	}
-	// An allocation that fails keeps what it got, and so would fill the host.
-	if missing+spareBytes > int64(host.Bavail)*host.Bsize {
-		return unix.ENOSPC
-	}
-	if err := unix.Fallocate(fd, 0, 0, file.Size); !errors.Is(err, unix.EOPNOTSUPP) {
+	if err := blockdev.Reserve(d.Image()); !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
 	return nil

@@ -116,6 +116,17 @@ func (c *control) Continue() error {
 	return c.call("cont", nil, nil, nil)
 }
 
+func (c *control) HasFailedWrites() (bool, error) {
+	type disk struct {
+		Stats struct {
+			Failed int64 `json:"failed_wr_operations"`
+		}
+	}
+	var disks []disk
+	err := c.call("query-blockstats", nil, nil, &disks)
+	return slices.ContainsFunc(disks, func(each disk) bool { return each.Stats.Failed > 0 }), err
+}
+
 // Save goes through a pipe, so that QEMU never holds a snapshot's file.
 func (c *control) Save(state io.Writer) error {
 	reader, writer, err := os.Pipe()

@@ -53,7 +53,7 @@ func (Monitor) Command(m vmm.Machine) (*exec.Cmd, error) {
 		c.add("-cpu", "host,vmx=off,svm=off")
 	}
 	for i, disk := range m.Disks {
-		if err := c.addDisk(i, disk); err != nil {
+		if err := c.addDisk(i, disk, m.KeepRoom); err != nil {
 			return nil, err
 		}
 	}
@@ -96,7 +96,7 @@ func (c *command) pass(file *os.File) int {
 // addDevice names no bus, so the kernel finds the devices in the order in which they are added.
 func (c *command) addDevice(format string, values ...any) { c.add("-device", format, values...) }
 
-func (c *command) addDisk(number int, file *os.File) error {
+func (c *command) addDisk(number int, file *os.File, keepRoom bool) error {
 	flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
 	if err != nil {
 		return err
@@ -104,7 +104,10 @@ func (c *command) addDisk(number int, file *os.File) error {
 	access := "read-only=on"
 	if flags&unix.O_ACCMODE == unix.O_RDWR {
 		// No machine outlives its host, so a flush need not wait for the disk.
-		access = "auto-read-only=off,discard=unmap,cache.no-flush=on"
+		access = "auto-read-only=off,cache.no-flush=on"
+		if !keepRoom {
+			access += ",discard=unmap"
+		}
 	}
 	c.add("-add-fd", "fd=%d,set=%d", c.pass(file), number)
 	c.add("-blockdev", "node-name=disk%d,driver=file,filename=/dev/fdset/%[1]d,locking=off,%s", number, access)

@@ -18,6 +18,8 @@ type Machine struct {
 	Arguments []string
 	// Disks are open for reading, or for writing too, in the order that the kernel must find them.
 	Disks []*os.File
+	// KeepRoom keeps the blocks that a guest discards from becoming holes in its disk's file.
+	KeepRoom bool
 	// Console takes the serial port's output, and the monitor's own complaints.
 	Console *os.File
 	// Tap is the network. Control is a listening Unix socket for a Control.
@@ -45,5 +47,7 @@ type Control interface {
 	Save(state io.Writer) error
 	// Continue also waits for State to be read, and ends any Save that was given up.
 	Continue() error
+	// HasFailedWrites reports whether any write to a disk's file has failed since the monitor started.
+	HasFailedWrites() (bool, error)
 	Close() error
 }

@@ -1,0 +1,48 @@
+package blockdev
+
+import (
+	"errors"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// spareBytes of the host's disk are never reserved, so that the server can still keep records.
+const spareBytes = 64 << 20
+
+// reserving keeps two images from counting on the same free room.
+var reserving sync.Mutex
+
+// Reserve takes room on the host for an image's whole size. To ext4, a write that
+// the host had no room for would look like failing hardware. If the host's file
+// system cannot reserve, the error is errors.ErrUnsupported.
+func Reserve(path string) error {
+	reserving.Lock()
+	defer reserving.Unlock()
+	image, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer image.Close()
+	fd := int(image.Fd())
+	var file unix.Stat_t
+	var host unix.Statfs_t
+	if err := errors.Join(unix.Fstat(fd, &file), unix.Fstatfs(fd, &host)); err != nil {
+		return err
+	}
+	missing := file.Size - file.Blocks*512
+	if missing <= 0 {
+		return nil
+	}
+	// An allocation that fails keeps what it got, and so would fill the host.
+	if missing+spareBytes > int64(host.Bavail)*host.Bsize {
+		return unix.ENOSPC
+	}
+	for {
+		// On tmpfs any signal ends the call, and Go's scheduler sends them.
+		if err := unix.Fallocate(fd, 0, 0, file.Size); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}

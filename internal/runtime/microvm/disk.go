@@ -1,0 +1,55 @@
+package microvm
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	"cubby/internal/blockdev"
+	"cubby/internal/runtime"
+	"cubby/internal/runtime/berth"
+	"cubby/internal/runtime/microvm/vmm"
+)
+
+func (m *machine) diskPath() string { return filepath.Join(m.Dir, diskFile) }
+
+func (m *machine) makeDisk(ctx context.Context, spec runtime.Spec) error {
+	if err := m.fillDisk(ctx, spec.Memory); err != nil || !spec.ReserveDisk {
+		return err
+	}
+	return berth.ReserveDisk(m.diskPath())
+}
+
+func (m *machine) fillDisk(ctx context.Context, memory string) error {
+	if memory == "" {
+		return blockdev.MakeScratch(ctx, m.diskPath(), m.Size.DiskMB)
+	}
+	packed, err := os.Open(filepath.Join(memory, packedDiskFile))
+	if err != nil {
+		return err
+	}
+	defer packed.Close()
+	return blockdev.Unpack(m.diskPath(), m.Size.DiskBytes(), packed)
+}
+
+// HasLostWrites goes by the monitor's count of writes that the host refused.
+func (m *machine) HasLostWrites() bool {
+	select {
+	case m.saving <- struct{}{}:
+		defer func() { <-m.saving }()
+		ctx, cancel := context.WithTimeout(m.Alive, wakePatience)
+		defer cancel()
+		_ = m.control(ctx, m.askOfLostWrites) // The next round asks again.
+	default:
+		// The monitor has one talk at a time, and a save asks by itself.
+	}
+	return m.lostWrites.Load()
+}
+
+func (m *machine) askOfLostWrites(control vmm.Control) error {
+	failed, err := control.HasFailedWrites()
+	if failed {
+		m.lostWrites.Store(true)
+	}
+	return err
+}
