@@ -16,26 +16,39 @@ type extent struct{ Offset, Length int64 }
 
 // Pack writes the parts of a file that hold data.
 func Pack(packed io.Writer, file *os.File) error {
-	for end := int64(0); ; {
-		start, err := file.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
+	// All are listed first. Reading caches what lies ahead, and reserved room counts as data once it is cached.
+	extents, err := dataOf(file)
+	if err != nil {
+		return err
+	}
+	for _, next := range extents {
+		err = binary.Write(packed, binary.LittleEndian, next)
+		if err == nil {
+			_, err = file.Seek(next.Offset, io.SeekStart)
 		}
 		if err == nil {
-			end, err = file.Seek(start, unix.SEEK_HOLE)
-		}
-		if err == nil {
-			err = binary.Write(packed, binary.LittleEndian, extent{start, end - start})
-		}
-		if err == nil {
-			_, err = file.Seek(start, io.SeekStart)
-		}
-		if err == nil {
-			_, err = io.CopyN(packed, file, end-start)
+			_, err = io.CopyN(packed, file, next.Length)
 		}
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func dataOf(file *os.File) (extents []extent, _ error) {
+	for end := int64(0); ; {
+		start, err := file.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return extents, nil
+		}
+		if err == nil {
+			end, err = file.Seek(start, unix.SEEK_HOLE)
+		}
+		if err != nil {
+			return nil, err
+		}
+		extents = append(extents, extent{start, end - start})
 	}
 }
 

@@ -50,6 +50,19 @@ func TestSparseFilesSurviveAndStaySparse(t *testing.T) {
 	}
 }
 
+func TestReservedRoomIsNotPacked(t *testing.T) {
+	const data = 1 << 20
+	file, err := os.Create(t.TempDir() + "/disk")
+	check(t, err, file.Truncate(64*data))
+	defer file.Close()
+	_, err = file.Write(bytes.Repeat([]byte{1}, data))
+	check(t, err, Reserve(file.Name()), file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+	var packed bytes.Buffer
+	if check(t, Pack(&packed, file)); packed.Len() < data || packed.Len() > 4*data {
+		t.Errorf("%d bytes of data took %d packed", data, packed.Len())
+	}
+}
+
 func part(offset, length int64, data string) []byte {
 	header, _ := binary.Append(nil, binary.LittleEndian, extent{offset, length})
 	return append(header, data...)
