@@ -2,6 +2,7 @@ import json
 import time
 
 import pytest
+from e2b import TimeoutException
 
 MISSES_A_CTRL_C = """python3 -uc "import signal, time
 signal.signal(2, lambda *_: signal.signal(2, signal.SIG_DFL)); print('go'); time.sleep(1000)"
@@ -139,4 +140,13 @@ def test_a_shell_that_ignores_its_interrupts_is_replaced(create, run, abandon, s
     abandon("trap '' INT; echo go; sleep 1000", on=sandbox, language="bash")
     logs = run("echo next", on=sandbox, language="bash").logs
     assert logs.stdout == ["next\n"]
-    assert ("gave up on a cell" if stock_kernel else "ignored its interrupt") in logs.stderr[0]
+    assert "lost its state" in logs.stderr[0]
+
+
+def test_an_interrupt_keeps_a_shell_whose_output_is_redirected(create, printed):
+    sandbox = create()
+    printed("kept=5; exec 3>&1 >log", on=sandbox, language="bash")
+    with pytest.raises(TimeoutException):
+        sandbox.run_code("sleep 1000", language="bash", timeout=1)
+    # Bash itself prints a newline at an interrupt.
+    assert printed("exec >&3; cat log; echo $kept", on=sandbox, language="bash").strip() == "5"

@@ -1,5 +1,6 @@
 """Starts bash_kernel, with a shell that is quick, safe to interrupt, and fails a cell on `exit`."""
 
+import itertools
 import signal
 import uuid
 from typing import Any
@@ -32,6 +33,12 @@ class Shell(kernel.IREPLWrapper):  # type: ignore[misc]
         if self.in_cell:
             self.child.sendintr()
 
+    def run_command(self, command: str, timeout: float | None = -1) -> Any:
+        if command == "{ echo $?; } 2>/dev/null":
+            # After a cell's `exec >file`, only standard input is still the terminal.
+            command = "{ builtin echo $? >&0; } 2>/dev/null"
+        return super().run_command(command, timeout)
+
     def _expect_prompt(self, timeout: float | None = -1) -> Any:
         # Only a cell has no timeout.
         if timeout is not None:
@@ -62,11 +69,11 @@ class Shell(kernel.IREPLWrapper):  # type: ignore[misc]
 
     def _skip_spare_prompts(self) -> None:
         """A Ctrl-C that finds the shell idle brings one more prompt, and may eat what is typed."""
-        while True:
+        for seconds in itertools.count(1):
             mark = uuid.uuid4().hex
             # The quotes tell the answer from the terminal's echo.
-            self.child.sendline(f"  builtin echo {mark}''.")
-            if self.child.expect_exact([f"{mark}.", pexpect.TIMEOUT], timeout=1) == 0:
+            self.child.sendline(f"  builtin echo {mark}''. >&0")
+            if self.child.expect_exact([f"{mark}.", pexpect.TIMEOUT], timeout=seconds) == 0:
                 self._expect_prompt()
                 return
 
