@@ -25,7 +25,7 @@ func TestMicroVMTellsOfWritesThatFoundNoRoom(t *testing.T) {
 	s, fill, free := startOnASmallDisk(t, "--allow-emulation")
 	sb := s.Create(t, harness.JSON{"runtime": "microvm", "diskSizeMB": 256})
 	fill()
-	sb.Run(t, "head -c 5M /dev/urandom >new"+uncache("new"))
+	sb.Run(t, "head -c 5M /dev/urandom >new; sync")
 	free()
 	awaitReply(t, s, "GET", "/sandboxes/"+sb.ID+"/logs", http.StatusOK, "Some writes were lost")
 }

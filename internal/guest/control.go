@@ -61,6 +61,10 @@ func (s *server) KillForMemory(_ context.Context, req *connect.Request[controlpb
 func (s *server) applyLayer(w http.ResponseWriter, r *http.Request) {
 	switch err := layer.Apply(s.root, r.Body); {
 	case err == nil:
+		if s.kernel != nil {
+			// The host cannot write back a virtual machine's cache, and is about to drop its own copy.
+			unix.Sync()
+		}
 		w.WriteHeader(http.StatusNoContent)
 	case errors.Is(err, unix.ENOSPC):
 		http.Error(w, err.Error(), http.StatusInsufficientStorage)

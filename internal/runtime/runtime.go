@@ -65,6 +65,8 @@ type Spec struct {
 	Background bool
 	// ReserveDisk takes room on the host for the whole disk. It is for a runtime with LateWrites.
 	ReserveDisk bool
+	// OnReserved is then called as soon as that is done.
+	OnReserved func()
 	// Shares are in place before any saved process runs. One that Memory had, and
 	// that is not among them, shows as an empty folder.
 	Shares Shares
@@ -140,6 +142,8 @@ type Machine interface {
 	Flush() error
 	// HasLostWrites reports whether the host knows that some found no room.
 	HasLostWrites() bool
+	// HasReservedDisk reports whether it was started with ReserveDisk.
+	HasReservedDisk() bool
 	// SetHalted stops the machine where it is, or lets it go on. Adopt lets it go on too.
 	SetHalted(bool)
 	// Promote gives a background machine its fair share of the CPU.

@@ -102,5 +102,7 @@ func (m *Manager) expire(running *live) error {
 	}
 	memory, note, _ := m.chooseMemory(record, Keeping{FilesOnly: record.Settings.AutoPauseFilesOnly}) // Only NeedsMemory is refused.
 	// If this fails it runs on past its deadline, which loses nothing.
-	return m.pause(m.ctx, running, store.Paused, memory, info("paused", "Paused at its deadline"+note))
+	return m.withRoomOfSpares(func() error {
+		return m.pause(m.ctx, running, store.Paused, memory, info("paused", "Paused at its deadline"+note))
+	})
 }

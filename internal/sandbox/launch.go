@@ -33,11 +33,10 @@ const (
 )
 
 // startMachine starts the machine of a blueprint, restoring its snapshot's memory if there is any.
-func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, mounts []store.VolumeMount, urgency urgency) (*machine, error) {
+func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, need capacity.Need, mounts []store.VolumeMount, urgency urgency) (*machine, error) {
 	if err := cmp.Or(m.checkFit(blueprint), m.CheckRuntimeHere(ctx, blueprint.Runtime)); err != nil {
 		return nil, err
 	}
-	need := m.need(blueprint)
 	ticket, err := m.admit(need, urgency)
 	if err != nil {
 		return nil, err
@@ -61,6 +60,7 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, m
 		Background:   urgency == forPool,
 		OnlyFiles:    urgency == forFiles,
 		ReserveDisk:  need.WholeDisk,
+		OnReserved:   ticket.Reserved,
 		Shares:       shares,
 	})
 	if err != nil {
@@ -133,7 +133,11 @@ func (m *Manager) admit(need capacity.Need, urgency urgency) (capacity.Ticket, e
 // launch starts a machine from a record's blueprint and makes it that
 // sandbox's. A record with no id stands for the bare template.
 func (m *Manager) launch(ctx context.Context, record store.Sandbox, urgency urgency) (*machine, error) {
-	c, err := m.startMachine(ctx, record.Blueprint, record.Settings.Volumes, urgency)
+	return m.launchNeeding(ctx, record, m.need(record.Blueprint), urgency)
+}
+
+func (m *Manager) launchNeeding(ctx context.Context, record store.Sandbox, need capacity.Need, urgency urgency) (*machine, error) {
+	c, err := m.startMachine(ctx, record.Blueprint, need, record.Settings.Volumes, urgency)
 	if err != nil {
 		return nil, err
 	}

@@ -68,13 +68,6 @@ func (l *lingerers) evictOne() bool {
 	return false
 }
 
-func (l *lingerers) evictAll() (found bool) {
-	for l.evictOne() {
-		found = true
-	}
-	return found
-}
-
 // doom needs mu, and lets go of it while the machine is destroyed.
 func (l *lingerers) doom(snapshot string) {
 	found := l.all[snapshot]
@@ -132,11 +125,11 @@ func (m *Manager) recall(ctx context.Context, record store.Sandbox) *machine {
 	return found.machine
 }
 
-// withRoomOfLingerers repeats a save that found the disk full, since the disks
-// of those that were paused just before may be all the room that it lacks.
-func (m *Manager) withRoomOfLingerers(save func() error) error {
+// withRoomOfSpares repeats a save that found the disk full, since the disks of
+// lingering and pooled machines may be all the room that it lacks.
+func (m *Manager) withRoomOfSpares(save func() error) error {
 	err := save()
-	if fault.Is(err, fault.NoSpace) && m.lingerers.evictAll() {
+	if fault.Is(err, fault.NoSpace) && m.evictSpares() {
 		return save()
 	}
 	return err
@@ -145,7 +138,9 @@ func (m *Manager) withRoomOfLingerers(save func() error) error {
 // evictSpare destroys one machine that no sandbox runs on, and reports whether there was any.
 func (m *Manager) evictSpare() bool { return m.lingerers.evictOne() || m.pools.evictOne() }
 
-func (m *Manager) evictSpares() {
+func (m *Manager) evictSpares() (found bool) {
 	for m.evictSpare() {
+		found = true
 	}
+	return found
 }

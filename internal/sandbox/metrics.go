@@ -59,8 +59,8 @@ func (m *Manager) sampleMetrics() {
 		for _, running := range m.allLive() {
 			if running.metrics.mu.TryLock() {
 				go func() {
-					defer running.metrics.mu.Unlock()
 					running.sample(m.ctx, false)
+					running.metrics.mu.Unlock()
 					_ = m.tellOfLostWrites(running) // The next round tries again.
 				}()
 			}

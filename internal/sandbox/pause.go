@@ -53,7 +53,7 @@ func (m *Manager) pauseAsAsked(ctx context.Context, record store.Sandbox, reques
 		}
 	}
 	story := cmp.Or(note, map[bool]string{true: " with its memory", false: " with its files only"}[memory])
-	return m.withRoomOfLingerers(func() error {
+	return m.withRoomOfSpares(func() error {
 		return m.pause(ctx, running, store.Paused, memory, info("paused", "Paused"+story))
 	})
 }

@@ -99,7 +99,7 @@ func (m *Manager) choose(b birth, homes, asked []string) (node string, done func
 // anotherMayDo reports whether a refusal is only that of one node.
 func anotherMayDo(err error) bool {
 	refusal, marked := errors.AsType[*fault.Error](err)
-	return marked && (refusal.Kind == fault.NoSpace || slices.Contains([]string{capacity.Code, cluster.Code, volume.InUseCode, runtime.UnavailableCode}, refusal.Code))
+	return marked && (refusal.Kind == fault.NoSpace || slices.Contains([]string{capacity.Code, capacity.SmallDiskCode, cluster.Code, volume.InUseCode, runtime.UnavailableCode}, refusal.Code))
 }
 
 // candidates lists the nodes that could run a saved sandbox, best first.

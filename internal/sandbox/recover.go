@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"cubby/internal/sandbox/capacity"
 	"cubby/internal/store"
 	"cubby/internal/wait"
 )
@@ -82,7 +83,8 @@ func (m *Manager) adopt(ctx context.Context, record store.Sandbox) error {
 		slog.Warn("a sandbox is lost", "sandbox", record.ID, "error", err)
 		return m.end(ctx, record, failure("lost", "The sandbox stopped while the server was down"))
 	}
-	c := m.enroll(record.MachineID, record.MachineBinary, record.Blueprint.Image, m.Capacity.Adopt(m.need(record.Blueprint)))
+	ticket := m.Capacity.Adopt(capacity.Need{Size: record.Blueprint.Size, WholeDisk: adopted.HasReservedDisk()})
+	c := m.enroll(record.MachineID, record.MachineBinary, record.Blueprint.Image, ticket)
 	m.bind(c, adopted)
 	m.adoptVolumes(c, record)
 	m.connectOrReport(c, record)

@@ -210,7 +210,7 @@ func (m *Manager) extractFiles(ctx context.Context, record store.Sandbox) error 
 		return err
 	}
 	// It is never furnished, so for the moment that it runs it can reach nothing.
-	c, err := m.startMachine(ctx, record.Blueprint, nil, forFiles)
+	c, err := m.startMachine(ctx, record.Blueprint, m.need(record.Blueprint), nil, forFiles)
 	if err != nil {
 		return err
 	}

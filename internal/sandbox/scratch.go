@@ -3,12 +3,14 @@ package sandbox
 import (
 	"context"
 	"io"
+	"syscall"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"cubby/internal/agentclient"
 	"cubby/internal/runtime"
+	"cubby/internal/sandbox/capacity"
 	"cubby/internal/store"
 	"cubby/internal/wire/controlpb"
 )
@@ -43,7 +45,8 @@ func (m *Manager) RunScratch(ctx context.Context, scratch Scratch, changes io.Wr
 	if scratch.Background {
 		urgency = forPool
 	}
-	c, err := m.launch(ctx, record, urgency)
+	// Its disk is large and never reserved, since a step that loses writes can just fail.
+	c, err := m.launchNeeding(ctx, record, capacity.Need{Size: scratch.Blueprint.Size}, urgency)
 	if err != nil {
 		return err
 	}
@@ -54,7 +57,10 @@ func (m *Manager) RunScratch(ctx context.Context, scratch Scratch, changes io.Wr
 	if err != nil {
 		return err
 	}
-	return m.saver(ctx, c, &resume)(runtime.Saving{Files: changes})
+	if err = m.saver(ctx, c, &resume)(runtime.Saving{Files: changes}); err == nil && c.HasLostWrites() {
+		return explain(syscall.ENOSPC, "some of the step's writes were lost to the host's full disk")
+	}
+	return err
 }
 
 // killForMemory has the agent tell the commands' owners why they die.

@@ -28,9 +28,10 @@ const (
 // Record is written before anything else of a machine is made, so that a later
 // server can find all of it.
 type Record struct {
-	Binary string       `json:"binary"`
-	Size   runtime.Size `json:"size"`
-	Cgroup cgroup.Group `json:"cgroup"`
+	Binary   string       `json:"binary"`
+	Size     runtime.Size `json:"size"`
+	Cgroup   cgroup.Group `json:"cgroup"`
+	Reserved bool         `json:"reserved,omitempty"`
 }
 
 // Berth has the methods of runtime.Machine that are the same in every runtime.
@@ -115,10 +116,10 @@ func (b *Berth) CPUTime() (time.Duration, error) { return b.Cgroup.CPUTime() }
 // Place implements runtime.Machine, for one whose agent may mount.
 func (b *Berth) Place(map[string]string) error { return nil }
 
-// Flush implements runtime.Machine, for one whose writes the host does not hold.
+// Flush implements runtime.Machine, for one that has no LateWrites.
 func (b *Berth) Flush() error { return nil }
 
-// HasLostWrites implements runtime.Machine, for one that has no LateWrites.
+// HasLostWrites implements runtime.Machine, for the same.
 func (b *Berth) HasLostWrites() bool { return false }
 
 // Usage implements runtime.Machine.

@@ -51,7 +51,7 @@ func Open(dir string) (*Yard, error) {
 // Claim makes the folder and the cgroup of a new machine. A failure leaves nothing behind.
 func (y *Yard) Claim(spec runtime.Spec, limits cgroup.Limits) (*Berth, error) {
 	b := y.newBerth(spec.ID)
-	b.Record = Record{Binary: spec.Binary, Size: spec.Size, Cgroup: y.parent.Child(spec.ID)}
+	b.Record = Record{Binary: spec.Binary, Size: spec.Size, Cgroup: y.parent.Child(spec.ID), Reserved: spec.ReserveDisk}
 	if err := os.Mkdir(b.Dir, 0o700); err != nil {
 		return nil, err
 	}

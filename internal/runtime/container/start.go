@@ -76,7 +76,7 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec, mark
 	})
 	making.Go(func() (err error) {
 		if made.image, err = r.images.open(spec.Image); err == nil {
-			made.disk, err = m.makeDisk(ctx, spec.ReserveDisk)
+			made.disk, err = m.makeDisk(ctx, spec)
 		}
 		return err
 	})
@@ -103,11 +103,11 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec, mark
 
 // makeDisk also settles the machine's ids. Its loop device has a number that is
 // unique on the host, whatever server asks, and free again only after its last process.
-func (m *machine) makeDisk(ctx context.Context, reserve bool) (*os.File, error) {
+func (m *machine) makeDisk(ctx context.Context, spec runtime.Spec) (*os.File, error) {
 	path := filepath.Join(m.Dir, diskFile)
 	err := blockdev.MakeScratch(ctx, path, m.Size.DiskMB)
-	if err == nil && reserve {
-		err = berth.ReserveDisk(path)
+	if err == nil {
+		err = m.ReserveDisk(path, spec)
 	}
 	if err != nil {
 		return nil, err

@@ -4,20 +4,20 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"cubby/internal/blockdev"
 	"cubby/internal/runtime"
-	"cubby/internal/runtime/berth"
 	"cubby/internal/runtime/microvm/vmm"
 )
 
 func (m *machine) diskPath() string { return filepath.Join(m.Dir, diskFile) }
 
 func (m *machine) makeDisk(ctx context.Context, spec runtime.Spec) error {
-	if err := m.fillDisk(ctx, spec.Memory); err != nil || !spec.ReserveDisk {
+	if err := m.fillDisk(ctx, spec.Memory); err != nil {
 		return err
 	}
-	return berth.ReserveDisk(m.diskPath())
+	return m.ReserveDisk(m.diskPath(), spec)
 }
 
 func (m *machine) fillDisk(ctx context.Context, memory string) error {
@@ -30,6 +30,14 @@ func (m *machine) fillDisk(ctx context.Context, memory string) error {
 	}
 	defer packed.Close()
 	return blockdev.Unpack(m.diskPath(), m.Size.DiskBytes(), packed)
+}
+
+// Flush relies on the agent, which writes back the files that it is given before it answers.
+func (m *machine) Flush() error {
+	if m.HasLostWrites() {
+		return syscall.ENOSPC
+	}
+	return nil
 }
 
 // HasLostWrites goes by the monitor's count of writes that the host refused.

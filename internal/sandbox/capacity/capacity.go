@@ -13,8 +13,12 @@ import (
 	"cubby/internal/runtime"
 )
 
-// Code marks a refusal for lack of room.
-const Code = "sandbox_capacity_unavailable"
+const (
+	// Code marks a refusal for lack of room.
+	Code = "sandbox_capacity_unavailable"
+	// SmallDiskCode marks one that no waiting would end.
+	SmallDiskCode = "host_disk_too_small"
+)
 
 // Amount is memory and disk, in bytes.
 type Amount struct{ Memory, Disk int64 }
@@ -58,9 +62,9 @@ func NewLedger(measure Measure, overcommit float64) *Ledger {
 
 // Ticket is one machine's share. Each of its functions may be called again.
 type Ticket struct {
-	// Started says that the machine now shows in measurements.
-	Started func()
-	Release func()
+	// Reserved says that its disk now shows in measurements, and Started that all of it does.
+	Reserved, Started func()
+	Release           func()
 }
 
 // Admit gives a ticket if there is room for the machine and for spare more like it.
@@ -74,7 +78,7 @@ func (l *Ledger) Admit(need Need, spare int) (Ticket, error) {
 	}
 	if l.Share(need).Disk > total.Disk {
 		return Ticket{}, fault.New(fault.Invalid, "diskSizeMB is %d, which would take %d MB, and this host's disk has %d MB in all",
-			need.DiskMB, l.Share(need).Disk>>20, total.Disk>>20)
+			need.DiskMB, l.Share(need).Disk>>20, total.Disk>>20).WithCode(SmallDiskCode)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -143,14 +147,15 @@ func (l *Ledger) Share(need Need) Amount {
 // issue needs l.mu held.
 func (l *Ledger) issue(need Need) Ticket {
 	share := l.Share(need)
-	charge := func(account *Amount) func() {
-		*account = account.plus(share, 1)
+	charge := func(account *Amount, amount Amount) func() {
+		*account = account.plus(amount, 1)
 		return sync.OnceFunc(func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			*account = account.plus(share, -1)
+			*account = account.plus(amount, -1)
 		})
 	}
-	started, release := charge(&l.starting), charge(&l.promised)
-	return Ticket{Started: started, Release: func() { started(); release() }}
+	diskShows, memoryShows := charge(&l.starting, Amount{Disk: share.Disk}), charge(&l.starting, Amount{Memory: share.Memory})
+	started, release := func() { diskShows(); memoryShows() }, charge(&l.promised, share)
+	return Ticket{Reserved: diskShows, Started: started, Release: func() { started(); release() }}
 }

@@ -37,6 +37,24 @@ func TestMeasuredRoomCounts(t *testing.T) {
 	}
 }
 
+func TestAReservedDiskCountsOnce(t *testing.T) {
+	total := Amount{64 * gigabyte, 100 * gigabyte}
+	free := Amount{total.Memory, 25 * gigabyte}
+	ledger := NewLedger(func() (Amount, Amount, error) { return total, free, nil }, 20)
+	need := Need{Size: runtime.Size{MemoryMB: 1024, DiskMB: 10240}, WholeDisk: true}
+	for range 2 {
+		ticket, err := ledger.Admit(need, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		free.Disk -= need.DiskBytes()
+		ticket.Reserved()
+	}
+	if _, err := ledger.Admit(need, 0); !fault.Is(err, fault.Unavailable) {
+		t.Errorf("a third disk gave %v", err)
+	}
+}
+
 func TestPromisesNeverPassTheHost(t *testing.T) {
 	total := Amount{8 * gigabyte, 100 * gigabyte}
 	rapid.Check(t, func(t *rapid.T) {
