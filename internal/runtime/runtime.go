@@ -31,6 +31,10 @@ func Unavailable(name string, cause error) error {
 	return fault.New(fault.Invalid, "this host cannot run the runtime %s: %w", name, cause).WithCode(UnavailableCode)
 }
 
+// ErrEmulated refuses a machine whose spec has ForbidEmulation.
+var ErrEmulated = fault.New(fault.Invalid, "the profile asks for the runtime %s, which here would be emulated and no hardware boundary: "+
+	"use a host with KVM, or set allow-emulation in the profile", MicroVM).WithCode(UnavailableCode)
+
 // Size is what a machine may use.
 type Size struct {
 	CPUs     int `json:"cpus"`
@@ -56,6 +60,10 @@ type Spec struct {
 	MaxProcesses int
 	// Memory is a folder written by Machine.Save. Empty means a fresh boot.
 	Memory string
+	// AwaitChecked returns once Memory is known to be undamaged. The runtime may boot before it calls this, but not read Memory.
+	AwaitChecked func() error
+	// ForbidEmulation refuses a machine that would run in software.
+	ForbidEmulation bool
 	// IsCache says that Memory can be taken again, so a runtime should fail rather than make do with it.
 	IsCache bool
 	// OnlyFiles says that the machine is started just to save the files in Memory.
@@ -138,6 +146,15 @@ type Machine interface {
 	// Save halts the machine and writes its state. It stays halted until the
 	// caller calls resume or dies; after an error it runs on.
 	Save(ctx context.Context, saving Saving) (resume func(), err error)
+	// SaveCost is the host memory that a Save takes while it lasts, beyond Usage.
+	SaveCost(memory bool) int64
+	// KillLargest kills the process groups that together hold that many bytes, once hear has returned.
+	// It gives errors.ErrUnsupported if the host cannot see into the machine.
+	KillLargest(ctx context.Context, bytes int64, hear MemoryKill) error
+	// IsEmulated reports whether it runs in software, with no hardware boundary.
+	IsEmulated() bool
+	// LacksDiskRoom reports whether its writes are being refused or held, since the host's disk is full.
+	LacksDiskRoom() bool
 	// Flush takes room on the host's disk for all that the machine has written, where the host can.
 	Flush() error
 	// HasLostWrites reports whether the host knows that some found no room.

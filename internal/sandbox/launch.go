@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"syscall"
 
 	"connectrpc.com/connect"
@@ -33,7 +32,8 @@ const (
 )
 
 // startMachine starts the machine of a blueprint, restoring its snapshot's memory if there is any.
-func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, need capacity.Need, mounts []store.VolumeMount, urgency urgency) (*machine, error) {
+func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, need capacity.Need, settings store.Settings, urgency urgency) (*machine, error) {
+	mounts := settings.Volumes
 	if err := cmp.Or(m.checkFit(blueprint), m.CheckRuntimeHere(ctx, blueprint.Runtime)); err != nil {
 		return nil, err
 	}
@@ -62,6 +62,8 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 		ReserveDisk:  need.WholeDisk,
 		OnReserved:   ticket.Reserved,
 		Shares:       shares,
+
+		ForbidEmulation: settings.Trust.ForbidEmulation,
 	})
 	if err != nil {
 		c.release()
@@ -70,32 +72,6 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 	m.bind(c, started)
 	c.staleConnections, c.cpu = blueprint.Snapshot.HasMemory(), cmp.Or(blueprint.Needs().Features, c.cpu)
 	return c, nil
-}
-
-func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.Snapshot, spec runtime.Spec) (_ runtime.Machine, err error) {
-	if from.HasMemory() {
-		spec.IsCache = m.Vault.IsCache(from.ID)
-		if spec.Memory, err = m.Vault.MemoryPath(from.ID); err != nil {
-			return nil, err
-		}
-	}
-	phase := "refill"
-	if !spec.Background {
-		waited := metrics.Phase("queue")
-		endTurn, err := m.starts.take(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer endTurn()
-		waited()
-		phase = map[bool]string{true: "restore", false: "boot"}[from.HasMemory()]
-	}
-	defer metrics.Phase(phase)()
-	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, fmt.Errorf("the runtime did not start it within %s", startPatience))
-	defer cancel()
-	ctx, stop := m.Cluster.WhileHeld(ctx)
-	defer stop()
-	return host.Start(ctx, spec)
 }
 
 // blameFullDisk is for a start that failed, since a kernel that cannot write just dies.
@@ -137,7 +113,7 @@ func (m *Manager) launch(ctx context.Context, record store.Sandbox, urgency urge
 }
 
 func (m *Manager) launchNeeding(ctx context.Context, record store.Sandbox, need capacity.Need, urgency urgency) (*machine, error) {
-	c, err := m.startMachine(ctx, record.Blueprint, need, record.Settings.Volumes, urgency)
+	c, err := m.startMachine(ctx, record.Blueprint, need, record.Settings, urgency)
 	if err != nil {
 		return nil, err
 	}
@@ -154,32 +130,14 @@ func (m *Manager) launchNeeding(ctx context.Context, record store.Sandbox, need 
 	return c, nil
 }
 
-// boot waits for a fresh machine's agent, and gives it the snapshot's files.
-func (m *Manager) boot(ctx context.Context, c *machine, from store.Snapshot) error {
-	// A whole kernel may have to come up first, and nothing of the user's runs yet that could stall it.
-	if err := c.whileAlive(ctx, startPatience, c.agent.AwaitListening); err != nil || from.ID == "" {
-		return err
-	}
-	path, err := m.Vault.FilesPath(from.ID)
-	if err != nil {
-		return err
-	}
-	layer, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer layer.Close()
-	if err := c.whileAlive(ctx, diskPatience, func(ctx context.Context) error { return c.agent.ApplyLayer(ctx, layer) }); err != nil {
-		return err
-	}
-	// The snapshot is about to go, and a disk that fills must not take its files.
-	return c.Flush()
-}
-
 // furnish gives a machine all that sets one sandbox apart from the others of
 // its template. It is the whole cost of a claim from the pool.
 func (m *Manager) furnish(ctx context.Context, c *machine, record store.Sandbox) error {
 	defer metrics.Phase("furnish")()
+	// One from a pool, or whose service has been started, was not made for this sandbox.
+	if c.IsEmulated() && record.Settings.Trust.ForbidEmulation {
+		return runtime.ErrEmulated
+	}
 	if err := m.mountVolumes(ctx, c, record); err != nil {
 		return err
 	}

@@ -51,6 +51,7 @@ func (m *Manager) commitRunning(ctx context.Context, record store.Sandbox, c *ma
 		record.Reboots++
 	}
 	record.State, record.MachineID, record.MachineBinary = store.Running, c.id, c.binary
+	record.Emulated = c.IsEmulated()
 	if m.Cluster != nil {
 		record.Node = m.Cluster.ID
 	}

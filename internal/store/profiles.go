@@ -7,6 +7,8 @@ import (
 
 // Trust says who made a sandbox, and what binds it. It is stored as JSON.
 type Trust struct {
+	// ForbidEmulation keeps the sandbox off microVMs that run in software.
+	ForbidEmulation bool `json:"forbidEmulation,omitempty"`
 	// Creator is "key:NAME" or "sandbox:ID".
 	Creator string `json:"creator,omitempty"`
 	Profile string `json:"profile,omitempty"`

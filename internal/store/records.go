@@ -110,6 +110,8 @@ type Sandbox struct {
 	EndAt time.Time `json:"endAt"`
 	// Reboots counts the times that it went on with its files, and without its processes.
 	Reboots int `json:"reboots,omitempty"`
+	// Emulated says that its latest machine ran in software, with no hardware boundary.
+	Emulated bool `json:"emulated,omitempty"`
 	// MachineID and MachineBinary are set while it has a machine.
 	MachineID     string `json:"machineID,omitempty"`
 	MachineBinary string `json:"machineBinary,omitempty"`

@@ -122,6 +122,20 @@ func (b *Berth) Flush() error { return nil }
 // HasLostWrites implements runtime.Machine, for the same.
 func (b *Berth) HasLostWrites() bool { return false }
 
+// LacksDiskRoom implements runtime.Machine, for the same.
+func (b *Berth) LacksDiskRoom() bool { return false }
+
+// SaveCost implements runtime.Machine, for one that streams its state.
+func (b *Berth) SaveCost(bool) int64 { return 0 }
+
+// IsEmulated implements runtime.Machine.
+func (b *Berth) IsEmulated() bool { return false }
+
+// KillLargest implements runtime.Machine, for one that has no guard on the host.
+func (b *Berth) KillLargest(context.Context, int64, runtime.MemoryKill) error {
+	return errors.ErrUnsupported
+}
+
 // Usage implements runtime.Machine.
 func (b *Berth) Usage() (runtime.Usage, error) {
 	memory, err := b.Cgroup.Memory()

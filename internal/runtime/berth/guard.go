@@ -63,19 +63,14 @@ func (b *Berth) GuardMemory(stop StopLargest) {
 // relieve kills the largest process groups, to leave a fifth of the memory
 // free. If that leaves the machine over its limit, it returns what is still used.
 func (b *Berth) relieve(stop StopLargest, used int64) (stuck int64) {
-	ctx, cancel := context.WithTimeout(b.Alive, relievePatience)
-	defer cancel()
 	limit := memoryLimit(b.Size)
-	groups, kill, err := stop(ctx, used-limit*4/5)
-	if err != nil {
+	if err := stop.KillLargest(b.Alive, used-limit*4/5, b.ReportMemoryKill); err != nil {
 		if b.Alive.Err() == nil {
 			slog.Warn("cannot free a machine's memory", "machine", b.ID, "error", err)
 		}
 		b.Nap(longestNap)
 		return 0
 	}
-	b.ReportMemoryKill(groups)
-	kill()
 	// Looking again at once would kill the innocent for memory that is on its way back.
 	stopped, _ := b.Cgroup.Memory()
 	for end := time.Now().Add(settleTime); time.Now().Before(end) && b.Alive.Err() == nil; b.Nap(shortestNap) {
@@ -89,3 +84,18 @@ func (b *Berth) relieve(stop StopLargest, used int64) (stuck int64) {
 
 // Nap sleeps, unless the machine ends first.
 func (b *Berth) Nap(length time.Duration) { _ = wait.For(b.Alive, length) }
+
+// KillLargest is runtime.Machine's, for one that is guarded.
+func (stop StopLargest) KillLargest(ctx context.Context, bytes int64, hear runtime.MemoryKill) error {
+	ctx, cancel := context.WithTimeout(ctx, relievePatience)
+	defer cancel()
+	groups, kill, err := stop(ctx, bytes)
+	if err != nil {
+		return err
+	}
+	defer kill()
+	if len(groups) > 0 {
+		hear(groups)
+	}
+	return nil
+}

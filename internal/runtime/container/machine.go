@@ -130,3 +130,7 @@ func (m *machine) stopLargest(ctx context.Context, bytes int64) (groups []int32,
 		}
 	}, err
 }
+
+func (m *machine) KillLargest(ctx context.Context, bytes int64, hear runtime.MemoryKill) error {
+	return berth.StopLargest(m.stopLargest).KillLargest(ctx, bytes, hear)
+}

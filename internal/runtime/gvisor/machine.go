@@ -24,11 +24,17 @@ func (m *machine) watch() error {
 	if m.Watch() != nil {
 		return errors.New(m.Cause())
 	}
-	go m.GuardMemory(func(ctx context.Context, bytes int64) (groups []int32, kill func(), err error) {
-		kill, err = hold(ctx, m.driver(VerbRelieve, RelieveRequest{Bytes: bytes}), &groups)
-		return groups, kill, err
-	})
+	go m.GuardMemory(m.stopLargest)
 	return nil
+}
+
+func (m *machine) stopLargest(ctx context.Context, bytes int64) (groups []int32, kill func(), err error) {
+	kill, err = hold(ctx, m.driver(VerbRelieve, RelieveRequest{Bytes: bytes}), &groups)
+	return groups, kill, err
+}
+
+func (m *machine) KillLargest(ctx context.Context, bytes int64, hear runtime.MemoryKill) error {
+	return berth.StopLargest(m.stopLargest).KillLargest(ctx, bytes, hear)
 }
 
 // SetHalted stops gVisor's kernel, without which a guest process can only compute.

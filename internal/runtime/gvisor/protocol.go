@@ -1,7 +1,6 @@
 package gvisor
 
 import (
-	"cubby/internal/runtime"
 	"cubby/internal/runtime/berth"
 )
 
@@ -42,12 +41,6 @@ const (
 
 // PassedFD is the guest's network namespace for VerbStart, and takes the tar of files for VerbSave.
 const PassedFD = 3
-
-// StartRequest boots a machine, or restores it from the folder Memory.
-type StartRequest struct {
-	Size   runtime.Size `json:"size"`
-	Memory string       `json:"memory,omitempty"`
-}
 
 // SaveRequest names the parts to write.
 type SaveRequest struct {

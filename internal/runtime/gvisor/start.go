@@ -51,26 +51,3 @@ func (m *machine) start(ctx context.Context, spec runtime.Spec) error {
 	}
 	return m.watch()
 }
-
-func (m *machine) launch(ctx context.Context, spec runtime.Spec, guestNet *os.File) error {
-	nothing, err := berth.NewConsole(0)
-	if err != nil {
-		return err
-	}
-	defer nothing.Close()
-	cmd := m.driver(VerbStart, StartRequest{Size: spec.Size, Memory: spec.Memory})
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = nothing, nothing, m.Console
-	cmd.ExtraFiles = []*os.File{guestNet}
-	if err := m.Cgroup.Start(cmd); err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
-	exit := cmd.Wait()
-	switch {
-	case exit == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	}
-	return driverError(m.complaint(), exit)
-}

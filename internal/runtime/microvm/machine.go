@@ -79,6 +79,8 @@ func (m *machine) Cause() string {
 	return cmp.Or(m.LimitHit(), berth.FirstLine(m.Console), "its kernel was stopped")
 }
 
+func (m *machine) IsEmulated() bool { return m.make.Emulated }
+
 func (m *machine) SetHalted(halted bool) { m.SetStopped(halted) }
 
 func (m *machine) whileAlive(ctx context.Context) (context.Context, context.CancelFunc) {

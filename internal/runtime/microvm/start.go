@@ -53,6 +53,11 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec) erro
 	ready := r.kit.Load()
 	m.make = machineMake{Emulated: ready.noKVM != nil, Modules: filepath.Base(ready.modules), Shares: len(spec.Shares) > 0}
 	saved := m.make
+	if spec.Memory != "" {
+		if err := spec.AwaitChecked(); err != nil {
+			return err
+		}
+	}
 	if spec.Memory != "" && !spec.OnlyFiles {
 		encoded, err := os.ReadFile(filepath.Join(spec.Memory, makeFile))
 		if err := cmp.Or(err, json.Unmarshal(encoded, &saved)); err != nil {
@@ -65,6 +70,9 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec) erro
 			return fault.New(fault.Failed, "%w", err).WithCode(runtime.UnavailableCode)
 		}
 		m.make.Emulated = saved.Emulated
+	}
+	if m.make.Emulated && spec.ForbidEmulation {
+		return runtime.ErrEmulated
 	}
 	agentDisk, err := r.agentDisk(ctx, spec.Binary)
 	if err != nil {
