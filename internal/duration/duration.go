@@ -1,46 +1,69 @@
-// Package duration reads lengths of time as users write them: with units
-// ("5m", "1h30m") or as plain milliseconds ("300000").
+// Package duration reads lengths of time as users write them: with units ("5m",
+// "1d12h") or, in a client's commands, as plain milliseconds ("300000").
 package duration
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"time"
 )
 
-// Parse reads a duration, which may be zero but not negative.
+const digits = "0123456789"
+
+// Parse reads a client's duration, which may be zero but not negative. A whole number is milliseconds.
 func Parse(text string) (time.Duration, error) {
+	if number := strings.TrimSpace(text); number != "" && strings.Trim(number, digits) == "" {
+		text = number + "ms"
+	}
+	return ParseSetting(text)
+}
+
+// ParseSetting reads one of the server's durations, in which every number but 0 has its unit.
+func ParseSetting(text string) (time.Duration, error) {
 	clean := strings.ToLower(strings.TrimSpace(text))
-	if strings.Trim(clean, "0123456789") == "" {
-		clean += "ms"
-	}
-	d, err := time.ParseDuration(clean)
-	if err != nil {
-		return 0, fmt.Errorf("%q is not a duration: write 90s, 5m, 1h30m or whole milliseconds, up to 290 years", text)
-	}
-	if d < 0 {
+	d, ok := parseWithDays(clean)
+	switch {
+	case !ok && strings.Trim(clean, digits+".") == "" && strings.ContainsAny(clean, digits):
+		return 0, fmt.Errorf("%q needs a unit: write %[2]ss for seconds or %[2]sms for milliseconds; there are also m, h and d", text, clean)
+	case !ok:
+		return 0, fmt.Errorf("%q is not a duration: write 90s, 5m, 1h30m or 7d, up to 290 years", text)
+	case d < 0:
 		return 0, fmt.Errorf("the duration %q is negative", text)
 	}
 	return d, nil
 }
 
-// Value is a duration that can be a flag (pflag.Value) or a setting in a file.
+// parseWithDays is time.ParseDuration, with leading days of 24 hours.
+func parseWithDays(text string) (time.Duration, bool) {
+	count, rest, hasDays := strings.Cut(text, "d")
+	if !hasDays {
+		d, err := time.ParseDuration(text)
+		return d, err == nil
+	}
+	hours, err := time.ParseDuration(count + "h")
+	if err != nil || strings.Trim(count, digits+".") != "" {
+		return 0, false
+	}
+	more, err := time.ParseDuration("0s" + rest)
+	return 24*hours + more, err == nil && hours <= (math.MaxInt64-more)/24
+}
+
+// Value is a duration that can be a flag (pflag.Value).
 type Value time.Duration
 
 // Flag returns a flag's value that is stored in d.
 func Flag(d *time.Duration) *Value { return (*Value)(d) }
 
 // Set stores what Parse reads.
-func (v *Value) Set(text string) error {
-	d, err := Parse(text)
+func (v *Value) Set(text string) error { return v.store(Parse(text)) }
+
+func (v *Value) store(d time.Duration, err error) error {
 	if err == nil {
 		*v = Value(d)
 	}
 	return err
 }
-
-// UnmarshalText is Set for decoders.
-func (v *Value) UnmarshalText(text []byte) error { return v.Set(string(text)) }
 
 // String leaves out trailing zero units: "5m", not "5m0s".
 func (v *Value) String() string {
@@ -59,3 +82,12 @@ func (v *Value) String() string {
 
 // Type names the value in help text.
 func (*Value) Type() string { return "duration" }
+
+// SettingValue is a Value that needs its unit.
+type SettingValue struct{ *Value }
+
+// Setting returns the value, stored in d, of one of the server's flags.
+func Setting(d *time.Duration) SettingValue { return SettingValue{Flag(d)} }
+
+// Set stores what ParseSetting reads.
+func (v SettingValue) Set(text string) error { return v.store(ParseSetting(text)) }

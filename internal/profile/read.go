@@ -64,7 +64,7 @@ func (r reader) fields(p *Profile) fields {
 		"cpus":             scalar(&p.Size.CPUs, sizePart(func(n int) runtime.Size { return runtime.Size{CPUs: n} })),
 		"memory-mb":        scalar(&p.Size.MemoryMB, sizePart(func(n int) runtime.Size { return runtime.Size{MemoryMB: n} })),
 		"disk-mb":          scalar(&p.Size.DiskMB, sizePart(func(n int) runtime.Size { return runtime.Size{DiskMB: n} })),
-		"max-lifetime":     scalar(&p.MaxLifetime, parseLength),
+		"max-lifetime":     scalar(&p.MaxLifetime, length("max-lifetime")),
 		"pool-size":        scalar(&p.PoolSize, wholeNumber(0, maxPoolSize)),
 		"internet":         scalar(&p.Internet, parseSwitch),
 		"package-sources":  scalar(&p.PackageSources, parseSwitch),
@@ -74,8 +74,8 @@ func (r reader) fields(p *Profile) fields {
 		"secrets":          list(&p.Secrets, parseName),
 		"volumes":          list(&p.Volumes, parseName),
 		"cleanup":          scalar(&p.Sessions.Cleanup, oneOf(AfterEachCall, AfterEachAgent, Periodic)),
-		"cleanup-interval": scalar(&p.Sessions.Interval, parseLength),
-		"idle-time":        scalar(&p.Sessions.IdleTime, parseLength),
+		"cleanup-interval": scalar(&p.Sessions.Interval, length("cleanup-interval")),
+		"idle-time":        scalar(&p.Sessions.IdleTime, length("idle-time")),
 		"gateway-api":      scalar(&p.GatewayAPI, parseSwitch),
 		"gateway-profiles": list(&p.GatewayProfiles, r.profileName),
 		"escalation":       func(node *yaml.Node) error { return r.readEscalation(node, p) },
@@ -120,7 +120,7 @@ func (r reader) readEscalation(node *yaml.Node, p *Profile) error {
 		decision := scalar(&policy.Decision, oneOf(Grant, Hold, Deny))
 		var err error
 		if value.Kind == yaml.MappingNode {
-			err = readFields(value, fields{"decision": decision, "max-duration": scalar(&policy.MaxDuration, parseLength)})
+			err = readFields(value, fields{"decision": decision, "max-duration": scalar(&policy.MaxDuration, length("max-duration"))})
 		} else {
 			err = decision(value)
 		}
@@ -167,12 +167,17 @@ func sizePart(as func(int) runtime.Size) func(string) (int, error) {
 	}
 }
 
-func parseLength(text string) (time.Duration, error) {
-	length, err := duration.Parse(text)
-	if err == nil && length < time.Second {
-		err = fmt.Errorf("%q is under a second; a plain number is milliseconds", text)
+func length(setting string) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := duration.ParseSetting(text)
+		switch {
+		case err != nil:
+			return 0, fmt.Errorf("%s: %w", setting, err)
+		case d < time.Second:
+			return 0, fmt.Errorf("%s: %q is under a second", setting, text)
+		}
+		return d, nil
 	}
-	return length, err
 }
 
 func parseSwitch(text string) (bool, error) {

@@ -28,7 +28,7 @@ func TestProfilesAreReadAsPeopleWriteThem(t *testing.T) {
 	}
 	for _, text := range []string{
 		clean, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n\r\n"),
-		"Restricted: {allowOut: git.example}\nCI: {MAX_LIFETIME: 120000, cleanup: After-Each-Agent, secrets: NPM, escalation: {Trusted: {decision: Grant}}}",
+		"Restricted: {allowOut: git.example}\nCI: {MAX_LIFETIME: 120000ms, cleanup: After-Each-Agent, secrets: NPM, escalation: {Trusted: {decision: Grant}}}",
 	} {
 		if got, err := read(text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q gave %+v, %v", text, got["ci"], err)
@@ -45,7 +45,7 @@ func TestBadProfilesAreRefusedWithTheirLine(t *testing.T) {
 		"a:\n  internet: sometimes": `line 2: "sometimes" is none of true, false`,
 		"a:\n  internet:":           "line 2: internet has no value",
 		"a:\n  runtime: runc":       `line 2: there is no runtime "runc"; there are container, gvisor, microvm`,
-		"a:\n  max-lifetime: 300":   "line 2: \"300\" is under a second; a plain number is milliseconds",
+		"a:\n  max-lifetime: 300":   "line 2: max-lifetime: \"300\" needs a unit: write 300s",
 		"a:\n  cpus: 1\n  CPUs: 2":  "line 3: CPUs is already set on line 2",
 		"a: {}\nA: {}":              "line 2: A is already set on line 1",
 		"a b: {}":                   "line 1: \"a b\" cannot name a profile",

@@ -23,7 +23,7 @@ func (c *BooksConfig) addFlags(flags *pflag.FlagSet) {
 	flags.Float64Var(&c.Prices.CPUHour, "price-cpu-hour", c.Prices.CPUHour, "the price, in usage reports, of one CPU of a running sandbox")
 	flags.Float64Var(&c.Prices.MemoryGBHour, "price-memory-gb-hour", c.Prices.MemoryGBHour, "the same for a GB of its memory")
 	flags.Float64Var(&c.Prices.StorageGBMonth, "price-storage-gb-month", c.Prices.StorageGBMonth, "the same for a stored GB")
-	flags.Var(duration.Flag(&c.AuditRetention), "audit-retention", "how long the audit log keeps an entry")
+	flags.Var(duration.Setting(&c.AuditRetention), "audit-retention", "how long the audit log keeps an entry")
 }
 
 func (c BooksConfig) check() error {
@@ -33,7 +33,7 @@ func (c BooksConfig) check() error {
 		}
 	}
 	if c.AuditRetention < time.Hour {
-		return errors.New("audit-retention must be an hour or more; a plain number is milliseconds")
+		return errors.New("audit-retention must be an hour or more")
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ func (c *ClusterConfig) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.NodeName, "node-name", c.NodeName, "this node's name in the cluster (default: the host's)")
 	flags.StringVar(&c.PeerListen, "peer-listen", c.PeerListen, "the address of the port for other nodes")
 	flags.StringVar(&c.PeerAddress, "peer-address", c.PeerAddress, "HOST:PORT by which other nodes reach that (default: the address by which this one reaches the database)")
-	flags.Var(duration.Flag(&c.Lease), "lease", "how long a node runs its sandboxes without reaching the database; the same on all nodes")
+	flags.Var(duration.Setting(&c.Lease), "lease", "how long a node runs its sandboxes without reaching the database; the same on all nodes")
 	flags.IntVar(&c.CacheMB, "cache-mb", c.CacheMB, "how much a node keeps of the bucket's images and snapshots that it is not using")
 }
 
@@ -63,7 +63,7 @@ func (c *ClusterConfig) complete(apiKey string) error {
 	case len(c.NodeName) > 253 || !validNodeName.MatchString(c.NodeName):
 		return fmt.Errorf("node-name is %.300q: use up to 253 letters, digits and . _ -", c.NodeName)
 	case c.Lease < 3*time.Second || c.Lease > time.Hour:
-		return errors.New("lease must be from 3s to 1h; a plain number is milliseconds")
+		return errors.New("lease must be from 3s to 1h")
 	case c.CacheMB < 0 || c.CacheMB > 1<<30:
 		return errors.New("cache-mb must be from 0 to 1073741824")
 	}

@@ -85,10 +85,10 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.BaseImage, "base-image", c.BaseImage, "an OCI image to make the base template from, in place of Debian")
 	flags.BoolVar(&c.Prebuild, "prebuild", c.Prebuild, "build the code interpreter's template in the background, ahead of any request")
 	flags.IntVar(&c.MaxBuilds, "max-builds", c.MaxBuilds, "how many templates are built at once; others wait their turn")
-	flags.Var(duration.Flag(&c.BuildTimeout), "build-timeout", "how long a template's build may take")
-	flags.Var(duration.Flag(&c.DefaultLifetime), "default-lifetime", "how long a sandbox lives if its creator does not say")
-	flags.Var(duration.Flag(&c.MaxLifetime), "max-lifetime", "how long a sandbox may run without a pause")
-	flags.Var(duration.Flag(&c.PauseLinger), "pause-linger", "how long a paused sandbox stays in memory, halted, for a quicker resume; 0 frees it at once")
+	flags.Var(duration.Setting(&c.BuildTimeout), "build-timeout", "how long a template's build may take")
+	flags.Var(duration.Setting(&c.DefaultLifetime), "default-lifetime", "how long a sandbox lives if its creator does not say")
+	flags.Var(duration.Setting(&c.MaxLifetime), "max-lifetime", "how long a sandbox may run without a pause")
+	flags.Var(duration.Setting(&c.PauseLinger), "pause-linger", "how long a paused sandbox stays in memory, halted, for a quicker resume; 0 frees it at once")
 	flags.Float64Var(&c.Overcommit, "overcommit", c.Overcommit, "how many times the host's memory and disk may be promised; 1 guarantees every sandbox its size")
 	flags.BoolVar(&c.ReserveDisks, "reserve-disks", c.ReserveDisks, "take room for the whole disk of each container and microVM at its start, so that a full host disk costs it no write")
 	flags.StringVar(&c.DefaultRuntime, "default-runtime", c.DefaultRuntime, "what isolates the built-in templates, and builds that name no runtime: container, gvisor or microvm")
@@ -135,7 +135,7 @@ const (
 func (c *Config) check() error {
 	switch {
 	case c.MaxLifetime < time.Second || c.DefaultLifetime < time.Second:
-		return errors.New("default-lifetime and max-lifetime must be a second or more; a plain number is milliseconds")
+		return errors.New("default-lifetime and max-lifetime must be a second or more")
 	case c.DefaultLifetime > c.MaxLifetime:
 		return errors.New("default-lifetime cannot be longer than max-lifetime")
 	case !(c.Overcommit >= 1) || math.IsInf(c.Overcommit, 0):

@@ -40,7 +40,7 @@ func TestFileIsReadAsPeopleSaveIt(t *testing.T) {
 	utf16 := "\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00"
 	for _, file := range []string{
 		clean, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), "\n# mine\n---\n\n" + clean + "\n\n---\n", utf16,
-		"Max_Lifetime: 120000\nPOOL: {base: 7}", "maxLifetime: '2m'\npool: base=7",
+		"Max_Lifetime: 120000ms\nPOOL: {base: 7}", "maxLifetime: '2m'\npool: base=7",
 	} {
 		config, err := load(t, file)
 		if err != nil || config.MaxLifetime != 2*time.Minute || config.DefaultLifetime != 2*time.Minute || config.PoolSizes["base"] != 7 {
@@ -61,11 +61,36 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"\nprofiles:\n  a:\n    cpu: 1":   `line 4: there is no setting "cpu"`,
 		"profiles: {}\nProfiles: {}":      "line 2: profiles is already set on line 1",
 		"overcommit: 0.5":                 "overcommit is 0.5",
-		"max-lifetime: 300":               "a plain number is milliseconds",
+		"max-lifetime: 300":               `"--max-lifetime" flag: "300" needs a unit: write 300s`,
 	} {
 		if _, err := load(t, file); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", file, err, want)
 		}
+	}
+}
+
+func TestEveryDurationNeedsItsUnit(t *testing.T) {
+	config, flags, found := DefaultConfig(), pflag.NewFlagSet("serve", pflag.ContinueOnError), 0
+	config.AddFlags(flags)
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Value.Type() != "duration" {
+			return
+		}
+		found++
+		t.Run(flag.Name, func(t *testing.T) {
+			_, inFile := load(t, flag.Name+": 3600")
+			t.Setenv("CUBBY_"+strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")), "3600")
+			_, inVariable := load(t, "")
+			for _, err := range []error{inFile, inVariable, flags.Set(flag.Name, "3600")} {
+				if err == nil || !strings.Contains(err.Error(), flag.Name) || !strings.Contains(err.Error(), "write 3600s") {
+					t.Errorf("got %v", err)
+				}
+			}
+		})
+	})
+	config, err := load(t, "max-lifetime: 7d\ndefault-lifetime: 1d12h\npause-linger: 0")
+	if found == 0 || err != nil || config.MaxLifetime != 168*time.Hour || config.DefaultLifetime != 36*time.Hour || config.PauseLinger != 0 {
+		t.Errorf("got %+v, %v", config, err)
 	}
 }
 

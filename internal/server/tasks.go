@@ -25,7 +25,7 @@ var defaultTaskConfig = TaskConfig{MaxRunning: 64, Retention: 7 * 24 * time.Hour
 
 func (c *TaskConfig) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.MaxRunning, "max-tasks", c.MaxRunning, "how many tasks run at once; others wait their turn")
-	flags.Var(duration.Flag(&c.Retention), "task-retention", "how long a task's output and artifacts are kept after its end, and a session after its last task")
+	flags.Var(duration.Setting(&c.Retention), "task-retention", "how long a task's output and artifacts are kept after its end, and a session after its last task")
 	flags.IntVar(&c.StorageMB, "task-storage-mb", c.StorageMB, "the most that a task's output may take, and again its artifacts")
 }
 
@@ -35,7 +35,7 @@ func (c TaskConfig) check() error {
 	case c.MaxRunning < 1:
 		return errors.New("max-tasks must be 1 or more")
 	case c.Retention < time.Second || c.Retention > century:
-		return errors.New("task-retention must be from a second to 100 years; a plain number is milliseconds")
+		return errors.New("task-retention must be from a second to 100 years")
 	case c.StorageMB < 1 || c.StorageMB > 1<<30:
 		return errors.New("task-storage-mb must be from 1 to 1073741824")
 	}
