@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -56,7 +55,10 @@ func readQuota(db session, project, locking string) (quota Quota, err error) {
 	if errors.Is(err, sql.ErrNoRows) {
 		return quota, fault.New(fault.NotFound, "project %.64q was not found", project)
 	}
-	return quota, cmp.Or(err, json.Unmarshal(encoded, &quota))
+	if err == nil {
+		err = json.Unmarshal(encoded, &quota)
+	}
+	return quota, err
 }
 
 // Holdings measures a project.

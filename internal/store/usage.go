@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"slices"
@@ -69,7 +68,10 @@ func (s *Store) Meter(ctx context.Context, now time.Time) error {
 	}
 	return s.charge(ctx, func(tx txn, used ledger) error {
 		_, err := tx.Exec(`DELETE FROM runs WHERE project IN (SELECT id FROM projects) AND asked_at < $1 AND settled`, now.Add(-longestWindow).UnixMicro())
-		return cmp.Or(err, meterStorage(tx, used, stored, now.UnixMicro()))
+		if err != nil {
+			return err
+		}
+		return meterStorage(tx, used, stored, now.UnixMicro())
 	})
 }
 
@@ -77,7 +79,10 @@ func (s *Store) Meter(ctx context.Context, now time.Time) error {
 func (s *Store) charge(ctx context.Context, measure func(txn, ledger) error) error {
 	return s.writeLazily(ctx, func(tx txn) error {
 		used := ledger{}
-		if err := cmp.Or(tx.takeTurn("meter"), measure(tx, used)); err != nil {
+		if err := tx.takeTurn("meter"); err != nil {
+			return err
+		}
+		if err := measure(tx, used); err != nil {
 			return err
 		}
 		for key, more := range used {
