@@ -121,7 +121,10 @@ func TestHeaderRules(t *testing.T) {
 		if len(found[key])+len(found[password]) > 0 {
 			t.Errorf("the key is in %v, and the proxy's password in %v", found[key], found[password])
 		}
-		for _, place := range []string{"environment", "files", "cubby.db", "snapshots/"} {
+		if strings.Contains(strings.Join(found[plain], " "), "cubby.db") {
+			t.Errorf("a variable is in the clear in %v", found[plain])
+		}
+		for _, place := range []string{"environment", "files", "snapshots/"} {
 			if !strings.Contains(strings.Join(found[plain], " "), place) {
 				t.Errorf("the search of %s is blind: the plain variable was found only in %v", place, found[plain])
 			}

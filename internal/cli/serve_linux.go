@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 
@@ -55,6 +56,9 @@ func serve(ctx context.Context, config server.Config) error {
 		case <-ctx.Done():
 			slog.Info("saving the running sandboxes and stopping")
 			return running.Close()
+		case err := <-running.Failed():
+			slog.Error("saving the running sandboxes and stopping", "error", err)
+			return errors.Join(err, running.Close())
 		case <-running.Expelled():
 			slog.Error("the cluster has given this node up for dead; destroying its sandboxes, and joining afresh")
 			// It can store nothing more, which is no reason to stay out.

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
@@ -115,14 +114,10 @@ func NewKey() string {
 
 // LoadKeyFile reads the key at path, and first makes it if there is none.
 func LoadKeyFile(path string) (string, error) {
-	content, err := os.ReadFile(path)
+	key, err := store.ReadKeyFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		content = []byte(NewKey() + "\n")
-		err = durable.WriteFile(path, content)
-	}
-	key := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
-	if err == nil && key == "" {
-		err = fmt.Errorf("%s is empty: restore it, or remove it to have a new key made", path)
+		key = NewKey()
+		err = durable.WriteFile(path, []byte(key+"\n"))
 	}
 	return key, err
 }

@@ -77,7 +77,7 @@ func (s *Secrets) valueOf(ctx context.Context, project, target, placeholder stri
 	case len(secret.Hosts) > 0 && !slices.ContainsFunc(secret.Hosts, func(bound string) bool { return admits(hostname.Pattern(bound)) }):
 		return "", fault.New(fault.Forbidden, "secret %s is bound to %s, and may not be sent to %.253s", secret.Name, strings.Join(secret.Hosts, ", "), target)
 	}
-	value, err := s.sealer.open(ownerOf(secret), secret.Sealed)
+	value, err := s.key.Open(ownerOf(secret), secret.Sealed)
 	if err != nil {
 		return "", fault.New(fault.Failed, "secret %s cannot be read: %w; update it", secret.Name, err)
 	}

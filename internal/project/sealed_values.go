@@ -24,11 +24,11 @@ func (s *Secrets) SealFor(project, host, value string) (string, error) {
 	case value == "" || len(value) > maxSealedBytes || !httpguts.ValidHeaderFieldValue(value):
 		return "", fault.New(fault.Invalid, "value must have 1 to %d bytes, and no line break or control character", maxSealedBytes)
 	}
-	return "${e2b.sealed." + s.sealer.seal(sealedOwner(project), string(pattern)+" "+value) + "}", nil
+	return "${e2b.sealed." + s.key.Seal(sealedOwner(project), string(pattern)+" "+value) + "}", nil
 }
 
 func (s *Secrets) unseal(project, sealed string, admits func(hostname.Pattern) bool) (string, error) {
-	plain, err := s.sealer.open(sealedOwner(project), sealed)
+	plain, err := s.key.Open(sealedOwner(project), sealed)
 	host, value, _ := strings.Cut(plain, " ")
 	if err != nil || !admits(hostname.Pattern(host)) {
 		return "", fault.New(fault.Forbidden, "a sealed value is damaged, or was made for another host, project or server")

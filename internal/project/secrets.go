@@ -11,6 +11,7 @@ import (
 	"cubby/internal/fault"
 	"cubby/internal/ids"
 	"cubby/internal/store"
+	"cubby/internal/store/seal"
 )
 
 const (
@@ -26,14 +27,14 @@ var secretName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 
 // Secrets keeps credentials encrypted. A value leaves only through Expand.
 type Secrets struct {
-	store  *store.Store
-	sealer sealer
+	store *store.Store
+	key   *seal.Key
 }
 
 // NewSecrets returns the secrets in a store, under a key derived from the server's.
 func NewSecrets(records *store.Store, serverKey string) (*Secrets, error) {
-	sealer, err := newSealer(serverKey)
-	return &Secrets{records, sealer}, err
+	key, err := seal.NewKey(serverKey, "cubby secrets 1")
+	return &Secrets{records, key}, err
 }
 
 func ownerOf(secret store.Secret) string { return secret.Project + "\x00" + secret.ID }
@@ -77,7 +78,7 @@ func (s *Secrets) put(secret *store.Secret, content SecretContent) error {
 	if err != nil {
 		return err
 	}
-	secret.Sealed = s.sealer.seal(ownerOf(*secret), content.Value)
+	secret.Sealed = s.key.Seal(ownerOf(*secret), content.Value)
 	secret.Hosts, secret.Metadata = content.Hosts, content.Metadata
 	secret.UpdatedAt = time.Now().UTC().Truncate(time.Microsecond)
 	return nil
@@ -106,7 +107,7 @@ func describeAbsence(err error, idOrName string) error {
 }
 
 // Seal encrypts a credential that is kept in another record, such as a proxy's password.
-func (s *Secrets) Seal(plain string) string { return s.sealer.seal(settingOwner, plain) }
+func (s *Secrets) Seal(plain string) string { return s.key.Seal(settingOwner, plain) }
 
 // Unseal undoes Seal.
-func (s *Secrets) Unseal(sealed string) (string, error) { return s.sealer.open(settingOwner, sealed) }
+func (s *Secrets) Unseal(sealed string) (string, error) { return s.key.Open(settingOwner, sealed) }

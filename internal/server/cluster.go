@@ -48,11 +48,17 @@ func (s *Server) connect(ctx context.Context) (_ *store.Store, err error) {
 	if err := s.agree(ctx, self); err != nil {
 		return nil, err
 	}
+	if err := s.member.records.UseKey(config.ServerKey); err != nil {
+		return nil, err
+	}
 	if s.member.depot, err = depot.Open(s.member.records, s.member.bucket, s.config.DataDir); err != nil {
 		return nil, err
 	}
 	s.onClose(s.member.depot.Close)
-	return s.member.records.Store, s.join(ctx, self.Node)
+	if err := s.join(ctx, self.Node); err != nil {
+		return nil, err
+	}
+	return s.member.records.Store, s.encryptInCluster(ctx)
 }
 
 func (s *Server) join(ctx context.Context, id string) error {
@@ -94,7 +100,7 @@ func (s *Server) openToWork(ctx context.Context, front, peers *http.Server) erro
 	}
 	node.OnSteward(s.assume)
 	peers.Handler = node.Handler(front.Handler, s.services.Profiles.SandboxAsCaller)
-	go func() { _ = peers.Serve(s.member.peers) }()
+	s.serve(peers, s.member.peers)
 	node.Report(func(status *store.NodeStatus) {
 		if s.services.Sandboxes.Describe(status); s.services.Templates.Healthy() == nil {
 			status.State = store.NodeReady

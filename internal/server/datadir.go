@@ -15,7 +15,7 @@ import (
 const (
 	lockFile      = "lock"
 	databaseFile  = store.FileName
-	serverKeyFile = "server.key"
+	serverKeyFile = store.KeyFileName
 	imagesDir     = "images"
 	volumesDir    = "volumes"
 	machinesDir   = "machines"

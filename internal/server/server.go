@@ -52,6 +52,7 @@ type Server struct {
 	services  api.Services
 	serverKey string
 	member    member
+	failed    chan error
 	// undo holds the steps of Close, last first.
 	undo []func() error
 }
@@ -61,7 +62,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	if err := errors.Join(config.check(), keepDescriptors()); err != nil {
 		return nil, err
 	}
-	s := &Server{config: config}
+	s := &Server{config: config, failed: make(chan error, 1)}
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -132,7 +133,7 @@ func (s *Server) start(ctx context.Context) error {
 	if err := s.openToWork(ctx, web, peers); err != nil {
 		return err
 	}
-	go func() { _ = web.Serve(listener) }()
+	s.serve(web, listener)
 	return s.announce(listener.Addr().(*net.TCPAddr))
 }
 
@@ -178,15 +179,19 @@ func (s *Server) openFiles(ctx context.Context) (*store.Store, error) {
 	if err := s.checkNotANode(); err != nil {
 		return nil, err
 	}
+	var err error
+	if s.serverKey, err = project.LoadKeyFile(s.path(serverKeyFile)); err == nil && s.Key == "" {
+		s.Key, err = project.LoadKeyFile(s.path(local.AdminKeyFile))
+	}
+	if err != nil {
+		return nil, err
+	}
 	records, err := store.Open(ctx, s.path(databaseFile))
 	if err != nil {
 		return nil, err
 	}
 	s.onClose(records.Close)
-	if s.serverKey, err = project.LoadKeyFile(s.path(serverKeyFile)); err == nil && s.Key == "" {
-		s.Key, err = project.LoadKeyFile(s.path(local.AdminKeyFile))
-	}
-	return records, err
+	return records, records.EncryptOldRecords(ctx)
 }
 
 func (s *Server) startSandboxes(ctx context.Context) error {

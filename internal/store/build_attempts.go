@@ -85,7 +85,7 @@ func (s *Store) FinishAttempt(ctx context.Context, build Build, tags []string) e
 		if err != nil {
 			return err
 		}
-		return insertBuild(tx, build, tags)
+		return s.insertBuild(tx, build, tags)
 	})
 }
 

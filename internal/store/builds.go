@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"time"
 )
 
@@ -37,19 +36,19 @@ func (s *Store) AddBuild(ctx context.Context, build Build) (Build, error) {
 		if err := joinTemplate(tx, &build.Template, build.CreatedAt); err != nil {
 			return err
 		}
-		return insertBuild(tx, build, []string{build.Tag})
+		return s.insertBuild(tx, build, []string{build.Tag})
 	})
 	return build, err
 }
 
-func insertBuild(tx txn, build Build, tags []string) error {
-	blueprint, err := json.Marshal(build.Blueprint)
+func (s *Store) insertBuild(tx txn, build Build, tags []string) error {
+	blueprint, err := s.encryptJSON(buildBlueprint, build.Blueprint, build.ID)
 	if err != nil {
 		return err
 	}
 	_, err = tx.Exec(`INSERT INTO builds (id, template_id, source_sandbox, created_at, image, snapshot_id, binary_digest, blueprint, warm_id, stored_bytes)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, build.ID, build.Template.ID, build.SourceSandbox, build.CreatedAt.UnixMicro(),
-		build.Blueprint.Image, build.Blueprint.Snapshot.ID, build.Blueprint.Snapshot.Binary, string(blueprint), build.WarmID, build.Bytes)
+		build.Blueprint.Image, build.Blueprint.Snapshot.ID, build.Blueprint.Snapshot.Binary, blueprint, build.WarmID, build.Bytes)
 	if err != nil {
 		return err
 	}
@@ -59,13 +58,13 @@ func insertBuild(tx txn, build Build, tags []string) error {
 const selectBuilds = `SELECT b.id, t.id, t.project, t.name, t.kind, t.owner, g.tag, b.source_sandbox, b.created_at, b.blueprint, b.warm_id
 	FROM templates t JOIN tags g ON g.template_id = t.id JOIN builds b ON b.id = g.build_id`
 
-func scanBuild(rows *sql.Rows) (build Build, err error) {
+func (s *Store) scanBuild(rows *sql.Rows) (build Build, err error) {
 	var at int64
-	var blueprint []byte
+	var blueprint string
 	template := &build.Template
 	err = rows.Scan(&build.ID, &template.ID, &template.Project, &template.Name, &template.Kind, &template.Owner, &build.Tag, &build.SourceSandbox, &at, &blueprint, &build.WarmID)
 	if err == nil {
-		err = json.Unmarshal(blueprint, &build.Blueprint)
+		err = s.decryptJSON(buildBlueprint, blueprint, &build.Blueprint, build.ID)
 	}
 	build.CreatedAt = time.UnixMicro(at).UTC()
 	return build, err
@@ -73,22 +72,22 @@ func scanBuild(rows *sql.Rows) (build Build, err error) {
 
 // TaggedBuild finds the build that a tag of a project's template points at. The build's id does for a tag.
 func (s *Store) TaggedBuild(ctx context.Context, project, idOrName, tag string) (Build, error) {
-	return queryOne(ctx, s, scanBuild, selectBuilds+` WHERE t.project = $1 AND (t.id = $2 OR t.name = $2) AND (g.tag = $3 OR b.id = $3)`, project, idOrName, tag)
+	return queryOne(ctx, s, s.scanBuild, selectBuilds+` WHERE t.project = $1 AND (t.id = $2 OR t.name = $2) AND (g.tag = $3 OR b.id = $3)`, project, idOrName, tag)
 }
 
 // PublicBuild is TaggedBuild for public templates. An id needs no owner.
 func (s *Store) PublicBuild(ctx context.Context, owner, idOrName, tag string) (Build, error) {
-	return queryOne(ctx, s, scanBuild, selectBuilds+` WHERE t.public AND (t.id = $2 OR t.project = $1 AND t.name = $2) AND (g.tag = $3 OR b.id = $3)`, owner, idOrName, tag)
+	return queryOne(ctx, s, s.scanBuild, selectBuilds+` WHERE t.public AND (t.id = $2 OR t.project = $1 AND t.name = $2) AND (g.tag = $3 OR b.id = $3)`, owner, idOrName, tag)
 }
 
 // Build finds one of a project's builds by its id.
 func (s *Store) Build(ctx context.Context, project, id string) (Build, error) {
-	return queryOne(ctx, s, scanBuild, selectBuilds+` WHERE t.project = $1 AND b.id = $2`, project, id)
+	return queryOne(ctx, s, s.scanBuild, selectBuilds+` WHERE t.project = $1 AND b.id = $2`, project, id)
 }
 
 // Builds lists a template's builds, each once for every tag that it has.
 func (s *Store) Builds(ctx context.Context, templateID string) ([]Build, error) {
-	return queryAll(ctx, s, scanBuild, selectBuilds+` WHERE t.id = $1 ORDER BY b.created_at DESC`, templateID)
+	return queryAll(ctx, s, s.scanBuild, selectBuilds+` WHERE t.id = $1 ORDER BY b.created_at DESC`, templateID)
 }
 
 // SnapshotFilter narrows a list. Its zero fields narrow nothing.
@@ -116,7 +115,7 @@ func (s *Store) Snapshots(ctx context.Context, filter SnapshotFilter, page Page)
 	if err != nil {
 		return nil, "", err
 	}
-	found, err := queryAll(ctx, s, scanBuild, selectBuilds+tail, match.args...)
+	found, err := queryAll(ctx, s, s.scanBuild, selectBuilds+tail, match.args...)
 	found, next := cut(found, page, func(build Build) (time.Time, string) { return build.CreatedAt, build.ID })
 	return found, next, err
 }

@@ -54,6 +54,8 @@ type NodeStatus struct {
 	Pools []PoolCount `json:"pools,omitempty"`
 	// Runtimes are those that it can run. A node of a release that had only gVisor names none.
 	Runtimes []string `json:"runtimes,omitempty"`
+	// Decrypts says that it can read encrypted records. The store sets it.
+	Decrypts bool `json:"decrypts,omitempty"`
 }
 
 // Runs reports whether the node can run a runtime.
@@ -77,6 +79,11 @@ type PoolCount struct {
 	RetryAt time.Time `json:"retryAt,omitzero"`
 }
 
+func (s *Shared) encodeStatus(status NodeStatus) ([]byte, error) {
+	status.Decrypts = s.key != nil
+	return json.Marshal(status)
+}
+
 // Accord gives the value that the first node proposed for a name.
 func (s *Shared) Accord(ctx context.Context, name, proposal string) (agreed string, err error) {
 	err = s.read(ctx, func(db session) error {
@@ -88,7 +95,7 @@ func (s *Shared) Accord(ctx context.Context, name, proposal string) (agreed stri
 // Join gives the node a lease, and fences off its earlier process. It still owns
 // that one's sandboxes, unless it has been buried.
 func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, status NodeStatus) error {
-	encoded, err := json.Marshal(status)
+	encoded, err := s.encodeStatus(status)
 	if err != nil {
 		return err
 	}
@@ -111,7 +118,7 @@ func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, 
 
 // Renew extends the lease, also one that has run out, or gives ErrExpelled.
 func (s *Shared) Renew(ctx context.Context, lease time.Duration, status NodeStatus) error {
-	encoded, err := json.Marshal(status)
+	encoded, err := s.encodeStatus(status)
 	if err != nil {
 		return err
 	}
@@ -152,7 +159,7 @@ func (s *Shared) Bury(ctx context.Context, id string, margin time.Duration) erro
 		if err := changedRow(tx.Exec(`DELETE FROM nodes WHERE id = $1 AND lease_until + $2 < `+databaseNow, id, margin.Microseconds())); err != nil {
 			return err
 		}
-		return disown(tx, id)
+		return s.disown(tx, id)
 	})
 }
 
@@ -162,7 +169,7 @@ func (s *Shared) Leave(ctx context.Context) error {
 		if _, err := tx.Exec(`DELETE FROM nodes WHERE run = $1`, s.db.run); err != nil {
 			return err
 		}
-		return disown(tx, s.node)
+		return s.disown(tx, s.node)
 	})
 	if errors.Is(err, ErrExpelled) {
 		return nil
@@ -171,8 +178,8 @@ func (s *Shared) Leave(ctx context.Context) error {
 }
 
 // disown ends the sandboxes that ran on a node, and leaves its saved ones to any other.
-func disown(tx txn, node string) error {
-	ran, err := collect(tx.session, scanSandbox, selectSandboxes+` WHERE node = $1 AND state IN ('starting', 'running')`, node)
+func (s *Shared) disown(tx txn, node string) error {
+	ran, err := collect(tx.session, s.scanSandbox, selectSandboxes+` WHERE node = $1 AND state IN ('starting', 'running')`, node)
 	for i := 0; err == nil && i < len(ran); i++ {
 		var events []Event
 		if ran[i].State == Running {

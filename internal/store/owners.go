@@ -25,7 +25,7 @@ func (s *Shared) ReleaseSandbox(ctx context.Context, id string) error {
 
 // SuspendedSandboxes lists those that wait for a node to carry on with them.
 func (s *Shared) SuspendedSandboxes(ctx context.Context) ([]Sandbox, error) {
-	return queryAll(ctx, s.Store, scanSandbox, selectSandboxes+` WHERE state = 'suspended'`)
+	return queryAll(ctx, s.Store, s.scanSandbox, selectSandboxes+` WHERE state = 'suspended'`)
 }
 
 // ReachableSandboxIDs lists those of other nodes, or of none, that run or that traffic brings back.

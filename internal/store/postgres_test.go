@@ -4,6 +4,7 @@ package store_test
 
 import (
 	"bytes"
+	"database/sql"
 	"errors"
 	"io"
 	"net"
@@ -24,8 +25,41 @@ func join(t *testing.T, url, node string, lease time.Duration) *store.Shared {
 	s, err := store.Connect(t.Context(), url, node)
 	must(t, err)
 	t.Cleanup(func() { s.Close() })
-	must(t, s.Join(t.Context(), "address", lease, store.NodeStatus{}))
+	must(t, s.UseKey("the key"), s.Join(t.Context(), "address", lease, store.NodeStatus{}), got(s.BeginEncrypting(t.Context())).err)
 	return s
+}
+
+func TestEncryptionWaitsForTheLastOldNode(t *testing.T) {
+	url, ctx := backendtest.Database(t), t.Context()
+	// Without a key it reads and writes as a node of a release without encryption does.
+	old, err := store.Connect(ctx, url, "old/1")
+	must(t, err)
+	defer old.Close()
+	must(t, old.Join(ctx, "address", time.Hour, store.NodeStatus{}))
+	upgraded := join(t, url, "new/1", time.Hour)
+	storeCredential(t, old.Store, "first")
+	storeCredential(t, upgraded.Store, "second")
+	got(upgraded.BeginEncrypting(ctx)).is(t, false)
+	requireCredential(t, old.Store, "second")
+
+	db, err := sql.Open("pgx", url)
+	must(t, err)
+	defer db.Close()
+	plainTables := func() (tables string, err error) {
+		err = db.QueryRow(`SELECT coalesce(string_agg(tablename, ' ' ORDER BY tablename::text COLLATE "C"), '') FROM pg_tables
+			WHERE strpos(table_to_xml((schemaname || '.' || tablename)::regclass, true, true, '')::text, $1) > 0 AND schemaname = 'public'`, credential).Scan(&tables)
+		return tables, err
+	}
+	got(plainTables()).is(t, "builds idempotency_keys sandboxes task_inputs task_sessions tasks")
+
+	must(t, old.Leave(ctx))
+	got(upgraded.BeginEncrypting(ctx)).is(t, true)
+	must(t, upgraded.EncryptOldRecords(ctx))
+	storeCredential(t, upgraded.Store, "third")
+	got(plainTables()).is(t, "")
+	for _, id := range []string{"first", "second", "third"} {
+		requireCredential(t, upgraded.Store, id)
+	}
 }
 
 func TestPostgres(t *testing.T) {

@@ -41,7 +41,7 @@ type Origin struct {
 
 // OrphanedSandboxes lists, for every project, those that were made by a sandbox which has ended.
 func (s *Store) OrphanedSandboxes(ctx context.Context) ([]Sandbox, error) {
-	return queryAll(ctx, s, scanSandbox, selectSandboxes+` AS made
+	return queryAll(ctx, s, s.scanSandbox, selectSandboxes+` AS made
 		WHERE creator LIKE 'sandbox:%' AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = substr(made.creator, 9))`)
 }
 

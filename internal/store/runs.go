@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"time"
 )
@@ -26,7 +25,10 @@ func reserveRun(tx txn, sandbox Sandbox) error {
 	if isStart {
 		quota, err := tx.quotaOf(sandbox.Project)
 		if err == nil {
-			err = cmp.Or(quota.admitRun(tx.session, sandbox.Project, sandbox.ID, size), quota.admitStart(tx.session, sandbox.Project, now))
+			err = quota.admitRun(tx.session, sandbox.Project, sandbox.ID, size)
+		}
+		if err == nil {
+			err = quota.admitStart(tx.session, sandbox.Project, now)
 		}
 		// A resume frees storage, and is how its owner gets at the files.
 		if err == nil && sandbox.State == Starting {
@@ -48,7 +50,7 @@ func (s *Store) CancelRun(ctx context.Context, sandboxID string) error {
 
 // ReservedSandboxes lists those of this node for which a machine is being started, or was when a failure cut that short.
 func (s *Store) ReservedSandboxes(ctx context.Context) ([]Sandbox, error) {
-	return queryAll(ctx, s, scanSandbox, selectSandboxes+` WHERE id IN (SELECT sandbox_id FROM runs WHERE started_at IS NULL) AND node = $1`, s.node)
+	return queryAll(ctx, s, s.scanSandbox, selectSandboxes+` WHERE id IN (SELECT sandbox_id FROM runs WHERE started_at IS NULL) AND node = $1`, s.node)
 }
 
 func forgetReservations(tx txn, sandboxID string) error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -78,7 +77,7 @@ func deleteSandbox(tx txn, sandbox Sandbox, events []Event) error {
 
 func (s *Store) putSandbox(tx txn, sandbox Sandbox) error {
 	sandbox.Node = ""
-	record, err := json.Marshal(sandbox)
+	record, err := s.encryptJSON(sandboxRecord, sandbox, sandbox.ID)
 	if err != nil {
 		return err
 	}
@@ -101,7 +100,7 @@ func (s *Store) putSandbox(tx txn, sandbox Sandbox) error {
 		WHERE sandboxes.node = excluded.node`,
 		sandbox.ID, sandbox.Project, string(sandbox.State), sandbox.TemplateID, sandbox.Alias, sandbox.BuildID,
 		sandbox.StartedAt.UnixMicro(), expiresAt, sandbox.Wakes(), blueprint.Image, blueprint.Snapshot.ID,
-		cmp.Or(sandbox.MachineBinary, blueprint.Snapshot.Binary), string(record), sandbox.Settings.Trust.Creator, pausedBytes, s.node))
+		cmp.Or(sandbox.MachineBinary, blueprint.Snapshot.Binary), record, sandbox.Settings.Trust.Creator, pausedBytes, s.node))
 	if errors.Is(err, ErrNotFound) {
 		return errNotOwner
 	}
@@ -112,24 +111,24 @@ func pairHash(key, value string) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(key), key, value)))
 }
 
-const selectSandboxes = `SELECT record, node FROM sandboxes`
+const selectSandboxes = `SELECT id, record, node FROM sandboxes`
 
-func scanSandbox(rows *sql.Rows) (sandbox Sandbox, err error) {
-	var record []byte
-	if err = rows.Scan(&record, &sandbox.Node); err == nil {
-		err = json.Unmarshal(record, &sandbox)
+func (s *Store) scanSandbox(rows *sql.Rows) (sandbox Sandbox, err error) {
+	var record string
+	if err = rows.Scan(&sandbox.ID, &record, &sandbox.Node); err == nil {
+		err = s.decryptJSON(sandboxRecord, record, &sandbox, sandbox.ID)
 	}
 	return sandbox, err
 }
 
 // Sandbox finds a sandbox in any project.
 func (s *Store) Sandbox(ctx context.Context, id string) (Sandbox, error) {
-	return queryOne(ctx, s, scanSandbox, selectSandboxes+` WHERE id = $1`, id)
+	return queryOne(ctx, s, s.scanSandbox, selectSandboxes+` WHERE id = $1`, id)
 }
 
 // UnpausedSandboxes lists, for every project, what a starting server must attend to.
 func (s *Store) UnpausedSandboxes(ctx context.Context) ([]Sandbox, error) {
-	return queryAll(ctx, s, scanSandbox, selectSandboxes+` WHERE node = $1 AND state <> 'paused'`, s.node)
+	return queryAll(ctx, s, s.scanSandbox, selectSandboxes+` WHERE node = $1 AND state <> 'paused'`, s.node)
 }
 
 // WakingSandboxIDs lists this node's sandboxes that traffic brings back.
@@ -173,7 +172,7 @@ func (s *Store) Sandboxes(ctx context.Context, filter SandboxFilter, page Page) 
 	if err != nil {
 		return nil, "", err
 	}
-	found, err := queryAll(ctx, s, scanSandbox, selectSandboxes+tail, match.args...)
+	found, err := queryAll(ctx, s, s.scanSandbox, selectSandboxes+tail, match.args...)
 	found, next := cut(found, page, func(sandbox Sandbox) (time.Time, string) { return sandbox.StartedAt, sandbox.ID })
 	return found, next, err
 }

@@ -5,8 +5,10 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
+	"path/filepath"
 
 	"github.com/pressly/goose/v3"
 	"github.com/riverqueue/river/riverdriver"
@@ -15,6 +17,7 @@ import (
 	sqlitelib "modernc.org/sqlite/lib"
 
 	"cubby/internal/fault"
+	"cubby/internal/store/seal"
 )
 
 // FileName is that of the database in a data directory.
@@ -28,7 +31,38 @@ type sqliteFile struct {
 }
 
 // Open opens or creates the SQLite database at path and brings its schema up to date.
+// It encrypts under the server key in the same folder, if there is one. OpenCopy opens a copy elsewhere.
 func Open(ctx context.Context, path string) (*Store, error) {
+	keyFile := filepath.Join(filepath.Dir(path), KeyFileName)
+	serverKey, err := ReadKeyFile(keyFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return openSQLite(ctx, path, nil)
+	} else if err != nil {
+		return nil, err
+	}
+	key, err := recordsKey(serverKey)
+	if err != nil {
+		return nil, err
+	}
+	s, err := openSQLite(ctx, path, key)
+	if err != nil {
+		return nil, err
+	}
+	if err = s.checkKey(ctx); errors.Is(err, seal.ErrOtherKey) {
+		err = fmt.Errorf("%s is not the key that %s was encrypted with: put the original back, from a backup if need be", keyFile, path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// OpenCopy opens what CopyTo wrote, with this store's key.
+func (s *Store) OpenCopy(ctx context.Context, path string) (*Store, error) {
+	return openSQLite(ctx, path, s.key)
+}
+
+func openSQLite(ctx context.Context, path string, key *seal.Key) (*Store, error) {
 	// SQLite gives its journal the mode of this file.
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
 	if err != nil {
@@ -52,7 +86,9 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if err := migrate(ctx, goose.DialectSQLite3, f.writer, f.Jobs()); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), f.Close())
 	}
-	return &Store{engine: f}, nil
+	s := &Store{engine: f, key: key}
+	s.encrypts.Store(key != nil)
+	return s, nil
 }
 
 func (f *sqliteFile) Close() error { return errors.Join(f.readers.Close(), f.writer.Close()) }

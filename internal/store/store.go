@@ -9,10 +9,13 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/pressly/goose/v3"
 	"github.com/riverqueue/river/riverdriver"
 	"github.com/riverqueue/river/rivermigrate"
+
+	"cubby/internal/store/seal"
 )
 
 //go:embed migrations/*.sql
@@ -26,6 +29,9 @@ type Store struct {
 	engine
 	// node owns what this store records. A server on its own has the empty name.
 	node string
+	// key opens the encrypted columns. They are written in the clear unless encrypts is set.
+	key      *seal.Key
+	encrypts atomic.Bool
 }
 
 // engine is what differs between the databases.

@@ -33,7 +33,9 @@ func runSuite(t *testing.T, open opener) {
 
 func TestSQLite(t *testing.T) {
 	runSuite(t, func(t *testing.T) *store.Store {
-		s, err := store.Open(t.Context(), filepath.Join(t.TempDir(), "a folder?#%.db"))
+		dir := t.TempDir()
+		writeKey(t, dir, "the key")
+		s, err := store.Open(t.Context(), filepath.Join(dir, "a folder?#%.db"))
 		must(t, err)
 		t.Cleanup(func() { s.Close() })
 		return s

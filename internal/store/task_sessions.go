@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 )
 
 // TaskSession ties the tasks that one owner gives one name to a sandbox.
@@ -19,10 +18,10 @@ type TaskSession struct {
 func (s *Store) TaskSession(ctx context.Context, project, owner, name string) (TaskSession, error) {
 	return queryOne(ctx, s, func(rows *sql.Rows) (TaskSession, error) {
 		session := TaskSession{Project: project, Owner: owner, Name: name}
-		var place []byte
+		var place string
 		err := rows.Scan(&session.SandboxID, &session.Used, &place)
 		if err == nil {
-			err = json.Unmarshal(place, &session.Place)
+			err = s.decryptJSON(sessionPlace, place, &session.Place, project, owner, name)
 		}
 		return session, err
 	}, `SELECT sandbox_id, used, place FROM task_sessions WHERE project = $1 AND owner = $2 AND name = $3`, project, owner, name)

@@ -9,14 +9,15 @@ import (
 	"time"
 )
 
-const selectTasks = `SELECT record, log, cancelled, delivery FROM tasks`
+const selectTasks = `SELECT id, record, log, cancelled, delivery FROM tasks`
 
-func scanTask(rows *sql.Rows) (task Task, err error) {
-	var record, log, delivery []byte
-	if err = rows.Scan(&record, &log, &task.Cancelled, &delivery); err != nil {
+func (s *Store) scanTask(rows *sql.Rows) (task Task, err error) {
+	var record string
+	var log, delivery []byte
+	if err = rows.Scan(&task.ID, &record, &log, &task.Cancelled, &delivery); err != nil {
 		return task, err
 	}
-	err = errors.Join(json.Unmarshal(record, &task), json.Unmarshal(log, &task.Log), json.Unmarshal(delivery, &task.Delivery))
+	err = errors.Join(s.decryptJSON(taskRecord, record, &task, task.ID), json.Unmarshal(log, &task.Log), json.Unmarshal(delivery, &task.Delivery))
 	return task, err
 }
 
@@ -31,24 +32,25 @@ type NewTask struct {
 
 // InsertTask records a task, and its session if that is new.
 func (s *Store) InsertTask(ctx context.Context, task NewTask) error {
-	record, recordErr := json.Marshal(task.Task)
+	record, recordErr := s.encryptJSON(taskRecord, task.Task, task.ID)
 	log, logErr := json.Marshal(task.Log)
-	place, placeErr := json.Marshal(task.Place)
+	place, placeErr := s.encryptJSON(sessionPlace, task.Place, task.Project, task.Owner, task.Session)
 	if err := errors.Join(recordErr, logErr, placeErr); err != nil {
 		return err
 	}
+	input := s.encrypt(taskInput, string(task.Input), task.ID)
 	return s.write(ctx, func(tx txn) error {
 		_, err := tx.Exec(`INSERT INTO tasks
 			(id, project, owner, session, status, created_at, idempotency_key, request_hash, record, log, cancelled, delivery)
 			VALUES ($1, $2, $3, $4, $5, $6, nullif($7, ''), $8, $9, $10, FALSE, '{}')`,
 			task.ID, task.Project, task.Owner, task.Session, task.Status, task.CreatedAt.UnixMicro(),
-			task.IdempotencyKey, task.RequestHash, string(record), string(log))
+			task.IdempotencyKey, s.encrypt(taskHash, task.RequestHash, task.ID), record, string(log))
 		if err == nil {
-			_, err = tx.Exec(`INSERT INTO task_inputs (task_id, input) VALUES ($1, $2)`, task.ID, string(task.Input))
+			_, err = tx.Exec(`INSERT INTO task_inputs (task_id, input) VALUES ($1, $2)`, task.ID, input)
 		}
 		if err == nil && task.Session != "" {
 			_, err = tx.Exec(`INSERT INTO task_sessions (project, owner, name, sandbox_id, used, place)
-				VALUES ($1, $2, $3, $4, FALSE, $5) ON CONFLICT DO NOTHING`, task.Project, task.Owner, task.Session, task.SandboxID, string(place))
+				VALUES ($1, $2, $3, $4, FALSE, $5) ON CONFLICT DO NOTHING`, task.Project, task.Owner, task.Session, task.SandboxID, place)
 		}
 		if err != nil {
 			return err
@@ -81,7 +83,7 @@ func (s *Store) UpdateTask(ctx context.Context, change TaskChange) error {
 	return s.transact(ctx, change.Synced, func(tx txn) error {
 		_, err := tx.Exec(`UPDATE tasks SET log = $2, stored_bytes = $3 WHERE id = $1`, task.ID, string(log), task.storedBytes())
 		if err == nil && !change.OnlyLog {
-			err = putTask(tx, task)
+			err = s.putTask(tx, task)
 		}
 		if err == nil && change.Session != nil {
 			err = updateTaskSession(tx, *change.Session)
@@ -96,8 +98,8 @@ func (s *Store) UpdateTask(ctx context.Context, change TaskChange) error {
 	})
 }
 
-func putTask(tx txn, task Task) error {
-	record, err := json.Marshal(task)
+func (s *Store) putTask(tx txn, task Task) error {
+	record, err := s.encryptJSON(taskRecord, task, task.ID)
 	if err != nil {
 		return err
 	}
@@ -108,7 +110,7 @@ func putTask(tx txn, task Task) error {
 			return err
 		}
 	}
-	_, err = tx.Exec(`UPDATE tasks SET status = $2, ended_at = $3, record = $4 WHERE id = $1`, task.ID, task.Status, endedAt, string(record))
+	_, err = tx.Exec(`UPDATE tasks SET status = $2, ended_at = $3, record = $4 WHERE id = $1`, task.ID, task.Status, endedAt, record)
 	return err
 }
 
@@ -134,18 +136,25 @@ func (s *Store) SetTaskDelivery(ctx context.Context, id string, delivery TaskDel
 
 // Task finds a project's task.
 func (s *Store) Task(ctx context.Context, project, id string) (Task, error) {
-	return queryOne(ctx, s, scanTask, selectTasks+` WHERE id = $1 AND project = $2`, id, project)
+	return queryOne(ctx, s, s.scanTask, selectTasks+` WHERE id = $1 AND project = $2`, id, project)
 }
 
 // TaskInput gives what an unfinished task was stored with.
 func (s *Store) TaskInput(ctx context.Context, id string) ([]byte, error) {
-	return queryOne(ctx, s, scanValue[[]byte], `SELECT input FROM task_inputs WHERE task_id = $1`, id)
+	input, err := queryOne(ctx, s, scanValue[string], `SELECT input FROM task_inputs WHERE task_id = $1`, id)
+	if err == nil {
+		input, err = s.decrypt(taskInput, input, id)
+	}
+	return []byte(input), err
 }
 
 // TaskWithKey finds the id of the task that an owner made with an idempotency key, and the hash of that request.
 func (s *Store) TaskWithKey(ctx context.Context, project, owner, key string) (id, requestHash string, err error) {
 	found, err := queryOne(ctx, s, scanPair, `SELECT id, request_hash FROM tasks WHERE project = $1 AND owner = $2 AND idempotency_key = $3`, project, owner, key)
-	return found[0], found[1], err
+	if err == nil {
+		requestHash, err = s.decrypt(taskHash, found[1], found[0])
+	}
+	return found[0], requestHash, err
 }
 
 func scanPair(rows *sql.Rows) (pair [2]string, err error) {
@@ -155,7 +164,7 @@ func scanPair(rows *sql.Rows) (pair [2]string, err error) {
 
 // UnfinishedTasks lists those of a project, or with "" of every project, oldest first.
 func (s *Store) UnfinishedTasks(ctx context.Context, project string) ([]Task, error) {
-	return queryAll(ctx, s, scanTask, selectTasks+` WHERE ended_at IS NULL AND $1 IN ('', project) ORDER BY created_at, id`, project)
+	return queryAll(ctx, s, s.scanTask, selectTasks+` WHERE ended_at IS NULL AND $1 IN ('', project) ORDER BY created_at, id`, project)
 }
 
 // TaskFilter narrows a list. Its zero fields narrow nothing.
@@ -185,7 +194,7 @@ func (s *Store) Tasks(ctx context.Context, filter TaskFilter, page Page) ([]Task
 	if err != nil {
 		return nil, "", err
 	}
-	found, err := queryAll(ctx, s, scanTask, selectTasks+tail, match.args...)
+	found, err := queryAll(ctx, s, s.scanTask, selectTasks+tail, match.args...)
 	found, next := cut(found, page, func(task Task) (time.Time, string) { return task.CreatedAt, task.ID })
 	return found, next, err
 }

@@ -1,0 +1,143 @@
+package store_test
+
+import (
+	"bytes"
+	"database/sql"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"cubby/internal/hostname"
+	"cubby/internal/store"
+)
+
+const credential = "hunter2hunter2"
+
+var (
+	credentialEnv   = map[string]string{"KEY": credential}
+	credentialRules = map[hostname.Pattern]map[string]string{"a.example": credentialEnv}
+)
+
+func sandboxWithCredential(id string) store.Sandbox {
+	sandbox := store.Sandbox{ID: id, Project: "default", State: store.Paused}
+	sandbox.Blueprint.Env, sandbox.Settings.Env, sandbox.Settings.Network.Rules = credentialEnv, credentialEnv, credentialRules
+	return sandbox
+}
+
+// storeCredential puts it in every kind of record that can hold one.
+func storeCredential(t *testing.T, s *store.Store, id string) {
+	ctx := t.Context()
+	_, buildErr := s.AddBuild(ctx, store.Build{
+		ID: id, Tag: "default", Template: store.Template{ID: id, Name: id, Project: "default", Kind: store.KindSnapshot},
+		Blueprint: store.Blueprint{Env: credentialEnv, StartEnv: credentialEnv},
+	})
+	_, keyErr := s.ReserveKey(ctx, store.IdempotencyKey{Project: "default", Name: id, RequestHash: credential})
+	task := store.Task{ID: id, Project: "default", Owner: "ann", Session: id, Place: store.TaskPlace{Headers: credentialRules}}
+	must(t, buildErr, keyErr, s.InsertSandbox(ctx, sandboxWithCredential(id)),
+		s.InsertTask(ctx, store.NewTask{Task: task, Input: []byte(credential), IdempotencyKey: id, RequestHash: credential}),
+		s.UpdateTask(ctx, store.TaskChange{Task: task}))
+}
+
+func requireCredential(t *testing.T, s *store.Store, id string) {
+	t.Helper()
+	ctx := t.Context()
+	sandbox, err := s.Sandbox(ctx, id)
+	got(sandbox.Settings, err).is(t, sandboxWithCredential(id).Settings)
+	build, buildErr := s.Build(ctx, "default", id)
+	task, taskErr := s.Task(ctx, "default", id)
+	session, sessionErr := s.TaskSession(ctx, "default", "ann", id)
+	input, inputErr := s.TaskInput(ctx, id)
+	_, hash, hashErr := s.TaskWithKey(ctx, "default", "ann", id)
+	key, keyErr := s.ReserveKey(ctx, store.IdempotencyKey{Project: "default", Name: id})
+	must(t, buildErr, taskErr, sessionErr, inputErr, hashErr, keyErr)
+	for i, value := range []string{
+		build.Blueprint.Env["KEY"], task.Place.Headers["a.example"]["KEY"], session.Place.Headers["a.example"]["KEY"], string(input), hash, key.RequestHash,
+	} {
+		if value != credential {
+			t.Errorf("value %d of %s is %q", i, id, value)
+		}
+	}
+}
+
+func openIn(t *testing.T, dir string) *store.Store {
+	s, err := store.Open(t.Context(), filepath.Join(dir, store.FileName))
+	must(t, err)
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
+func writeKey(t *testing.T, dir, key string) {
+	must(t, os.WriteFile(filepath.Join(dir, store.KeyFileName), []byte(key), 0o600))
+}
+
+func holdsCredential(t *testing.T, dir string) (found bool) {
+	entries, err := os.ReadDir(dir)
+	must(t, err)
+	for _, entry := range entries {
+		content, err := os.ReadFile(filepath.Join(dir, entry.Name()))
+		must(t, err)
+		found = found || bytes.Contains(content, []byte(credential))
+	}
+	return found
+}
+
+func TestOldRecordsAreEncryptedWithoutATrace(t *testing.T) {
+	dir, ctx := t.TempDir(), t.Context()
+	// It stays open, so that its log is there as after a crash.
+	old := openIn(t, dir)
+	for i := range 70 {
+		storeCredential(t, old, fmt.Sprint("old", i))
+	}
+	gone := sandboxWithCredential("gone")
+	gone.Settings.Env = map[string]string{"KEY": strings.Repeat(credential, 50_000)}
+	must(t, old.InsertSandbox(ctx, gone), old.DeleteSandbox(ctx, gone))
+	if !holdsCredential(t, dir) {
+		t.Fatal("the search is blind")
+	}
+
+	writeKey(t, dir, "the key")
+	s := openIn(t, dir)
+	requireCredential(t, s, "old0")
+	must(t, s.EncryptOldRecords(ctx))
+	storeCredential(t, s, "new")
+	if holdsCredential(t, dir) {
+		t.Error("a plain value is left")
+	}
+	for _, id := range []string{"old0", "old69", "new"} {
+		requireCredential(t, s, id)
+	}
+
+	elsewhere := t.TempDir()
+	path := filepath.Join(elsewhere, store.FileName)
+	must(t, s.CopyTo(ctx, path))
+	fails(t, got(openIn(t, elsewhere).Sandbox(ctx, "new")).err, "it is encrypted")
+	copied, err := s.OpenCopy(ctx, path)
+	must(t, err)
+	defer copied.Close()
+	must(t, copied.UpdateSandbox(ctx, sandboxWithCredential("new")))
+	if requireCredential(t, copied, "new"); holdsCredential(t, elsewhere) {
+		t.Error("the copy has a plain value")
+	}
+}
+
+func TestARecordOpensOnlyWithItsKeyAndInItsRow(t *testing.T) {
+	dir, ctx := t.TempDir(), t.Context()
+	path := filepath.Join(dir, store.FileName)
+	writeKey(t, dir, "the key")
+	s := openIn(t, dir)
+	must(t, s.InsertSandbox(ctx, sandboxWithCredential("a")), s.InsertSandbox(ctx, sandboxWithCredential("b")))
+
+	writeKey(t, dir, "another key")
+	fails(t, got(store.Open(ctx, path)).err, "server.key is not the key that")
+
+	db, err := sql.Open("sqlite", path)
+	must(t, err)
+	defer db.Close()
+	must(t, got(db.Exec(`UPDATE sandboxes SET record = (SELECT record FROM sandboxes WHERE id = 'b') WHERE id = 'a'`)).err)
+	writeKey(t, dir, "\ufeffthe key\r\n")
+	s = openIn(t, dir)
+	fails(t, got(s.Sandbox(ctx, "a")).err, "reading a in sandboxes")
+	must(t, got(s.Sandbox(ctx, "b")).err)
+}
