@@ -114,9 +114,9 @@ func TestFailedRestoreKeepsTheSnapshot(t *testing.T) {
 	whole, err := os.ReadFile(state)
 	check(t, err)
 
-	for words, damaged := range map[string][]byte{"the snapshot is damaged": whole[:len(whole)/2], "its snapshot is kept": make([]byte, len(whole))} {
+	for _, damaged := range [][]byte{whole[:len(whole)/2], make([]byte, len(whole))} {
 		check(t, os.WriteFile(state, damaged, 0o600))
-		wantRefusal(t, s, "POST", "/v2/sandboxes/"+sb.ID+"/connect", nil, http.StatusInternalServerError, words)
+		wantRefusal(t, s, "POST", "/v2/sandboxes/"+sb.ID+"/connect", nil, http.StatusInternalServerError, "its snapshot is kept: the snapshot is damaged")
 		awaitStored(t, s, "machines", 0)
 	}
 	check(t, os.WriteFile(state, whole, 0o600))

@@ -7,15 +7,19 @@ import (
 	"path/filepath"
 )
 
-// Publish syncs the file or folder at draft and renames it to final.
-func Publish(draft, final string) error {
-	err := filepath.WalkDir(draft, func(path string, entry fs.DirEntry, err error) error {
+// Sync puts a file, or a folder and all that is in it, on the disk.
+func Sync(root string) error {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.Type() == fs.ModeSymlink {
 			return err
 		}
 		return sync(path)
 	})
-	if err != nil {
+}
+
+// Publish syncs the file or folder at draft and renames it to final.
+func Publish(draft, final string) error {
+	if err := Sync(draft); err != nil {
 		return err
 	}
 	if err := os.Rename(draft, final); err != nil {

@@ -31,7 +31,7 @@ func (m *Manager) Diff(ctx context.Context, project, id string, request DiffRequ
 			if err := m.extractFiles(ctx, baseline); err != nil {
 				return err
 			}
-			if comparison.Baseline, err = m.Vault.FilesPath(since.Snapshot.ID); err != nil {
+			if comparison.Baseline, err = m.SavedFiles(ctx, since.Snapshot.ID); err != nil {
 				return err
 			}
 		}
@@ -53,7 +53,7 @@ func (m *Manager) Diff(ctx context.Context, project, id string, request DiffRequ
 				return err
 			}
 		}
-		if comparison.Current, err = m.Vault.FilesPath(current.Snapshot.ID); err != nil {
+		if comparison.Current, err = m.SavedFiles(ctx, current.Snapshot.ID); err != nil {
 			return err
 		}
 		report, err = changes.Compare(ctx, comparison)

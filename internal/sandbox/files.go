@@ -25,6 +25,11 @@ func (m *Manager) dropMemory(ctx context.Context, record store.Sandbox) error {
 	return m.update(ctx, record, nil, info("paused", "Its memory was dropped, and its files kept"))
 }
 
+// SavedFiles gives the path of a pinned snapshot's tar of files, having checked it.
+func (m *Manager) SavedFiles(ctx context.Context, id string) (string, error) {
+	return m.Vault.FilesPath(id), m.Vault.CheckFiles(ctx, id)
+}
+
 // extractFiles gives the snapshot in a record's blueprint a tar of its files.
 // Only the build that saved the memory can read them out of it.
 func (m *Manager) extractFiles(ctx context.Context, record store.Sandbox) error {
@@ -37,7 +42,7 @@ func (m *Manager) extractFiles(ctx context.Context, record store.Sandbox) error 
 	if err := m.Fetch(ctx, record.Blueprint); err != nil {
 		return err
 	}
-	if _, err := m.Vault.FilesPath(id); err == nil || !record.Blueprint.Snapshot.HasMemory() {
+	if _, err := m.SavedFiles(ctx, id); err == nil || !record.Blueprint.Snapshot.HasMemory() {
 		return err
 	}
 	// It is never furnished, so for the moment that it runs it can reach nothing.

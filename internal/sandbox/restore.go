@@ -1,25 +1,53 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"sync"
 
 	"cubby/internal/metrics"
 	"cubby/internal/runtime"
 	"cubby/internal/store"
 )
 
-func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.Snapshot, spec runtime.Spec) (_ runtime.Machine, err error) {
+func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.Snapshot, spec runtime.Spec) (runtime.Machine, error) {
 	if from.HasMemory() {
-		spec.AwaitChecked = func() error { return nil }
-		spec.IsCache = m.Vault.IsCache(from.ID)
-		if spec.Memory, err = m.Vault.MemoryPath(from.ID); err != nil {
+		return m.restoreOn(ctx, host, from, spec)
+	}
+	return m.startInTurn(ctx, host, "boot", spec)
+}
+
+// restoreOn checks the snapshot while the machine boots.
+func (m *Manager) restoreOn(ctx context.Context, host runtime.Runtime, from store.Snapshot, spec runtime.Spec) (runtime.Machine, error) {
+	spec.Memory, spec.IsCache = m.Vault.MemoryPath(from.ID), m.Vault.IsCache(from.ID)
+	spec.AwaitChecked = meanwhile(func() error { return m.Vault.CheckMemory(ctx, from.ID) })
+	// The driver of another build may not know how to wait.
+	if from.Binary != m.Vault.Binary {
+		if err := spec.AwaitChecked(); err != nil {
 			return nil, err
 		}
 	}
-	phase := "refill"
-	if !spec.Background {
+	started, err := m.startInTurn(ctx, host, "restore", spec)
+	if err != nil {
+		// Damage explains whatever else went wrong.
+		return nil, cmp.Or(spec.AwaitChecked(), err)
+	}
+	return started, nil
+}
+
+// meanwhile starts work, and gives a function that waits for its outcome.
+func meanwhile(work func() error) (await func() error) {
+	await = sync.OnceValue(work)
+	go func() { _ = await() }()
+	return await
+}
+
+func (m *Manager) startInTurn(ctx context.Context, host runtime.Runtime, phase string, spec runtime.Spec) (runtime.Machine, error) {
+	if spec.Background {
+		phase = "refill"
+	} else {
 		waited := metrics.Phase("queue")
 		endTurn, err := m.starts.take(ctx)
 		if err != nil {
@@ -27,7 +55,6 @@ func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.
 		}
 		defer endTurn()
 		waited()
-		phase = map[bool]string{true: "restore", false: "boot"}[from.HasMemory()]
 	}
 	defer metrics.Phase(phase)()
 	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, fmt.Errorf("the runtime did not start it within %s", startPatience))
@@ -43,7 +70,7 @@ func (m *Manager) boot(ctx context.Context, c *machine, from store.Snapshot) err
 	if err := c.whileAlive(ctx, startPatience, c.agent.AwaitListening); err != nil || from.ID == "" {
 		return err
 	}
-	path, err := m.Vault.FilesPath(from.ID)
+	path, err := m.SavedFiles(ctx, from.ID)
 	if err != nil {
 		return err
 	}

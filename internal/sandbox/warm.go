@@ -68,7 +68,7 @@ func (m *Manager) launchFresh(ctx context.Context, record store.Sandbox, urgency
 			return c, err
 		}
 		// One that is new, still whole and still the same would fail again.
-		if _, damage := m.Vault.MemoryPath(warm.ID); retakes > 0 && damage == nil && m.warmSnapshotsTaken.Load() == taken {
+		if retakes > 0 && m.Vault.CheckMemory(ctx, warm.ID) == nil && m.warmSnapshotsTaken.Load() == taken {
 			return nil, err
 		}
 		// It is only a cache, and may be damaged or from another CPU.

@@ -76,7 +76,7 @@ func (s *Service) make(ctx context.Context, a *attempt) error {
 	}
 	err = fault.Persist(ctx, func() error { return s.Sandboxes.Fetch(ctx, blueprint) })
 	if err == nil && blueprint.Snapshot.ID != "" {
-		job.Changes, err = s.Sandboxes.Vault.FilesPath(blueprint.Snapshot.ID)
+		job.Changes, err = s.Sandboxes.SavedFiles(ctx, blueprint.Snapshot.ID)
 	}
 	if err != nil {
 		return &build.Failure{Stage: build.StageBase, What: "getting the image to start from", Err: err}

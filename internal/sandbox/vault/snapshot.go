@@ -1,30 +1,23 @@
 package vault
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
 
 	"cubby/internal/crashpoint"
 	"cubby/internal/durable"
 	"cubby/internal/runtime"
 )
 
-// A snapshot's folder holds one or both of memoryDir and filesTar.
+// A snapshot's folder holds one or both of memoryDir and filesTar, and their checksums.
 const (
 	memoryDir = "memory"
 	filesTar  = "files.tar"
-	// sizesFile lets damage show before a restore, which reads pages only as they are touched.
-	sizesFile = "sizes.json"
 )
-
-// sizeMark names the file that vouches for a tar of that size, since one that is cut between two files looks whole.
-// The size is in the name because two nodes may each make a tar, and the bucket keeps the first file of any name.
-func sizeMark(dir string, size int64) string {
-	return filepath.Join(dir, fmt.Sprint("files.size.", size))
-}
 
 // Form says what a snapshot keeps and how safely.
 type Form struct {
@@ -58,24 +51,55 @@ func (v *Vault) Write(id string, form Form, save func(runtime.Saving) error) err
 		err = writeMemory(draft, save)
 	}
 	crashpoint.Reach("save", "drafted")
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case form.Transient:
+	}
+	if form.Transient {
+		if err := v.sum(id, draft); err != nil {
+			return err
+		}
 		return os.Rename(draft, final)
+	}
+	// The sums are taken while the disk is at work.
+	var finishing errgroup.Group
+	finishing.Go(func() error { return v.sum(id, draft) })
+	finishing.Go(func() error { return durable.Sync(draft) })
+	if err := finishing.Wait(); err != nil {
+		return err
 	}
 	return durable.Publish(draft, final)
 }
 
 // AddFiles gives a snapshot of memory the tar of its files as well.
 func (v *Vault) AddFiles(id string, save func(runtime.Saving) error) error {
-	final := filepath.Join(v.snapshots, id, filesTar)
+	final := v.FilesPath(id)
 	draft := final + draftSuffix
 	defer os.Remove(draft)
 	if err := writeFiles(draft, save); err != nil {
 		return err
 	}
+	// The sums come first, since a tar without them is a damaged one.
+	if err := v.sumFiles(id, draft, durable.WriteFile); err != nil {
+		return err
+	}
 	return durable.Publish(draft, final)
+}
+
+// CopyFiles makes the pinned snapshot to, of only the files of from. It takes no room for them.
+func (v *Vault) CopyFiles(from, to string) error {
+	draft := v.Path(to) + draftSuffix
+	defer os.RemoveAll(draft)
+	names, err := fs.Glob(os.DirFS(v.Path(from)), "files.*")
+	err = errors.Join(err, os.Mkdir(draft, 0o700))
+	for _, name := range names {
+		if err == nil && filepath.Ext(name) != draftSuffix {
+			err = os.Link(filepath.Join(v.Path(from), name), filepath.Join(draft, name))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return durable.Publish(draft, v.Path(to))
 }
 
 func writeFiles(path string, save func(runtime.Saving) error) error {
@@ -83,14 +107,7 @@ func writeFiles(path string, save func(runtime.Saving) error) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(save(runtime.Saving{Files: file}), file.Close()); err != nil {
-		return err
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(sizeMark(filepath.Dir(path), info.Size()), nil, 0o600)
+	return errors.Join(save(runtime.Saving{Files: file}), file.Close())
 }
 
 func writeMemory(draft string, save func(runtime.Saving) error) error {
@@ -98,20 +115,15 @@ func writeMemory(draft string, save func(runtime.Saving) error) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	if err := save(runtime.Saving{Memory: dir}); err != nil {
+	err := save(runtime.Saving{Memory: dir})
+	if err != nil {
 		// After a failure gVisor keeps the files open, so removing them would free nothing.
 		partial, _ := sizesIn(dir)
 		for name := range partial {
 			_ = os.Truncate(filepath.Join(dir, name), 0)
 		}
-		return err
 	}
-	sizes, err := sizesIn(dir)
-	if err != nil {
-		return err
-	}
-	encoded, err := json.Marshal(sizes)
-	return errors.Join(err, os.WriteFile(filepath.Join(draft, sizesFile), encoded, 0o600))
+	return err
 }
 
 func sizesIn(dir string) (map[string]int64, error) {
@@ -127,56 +139,36 @@ func sizesIn(dir string) (map[string]int64, error) {
 	return sizes, err
 }
 
-// MemoryPath gives the folder to restore from, having checked that it is all there.
-func (v *Vault) MemoryPath(id string) (string, error) {
-	dir := filepath.Join(v.snapshots, id, memoryDir)
-	var written map[string]int64
-	encoded, err := os.ReadFile(filepath.Join(v.snapshots, id, sizesFile))
-	found, listErr := sizesIn(dir)
-	if err = errors.Join(err, listErr); err == nil {
-		err = json.Unmarshal(encoded, &written)
-	}
-	for name, size := range written {
-		if found[name] != size {
-			err = fmt.Errorf("%s has %d bytes, and had %d", name, found[name], size)
-		}
-	}
-	if err != nil {
-		return "", damaged(err)
-	}
-	return dir, nil
+// MemoryPath is the folder to restore from, once CheckMemory has passed it.
+func (v *Vault) MemoryPath(id string) string { return filepath.Join(v.snapshots, id, memoryDir) }
+
+// FilesPath is a snapshot's tar of files, to be read once CheckFiles has passed it.
+func (v *Vault) FilesPath(id string) string { return filepath.Join(v.snapshots, id, filesTar) }
+
+// HasMemory reports whether a snapshot's folder holds memory, whatever its record says.
+func (v *Vault) HasMemory(id string) bool { return exists(v.MemoryPath(id)) }
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // Size adds up the files of a snapshot.
 func (v *Vault) Size(id string) (bytes int64) {
-	sizes, _ := sizesIn(filepath.Join(v.snapshots, id, memoryDir)) // One of files alone has none.
+	sizes, _ := sizesIn(v.MemoryPath(id)) // One of files alone has none.
 	for _, size := range sizes {
 		bytes += size
 	}
-	if info, err := os.Stat(filepath.Join(v.snapshots, id, filesTar)); err == nil {
+	if info, err := os.Stat(v.FilesPath(id)); err == nil {
 		bytes += info.Size()
 	}
 	return bytes
 }
 
-// FilesPath gives a snapshot's tar of files, having checked that it is all there.
-func (v *Vault) FilesPath(id string) (string, error) {
-	path := filepath.Join(v.snapshots, id, filesTar)
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", damaged(err)
-	}
-	if _, err := os.Stat(sizeMark(filepath.Dir(path), info.Size())); err != nil {
-		return "", damaged(fmt.Errorf("%s has %d bytes, which is not the size that it was saved with", filesTar, info.Size()))
-	}
-	return path, nil
-}
-
-func damaged(cause error) error { return fmt.Errorf("the snapshot is damaged: %w", cause) }
-
 // Remove deletes a snapshot now. If that fails or is held off, Collect tries again.
 func (v *Vault) Remove(id string) {
 	if id != "" && (!v.pinned(everything) || v.IsCache(id)) {
 		_ = os.RemoveAll(filepath.Join(v.snapshots, id))
+		v.verified.forget(id)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"cubby/internal/durable"
+	"cubby/internal/durable/checksum"
 )
 
 // These folders of the data directory hold files that never change.
@@ -41,11 +42,14 @@ type Vault struct {
 
 	mu   sync.Mutex
 	pins map[string]int
+
+	verified verified
 }
 
 // Open makes the folders and puts a copy of the running build in them.
 func Open(dataDir string) (*Vault, error) {
 	v := &Vault{snapshots: filepath.Join(dataDir, SnapshotsDir), binaries: filepath.Join(dataDir, BinariesDir), pins: map[string]int{}}
+	v.verified.versions = map[string]map[string]checksum.Version{}
 	if err := errors.Join(os.MkdirAll(v.snapshots, 0o700), os.MkdirAll(v.binaries, 0o700)); err != nil {
 		return nil, err
 	}
@@ -155,6 +159,7 @@ func (v *Vault) Collect(recorded func() (map[string]bool, error)) (map[string]bo
 		for _, entry := range entries {
 			if name := strings.TrimSuffix(entry.Name(), draftSuffix); !inUse[name] && !v.pinned(name) {
 				err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+				v.verified.forget(name)
 			}
 		}
 	}

@@ -16,6 +16,9 @@ import (
 )
 
 func start(conf *config.Config, request gvisor.StartRequest) error {
+	if request.AwaitCheck {
+		syscall.CloseOnExec(gvisor.CheckedFD)
+	}
 	highFD, err := gvisor.GrowDescriptorTable()
 	if err != nil {
 		return err
@@ -44,9 +47,7 @@ func start(conf *config.Config, request gvisor.StartRequest) error {
 	if request.Memory == "" {
 		err = machine.Start(conf)
 	} else {
-		// Pages that the guest has not yet touched load while it runs.
-		const direct, background = false, true
-		err = machine.Restore(conf, request.Memory, direct, background, nil)
+		err = restore(conf, machine, request)
 	}
 	if err == nil {
 		err = writeJSON(gvisor.PIDsFile, []int{machine.SandboxPid(), machine.GoferPid.Load()})
@@ -55,6 +56,19 @@ func start(conf *config.Config, request gvisor.StartRequest) error {
 		_ = machine.Destroy()
 	}
 	return err
+}
+
+func restore(conf *config.Config, machine *container.Container, request gvisor.StartRequest) error {
+	if request.AwaitCheck {
+		checked := os.NewFile(gvisor.CheckedFD, "checked")
+		defer checked.Close()
+		if _, err := checked.Read(make([]byte, 1)); err != nil {
+			return errors.New("the saved memory did not pass its check")
+		}
+	}
+	// Pages that the guest has not yet touched load while it runs.
+	const direct, background = false, true
+	return machine.Restore(conf, request.Memory, direct, background, nil)
 }
 
 func writeBundle(dir, binary string, size runtime.Size) error {

@@ -1,0 +1,76 @@
+package checksum
+
+import (
+	"os"
+	"slices"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Version tells one state of a file from every other that was reached through the file system.
+type Version struct {
+	Inode    uint64 `json:"inode"`
+	Size     int64  `json:"size"`
+	Modified int64  `json:"modified"`
+	// Changed is zero for a file with several hard links, since making and removing those moves it.
+	Changed int64 `json:"changed"`
+}
+
+// VersionOf gives a file's present version.
+func VersionOf(file *os.File) (Version, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
+		return Version{}, &os.PathError{Op: "stat", Path: file.Name(), Err: err}
+	}
+	version := Version{Inode: stat.Ino, Size: stat.Size, Modified: stat.Mtim.Nano()}
+	if stat.Nlink == 1 {
+		version.Changed = stat.Ctim.Nano()
+	}
+	return version, nil
+}
+
+// Is reports whether nothing wrote to the file between two versions.
+func (v Version) Is(other Version) bool {
+	if v.Changed == 0 || other.Changed == 0 {
+		v.Changed, other.Changed = 0, 0
+	}
+	return v == other
+}
+
+// AwaitSettled reports whether any write from now on gives another version. One in the same
+// tick of the clock would not. It waits for the next tick if reading the file again would take longer.
+func (v Version) AwaitSettled() bool {
+	const large, longestTick = 32 << 20, 10 * time.Millisecond
+	latest := max(v.Modified, v.Changed)
+	if latest%int64(time.Second) == 0 {
+		// The file system may keep only whole seconds.
+		latest += int64(time.Second)
+	}
+	for waited := time.Duration(0); ; waited += time.Millisecond {
+		var now unix.Timespec
+		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) == nil && now.Nano() > latest {
+			return true
+		}
+		if v.Size < large || waited > longestTick {
+			return false
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// Evict drops from the page cache what it can of a file, so that the next read shows what the disk has.
+func Evict(file *os.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }
+
+// IsCached reports whether the whole of a file is in the page cache, so that reading it would not touch the disk.
+func IsCached(file *os.File, size int64) bool {
+	mapped, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(mapped) }()
+	pages := make([]byte, (len(mapped)+os.Getpagesize()-1)/os.Getpagesize())
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(len(mapped)), uintptr(unsafe.Pointer(&pages[0])))
+	return errno == 0 && !slices.ContainsFunc(pages, func(state byte) bool { return state&1 == 0 })
+}
