@@ -16,7 +16,7 @@ import (
 )
 
 // protocolVersion rises with each addition to what the control port serves.
-const protocolVersion = 4
+const protocolVersion = 5
 
 // Init replaces the sandbox-wide settings.
 func (s *server) Init(ctx context.Context, req *connect.Request[controlpb.InitRequest]) (*connect.Response[controlpb.InitResponse], error) {
@@ -48,13 +48,29 @@ func (s *server) Usage(context.Context, *connect.Request[controlpb.UsageRequest]
 
 // KillForMemory kills the process groups that the host's memory guard has picked.
 func (s *server) KillForMemory(_ context.Context, req *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error) {
-	for _, group := range req.Msg.GetProcessGroups() {
-		if group <= 1 {
-			return nil, rpc.Errorf(connect.CodeInvalidArgument, "%d is not the process group of any command", group)
-		}
+	if err := checkGroups(req.Msg.GetProcessGroups()); err != nil {
+		return nil, err
 	}
 	s.spawner.KillForMemory(req.Msg.GetProcessGroups(), req.Msg.GetLimitBytes())
 	return connect.NewResponse(&controlpb.KillForMemoryResponse{}), nil
+}
+
+// KillForHost kills the process groups that the host has no memory for.
+func (s *server) KillForHost(_ context.Context, req *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error) {
+	if err := checkGroups(req.Msg.GetProcessGroups()); err != nil {
+		return nil, err
+	}
+	s.spawner.KillGroups(req.Msg.GetProcessGroups(), "out of memory: the host has none left, though the sandbox is within its limit")
+	return connect.NewResponse(&controlpb.KillForHostResponse{}), nil
+}
+
+func checkGroups(groups []int32) error {
+	for _, group := range groups {
+		if group <= 1 {
+			return rpc.Errorf(connect.CodeInvalidArgument, "%d is not the process group of any command", group)
+		}
+	}
+	return nil
 }
 
 // applyLayer serves PUT /layer, which puts a paused sandbox's files into a freshly booted one.

@@ -59,7 +59,7 @@ func TestInitAfterRestoreDropsOldConnections(t *testing.T) {
 	a := startAgent(t)
 	dead := a.spawn("head -c 100000000 /dev/zero && touch finished")
 	response := must(a, a.control.Init, &controlpb.InitRequest{Restored: true, Env: map[string]string{"A": "b"}})
-	a.equal(response.GetProtocolVersion(), 4)
+	a.equal(response.GetProtocolVersion(), 5)
 	a.eventually("the command is free of its reader", func() bool { return a.exists("finished") })
 	a.equal(dead.wait().err != nil, true)
 	_, _, envs := a.request("GET", "/envs", nil)

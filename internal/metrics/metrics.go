@@ -20,6 +20,7 @@ type instruments struct {
 	registry                *prometheus.Registry
 	requests, phases        *prometheus.HistogramVec
 	claims, denials, tasks  *prometheus.CounterVec
+	hostMemory              *prometheus.CounterVec
 	memoryKills, roomDenied prometheus.Counter
 }
 
@@ -46,6 +47,7 @@ var all = sync.OnceValue(func() *instruments {
 		claims:      counts("cubby_pool_claims_total", "Creates that asked a pool.", "result", "hit", "miss"),
 		denials:     counts("cubby_egress_denied_total", "Lookups, connections and requests that the gateway denied.", "protocol", "dns", "tcp", "udp", "http", "tls"),
 		tasks:       counts("cubby_tasks_ended_total", "Tasks that have ended.", "status", "succeeded", "failed", "cancelled", "timed_out"),
+		hostMemory:  counts("cubby_host_memory_actions_total", "What was done since the host was short of memory.", "action", "evict", "save", "kill", "save_files"),
 		memoryKills: factory.NewCounter(prometheus.CounterOpts{Name: "cubby_memory_kills_total", Help: "Times that commands were killed for their sandbox's memory limit."}),
 		roomDenied:  factory.NewCounter(prometheus.CounterOpts{Name: "cubby_capacity_refusals_total", Help: "Machines that were refused for want of room."}),
 	}
@@ -73,6 +75,9 @@ func TaskEnded(status string) { all().tasks.WithLabelValues(status).Inc() }
 
 // MemoryKill counts one.
 func MemoryKill() { all().memoryKills.Inc() }
+
+// HostMemoryAction counts one thing that was done for the host's lack of memory.
+func HostMemoryAction(action string) { all().hostMemory.WithLabelValues(action).Inc() }
 
 // NoRoom counts a refusal.
 func NoRoom() { all().roomDenied.Inc() }

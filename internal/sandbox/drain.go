@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"cubby/internal/fault"
 	"cubby/internal/store"
 	"cubby/internal/wait"
 )
@@ -73,13 +72,7 @@ func (m *Manager) saveToMove(ctx context.Context, record store.Sandbox) error {
 	if running.machine.hasStopped() {
 		return m.mourn(running)
 	}
-	memory, note := m.memoryIfPossible(running.record())
-	err = m.pause(ctx, running, store.Suspended, memory, info("suspended", "Saved, to move to another node"+note))
-	if fault.Is(err, fault.Conflict) {
-		// Its memory can never be saved, and its files would go with the node.
-		err = m.pause(ctx, running, store.Suspended, false, failure("suspended", "Saved with its files only, to move to another node"))
-	}
-	return err
+	return m.saveUnasked(ctx, running, autoSave{state: store.Suspended, kind: "suspended", story: "Saved, to move to another node"})
 }
 
 // carryOn has a suspended sandbox run again. If no node can do that now, tendSuspended tries later.

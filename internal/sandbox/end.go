@@ -100,9 +100,9 @@ func (m *Manager) expire(running *live) error {
 	if !record.Settings.AutoPause || record.Settings.Trust.Over(now()) {
 		return m.end(m.ctx, record, info("expired", "Killed at its deadline"))
 	}
-	memory, note, _ := m.chooseMemory(record, Keeping{FilesOnly: record.Settings.AutoPauseFilesOnly}) // Only NeedsMemory is refused.
 	// If this fails it runs on past its deadline, which loses nothing.
-	return m.withRoomOfSpares(func() error {
-		return m.pause(m.ctx, running, store.Paused, memory, info("paused", "Paused at its deadline"+note))
+	return m.saveUnasked(m.ctx, running, autoSave{
+		state: store.Paused, kind: "paused", story: "Paused at its deadline", filesOnly: record.Settings.AutoPauseFilesOnly,
+		lastChance: time.Since(record.RunningSince) >= m.MaxLifetime,
 	})
 }

@@ -3,10 +3,55 @@ package sandbox
 import (
 	"maps"
 	"slices"
+	"sync"
 
 	"cubby/internal/agentclient"
 	"cubby/internal/runtime"
 )
+
+// halts are a machine's reasons to stand still.
+type halts struct {
+	mu                sync.Mutex
+	noLease, noMemory bool
+	// lifted counts the saves and kills that need it to run, though the host has no memory.
+	lifted int
+}
+
+func (h *halts) hold() bool { return h.noLease || h.noMemory && h.lifted == 0 }
+
+func (c *machine) changeHalts(change func(*halts)) {
+	c.halts.mu.Lock()
+	defer c.halts.mu.Unlock()
+	held := c.halts.hold()
+	change(&c.halts)
+	if c.halts.hold() != held {
+		c.SetHalted(!held)
+	}
+}
+
+func (c *machine) liftMemoryHalt() (restore func()) {
+	c.changeHalts(func(h *halts) { h.lifted++ })
+	return sync.OnceFunc(func() { c.changeHalts(func(h *halts) { h.lifted-- }) })
+}
+
+// haltForMemory leaves out machines that are starting, since others wait for those.
+func (m *Manager) haltForMemory(halted bool) {
+	for _, c := range m.machinesInUse() {
+		c.changeHalts(func(h *halts) { h.noMemory = halted })
+	}
+}
+
+// machinesInUse lists those that have been given to a sandbox or to a build.
+func (m *Manager) machinesInUse() (found []*machine) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, c := range m.machines {
+		if c != nil && c.inUse.Load() {
+			found = append(found, c)
+		}
+	}
+	return found
+}
 
 // setHalted stops or continues every machine, as the node's lease lapses or is regained.
 func (m *Manager) setHalted(halted bool) {
@@ -15,7 +60,7 @@ func (m *Manager) setHalted(halted bool) {
 	m.halted = halted
 	for _, c := range m.machines {
 		if c != nil {
-			c.SetHalted(halted)
+			c.changeHalts(func(h *halts) { h.noLease = halted })
 		}
 	}
 	if !halted {
@@ -36,9 +81,8 @@ func (m *Manager) bind(c *machine, started runtime.Machine) {
 	c.Machine, c.agent = started, agentclient.New(started.Link())
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.machines[c.id] = c; m.halted {
-		c.SetHalted(true)
-	}
+	m.machines[c.id] = c
+	c.changeHalts(func(h *halts) { h.noLease = m.halted })
 }
 
 // killMachinesIfExpelled does not wait for Close, which would wait for work that waits for a halted machine.

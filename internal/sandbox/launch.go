@@ -10,7 +10,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/fault"
 	"cubby/internal/headroom"
 	"cubby/internal/ids"
 	"cubby/internal/metrics"
@@ -29,7 +28,13 @@ const (
 	forPool
 	// forFiles is for a client who wants only the files in a snapshot's memory.
 	forFiles
+	// forWake is for traffic to a suspended sandbox, and forCarryOn for one that has none.
+	forWake
+	forCarryOn
 )
+
+// loadsInBackground is the saved memory from which a machine may still be growing well after its start.
+const loadsInBackground = 128 << 20
 
 // startMachine starts the machine of a blueprint, restoring its snapshot's memory if there is any.
 func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, need capacity.Need, settings store.Settings, urgency urgency) (*machine, error) {
@@ -37,11 +42,10 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 	if err := cmp.Or(m.checkFit(blueprint), m.CheckRuntimeHere(ctx, blueprint.Runtime)); err != nil {
 		return nil, err
 	}
-	ticket, err := m.admit(need, urgency)
+	ticket, err := m.admit(ctx, need, urgency)
 	if err != nil {
 		return nil, err
 	}
-	defer ticket.Started()
 	c := m.enroll(ids.New(), cmp.Or(blueprint.Snapshot.Binary, m.Vault.Binary), blueprint.Image, ticket)
 	shares, err := m.holdVolumes(ctx, c, mounts, volume.Write)
 	if err == nil {
@@ -70,6 +74,14 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 		return nil, m.blameFullDisk(explainLostAtRestore(err, mounts))
 	}
 	m.bind(c, started)
+	if need.Saved.Memory < loadsInBackground {
+		ticket.Started()
+	} else {
+		m.background(func() {
+			defer ticket.Started()
+			m.awaitSettled(c)
+		})
+	}
 	c.staleConnections, c.cpu = blueprint.Snapshot.HasMemory(), cmp.Or(blueprint.Needs().Features, c.cpu)
 	return c, nil
 }
@@ -86,24 +98,34 @@ func (m *Manager) blameFullDisk(err error) error {
 }
 
 func (m *Manager) need(blueprint store.Blueprint) capacity.Need {
-	return capacity.Need{Size: blueprint.Size, WholeDisk: m.ReserveDisks && m.Capabilities(blueprint.Runtime).LateWrites}
+	need := capacity.Need{Size: blueprint.Size, WholeDisk: m.ReserveDisks && m.Capabilities(blueprint.Runtime).LateWrites}
+	saved := blueprint.Snapshot
+	if saved.HasMemory() {
+		need.Saved.Memory = min(saved.Bytes, blueprint.Size.MemoryBytes())
+	}
+	need.Saved.Disk = min(max(saved.Bytes-need.Saved.Memory, 0), blueprint.Size.DiskBytes())
+	return need
 }
 
 // admit finds room for a machine. Spare ones give way to clients, and pools never take the last room.
-func (m *Manager) admit(need capacity.Need, urgency urgency) (capacity.Ticket, error) {
-	if urgency == forPool {
-		return m.Capacity.Admit(need, 1)
+func (m *Manager) admit(ctx context.Context, need capacity.Need, urgency urgency) (ticket capacity.Ticket, err error) {
+	priority, givesWay := capacity.Normal, unused
+	switch urgency {
+	case forPool:
+		return m.Capacity.Admit(ctx, need, capacity.Spare)
+	case forWake:
+		priority, givesWay = capacity.Waking, hadItsTurn
+	case forCarryOn:
+		priority, givesWay = capacity.Unhurried, nobody
 	}
-	for {
-		ticket, err := m.Capacity.Admit(need, 0)
-		if !fault.Is(err, fault.Unavailable) {
-			return ticket, err
-		}
-		if !m.evictSpare() {
-			metrics.NoRoom()
-			return ticket, err
-		}
+	err = m.withRoom(ctx, givesWay, func() (err error) {
+		ticket, err = m.Capacity.Admit(ctx, need, priority)
+		return err
+	})
+	if lacksRoom(err) {
+		metrics.NoRoom()
 	}
+	return ticket, err
 }
 
 // launch starts a machine from a record's blueprint and makes it that

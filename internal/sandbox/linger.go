@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"cubby/internal/fault"
 	"cubby/internal/metrics"
 	"cubby/internal/store"
 )
@@ -123,16 +122,6 @@ func (m *Manager) recall(ctx context.Context, record store.Sandbox) *machine {
 		return nil
 	}
 	return found.machine
-}
-
-// withRoomOfSpares repeats a save that found the disk full, since the disks of
-// lingering and pooled machines may be all the room that it lacks.
-func (m *Manager) withRoomOfSpares(save func() error) error {
-	err := save()
-	if fault.Is(err, fault.NoSpace) && m.evictSpares() {
-		return save()
-	}
-	return err
 }
 
 // evictSpare destroys one machine that no sandbox runs on, and reports whether there was any.

@@ -23,9 +23,12 @@ type live struct {
 	// leaving makes traffic wait for the lock, since the machine is about to go.
 	leaving atomic.Bool
 	// left is closed once the sandbox has left the machine, which retire then disposes of.
-	left    chan struct{}
-	retire  func()
-	metrics history
+	left     chan struct{}
+	retire   func()
+	metrics  history
+	activity activity
+	// fitted is the memory that it held when the host last had room.
+	fitted atomic.Int64
 }
 
 func (l *live) record() store.Sandbox { return *l.current.Load() }
@@ -74,7 +77,9 @@ func (m *Manager) commitRunning(ctx context.Context, record store.Sandbox, c *ma
 func (m *Manager) install(record store.Sandbox, c *machine) {
 	running := &live{machine: c, left: make(chan struct{}), retire: c.destroy}
 	running.current.Store(&record)
-	running.metrics.at = time.Now()
+	running.metrics.at, running.activity.since = time.Now(), time.Now()
+	running.activity.mark()
+	c.inUse.Store(true)
 	running.metrics.cpu, _ = c.CPUTime()
 	running.deadline = time.AfterFunc(time.Until(record.EndAt), func() { m.attend(running, m.expire) })
 	c.OnMemoryKill(func(groups []int32) { m.hearMemoryKill(running, groups) })
@@ -95,10 +100,14 @@ func (m *Manager) replaceLive(record store.Sandbox, next *live) {
 	old := m.live[record.ID]
 	delete(m.live, record.ID)
 	delete(m.waking, record.ID)
+	delete(m.suspended, record.ID)
 	if next != nil {
 		m.live[record.ID] = next
 	} else if record.Wakes() {
 		m.waking[record.ID] = true
+	}
+	if record.State == store.Suspended {
+		m.suspended[record.ID] = record
 	}
 	m.mu.Unlock()
 	if old != nil {
@@ -169,4 +178,18 @@ func (m *Manager) tellOfLostWrites(running *live) error {
 		failure("writes_lost", "Some writes were lost, most likely since the host's disk was full. Check its newest files, or roll it back"))
 	c.toldOfLostWrites.Store(err == nil)
 	return err
+}
+
+// attendToFullDisk frees the room of spare machines for one whose writes find none, and tells its owner once.
+func (m *Manager) attendToFullDisk(running *live) {
+	c := running.machine
+	if !c.LacksDiskRoom() {
+		c.toldOfFullDisk.Store(false)
+		return
+	}
+	m.evictSpares()
+	if !c.toldOfFullDisk.Load() {
+		err := m.Store.AddEvents(m.ctx, running.record(), failure("host_disk_full", "The host's disk is full: writes fail or wait until there is room, and none is lost"))
+		c.toldOfFullDisk.Store(err == nil)
+	}
 }

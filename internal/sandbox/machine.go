@@ -21,6 +21,8 @@ import (
 const (
 	// agentPatience bounds each answer of an agent, which the guest can stall.
 	agentPatience = 30 * time.Second
+	// tellPatience bounds telling an agent why its commands are killed.
+	tellPatience = 5 * time.Second
 	// startPatience need not cover reading a large memory, which goes on afterwards.
 	startPatience = 5 * time.Minute
 	// diskPatience bounds moving a sandbox's whole state to or from the disk.
@@ -41,6 +43,14 @@ type machine struct {
 	toldOfLostWrites atomic.Bool
 	ranOutOfMemory   atomic.Bool
 	volumes          []*volume.Lease
+	// inUse is set once a sandbox or a build has it.
+	inUse     atomic.Bool
+	isScratch bool
+	halts     halts
+	// Until these times, the host's lack of memory does not try again to save it, or to kill in it. They need roomLock.
+	unsavableUntil, sparedUntil time.Time
+	// toldOfFullDisk is set while its log's last word is that the host's disk is full.
+	toldOfFullDisk atomic.Bool
 	// release gives back the machine's room, its volumes, its pins and its place in Manager.machines.
 	release func()
 }

@@ -77,6 +77,8 @@ type Manager struct {
 	pools              *pools
 	lingerers          lingerers
 	warmSnapshotsTaken atomic.Int64
+	// memory is never nil.
+	memory atomic.Pointer[hostMemory]
 	// collectSoon wakes the janitor.
 	collectSoon chan struct{}
 	// orphansLikely says that a sandbox which could make others has ended.
@@ -93,6 +95,8 @@ type Manager struct {
 	live map[string]*live
 	// waking holds the ids of the sandboxes that traffic would bring back.
 	waking map[string]bool
+	// suspended holds the records of those that should be running, and are on the disk.
+	suspended map[string]store.Sandbox
 	// machines holds all that have an owner, by id. One that is being started is nil.
 	machines map[string]*machine
 	// halted is true while a node has no lease.
@@ -112,16 +116,20 @@ func Start(ctx context.Context, config Config) (*Manager, error) {
 		closed:      make(chan struct{}),
 		arriving:    map[string]birth{},
 		waking:      map[string]bool{},
+		suspended:   map[string]store.Sandbox{},
 		machines:    map[string]*machine{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.pools = newPools(m)
+	m.memory.Store(new(hostMemory))
+	m.measureMemory()
 	if err := m.recover(ctx); err != nil {
 		m.cancel()
 		m.workers.Wait()
 		return nil, err
 	}
 	m.background(m.pools.refill)
+	m.background(m.watchMemory)
 	m.background(m.sampleMetrics)
 	m.background(m.tidy)
 	if m.Cluster != nil {
@@ -144,11 +152,7 @@ func (m *Manager) Close() {
 	defer close(m.closed)
 	m.workers.Wait()
 	m.evictSpares()
-	var suspending sync.WaitGroup
-	for _, running := range m.allLive() {
-		suspending.Go(func() { m.suspend(running) })
-	}
-	suspending.Wait()
+	m.suspendAll()
 }
 
 // admitWork counts work that Close must wait for, unless Close has begun.

@@ -49,7 +49,7 @@ func (m *Manager) Metrics(ctx context.Context, project, id string) ([]Sample, er
 	running.metrics.mu.Lock()
 	defer running.metrics.mu.Unlock()
 	if len(running.metrics.samples) == 0 || time.Since(running.metrics.at) > time.Second {
-		running.sample(ctx, true)
+		m.sample(ctx, running, true)
 	}
 	return slices.Clone(running.metrics.samples), nil
 }
@@ -59,8 +59,9 @@ func (m *Manager) sampleMetrics() {
 		for _, running := range m.allLive() {
 			if running.metrics.mu.TryLock() {
 				go func() {
-					running.sample(m.ctx, false)
+					m.sample(m.ctx, running, false)
 					running.metrics.mu.Unlock()
+					m.attendToFullDisk(running)
 					_ = m.tellOfLostWrites(running) // The next round tries again.
 				}()
 			}
@@ -70,7 +71,7 @@ func (m *Manager) sampleMetrics() {
 
 // sample needs metrics.mu held. An idle machine is not woken to be asked,
 // unless thorough: what it holds cannot have changed much.
-func (l *live) sample(ctx context.Context, thorough bool) {
+func (m *Manager) sample(ctx context.Context, l *live, thorough bool) {
 	past := &l.metrics
 	cpu, err := l.machine.CPUTime()
 	if err != nil {
@@ -83,9 +84,15 @@ func (l *live) sample(ctx context.Context, thorough bool) {
 	size, used := l.record().Blueprint.Size, cpu-past.cpu
 	next.At, next.CPU = now(), min(used.Seconds()/time.Since(past.at).Seconds()/float64(size.CPUs), 1)
 	past.at, past.cpu = time.Now(), cpu
+	if used > idleCPU {
+		l.activity.mark()
+	}
 	if thorough || used > idleCPU || len(past.samples) == 0 {
 		if usage, err := l.machine.Usage(); err == nil {
 			next.Memory, next.Cache = min(usage.Memory, size.MemoryBytes()), usage.Cache
+			if !m.memory.Load().isShort() {
+				l.fitted.Store(usage.Memory)
+			}
 		}
 		ctx, cancel := context.WithTimeout(ctx, usagePatience)
 		defer cancel()

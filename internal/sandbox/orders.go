@@ -85,7 +85,9 @@ func (m *Manager) carryOut(ctx context.Context, o order) (out outcome, err error
 				out.Sandbox = running.record()
 			}
 		case toCarryOn:
-			_, err = m.requireRunning(ctx, record)
+			if record.State == store.Suspended {
+				err = m.unsuspend(ctx, record, forCarryOn)
+			}
 		default:
 			err = fmt.Errorf("this release cannot %q a sandbox", o.Verb)
 		}

@@ -3,7 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"log/slog"
+	"errors"
 
 	"cubby/internal/crashpoint"
 	"cubby/internal/fault"
@@ -53,9 +53,16 @@ func (m *Manager) pauseAsAsked(ctx context.Context, record store.Sandbox, reques
 		}
 	}
 	story := cmp.Or(note, map[bool]string{true: " with its memory", false: " with its files only"}[memory])
-	return m.withRoomOfSpares(func() error {
-		return m.pause(ctx, running, store.Paused, memory, info("paused", "Paused"+story))
-	})
+	return m.pauseWithRoom(ctx, running, store.Paused, memory, info("paused", "Paused"+story))
+}
+
+// pauseWithRoom makes room for the save if it must, and tells the owner of a failure.
+func (m *Manager) pauseWithRoom(ctx context.Context, running *live, state store.State, memory bool, why store.Event) error {
+	err := m.withRoom(ctx, unused, func() error { return m.pause(ctx, running, state, memory, why) })
+	if err != nil {
+		m.report(running.record(), "pause_failed", err.Error())
+	}
+	return err
 }
 
 // changeRunning is change for work that needs the sandbox's machine.
@@ -72,7 +79,7 @@ func (m *Manager) changeRunning(ctx context.Context, project, id string, work fu
 // requireRunning brings back a suspended sandbox, and refuses a paused one. It needs the sandbox's lock.
 func (m *Manager) requireRunning(ctx context.Context, record store.Sandbox) (*live, error) {
 	if record.State == store.Suspended {
-		if err := m.unsuspend(ctx, record); err != nil {
+		if err := m.unsuspend(ctx, record, forWake); err != nil {
 			return nil, err
 		}
 	}
@@ -100,7 +107,10 @@ func (m *Manager) pause(ctx context.Context, running *live, state store.State, m
 		resume, err = m.save(ctx, running.machine, id, vault.Form{Memory: memory})
 	}
 	if err == nil {
-		err = cmp.Or(m.tellOfLostWrites(running), running.machine.syncVolumes(), m.Depot.Keep(ctx, id, m.Vault.Path(id)))
+		err = errors.Join(m.tellOfLostWrites(running), running.machine.syncVolumes())
+	}
+	if err == nil {
+		err = m.Depot.Keep(ctx, id, m.Vault.Path(id))
 	}
 	if err == nil {
 		crashpoint.Reach(why.Kind, "saved")
@@ -114,9 +124,7 @@ func (m *Manager) pause(ctx context.Context, running *live, state store.State, m
 	if err != nil {
 		resume()
 		m.dropSnapshot(id)
-		err = explain(err, "sandbox %s could not be paused, and keeps running", record.ID)
-		m.report(record, "pause_failed", err.Error())
-		return err
+		return explainFailedSave(running.machine, err, "sandbox %s could not be paused", record.ID)
 	}
 	crashpoint.Reach(why.Kind, "committed")
 	if m.mayLinger(record) {
@@ -126,28 +134,6 @@ func (m *Manager) pause(ctx context.Context, running *live, state store.State, m
 	}
 	m.replaceLive(record, nil)
 	return nil
-}
-
-// suspend is for Close, which no other change runs beside.
-func (m *Manager) suspend(running *live) {
-	if m.Cluster.IsExpelled() {
-		m.replaceLive(store.Sandbox{ID: running.record().ID}, nil)
-		return
-	}
-	if running.machine.hasStopped() && m.mourn(running) == nil {
-		return
-	}
-	err := m.Cluster.Held()
-	if err == nil {
-		memory, note := m.memoryIfPossible(running.record())
-		err = m.pause(m.ctx, running, store.Suspended, memory, info("suspended", "Saved to disk while the server stops"+note))
-	}
-	if err != nil {
-		slog.Error("leaving a sandbox running for the next server", "sandbox", running.record().ID)
-		running.deadline.Stop()
-		running.machine.disconnect()
-		running.machine.Abandon()
-	}
 }
 
 func (c *machine) snapshot(id string, memory bool) store.Snapshot {
@@ -174,12 +160,28 @@ func (m *Manager) saver(ctx context.Context, c *machine, resume *func()) func(ru
 			return err
 		}
 		defer endTurn()
+		giveBack, err := m.Capacity.Borrow(ctx, c.SaveCost(saving.Memory != ""))
+		if err != nil {
+			return err
+		}
+		defer giveBack()
+		restoreHalt := c.liftMemoryHalt()
 		return c.whileAlive(ctx, diskPatience, func(ctx context.Context) error {
-			halted, err := c.Save(ctx, saving)
-			if err == nil {
-				*resume = halted
+			letGo, err := c.Save(ctx, saving)
+			if err != nil {
+				restoreHalt()
+				return explainLostAtSave(err)
 			}
-			return explainLostAtSave(err)
+			*resume = func() { letGo(); restoreHalt() }
+			return nil
 		})
 	}
+}
+
+// explainFailedSave says that the sandbox keeps running only if it does.
+func explainFailedSave(c *machine, err error, format, id string) error {
+	if c.hasStopped() {
+		return explain(err, format+", and has stopped", id)
+	}
+	return explain(err, format+", and keeps running", id)
 }

@@ -8,7 +8,6 @@ import (
 
 	"cubby/internal/sandbox/capacity"
 	"cubby/internal/store"
-	"cubby/internal/wait"
 )
 
 // recover makes the host and the store agree, after a stop of any kind.
@@ -29,6 +28,7 @@ func (m *Manager) recover(ctx context.Context) error {
 		switch record.State {
 		case store.Suspended:
 			suspended = append(suspended, record)
+			m.replaceLive(record, nil)
 		case store.Running:
 			err = m.adopt(ctx, record)
 		default:
@@ -49,22 +49,6 @@ func (m *Manager) recover(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// carryOnWhenThereIsRoom is for a server on its own, which has no other node to leave a suspended sandbox to.
-func (m *Manager) carryOnWhenThereIsRoom(record store.Sandbox) {
-	for told := false; ; told = true {
-		err := m.tell(m.ctx, order{Verb: toCarryOn, Project: record.Project, ID: record.ID})
-		if !m.willRetry(record, err) || m.ctx.Err() != nil {
-			return
-		}
-		if !told {
-			m.report(record, "resume_failed", "Waiting to carry on: "+err.Error())
-		}
-		if wait.For(m.ctx, retryInterval) != nil {
-			return
-		}
-	}
 }
 
 func (m *Manager) adopt(ctx context.Context, record store.Sandbox) error {

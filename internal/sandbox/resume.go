@@ -78,7 +78,7 @@ func (m *Manager) resumeFor(ctx context.Context, record store.Sandbox, timeout t
 		record.Blueprint.Snapshot.Binary = ""
 	}
 	record.Blueprint.Size = size
-	return m.resume(ctx, record, func(record *store.Sandbox) {
+	return m.resume(ctx, record, forClient, func(record *store.Sandbox) {
 		record.RunningSince = now()
 		record.EndAt = record.RunningSince.Add(timeout)
 	})
@@ -86,9 +86,9 @@ func (m *Manager) resumeFor(ctx context.Context, record store.Sandbox, timeout t
 
 // resume gives a sandbox a machine from its own snapshot, and drops the snapshot.
 // Once the machine is up, schedule may change the record's times.
-func (m *Manager) resume(ctx context.Context, record store.Sandbox, schedule func(*store.Sandbox)) (store.Sandbox, error) {
+func (m *Manager) resume(ctx context.Context, record store.Sandbox, urgency urgency, schedule func(*store.Sandbox)) (store.Sandbox, error) {
 	from := record.Blueprint.Snapshot
-	c, err := m.revive(ctx, record)
+	c, err := m.revive(ctx, record, urgency)
 	if err != nil {
 		return store.Sandbox{}, m.resumeFailed(record, err)
 	}
@@ -101,7 +101,7 @@ func (m *Manager) resume(ctx context.Context, record store.Sandbox, schedule fun
 }
 
 // revive launches a machine from a snapshot of a used sandbox.
-func (m *Manager) revive(ctx context.Context, record store.Sandbox) (*machine, error) {
+func (m *Manager) revive(ctx context.Context, record store.Sandbox, urgency urgency) (*machine, error) {
 	if err := checkNotOver(record); err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func (m *Manager) revive(ctx context.Context, record store.Sandbox) (*machine, e
 		return nil, err
 	}
 	crashpoint.Reach("revive", "reserved")
-	c, err := m.launchUsed(ctx, record)
+	c, err := m.launchSaved(ctx, record, urgency)
 	if err != nil {
 		m.cancelRun(record)
 	}
@@ -122,12 +122,16 @@ func (m *Manager) revive(ctx context.Context, record store.Sandbox) (*machine, e
 	return c, err
 }
 
-// launchUsed does without a service that will not come up, since the owner still wants the files.
 func (m *Manager) launchUsed(ctx context.Context, record store.Sandbox) (*machine, error) {
+	return m.launchSaved(ctx, record, forClient)
+}
+
+// launchSaved does without a service that will not come up, since the owner still wants the files.
+func (m *Manager) launchSaved(ctx context.Context, record store.Sandbox, urgency urgency) (*machine, error) {
 	if c := m.recall(ctx, record); c != nil {
 		return c, nil
 	}
-	c, err := m.launch(ctx, record, forClient)
+	c, err := m.launch(ctx, record, urgency)
 	if err == nil && !record.Blueprint.Snapshot.HasMemory() {
 		if err := c.startService(ctx, record.Blueprint, rebootReadyPatience, nil); err != nil {
 			m.report(record, "service_failed", "The template's service is not up: "+err.Error())
@@ -149,19 +153,19 @@ func (m *Manager) resumeFailed(record store.Sandbox, err error) error {
 
 // willRetry reports whether a sandbox that did not come back stays suspended, for this node or another to try again.
 func (m *Manager) willRetry(record store.Sandbox, err error) bool {
-	return record.State == store.Suspended && (fault.Is(err, fault.Unavailable) || fault.Is(err, fault.NoSpace) || m.Cluster != nil && anotherMayDo(err))
+	return record.State == store.Suspended && (isPassing(err) || m.Cluster != nil && anotherMayDo(err))
 }
 
 // EventStranded is the kind of event that tells of a pause that nobody asked for.
 const EventStranded = "stranded"
 
-// unsuspend carries on with a sandbox that the last server saved. Its deadline
+// unsuspend carries on with a sandbox that the server saved. Its deadline
 // has not moved. One that lacks more than room becomes an ordinary paused one.
-func (m *Manager) unsuspend(ctx context.Context, record store.Sandbox) (err error) {
+func (m *Manager) unsuspend(ctx context.Context, record store.Sandbox, urgency urgency) (err error) {
 	why := info("paused", "Paused, since its deadline passed before it could carry on")
 	switch {
 	case now().Before(record.EndAt):
-		if _, err = m.resume(ctx, record, func(*store.Sandbox) {}); err == nil || ctx.Err() != nil || m.willRetry(record, err) {
+		if _, err = m.resume(ctx, record, urgency, func(*store.Sandbox) {}); err == nil || ctx.Err() != nil || m.willRetry(record, err) {
 			return err
 		}
 		why = failure(EventStranded, "Paused, since it could not be brought back")

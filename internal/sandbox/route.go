@@ -3,11 +3,14 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"cubby/internal/agentclient"
 	"cubby/internal/cluster"
 	"cubby/internal/fault"
+	"cubby/internal/sandbox/capacity"
 	"cubby/internal/store"
+	"cubby/internal/wait"
 )
 
 // Route gives the server's own services the way to a sandbox's agent, on whichever node that is.
@@ -32,24 +35,39 @@ func (m *Manager) Enter(ctx context.Context, record store.Sandbox, wake bool) (*
 	}
 	m.markBusy()
 	running := m.findLive(record.ID)
-	if running != nil && !running.leaving.Load() && !running.machine.hasStopped() {
-		return running.machine.agent, nil
+	if running == nil || running.leaving.Load() || running.machine.hasStopped() {
+		var err error
+		if running, err = m.awakenWhenThereIsRoom(ctx, record, wake); err != nil {
+			return nil, err
+		}
 	}
-	err := m.change(ctx, record.Project, record.ID, func(record store.Sandbox, _ *live) (err error) {
-		running, err = m.awaken(ctx, record, wake)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
+	running.activity.track(ctx)
 	return running.machine.agent, nil
+}
+
+// wakePatience is how long traffic waits for the memory of other sandboxes. It outlasts their shortestTurn.
+const wakePatience = 30 * time.Second
+
+// awakenWhenThereIsRoom waits without the sandbox's lock, so that it can be killed or paused meanwhile.
+func (m *Manager) awakenWhenThereIsRoom(ctx context.Context, record store.Sandbox, wake bool) (running *live, err error) {
+	for giveUp := time.Now().Add(wakePatience); ; {
+		suspended := false
+		err = m.change(ctx, record.Project, record.ID, func(record store.Sandbox, _ *live) (err error) {
+			suspended = record.State == store.Suspended
+			running, err = m.awaken(ctx, record, wake)
+			return err
+		})
+		if !suspended || capacity.MemoryLacked(err) == 0 || time.Now().After(giveUp) || wait.For(ctx, time.Second/2) != nil {
+			return running, err
+		}
+	}
 }
 
 // awaken needs the sandbox's lock.
 func (m *Manager) awaken(ctx context.Context, record store.Sandbox, wake bool) (_ *live, err error) {
 	switch {
 	case record.State == store.Suspended:
-		err = m.unsuspend(ctx, record)
+		err = m.unsuspend(ctx, record, forWake)
 	case wake && record.Wakes():
 		_, err = m.resumeFor(ctx, record, min(max(record.Settings.Lifetime, shortestWake), m.MaxLifetime), false, record.Blueprint.Size)
 	}
@@ -79,16 +97,23 @@ func (m *Manager) Reachable() []string {
 	return reachable
 }
 
-// IsRunning reports whether a sandbox has a machine that works, or in a cluster may have.
+// IsRunning reports whether a sandbox has a machine that works, is to get one again, or in a cluster may have.
 func (m *Manager) IsRunning(id string) bool {
-	if running := m.findLive(id); running != nil || m.Cluster == nil {
-		return running != nil && !running.machine.hasStopped()
+	m.mu.RLock()
+	running := m.live[id]
+	_, suspended := m.suspended[id]
+	m.mu.RUnlock()
+	switch {
+	case running != nil:
+		return !running.machine.hasStopped()
+	case m.Cluster == nil:
+		return suspended
 	}
 	record, err := m.Find(m.ctx, id)
 	return !fault.Is(err, fault.NotFound) && record.State != store.Paused
 }
 
-// IsInterrupted reports whether a sandbox that ran on this node is halted or on the move, and will go on.
+// IsInterrupted reports whether a sandbox that ran on this node is halted, saved or on the move, and will go on.
 func (m *Manager) IsInterrupted(id string) bool {
-	return m.Cluster != nil && (m.Cluster.Held() != nil || m.findLive(id) == nil && m.IsRunning(id))
+	return m.Cluster.Held() != nil || m.findLive(id) == nil && m.IsRunning(id)
 }

@@ -52,6 +52,8 @@ func (m *Manager) RunScratch(ctx context.Context, scratch Scratch, changes io.Wr
 	}
 	resume := func() {}
 	defer func() { c.destroy(); resume() }()
+	c.isScratch = true
+	c.inUse.Store(true)
 	c.OnMemoryKill(func(groups []int32) { c.killForMemory(ctx, groups, scratch.Blueprint.Size) })
 	err = c.whileAlive(ctx, longestScratch, func(ctx context.Context) error { return c.agent.Run(ctx, scratch.Command) })
 	if err != nil {
@@ -65,7 +67,7 @@ func (m *Manager) RunScratch(ctx context.Context, scratch Scratch, changes io.Wr
 
 // killForMemory has the agent tell the commands' owners why they die.
 func (c *machine) killForMemory(ctx context.Context, groups []int32, size runtime.Size) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, tellPatience)
 	defer cancel()
 	// If the agent does not answer, they are killed all the same.
 	_, _ = c.agent.Control.KillForMemory(ctx, connect.NewRequest(&controlpb.KillForMemoryRequest{

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -55,14 +54,17 @@ func (m *Manager) capture(ctx context.Context, running *live, form vault.Form) (
 	blueprint := record.Blueprint
 	blueprint.Snapshot = running.machine.snapshot(ids.New(), form.Memory)
 	unpin = m.pin(blueprint)
-	err = m.withRoomOfSpares(func() error {
+	err = m.withRoom(ctx, unused, func() error {
 		err := m.Vault.Write(blueprint.Snapshot.ID, running.machine.complete(form), func(saving runtime.Saving) error {
 			resume := func() {}
 			err := m.saver(ctx, running.machine, &resume)(saving)
 			go resume()
-			return cmp.Or(err, m.tellOfLostWrites(running))
+			if err != nil {
+				return err
+			}
+			return m.tellOfLostWrites(running)
 		})
-		return explain(err, "sandbox %s could not be saved, and keeps running", record.ID)
+		return explainFailedSave(running.machine, err, "sandbox %s could not be saved", record.ID)
 	})
 	if err != nil {
 		unpin()
@@ -138,7 +140,7 @@ func (m *Manager) Rollback(ctx context.Context, project, id string, to store.Sou
 			running.leaving.Store(true)
 			defer running.leaving.Store(false)
 		}
-		c, err := m.revive(ctx, record)
+		c, err := m.revive(ctx, record, forClient)
 		if err != nil {
 			return explain(err, "sandbox %s could not be rolled back, and is unchanged", id)
 		}

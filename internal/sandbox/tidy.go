@@ -29,14 +29,18 @@ func (m *Manager) CollectSoon() {
 func (m *Manager) tidy() {
 	ticker := time.NewTicker(tidyInterval)
 	defer ticker.Stop()
-	for {
+	// What only age makes rubbish is not looked for when something has just lost its last reference.
+	for onSchedule := true; ; {
 		err := errors.Join(m.removeStrayMachines(), m.undoBrokenStarts())
 		doesChores := m.Cluster.DoesChores()
 		if m.orphansLikely.Swap(false) || doesChores {
 			err = errors.Join(err, m.endOrphans())
 		}
+		if doesChores && onSchedule {
+			err = errors.Join(err, m.endExpiredPauses(), m.Store.Prune(m.ctx, now().Add(-historyLife)))
+		}
 		if doesChores {
-			err = errors.Join(err, m.endExpiredPauses(), m.Store.Prune(m.ctx, now().Add(-historyLife)), m.Depot.Collect(m.ctx))
+			err = errors.Join(err, m.Depot.Collect(m.ctx))
 		}
 		err = errors.Join(err, m.collect())
 		if err != nil && m.ctx.Err() == nil {
@@ -44,7 +48,9 @@ func (m *Manager) tidy() {
 		}
 		select {
 		case <-ticker.C:
+			onSchedule = true
 		case <-m.collectSoon:
+			onSchedule = false
 		case <-m.ctx.Done():
 			return
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 )
@@ -57,21 +58,43 @@ func (s *Store) Events(ctx context.Context, project, sandboxID string, from time
 		sandboxID, project, from.UnixMicro(), limit)
 }
 
-// Prune forgets idempotency keys and the logs of ended sandboxes from before a
-// time, and trims every log to MaxEvents.
+// Prune forgets idempotency keys and the logs of ended sandboxes from before a time, and trims
+// every log to MaxEvents. It searches as a reader, and holds the writer for a few logs at a time.
 func (s *Store) Prune(ctx context.Context, before time.Time) error {
-	return s.writeLazily(asChore(ctx), func(tx txn) error {
-		_, keysErr := tx.Exec(`DELETE FROM idempotency_keys WHERE created_at < $1`, before.UnixMicro())
-		_, endedErr := tx.Exec(`DELETE FROM sandbox_events WHERE sandbox_id IN (
-			SELECT sandbox_id FROM sandbox_events GROUP BY sandbox_id HAVING max(at) < $1
-			EXCEPT SELECT id FROM sandboxes)`, before.UnixMicro())
-		_, longErr := tx.Exec(`DELETE FROM sandbox_events WHERE (sandbox_id, at) IN (
-			SELECT sandbox_id, at FROM (
-				SELECT sandbox_id, at, row_number() OVER (PARTITION BY sandbox_id ORDER BY at DESC) AS age FROM sandbox_events
-				WHERE sandbox_id IN (SELECT sandbox_id FROM sandbox_events GROUP BY sandbox_id HAVING count(*) > $1)
-			) AS aged WHERE age > $1)`, MaxEvents)
-		_, decisionsErr := tx.Exec(`DELETE FROM network_decisions WHERE last_at < $1
-			AND NOT EXISTS (SELECT 1 FROM sandbox_events WHERE sandbox_events.sandbox_id = network_decisions.sandbox_id)`, before.UnixMicro())
-		return errors.Join(keysErr, endedErr, longErr, decisionsErr)
-	})
+	ctx, limit := asChore(ctx), before.UnixMicro()
+	return errors.Join(
+		s.exec(ctx, `DELETE FROM idempotency_keys WHERE created_at < $1`, limit),
+		s.pruneEach(ctx, limit,
+			`SELECT sandbox_id FROM sandbox_events GROUP BY sandbox_id HAVING max(at) < $1 EXCEPT SELECT id FROM sandboxes`,
+			`DELETE FROM sandbox_events WHERE sandbox_id = $2 AND at < $1`),
+		s.pruneEach(ctx, MaxEvents,
+			`SELECT sandbox_id FROM sandbox_events GROUP BY sandbox_id HAVING count(*) > $1`,
+			`DELETE FROM sandbox_events WHERE sandbox_id = $2
+				AND at <= (SELECT at FROM sandbox_events WHERE sandbox_id = $2 ORDER BY at DESC LIMIT 1 OFFSET $1)`),
+		s.pruneEach(ctx, limit,
+			`SELECT sandbox_id FROM network_decisions WHERE last_at < $1 EXCEPT SELECT sandbox_id FROM sandbox_events`,
+			`DELETE FROM network_decisions WHERE sandbox_id = $2 AND last_at < $1`))
+}
+
+// pruneEach runs remove for each sandbox that find gives. In both, $1 is the limit; $2 is the sandbox.
+func (s *Store) pruneEach(ctx context.Context, limit int64, find, remove string) error {
+	const logsAtOnce = 20
+	found, err := queryAll(ctx, s, scanValue[string], find, limit)
+	if err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(found, logsAtOnce) {
+		err := s.writeLazily(ctx, func(tx txn) error {
+			for _, id := range batch {
+				if _, err := tx.Exec(remove, limit, id); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

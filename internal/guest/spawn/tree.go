@@ -74,9 +74,13 @@ func signalGroup(group int, signal unix.Signal) {
 	}
 }
 
-// KillForMemory kills process groups, and tells the commands that own them why.
+// KillForMemory kills process groups that have passed the sandbox's limit.
 func (s *Spawner) KillForMemory(groups []int32, limitBytes uint64) {
-	reason := fmt.Sprintf("out of memory: the sandbox's limit is %d MB", limitBytes>>20)
+	s.KillGroups(groups, fmt.Sprintf("out of memory: the sandbox's limit is %d MB", limitBytes>>20))
+}
+
+// KillGroups kills process groups, and tells the commands that own them why.
+func (s *Spawner) KillGroups(groups []int32, reason string) {
 	doomed := func(process procfs.Process) bool { return slices.Contains(groups, int32(process.Group)) }
 	all := procfs.List()
 	s.mu.Lock()

@@ -84,6 +84,8 @@ func (b *Berth) Connect(create func(pin string) (*link.Link, *os.File, error)) (
 
 // Watch follows the processes in PIDsFile, and fails if one has ended.
 func (b *Berth) Watch() error {
+	// Should the kernel ever have to kill for memory, it must not choose the server.
+	b.Cgroup.PreferAsOOMVictim()
 	var pids []int
 	err := b.ReadJSON(PIDsFile, &pids)
 	for _, pid := range pids {
@@ -163,6 +165,8 @@ func (b *Berth) MaxFileBytes() int64 { return b.Size.DiskBytes() + holeAllowance
 // LimitHit names the hard limit that the machine has met, if any.
 func (b *Berth) LimitHit() string {
 	switch {
+	case b.Cgroup.HitMemoryLimit() && !b.Cgroup.ReachedOwnMemoryLimit():
+		return "the host ran out of memory, and its kernel killed it"
 	case b.Cgroup.HitMemoryLimit():
 		return fmt.Sprintf("it took more than its %d MB of memory, in a way that killing a process could not undo", b.Size.MemoryMB)
 	case b.Cgroup.HitTaskLimit():

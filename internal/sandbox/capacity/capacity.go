@@ -1,11 +1,12 @@
 // Package capacity decides whether the host has room for one more machine.
 //
 // A machine is expected to use its size divided by the overcommit. It is
-// admitted if all those shares fit the host's totals, and its own fits what is
-// free right now.
+// admitted if all those shares fit the host's totals, and its own, or what it is
+// known to need, fits what is free right now.
 package capacity
 
 import (
+	"context"
 	"sync"
 
 	"cubby/internal/fault"
@@ -39,7 +40,23 @@ type Need struct {
 	runtime.Size
 	// WholeDisk says that all of its disk's room is taken at its start.
 	WholeDisk bool
+	// Saved is what it takes at once, to hold the state that it is restored from.
+	Saved Amount
 }
+
+// Priority says how close to the host's last room a machine is admitted.
+type Priority int
+
+const (
+	// Normal is for a client's create or resume.
+	Normal Priority = iota
+	// Waking is for a sandbox that was saved to make room, and has traffic. It must fit again where it did before.
+	Waking
+	// Unhurried is for one that has none. It leaves a margin, so that it is not saved again at once.
+	Unhurried
+	// Spare is for a pool, which also leaves room for one more like it.
+	Spare
+)
 
 // Measure says what the host has in all, and what of it is free.
 type Measure func() (total, free Amount, err error)
@@ -53,11 +70,15 @@ type Ledger struct {
 	promised Amount
 	// starting is promised to machines that measuring does not show yet.
 	starting Amount
+	// saving is lent to saves under way.
+	saving Amount
+	// settled is closed, and replaced, whenever an account falls.
+	settled chan struct{}
 }
 
 // NewLedger returns an empty ledger. An overcommit of 1 guarantees every machine its whole size.
 func NewLedger(measure Measure, overcommit float64) *Ledger {
-	return &Ledger{measure: measure, overcommit: overcommit}
+	return &Ledger{measure: measure, overcommit: overcommit, settled: make(chan struct{})}
 }
 
 // Ticket is one machine's share. Each of its functions may be called again.
@@ -67,41 +88,110 @@ type Ticket struct {
 	Release           func()
 }
 
-// Admit gives a ticket if there is room for the machine and for spare more like it.
-func (l *Ledger) Admit(need Need, spare int) (Ticket, error) {
-	total, free, err := l.measure()
-	if err != nil {
-		return Ticket{}, err
-	}
-	if need.MemoryBytes() > total.Memory {
-		return Ticket{}, fault.New(fault.Invalid, "memoryMB is %d, and this host has %d MB in all", need.MemoryMB, total.Memory>>20)
-	}
-	if l.Share(need).Disk > total.Disk {
-		return Ticket{}, fault.New(fault.Invalid, "diskSizeMB is %d, which would take %d MB, and this host's disk has %d MB in all",
-			need.DiskMB, l.Share(need).Disk>>20, total.Disk>>20).WithCode(SmallDiskCode)
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	wanted := hostReserve.plus(l.Share(need), int64(1+spare))
-	unpromised, unused := total.plus(l.promised, -1), free.plus(l.starting, -1)
-	for _, resource := range []struct {
-		name         string
-		wanted, left int64
-	}{
-		{"memory", wanted.Memory, min(unpromised.Memory, unused.Memory)},
-		{"disk", wanted.Disk, min(unpromised.Disk, unused.Disk)},
-	} {
-		if resource.wanted > resource.left {
-			lastResort := "raise --overcommit"
-			if need.WholeDisk && resource.name == "disk" {
-				lastResort = "leave out --reserve-disks"
-			}
-			return Ticket{}, fault.New(fault.Unavailable,
-				"no room for another sandbox: it needs %d MB of %s and the host has %d MB to give; kill a sandbox, ask for a smaller one, or %s",
-				resource.wanted>>20, resource.name, max(resource.left, 0)>>20, lastResort).WithCode(Code)
+// Admit gives a ticket if there is room for the machine. If only starts and saves
+// under way are in its way, it waits to see what they really take.
+func (l *Ledger) Admit(ctx context.Context, need Need, priority Priority) (ticket Ticket, err error) {
+	err = l.await(ctx, func(total, free Amount) (bool, error) {
+		if err := l.checkSize(need, total); err != nil {
+			return false, err
+		}
+		promise, take := l.wanted(need, priority, WatermarksOf(total.Memory))
+		unpromised := total.plus(l.promised, -1)
+		switch unused := free.plus(l.starting, -1).plus(l.saving, -1); {
+		case promise.Memory > unpromised.Memory:
+			return false, refuse("memory", promise.Memory, unpromised.Memory, "raise --overcommit")
+		case promise.Disk > unpromised.Disk:
+			return false, refuseDisk(need, promise.Disk, unpromised.Disk)
+		case take.Disk > free.Disk:
+			return false, refuseDisk(need, take.Disk, free.Disk)
+		case take.Memory > free.Memory && l.saving.Memory == 0:
+			refusal := refuse("memory", take.Memory, free.Memory, "give the host more")
+			return false, memoryShortage{refusal, take.Memory - free.Memory}
+		case take.Memory > unused.Memory || take.Disk > unused.Disk:
+			return false, nil
+		}
+		ticket = l.issue(need)
+		return true, nil
+	})
+	return ticket, err
+}
+
+// await repeats try, with mu held and a fresh measurement, until it is done or fails.
+func (l *Ledger) await(ctx context.Context, try func(total, free Amount) (done bool, err error)) error {
+	for {
+		// Taken first, so that nothing settles unseen after the measurement.
+		l.mu.Lock()
+		settled := l.settled
+		l.mu.Unlock()
+		total, free, err := l.measure()
+		if err != nil {
+			return err
+		}
+		l.mu.Lock()
+		done, err := try(total, free)
+		l.mu.Unlock()
+		if done || err != nil {
+			return err
+		}
+		select {
+		case <-settled:
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
-	return l.issue(need), nil
+}
+
+func (l *Ledger) checkSize(need Need, total Amount) error {
+	if need.MemoryBytes() > total.Memory {
+		return fault.New(fault.Invalid, "memoryMB is %d, and this host has %d MB in all", need.MemoryMB, total.Memory>>20)
+	}
+	if l.Share(need).Disk > total.Disk {
+		return fault.New(fault.Invalid, "diskSizeMB is %d, which would take %d MB, and this host's disk has %d MB in all",
+			need.DiskMB, l.Share(need).Disk>>20, total.Disk>>20).WithCode(SmallDiskCode)
+	}
+	return nil
+}
+
+// wanted is what must be unpromised, and what must be free, with the margins.
+func (l *Ledger) wanted(need Need, priority Priority, marks Watermarks) (promise, take Amount) {
+	share := l.Share(need)
+	promise = hostReserve.plus(share, 1)
+	take = Amount{Memory: marks.Low, Disk: hostReserve.Disk}.plus(l.firstUse(need), 1)
+	switch priority {
+	case Waking:
+		take.Memory -= marks.Low / 4
+	case Unhurried:
+		take.Memory += marks.Low / 4
+	case Spare:
+		promise, take = promise.plus(share, 1), take.plus(share, 1)
+		take.Memory += marks.Low / 2
+	}
+	return promise, take
+}
+
+// FreeMemoryWanted is how much must be free for a machine to be admitted.
+func (l *Ledger) FreeMemoryWanted(need Need, priority Priority, marks Watermarks) int64 {
+	_, take := l.wanted(need, priority, marks)
+	return take.Memory
+}
+
+// firstUse is what a machine is expected to have taken once it has started.
+func (l *Ledger) firstUse(need Need) Amount {
+	share := l.Share(need)
+	return Amount{Memory: max(share.Memory, need.Saved.Memory), Disk: max(share.Disk, need.Saved.Disk)}
+}
+
+func refuseDisk(need Need, wanted, left int64) error {
+	if need.WholeDisk {
+		return refuse("disk", wanted, left, "leave out --reserve-disks")
+	}
+	return refuse("disk", wanted, left, "raise --overcommit")
+}
+
+func refuse(resource string, wanted, left int64, lastResort string) error {
+	return fault.New(fault.Unavailable,
+		"no room for another sandbox: it needs %d MB of %s and the host has %d MB to give; kill a sandbox, ask for a smaller one, or %s",
+		wanted>>20, resource, max(left, 0)>>20, lastResort).WithCode(Code)
 }
 
 // Room is how the host stands.
@@ -117,7 +207,9 @@ func (l *Ledger) Room() (room Room, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	room.Promised = l.promised
-	if left := min(room.Total.Memory-l.promised.Memory, room.Free.Memory-l.starting.Memory) - hostReserve.Memory; left >= leastShare.Memory {
+	unpromised := room.Total.Memory - l.promised.Memory - hostReserve.Memory
+	unused := room.Free.Memory - l.starting.Memory - WatermarksOf(room.Total.Memory).Low
+	if left := min(unpromised, unused); left >= leastShare.Memory {
 		room.Largest = int64(min(float64(left)*l.overcommit, float64(room.Total.Memory)))
 	}
 	return room, err
@@ -146,16 +238,20 @@ func (l *Ledger) Share(need Need) Amount {
 
 // issue needs l.mu held.
 func (l *Ledger) issue(need Need) Ticket {
-	share := l.Share(need)
-	charge := func(account *Amount, amount Amount) func() {
-		*account = account.plus(amount, 1)
-		return sync.OnceFunc(func() {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			*account = account.plus(amount, -1)
-		})
-	}
-	diskShows, memoryShows := charge(&l.starting, Amount{Disk: share.Disk}), charge(&l.starting, Amount{Memory: share.Memory})
-	started, release := func() { diskShows(); memoryShows() }, charge(&l.promised, share)
+	first := l.firstUse(need)
+	diskShows, memoryShows := l.charge(&l.starting, Amount{Disk: first.Disk}), l.charge(&l.starting, Amount{Memory: first.Memory})
+	started, release := func() { diskShows(); memoryShows() }, l.charge(&l.promised, l.Share(need))
 	return Ticket{Reserved: diskShows, Started: started, Release: func() { started(); release() }}
+}
+
+// charge needs l.mu held, and undo needs it free.
+func (l *Ledger) charge(account *Amount, amount Amount) (undo func()) {
+	*account = account.plus(amount, 1)
+	return sync.OnceFunc(func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		*account = account.plus(amount, -1)
+		close(l.settled)
+		l.settled = make(chan struct{})
+	})
 }

@@ -16,32 +16,52 @@ func OfHost(dir string) (Measure, error) {
 	if err != nil {
 		return nil, err
 	}
-	limit, limited := own.MemoryLimit()
+	lineage := own.Lineage()
 	return func() (total, free Amount, err error) {
 		var disk unix.Statfs_t
 		if err := unix.Statfs(dir, &disk); err != nil {
 			return total, free, err
 		}
 		total.Disk, free.Disk = int64(disk.Blocks)*disk.Bsize, int64(disk.Bavail)*disk.Bsize
-		if total.Memory, free.Memory, err = hostMemory(); err != nil || limit >= total.Memory {
-			return total, free, err
-		}
-		used, err := limited.Memory()
-		total.Memory, free.Memory = limit, min(free.Memory, limit-used.Pinned)
+		total.Memory, free.Memory, err = measureMemory(lineage)
 		return total, free, err
 	}, nil
 }
 
-func hostMemory() (total, available int64, err error) {
-	info, err := os.ReadFile("/proc/meminfo")
+// measureMemory looks at every limit each time: they can change, and a loose one that others share may have the least room.
+func measureMemory(lineage []cgroup.Group) (total, free int64, err error) {
+	host, err := readMeminfo("MemTotal", "MemAvailable", "SUnreclaim", "PageTables", "KernelStack", "VmallocUsed")
 	if err != nil {
 		return 0, 0, err
 	}
-	for name, kilobytes := range map[string]*int64{"MemTotal:": &total, "MemAvailable:": &available} {
-		_, rest, _ := strings.Cut(string(info), name)
-		if _, err := fmt.Sscan(rest, kilobytes); err != nil {
-			return 0, 0, fmt.Errorf("reading %s in /proc/meminfo: %w", name, err)
+	total, free = host["MemTotal"], host["MemAvailable"]
+	for _, group := range lineage {
+		limit, limited := group.OwnMemoryLimit()
+		if !limited || limit >= host["MemTotal"] {
+			continue
 		}
+		used, err := group.Unreclaimable(host["SUnreclaim"] + host["PageTables"] + max(host["KernelStack"], host["VmallocUsed"]))
+		if err != nil {
+			return 0, 0, err
+		}
+		total, free = min(total, limit), min(free, limit-used)
 	}
-	return total << 10, available << 10, nil
+	return total, free, nil
+}
+
+func readMeminfo(names ...string) (map[string]int64, error) {
+	info, err := os.ReadFile("/proc/meminfo")
+	if err != nil {
+		return nil, err
+	}
+	bytes := map[string]int64{}
+	for _, name := range names {
+		var kilobytes int64
+		_, rest, _ := strings.Cut(string(info), name+":")
+		if _, err := fmt.Sscan(rest, &kilobytes); err != nil {
+			return nil, fmt.Errorf("reading %s in /proc/meminfo: %w", name, err)
+		}
+		bytes[name] = kilobytes << 10
+	}
+	return bytes, nil
 }

@@ -345,6 +345,87 @@ func (*KillForMemoryResponse) Descriptor() ([]byte, []int) {
 	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{5}
 }
 
+type KillForHostRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As numbered inside the sandbox.
+	ProcessGroups []int32 `protobuf:"varint,1,rep,packed,name=process_groups,json=processGroups,proto3" json:"process_groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KillForHostRequest) Reset() {
+	*x = KillForHostRequest{}
+	mi := &file_cubby_control_v1_control_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KillForHostRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KillForHostRequest) ProtoMessage() {}
+
+func (x *KillForHostRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cubby_control_v1_control_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KillForHostRequest.ProtoReflect.Descriptor instead.
+func (*KillForHostRequest) Descriptor() ([]byte, []int) {
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *KillForHostRequest) GetProcessGroups() []int32 {
+	if x != nil {
+		return x.ProcessGroups
+	}
+	return nil
+}
+
+type KillForHostResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KillForHostResponse) Reset() {
+	*x = KillForHostResponse{}
+	mi := &file_cubby_control_v1_control_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KillForHostResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KillForHostResponse) ProtoMessage() {}
+
+func (x *KillForHostResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_cubby_control_v1_control_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KillForHostResponse.ProtoReflect.Descriptor instead.
+func (*KillForHostResponse) Descriptor() ([]byte, []int) {
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{7}
+}
+
 type WarmRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -353,7 +434,7 @@ type WarmRequest struct {
 
 func (x *WarmRequest) Reset() {
 	*x = WarmRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[6]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +446,7 @@ func (x *WarmRequest) String() string {
 func (*WarmRequest) ProtoMessage() {}
 
 func (x *WarmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[6]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +459,7 @@ func (x *WarmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WarmRequest.ProtoReflect.Descriptor instead.
 func (*WarmRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{6}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{8}
 }
 
 type WarmResponse struct {
@@ -389,7 +470,7 @@ type WarmResponse struct {
 
 func (x *WarmResponse) Reset() {
 	*x = WarmResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[7]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +482,7 @@ func (x *WarmResponse) String() string {
 func (*WarmResponse) ProtoMessage() {}
 
 func (x *WarmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[7]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +495,7 @@ func (x *WarmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WarmResponse.ProtoReflect.Descriptor instead.
 func (*WarmResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{7}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{9}
 }
 
 type MountRequest struct {
@@ -427,7 +508,7 @@ type MountRequest struct {
 
 func (x *MountRequest) Reset() {
 	*x = MountRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[8]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +520,7 @@ func (x *MountRequest) String() string {
 func (*MountRequest) ProtoMessage() {}
 
 func (x *MountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[8]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +533,7 @@ func (x *MountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountRequest.ProtoReflect.Descriptor instead.
 func (*MountRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{8}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MountRequest) GetShares() map[string]string {
@@ -470,7 +551,7 @@ type MountResponse struct {
 
 func (x *MountResponse) Reset() {
 	*x = MountResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[9]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +563,7 @@ func (x *MountResponse) String() string {
 func (*MountResponse) ProtoMessage() {}
 
 func (x *MountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[9]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +576,7 @@ func (x *MountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MountResponse.ProtoReflect.Descriptor instead.
 func (*MountResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{9}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{11}
 }
 
 type FreezeRequest struct {
@@ -506,7 +587,7 @@ type FreezeRequest struct {
 
 func (x *FreezeRequest) Reset() {
 	*x = FreezeRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[10]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -518,7 +599,7 @@ func (x *FreezeRequest) String() string {
 func (*FreezeRequest) ProtoMessage() {}
 
 func (x *FreezeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[10]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -531,7 +612,7 @@ func (x *FreezeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeRequest.ProtoReflect.Descriptor instead.
 func (*FreezeRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{10}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{12}
 }
 
 type FreezeResponse struct {
@@ -542,7 +623,7 @@ type FreezeResponse struct {
 
 func (x *FreezeResponse) Reset() {
 	*x = FreezeResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[11]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +635,7 @@ func (x *FreezeResponse) String() string {
 func (*FreezeResponse) ProtoMessage() {}
 
 func (x *FreezeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[11]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +648,7 @@ func (x *FreezeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeResponse.ProtoReflect.Descriptor instead.
 func (*FreezeResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{11}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{13}
 }
 
 type SaveFilesRequest struct {
@@ -580,7 +661,7 @@ type SaveFilesRequest struct {
 
 func (x *SaveFilesRequest) Reset() {
 	*x = SaveFilesRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[12]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +673,7 @@ func (x *SaveFilesRequest) String() string {
 func (*SaveFilesRequest) ProtoMessage() {}
 
 func (x *SaveFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[12]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +686,7 @@ func (x *SaveFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveFilesRequest.ProtoReflect.Descriptor instead.
 func (*SaveFilesRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{12}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SaveFilesRequest) GetMaxBytes() int64 {
@@ -624,7 +705,7 @@ type SaveFilesResponse struct {
 
 func (x *SaveFilesResponse) Reset() {
 	*x = SaveFilesResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[13]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -636,7 +717,7 @@ func (x *SaveFilesResponse) String() string {
 func (*SaveFilesResponse) ProtoMessage() {}
 
 func (x *SaveFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[13]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -649,7 +730,7 @@ func (x *SaveFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveFilesResponse.ProtoReflect.Descriptor instead.
 func (*SaveFilesResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{13}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SaveFilesResponse) GetChunk() []byte {
@@ -671,7 +752,7 @@ type WakeRequest struct {
 
 func (x *WakeRequest) Reset() {
 	*x = WakeRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[14]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -683,7 +764,7 @@ func (x *WakeRequest) String() string {
 func (*WakeRequest) ProtoMessage() {}
 
 func (x *WakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[14]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -696,7 +777,7 @@ func (x *WakeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeRequest.ProtoReflect.Descriptor instead.
 func (*WakeRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{14}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WakeRequest) GetUnixNanos() int64 {
@@ -728,7 +809,7 @@ type WakeResponse struct {
 
 func (x *WakeResponse) Reset() {
 	*x = WakeResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[15]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +821,7 @@ func (x *WakeResponse) String() string {
 func (*WakeResponse) ProtoMessage() {}
 
 func (x *WakeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[15]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +834,7 @@ func (x *WakeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeResponse.ProtoReflect.Descriptor instead.
 func (*WakeResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{15}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{17}
 }
 
 type AwaitMemoryKillRequest struct {
@@ -764,7 +845,7 @@ type AwaitMemoryKillRequest struct {
 
 func (x *AwaitMemoryKillRequest) Reset() {
 	*x = AwaitMemoryKillRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[16]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +857,7 @@ func (x *AwaitMemoryKillRequest) String() string {
 func (*AwaitMemoryKillRequest) ProtoMessage() {}
 
 func (x *AwaitMemoryKillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[16]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +870,7 @@ func (x *AwaitMemoryKillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitMemoryKillRequest.ProtoReflect.Descriptor instead.
 func (*AwaitMemoryKillRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{16}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{18}
 }
 
 type AwaitMemoryKillResponse struct {
@@ -801,7 +882,7 @@ type AwaitMemoryKillResponse struct {
 
 func (x *AwaitMemoryKillResponse) Reset() {
 	*x = AwaitMemoryKillResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[17]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +894,7 @@ func (x *AwaitMemoryKillResponse) String() string {
 func (*AwaitMemoryKillResponse) ProtoMessage() {}
 
 func (x *AwaitMemoryKillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[17]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +907,7 @@ func (x *AwaitMemoryKillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitMemoryKillResponse.ProtoReflect.Descriptor instead.
 func (*AwaitMemoryKillResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{17}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AwaitMemoryKillResponse) GetProcessGroups() []int32 {
@@ -866,7 +947,10 @@ const file_cubby_control_v1_control_proto_rawDesc = "" +
 	"\x0eprocess_groups\x18\x01 \x03(\x05R\rprocessGroups\x12\x1f\n" +
 	"\vlimit_bytes\x18\x02 \x01(\x04R\n" +
 	"limitBytes\"\x17\n" +
-	"\x15KillForMemoryResponse\"\r\n" +
+	"\x15KillForMemoryResponse\";\n" +
+	"\x12KillForHostRequest\x12%\n" +
+	"\x0eprocess_groups\x18\x01 \x03(\x05R\rprocessGroups\"\x15\n" +
+	"\x13KillForHostResponse\"\r\n" +
 	"\vWarmRequest\"\x0e\n" +
 	"\fWarmResponse\"\x8d\x01\n" +
 	"\fMountRequest\x12B\n" +
@@ -889,11 +973,12 @@ const file_cubby_control_v1_control_proto_rawDesc = "" +
 	"\fWakeResponse\"\x18\n" +
 	"\x16AwaitMemoryKillRequest\"@\n" +
 	"\x17AwaitMemoryKillResponse\x12%\n" +
-	"\x0eprocess_groups\x18\x01 \x03(\x05R\rprocessGroups2\x8d\x03\n" +
+	"\x0eprocess_groups\x18\x01 \x03(\x05R\rprocessGroups2\xe9\x03\n" +
 	"\aControl\x12E\n" +
 	"\x04Init\x12\x1d.cubby.control.v1.InitRequest\x1a\x1e.cubby.control.v1.InitResponse\x12H\n" +
 	"\x05Usage\x12\x1e.cubby.control.v1.UsageRequest\x1a\x1f.cubby.control.v1.UsageResponse\x12`\n" +
-	"\rKillForMemory\x12&.cubby.control.v1.KillForMemoryRequest\x1a'.cubby.control.v1.KillForMemoryResponse\x12E\n" +
+	"\rKillForMemory\x12&.cubby.control.v1.KillForMemoryRequest\x1a'.cubby.control.v1.KillForMemoryResponse\x12Z\n" +
+	"\vKillForHost\x12$.cubby.control.v1.KillForHostRequest\x1a%.cubby.control.v1.KillForHostResponse\x12E\n" +
 	"\x04Warm\x12\x1d.cubby.control.v1.WarmRequest\x1a\x1e.cubby.control.v1.WarmResponse\x12H\n" +
 	"\x05Mount\x12\x1e.cubby.control.v1.MountRequest\x1a\x1f.cubby.control.v1.MountResponse2\xdc\x02\n" +
 	"\x06Kernel\x12K\n" +
@@ -914,7 +999,7 @@ func file_cubby_control_v1_control_proto_rawDescGZIP() []byte {
 	return file_cubby_control_v1_control_proto_rawDescData
 }
 
-var file_cubby_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_cubby_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_cubby_control_v1_control_proto_goTypes = []any{
 	(*InitRequest)(nil),             // 0: cubby.control.v1.InitRequest
 	(*InitResponse)(nil),            // 1: cubby.control.v1.InitResponse
@@ -922,46 +1007,50 @@ var file_cubby_control_v1_control_proto_goTypes = []any{
 	(*UsageResponse)(nil),           // 3: cubby.control.v1.UsageResponse
 	(*KillForMemoryRequest)(nil),    // 4: cubby.control.v1.KillForMemoryRequest
 	(*KillForMemoryResponse)(nil),   // 5: cubby.control.v1.KillForMemoryResponse
-	(*WarmRequest)(nil),             // 6: cubby.control.v1.WarmRequest
-	(*WarmResponse)(nil),            // 7: cubby.control.v1.WarmResponse
-	(*MountRequest)(nil),            // 8: cubby.control.v1.MountRequest
-	(*MountResponse)(nil),           // 9: cubby.control.v1.MountResponse
-	(*FreezeRequest)(nil),           // 10: cubby.control.v1.FreezeRequest
-	(*FreezeResponse)(nil),          // 11: cubby.control.v1.FreezeResponse
-	(*SaveFilesRequest)(nil),        // 12: cubby.control.v1.SaveFilesRequest
-	(*SaveFilesResponse)(nil),       // 13: cubby.control.v1.SaveFilesResponse
-	(*WakeRequest)(nil),             // 14: cubby.control.v1.WakeRequest
-	(*WakeResponse)(nil),            // 15: cubby.control.v1.WakeResponse
-	(*AwaitMemoryKillRequest)(nil),  // 16: cubby.control.v1.AwaitMemoryKillRequest
-	(*AwaitMemoryKillResponse)(nil), // 17: cubby.control.v1.AwaitMemoryKillResponse
-	nil,                             // 18: cubby.control.v1.InitRequest.EnvEntry
-	nil,                             // 19: cubby.control.v1.InitRequest.NetworkFilesEntry
-	nil,                             // 20: cubby.control.v1.MountRequest.SharesEntry
+	(*KillForHostRequest)(nil),      // 6: cubby.control.v1.KillForHostRequest
+	(*KillForHostResponse)(nil),     // 7: cubby.control.v1.KillForHostResponse
+	(*WarmRequest)(nil),             // 8: cubby.control.v1.WarmRequest
+	(*WarmResponse)(nil),            // 9: cubby.control.v1.WarmResponse
+	(*MountRequest)(nil),            // 10: cubby.control.v1.MountRequest
+	(*MountResponse)(nil),           // 11: cubby.control.v1.MountResponse
+	(*FreezeRequest)(nil),           // 12: cubby.control.v1.FreezeRequest
+	(*FreezeResponse)(nil),          // 13: cubby.control.v1.FreezeResponse
+	(*SaveFilesRequest)(nil),        // 14: cubby.control.v1.SaveFilesRequest
+	(*SaveFilesResponse)(nil),       // 15: cubby.control.v1.SaveFilesResponse
+	(*WakeRequest)(nil),             // 16: cubby.control.v1.WakeRequest
+	(*WakeResponse)(nil),            // 17: cubby.control.v1.WakeResponse
+	(*AwaitMemoryKillRequest)(nil),  // 18: cubby.control.v1.AwaitMemoryKillRequest
+	(*AwaitMemoryKillResponse)(nil), // 19: cubby.control.v1.AwaitMemoryKillResponse
+	nil,                             // 20: cubby.control.v1.InitRequest.EnvEntry
+	nil,                             // 21: cubby.control.v1.InitRequest.NetworkFilesEntry
+	nil,                             // 22: cubby.control.v1.MountRequest.SharesEntry
 }
 var file_cubby_control_v1_control_proto_depIdxs = []int32{
-	18, // 0: cubby.control.v1.InitRequest.env:type_name -> cubby.control.v1.InitRequest.EnvEntry
-	19, // 1: cubby.control.v1.InitRequest.network_files:type_name -> cubby.control.v1.InitRequest.NetworkFilesEntry
-	20, // 2: cubby.control.v1.MountRequest.shares:type_name -> cubby.control.v1.MountRequest.SharesEntry
+	20, // 0: cubby.control.v1.InitRequest.env:type_name -> cubby.control.v1.InitRequest.EnvEntry
+	21, // 1: cubby.control.v1.InitRequest.network_files:type_name -> cubby.control.v1.InitRequest.NetworkFilesEntry
+	22, // 2: cubby.control.v1.MountRequest.shares:type_name -> cubby.control.v1.MountRequest.SharesEntry
 	0,  // 3: cubby.control.v1.Control.Init:input_type -> cubby.control.v1.InitRequest
 	2,  // 4: cubby.control.v1.Control.Usage:input_type -> cubby.control.v1.UsageRequest
 	4,  // 5: cubby.control.v1.Control.KillForMemory:input_type -> cubby.control.v1.KillForMemoryRequest
-	6,  // 6: cubby.control.v1.Control.Warm:input_type -> cubby.control.v1.WarmRequest
-	8,  // 7: cubby.control.v1.Control.Mount:input_type -> cubby.control.v1.MountRequest
-	10, // 8: cubby.control.v1.Kernel.Freeze:input_type -> cubby.control.v1.FreezeRequest
-	12, // 9: cubby.control.v1.Kernel.SaveFiles:input_type -> cubby.control.v1.SaveFilesRequest
-	14, // 10: cubby.control.v1.Kernel.Wake:input_type -> cubby.control.v1.WakeRequest
-	16, // 11: cubby.control.v1.Kernel.AwaitMemoryKill:input_type -> cubby.control.v1.AwaitMemoryKillRequest
-	1,  // 12: cubby.control.v1.Control.Init:output_type -> cubby.control.v1.InitResponse
-	3,  // 13: cubby.control.v1.Control.Usage:output_type -> cubby.control.v1.UsageResponse
-	5,  // 14: cubby.control.v1.Control.KillForMemory:output_type -> cubby.control.v1.KillForMemoryResponse
-	7,  // 15: cubby.control.v1.Control.Warm:output_type -> cubby.control.v1.WarmResponse
-	9,  // 16: cubby.control.v1.Control.Mount:output_type -> cubby.control.v1.MountResponse
-	11, // 17: cubby.control.v1.Kernel.Freeze:output_type -> cubby.control.v1.FreezeResponse
-	13, // 18: cubby.control.v1.Kernel.SaveFiles:output_type -> cubby.control.v1.SaveFilesResponse
-	15, // 19: cubby.control.v1.Kernel.Wake:output_type -> cubby.control.v1.WakeResponse
-	17, // 20: cubby.control.v1.Kernel.AwaitMemoryKill:output_type -> cubby.control.v1.AwaitMemoryKillResponse
-	12, // [12:21] is the sub-list for method output_type
-	3,  // [3:12] is the sub-list for method input_type
+	6,  // 6: cubby.control.v1.Control.KillForHost:input_type -> cubby.control.v1.KillForHostRequest
+	8,  // 7: cubby.control.v1.Control.Warm:input_type -> cubby.control.v1.WarmRequest
+	10, // 8: cubby.control.v1.Control.Mount:input_type -> cubby.control.v1.MountRequest
+	12, // 9: cubby.control.v1.Kernel.Freeze:input_type -> cubby.control.v1.FreezeRequest
+	14, // 10: cubby.control.v1.Kernel.SaveFiles:input_type -> cubby.control.v1.SaveFilesRequest
+	16, // 11: cubby.control.v1.Kernel.Wake:input_type -> cubby.control.v1.WakeRequest
+	18, // 12: cubby.control.v1.Kernel.AwaitMemoryKill:input_type -> cubby.control.v1.AwaitMemoryKillRequest
+	1,  // 13: cubby.control.v1.Control.Init:output_type -> cubby.control.v1.InitResponse
+	3,  // 14: cubby.control.v1.Control.Usage:output_type -> cubby.control.v1.UsageResponse
+	5,  // 15: cubby.control.v1.Control.KillForMemory:output_type -> cubby.control.v1.KillForMemoryResponse
+	7,  // 16: cubby.control.v1.Control.KillForHost:output_type -> cubby.control.v1.KillForHostResponse
+	9,  // 17: cubby.control.v1.Control.Warm:output_type -> cubby.control.v1.WarmResponse
+	11, // 18: cubby.control.v1.Control.Mount:output_type -> cubby.control.v1.MountResponse
+	13, // 19: cubby.control.v1.Kernel.Freeze:output_type -> cubby.control.v1.FreezeResponse
+	15, // 20: cubby.control.v1.Kernel.SaveFiles:output_type -> cubby.control.v1.SaveFilesResponse
+	17, // 21: cubby.control.v1.Kernel.Wake:output_type -> cubby.control.v1.WakeResponse
+	19, // 22: cubby.control.v1.Kernel.AwaitMemoryKill:output_type -> cubby.control.v1.AwaitMemoryKillResponse
+	13, // [13:23] is the sub-list for method output_type
+	3,  // [3:13] is the sub-list for method input_type
 	3,  // [3:3] is the sub-list for extension type_name
 	3,  // [3:3] is the sub-list for extension extendee
 	0,  // [0:3] is the sub-list for field type_name
@@ -978,7 +1067,7 @@ func file_cubby_control_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cubby_control_v1_control_proto_rawDesc), len(file_cubby_control_v1_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -43,6 +43,8 @@ const (
 	ControlUsageProcedure = "/cubby.control.v1.Control/Usage"
 	// ControlKillForMemoryProcedure is the fully-qualified name of the Control's KillForMemory RPC.
 	ControlKillForMemoryProcedure = "/cubby.control.v1.Control/KillForMemory"
+	// ControlKillForHostProcedure is the fully-qualified name of the Control's KillForHost RPC.
+	ControlKillForHostProcedure = "/cubby.control.v1.Control/KillForHost"
 	// ControlWarmProcedure is the fully-qualified name of the Control's Warm RPC.
 	ControlWarmProcedure = "/cubby.control.v1.Control/Warm"
 	// ControlMountProcedure is the fully-qualified name of the Control's Mount RPC.
@@ -65,6 +67,9 @@ type ControlClient interface {
 	// KillForMemory kills process groups, and fails the commands that own them
 	// with the reason.
 	KillForMemory(context.Context, *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error)
+	// KillForHost is KillForMemory when it is the host that lacks memory. An
+	// agent that does not know it gives no reason, rather than a false one.
+	KillForHost(context.Context, *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error)
 	// Warm runs a throw-away command, so that the first real one after a memory
 	// snapshot is fast.
 	Warm(context.Context, *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error)
@@ -102,6 +107,12 @@ func NewControlClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(controlMethods.ByName("KillForMemory")),
 			connect.WithClientOptions(opts...),
 		),
+		killForHost: connect.NewClient[controlpb.KillForHostRequest, controlpb.KillForHostResponse](
+			httpClient,
+			baseURL+ControlKillForHostProcedure,
+			connect.WithSchema(controlMethods.ByName("KillForHost")),
+			connect.WithClientOptions(opts...),
+		),
 		warm: connect.NewClient[controlpb.WarmRequest, controlpb.WarmResponse](
 			httpClient,
 			baseURL+ControlWarmProcedure,
@@ -122,6 +133,7 @@ type controlClient struct {
 	init          *connect.Client[controlpb.InitRequest, controlpb.InitResponse]
 	usage         *connect.Client[controlpb.UsageRequest, controlpb.UsageResponse]
 	killForMemory *connect.Client[controlpb.KillForMemoryRequest, controlpb.KillForMemoryResponse]
+	killForHost   *connect.Client[controlpb.KillForHostRequest, controlpb.KillForHostResponse]
 	warm          *connect.Client[controlpb.WarmRequest, controlpb.WarmResponse]
 	mount         *connect.Client[controlpb.MountRequest, controlpb.MountResponse]
 }
@@ -139,6 +151,11 @@ func (c *controlClient) Usage(ctx context.Context, req *connect.Request[controlp
 // KillForMemory calls cubby.control.v1.Control.KillForMemory.
 func (c *controlClient) KillForMemory(ctx context.Context, req *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error) {
 	return c.killForMemory.CallUnary(ctx, req)
+}
+
+// KillForHost calls cubby.control.v1.Control.KillForHost.
+func (c *controlClient) KillForHost(ctx context.Context, req *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error) {
+	return c.killForHost.CallUnary(ctx, req)
 }
 
 // Warm calls cubby.control.v1.Control.Warm.
@@ -159,6 +176,9 @@ type ControlHandler interface {
 	// KillForMemory kills process groups, and fails the commands that own them
 	// with the reason.
 	KillForMemory(context.Context, *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error)
+	// KillForHost is KillForMemory when it is the host that lacks memory. An
+	// agent that does not know it gives no reason, rather than a false one.
+	KillForHost(context.Context, *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error)
 	// Warm runs a throw-away command, so that the first real one after a memory
 	// snapshot is fast.
 	Warm(context.Context, *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error)
@@ -192,6 +212,12 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(controlMethods.ByName("KillForMemory")),
 		connect.WithHandlerOptions(opts...),
 	)
+	controlKillForHostHandler := connect.NewUnaryHandler(
+		ControlKillForHostProcedure,
+		svc.KillForHost,
+		connect.WithSchema(controlMethods.ByName("KillForHost")),
+		connect.WithHandlerOptions(opts...),
+	)
 	controlWarmHandler := connect.NewUnaryHandler(
 		ControlWarmProcedure,
 		svc.Warm,
@@ -212,6 +238,8 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 			controlUsageHandler.ServeHTTP(w, r)
 		case ControlKillForMemoryProcedure:
 			controlKillForMemoryHandler.ServeHTTP(w, r)
+		case ControlKillForHostProcedure:
+			controlKillForHostHandler.ServeHTTP(w, r)
 		case ControlWarmProcedure:
 			controlWarmHandler.ServeHTTP(w, r)
 		case ControlMountProcedure:
@@ -235,6 +263,10 @@ func (UnimplementedControlHandler) Usage(context.Context, *connect.Request[contr
 
 func (UnimplementedControlHandler) KillForMemory(context.Context, *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.KillForMemory is not implemented"))
+}
+
+func (UnimplementedControlHandler) KillForHost(context.Context, *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.KillForHost is not implemented"))
 }
 
 func (UnimplementedControlHandler) Warm(context.Context, *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error) {

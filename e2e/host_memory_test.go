@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"cubby/e2e/harness"
+	"cubby/internal/wire/rest"
+)
+
+// holder takes memory once the file go exists, and then answers each "ask" with how much of it is intact.
+const holder = `
+import os, sys, time
+while not os.path.exists("go"): time.sleep(.02)
+held = [bytes([1 + i % 255]) * (1 << 20) for i in range(int(sys.argv[1]))]
+while True:
+    open("ask").read()
+    with open("answer", "w") as answer: print(sum(piece.count(1 + i % 255) for i, piece in enumerate(held)) >> 20, file=answer)
+`
+
+func startHolder(t *testing.T, sb *harness.Sandbox, megabytes int) {
+	t.Helper()
+	sb.Run(t, fmt.Sprintf("mkfifo ask answer; setsid python -c '%s' %d &>/dev/null & echo $! >holder", holder, megabytes))
+}
+
+// wantHeld asks again if the sandbox is saved in the middle, which cuts the request.
+func wantHeld(t *testing.T, sb *harness.Sandbox, megabytes int) {
+	t.Helper()
+	harness.Eventually(t, func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		defer cancel()
+		result, err := sb.TryExec(ctx, "", `kill -0 $(cat holder) && flock holder sh -c 'echo >ask; cat answer'`)
+		if err != nil && strings.Contains(err.Error(), "not found") || err == nil && result.Stdout != fmt.Sprintln(megabytes) {
+			t.Fatalf("sandbox %s has lost its %d MB: %s, %v", sb.ID, megabytes, result, err)
+		}
+		return err
+	})
+}
+
+func hostMemoryActions(t *testing.T, s *harness.Server, action string) (count int) {
+	t.Helper()
+	reply, err := s.Try(http.MethodGet, "/metrics", nil)
+	check(t, err)
+	_, after, _ := strings.Cut(string(reply.Body), fmt.Sprintf("cubby_host_memory_actions_total{action=%q} ", action))
+	_, err = fmt.Sscan(after, &count)
+	check(t, err)
+	return count
+}
+
+func TestAHostShortOfMemorySavesSandboxes(t *testing.T) {
+	host := harness.LimitMemory(t, 3072)
+	s := harness.Start(t, harness.Options{Prefix: host.Prefix})
+	var all []*harness.Sandbox
+	for range 6 {
+		sb := s.Create(t, nil)
+		startHolder(t, sb, 800)
+		all = append(all, sb)
+	}
+	var starting sync.WaitGroup
+	for _, sb := range all {
+		// A request that is cut has still made the file.
+		starting.Go(func() { _, _ = sb.TryExec(t.Context(), "", "touch go") })
+	}
+	starting.Wait()
+	for _, sb := range all {
+		wantHeld(t, sb, 800)
+	}
+	if saved, killed := hostMemoryActions(t, s, "save"), hostMemoryActions(t, s, "kill"); saved < 3 || killed > 0 {
+		t.Fatalf("%d sandboxes were saved and %d commands killed", saved, killed)
+	}
+
+	// A create takes the room of one that is not in use, and to their owners all still run.
+	s.Create(t, nil).Kill(t)
+	var info rest.SandboxDetail
+	if s.Call(t, "GET", "/sandboxes/"+all[0].ID, nil, &info); info.State != rest.SandboxStateRunning {
+		t.Fatalf("a saved sandbox is %s", info.State)
+	}
+
+	// With room, the least active one comes back by itself.
+	for _, sb := range all[1:] {
+		sb.Kill(t)
+	}
+	harness.Eventually(t, func() error {
+		reply, err := s.Try("GET", "/sandboxes/"+all[0].ID+"/logs", nil)
+		log := string(reply.Body)
+		if saved := strings.LastIndex(log, "the host is short of memory"); saved < 0 || !strings.Contains(log[saved:], "Resumed with its memory") {
+			return fmt.Errorf("its log is %s, %v", log, err)
+		}
+		return nil
+	})
+	wantHeld(t, all[0], 800)
+}
+
+func TestKillingForTheHostIsTheLastResort(t *testing.T) {
+	host := harness.LimitMemory(t, 1280)
+	s := harness.Start(t, harness.Options{Prefix: host.Prefix})
+	bystander := s.Create(t, nil)
+	startHolder(t, bystander, 100)
+	bystander.Run(t, "touch go")
+	wantHeld(t, bystander, 100)
+
+	// A container cannot be saved with its memory, and the other would not fit again if it were.
+	for _, runtime := range []string{"container", "gvisor"} {
+		greedy := s.Create(t, harness.JSON{"runtime": runtime, "memoryMB": 1280})
+		greedy.Run(t, "echo kept >file")
+		for pid, command := range harness.FootprintOf(s.DataDir).Processes {
+			score, err := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid))
+			if err == nil && strings.HasSuffix(command, " guest-agent") && string(score) != "1000\n" {
+				t.Errorf("the kernel would not kill %q before the server: its score is %s", command, score)
+			}
+		}
+		result, err := greedy.TryExec(t.Context(), "", `python -c 'held = [b"x" * (1 << 20) for _ in range(1240)]; import time; time.sleep(60)'`)
+		if err != nil || !strings.Contains(result.Reason, "the host has none left") {
+			t.Fatalf("under %s: %s, %v", runtime, result, err)
+		}
+		awaitReply(t, s, "GET", "/sandboxes/"+greedy.ID+"/logs", http.StatusOK, "The host is out of memory")
+		wantOutput(t, greedy, "cat file", "kept")
+		greedy.Kill(t)
+		wantHeld(t, bystander, 100)
+	}
+	if killed := hostMemoryActions(t, s, "kill"); killed != 2 {
+		t.Fatalf("%d kills are counted, want 2", killed)
+	}
+	awaitReply(t, s, "GET", "/metrics", http.StatusOK, "cubby_memory_kills_total 0")
+}

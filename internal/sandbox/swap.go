@@ -1,0 +1,142 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"cubby/internal/fault"
+	"cubby/internal/metrics"
+	"cubby/internal/sandbox/capacity"
+	"cubby/internal/store"
+)
+
+// roomLock is held by whoever saves sandboxes to make room. It may be taken under a
+// sandbox's lock, so its holder never waits for one.
+const roomLock = "room"
+
+const eventSwappedOut = "swapped_out"
+
+// occupants looks at the machines that are in use. It needs roomLock. Changing says that
+// a large one is in the middle of a change, after which it may be gone or can be saved.
+func (m *Manager) occupants() (all []occupant, changing bool) {
+	owners := map[*machine]*live{}
+	for _, running := range m.allLive() {
+		owners[running.machine] = running
+	}
+	for _, c := range m.machinesInUse() {
+		usage, err := c.Usage()
+		if err != nil || c.hasStopped() {
+			continue
+		}
+		each := occupant{machine: c, running: owners[c], memory: usage.Memory}
+		isChanging := each.running == nil && !c.isScratch
+		if running := each.running; running != nil {
+			record := running.record()
+			isChanging = m.locks.isHeld(record.ID)
+			each.saveCost, each.fitted = c.SaveCost(true), running.fitted.Load()
+			each.inUse = running.activity.requests.Load() > 0
+			each.idle, each.age = time.Since(time.Unix(0, running.activity.last.Load())), time.Since(running.activity.since)
+			each.canSave = !isChanging && m.SavesMemory(record) && time.Now().After(c.unsavableUntil)
+		}
+		changing = changing || isChanging && each.memory >= worthKilling
+		all = append(all, each)
+	}
+	return all, changing
+}
+
+// swapOut saves sandboxes with their memory. To their owners they go on running. It needs roomLock.
+func (m *Manager) swapOut(victims []occupant) {
+	var saving sync.WaitGroup
+	for _, victim := range victims {
+		saving.Go(func() {
+			err := m.suspendIfFree(victim.running, true, "save",
+				info(eventSwappedOut, "Saved to disk, since the host is short of memory; it carries on at its next request, or when there is room"))
+			if err != nil {
+				victim.machine.unsavableUntil = time.Now().Add(retryInterval)
+			}
+		})
+	}
+	saving.Wait()
+}
+
+func (m *Manager) swapOutFiles(running *live) bool {
+	err := m.suspendIfFree(running, false, "save_files",
+		failure(eventSwappedOut, "Saved with its files only, since the host is out of memory and no kill could free this sandbox's"))
+	return err == nil && m.findLive(running.record().ID) != running
+}
+
+// suspendIfFree does nothing to a sandbox that is being changed, or has left that machine.
+func (m *Manager) suspendIfFree(running *live, memory bool, action string, why store.Event) error {
+	id := running.record().ID
+	unlock, free := m.locks.tryLock(id)
+	if !free {
+		return nil
+	}
+	defer unlock()
+	if m.findLive(id) != running {
+		return nil
+	}
+	if err := m.pause(m.ctx, running, store.Suspended, memory, why); err != nil {
+		slog.Warn("cannot save a sandbox to make room", "sandbox", id, "error", err)
+		return err
+	}
+	metrics.HostMemoryAction(action)
+	slog.Info(why.Message, "sandbox", id)
+	m.carryOnLater(id)
+	return nil
+}
+
+// withRoom repeats a start or a save that the host had no room for, for as long as room can be made.
+// Spare machines give way to all. Sandboxes that are eligible are saved to free memory.
+func (m *Manager) withRoom(ctx context.Context, eligible func(occupant) bool, try func() error) error {
+	for {
+		err := try()
+		if !lacksRoom(err) {
+			return err
+		}
+		// Whatever found the disk full has already written much, so it gets one more try and not one for each.
+		if fault.Is(err, fault.NoSpace) && m.evictSpares() || m.evictSpare() {
+			continue
+		}
+		if lacked := capacity.MemoryLacked(err); lacked == 0 || !m.makeRoom(ctx, lacked, eligible) {
+			return err
+		}
+	}
+}
+
+func lacksRoom(err error) bool {
+	refusal, marked := errors.AsType[*fault.Error](err)
+	return marked && (refusal.Kind == fault.NoSpace || refusal.Code == capacity.Code)
+}
+
+// makeRoom saves nothing unless that would free enough, and reports whether to try again.
+func (m *Manager) makeRoom(ctx context.Context, bytes int64, eligible func(occupant) bool) bool {
+	if m.ctx.Err() != nil {
+		return false
+	}
+	unlock, free := m.locks.tryLock(roomLock)
+	if !free {
+		// What its holder frees may be enough.
+		unlock, err := m.locks.lock(ctx, roomLock)
+		if err == nil {
+			unlock()
+		}
+		return err == nil
+	}
+	defer unlock()
+	host := m.measureMemory()
+	all, _ := m.occupants()
+	victims, enough := leastActive(all, bytes, host.ForSaves(host.free), eligible)
+	if enough {
+		m.swapOut(victims)
+	}
+	return enough
+}
+
+// These say which sandboxes give way.
+func nobody(occupant) bool          { return false }
+func unused(each occupant) bool     { return !each.inUse && each.age > time.Second }
+func hadItsTurn(each occupant) bool { return unused(each) || each.age > shortestTurn }
