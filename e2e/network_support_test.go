@@ -72,7 +72,11 @@ func newWorld(t *testing.T, options harness.Options) *world {
 		})
 	}
 	w.site.HandleFunc("/header/{name}", func(answer http.ResponseWriter, r *http.Request) {
-		_, _ = io.WriteString(answer, strings.Join(r.Header.Values(r.PathValue("name")), "|"))
+		value := strings.Join(r.Header.Values(r.PathValue("name")), "|")
+		if r.URL.Query().Has("spread") { // so that the gateway does not mask it
+			value = strings.Join(strings.Split(value, ""), "~")
+		}
+		_, _ = io.WriteString(answer, value)
 	})
 	t.Cleanup(func() {
 		for _, host := range closed {

@@ -14,8 +14,8 @@ import (
 
 // Secrets is how the gateway reads what only it may.
 type Secrets interface {
-	// Expand fills in the placeholders of a header's value, for a request to host.
-	Expand(ctx context.Context, project, host, text string, unbound bool) (string, error)
+	// Expand fills in the placeholders of a header's value, for a request to host, and also gives what it filled in.
+	Expand(ctx context.Context, project, host, text string, unbound bool) (filled string, values []string, err error)
 	Unseal(sealed string) (string, error)
 }
 

@@ -28,6 +28,7 @@ type Gate struct {
 	streams *net.TCPListener
 	packets *net.UDPConn
 	names   nameBook
+	sent    sentCredentials
 	tenancy atomic.Pointer[tenancy]
 	// requests counts those that the gate itself is serving.
 	requests atomic.Int32

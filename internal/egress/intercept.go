@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"cubby/internal/egress/mask"
 	"cubby/internal/fault"
 	"cubby/internal/hostname"
 	"cubby/internal/project"
@@ -53,9 +54,10 @@ func (g *Gate) proxyRequests(ctx context.Context, client *overheard, a *admissio
 		t := g.tenancy.Load()
 		status, v := checkRequest(a, r, transport.Proxy != nil)
 		var imposed http.Header
+		var hidden mask.Set
 		if v.allowed {
 			var err error
-			if imposed, err = g.headersFor(t, a, r); fault.IsOutage(err) {
+			if imposed, hidden, err = g.headersFor(t, a, r); fault.IsOutage(err) {
 				respond.AdviseRetry(w, err)
 				refuse(w, http.StatusServiceUnavailable, a, deny("%v", err))
 				return
@@ -76,7 +78,7 @@ func (g *Gate) proxyRequests(ctx context.Context, client *overheard, a *admissio
 		}
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 needs no asking.
 		w.Header()["Content-Type"] = nil                     // or one would be guessed
-		own.ServeHTTP(w, r)
+		serveMasked(own, hidden, w, r)
 	}))
 }
 
@@ -137,29 +139,36 @@ func checkRequest(a *admission, r *http.Request, viaProxy bool) (int, verdict) {
 	return 0, allow("")
 }
 
-// headersFor gives the headers that a request is to get.
-func (g *Gate) headersFor(t *tenancy, a *admission, r *http.Request) (http.Header, error) {
+// headersFor gives the headers that a request is to get, and what to mask in its answer.
+// That is all of the host's credentials, since it may show another request than this.
+func (g *Gate) headersFor(t *tenancy, a *admission, r *http.Request) (http.Header, mask.Set, error) {
 	imposed := http.Header{}
 	if a.protocol != overTLS {
-		return imposed, nil
+		return imposed, nil, nil
 	}
-	if login := t.sources.logins[a.destination.String()]; login != "" && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
-		imposed.Set("Authorization", login)
+	var credentials []string
+	if login := t.sources.logins[a.destination.String()]; login != "" {
+		credentials = credentialsIn("Authorization", login, nil)
+		if r.Method == http.MethodGet || r.Method == http.MethodHead {
+			imposed.Set("Authorization", login)
+		}
 	}
 	_, headers, _ := hostname.Lookup(t.Rules, a.name)
 	for name, text := range headers {
-		if project.HasRandomized(text) && r.Header.Get(name) != text {
+		withheld := project.HasRandomized(text) && r.Header.Get(name) != text
+		value, secrets, err := g.Secrets.Expand(r.Context(), t.Project, a.name, text, t.UnboundSecrets)
+		if err != nil && (!withheld || fault.IsOutage(err)) {
+			return nil, nil, fmt.Errorf("the rule cannot set %s: %w", name, err)
+		}
+		credentials = append(credentials, credentialsIn(name, value, secrets)...)
+		if withheld {
 			r.Header.Del(name)
 			imposed.Del(name)
-			continue
+		} else {
+			imposed.Set(name, value)
 		}
-		value, err := g.Secrets.Expand(r.Context(), t.Project, a.name, text, t.UnboundSecrets)
-		if err != nil {
-			return nil, fmt.Errorf("the rule cannot set %s: %w", name, err)
-		}
-		imposed.Set(name, value)
 	}
-	return imposed, nil
+	return imposed, mask.New(g.sent.with(a.name, credentials)...), nil
 }
 
 func refuse(w http.ResponseWriter, status int, a *admission, v verdict) {
@@ -173,6 +182,9 @@ func describeFailure(err error) verdict {
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return deny("the certificate cannot be verified (see cubby serve --ca-cert)")
+	}
+	if why, ok := errors.AsType[unsearchable](err); ok {
+		return deny("the answer cannot be searched for secrets: %v", why)
 	}
 	if refused, ok := errors.AsType[proxyError](err); ok {
 		return allow("allowed, but %.200v", refused)

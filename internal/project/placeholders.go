@@ -30,9 +30,9 @@ func HasRandomized(text string) bool {
 	return strings.Contains(strings.ToLower(text), placeholderStart+randomPrefix)
 }
 
-// Expand fills each placeholder in a header's value, for a request to host.
+// Expand fills each placeholder in a header's value, for a request to host, and also gives what it filled in.
 // Unbound says whether secrets that are bound to no host may be used.
-func (s *Secrets) Expand(ctx context.Context, project, host, text string, unbound bool) (string, error) {
+func (s *Secrets) Expand(ctx context.Context, project, host, text string, unbound bool) (filled string, values []string, err error) {
 	return s.fill(ctx, project, host, text, unbound, func(bound hostname.Pattern) bool { return bound.Match(host) })
 }
 
@@ -42,26 +42,28 @@ func (s *Secrets) Check(ctx context.Context, project, domain, text string, unbou
 	if err != nil {
 		return fault.New(fault.Invalid, "%w", err)
 	}
-	_, err = s.fill(ctx, project, domain, text, unbound, func(bound hostname.Pattern) bool { return bound.Covers(pattern) })
+	_, _, err = s.fill(ctx, project, domain, text, unbound, func(bound hostname.Pattern) bool { return bound.Covers(pattern) })
 	return err
 }
 
 // fill never looks into a value, so one secret cannot pull in another.
-func (s *Secrets) fill(ctx context.Context, project, target, text string, unbound bool, admits func(hostname.Pattern) bool) (string, error) {
+func (s *Secrets) fill(ctx context.Context, project, target, text string, unbound bool, admits func(hostname.Pattern) bool) (string, []string, error) {
 	var filled strings.Builder
+	var values []string
 	done := 0
 	for _, span := range anyPlaceholder.FindAllStringIndex(text, -1) {
 		value, err := s.valueOf(ctx, project, target, text[span[0]:span[1]], unbound, admits)
 		if err != nil {
-			return "", err
+			return "", nil, err
 		}
+		values = append(values, value)
 		filled.WriteString(text[done:span[0]])
 		filled.WriteString(value)
 		if done = span[1]; filled.Len() > maxFilledBytes {
-			return "", fault.New(fault.Invalid, "with its secrets filled in, the header is over the limit of %d bytes", maxFilledBytes)
+			return "", nil, fault.New(fault.Invalid, "with its secrets filled in, the header is over the limit of %d bytes", maxFilledBytes)
 		}
 	}
-	return filled.String() + text[done:], nil
+	return filled.String() + text[done:], values, nil
 }
 
 func (s *Secrets) valueOf(ctx context.Context, project, target, placeholder string, unbound bool, admits func(hostname.Pattern) bool) (string, error) {

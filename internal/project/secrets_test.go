@@ -58,7 +58,7 @@ func TestExpand(t *testing.T) {
 		{"any.example", "${e2b.identity.tokens.aws}", true, "", "identity tokens"},
 		{"any.example", strings.Repeat("${e2b.secrets.large}", 5), true, "", "over the limit"},
 	} {
-		got, err := s.Expand(t.Context(), Default, c.host, c.text, c.unbound)
+		got, _, err := s.Expand(t.Context(), Default, c.host, c.text, c.unbound)
 		checked := s.Check(t.Context(), Default, c.host, c.text, c.unbound)
 		if got != c.want || (err == nil) != (c.refusal == "") || (err == nil) != (checked == nil) {
 			t.Errorf("%s to %s gave %q, %v; Check gave %v", c.text, c.host, got, err, checked)
@@ -71,7 +71,7 @@ func TestExpand(t *testing.T) {
 			t.Errorf("a rule for %s gave %v", domain, err)
 		}
 	}
-	if _, err := s.Expand(t.Context(), "other", "any.example", "${e2b.secrets.free}", true); err == nil {
+	if _, _, err := s.Expand(t.Context(), "other", "any.example", "${e2b.secrets.free}", true); err == nil {
 		t.Error("another project used the secret")
 	}
 }
@@ -106,14 +106,14 @@ func TestASealedValueOpensOnlyInItsPlace(t *testing.T) {
 	if err := s.store.InsertSecret(t.Context(), moved, maxSecrets); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := s.Expand(t.Context(), Default, "a.example", Placeholder("moved"), true); err == nil {
+	if _, _, err := s.Expand(t.Context(), Default, "a.example", Placeholder("moved"), true); err == nil {
 		t.Error("it opened in another record")
 	}
 	if _, err := s.Unseal(secret.Sealed); err == nil {
 		t.Error("it opened as a setting")
 	}
 	other, _ := NewSecrets(s.store, "another key")
-	if _, err := other.Expand(t.Context(), Default, "a.example", Placeholder("key"), true); err == nil {
+	if _, _, err := other.Expand(t.Context(), Default, "a.example", Placeholder("key"), true); err == nil {
 		t.Error("it opened under another key")
 	}
 	sealed := s.Seal("password")
@@ -128,7 +128,7 @@ func FuzzExpandKeepsToTheBinding(f *testing.F) {
 	f.Add("x.a.example", "a ${e2b.secrets.key} ${e2b.secrets.KEY}")
 	f.Add("a.example", "${e2b.secrets.${e2b.secrets.key}}")
 	f.Fuzz(func(t *testing.T, host, text string) {
-		got, _ := s.Expand(t.Context(), Default, host, text, true)
+		got, _, _ := s.Expand(t.Context(), Default, host, text, true)
 		bound := strings.HasSuffix(strings.TrimSuffix(strings.ToLower(host), "."), ".a.example")
 		if !bound && got != "" && got != text {
 			t.Fatalf("%q to %q gave %q", text, host, got)

@@ -5,7 +5,7 @@ import { Sandbox, Secret, SecretError, SecretNotFoundError } from 'e2b'
 import { create, sh } from '../support.js'
 
 const sets = (value) => [{ transform: { headers: { 'X-Key': value } } }]
-const keyAt = (sandbox, origin) => sh(sandbox, `curl -sS -H 'x-key: own' ${origin}/header/x-key`)
+const keyAt = (sandbox, origin) => sh(sandbox, `curl -sS -H 'x-key: own' ${origin}/header/x-key?spread | tr -d '~'`)
 
 test('secrets are stored, listed, updated and destroyed, and no value comes back', async () => {
   const made = await Secret.create('First', 'value-1', { metadata: { team: 'a' } })

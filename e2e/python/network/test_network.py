@@ -34,7 +34,8 @@ def sets(value):
 
 
 def key_at(sandbox, origin, sent="own"):
-    return sh(sandbox, shlex.join(["curl", "-sS", f"-Hx-key: {sent}", f"{origin}/header/x-key"]))
+    command = ["curl", "-sS", f"-Hx-key: {sent}", f"{origin}/header/x-key?spread"]
+    return sh(sandbox, shlex.join(command)).replace("~", "")
 
 
 @pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: policy["name"])
