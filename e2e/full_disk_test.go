@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -125,19 +126,71 @@ func uncache(file string) string {
 	return "; for round in 1 2; do dd if=" + file + " iflag=nocache count=0 2>/dev/null; sleep .5; done"
 }
 
-func TestAContainerTellsOfWritesThatFoundNoRoom(t *testing.T) {
+// writeUntilRefused notes the digest of each file that was written without an error. Every other one is synced.
+const writeUntilRefused = `for i in $(seq 200); do
+	head -c 4M /dev/urandom >/dev/shm/part; dd if=/dev/shm/part of=part$i bs=1M $(test $((i % 2)) = 0 && echo conv=fsync) 2>/dev/shm/error || break
+	sha256sum </dev/shm/part | sed "s/-/part$i/" >>/dev/shm/sums
+done`
+
+// checkSums reads the files of /dev/shm/sums from the disk, and not from the cache.
+const checkSums = `sync -f .; for file in *; do dd if=$file iflag=nocache count=0 2>/dev/null; done; sha256sum --quiet -c /dev/shm/sums`
+
+func wantSumsAfterAPause(t *testing.T, s *harness.Server, sb *harness.Sandbox) {
+	t.Helper()
+	// The guard needs a moment to see the room.
+	harness.Eventually(t, func() error {
+		if got := sb.Exec(t, "", "cp /dev/shm/sums .sums"); got.ExitCode != 0 {
+			return fmt.Errorf("%s", got)
+		}
+		return nil
+	})
+	sb.Run(t, checkSums)
+	pause(t, s, sb)
+	s.Connect(t, sb.ID).Run(t, "sha256sum --quiet -c .sums")
+	if reply, err := s.Try("GET", "/sandboxes/"+sb.ID+"/logs", nil); err != nil || strings.Contains(string(reply.Body), "were lost") {
+		t.Errorf("got %s, %v", reply, err)
+	}
+}
+
+func TestAContainerLosesNoWritesOnAFullDisk(t *testing.T) {
 	t.Parallel()
 	s, fill, free := startOnASmallDisk(t)
-	sb := s.Create(t, harness.JSON{"runtime": "container", "diskSizeMB": 256})
-	digest := sb.Run(t, "head -c 5M /dev/urandom >saved; sha256sum saved")
-	pause(t, s, sb)
-	s.Connect(t, sb.ID)
-	awaitStored(t, s, "snapshots", 0)
+	request := harness.JSON{"runtime": "container", "diskSizeMB": 2048, "timeout": 600}
+
+	sb := s.Create(t, request)
+	wantOutput(t, sb, "df -BG --output=size / | tail -1 | tr -d ' '; grep -c volatile /proc/mounts; true", "2G\n0")
+	sb.Run(t, "for i in $(seq 100); do dd if=/dev/urandom of=small$i bs=64K count=1 conv=fsync; done; head -c 5M /dev/urandom >cached; sha256sum * >/dev/shm/sums")
 	fill()
-	sb.Run(t, "head -c 5M /dev/urandom >new"+uncache("new")+uncache("saved"))
+	sb.Run(t, writeUntilRefused)
+	sb.Run(t, checkSums)
+	sb.Run(t, "grep 'No space left' /dev/shm/error")
 	free()
-	awaitReply(t, s, "GET", "/sandboxes/"+sb.ID+"/logs", http.StatusOK, "Some writes were lost")
-	wantOutput(t, sb, "sha256sum saved", strings.TrimSpace(digest))
+	wantSumsAfterAPause(t, s, sb)
+	sb.Kill(t)
+
+	// The same holds while the server is down, for more than it had reserved.
+	sb = s.Create(t, request)
+	awaitStored(t, s, "machines", 1)
+	sb.Run(t, `await() { until test -e /dev/shm/$1; do sleep .05; done; }
+		(await down; head -c 150M /dev/zero | tr '\0' x >large; sha256sum large >/dev/shm/sums; touch /dev/shm/written
+		await full; `+writeUntilRefused+`; sync -f .; touch /dev/shm/refused) >/dev/null 2>&1 &`)
+	listed, err := os.ReadFile(filepath.Join(stored(s, "machines")[0], "pids.json"))
+	check(t, err)
+	shared := "/proc/" + strings.Trim(string(listed), "[]") + "/root/dev/shm/"
+	step := func(begin, end string) {
+		// Only the container's own users can make files there.
+		check(t, exec.Command("nsenter", "--target", strings.Trim(string(listed), "[]"), "--user", "--mount", "touch", "/dev/shm/"+begin).Run())
+		harness.Eventually(t, func() error { return unix.Access(shared+end, unix.F_OK) })
+	}
+	s.Kill9(t)
+	step("down", "written")
+	fill()
+	step("full", "refused")
+	s.Restart(t)
+	sb.Run(t, checkSums)
+	sb.Run(t, "grep 'No space left' /dev/shm/error")
+	free()
+	wantSumsAfterAPause(t, s, sb)
 }
 
 func TestAContainerWithAReservedDiskLosesNoWrites(t *testing.T) {

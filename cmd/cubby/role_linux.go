@@ -4,6 +4,7 @@ import (
 	"os"
 
 	"cubby/internal/guest"
+	"cubby/internal/runtime/container"
 	"cubby/internal/runtime/gvisor/runsc"
 	"cubby/internal/runtime/microvm"
 	"cubby/internal/wire/agent"
@@ -14,6 +15,7 @@ func playHostRole() {
 	if len(os.Args) == 2 && os.Args[1] == agent.Role {
 		guest.Main()
 	}
+	container.RunIfAsked()
 	microvm.RunIfAsked()
 	runsc.RunIfAsked()
 }

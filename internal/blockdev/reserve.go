@@ -39,10 +39,21 @@ func Reserve(path string) error {
 	if missing+spareBytes > int64(host.Bavail)*host.Bsize {
 		return unix.ENOSPC
 	}
+	return allocate(image, extent{0, file.Size})
+}
+
+func allocate(image *os.File, part extent) error {
 	for {
 		// On tmpfs any signal ends the call, and Go's scheduler sends them.
-		if err := unix.Fallocate(fd, 0, 0, file.Size); !errors.Is(err, unix.EINTR) {
+		if err := unix.Fallocate(int(image.Fd()), 0, part.Offset, part.Length); !errors.Is(err, unix.EINTR) {
 			return err
 		}
 	}
+}
+
+// CopiesOnWrite reports whether a file system needs new room each time that a block
+// is overwritten. It may accept a reservation, which then guarantees nothing.
+func CopiesOnWrite(host *unix.Statfs_t) bool {
+	const zfsSuperMagic = 0x2fc12fc1
+	return host.Type == unix.BTRFS_SUPER_MAGIC || host.Type == unix.BCACHEFS_SUPER_MAGIC || host.Type == zfsSuperMagic
 }

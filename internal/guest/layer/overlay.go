@@ -25,9 +25,8 @@ func MountOverlay(image, disk, target string, owner int) error {
 	if err != nil {
 		return err
 	}
-	// Without redirects and metacopy the upper layer says all that has changed. No
-	// machine outlives its host, so with volatile an fsync need not wait for the disk.
-	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,redirect_dir=off,metacopy=off,index=off,volatile", image, upper, work)
+	// Without redirects and metacopy the upper layer says all that has changed.
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,redirect_dir=off,metacopy=off,index=off", image, upper, work)
 	if err := unix.Mount("overlay", target, "overlay", unix.MS_NOATIME, options); err != nil {
 		return fmt.Errorf("mounting an overlay: %w", err)
 	}

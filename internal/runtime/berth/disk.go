@@ -10,8 +10,6 @@ import (
 	"cubby/internal/runtime"
 )
 
-const zfsSuperMagic = 0x2fc12fc1
-
 var errCannotReserve = errors.New("the data directory's file system cannot reserve room: move it to ext4 or XFS, or leave out --reserve-disks")
 
 // ReserveDisk does what the spec asks of it, for a disk in a sparse file.
@@ -23,9 +21,7 @@ func (b *Berth) ReserveDisk(path string, spec runtime.Spec) error {
 	if err := unix.Statfs(path, &host); err != nil {
 		return os.NewSyscallError("statfs", err)
 	}
-	switch host.Type {
-	case unix.BTRFS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, zfsSuperMagic:
-		// These accept a reservation, but need new room each time that a block is overwritten.
+	if blockdev.CopiesOnWrite(&host) {
 		return errCannotReserve
 	}
 	err := blockdev.Reserve(path)
@@ -40,3 +36,6 @@ func (b *Berth) ReserveDisk(path string, spec runtime.Spec) error {
 
 // HasReservedDisk implements runtime.Machine.
 func (b *Berth) HasReservedDisk() bool { return b.Reserved }
+
+// ReadRecord fills in the record from Dir, for a process that has no yard.
+func (b *Berth) ReadRecord() error { return b.ReadJSON(recordFile, &b.Record) }

@@ -21,12 +21,11 @@ const (
 
 // parts are what a bundle is made of.
 type parts struct {
-	image, disk, network *os.File
+	image, network *os.File
 }
 
 func (p *parts) close() {
 	p.image.Close()
-	p.disk.Close()
 	p.network.Close()
 }
 
@@ -65,9 +64,7 @@ func (m *machine) mountRoot(from *parts) error {
 	for _, step := range []func() error{
 		func() error { return berth.Mount(from.image.Name(), image, "erofs", unix.MS_RDONLY, "") },
 		func() error { return m.ids.Show(image, image) },
-		func() error {
-			return berth.Mount(from.disk.Name(), disk, "ext4", unix.MS_NOATIME, "noinit_itable,nobarrier")
-		},
+		func() error { return berth.Mount(m.disk.Device.Name(), disk, "ext4", unix.MS_NOATIME, "") },
 		func() error { return m.ids.Show(disk, disk) },
 		func() error { return layer.MountOverlay(image, disk, rootDir, root) },
 		func() error {

@@ -19,8 +19,9 @@ import (
 
 // Runtime implements runtime.Runtime.
 type Runtime struct {
-	yard   *berth.Yard
-	images imageDevices
+	yard    *berth.Yard
+	images  imageDevices
+	standby standby
 }
 
 // New returns a runtime that keeps its machines in the yard.
@@ -46,7 +47,7 @@ func (r *Runtime) Prepare(ctx context.Context) error { return r.Check(ctx) }
 // CheckHost says what the host lacks for containers, and how to mend it.
 func CheckHost() error {
 	_, err := findRunc()
-	return errors.Join(err, blockdev.CheckFormatter(), blockdev.CheckLoops(), checkKernel())
+	return errors.Join(err, blockdev.CheckFormatter(), blockdev.CheckLoops(), blockdev.CheckThin(), checkKernel())
 }
 
 func findRunc() (string, error) {
@@ -89,7 +90,7 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{Berth: found, shares: runtime.Shares{}}
+	m := r.newMachine(found)
 	if err = m.ReadJSON(idsFile, &m.ids); err == nil {
 		err = m.watch()
 	}
@@ -97,12 +98,17 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 		m.Abandon()
 		return nil, err
 	}
-	m.Cgroup.Thaw()
+	m.SetHalted(false)
 	return m, nil
+}
+
+func (r *Runtime) newMachine(b *berth.Berth) *machine {
+	return &machine{Berth: b, shares: runtime.Shares{}, standby: &r.standby, stopGuard: func() {}}
 }
 
 // Close leaves the machines as they are.
 func (r *Runtime) Close() error {
 	r.images.closeAll()
+	r.standby.handOver()
 	return nil
 }

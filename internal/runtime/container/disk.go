@@ -1,61 +1,113 @@
 package container
 
 import (
-	"os"
+	"context"
+	"log/slog"
 	"path/filepath"
-	"strings"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/blockdev"
+	"cubby/internal/runtime"
+	"cubby/internal/runtime/idmap"
+	"cubby/internal/wait"
 )
 
-// A container's disk is a sparse file, and is written back long after a program
-// was told that its write succeeded. If the host's disk is full then, that write is
-// lost, unless the file's room was reserved.
-
-// withDisk lends the container's own file system, mounted once more.
-func (m *machine) withDisk(use func(root *os.File) error) error {
-	device, err := blockdev.Attach(filepath.Join(m.Dir, diskFile))
+// makeDisk also settles the machine's ids. Its loop device has a number that is
+// unique on the host, whatever server asks, and free again only after its last process.
+func (m *machine) makeDisk(ctx context.Context, spec runtime.Spec) (err error) {
+	path := filepath.Join(m.Dir, diskFile)
+	if err := blockdev.MakeThin(ctx, path, m.Size.DiskMB); err != nil {
+		return err
+	}
+	if err := m.ReserveDisk(path, spec); err != nil {
+		return err
+	}
+	if m.disk, err = blockdev.OpenThin(path); err != nil {
+		return err
+	}
+	if !m.Reserved {
+		if room, err := m.disk.Grow(); err != nil {
+			return err
+		} else if room == blockdev.Unsafe {
+			return unix.ENOSPC
+		}
+	}
+	number, err := blockdev.LoopNumber(m.disk.Device)
 	if err != nil {
 		return err
 	}
-	defer device.Close()
-	disk, err := mountDetached(device.Name(), "ext4")
-	if err != nil {
+	if m.ids, err = idmap.Nth(number); err != nil {
 		return err
 	}
-	defer disk.Close()
-	return use(disk)
+	return m.WriteJSON(idsFile, m.ids)
 }
 
-func (m *machine) Flush() error {
-	return m.withDisk(func(root *os.File) error {
-		fd, err := unix.Openat(int(root.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return os.NewSyscallError("open the disk", err)
+// guardDisk brings the disk's reservation up to date, and keeps it so.
+func (m *machine) guardDisk() (err error) {
+	if m.disk == nil {
+		if m.disk, err = blockdev.OpenThin(filepath.Join(m.Dir, diskFile)); err != nil {
+			return err
 		}
-		defer unix.Close(fd)
-		return os.NewSyscallError("syncfs", unix.Syncfs(fd))
+	}
+	if m.Reserved {
+		return nil
+	}
+	folder, err := takeFromStandby(m.Dir)
+	if err != nil {
+		return err
+	}
+	m.standby.cover(m.Dir)
+	guard := diskGuard{disk: m.disk, onChange: func(room blockdev.Room) {
+		m.lacksRoom.Store(room != blockdev.Enough)
+		m.adjustFreezer(func() { m.unsafeDisk = room == blockdev.Unsafe })
+	}}
+	guard.grow()
+	ctx, cancel := context.WithCancel(m.Alive)
+	var guarding sync.WaitGroup
+	guarding.Go(func() {
+		defer folder.Close()
+		for awaitTick(ctx) {
+			guard.grow()
+		}
 	})
+	m.stopGuard = func() { cancel(); guarding.Wait() }
+	return nil
 }
 
-// HasLostWrites goes by ext4's counts: a failed write of data is a warning, and one of metadata an error.
-func (m *machine) HasLostWrites() bool {
-	name := m.loopName.Load()
-	if name == nil {
-		device, err := blockdev.Attach(filepath.Join(m.Dir, diskFile))
-		if err != nil {
-			return false
-		}
-		device.Close()
-		name = new(filepath.Base(device.Name()))
-		m.loopName.Store(name)
+func (m *machine) closeDisk() {
+	if m.disk != nil {
+		m.disk.Close()
 	}
-	for _, counter := range []string{"warning_count", "errors_count"} {
-		if count, err := os.ReadFile(filepath.Join("/sys/fs/ext4", *name, counter)); err == nil && strings.TrimSpace(string(count)) != "0" {
-			return true
-		}
+}
+
+func (m *machine) Flush() error        { return m.disk.Sync() }
+func (m *machine) HasLostWrites() bool { return m.disk.HasLostWrites() }
+func (m *machine) LacksDiskRoom() bool { return m.lacksRoom.Load() }
+
+// diskGuard tells of each change in a disk's room.
+type diskGuard struct {
+	disk     *blockdev.Thin
+	onChange func(blockdev.Room)
+	room     blockdev.Room
+}
+
+func (g *diskGuard) grow() {
+	room, err := g.disk.Grow()
+	if room == g.room {
+		return
 	}
-	return false
+	if err != nil {
+		slog.Warn("cannot reserve room for a container's disk", "device", g.disk.Device.Name(), "error", err)
+	}
+	g.room = room
+	g.onChange(room)
+}
+
+// awaitTick wakes all guards at the same instants, which costs far less than a timer for each.
+func awaitTick(ctx context.Context) bool {
+	now := time.Now()
+	return wait.For(ctx, now.Truncate(blockdev.GrowInterval).Add(blockdev.GrowInterval).Sub(now)) == nil
 }

@@ -51,7 +51,7 @@ func (d *imageDevices) open(image string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	mount, err := mountDetached(device.Name(), "erofs", "ro")
+	mount, err := blockdev.MountDetached(device.Name(), "erofs", "ro")
 	if err != nil {
 		device.Close()
 		return nil, err
@@ -81,31 +81,4 @@ func (d *imageDevices) closeAll() {
 	for version := range d.byFile {
 		d.forget(version)
 	}
-}
-
-// mountDetached mounts a device nowhere, for as long as the file is open. A
-// device that is mounted already gives the same file system again.
-func mountDetached(device, kind string, flags ...string) (*os.File, error) {
-	config, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("fsopen "+kind, err)
-	}
-	defer unix.Close(config)
-	err = unix.FsconfigSetString(config, "source", device)
-	for _, flag := range flags {
-		if err == nil {
-			err = unix.FsconfigSetFlag(config, flag)
-		}
-	}
-	if err == nil {
-		err = unix.FsconfigCreate(config)
-	}
-	var fd int
-	if err == nil {
-		fd, err = unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOATIME)
-	}
-	if err != nil {
-		return nil, os.NewSyscallError("mount "+kind, err)
-	}
-	return os.NewFile(uintptr(fd), device), nil
 }

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/blockdev"
 	"cubby/internal/fault"
 	"cubby/internal/guest/footprint"
 	"cubby/internal/guest/layer"
@@ -27,21 +27,45 @@ type machine struct {
 	ids idmap.Range
 	// shares wait for Place.
 	shares runtime.Shares
-	// loopName is that of its disk's device, once that has been looked up.
-	loopName atomic.Pointer[string]
+
+	disk    *blockdev.Thin
+	standby *standby
+	// stopGuard returns once the disk's guard can no longer freeze the container.
+	stopGuard func()
+	lacksRoom atomic.Bool
 
 	// mu guards the reasons to be frozen.
-	mu      sync.Mutex
-	holders int
-	halted  bool
+	mu         sync.Mutex
+	holders    int
+	halted     bool
+	unsafeDisk bool
 }
 
 func (m *machine) watch() error {
 	if m.Watch() != nil {
 		return errors.New(m.Cause())
 	}
+	if err := m.guardDisk(); err != nil {
+		return err
+	}
 	go m.GuardMemory(m.stopLargest)
 	return nil
+}
+
+func (m *machine) Destroy() error {
+	m.stopGuard()
+	err := m.Berth.Destroy()
+	m.closeDisk()
+	if err == nil {
+		m.standby.forget(m.Dir)
+	}
+	return err
+}
+
+func (m *machine) Abandon() {
+	m.stopGuard()
+	m.Berth.Abandon()
+	m.closeDisk()
 }
 
 func (m *machine) Cause() string {
@@ -53,7 +77,7 @@ func (m *machine) SetHalted(halted bool) { m.adjustFreezer(func() { m.halted = h
 func (m *machine) adjustFreezer(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if change(); m.halted || m.holders > 0 {
+	if change(); m.halted || m.unsafeDisk || m.holders > 0 {
 		// It fails only if the machine is gone.
 		_ = m.Cgroup.BeginFreeze()
 	} else {
@@ -81,19 +105,18 @@ func (m *machine) Save(ctx context.Context, saving runtime.Saving) (func(), erro
 	if err != nil {
 		return nil, err
 	}
-	if err := m.withDisk(func(disk *os.File) error { return m.writeFiles(ctx, disk, saving) }); err != nil {
+	if err := m.writeFiles(ctx, saving); err != nil {
 		resume()
 		return nil, err
 	}
 	return resume, nil
 }
 
-func (m *machine) writeFiles(ctx context.Context, disk *os.File, saving runtime.Saving) error {
-	fd, err := unix.Openat(int(disk.Fd()), layer.UpperDir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+func (m *machine) writeFiles(ctx context.Context, saving runtime.Saving) error {
+	upper, err := m.disk.OpenFolder(layer.UpperDir)
 	if err != nil {
-		return os.NewSyscallError("open the upper layer", err)
+		return err
 	}
-	upper := os.NewFile(uintptr(fd), layer.UpperDir)
 	defer upper.Close()
 	return layer.Write(ctx, saving.Files, upper, m.MaxFileBytes())
 }

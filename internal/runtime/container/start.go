@@ -13,11 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"cubby/internal/blockdev"
 	"cubby/internal/runtime"
 	"cubby/internal/runtime/berth"
 	"cubby/internal/runtime/cgroup"
-	"cubby/internal/runtime/idmap"
 	"cubby/internal/runtime/link"
 	"cubby/internal/wire/agent"
 )
@@ -58,7 +56,7 @@ func (r *Runtime) StartMarking(ctx context.Context, spec runtime.Spec, mark func
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{Berth: claimed, shares: runtime.Shares{}}
+	m := r.newMachine(claimed)
 	maps.Copy(m.shares, spec.Shares)
 	if err := r.start(ctx, m, spec, mark); err != nil {
 		return nil, errors.Join(err, m.Destroy())
@@ -76,7 +74,7 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec, mark
 	})
 	making.Go(func() (err error) {
 		if made.image, err = r.images.open(spec.Image); err == nil {
-			made.disk, err = m.makeDisk(ctx, spec)
+			err = m.makeDisk(ctx, spec)
 		}
 		return err
 	})
@@ -98,29 +96,10 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec, mark
 	if err := m.ReadJSON(pidFile, &pid); err != nil {
 		return err
 	}
-	return cmp.Or(m.WriteJSON(berth.PIDsFile, []int{pid}), m.watch())
-}
-
-// makeDisk also settles the machine's ids. Its loop device has a number that is
-// unique on the host, whatever server asks, and free again only after its last process.
-func (m *machine) makeDisk(ctx context.Context, spec runtime.Spec) (*os.File, error) {
-	path := filepath.Join(m.Dir, diskFile)
-	err := blockdev.MakeScratch(ctx, path, m.Size.DiskMB)
-	if err == nil {
-		err = m.ReserveDisk(path, spec)
+	if err := m.WriteJSON(berth.PIDsFile, []int{pid}); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, err
-	}
-	device, err := blockdev.Attach(path)
-	if err != nil {
-		return nil, err
-	}
-	number, err := blockdev.LoopNumber(device)
-	if err == nil {
-		m.ids, err = idmap.Nth(number)
-	}
-	return device, cmp.Or(err, m.WriteJSON(idsFile, m.ids))
+	return m.watch()
 }
 
 // runRunc returns once runc has started the agent, and ended.

@@ -1,0 +1,151 @@
+package blockdev
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Thin is a mounted ext4 in a sparse image. It writes back long after a program was told
+// that its write succeeded, so Grow must have reserved the room on the host by then.
+type Thin struct {
+	// Device is the loop device.
+	Device *os.File
+
+	image, root *os.File
+	*groupTable
+	// reserved has flags for each group. The file keeps them for the next process,
+	// since not every file system can say which parts of an image have room.
+	reserved     []byte
+	reservedFile *os.File
+	// cannotReserve leaves only the host's free room to go by.
+	cannotReserve bool
+	last          measurement
+}
+
+// allocatorSettings keep ext4 to the groups that have room. Its allocator passes over every
+// group that it has not loaded, for as long as a loaded one will do, and Grow loads those that it reserves.
+var allocatorSettings = [][2]string{
+	{"mb_prefetch", "0"},
+	// All files are packed into runs of 256 KB. Large ones would move on through the disk, and never reuse a block.
+	{"mb_stream_req", "2147483647"},
+	{"mb_group_prealloc", "64"},
+	// The lowest free inode is always the next.
+	{"inode_goal", "1"},
+}
+
+// CheckThin says what the host lacks for OpenThin, beyond loop devices.
+func CheckThin() error {
+	if errors.Is(unix.Access("/sys/fs", unix.W_OK), unix.EROFS) {
+		return errors.New("/sys is read-only: run `mount -o remount,rw /sys`; a container must be privileged")
+	}
+	return nil
+}
+
+// OpenThin mounts an image, or joins the mount that it has.
+func OpenThin(path string) (*Thin, error) {
+	d := new(Thin)
+	if err := d.open(path); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Thin) open(path string) (err error) {
+	if d.image, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
+		return err
+	}
+	if d.Device, err = Attach(path); err != nil {
+		return err
+	}
+	// No scratch disk outlives its host, so an fsync need only reach the image.
+	mount, err := MountDetached(d.Device.Name(), "ext4", "noinit_itable", "nobarrier", "no_prefetch_block_bitmaps", "mb_optimize_scan=0")
+	if err != nil {
+		return err
+	}
+	defer mount.Close()
+	if d.root, err = openFolder(mount, "."); err != nil {
+		return err
+	}
+	for _, setting := range allocatorSettings {
+		if err := d.set(setting[0], setting[1]); err != nil {
+			return err
+		}
+	}
+	// Reading ahead would only take time.
+	_ = unix.Fadvise(int(d.Device.Fd()), 0, 0, unix.FADV_RANDOM)
+	if d.groupTable, err = readGroups(d.Device); err != nil {
+		return err
+	}
+	d.reserved = make([]byte, len(d.groups))
+	// A full host may have no room for the file. Whatever is not in it is reserved again.
+	if d.reservedFile, err = os.OpenFile(path+".reserved", os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+		_, _ = io.ReadFull(d.reservedFile, d.reserved)
+	}
+	return nil
+}
+
+// Close unmounts the disk, unless it has another mount. It may be repeated.
+func (d *Thin) Close() {
+	for _, file := range []*os.File{d.root, d.Device, d.image, d.reservedFile} {
+		file.Close()
+	}
+}
+
+// OpenFolder opens a folder at the top of the disk.
+func (d *Thin) OpenFolder(name string) (*os.File, error) { return openFolder(d.root, name) }
+
+// openFolder may meet a Close of parent.
+func openFolder(parent *os.File, name string) (*os.File, error) {
+	raw, err := parent.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var fd int
+	closed := raw.Control(func(at uintptr) {
+		fd, err = unix.Openat(int(at), name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	})
+	if err := errors.Join(closed, err); err != nil {
+		return nil, &os.PathError{Op: "open", Path: name, Err: err}
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// Sync writes back all that is cached.
+func (d *Thin) Sync() error {
+	root, err := d.OpenFolder(".")
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return os.NewSyscallError("syncfs", unix.Syncfs(int(root.Fd())))
+}
+
+// HasLostWrites goes by ext4's counts: a failed write of data is a warning, and one of metadata an error.
+func (d *Thin) HasLostWrites() bool {
+	for _, counter := range []string{"warning_count", "errors_count"} {
+		if count, err := os.ReadFile(d.sysfs(counter)); err == nil && strings.TrimSpace(string(count)) != "0" {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *Thin) sysfs(name string) string {
+	return filepath.Join("/sys/fs/ext4", filepath.Base(d.Device.Name()), name)
+}
+
+func (d *Thin) set(name string, value any) error {
+	file, err := os.OpenFile(d.sysfs(name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprint(file, value)
+	return errors.Join(err, file.Close())
+}

@@ -1,0 +1,181 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/blockdev"
+	"cubby/internal/runtime/berth"
+)
+
+const (
+	standbyRole = "guard-disks"
+	// standbyScript waits for its input to close. A shell does that in far less memory than Cubby.
+	standbyScript = `read -r line; exec /proc/self/fd/3 ` + standbyRole + ` "$YARD"`
+	// standbyPatience is the pause before a standby is replaced, and how long a dying server may hold its locks.
+	standbyPatience = 250 * time.Millisecond
+)
+
+// standby is a child process that guards the containers' disks from the server's end
+// until the next one has adopted them. It exists only while there are containers.
+type standby struct {
+	mu sync.Mutex
+	// covered holds the containers' folders.
+	covered map[string]bool
+	process *os.Process
+	input   *os.File
+}
+
+func (s *standby) cover(dir string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.covered == nil {
+		s.covered = map[string]bool{}
+	}
+	s.covered[dir] = true
+	s.ensure(filepath.Dir(dir))
+}
+
+func (s *standby) forget(dir string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.covered, dir); len(s.covered) == 0 && s.process != nil {
+		_ = s.process.Kill() // It may have ended.
+		s.release()
+	}
+}
+
+// handOver sets it to work on the containers that a server leaves running.
+func (s *standby) handOver() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.covered)
+	s.release()
+}
+
+func (s *standby) release() {
+	s.input.Close()
+	s.process, s.input = nil, nil
+}
+
+func (s *standby) ensure(yard string) {
+	if s.process != nil || len(s.covered) == 0 {
+		return
+	}
+	cmd, input, err := startStandby(yard)
+	if err != nil {
+		slog.Warn("cannot start the process that guards containers' disks after a crash", "error", err)
+		return
+	}
+	s.process, s.input = cmd.Process, input
+	go func() {
+		_ = cmd.Wait() // Only a signal ends it early.
+		time.Sleep(standbyPatience)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.process == cmd.Process {
+			s.release()
+			s.ensure(yard)
+		}
+	}()
+}
+
+func startStandby(yard string) (cmd *exec.Cmd, input *os.File, err error) {
+	self, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return nil, nil, err
+	}
+	defer self.Close()
+	reader, input, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer reader.Close()
+	cmd = exec.Command("/bin/sh", "-c", standbyScript)
+	cmd.Env, cmd.Dir, cmd.Stdin, cmd.ExtraFiles = []string{"YARD=" + yard}, "/", reader, []*os.File{self}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return nil, nil, errors.Join(err, input.Close())
+	}
+	return cmd, input, nil
+}
+
+// takeFromStandby has any standby leave a container alone, until the file is closed.
+func takeFromStandby(dir string) (*os.File, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
+		return nil, errors.Join(os.NewSyscallError("flock", err), folder.Close())
+	}
+	return folder, nil
+}
+
+// RunIfAsked returns unless this process is a standby whose server has ended.
+func RunIfAsked() {
+	if len(os.Args) != 3 || os.Args[1] != standbyRole {
+		return
+	}
+	entries, _ := os.ReadDir(os.Args[2]) // Without the folder there is nothing to guard.
+	var guards sync.WaitGroup
+	for _, entry := range entries {
+		guards.Go(func() { standIn(filepath.Join(os.Args[2], entry.Name())) })
+	}
+	guards.Wait()
+	os.Exit(0)
+}
+
+// standIn guards a machine's disk, if it is a container's, until that ends or a server has it.
+func standIn(dir string) {
+	found := &berth.Berth{Dir: dir}
+	if unix.Access(filepath.Join(dir, idsFile), unix.F_OK) != nil || found.ReadRecord() != nil || found.Reserved || !hasProcesses(found) {
+		return
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return
+	}
+	defer folder.Close()
+	disk, err := blockdev.OpenThin(filepath.Join(dir, diskFile))
+	if err != nil {
+		return
+	}
+	defer disk.Close()
+	// The server may have left it frozen for a save, which only the next one ends.
+	frozen := false
+	guard := diskGuard{disk: disk, onChange: func(room blockdev.Room) {
+		if room == blockdev.Unsafe {
+			frozen = found.Cgroup.BeginFreeze() == nil
+		} else if frozen {
+			frozen = false
+			found.Cgroup.Thaw()
+		}
+	}}
+	for checked := time.Now(); ; awaitTick(context.Background()) {
+		taken := unix.Flock(int(folder.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
+		if !taken {
+			guard.grow()
+			_ = unix.Flock(int(folder.Fd()), unix.LOCK_UN)
+		}
+		if time.Since(checked) > standbyPatience {
+			if checked = time.Now(); taken || !hasProcesses(found) {
+				return
+			}
+		}
+	}
+}
+
+func hasProcesses(b *berth.Berth) bool {
+	pids, _ := b.Cgroup.Processes() // A group that is gone has none.
+	return len(pids) > 0
+}
