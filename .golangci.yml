@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 40m
-  build-tags: [cluster, kubernetes, microvm, soak]
+  build-tags: [cluster, kubernetes, long, microvm, soak]
 
 linters:
   default: standard

@@ -14,7 +14,7 @@ PACKAGES := ./...
 TESTFLAGS :=
 GO_TEST := CUBBY_TEST_BINARY="$(CURDIR)/bin/cubby" go test -exec '"$(CURDIR)/scripts/as-root"' -count=1 -timeout=40m
 
-.PHONY: build install dist image run test test-cluster test-kubernetes test-microvm test-cgroup2 soak fuzz lint generate clean
+.PHONY: build install dist image run test test-long test-cluster test-kubernetes test-microvm test-cgroup2 soak fuzz lint generate clean
 
 # Write the static bin/cubby.
 build:
@@ -46,6 +46,11 @@ run: build
 test: build
 	@scripts/install host clients
 	$(GO_TEST) $(TESTFLAGS) $(PACKAGES)
+
+# Run the tests that take too long for CI.
+test-long: build
+	@scripts/install host clients
+	$(GO_TEST) -tags long -run '^TestLong' $(TESTFLAGS) ./e2e
 
 # Run the tests of a cluster: three nodes in network namespaces, with PostgreSQL and SeaweedFS.
 test-cluster: export PATH := $(CURDIR)/.tools/cluster/bin:$(PATH)
