@@ -2,6 +2,7 @@ package backup
 
 import (
 	"archive/tar"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ import (
 	"cubby/internal/store"
 )
 
-const maxManifestBytes = 1 << 16
+const maxManifestBytes = 64 << 20
 
 // Check reads a backup to its end, and gives its manifest if it is whole.
 func Check(r io.Reader) (Manifest, error) {
@@ -35,14 +36,16 @@ func read(r io.Reader, take func(*tar.Header, io.Reader) error) (manifest Manife
 	defer plain.Close()
 	archive := tar.NewReader(plain)
 	header, err := archive.Next()
-	if err != nil || header.Name != manifestName || json.NewDecoder(io.LimitReader(archive, maxManifestBytes)).Decode(&manifest) != nil {
+	if err != nil || header.Name != manifestName || readManifest(archive, &manifest) != nil {
 		return manifest, errors.New("this is no file that `cubby backup` wrote, or its start is damaged")
 	}
 	if manifest.Format > formatVersion {
 		return manifest, fmt.Errorf("a newer Cubby (%.100s) wrote this backup: upgrade Cubby", manifest.Version)
 	}
 	for err == nil && header.Name != store.FileName {
-		if header, err = archive.Next(); err == nil {
+		if header, err = archive.Next(); err == nil && header.Name == manifestName {
+			err = readManifest(archive, &manifest)
+		} else if err == nil {
 			err = take(header, archive)
 		}
 	}
@@ -56,8 +59,12 @@ func read(r io.Reader, take func(*tar.Header, io.Reader) error) (manifest Manife
 	return manifest, err
 }
 
+func readManifest(r io.Reader, manifest *Manifest) error {
+	return json.NewDecoder(io.LimitReader(r, maxManifestBytes)).Decode(manifest)
+}
+
 // Restore fills a data directory, which is locked and holds nothing else, or leaves it as it was.
-func Restore(r io.Reader, dataDir string) (Manifest, error) {
+func Restore(ctx context.Context, r io.Reader, dataDir string) (Manifest, error) {
 	work, err := os.MkdirTemp(dataDir, workPrefix)
 	if err != nil {
 		return Manifest{}, err
@@ -69,6 +76,9 @@ func Restore(r io.Reader, dataDir string) (Manifest, error) {
 	}
 	defer root.Close()
 	manifest, err := read(r, func(header *tar.Header, content io.Reader) error { return unpack(root, header, content) })
+	if err == nil {
+		err = restartRetention(ctx, filepath.Join(work, store.FileName), manifest.Interrupted)
+	}
 	if err != nil {
 		return manifest, err
 	}

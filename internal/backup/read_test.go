@@ -37,7 +37,7 @@ func TestNoPartOfABackupPassesForAWholeOne(t *testing.T) {
 		}
 	}
 	dir := t.TempDir()
-	_, err := Restore(bytes.NewReader(whole), dir)
+	_, err := Restore(t.Context(), bytes.NewReader(whole), dir)
 	if content, _ := os.ReadFile(filepath.Join(dir, "volumes/a/disk")); err != nil || string(content) != "\x00\x00\x00ab" {
 		t.Errorf("the disk is %q, %v", content, err)
 	}
@@ -56,7 +56,7 @@ func FuzzARestoreStaysInItsDirectory(f *testing.F) {
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			t.Fatal(err)
 		}
-		_, err := Restore(bytes.NewReader(backupOf(Manifest{Format: formatVersion}, name, store.FileName)), dir)
+		_, err := Restore(t.Context(), bytes.NewReader(backupOf(Manifest{Format: formatVersion}, name, store.FileName)), dir)
 		beside, _ := os.ReadDir(outer)
 		if inside, _ := os.ReadDir(dir); len(beside) != 1 || err != nil && len(inside) > 0 {
 			t.Errorf("%q left %v and %v, with %v", name, beside, inside, err)

@@ -2,7 +2,6 @@ package backup
 
 import (
 	"archive/tar"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,7 +18,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"cubby/internal/fault"
-	"cubby/internal/sandbox/vault"
+	"cubby/internal/sandbox"
 	"cubby/internal/store"
 	"cubby/internal/task"
 	"cubby/internal/version"
@@ -31,11 +30,11 @@ var ErrInCluster = fault.New(fault.Invalid, "this is a node of a cluster: back u
 
 // Source is a running server's data.
 type Source struct {
-	DataDir string
-	Store   *store.Store
-	Vault   *vault.Vault
-	Volumes *volume.Manager
-	Tasks   *task.Service
+	DataDir   string
+	Store     *store.Store
+	Sandboxes *sandbox.Manager
+	Volumes   *volume.Manager
+	Tasks     *task.Service
 	// Always holds patterns of files that no record names, and Named gives the paths at which a thing that one names may be.
 	Always []string
 	Named  func(name string) []string
@@ -67,16 +66,9 @@ func (s *Source) Write(ctx context.Context, w io.Writer) error {
 	}
 	defer os.RemoveAll(work)
 	// Whatever the copy of the records names must stay until it has been read.
-	defer s.Vault.Hold()()
+	defer s.Sandboxes.Vault.Hold()()
 	defer s.Volumes.Hold()()
 	defer s.Tasks.Hold()()
-	if err := s.Store.CopyTo(ctx, filepath.Join(work, store.FileName)); err != nil {
-		return err
-	}
-	held, err := s.list(ctx, filepath.Join(work, store.FileName))
-	if err != nil {
-		return err
-	}
 	compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest))
 	if err != nil {
 		return err
@@ -84,52 +76,68 @@ func (s *Source) Write(ctx context.Context, w io.Writer) error {
 	// Without Close, a failure leaves a stream that no restore takes; Reset waits for writes under way.
 	defer compressed.Reset(io.Discard)
 	archive := tar.NewWriter(compressed)
-	err = addManifest(archive, held.manifest)
-	for i := 0; err == nil && i < len(held.paths); i++ {
-		err = addTree(archive, s.DataDir, held.paths[i])
+	copied, err := s.Store.CopyTo(ctx, filepath.Join(work, store.FileName))
+	if err != nil {
+		return err
 	}
-	for i := 0; err == nil && i < len(held.volumes); i++ {
-		err = s.addVolume(archive, work, held.volumes[i])
+	// Closing the copy puts its changes in its one file.
+	if err := errors.Join(s.addContents(ctx, archive, copied, work), copied.Close()); err != nil {
+		return err
 	}
-	if err == nil {
-		err = addTree(archive, work, store.FileName)
+	if err := addTree(archive, work, store.FileName); err != nil {
+		return err
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return compressed.Close()
+}
+
+// addContents adds all that comes before the database.
+func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *store.Copy, work string) error {
+	manifest := Manifest{Format: formatVersion, Version: version.Get().Version, TakenAt: time.Now().UTC()}
+	if err := addManifest(archive, manifest); err != nil {
+		return err
+	}
+	// These come first, so that they are as near to the copy's moment as can be.
+	sent, err := s.addRunning(ctx, archive, copied, &manifest)
+	if err != nil {
+		return err
+	}
+	paths, pathsErr := s.listPaths(ctx, copied.Store, sent)
+	volumes, volumesErr := copied.VolumeIDs(ctx)
+	census, censusErr := copied.Census(ctx)
+	err = errors.Join(pathsErr, volumesErr, censusErr)
+	for i := 0; err == nil && i < len(paths); i++ {
+		err = addTree(archive, s.DataDir, paths[i])
+	}
+	for i := 0; err == nil && i < len(volumes); i++ {
+		err = s.addVolume(archive, work, volumes[i])
 	}
 	if err != nil {
 		return err
 	}
-	return cmp.Or(archive.Close(), compressed.Close())
+	manifest.Paused, manifest.Volumes = census.Sandboxes[string(store.Paused)], len(volumes)
+	return addManifest(archive, manifest)
 }
 
-type contents struct {
-	manifest       Manifest
-	paths, volumes []string
-}
-
-func (s *Source) list(ctx context.Context, database string) (held contents, err error) {
-	records, err := store.Open(ctx, database)
-	if err != nil {
-		return held, err
-	}
+// listPaths gives where all may be that the records name, but for the snapshots that are sent already.
+func (s *Source) listPaths(ctx context.Context, records *store.Store, sent map[string]bool) (paths []string, err error) {
 	named, namedErr := records.Referenced(ctx)
 	tasks, tasksErr := records.TaskOwners(ctx)
-	census, censusErr := records.Census(ctx)
-	held.volumes, err = records.VolumeIDs(ctx)
 	for _, pattern := range s.Always {
 		found, _ := fs.Glob(os.DirFS(s.DataDir), pattern)
-		held.paths = append(held.paths, found...)
+		paths = append(paths, found...)
 	}
-	delete(named, "")
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		held.paths = append(held.paths, s.Named(name)...)
+		if name != "" && !sent[name] {
+			paths = append(paths, s.Named(name)...)
+		}
 	}
 	for _, each := range tasks {
-		held.paths = append(held.paths, s.TaskFolder(each[0], each[1]))
+		paths = append(paths, s.TaskFolder(each[0], each[1]))
 	}
-	held.manifest = Manifest{
-		Format: formatVersion, Version: version.Get().Version, TakenAt: time.Now().UTC(), Volumes: len(held.volumes),
-		Paused: census.Sandboxes[string(store.Paused)] + census.Sandboxes[string(store.Suspended)], Running: census.Sandboxes[string(store.Running)],
-	}
-	return held, errors.Join(err, namedErr, tasksErr, censusErr, records.Close())
+	return paths, errors.Join(namedErr, tasksErr)
 }
 
 func addManifest(archive *tar.Writer, manifest Manifest) error {

@@ -16,7 +16,7 @@ import (
 func backupCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "backup FILE", Short: "Save the data of the server that runs on this machine",
-		Long:    "Save the data of the server that runs on this machine: all but the sandboxes that are running.\nThe file holds the server's keys, which open its secrets. - is standard output.",
+		Long:    "Save the data of the server that runs on this machine. Running sandboxes are saved as paused ones, and run on.\nThe file holds the server's keys, which open its secrets. - is standard output.",
 		Example: "  sudo cubby backup cubby.tar.zst",
 		Args:    arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -25,10 +25,11 @@ func backupCommand() *cobra.Command {
 					return usageError(cmd, errors.New("a backup is no text: redirect the output, or name a file"))
 				}
 				manifest, err := server.Backup(cmd.Context(), dataDir(cmd), os.Stdout)
-				if err == nil {
-					tellOfBackup(cmd, "saved", manifest)
+				if err != nil {
+					return err
 				}
-				return err
+				tellOfBackup(cmd, "saved", manifest)
+				return failIfFlawed(manifest)
 			}
 			if info, err := os.Lstat(args[0]); err == nil && !info.Mode().IsRegular() {
 				return errors.New(args[0] + " is no plain file; to write to a device or a pipe, give - and redirect")
@@ -47,7 +48,7 @@ func backupCommand() *cobra.Command {
 				return err
 			}
 			tellOfBackup(cmd, "saved", manifest)
-			return show(cmd, manifest)
+			return errors.Join(show(cmd, manifest), failIfFlawed(manifest))
 		},
 	}
 }
@@ -66,7 +67,7 @@ func restoreCommand() *cobra.Command {
 			}
 			defer file.Close()
 			defer context.AfterFunc(cmd.Context(), func() { file.Close() })()
-			manifest, err := server.Restore(dataDir(cmd), file)
+			manifest, err := server.Restore(cmd.Context(), dataDir(cmd), file)
 			if err != nil {
 				return err
 			}
@@ -78,7 +79,21 @@ func restoreCommand() *cobra.Command {
 
 func tellOfBackup(cmd *cobra.Command, verb string, manifest backup.Manifest) {
 	notice(cmd, "%s the data of %s; paused sandboxes: %d, volumes: %d", verb, formatTime(manifest.TakenAt), manifest.Paused, manifest.Volumes)
-	if manifest.Running > 0 {
-		notice(cmd, "running sandboxes are left out (%d): a backup has those that are paused, and snapshots", manifest.Running)
+	if len(manifest.Interrupted) > 0 {
+		notice(cmd, "of those, %d were running; %d of them have their files only", len(manifest.Interrupted), manifest.FilesOnly)
 	}
+	if manifest.Running > 0 {
+		notice(cmd, "running sandboxes are left out (%d)", manifest.Running)
+	}
+	for _, flaw := range manifest.Flaws {
+		notice(cmd, "%s", flaw)
+	}
+}
+
+// failIfFlawed lets a script that reads only the exit code know.
+func failIfFlawed(manifest backup.Manifest) error {
+	if len(manifest.Flaws) == 0 {
+		return nil
+	}
+	return errors.New("the backup is written and can be restored, but for what is named above")
 }

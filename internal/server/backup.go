@@ -25,7 +25,7 @@ func (s *Server) offerBackups() error {
 		return nil
 	}
 	s.services.Backup = &backup.Source{
-		DataDir: s.config.DataDir, Store: s.services.Store, Vault: s.services.Sandboxes.Vault, Volumes: s.services.Volumes, Tasks: s.services.Tasks,
+		DataDir: s.config.DataDir, Store: s.services.Store, Sandboxes: s.services.Sandboxes, Volumes: s.services.Volumes, Tasks: s.services.Tasks,
 		Always: []string{serverKeyFile, local.AdminKeyFile, path.Join(imagesDir, image.RecipePattern)},
 		Named: func(name string) []string {
 			return []string{path.Join(imagesDir, image.FileName(name)), path.Join(vault.SnapshotsDir, name), path.Join(vault.BinariesDir, name)}
@@ -64,7 +64,7 @@ func Backup(ctx context.Context, dataDir string, w io.Writer) (backup.Manifest, 
 }
 
 // Restore makes an empty data directory into that of a backup.
-func Restore(dataDir string, r io.Reader) (backup.Manifest, error) {
+func Restore(ctx context.Context, dataDir string, r io.Reader) (backup.Manifest, error) {
 	dir, lock, err := lockDir(dataDir, refuseIfHeld)
 	if err != nil {
 		return backup.Manifest{}, err
@@ -82,5 +82,5 @@ func Restore(dataDir string, r io.Reader) (backup.Manifest, error) {
 	if err != nil {
 		return backup.Manifest{}, err
 	}
-	return backup.Restore(r, dir)
+	return backup.Restore(ctx, r, dir)
 }

@@ -1,0 +1,76 @@
+package sandbox
+
+import (
+	"context"
+	"os"
+
+	"cubby/internal/fault"
+	"cubby/internal/sandbox/vault"
+	"cubby/internal/store"
+)
+
+// BackedUp says what became of a sandbox in a backup's copy of the records.
+type BackedUp struct {
+	// Interrupted says that it runs on here, and is paused only in the copy.
+	Interrupted bool
+	// FilesOnly says that its processes could not be saved.
+	FilesOnly bool
+	// Snapshot was made for the backup alone, if it is not empty. DropBackedUp removes it.
+	Snapshot string
+	// Unsaved is why a sandbox that still exists is not in the copy.
+	Unsaved error
+}
+
+// BackUp gives a sandbox that a copy of the records has as running or suspended
+// the state of one that is paused now. The vault must be held from before the copy
+// was made. Just before the sandbox is saved, and while nothing else can change
+// it, BackUp calls prepare with what BackedUp.Interrupted will be.
+func (m *Manager) BackUp(ctx context.Context, copied *store.Store, seen store.Sandbox, prepare func(interrupted bool) error) (result BackedUp, err error) {
+	found := false
+	err = m.change(ctx, seen.Project, seen.ID, func(record store.Sandbox, running *live) error {
+		found, result.Interrupted = true, record.State != store.Paused
+		if err := prepare(result.Interrupted); err != nil {
+			return err
+		}
+		var note string
+		if running != nil {
+			if record.Blueprint, note, result.Unsaved = m.captureAllPossible(ctx, running); result.Unsaved != nil {
+				return copied.DeleteSandbox(ctx, seen, failure("lost", "The backup that this server was restored from lacks the sandbox: "+result.Unsaved.Error()))
+			}
+			result.Snapshot = record.Blueprint.Snapshot.ID
+		}
+		if result.Interrupted {
+			result.FilesOnly = !record.Blueprint.Snapshot.HasMemory()
+			record.State, record.EndAt, record.MachineID, record.MachineBinary = store.Paused, now(), "", ""
+		}
+		return copied.UpdateSandbox(ctx, record, info("paused", "Paused in the backup that this server was restored from"+note))
+	})
+	if found || !fault.Is(err, fault.NotFound) {
+		return result, err
+	}
+	if err := prepare(false); err != nil {
+		return result, err
+	}
+	return result, copied.DeleteSandbox(ctx, seen, info("killed", "Ended during the backup that this server was restored from"))
+}
+
+// captureAllPossible settles for the files if the memory cannot be saved. The snapshot needs no pin while the vault is held.
+func (m *Manager) captureAllPossible(ctx context.Context, running *live) (_ store.Blueprint, note string, err error) {
+	memory, note := m.memoryIfPossible(running.record())
+	blueprint, unpin, err := m.capture(ctx, running, vault.Form{Memory: memory})
+	if err != nil && memory && ctx.Err() == nil {
+		note = ", with its files only, since its memory could not be saved: " + err.Error()
+		blueprint, unpin, err = m.capture(ctx, running, vault.Form{})
+	}
+	if err == nil {
+		unpin()
+	}
+	return blueprint, note, err
+}
+
+// DropBackedUp frees a snapshot's room at once, which a held vault would not. What it fails to remove is collected later.
+func (m *Manager) DropBackedUp(result BackedUp) {
+	if result.Snapshot != "" {
+		_ = os.RemoveAll(m.Vault.Path(result.Snapshot))
+	}
+}

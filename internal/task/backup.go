@@ -1,0 +1,71 @@
+package task
+
+import (
+	"context"
+	"errors"
+
+	"cubby/internal/store"
+)
+
+// A backup saves a running sandbox some time after it has copied the records. By
+// then a task may have ended there, or started, and a restored server that did
+// not know would run it again.
+
+var errRestored = fail(sandboxLost, "the server was restored from a backup that was taken while the task ran")
+
+// UnfinishedBySandbox gives the ids of the unfinished tasks, by the sandbox that they have or wait for.
+func UnfinishedBySandbox(ctx context.Context, records *store.Store) (map[string][]string, error) {
+	unfinished, err := records.UnfinishedTasks(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	bySandbox := map[string][]string{}
+	for _, task := range unfinished {
+		if task.Session != "" {
+			shared, err := records.TaskSession(ctx, task.Project, task.Owner, task.Session)
+			if err == nil {
+				task.SandboxID = shared.SandboxID
+			} else if !errors.Is(err, store.ErrNotFound) {
+				return nil, err
+			}
+		}
+		bySandbox[task.SandboxID] = append(bySandbox[task.SandboxID], task.ID)
+	}
+	return bySandbox, nil
+}
+
+// BackUp brings the tasks of one sandbox up to date in a copy of the records. If
+// the sandbox is interrupted, the attempt under way fails there: carrying on
+// would repeat whatever the command goes on to do here.
+func BackUp(ctx context.Context, copied *store.Copy, project string, ids []string, interrupted bool) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	if err := copied.RefreshTasks(ctx, ids); err != nil || !interrupted {
+		return err
+	}
+	for _, id := range ids {
+		task, err := copied.Task(ctx, project, id)
+		if err == nil && task.Phase != waiting && task.Phase != releasing && !task.Ended() {
+			err = abandon(ctx, copied.Store, task)
+		}
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+func abandon(ctx context.Context, records *store.Store, task store.Task) error {
+	if task.Phase == acquiring {
+		// It may have the sandbox already, and start its command before that is saved.
+		task = advance(task, now())
+	}
+	task = conclude(task, errRestored.outcome(), now())
+	lastBytes := flush(&task)
+	events, err := number(&task.Log, lastBytes)
+	if err != nil {
+		return err
+	}
+	return records.UpdateTask(ctx, store.TaskChange{Task: task, Events: events})
+}
