@@ -32,7 +32,7 @@ func SeedImages(t testing.TB, dataDir string, templates ...string) {
 	defer cached.Unlock()
 	for _, name := range append([]string{"base"}, templates...) {
 		if !cached.templates[name] {
-			must(t, exclusively(cache+".lock", func() error { return fillCache(t, cache, name) }))
+			must(t, exclusively(cache+".lock", func() error { return fillCache(t, Binary(t), cache, name) }))
 			cached.templates[name] = true
 		}
 	}
@@ -43,15 +43,19 @@ func imageCache(t testing.TB) string {
 	if dir := os.Getenv("CUBBY_TEST_IMAGES"); dir != "" {
 		return filepath.Clean(dir)
 	}
+	return filepath.Join(userCache(t), "test-images")
+}
+
+func userCache(t testing.TB) string {
 	dir, err := os.UserCacheDir()
 	must(t, err)
-	return filepath.Join(dir, "cubby", "test-images")
+	return filepath.Join(dir, "cubby")
 }
 
 // fillCache leaves it to a real server to judge whether the cache is up to
 // date, and keeps whatever that server had to build.
-func fillCache(t testing.TB, cache, template string) error {
-	s := newServer(t, Options{Flags: []string{"--pool-size", "0"}})
+func fillCache(t testing.TB, binary, cache, template string) error {
+	s := newServer(t, Options{Binary: binary, Flags: []string{"--pool-size", "0"}})
 	defer s.close()
 	if template == guestKernel {
 		s.Options.Runtime, template = "microvm", "base"
@@ -64,7 +68,7 @@ func fillCache(t testing.TB, cache, template string) error {
 		return err
 	}
 	if template != "base" {
-		if err := runQuietly(s.Command(Binary(t), "template", "prepare", template)); err != nil {
+		if err := runQuietly(s.Command(binary, "template", "prepare", template)); err != nil {
 			return err
 		}
 	}

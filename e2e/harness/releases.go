@@ -1,0 +1,48 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// Release returns the cubby binary of an earlier commit, built from the repository's
+// history, and has the base image of that build cached. Both are kept for later runs.
+func Release(t testing.TB, commit string) string {
+	t.Helper()
+	path := filepath.Join(userCache(t), "releases", commit, "cubby")
+	must(t, exclusively(path+".lock", func() error {
+		if _, err := os.Stat(path); err == nil {
+			return nil
+		}
+		return buildCommit(Path(t), commit, path)
+	}))
+	images := imageCache(t)
+	must(t, exclusively(images+".lock", func() error { return fillCache(t, path, images, "base") }))
+	return path
+}
+
+// buildCommit makes the binary appear whole or not at all.
+func buildCommit(repository, commit, path string) error {
+	source, archive, draft := path+".source", path+".tar", path+".draft"
+	defer os.RemoveAll(source)
+	defer os.Remove(archive)
+	if err := runQuietly(exec.Command("git", "-C", repository, "archive", "--output", archive, commit)); err != nil {
+		return fmt.Errorf("this test needs commit %s of the repository's history; in a shallow clone, run `git fetch --unshallow`: %w", commit, err)
+	}
+	if err := errors.Join(os.RemoveAll(source), os.Mkdir(source, 0o755)); err != nil {
+		return err
+	}
+	// Without -trimpath, another folder would share nothing of Go's cache.
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", draft, "./cmd/cubby")
+	build.Dir, build.Env = source, append(os.Environ(), "CGO_ENABLED=0")
+	for _, step := range []*exec.Cmd{exec.Command("tar", "-xf", archive, "-C", source), build} {
+		if err := runQuietly(step); err != nil {
+			return err
+		}
+	}
+	return os.Rename(draft, path)
+}

@@ -1,0 +1,158 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"testing"
+
+	"cubby/e2e/harness"
+	"cubby/e2e/testnet"
+)
+
+// releases has a row for each build whose data this one must open.
+var releases = []release{
+	{commit: "9f155a9"},
+}
+
+type release struct {
+	commit string
+}
+
+// These values are in no command and no output, so a database has them only as settings.
+const (
+	storedEnv    = "env-of-an-earlier-release"
+	storedHeader = "header-of-an-earlier-release"
+	storedSecret = "secret-of-an-earlier-release"
+)
+
+func TestUpgradeFromEachRelease(t *testing.T) {
+	t.Parallel()
+	for _, release := range releases {
+		t.Run(release.commit+" after a clean stop", func(t *testing.T) {
+			old := storeWithRelease(t, release)
+			backup := filepath.Join(t.TempDir(), "backup")
+			if got := harness.Run(t, old.server.Command(old.server.Options.Binary, "backup", backup)); got.ExitCode != 0 {
+				t.Fatal(got)
+			}
+			old.server.Stop(t)
+			old.upgrade(t, false)
+			t.Run("its backup", func(t *testing.T) {
+				old.useStored(t, restoredFrom(t, old.server.Options, backup, "restored"))
+			})
+		})
+		t.Run(release.commit+" after a crash", func(t *testing.T) {
+			old := storeWithRelease(t, release)
+			old.server.Kill9(t)
+			old.upgrade(t, true)
+		})
+	}
+}
+
+// releaseData is what a release's server was given to keep.
+type releaseData struct {
+	release
+	server *harness.Server
+	// The sandboxes, by their ids.
+	paused, filesOnly, pausedContainer string
+	running, runningContainer          *harness.Sandbox
+	key, endedTask, runningTask        string
+}
+
+func storeWithRelease(t *testing.T, from release) *releaseData {
+	network := testnet.New(t)
+	network.Serve("api.test", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("X-Literal") == storedHeader, r.Header.Get("X-Secret") == storedSecret)
+	}))
+	server := network.Start(harness.Options{Binary: harness.Release(t, from.commit), Flags: []string{"--pool-size", "0"}})
+	old, u, tasks := &releaseData{release: from, server: server}, theAdmin(t, server), taskUser{t, server}
+
+	old.key = u.ok("key", "create", "kept", "--admin")
+	u.call("POST /secrets", harness.JSON{"name": "token", "value": storedSecret, "hosts": []string{"api.test"}}, nil)
+	u.here(`$CUBBY volume create shared --size 16 && echo still | $CUBBY volume files put shared - /note`)
+	u.importBare()
+	u.dockerfile("FROM bare", "ENV MODE=built", "RUN echo stamp >/stamp")
+	u.ok("template", "build", "built")
+
+	create := func(runtime string) *harness.Sandbox {
+		headers := harness.JSON{"X-Literal": storedHeader, "X-Secret": "${e2b.secrets.token}"}
+		sb := server.Create(t, harness.JSON{
+			"runtime": runtime, "envVars": harness.JSON{"KEPT": storedEnv}, "volumeMounts": []harness.JSON{{"name": "shared", "path": "/data"}},
+			"network": harness.JSON{"rules": harness.JSON{"api.test": []harness.JSON{{"transform": harness.JSON{"headers": headers}}}}},
+		})
+		sb.Run(t, startSleeper)
+		return sb
+	}
+	old.paused, old.filesOnly, old.pausedContainer = create("gvisor").ID, create("gvisor").ID, create("container").ID
+	old.running, old.runningContainer = create("gvisor"), create("container")
+	u.ok("snapshot", "create", old.paused, "--name", "with-memory")
+	u.ok("snapshot", "create", old.paused, "--name", "with-files", "--files-only")
+	u.ok("sandbox", "pause", old.paused, old.pausedContainer)
+	u.ok("sandbox", "pause", old.filesOnly, "--files-only")
+
+	ended, _ := tasks.runs(harness.JSON{"session": "work", "command": "echo result | tee out; " + startSleeper, "artifacts": []string{"out"}}, "succeeded")
+	old.endedTask = ended.ID
+	old.runningTask = tasks.submit(harness.JSON{"command": "echo before; " + awaitGo + "; echo ${#KEPT}", "envs": harness.JSON{"KEPT": storedEnv}}).ID
+	tasks.prints(old.runningTask, "before")
+	oneCall(t, server, harness.JSON{"session": "calls", "command": "echo call >notes"})
+	return old
+}
+
+// upgrade starts this build in place of the release, and uses all that it finds.
+func (old *releaseData) upgrade(t *testing.T, crashed bool) {
+	server := old.server
+	server.Options.Binary = harness.Binary(t)
+	server.Restart(t)
+	tasks := taskUser{t, server}
+
+	// These are reached with the tokens that the release gave out.
+	tasks.same(tasks.stateOf(old.running.ID), "running")
+	wantSleeper(t, old.running, true)
+	wantSleeper(t, old.runningContainer, crashed)
+	useOldSandbox(t, server, old.running.ID, true, true)
+	useOldSandbox(t, server, old.runningContainer.ID, crashed, false)
+	tasks.proceed(old.runningTask)
+	_, output := tasks.ends(old.runningTask, "succeeded")
+	tasks.same(output, fmt.Sprintf("before\n%d\n", len(storedEnv)))
+	tasks.same(oneCall(t, server, harness.JSON{"session": "calls", "command": "cat notes"}).Stdout, "call\n")
+	old.useStored(t, server)
+}
+
+// useStored uses all that was not running, and so is in the release's backup too.
+func (old *releaseData) useStored(t *testing.T, server *harness.Server) {
+	u, tasks := theAdmin(t, server), taskUser{t, server}
+	u.key, u.env = old.key, []string{"CUBBY_API_KEY=" + old.key}
+
+	useOldSandbox(t, server, old.paused, true, true)
+	useOldSandbox(t, server, old.filesOnly, false, true)
+	useOldSandbox(t, server, old.pausedContainer, false, false)
+	for name, hasMemory := range map[string]bool{"with-memory": true, "with-files": false} {
+		sb := server.Create(t, harness.JSON{"templateID": name})
+		wantSleeper(t, sb, hasMemory)
+		wantOutput(t, sb, "echo $KEPT", storedEnv)
+		sb.Kill(t)
+	}
+	u.prints("built stamp", "run", "--template", "built", "-c", "echo $MODE $(cat /stamp)")
+	u.prints("still", "volume", "files", "get", "shared", "/note", "-")
+	u.prints("result", "task", "logs", old.endedTask)
+	tasks.answers(http.StatusOK, "result\n", "GET", "/api/tasks/"+old.endedTask+"/artifacts/out", nil)
+	_, output := tasks.runs(harness.JSON{"session": "work", "command": "cat out; pgrep -cx sleep"}, "succeeded")
+	tasks.same(output, "result\n1\n")
+}
+
+// useOldSandbox requires its files, settings and volume, before and after this build has paused it.
+func useOldSandbox(t *testing.T, server *harness.Server, id string, hasSleeper, savesMemory bool) {
+	t.Helper()
+	use := func(hasSleeper bool) {
+		t.Helper()
+		sb := server.Connect(t, id)
+		wantSleeper(t, sb, hasSleeper)
+		wantOutput(t, sb, "echo $KEPT $(cat /data/note) $(curl -fsS https://api.test/)", storedEnv+" still true true")
+	}
+	use(hasSleeper)
+	server.Call(t, "POST", "/sandboxes/"+id+"/pause", nil, nil)
+	use(hasSleeper && savesMemory)
+	server.Call(t, "POST", "/sandboxes/"+id+"/pause", harness.JSON{"memory": false}, nil)
+	use(false)
+	server.Call(t, "DELETE", "/sandboxes/"+id, nil, nil)
+}
