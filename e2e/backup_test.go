@@ -18,17 +18,6 @@ import (
 	"cubby/internal/wire/rest"
 )
 
-// restoredFrom starts a server on what a backup holds. The restore must say a text.
-func restoredFrom(t *testing.T, options harness.Options, file, says string) *harness.Server {
-	t.Helper()
-	server := harness.Start(t, options)
-	server.Stop(t)
-	check(t, os.RemoveAll(server.DataDir))
-	theAdmin(t, server).exits(0, says, "restore", file)
-	server.Restart(t)
-	return server
-}
-
 // stalledBackup is a `cubby backup -` whose reader has stopped at the first byte.
 func stalledBackup(u *cliUser, file string) (finish func() harness.Result) {
 	u.t.Helper()
@@ -86,7 +75,7 @@ func TestABackupRestoresOnAnEmptyDirectory(t *testing.T) {
 	u.exits(1, "no --project", "backup", "one", "--project", "default")
 	u.exits(1, "not empty", "restore", "saved", "--data-dir", u.dir)
 
-	second := restoredFrom(t, options, saved, "paused sandboxes: 2, volumes: 2")
+	second := harness.Restore(t, options, saved, "paused sandboxes: 2, volumes: 2")
 	v := theAdmin(t, second)
 	var megabytes int
 	if _, err := fmt.Sscan(v.here("du -sm $CUBBY_DATA_DIR/volumes"), &megabytes); err != nil || megabytes > 200 {
@@ -179,7 +168,7 @@ func TestABackupHasTheSandboxesThatRun(t *testing.T) {
 	first.Stop(t)
 
 	hearsWebhooks.Store(true)
-	second := restoredFrom(t, options, file, unsavable.ID)
+	second := harness.Restore(t, options, file, unsavable.ID)
 	v, tasks := theAdmin(t, second), taskUser{t, second}
 	if from := v.detail(brief.ID).EndAt; from.Before(taken) {
 		t.Errorf("a retention counts from %s, before the restore", from)
@@ -213,4 +202,39 @@ func TestABackupHasTheSandboxesThatRun(t *testing.T) {
 		t.Errorf("the restored server lists %v", ids)
 	}
 	v.isTold("GET /sandboxes/"+unsavable.ID+"/logs", "/home/user/huge")
+}
+
+func TestABackupNamesDamageAndHasTheSuspended(t *testing.T) {
+	t.Parallel()
+	options := harness.Options{Flags: []string{"--pool-size=0", "--overcommit=4"}}
+	first := harness.Start(t, options)
+	u := theAdmin(t, first)
+	damaged := first.Create(t, nil)
+	u.ok("sandbox", "pause", damaged.ID, "--files-only")
+	u.here(`printf '!' | dd of=` + stored(first, "snapshots")[0] + `/files.tar bs=1 seek=3 conv=notrunc`)
+
+	// Without overcommit the host can promise only one of these its memory, and the other stays suspended.
+	var hostBytes float64
+	_, gauge, _ := strings.Cut(string(u.try("GET /metrics", nil).Body), `cubby_capacity_bytes{kind="total",resource="memory"}`)
+	_, err := fmt.Sscan(gauge, &hostBytes)
+	check(t, err)
+	var large []*harness.Sandbox
+	for range 2 {
+		large = append(large, first.Create(t, harness.JSON{"memoryMB": int(0.55*hostBytes) >> 20}))
+		large[len(large)-1].Run(t, startSleeper)
+	}
+	first.Options.Flags = []string{"--pool-size=0", "--overcommit=1"}
+	first.Restart(t)
+	awaitReply(t, first, "GET", "/metrics", http.StatusOK, `cubby_sandboxes{state="suspended"} 1`)
+
+	flaw := "sandbox " + damaged.ID + ": the snapshot is damaged"
+	u.exits(1, flaw, "backup", "saved")
+	second := harness.Restore(t, options, filepath.Join(u.dir, "saved"), flaw)
+	wantRefusal(t, second, "POST", "/v2/sandboxes/"+damaged.ID+"/connect", nil, http.StatusInternalServerError, "damaged")
+	for _, sb := range large {
+		if state := theAdmin(t, second).detail(sb.ID).State; state != "paused" {
+			t.Errorf("sandbox %s is %s", sb.ID, state)
+		}
+		wantSleeper(t, second.Connect(t, sb.ID), true)
+	}
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"cubby/e2e/harness"
@@ -12,11 +14,13 @@ import (
 
 // releases has a row for each build whose data this one must open.
 var releases = []release{
-	{commit: "9f155a9"},
+	{commit: "9f155a9", storesPlainSettings: true},
 }
 
 type release struct {
 	commit string
+	// storesPlainSettings says that its database has variables and header values in the clear.
+	storesPlainSettings bool
 }
 
 // These values are in no command and no output, so a database has them only as settings.
@@ -38,7 +42,9 @@ func TestUpgradeFromEachRelease(t *testing.T) {
 			old.server.Stop(t)
 			old.upgrade(t, false)
 			t.Run("its backup", func(t *testing.T) {
-				old.useStored(t, restoredFrom(t, old.server.Options, backup, "restored"))
+				restored := harness.Restore(t, old.server.Options, backup, "restored")
+				wantReadableSettings(t, restored, false)
+				old.useStored(t, restored)
 			})
 		})
 		t.Run(release.commit+" after a crash", func(t *testing.T) {
@@ -101,8 +107,10 @@ func storeWithRelease(t *testing.T, from release) *releaseData {
 // upgrade starts this build in place of the release, and uses all that it finds.
 func (old *releaseData) upgrade(t *testing.T, crashed bool) {
 	server := old.server
+	wantReadableSettings(t, server, old.storesPlainSettings)
 	server.Options.Binary = harness.Binary(t)
 	server.Restart(t)
+	wantReadableSettings(t, server, false)
 	tasks := taskUser{t, server}
 
 	// These are reached with the tokens that the release gave out.
@@ -138,6 +146,17 @@ func (old *releaseData) useStored(t *testing.T, server *harness.Server) {
 	tasks.answers(http.StatusOK, "result\n", "GET", "/api/tasks/"+old.endedTask+"/artifacts/out", nil)
 	_, output := tasks.runs(harness.JSON{"session": "work", "command": "cat out; pgrep -cx sleep"}, "succeeded")
 	tasks.same(output, "result\n1\n")
+}
+
+// wantReadableSettings looks at every byte of the database and its log.
+func wantReadableSettings(t *testing.T, server *harness.Server, want bool) {
+	t.Helper()
+	for _, value := range []string{storedEnv, storedHeader} {
+		found := filesHolding(t, server, value)
+		if slices.ContainsFunc(found, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "cubby.db") }) != want {
+			t.Errorf("%s is in %v; want it in the database: %t", value, found, want)
+		}
+	}
 }
 
 // useOldSandbox requires its files, settings and volume, before and after this build has paused it.

@@ -88,6 +88,17 @@ func Start(t testing.TB, options Options) *Server {
 	return s
 }
 
+// Restore is Start on the data of a backup. `cubby restore` must succeed, and say a text.
+func Restore(t testing.TB, options Options, backup, says string) *Server {
+	t.Helper()
+	s := newServer(t, options)
+	if got := s.CLI(t, "restore", backup); got.ExitCode != 0 || !strings.Contains(got.Stderr, says) {
+		t.Fatalf("want a restore that says %q, got %s", says, got)
+	}
+	must(t, s.launch())
+	return s
+}
+
 func newServer(t testing.TB, options Options) *Server {
 	t.Helper()
 	if os.Geteuid() != 0 {

@@ -15,12 +15,12 @@ import (
 
 // addRunning makes the running sandboxes paused ones in the copy. Each snapshot
 // is sent and removed before the next is taken. It gives their ids.
-func (s *Source) addRunning(ctx context.Context, archive *tar.Writer, copied *store.Copy, manifest *Manifest) (sent map[string]bool, err error) {
+func (s *Source) addRunning(ctx context.Context, archive *tar.Writer, copied *store.Store, manifest *Manifest) (sent map[string]bool, err error) {
 	records, err := copied.UnpausedSandboxes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tasks, err := task.UnfinishedBySandbox(ctx, copied.Store)
+	tasks, err := task.UnfinishedBySandbox(ctx, copied)
 	if err != nil {
 		return nil, err
 	}
@@ -29,14 +29,14 @@ func (s *Source) addRunning(ctx context.Context, archive *tar.Writer, copied *st
 		if record.State == store.Starting {
 			continue // Its create was not answered yet, and a restored server undoes it.
 		}
-		saved, err := s.Sandboxes.BackUp(ctx, copied.Store, record, func(interrupted bool) error {
-			return task.BackUp(ctx, copied, record.Project, tasks[record.ID], interrupted)
+		saved, err := s.Sandboxes.BackUp(ctx, copied, record, func(interrupted bool) error {
+			return s.Tasks.BackUp(ctx, copied, record.Project, tasks[record.ID], interrupted)
 		})
 		if err == nil && saved.Snapshot != "" {
 			sent[saved.Snapshot] = true
 			err = addTree(archive, s.DataDir, path.Join(vault.SnapshotsDir, saved.Snapshot))
 		}
-		s.Sandboxes.DropBackedUp(saved)
+		s.Sandboxes.Vault.Discard(saved.Snapshot)
 		switch {
 		case err != nil:
 			return nil, fmt.Errorf("sandbox %s: %w", record.ID, err)
@@ -70,5 +70,5 @@ func restartRetention(ctx context.Context, database string, ids []string) (err e
 			err = records.UpdateSandbox(ctx, record)
 		}
 	}
-	return errors.Join(err, records.Close())
+	return errors.Join(err, records.CloseCopy(ctx))
 }

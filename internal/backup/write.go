@@ -76,12 +76,15 @@ func (s *Source) Write(ctx context.Context, w io.Writer) error {
 	// Without Close, a failure leaves a stream that no restore takes; Reset waits for writes under way.
 	defer compressed.Reset(io.Discard)
 	archive := tar.NewWriter(compressed)
-	copied, err := s.Store.CopyTo(ctx, filepath.Join(work, store.FileName))
+	database := filepath.Join(work, store.FileName)
+	if err := s.Store.CopyTo(ctx, database); err != nil {
+		return err
+	}
+	copied, err := s.Store.OpenCopy(ctx, database)
 	if err != nil {
 		return err
 	}
-	// Closing the copy puts its changes in its one file.
-	if err := errors.Join(s.addContents(ctx, archive, copied, work), copied.Close()); err != nil {
+	if err := errors.Join(s.addContents(ctx, archive, copied, work), copied.CloseCopy(ctx)); err != nil {
 		return err
 	}
 	if err := addTree(archive, work, store.FileName); err != nil {
@@ -94,17 +97,20 @@ func (s *Source) Write(ctx context.Context, w io.Writer) error {
 }
 
 // addContents adds all that comes before the database.
-func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *store.Copy, work string) error {
+func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *store.Store, work string) error {
 	manifest := Manifest{Format: formatVersion, Version: version.Get().Version, TakenAt: time.Now().UTC()}
 	if err := addManifest(archive, manifest); err != nil {
 		return err
 	}
 	// These come first, so that they are as near to the copy's moment as can be.
-	sent, err := s.addRunning(ctx, archive, copied, &manifest)
+	skipped, err := s.addRunning(ctx, archive, copied, &manifest)
+	if err == nil {
+		err = s.noteDamage(ctx, copied, &manifest, skipped)
+	}
 	if err != nil {
 		return err
 	}
-	paths, pathsErr := s.listPaths(ctx, copied.Store, sent)
+	paths, pathsErr := s.listPaths(ctx, copied, skipped)
 	volumes, volumesErr := copied.VolumeIDs(ctx)
 	census, censusErr := copied.Census(ctx)
 	err = errors.Join(pathsErr, volumesErr, censusErr)
@@ -121,8 +127,8 @@ func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *s
 	return addManifest(archive, manifest)
 }
 
-// listPaths gives where all may be that the records name, but for the snapshots that are sent already.
-func (s *Source) listPaths(ctx context.Context, records *store.Store, sent map[string]bool) (paths []string, err error) {
+// listPaths gives where all may be that the records name, but for the skipped snapshots.
+func (s *Source) listPaths(ctx context.Context, records *store.Store, skipped map[string]bool) (paths []string, err error) {
 	named, namedErr := records.Referenced(ctx)
 	tasks, tasksErr := records.TaskOwners(ctx)
 	for _, pattern := range s.Always {
@@ -130,7 +136,7 @@ func (s *Source) listPaths(ctx context.Context, records *store.Store, sent map[s
 		paths = append(paths, found...)
 	}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
-		if name != "" && !sent[name] {
+		if name != "" && !skipped[name] {
 			paths = append(paths, s.Named(name)...)
 		}
 	}

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"os"
 
 	"cubby/internal/fault"
 	"cubby/internal/sandbox/vault"
@@ -15,7 +14,7 @@ type BackedUp struct {
 	Interrupted bool
 	// FilesOnly says that its processes could not be saved.
 	FilesOnly bool
-	// Snapshot was made for the backup alone, if it is not empty. DropBackedUp removes it.
+	// Snapshot was made for the backup alone, if it is not empty. The caller discards it.
 	Snapshot string
 	// Unsaved is why a sandbox that still exists is not in the copy.
 	Unsaved error
@@ -66,11 +65,4 @@ func (m *Manager) captureAllPossible(ctx context.Context, running *live) (_ stor
 		unpin()
 	}
 	return blueprint, note, err
-}
-
-// DropBackedUp frees a snapshot's room at once, which a held vault would not. What it fails to remove is collected later.
-func (m *Manager) DropBackedUp(result BackedUp) {
-	if result.Snapshot != "" {
-		_ = os.RemoveAll(m.Vault.Path(result.Snapshot))
-	}
 }

@@ -6,46 +6,49 @@ import (
 	"errors"
 )
 
-// Copy is a database's copy in a file of its own, which can be changed without touching the original.
-type Copy struct {
-	*Store
-	original string
-}
+var errNotSQLite = errors.New("only an SQLite database can be copied to a file")
 
-// CopyTo writes the database, as it is at one moment, to a new file, and opens that. It holds up no writer.
-func (s *Store) CopyTo(ctx context.Context, path string) (*Copy, error) {
+// CopyTo writes the database, as it is at one moment, to a new file. It holds up no writer.
+func (s *Store) CopyTo(ctx context.Context, path string) error {
 	file, ok := s.engine.(*sqliteFile)
 	if !ok {
-		return nil, errors.New("only an SQLite database can be copied to a file")
+		return errNotSQLite
 	}
 	// The readers may write nowhere, not even to another file.
 	db, err := sql.Open("sqlite", file.source)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	_, err = db.ExecContext(ctx, `VACUUM INTO $1`, path)
-	if err := errors.Join(err, db.Close()); err != nil {
-		return nil, err
-	}
-	copied, err := Open(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	return &Copy{copied, file.source}, nil
+	return errors.Join(err, db.Close())
 }
 
-// RefreshTasks gives tasks the state that they have in the original now, with their output and their webhooks.
-func (c *Copy) RefreshTasks(ctx context.Context, ids []string) (err error) {
+// CloseCopy closes a copy with all its changes in its one file. Close would not say if that failed.
+func (s *Store) CloseCopy(ctx context.Context) error {
+	file, ok := s.engine.(*sqliteFile)
+	if !ok {
+		return errNotSQLite
+	}
+	_, err := file.writer.ExecContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`)
+	return errors.Join(err, s.Close())
+}
+
+// CopyTasksTo gives tasks in a copy the state that they have here now, with their output and their webhooks.
+func (s *Store) CopyTasksTo(ctx context.Context, copied *Store, ids []string) (err error) {
+	from, fromFile := s.engine.(*sqliteFile)
+	to, toFile := copied.engine.(*sqliteFile)
+	if !fromFile || !toFile {
+		return errNotSQLite
+	}
 	// The writer is one connection, so this holds for the transaction too.
-	writer := c.engine.(*sqliteFile).writer
-	if _, err := writer.ExecContext(ctx, `ATTACH $1 AS original`, c.original); err != nil {
+	if _, err := to.writer.ExecContext(ctx, `ATTACH $1 AS original`, from.source); err != nil {
 		return err
 	}
 	defer func() {
-		_, detachErr := writer.ExecContext(ctx, `DETACH original`)
+		_, detachErr := to.writer.ExecContext(ctx, `DETACH original`)
 		err = errors.Join(err, detachErr)
 	}()
-	return c.writeLazily(ctx, func(tx txn) error {
+	return copied.writeLazily(ctx, func(tx txn) error {
 		for _, id := range ids {
 			for _, statement := range []string{
 				`DELETE FROM main.tasks WHERE id = $1`,

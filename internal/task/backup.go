@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"cubby/internal/store"
 )
@@ -37,17 +38,17 @@ func UnfinishedBySandbox(ctx context.Context, records *store.Store) (map[string]
 // BackUp brings the tasks of one sandbox up to date in a copy of the records. If
 // the sandbox is interrupted, the attempt under way fails there: carrying on
 // would repeat whatever the command goes on to do here.
-func BackUp(ctx context.Context, copied *store.Copy, project string, ids []string, interrupted bool) error {
+func (s *Service) BackUp(ctx context.Context, copied *store.Store, project string, ids []string, interrupted bool) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	if err := copied.RefreshTasks(ctx, ids); err != nil || !interrupted {
+	if err := s.Store.CopyTasksTo(ctx, copied, ids); err != nil || !interrupted {
 		return err
 	}
 	for _, id := range ids {
 		task, err := copied.Task(ctx, project, id)
-		if err == nil && task.Phase != waiting && task.Phase != releasing && !task.Ended() {
-			err = abandon(ctx, copied.Store, task)
+		if err == nil && slices.Contains([]string{acquiring, cloning, furnishing, starting, executing}, task.Phase) {
+			err = abandon(ctx, copied, task)
 		}
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
@@ -57,8 +58,8 @@ func BackUp(ctx context.Context, copied *store.Copy, project string, ids []strin
 }
 
 func abandon(ctx context.Context, records *store.Store, task store.Task) error {
-	if task.Phase == acquiring {
-		// It may have the sandbox already, and start its command before that is saved.
+	// In any phase it may yet start its command before the sandbox is saved.
+	for task.Phase != executing {
 		task = advance(task, now())
 	}
 	task = conclude(task, errRestored.outcome(), now())
