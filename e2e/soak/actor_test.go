@@ -30,18 +30,23 @@ type actor struct {
 	*soak
 	name    string
 	runtime string
-	dice    *rand.Rand
-	serial  int
-	history []string
+	// makesTrees fills its sandboxes with many files.
+	makesTrees, usesVolume bool
+	dice                   *rand.Rand
+	serial                 int
+	history                []string
 
 	boxes    []*box
 	snapshot *snapshot
 	template template
 	tasks    []task
+	// volume is nil for most.
+	volume *volume
 }
 
 func newActor(s *soak, number int) *actor {
 	a := &actor{soak: s, name: fmt.Sprint("client", number), runtime: "gvisor", dice: rand.New(rand.NewPCG(*seed, uint64(number)))}
+	a.usesVolume, a.makesTrees = number%3 == 1, number%7 == 2
 	if number%5 == 4 {
 		a.runtime = "container"
 	}
@@ -57,6 +62,9 @@ func (a *actor) nextName() string {
 
 // live acts until the load ends, and then checks and deletes all that it has.
 func (a *actor) live(load context.Context) {
+	if a.usesVolume {
+		a.makeVolume()
+	}
 	for {
 		select {
 		case <-time.After(time.Duration(a.dice.ExpFloat64() * float64(meanPause))):
@@ -94,6 +102,9 @@ func (a *actor) act() {
 		a.takeStock(acknowledged, nil)
 	}
 	choices := []choice{{30, a.runTask}, {1, a.build}}
+	if a.usesVolume {
+		choices = append(choices, choice{30, a.writeToVolume})
+	}
 	if len(a.boxes) < maxBoxes {
 		choices = append(choices, choice{60, a.create}, choice{10, a.createFromSnapshot}, choice{10, a.createFromTemplate})
 	}
@@ -114,6 +125,9 @@ func (a *actor) leave() {
 	a.deleteSnapshot()
 	a.deleteTemplate()
 	a.deleteTasks(0)
+	if a.usesVolume {
+		a.deleteVolume()
+	}
 }
 
 // killAll looks into each sandbox first.
@@ -144,6 +158,7 @@ func (a *actor) try(what, id string, call func(context.Context) error) outcome {
 	outage, cleanStop, fullDisk := a.watchOutage(), a.cleanStop.watch(), a.fullDisk.watch()
 	ctx, cancel := context.WithTimeout(context.Background(), hang)
 	defer cancel()
+	began := time.Now()
 	err := call(ctx)
 	result := unanswered
 	if err == nil {
@@ -156,7 +171,7 @@ func (a *actor) try(what, id string, call func(context.Context) error) outcome {
 	if result == refused && *reasons {
 		a.count(fmt.Sprintf("%s: %d %.200s", what, client.Status(err), variableText.ReplaceAllString(err.Error(), "_")))
 	}
-	if excused := result == unanswered && outage() || cleanStop() || fullDisk() || a.isDoomed(id); err != nil && (ctx.Err() != nil || !excused && !a.hasLostWrites(id, reportPatience)) {
+	if excused := result == unanswered && outage() || cleanStop() || fullDisk() || a.isDoomed(id); err != nil && (ctx.Err() != nil || !excused && !a.metCrowding(id, began, err)) {
 		a.fail("no fault excuses this %s: %v", what, err)
 	}
 	if result == refused && strings.Contains(err.Error(), "its log has the cause") {

@@ -46,7 +46,7 @@ func (a *actor) build() {
 		a.template.inService = belief{{running, contents{path: {digestOf([]byte(name)), true}}}}
 	case progress.Reason == nil || strings.TrimSpace(progress.Reason.Message) == "":
 		a.fail("a build ended without a reason: %+v", progress)
-	case !outage() && !cleanStop() && !fullDisk():
+	case !outage() && !cleanStop() && !fullDisk() && !isForMemory(progress.Reason.Message):
 		a.fail("no fault excuses this build: %s", progress.Reason.Message)
 	}
 }

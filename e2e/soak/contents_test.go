@@ -20,11 +20,15 @@ import (
 const (
 	onDisk    = "/home/user/"
 	inMemory  = "/dev/shm/"
+	inVolume  = volumeMount + "/"
 	asProcess = "process:"
+
+	volumeMount = "/data"
 )
 
-// showItems prints a digest and a path for each item. A process's digest is "alive".
-const showItems = `shopt -s nullglob; sha256sum /dev/null /home/user/*.item /dev/shm/*.item &&
+// showItems prints a digest and a path for each item. A process's digest is "alive", and a tree's its number of files.
+const showItems = `shopt -s nullglob; sha256sum /dev/null /home/user/*.item /dev/shm/*.item /data/*.item &&
+for each in /home/user/*.tree; do echo "$(ls -U $each | wc -l) $each"; done &&
 for each in /proc/[0-9]*; do read -rd '' name <$each/cmdline; [[ $name == process:* ]] && echo "alive $name"; done 2>/dev/null; echo end`
 
 func digestOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
@@ -36,9 +40,11 @@ func (a *actor) size() int { return 1 + a.dice.IntN(2<<a.dice.IntN(21)) }
 func (a *actor) put(what string, b *box, path, digest string, call func(context.Context) error) {
 	result := a.try(what, b.ID, call)
 	a.note("that was %s", path)
-	b.belief = b.belief.after(acknowledged, func(from state) belief {
-		return belief{{from.life, from.holds.with(path, item{digest, result == acknowledged})}}
-	})
+	if added := (item{digest, result == acknowledged}); strings.HasPrefix(path, inVolume) {
+		a.volume.holds[path] = added
+	} else {
+		b.belief = b.belief.after(acknowledged, func(from state) belief { return belief{{from.life, from.holds.with(path, added)}} })
+	}
 	if result != acknowledged {
 		a.takeStock(result, nil)
 	}
@@ -48,6 +54,9 @@ func (a *actor) command(b *box) {
 	name, size, where := a.nextName(), a.size(), onDisk
 	if a.savesMemory() {
 		where = []string{onDisk, onDisk, onDisk, inMemory, inMemory, asProcess}[a.dice.IntN(6)]
+	}
+	if a.usesVolume && a.dice.IntN(3) == 0 {
+		where = inVolume
 	}
 	path := where + name + ".item"
 	script := fmt.Sprintf("head -c %d <(yes %s) >%s", size, name, path)
@@ -61,15 +70,35 @@ func (a *actor) command(b *box) {
 	})
 }
 
-func (a *actor) upload(b *box) {
-	path, data := onDisk+a.nextName()+".item", make([]byte, a.size())
+// makeTree gives a sandbox many small files, once.
+func (a *actor) makeTree(b *box) {
+	const files = "10000"
+	for path := range b.belief[0].holds {
+		if strings.HasSuffix(path, ".tree") {
+			return
+		}
+	}
+	path := onDisk + a.nextName() + ".tree"
+	a.put("make many files", b, path, files, func(ctx context.Context) error {
+		_, err := b.Output(ctx, client.Shell(fmt.Sprintf("mkdir %s && seq %s | split -l 1 -a 4 - %[1]s/", path, files)))
+		return err
+	})
+}
+
+func (a *actor) newItem(where string) (path string, data []byte) {
+	path, data = where+a.nextName()+".item", make([]byte, a.size())
 	_, _ = rand.NewChaCha8(sha256.Sum256([]byte(path))).Read(data) // It cannot fail.
+	return path, data
+}
+
+func (a *actor) upload(b *box) {
+	path, data := a.newItem(onDisk)
 	a.put("upload", b, path, digestOf(data), func(ctx context.Context) error { return b.Upload(ctx, path, bytes.NewReader(data)) })
 }
 
 func (a *actor) download(b *box) {
 	holds := b.belief[0].holds.filesOnly()
-	maps.DeleteFunc(holds, func(_ string, each item) bool { return !each.acknowledged })
+	maps.DeleteFunc(holds, func(path string, each item) bool { return !each.acknowledged || !strings.HasSuffix(path, ".item") })
 	if len(b.belief) > 1 || len(holds) == 0 {
 		return
 	}
@@ -85,7 +114,7 @@ func (a *actor) download(b *box) {
 	})
 	if result != acknowledged {
 		a.takeStock(result, nil)
-	} else if digestOf(data) != holds[path].digest && !a.hasLostWrites(b.ID, reportPatience) {
+	} else if digestOf(data) != holds[path].digest {
 		a.fail("%s of sandbox %s has changed, and has %d bytes", path, b.ID, len(data))
 	}
 }
@@ -104,17 +133,22 @@ func (a *actor) inspect(b *box) bool {
 		a.takeStock(result, nil)
 		return false
 	}
-	shown := map[string]string{}
+	shown, shownInVolume := map[string]string{}, map[string]string{}
 	for line := range strings.Lines(output) {
-		if fields := strings.Fields(line); len(fields) == 2 && fields[1] != "/dev/null" {
+		switch fields := strings.Fields(line); {
+		case len(fields) != 2 || fields[1] == "/dev/null":
+		case strings.HasPrefix(fields[1], inVolume):
+			shownInVolume[fields[1]] = fields[0]
+		default:
 			shown[fields[1]] = fields[0]
 		}
 	}
-	fitting := b.belief.where(func(each state) bool { return len(each.holds.differences(shown)) == 0 })
-	if len(fitting) == 0 && a.hasLostWrites(b.ID, reportPatience) {
-		a.kill(b)
-		return false
+	if a.usesVolume {
+		if found := a.volume.holds.differences(shownInVolume); len(found) > 0 {
+			a.fail("in the volume of sandbox %s:\n%s", b.ID, strings.Join(found, "\n"))
+		}
 	}
+	fitting := b.belief.where(func(each state) bool { return len(each.holds.differences(shown)) == 0 })
 	if len(fitting) == 0 {
 		a.fail("in sandbox %s:\n%s\nits log:\n%s", b.ID, strings.Join(b.belief[0].holds.differences(shown), "\n"), a.logOf(b.ID))
 	}

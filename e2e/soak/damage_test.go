@@ -7,7 +7,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
-	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,21 +19,31 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/internal/client"
+	"cubby/internal/store"
 	"cubby/internal/wire/rest"
 )
 
-// reportPatience covers the server's rounds of sampling, and a disk that is still full.
-const reportPatience = time.Minute
+// machineOf reads from the server's records what its API does not tell. It gives "" for a sandbox that has no machine.
+func (f *faults) machineOf(id string) string {
+	records, err := store.Open(f.t.Context(), filepath.Join(f.server.DataDir, store.FileName))
+	must(f.t, err)
+	defer records.Close()
+	record, err := records.Sandbox(f.t.Context(), id)
+	if !errors.Is(err, store.ErrNotFound) {
+		must(f.t, err)
+	}
+	return record.MachineID
+}
 
-// lookUp reads from the server's records what its API does not tell: where a sandbox is on the host.
-func (s *soak) lookUp(id string) (machine, snapshot string, err error) {
-	db, err := sql.Open("sqlite", "file:"+filepath.Join(s.server.DataDir, "cubby.db")+"?mode=ro&_pragma=busy_timeout(10000)")
+// snapshotOf only reads, since the disk may be full.
+func (s *soak) snapshotOf(id string) (snapshot string, err error) {
+	db, err := sql.Open("sqlite", "file:"+filepath.Join(s.server.DataDir, store.FileName)+"?mode=ro&_pragma=busy_timeout(10000)")
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
 	defer db.Close()
-	err = db.QueryRow(`SELECT coalesce(record ->> 'machineID', ''), snapshot_id FROM sandboxes WHERE id = ?`, id).Scan(&machine, &snapshot)
-	return machine, snapshot, err
+	err = db.QueryRow(`SELECT snapshot_id FROM sandboxes WHERE id = ?`, id).Scan(&snapshot)
+	return snapshot, err
 }
 
 // killHostProcess kills one of the processes that a running sandbox cannot do without.
@@ -43,10 +53,7 @@ func (f *faults) killHostProcess() {
 		return
 	}
 	victim := listed[f.dice.IntN(len(listed))]
-	machine, _, err := f.lookUp(victim.SandboxID)
-	if !errors.Is(err, sql.ErrNoRows) {
-		must(f.t, err)
-	}
+	machine := f.machineOf(victim.SandboxID)
 	var pids []int
 	// It may have been paused or killed meanwhile.
 	if text, _ := os.ReadFile(filepath.Join(f.server.DataDir, "machines", machine, "pids.json")); json.Unmarshal(text, &pids) != nil {
@@ -69,36 +76,78 @@ func (f *faults) killHostProcess() {
 
 // truncateCache damages the saved memory of a template, which no client should notice.
 func (f *faults) truncateCache() {
-	caches, _ := filepath.Glob(filepath.Join(f.server.DataDir, "snapshots", "cache-*", "memory", "checkpoint.img"))
-	if len(caches) > 0 && os.Truncate(caches[f.dice.IntN(len(caches))], 100) == nil {
+	if cache := f.pickCache(); cache != "" && os.Truncate(cache, 100) == nil {
 		f.record("template's memory truncated")
 	}
 }
 
-// truncateSnapshot damages a paused sandbox. That must be reported, and must not keep it from being deleted.
-func (a *actor) truncateSnapshot(b *box) {
+// changeCache does the same with one byte. The server is down, or a restore could be between its check and its reading.
+func (f *faults) changeCache() {
+	defer f.outage.begin()()
+	f.server.Kill9(f.t)
+	if cache := f.pickCache(); cache != "" {
+		_, err := changeByte(cache, f.dice)
+		must(f.t, err)
+		f.record("byte of a template's memory changed")
+	}
+	f.comeBack()
+}
+
+func (f *faults) pickCache() string {
+	caches, _ := filepath.Glob(filepath.Join(f.server.DataDir, "snapshots", "cache-*", "memory", "checkpoint.img"))
+	caches = slices.DeleteFunc(caches, func(path string) bool { return strings.Contains(path, ".draft/") })
+	if len(caches) == 0 {
+		return ""
+	}
+	return caches[f.dice.IntN(len(caches))]
+}
+
+// changeByte flips one bit of a file. So does undo.
+func changeByte(path string, dice *rand.Rand) (undo func() error, err error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	at, bit := dice.Int64N(info.Size()), byte(1)<<dice.IntN(8)
+	flip := func() error {
+		file, err := os.OpenFile(path, os.O_RDWR, 0)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		content := make([]byte, 1)
+		if _, err = file.ReadAt(content, at); err == nil {
+			_, err = file.WriteAt([]byte{content[0] ^ bit}, at)
+		}
+		return err
+	}
+	return flip, flip()
+}
+
+// damageSnapshot damages a paused sandbox, which must be reported. One that is cut short can
+// still be deleted, and one whose changed byte is put back has lost nothing.
+func (a *actor) damageSnapshot(b *box) {
 	// A machine that lingers would make up for the damage.
 	time.Sleep(2 * linger)
-	_, id, err := a.lookUp(b.ID)
+	id, err := a.snapshotOf(b.ID)
 	if err != nil {
 		a.note("cannot find the snapshot: %v", err)
 		return
 	}
-	var files []string
-	_ = filepath.WalkDir(filepath.Join(a.server.DataDir, "snapshots", id), func(path string, entry fs.DirEntry, err error) error {
-		if info, _ := os.Stat(path); err == nil && info != nil && info.Mode().IsRegular() && info.Size() > 0 {
-			files = append(files, path)
+	file := a.pickFileOf(b, id)
+	if a.dice.IntN(3) > 0 {
+		undo, err := changeByte(file, a.dice)
+		if err == nil {
+			a.count("fault: byte of a snapshot changed")
+			a.requireDamage(b, file)
+			err = undo()
 		}
-		return nil
-	})
-	// Beside memory, the tar is only what a resume without it has left.
-	if _, err := os.Stat(filepath.Join(a.server.DataDir, "snapshots", id, "memory")); err == nil {
-		files = slices.DeleteFunc(files, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "files.") })
+		if err != nil {
+			a.fail("cannot change a snapshot: %v", err)
+		}
+		a.resume(b)
+		return
 	}
-	if id == "" || len(files) == 0 {
-		a.fail("the paused sandbox %s has no snapshot", b.ID)
-	}
-	file := files[a.dice.IntN(len(files))]
 	info, err := os.Stat(file)
 	if err == nil {
 		// Whole blocks, as a file system loses them. A tar may then look complete.
@@ -108,32 +157,39 @@ func (a *actor) truncateSnapshot(b *box) {
 		a.fail("cannot truncate a snapshot: %v", err)
 	}
 	a.count("fault: snapshot truncated")
+	a.requireDamage(b, file)
+	a.kill(b)
+}
+
+// pickFileOf gives a file that a resume reads. Beside memory, the tar is only for a resume without it.
+func (a *actor) pickFileOf(b *box, snapshot string) string {
+	var files []string
+	for _, patterns := range [][]string{{"memory/*", "memory.sums"}, {"files.tar", "files.sums.*"}} {
+		for _, pattern := range patterns {
+			found, _ := filepath.Glob(filepath.Join(a.server.DataDir, "snapshots", snapshot, pattern))
+			files = append(files, found...)
+		}
+		files = slices.DeleteFunc(files, func(path string) bool {
+			info, err := os.Stat(path)
+			return err != nil || info.Size() == 0
+		})
+		if len(files) > 0 {
+			return files[a.dice.IntN(len(files))]
+		}
+	}
+	a.fail("the paused sandbox %s has no snapshot", b.ID)
+	return ""
+}
+
+func (a *actor) requireDamage(b *box, file string) {
 	a.insist("resume a damaged snapshot", func(ctx context.Context) error {
 		_, err := a.api.Connect(ctx, b.ID, rest.ConnectRequest{})
 		if err == nil {
-			a.fail("sandbox %s was resumed, though its %s was truncated", b.ID, filepath.Base(file))
-		} else if strings.Contains(err.Error(), "the snapshot is damaged") {
+			a.fail("sandbox %s was resumed, though its %s was damaged", b.ID, filepath.Base(file))
+		} else if strings.Contains(err.Error(), "the snapshot is damaged") && strings.Contains(err.Error(), b.ID) {
 			return nil
 		}
 		return err
 	})
 	a.takeStock(refused, nil)
-	a.kill(b)
-}
-
-// hasLostWrites reports whether a full disk has cost a container some of its writes, and
-// its log says so. That is allowed where disks are not reserved, and it dooms the sandbox.
-func (a *actor) hasLostWrites(id string, patience time.Duration) bool {
-	if i := slices.IndexFunc(a.boxes, func(b *box) bool { return b.ID == id }); reservesDisks() || a.runtime != "container" || i < 0 || !a.boxes[i].fullDisk() {
-		return false
-	}
-	for began := time.Now(); !strings.Contains(a.logOf(id), "Some writes were lost"); time.Sleep(time.Second) {
-		if time.Since(began) >= patience {
-			return false
-		}
-	}
-	if _, known := a.doomed.Swap(id, true); !known {
-		a.count("containers that lost writes to a full disk, and reported it")
-	}
-	return true
 }

@@ -15,11 +15,8 @@ import (
 	"cubby/internal/blockdev"
 )
 
-const (
-	diskMB = 40 << 10
-	// containerDiskMB lets every container's disk be reserved.
-	containerDiskMB = 256
-)
+// diskMB has room for the shares of all the clients' sandboxes. The image is sparse.
+const diskMB = 80 << 10
 
 // mountDisk makes a file system that can be filled without filling the host's.
 func mountDisk(t *testing.T) string {
@@ -31,7 +28,7 @@ func mountDisk(t *testing.T) string {
 		must(t, os.RemoveAll(dir))
 	})
 	must(t, errors.Join(os.Chmod(dir, 0o755), os.Mkdir(point, 0o755), blockdev.Format(t.Context(), image, diskMB)))
-	if out, err := exec.Command("mount", "-o", "loop,discard", image, point).CombinedOutput(); err != nil {
+	if out, err := exec.Command("mount", "-o", "loop,discard,noinit_itable", image, point).CombinedOutput(); err != nil {
 		t.Fatalf("mount: %v: %s", err, out)
 	}
 	return point

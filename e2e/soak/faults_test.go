@@ -44,9 +44,12 @@ func (s *soak) causeFaults(load context.Context, dice *rand.Rand) {
 				slices.DeleteFunc(f.knownPoints(), func(point string) bool { return f.crashes[point] > 0 }))
 			return
 		}
-		choices := []choice{{5, f.killHostProcess}, {2, func() { f.withFullDisk(func() {}) }}, {1, f.truncateCache}}
+		choices := []choice{{5, f.killHostProcess}, {2, func() { f.withFullDisk(func() {}) }}, {1, f.truncateCache},
+			{2, func() { f.withShortMemory(3, func() {}) }}, {1, func() { f.withShortMemory(1, f.growASandbox) }},
+		}
 		if time.Now().Before(lastRestart) {
-			choices = append(choices, choice{2, f.crash}, choice{12, f.crashAtAStep}, choice{1, f.restart}, choice{1, func() { f.withFullDisk(f.crash) }})
+			choices = append(choices, choice{2, f.crash}, choice{12, f.crashAtAStep}, choice{1, f.restart}, choice{1, func() { f.withFullDisk(f.crash) }},
+				choice{1, f.changeCache})
 		}
 		choose(dice, choices...)
 	}
@@ -103,9 +106,16 @@ func (f *faults) crashAtAStep() {
 		defer f.cleanStop.begin()()
 		must(f.t, syscall.Kill(f.server.PID(), syscall.SIGTERM))
 	}
-	select {
-	case <-f.server.Exited():
-	case <-time.After(armedFor):
+	await := func() {
+		select {
+		case <-f.server.Exited():
+		case <-time.After(armedFor):
+		}
+	}
+	if strings.HasPrefix(point, "swapped_out.") {
+		f.withShortMemory(1, await)
+	} else {
+		await()
 	}
 	if reached := os.Remove(trigger) != nil; reached {
 		f.crashes[point]++

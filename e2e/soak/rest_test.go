@@ -40,16 +40,20 @@ func (s *soak) measure() atRest {
 		}
 		slices.Sort(names)
 	}
+	return atRest{held, s.metric("go_goroutines"), s.metric("go_memstats_heap_inuse_bytes") / (1 << 20)}
+}
+
+// metric gives 0 if the server is down.
+func (s *soak) metric(name string) float64 {
 	reply, err := s.server.Try(http.MethodGet, "/metrics", nil)
-	must(s.t, err)
-	metric := func(name string) float64 {
-		_, after, _ := strings.Cut(string(reply.Body), "\n"+name+" ")
-		text, _, _ := strings.Cut(after, "\n")
-		value, err := strconv.ParseFloat(text, 64)
-		must(s.t, err)
-		return value
+	if err != nil {
+		return 0
 	}
-	return atRest{held, metric("go_goroutines"), metric("go_memstats_heap_inuse_bytes") / (1 << 20)}
+	_, after, _ := strings.Cut(string(reply.Body), "\n"+name+" ")
+	text, _, _ := strings.Cut(after, "\n")
+	value, err := strconv.ParseFloat(text, 64)
+	must(s.t, err)
+	return value
 }
 
 // restAfterWarmUp uses each runtime first, so that whatever is made on first use exists.

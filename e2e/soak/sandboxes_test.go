@@ -16,12 +16,12 @@ import (
 // box is a sandbox as its client knows it. It keeps its first token throughout.
 type box struct {
 	*client.Sandbox
-	belief              belief
-	cleanStop, fullDisk func() bool
+	belief                           belief
+	cleanStop, shortMemory, fullDisk func() bool
 }
 
-// mayBeLeftPaused holds of one that a clean stop has saved, if the disk was then full.
-func (b *box) mayBeLeftPaused() bool { return b.cleanStop() && b.fullDisk() }
+// mayBeLeftPaused holds of one that the server has saved by itself, if the disk was then full.
+func (b *box) mayBeLeftPaused() bool { return (b.cleanStop() || b.shortMemory()) && b.fullDisk() }
 
 // life is certain between calls, since each that fails is followed by a look.
 func (b *box) life() life { return b.belief[0].life }
@@ -38,11 +38,11 @@ func (a *actor) choicesFor(b *box) iter.Seq2[int, func(*box)] {
 	return func(offer func(int, func(*box)) bool) {
 		_ = offer(40, a.kill) && offer(20, a.rollBack)
 		if b.life() == paused {
-			_ = offer(300, a.resume) && offer(10, a.truncateSnapshot)
+			_ = offer(300, a.resume) && offer(10, a.damageSnapshot)
 			return
 		}
 		_ = offer(150, a.command) && offer(100, a.upload) && offer(60, a.download) && offer(100, func(b *box) { a.inspect(b) }) &&
-			offer(70, a.pause) && offer(20, a.takeSnapshot) && offer(30, a.fork)
+			offer(70, a.pause) && offer(20, a.takeSnapshot) && offer(30, a.fork) && a.makesTrees && offer(150, a.makeTree)
 	}
 }
 
@@ -59,8 +59,8 @@ func (a *actor) createFromSnapshot() {
 
 func (a *actor) createFrom(what string, request rest.NewSandbox, holds belief) {
 	request.Runtime, request.Timeout, request.Metadata = a.runtime, lifetime, map[string]string{"client": a.name}
-	if a.runtime == "container" {
-		request.DiskSizeMB = containerDiskMB
+	if a.usesVolume {
+		request.VolumeMounts = []rest.VolumeMount{{Name: a.name, Path: volumeMount}}
 	}
 	result := a.try(what, "", func(ctx context.Context) error {
 		made, err := a.api.Create(ctx, request)
@@ -92,7 +92,7 @@ func (a *actor) fork(b *box) {
 
 func (a *actor) add(handle *client.Sandbox, holds belief) {
 	a.note("has %s", handle.ID)
-	a.boxes = append(a.boxes, &box{handle, holds, a.cleanStop.watch(), a.fullDisk.watch()})
+	a.boxes = append(a.boxes, &box{handle, holds, a.cleanStop.watch(), a.shortMemory.watch(), a.fullDisk.watch()})
 }
 
 // takeStock holds the server's list against the client's. Only a call that got no answer may have added a sandbox.
@@ -159,9 +159,11 @@ func (a *actor) requireReport(id, words string) {
 	}
 }
 
-func (a *actor) logOf(id string) (log string) {
+func (a *actor) logOf(id string) string { return a.logSince(id, time.Time{}) }
+
+func (a *actor) logSince(id string, from time.Time) (log string) {
 	a.insist("logs", func(ctx context.Context) error {
-		entries, err := a.api.Logs(ctx, id, time.Time{})
+		entries, err := a.api.Logs(ctx, id, from)
 		for _, entry := range entries {
 			log += entry.Timestamp.Format("15:04:05.000 ") + entry.Message + "\n"
 		}
@@ -229,9 +231,6 @@ func (a *actor) takeSnapshot(b *box) {
 	}
 	if len(listed) == 1 {
 		a.snapshot = &snapshot{name, b.belief.after(acknowledged, becomes(running, memory))}
-	}
-	if a.hasLostWrites(b.ID, 0) {
-		a.deleteSnapshot()
 	}
 	a.takeStock(result, nil)
 }

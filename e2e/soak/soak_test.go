@@ -6,8 +6,8 @@ package soak
 import (
 	"context"
 	"flag"
-	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -24,11 +24,8 @@ var (
 	reasons  = flag.Bool("reasons", false, "also count refusals by their messages")
 )
 
-// linger is such that some resumes find their machine, and others restore.
-const linger = meanPause
-
-// reservesDisks holds for odd seeds, which may then lose nothing to a full disk.
-func reservesDisks() bool { return *seed%2 == 1 }
+// linger is the default, which the harness would turn off.
+const linger = 10 * time.Second
 
 // soak is what the clients and the faults share.
 type soak struct {
@@ -36,6 +33,7 @@ type soak struct {
 	server *harness.Server
 	api    *client.Client
 	disk   string
+	memory *harness.MemoryLimit
 	points string
 	// abort ends the load early, once something is wrong.
 	abort func()
@@ -45,10 +43,10 @@ type soak struct {
 }
 
 func TestSoak(t *testing.T) {
-	s := &soak{t: t, disk: mountDisk(t), points: t.TempDir()}
+	s := &soak{t: t, disk: mountDisk(t), memory: harness.LimitMemory(t, hostMemoryMB()), points: t.TempDir()}
 	s.server = harness.Start(t, harness.Options{
-		Disk: s.disk, Env: []string{crashpoint.Variable + "=" + s.points},
-		Flags: []string{"--overcommit=100", "--pause-linger=" + linger.String(), fmt.Sprint("--reserve-disks=", reservesDisks())},
+		Disk: s.disk, Prefix: s.memory.Prefix, Env: []string{crashpoint.Variable + "=" + s.points},
+		Flags: []string{"--pause-linger=" + linger.String()},
 	})
 	var err error
 	s.api, err = client.New(s.server.URL, harness.APIKey)
@@ -67,6 +65,12 @@ func TestSoak(t *testing.T) {
 	s.causeFaults(load, rand.New(rand.NewPCG(*seed, 1<<32)))
 	actors.Wait()
 
+	for what, words := range map[string]string{
+		"sandboxes saved for the host's memory": "Saved to disk, since the host is short of memory",
+		"commands killed for the host's memory": "The host is out of memory",
+	} {
+		t.Logf("%d %s", strings.Count(s.server.Log(), words), what)
+	}
 	t.Log("\n" + s.tally.String())
 	if !t.Failed() {
 		s.awaitRest(began)

@@ -10,7 +10,7 @@ import (
 
 // weather says which faults there are, so that no call fails without one to excuse it.
 type weather struct {
-	outage, cleanStop, fullDisk spell
+	outage, cleanStop, fullDisk, shortMemory spell
 	// trigger is the file that arms a crash point. The server removes it as it crashes.
 	trigger atomic.Pointer[string]
 	// doomed holds the ids of sandboxes and tasks whose host processes were killed.

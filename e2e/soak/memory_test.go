@@ -1,0 +1,97 @@
+//go:build soak
+
+package soak
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/client"
+	"cubby/internal/sandbox/capacity"
+	"cubby/internal/wire/rest"
+)
+
+// hostMemoryMB is the limit on the server with all its sandboxes. It is little more than the clients are promised.
+func hostMemoryMB() int { return 1024 + 56**clients }
+
+// withShortMemory has another program take the server's memory, a little past the low watermark at each step.
+func (f *faults) withShortMemory(steps int, meanwhile func()) {
+	defer f.shortMemory.begin()()
+	f.record("memory taken")
+	fd, err := unix.MemfdCreate("ballast", unix.MFD_CLOEXEC)
+	must(f.t, err)
+	ballast := os.NewFile(uintptr(fd), "ballast")
+	defer ballast.Close()
+
+	marks, taken := capacity.WatermarksOf(int64(hostMemoryMB())<<20), int64(0)
+	for range steps {
+		left := marks.Low - f.dice.Int64N(marks.Low-marks.Critical*3/4)
+		// In pieces, since the sandboxes take memory meanwhile.
+		for {
+			piece := min(int64(f.metric(`cubby_capacity_bytes{kind="free",resource="memory"}`))-left, 256<<20)
+			if piece < 8<<20 {
+				break
+			}
+			// Memory is charged to the cgroup of the process that allocates it.
+			argv := slices.Concat(f.memory.Prefix, []string{"fallocate", "-o", fmt.Sprint(taken), "-l", fmt.Sprint(piece), "/dev/stdin"})
+			take := exec.Command(argv[0], argv[1:]...)
+			take.Stdin = ballast
+			if out, err := take.CombinedOutput(); err != nil {
+				f.t.Fatalf("fallocate: %v: %s", err, out)
+			}
+			if taken += piece; piece < 256<<20 {
+				break
+			}
+		}
+		time.Sleep(2 * time.Second)
+	}
+	meanwhile()
+}
+
+// growASandbox has one take memory that only the others can give it, as fast as it can.
+func (f *faults) growASandbox() {
+	const megabytes = 300
+	a := newActor(f.soak, *clients)
+	a.name = fmt.Sprint("grower", f.dice.Uint32())
+	a.runtime = "gvisor"
+	done := make(chan struct{})
+	// A client that fails ends its goroutine.
+	go func() {
+		defer close(done)
+		a.createFrom("create", rest.NewSandbox{TemplateID: "base"}, belief{{running, contents{}}})
+		if len(a.boxes) == 0 {
+			return
+		}
+		b, path := a.boxes[0], inMemory+"large.item"
+		a.put("command", b, path, digestOf(make([]byte, megabytes<<20)), func(ctx context.Context) error {
+			_, err := b.Output(ctx, client.Shell(fmt.Sprintf("head -c %dM /dev/zero >%s", megabytes, path)))
+			return err
+		})
+		f.count("fault: sandbox grown")
+		a.killAll()
+	}()
+	<-done
+}
+
+func isForMemory(refusal string) bool {
+	return strings.Contains(refusal, "no room") && strings.Contains(refusal, "MB of memory")
+}
+
+// metCrowding reports whether a call failed for the host's memory, in one of the two ways that lose nothing:
+// it was refused for lack of room, or it was cut since its sandbox was saved.
+func (a *actor) metCrowding(id string, began time.Time, err error) bool {
+	if isForMemory(err.Error()) {
+		return true
+	}
+	if !slices.ContainsFunc(a.boxes, func(b *box) bool { return b.ID == id }) {
+		return false
+	}
+	return strings.Contains(a.logSince(id, began), "Saved to disk, since the host is short of memory")
+}
