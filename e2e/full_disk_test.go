@@ -158,12 +158,12 @@ func TestAContainerLosesNoWritesOnAFullDisk(t *testing.T) {
 	request := harness.JSON{"runtime": "container", "diskSizeMB": 2048, "timeout": 600}
 
 	sb := s.Create(t, request)
-	wantOutput(t, sb, "df -BG --output=size / | tail -1 | tr -d ' '; grep -c volatile /proc/mounts; true", "2G\n0")
 	sb.Run(t, "for i in $(seq 100); do dd if=/dev/urandom of=small$i bs=64K count=1 conv=fsync; done; head -c 5M /dev/urandom >cached; sha256sum * >/dev/shm/sums")
 	fill()
 	sb.Run(t, writeUntilRefused)
 	sb.Run(t, checkSums)
 	sb.Run(t, "grep 'No space left' /dev/shm/error")
+	wantOutput(t, sb, "df -BG --output=size / | tail -1 | tr -d ' '; grep -c volatile /proc/mounts; true", "2G\n0")
 	free()
 	wantSumsAfterAPause(t, s, sb)
 	sb.Kill(t)

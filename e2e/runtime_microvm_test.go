@@ -21,13 +21,28 @@ func TestMicroVMWithAReservedDiskLosesNoWrites(t *testing.T) {
 	losesNoWritesWithAReservedDisk(t, "microvm", "--allow-emulation")
 }
 
-func TestMicroVMTellsOfWritesThatFoundNoRoom(t *testing.T) {
+func TestMicroVMWaitsForRoomOnAFullDisk(t *testing.T) {
 	s, fill, free := startOnASmallDisk(t, "--allow-emulation")
-	sb := s.Create(t, harness.JSON{"runtime": "microvm", "diskSizeMB": 256})
+	request := harness.JSON{"runtime": "microvm", "diskSizeMB": 256, "timeout": 3600}
+	sb, doomed := s.Create(t, request), s.Create(t, request)
+	const write = "head -c 5M /dev/urandom >new; sha256sum new >/dev/shm/sums; sync new && touch /dev/shm/synced"
 	fill()
-	sb.Run(t, "head -c 5M /dev/urandom >new; sync")
+	for _, each := range []*harness.Sandbox{sb, doomed} {
+		each.Run(t, "head -c 5M /dev/urandom >cached")
+	}
+	sb.Run(t, "(sleep 1; "+write+") >/dev/null 2>&1 &")
+	for _, each := range []*harness.Sandbox{doomed, sb} {
+		if reply, err := s.Try("POST", "/sandboxes/"+each.ID+"/pause", harness.JSON{}); err != nil || reply.Status < http.StatusInternalServerError {
+			t.Fatalf("a pause on a full disk gave %+v, %v", reply, err)
+		}
+	}
+	s.Kill9(t)
+	s.Restart(t)
+	doomed.Kill(t)
 	free()
-	awaitReply(t, s, "GET", "/sandboxes/"+sb.ID+"/logs", http.StatusOK, "Some writes were lost")
+	sb.Run(t, "until test -e /dev/shm/synced; do sleep .1; done; sha256sum cached >>/dev/shm/sums")
+	wantOutput(t, sb, "grep -c volatile /proc/mounts; true", "0")
+	wantSumsAfterAPause(t, s, sb)
 }
 
 func TestMicroVMChoice(t *testing.T) {

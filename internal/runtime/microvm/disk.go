@@ -40,7 +40,7 @@ func (m *machine) Flush() error {
 	return nil
 }
 
-// HasLostWrites goes by the monitor's count of writes that the host refused.
+// HasLostWrites goes by the monitor's count of writes that failed, for any cause but a full disk.
 func (m *machine) HasLostWrites() bool {
 	select {
 	case m.saving <- struct{}{}:

@@ -50,6 +50,8 @@ type machine struct {
 	// saving is held from the start of a save until the machine runs again, and by whoever must not meet one.
 	saving     chan struct{}
 	lostWrites atomic.Bool
+	// stalled says that it waits for room on the host's disk. clockBehind says that it has done so since it last woke.
+	stalled, clockBehind atomic.Bool
 }
 
 func newMachine(b *berth.Berth) *machine {
@@ -131,14 +133,22 @@ func (m *machine) wake(ctx context.Context, modulesReplaced bool) error {
 
 // resume ends a save. It keeps trying, since until it succeeds the commands are frozen.
 func (m *machine) resume() {
-	ctx, cancel := context.WithTimeout(m.Alive, wakePatience)
-	defer cancel()
-	if err := m.wake(ctx, false); err != nil && m.Alive.Err() == nil {
-		slog.Warn("cannot let a microVM go on; will try again", "machine", m.ID, "error", err)
-		time.AfterFunc(wakePatience/4, m.resume)
+	if m.stalled.Load() && m.Alive.Err() == nil {
+		time.AfterFunc(stallInterval, m.resume)
 		return
 	}
-	<-m.saving
+	m.clockBehind.Store(false)
+	ctx, cancel := context.WithTimeout(m.Alive, wakePatience)
+	defer cancel()
+	switch err := m.unlessStalled(ctx, func(ctx context.Context) error { return m.wake(ctx, false) }); {
+	case err == nil, m.Alive.Err() != nil:
+		<-m.saving
+	case errors.Is(err, errStalled):
+		time.AfterFunc(stallInterval, m.resume)
+	default:
+		slog.Warn("cannot let a microVM go on; will try again", "machine", m.ID, "error", err)
+		time.AfterFunc(wakePatience/4, m.resume)
+	}
 }
 
 // hearMemoryKills passes on what the agent has done by itself, at a pace that a hostile one cannot raise.

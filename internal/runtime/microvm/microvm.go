@@ -175,6 +175,7 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 	m.saving <- struct{}{}
 	go m.resume()
 	go m.hearMemoryKills()
+	go m.watchForStalls()
 	return m, nil
 }
 

@@ -35,13 +35,20 @@ func (m *machine) Save(ctx context.Context, saving runtime.Saving) (func(), erro
 	}
 	ctx, cancel := m.whileAlive(ctx)
 	defer cancel()
-	select {
-	case m.saving <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	if err := m.save(ctx, saving); err != nil {
-		m.resume()
+	begun := false
+	err := m.unlessStalled(ctx, func(ctx context.Context) error {
+		select {
+		case m.saving <- struct{}{}:
+			begun = true
+			return m.save(ctx, saving)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	})
+	if err != nil {
+		if begun {
+			m.resume()
+		}
 		return nil, err
 	}
 	return sync.OnceFunc(m.resume), nil
@@ -59,7 +66,14 @@ func (m *machine) save(ctx context.Context, saving runtime.Saving) error {
 		}
 	}
 	return m.control(ctx, func(control vmm.Control) error {
-		if err := cmp.Or(control.Stop(), m.askOfLostWrites(control)); err != nil || saving.Memory == "" {
+		if err := control.Stop(); err != nil {
+			return err
+		}
+		// A stalled machine would be taken for one that is to go on.
+		if stalled, err := control.IsStalled(); err != nil || stalled {
+			return cmp.Or(err, errStalled)
+		}
+		if err := m.askOfLostWrites(control); err != nil || saving.Memory == "" {
 			return err
 		}
 		return m.saveMemory(control, saving.Memory)

@@ -1,7 +1,6 @@
 package microvm
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -46,6 +45,7 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Machine
 		return nil, errors.Join(err, m.Destroy())
 	}
 	go m.hearMemoryKills()
+	go m.watchForStalls()
 	return m, nil
 }
 
@@ -60,7 +60,10 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec) erro
 	}
 	if spec.Memory != "" && !spec.OnlyFiles {
 		encoded, err := os.ReadFile(filepath.Join(spec.Memory, makeFile))
-		if err := cmp.Or(err, json.Unmarshal(encoded, &saved)); err != nil {
+		if err == nil {
+			err = json.Unmarshal(encoded, &saved)
+		}
+		if err != nil {
 			return err
 		}
 		if spec.IsCache && saved != m.make {
@@ -78,7 +81,10 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec) erro
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(m.WriteJSON(makeFile, m.make), m.makeDisk(ctx, spec)); err != nil {
+	if err := m.WriteJSON(makeFile, m.make); err != nil {
+		return err
+	}
+	if err := m.makeDisk(ctx, spec); err != nil {
 		return err
 	}
 	disks := [vmlayout.Disks]string{vmlayout.Agent: agentDisk, vmlayout.Image: spec.Image, vmlayout.Modules: ready.modules, vmlayout.Scratch: m.diskPath()}
@@ -87,7 +93,8 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec) erro
 	}
 	ctx, cancel := m.whileAlive(ctx)
 	defer cancel()
-	if err = m.wake(ctx, saved.Modules != m.make.Modules); err != nil && m.Alive.Err() != nil {
+	err = m.unlessStalled(ctx, func(ctx context.Context) error { return m.wake(ctx, saved.Modules != m.make.Modules) })
+	if err != nil && m.Alive.Err() != nil {
 		return errors.New(m.Cause())
 	}
 	return err
@@ -145,7 +152,10 @@ func (m *machine) launch(spec runtime.Spec, bootDir string, disks [vmlayout.Disk
 	if err != nil {
 		return err
 	}
-	return cmp.Or(m.WriteJSON(berth.PIDsFile, pids), m.watch())
+	if err := m.WriteJSON(berth.PIDsFile, pids); err != nil {
+		return err
+	}
+	return m.watch()
 }
 
 // feed gives a pipe with a file's content. Newer QEMUs take no file, and none should hold a snapshot's.

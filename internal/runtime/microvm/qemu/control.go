@@ -116,6 +116,11 @@ func (c *control) Continue() error {
 	return c.call("cont", nil, nil, nil)
 }
 
+func (c *control) IsStalled() (bool, error) {
+	now, err := c.await("query-status")
+	return now.Status == "io-error", err
+}
+
 func (c *control) HasFailedWrites() (bool, error) {
 	type disk struct {
 		Stats struct {

@@ -97,6 +97,19 @@ func TestContinueWaitsForTheStateToBeRead(t *testing.T) {
 	}
 }
 
+func TestOnlyAFailedWriteIsAStall(t *testing.T) {
+	for state, want := range map[string]bool{"io-error": true, "paused": false, "running": false, "postmigrate": false} {
+		var got bool
+		_, err := script{"query-status": {is(state)}}.talk(t, time.Minute, func(c vmm.Control) (err error) {
+			got, err = c.IsStalled()
+			return err
+		})
+		if got != want || err != nil {
+			t.Errorf("%s: got %v, %v", state, got, err)
+		}
+	}
+}
+
 func TestSaveCopiesTheStateAndWaitsForItsEnd(t *testing.T) {
 	var state bytes.Buffer
 	heard, err := script{"query-migrate": {is("active"), is("completed")}}.talk(t, time.Minute, func(c vmm.Control) error { return c.Save(&state) })

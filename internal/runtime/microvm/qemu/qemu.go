@@ -111,7 +111,7 @@ func (c *command) addDisk(number int, file *os.File, keepRoom bool) error {
 	}
 	c.add("-add-fd", "fd=%d,set=%d", c.pass(file), number)
 	c.add("-blockdev", "node-name=disk%d,driver=file,filename=/dev/fdset/%[1]d,locking=off,%s", number, access)
-	// By default a full host disk would stop the machine without a word.
-	c.addDevice("virtio-blk-device,drive=disk%d,werror=report", number)
+	// A write that finds no room on the host stops the machine, and is tried again when that continues.
+	c.addDevice("virtio-blk-device,drive=disk%d,werror=enospc", number)
 	return nil
 }

@@ -47,7 +47,9 @@ type Control interface {
 	Save(state io.Writer) error
 	// Continue also waits for State to be read, and ends any Save that was given up.
 	Continue() error
-	// HasFailedWrites reports whether any write to a disk's file has failed since the monitor started.
+	// IsStalled reports whether the machine has stopped at a write that found no room. Continue tries it again.
+	IsStalled() (bool, error)
+	// HasFailedWrites reports whether the guest has been told of a failed write since the monitor started.
 	HasFailedWrites() (bool, error)
 	Close() error
 }
