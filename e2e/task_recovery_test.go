@@ -183,12 +183,7 @@ func TestATaskWaitsForRoom(t *testing.T) {
 		u.same(json.Unmarshal(reply.Body, &hogs[len(hogs)-1]), nil)
 	}
 	id := u.submit(harness.JSON{"command": "true", "memoryMB": big["memoryMB"], "diskSizeMB": big["diskSizeMB"]}).ID
-	harness.Eventually(t, func() error {
-		if task := u.get(id); task.Status != "queued" || !strings.Contains(task.WaitingFor, "no room") {
-			return fmt.Errorf("the task is %s, waiting for %q", task.Status, task.WaitingFor)
-		}
-		return nil
-	})
+	u.waitsFor(id, "no room")
 	u.answers(204, "", "DELETE", "/sandboxes/"+hogs[0].SandboxID, nil)
 	u.ends(id, "succeeded")
 }

@@ -23,6 +23,8 @@ const (
 	collectPatience = time.Minute
 	// salvageTries lets that sit out some five minutes of an outage.
 	salvageTries = 70
+	// suspendedPatience is how long past its deadline a task waits for a sandbox that the server has saved to disk.
+	suspendedPatience = 5 * time.Minute
 )
 
 // cloneScript leaves alone the repository that a session has already, and
@@ -163,7 +165,12 @@ func (r *run) interrupt(why *failure) error {
 	outcome := why.outcome()
 	if phase := r.task.Phase; phase == cloning || phase == starting || phase == executing {
 		var err error
-		if outcome, err = r.salvage(why); fault.IsOutage(err) && r.tries < salvageTries {
+		outcome, err = r.salvage(why)
+		if fault.IsOutage(err) && r.tries < salvageTries {
+			return err
+		}
+		// The command may have finished in time, in a sandbox that waits for room.
+		if err != nil && why == errTimedOut && time.Since(r.task.Deadline) < suspendedPatience && r.Sandboxes.IsInterrupted(r.task.SandboxID) {
 			return err
 		}
 	}

@@ -20,12 +20,11 @@ func (s *Service) Cancel(ctx context.Context, caller project.Caller, id string) 
 		return rest.Task{}, err
 	}
 	// The lock waits out a submission that has stored the task and not yet launched it.
-	s.admitting.Lock()
-	var err error = errStopping
-	if s.ctx.Err() == nil {
+	unlock, err := s.lock(&s.projects, caller.Project)
+	if err == nil {
 		err = s.Store.CancelTask(ctx, id)
+		unlock()
 	}
-	s.admitting.Unlock()
 	if err != nil {
 		return rest.Task{}, err
 	}
@@ -63,8 +62,11 @@ func (s *Service) EndSession(ctx context.Context, caller project.Caller, name st
 	if err := checkSession(name); err != nil {
 		return err
 	}
-	s.admitting.Lock()
-	defer s.admitting.Unlock()
+	unlock, err := s.lockSession(caller, name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	shared, err := s.Store.TaskSession(ctx, caller.Project, caller.ID(), name)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil

@@ -77,7 +77,7 @@ func (r *run) drive() {
 
 // step does the work of the current phase. After an error it is called again.
 func (r *run) step() error {
-	if r.task.Phase == releasing {
+	if isConcluded(r.task.Phase) {
 		return r.release(r.ctx)
 	}
 	if why, unwanted := errors.AsType[*failure](context.Cause(r.wanted)); unwanted {
@@ -123,7 +123,7 @@ func (r *run) commit(change store.TaskChange, events ...rest.TaskEvent) (err err
 		crashpoint.Reach("task", r.task.Phase)
 	}
 	// Were a power cut to undo one of these, the command could run again or an answer change.
-	change.Synced = next.Phase != r.task.Phase && (next.Phase == starting || next.Phase == releasing || next.Phase == waiting || next.Ended())
+	change.Synced = next.Phase != r.task.Phase && (next.Phase == starting || isConcluded(next.Phase) || next.Phase == waiting || next.Ended())
 	if next.Ended() && next.WebhookURL != "" {
 		if change.Also, err = r.announcement(next); err != nil {
 			return err

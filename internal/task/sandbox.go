@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -17,11 +15,14 @@ import (
 	"cubby/internal/sandbox"
 	"cubby/internal/sandbox/capacity"
 	"cubby/internal/store"
+	"cubby/internal/wait"
 )
 
-// pauseTries is how often a session's sandbox may fail to pause, once its task
-// is cancelled or overdue, before it is killed instead.
-const pauseTries = 10
+const (
+	// returnPatience is how long a task leaves it to the server to bring back a sandbox that it has suspended.
+	returnPatience = 15 * time.Second
+	returnPoll     = 250 * time.Millisecond
+)
 
 // admit gives the request for a task's sandbox, if its owner may make it.
 func (s *Service) admit(ctx context.Context, caller project.Caller, task store.Task) (sandbox.CreateRequest, error) {
@@ -117,7 +118,7 @@ func (r *run) joinSession(ctx context.Context) (*store.TaskSession, error) {
 
 // reach gives the way into the task's sandbox. One that a user has paused is waited for.
 func (r *run) reach(ctx context.Context) (*agentclient.Client, store.Sandbox, error) {
-	record, err := r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)
+	record, err := r.awaitReturn(ctx)
 	if fault.Is(err, fault.NotFound) {
 		return nil, record, fail(sandboxLost, "sandbox %s ended before the task did: %s", r.task.SandboxID, r.lastEvent(ctx, "lost", "killed", "expired"))
 	}
@@ -139,6 +140,20 @@ func (r *run) reach(ctx context.Context) (*agentclient.Client, store.Sandbox, er
 	return guest, record, err
 }
 
+// awaitReturn gives the record of the task's sandbox. To wake a suspended one at
+// once would take back the memory that the server has just had to free.
+func (r *run) awaitReturn(ctx context.Context) (store.Sandbox, error) {
+	for began := time.Now(); ; {
+		record, err := r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)
+		if err != nil || record.State != store.Suspended || time.Since(began) > returnPatience || r.wanted.Err() != nil {
+			return record, err
+		}
+		if err := wait.For(ctx, returnPoll); err != nil {
+			return record, err
+		}
+	}
+}
+
 func (r *run) lastEvent(ctx context.Context, kinds ...string) string {
 	return cmp.Or(r.findEvent(ctx, kinds...).Message, "its log does not say why")
 }
@@ -152,47 +167,4 @@ func (r *run) findEvent(ctx context.Context, kinds ...string) store.Event {
 		}
 	}
 	return store.Event{}
-}
-
-// release leaves no machine running, and only then lets the attempt be over.
-func (r *run) release(ctx context.Context) error {
-	var err error
-	if r.task.Session != "" {
-		err = r.pause(ctx)
-	}
-	if r.task.Session == "" || err != nil && !fault.IsOutage(err) && r.tries >= pauseTries && r.wanted.Err() != nil {
-		if err != nil {
-			slog.Warn("killing a session's sandbox that cannot be paused", "task", r.task.ID, "error", err)
-		}
-		err = r.Sandboxes.Kill(ctx, r.task.Project, r.task.SandboxID)
-	}
-	if err != nil && !fault.Is(err, fault.NotFound) {
-		return fmt.Errorf("release sandbox %s: %w", r.task.SandboxID, err)
-	}
-	next := released(r.task, ids.New(), now())
-	if !next.Ended() {
-		if err := r.Blobs.RemoveAll(ctx, artifactsFolder(next)); err != nil {
-			return err
-		}
-		r.ticket.standAside("")
-	}
-	return r.commit(store.TaskChange{Task: next})
-}
-
-// pause keeps a session's sandbox for its next task.
-func (r *run) pause(ctx context.Context) error {
-	// Of a run that was cut short, no process may come back to life.
-	outcome := r.task.Outcome
-	cutShort := outcome.ExitCode == nil || outcome.Code == cancelled || outcome.Code == timedOut
-	if !cutShort {
-		r.forgetJobs(ctx)
-	}
-	err := r.Sandboxes.Pause(ctx, r.task.Project, r.task.SandboxID, sandbox.PauseRequest{Keeping: sandbox.Keeping{FilesOnly: cutShort}})
-	switch {
-	case !fault.Is(err, fault.Conflict):
-		return err
-	case cutShort: // Its user has paused it, and perhaps with the command still in its memory.
-		return r.Sandboxes.DropMemory(ctx, r.task.Project, r.task.SandboxID)
-	}
-	return nil
 }

@@ -17,6 +17,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/moby/locker"
+
 	"cubby/internal/blob"
 	"cubby/internal/cluster"
 	"cubby/internal/fault"
@@ -60,8 +62,10 @@ type Service struct {
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 
-	// admitting puts submissions, and changes to the list of sessions, in order.
-	admitting sync.Mutex
+	// projects puts each project's submissions and cancellations in order.
+	projects locker.Locker
+	// sessions keeps submissions out of a session while it ends. It is locked before projects.
+	sessions locker.Locker
 
 	// mu guards runs and the start of work. Nothing slow happens under it.
 	mu   sync.Mutex
@@ -112,14 +116,30 @@ func (s *Service) Close() error {
 	s.mu.Lock()
 	s.stop()
 	s.mu.Unlock()
-	// What is being stored must be so before the next steward reads the records.
-	s.admitting.Lock()
-	s.admitting.Unlock() //nolint:staticcheck // Waiting is all that it is for.
 	s.workers.Wait()
 	return s.sender.Close()
 }
 
 var errStopping = fault.New(fault.Unavailable, "the server is stopping; try again once it is back")
+
+// lock takes a lock by name for a change to the records. Close waits for unlock,
+// since what is being stored must be so before the next steward reads it.
+func (s *Service) lock(locks *locker.Locker, name string) (unlock func(), err error) {
+	locks.Lock(name)
+	release := func() { _ = locks.Unlock(name) } // It fails only for a name that is not locked.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		release()
+		return nil, errStopping
+	}
+	s.workers.Add(1)
+	return func() { release(); s.workers.Done() }, nil
+}
+
+func (s *Service) lockSession(caller project.Caller, name string) (unlock func(), err error) {
+	return s.lock(&s.sessions, caller.Project+" "+caller.ID()+" "+name)
+}
 
 // launch drives a stored task. If the server is stopping, the next one will.
 func (s *Service) launch(task store.Task) {
@@ -159,10 +179,7 @@ func (s *Service) removeOld() error {
 	if !s.Cluster.DoesChores() {
 		return nil
 	}
-	s.admitting.Lock()
-	err := s.Store.PruneTaskSessions(s.ctx)
-	s.admitting.Unlock()
-	return errors.Join(err, s.Store.DeleteTasksEndedBefore(s.ctx, now().Add(-s.Retention)), s.clearRemains(s.ctx))
+	return errors.Join(s.Store.PruneTaskSessions(s.ctx), s.Store.DeleteTasksEndedBefore(s.ctx, now().Add(-s.Retention)), s.clearRemains(s.ctx))
 }
 
 // Hold keeps the results of deleted tasks until release is called.

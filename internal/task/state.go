@@ -8,8 +8,8 @@ import (
 	"cubby/internal/wire/rest"
 )
 
-// An attempt goes through these phases in order, and may skip to releasing. A
-// phase is stored before its work starts, and that work may be repeated.
+// An attempt goes through these phases in order, and may skip to releasing or
+// withdrawing. A phase is stored before its work starts, and that work may be repeated.
 const (
 	// waiting has touched nothing.
 	waiting = "waiting"
@@ -25,7 +25,9 @@ const (
 	executing = "executing"
 	// releasing has the outcome, and kills or pauses the sandbox.
 	releasing = "releasing"
-	ended     = "ended"
+	// withdrawing is releasing for an attempt that has no process in the sandbox, and never ran its command.
+	withdrawing = "withdrawing"
+	ended       = "ended"
 )
 
 var nextPhase = map[string]string{waiting: acquiring, acquiring: cloning, cloning: furnishing, furnishing: starting, starting: executing}
@@ -88,13 +90,28 @@ func advance(task store.Task, now time.Time) store.Task {
 
 // conclude gives an attempt its outcome. Users see that only once the sandbox is released.
 func conclude(task store.Task, outcome store.TaskOutcome, now time.Time) store.Task {
-	touched := task.Phase != waiting
-	task.Phase, task.Outcome, task.Stale = releasing, outcome, nil
-	if !touched {
+	task.Outcome, task.Stale = outcome, nil
+	switch phase := task.Phase; {
+	case phase == waiting:
 		// In a session, the sandbox may be another task's for now.
 		return finish(task, now)
+	case phase == acquiring, phase == cloning && task.Place.GitURL == "", phase == furnishing, outcome.Code == setupFailed:
+		task.Phase = withdrawing
+	default:
+		task.Phase = releasing
 	}
 	return task
+}
+
+func isConcluded(phase string) bool { return phase == releasing || phase == withdrawing }
+
+// cutShort reports whether a concluded attempt may have left processes that it did not mean to.
+func cutShort(task store.Task) bool {
+	// An earlier release stored releasing even for a task that was still queued.
+	if task.Phase == withdrawing || task.Status == queued {
+		return false
+	}
+	return task.Outcome.ExitCode == nil || task.Outcome.Code == cancelled || task.Outcome.Code == timedOut
 }
 
 // released follows the release of the sandbox. A further attempt gets the sandbox with that id.

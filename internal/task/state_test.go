@@ -30,6 +30,8 @@ type world struct {
 	// starts counts the commands of each attempt.
 	starts map[int]int
 	events []rest.TaskEvent
+	// mayHaveProcess says that this attempt has come as far as its command.
+	mayHaveProcess bool
 }
 
 func TestWhateverHappensATaskEndsOnceAndLeavesNoMachine(t *testing.T) {
@@ -56,8 +58,8 @@ func TestWhateverHappensATaskEndsOnceAndLeavesNoMachine(t *testing.T) {
 				}
 				w.machine = task.SandboxID
 			case starting:
-				w.starts[task.Attempt] = 1
-			case releasing:
+				w.starts[task.Attempt], w.mayHaveProcess = 1, true
+			case releasing, withdrawing:
 				if w.machine == task.SandboxID {
 					w.machine = ""
 				}
@@ -67,7 +69,14 @@ func TestWhateverHappensATaskEndsOnceAndLeavesNoMachine(t *testing.T) {
 			}
 			var next store.Task
 			switch {
-			case task.Phase == releasing:
+			case isConcluded(task.Phase):
+				if cutShort(task) && !w.mayHaveProcess {
+					t.Fatalf("after %q, an attempt that started nothing would drop its session's memory", task.Outcome.Code)
+				}
+				if code := task.Outcome.Code; w.starts[task.Attempt] > 0 && (code == cancelled || code == timedOut) && !cutShort(task) {
+					t.Fatal("a command that was stopped could be resumed")
+				}
+				w.mayHaveProcess = false
 				w.sandboxes = append(w.sandboxes, task.SandboxID)
 				next = released(task, fmt.Sprint(at.Unix()), at)
 			case task.Phase == waiting && trouble:

@@ -1,7 +1,6 @@
 package task
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,7 +46,10 @@ func (s *Service) Submit(ctx context.Context, caller project.Caller, body rest.N
 	if err != nil {
 		return rest.Task{}, err
 	}
-	if err := cmp.Or(sandbox.CheckRequest(request), s.checkSecrets(ctx, request)); err != nil {
+	if err := sandbox.CheckRequest(request); err != nil {
+		return rest.Task{}, err
+	}
+	if err := s.checkSecrets(ctx, request); err != nil {
 		return rest.Task{}, err
 	}
 	longest := *request.Timeout
@@ -67,13 +69,20 @@ func (s *Service) Submit(ctx context.Context, caller project.Caller, body rest.N
 
 // enter checks once more what another request may have changed, and stores the task.
 func (s *Service) enter(ctx context.Context, caller project.Caller, entry store.NewTask) (_ rest.Task, err error) {
-	s.admitting.Lock()
-	defer s.admitting.Unlock()
+	if entry.Session != "" {
+		unlock, err := s.lockSession(caller, entry.Session)
+		if err != nil {
+			return rest.Task{}, err
+		}
+		defer unlock()
+	}
+	unlock, err := s.lock(&s.projects, caller.Project)
+	if err != nil {
+		return rest.Task{}, err
+	}
+	defer unlock()
 	if first, repeated, err := s.repeatOf(ctx, caller, entry.IdempotencyKey, entry.RequestHash); err != nil || repeated {
 		return first, err
-	}
-	if s.ctx.Err() != nil {
-		return rest.Task{}, errStopping
 	}
 	task := &entry.Task
 	if s.queue.unfinished(task.Project) >= maxUnfinished {
