@@ -234,6 +234,8 @@ with Sandbox.create() as sandbox:
 			switch {
 			case strings.Contains(route, "{sandboxID}"):
 				user.isRefused(filled, nil, 404, "was not found")
+			case strings.Contains(route, "/aliases/"): // To the SDKs, a 403 means that the template exists.
+				user.isRefused(filled, nil, 400, "takes an admin's key")
 			case regexp.MustCompile(`/(secrets|volumes|keys|pools|builds|files|tags)\b|^(POST|PATCH) .*/templates\b`).MatchString(route) && !strings.Contains(route, "/api/tasks"):
 				user.isRefused(filled, nil, 403, "takes an admin's key")
 			}

@@ -139,7 +139,11 @@ func TestAnotherProjectGetsNothing(t *testing.T) {
 				if isOwnList := strings.HasPrefix(pattern, "GET ") && route == pattern && !strings.Contains(route, "?"); reply.Status < 400 && !isOwnList && !strings.Contains(pattern, "{session}") {
 					t.Errorf("%s %v succeeded: %.500s", route, body, reply)
 				}
-				if reply := other.try(route, body, rest.ProjectHeader, owner.project); !open && reply.Status != http.StatusForbidden {
+				refusal := http.StatusForbidden
+				if strings.Contains(pattern, "/aliases/") { // To the SDKs, a 403 means that the template exists.
+					refusal = http.StatusBadRequest
+				}
+				if reply := other.try(route, body, rest.ProjectHeader, owner.project); !open && reply.Status != refusal {
 					t.Errorf("%s, in the owner's project: %.500s", route, reply)
 				}
 			}

@@ -280,7 +280,7 @@ func volumeLostFile(t *testing.T, s *harness.Server) {
 	// Lost while it runs: gVisor cannot save a file that it knows to be gone.
 	v.write(t, "/log", "replaced\n")
 	wantSame(t, sb.Run(t, "cat /data/log"), "replaced\n")
-	wantCallAnswer(t, s, "POST", pause, nil, 409, `\"/log\"`)
+	wantCallAnswer(t, s, "POST", pause, nil, 400, `\"/log\"`)
 	appendLine(t, sb, "four")
 	s.Call(t, "POST", pause, harness.JSON{"memory": false}, nil)
 }

@@ -28,7 +28,7 @@ func (s *Services) serve(handle func(*call) error) http.HandlerFunc {
 		}
 		w.Header().Set(respond.RequestIDHeader, id)
 		c, began := &call{Request: r, w: w, mayPassOn: s.Cluster != nil}, time.Now()
-		err := s.passOn(c, handle(c))
+		err := c.avoidReserved(s.passOn(c, handle(c)))
 		if c.passedOn {
 			return
 		}

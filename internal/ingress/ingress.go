@@ -71,7 +71,7 @@ func (i *Ingress) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = i.pass(w, r, to)
 	}
 	if err != nil {
-		i.refuse(w, r, to, err)
+		refuse(w, r, to, err)
 	}
 }
 
@@ -87,8 +87,10 @@ func (i *Ingress) pass(w http.ResponseWriter, r *http.Request, to target) error 
 	if err != nil {
 		return err
 	}
-	if to.port == agent.EnvdPort && r.URL.Path == "/health" && r.Method == http.MethodGet && !i.hasAccessToken(r, to.id) {
-		// Anyone may ask, but only the owner may wake it.
+	// Anyone may ask, but only the owner may wake it. A suspended one counts as running, and
+	// is left where it is: the SDKs ask as soon as the suspension cuts a stream.
+	suspended := record.State == store.Suspended && time.Now().Before(record.EndAt)
+	if isHealthCheck(r, to) && (suspended || !i.hasAccessToken(r, to.id)) {
 		if record.State == store.Paused {
 			return fault.New(fault.NotFound, "a running sandbox %s was not found", to.id)
 		}

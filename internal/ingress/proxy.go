@@ -23,7 +23,7 @@ var (
 )
 
 // proxy streams a request in and its answer out. If the sandbox dies in the
-// middle, the client's connection is cut.
+// middle, the client's connection is cut. An RPC's stream says so if the sandbox goes on.
 func (i *Ingress) proxy(w http.ResponseWriter, r *http.Request, to target, network store.Network, way *agentclient.Client) {
 	proxy := httputil.ReverseProxy{
 		Transport: way.Transport,
@@ -56,9 +56,12 @@ func (i *Ingress) proxy(w http.ResponseWriter, r *http.Request, to target, netwo
 			if !to.ownOrigin || to.isAgent() {
 				defang(response.Header)
 			}
+			if to.isAgent() && isRPCStream(response) {
+				response.Body = &explainedStream{ReadCloser: response.Body, cause: func() error { return i.interruption(to) }}
+			}
 			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { i.explainFailure(w, to, err) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { i.explainFailure(w, r, to, err) },
 	}
 	if to.isAgent() {
 		// Only the owner can make us hold these.
@@ -82,26 +85,37 @@ func defang(header http.Header) {
 	}
 }
 
-func (i *Ingress) explainFailure(w http.ResponseWriter, to target, err error) {
-	if errors.Is(err, agentclient.ErrLoopbackHidden) {
-		replyUnreachable(w, to, fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on 0.0.0.0:%d, and exposeLocalhostPorts is false", to.id, to.port))
+// interruption gives an error if the server itself has cut the way to a sandbox that goes on.
+func (i *Ingress) interruption(to target) error {
+	if !i.sandboxes.IsInterrupted(to.id) {
+		return nil
+	}
+	return fault.New(fault.Unavailable, "sandbox %s was halted, saved to disk or moved to another node during the request, and goes on; `cubby sandbox logs %[1]s` shows why",
+		to.id).WithCode("outcome_unknown")
+}
+
+func (i *Ingress) explainFailure(w http.ResponseWriter, r *http.Request, to target, err error) {
+	if interrupted := i.interruption(to); interrupted != nil {
+		refuse(w, r, to, interrupted)
 		return
 	}
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		replyUnreachable(w, to, fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on %d", to.id, to.port))
+	var message string
+	switch {
+	case !i.sandboxes.IsRunning(to.id):
+		message = fmt.Sprintf("a running sandbox %s was not found: it stopped during the request", to.id)
+	case isHealthCheck(r, to):
+		// To a 502, the SDKs would say that it does not run.
+		refuse(w, r, to, fault.New(fault.Unavailable, "sandbox %s is running, but its agent does not answer", to.id))
 		return
+	case errors.Is(err, agentclient.ErrLoopbackHidden):
+		message = fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on 0.0.0.0:%d, and exposeLocalhostPorts is false", to.id, to.port)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		message = fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on %d", to.id, to.port)
+	default:
+		message = fmt.Sprintf("port %d of sandbox %s closed the connection, or did not answer in HTTP", to.port, to.id)
+		if !to.isAgent() {
+			message += "; httpsPorts must list the ports that speak TLS, and no others"
+		}
 	}
-	if i.sandboxes.IsInterrupted(to.id) {
-		respond.Error(w, fault.New(fault.Unavailable, "sandbox %s was halted or moved to another node during the request, and goes on", to.id).WithCode("outcome_unknown"))
-		return
-	}
-	if !i.sandboxes.IsRunning(to.id) {
-		replyUnreachable(w, to, fmt.Sprintf("a running sandbox %s was not found: it stopped during the request", to.id))
-		return
-	}
-	hint := ""
-	if !to.isAgent() {
-		hint = "; httpsPorts must list the ports that speak TLS, and no others"
-	}
-	replyUnreachable(w, to, fmt.Sprintf("port %d of sandbox %s closed the connection, or did not answer in HTTP%s", to.port, to.id, hint))
+	replyUnreachable(w, to, message)
 }

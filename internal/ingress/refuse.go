@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -22,25 +23,42 @@ func replyUnreachable(w http.ResponseWriter, to target, message string) {
 	respond.JSON(w, http.StatusBadGateway, unreachable{http.StatusBadGateway, message, to.id, to.port})
 }
 
-// rpcCodes are the Connect protocol's names for the refusals that an RPC can meet here.
+// rpcError is a failure as the Connect protocol has it.
+type rpcError struct {
+	Code      string `json:"code"`
+	Message   string `json:"message"`
+	ErrorCode string `json:"error_code,omitempty"`
+}
+
+// rpcCodes name our refusals in the Connect protocol. None is not_found or
+// already_exists, which the SDKs return as the result of exists, kill and makeDir.
 var rpcCodes = map[int]string{
 	http.StatusBadRequest:         "invalid_argument",
 	http.StatusUnauthorized:       "unauthenticated",
+	http.StatusForbidden:          "permission_denied",
+	http.StatusConflict:           "failed_precondition",
 	http.StatusTooManyRequests:    "resource_exhausted",
 	http.StatusServiceUnavailable: "unavailable",
 }
 
-func (i *Ingress) refuse(w http.ResponseWriter, r *http.Request, to target, err error) {
+func isHealthCheck(r *http.Request, to target) bool {
+	return to.port == agent.EnvdPort && r.URL.Path == "/health" && r.Method == http.MethodGet
+}
+
+// isRPC leaves out /files and what is beneath it, but not /filesystem.Filesystem.
+func isRPC(r *http.Request, to target) bool {
+	return to.port == agent.EnvdPort && r.Method == http.MethodPost && !strings.HasPrefix(r.URL.Path+"/", "/files/")
+}
+
+func refuse(w http.ResponseWriter, r *http.Request, to target, err error) {
 	body := respond.Describe(err)
 	respond.AdviseRetry(w, err)
-	isRPC := to.port == agent.EnvdPort && r.Method == http.MethodPost && !strings.HasPrefix(r.URL.Path, "/files")
-	willPass := i.cluster != nil && fault.Is(err, fault.Unavailable)
 	switch {
-	case fault.Is(err, fault.NotFound) || body.Code >= http.StatusInternalServerError && !willPass:
+	case fault.Is(err, fault.NotFound):
 		// To the SDKs, a 404 here would mean a missing file. A 502 means a sandbox that is gone.
 		replyUnreachable(w, to, body.Message)
-	case isRPC && rpcCodes[body.Code] != "":
-		respond.JSON(w, body.Code, map[string]string{"code": rpcCodes[body.Code], "message": body.Message})
+	case isRPC(r, to):
+		respond.JSON(w, body.Code, rpcError{cmp.Or(rpcCodes[body.Code], "internal"), body.Message, body.ErrorCode})
 	default:
 		respond.JSON(w, body.Code, body)
 	}

@@ -17,7 +17,7 @@ func wantsTunnel(r *http.Request) bool {
 func (i *Ingress) tunnel(w http.ResponseWriter, r *http.Request, to target, way *agentclient.Client) {
 	conn, err := way.Dial(r.Context(), to.port)
 	if err != nil {
-		i.explainFailure(w, to, err)
+		i.explainFailure(w, r, to, err)
 		return
 	}
 	defer conn.Close()
