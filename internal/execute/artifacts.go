@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"cubby/internal/respond"
 	"cubby/internal/wire/rest"
 	"cubby/internal/workdir"
 )
@@ -15,6 +16,7 @@ func (r *run) readArtifacts(ctx context.Context) {
 	defer cancel()
 	names, missed := r.dir.Find(ctx, r.Artifacts)
 	room := workdir.MaxBytes
+	r.answer.Artifacts = []rest.ExecuteFile{}
 	for _, name := range names {
 		content, err := r.readFile(ctx, name, room)
 		if err != nil {
@@ -25,6 +27,14 @@ func (r *run) readArtifacts(ctx context.Context) {
 		r.answer.Artifacts = append(r.answer.Artifacts, workdir.File{Path: name, Content: content}.Encode())
 	}
 	r.answer.ArtifactsOmitted = missed
+}
+
+// blameOmissions is for a sandbox that was interrupted, and did not come back for that reason.
+func (r *run) blameOmissions(err error) {
+	reason := "the server interrupted the sandbox, and could not bring it back: " + respond.Describe(err).Message
+	for i := range r.answer.ArtifactsOmitted {
+		r.answer.ArtifactsOmitted[i].Reason = reason
+	}
 }
 
 func (r *run) readFile(ctx context.Context, name string, room int) ([]byte, error) {

@@ -149,29 +149,24 @@ func (s *Service) clean(ctx context.Context, record store.Sandbox, keep time.Dur
 
 func (s *Service) perform(ctx context.Context, c call, record store.Sandbox, isNew bool) (rest.ExecuteResponse, error) {
 	guest, err := s.Sandboxes.Route(ctx, record)
-	if fault.Is(err, fault.Unavailable) { // Nothing has run, so the caller can try again.
+	if err != nil && !fault.Is(err, fault.NotFound) { // Nothing has run, so the caller can try again.
 		return rest.ExecuteResponse{}, err
 	}
-	r := run{call: c, dir: workdir.Dir{Guest: guest, Path: record.Blueprint.Workdir}}
+	r, began := run{call: c, dir: workdir.Dir{Guest: guest, Path: record.Blueprint.Workdir}}, time.Now()
 	if err == nil {
 		err = r.perform(ctx)
 	}
 	if err != nil {
-		return rest.ExecuteResponse{}, s.explain(ctx, record, err)
+		return rest.ExecuteResponse{}, s.explain(ctx, record, began, err)
+	}
+	if len(r.answer.ArtifactsOmitted) > 0 && s.interruption(ctx, record, began) != "" {
+		// The outcome is known, and the artifacts were saved with the sandbox.
+		if r.dir.Guest, err = s.Sandboxes.Route(ctx, record); err == nil {
+			r.readArtifacts(ctx)
+		} else {
+			r.blameOmissions(err)
+		}
 	}
 	r.answer.SandboxID, r.answer.NewSandbox = record.ID, isNew
 	return r.answer, nil
-}
-
-// explain says why the work did not finish.
-func (s *Service) explain(ctx context.Context, record store.Sandbox, err error) error {
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case fault.Is(err, fault.Invalid):
-		return fault.New(fault.Invalid, "%w", err) // With what its wrappers add, such as a file's name.
-	case s.Sandboxes.IsRunning(record.ID):
-		return fault.New(fault.Failed, "the call failed in sandbox %s: %w", record.ID, err)
-	}
-	return fault.New(fault.Conflict, "sandbox %s stopped during the call; `cubby sandbox logs %[1]s` shows why", record.ID).WithCode("sandbox_stopped")
 }

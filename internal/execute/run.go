@@ -36,7 +36,7 @@ type run struct {
 func (r *run) perform(ctx context.Context) error {
 	r.stdout.limit, r.stderr.limit = maxStreamBytes, maxStreamBytes
 	answer := &r.answer
-	answer.Results, answer.Artifacts = []rest.ExecuteResult{}, []rest.ExecuteFile{}
+	answer.Results = []rest.ExecuteResult{}
 	if err := r.writeInputs(ctx); err != nil {
 		return err
 	}
