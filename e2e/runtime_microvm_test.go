@@ -46,7 +46,7 @@ func TestMicroVMWaitsForRoomOnAFullDisk(t *testing.T) {
 }
 
 func TestMicroVMChoice(t *testing.T) {
-	options := withProfiles(t, "profiles: {hard: {runtime: microvm, template: web, pool-size: 1, volumes: '*'}, pinned: {template: web}}")
+	options := withProfiles(t, "profiles: {hard: {runtime: microvm, allow-emulation: true, template: web, pool-size: 1, volumes: '*'}, pinned: {template: web, allow-emulation: true}}")
 	options.Flags = append(options.Flags, "--allow-emulation", "--pool-size", "0")
 	server := harness.Start(t, options)
 	admin := theAdmin(t, server)

@@ -258,7 +258,7 @@ components:
     SandboxState: { type: string, enum: [running, paused] }
     SandboxDetail:
       type: object
-      required: [sandboxID, templateID, clientID, envdVersion, startedAt, endAt, state, cpuCount, memoryMB, diskSizeMB, metadata, runtime, savesMemory, lifecycle, pausedRetentionSeconds, expiresAt]
+      required: [sandboxID, templateID, clientID, envdVersion, startedAt, endAt, state, cpuCount, memoryMB, diskSizeMB, metadata, runtime, emulated, savesMemory, lifecycle, pausedRetentionSeconds, expiresAt]
       properties:
         sandboxID: { type: string }
         templateID: { type: string }
@@ -273,6 +273,7 @@ components:
         diskSizeMB: { type: integer }
         metadata: *strings
         runtime: { type: string }
+        emulated: { type: boolean, description: "Its microVM runs, or last ran, in software, which is no hardware boundary." }
         savesMemory: { type: boolean, description: "If false it cannot be forked, and its pauses and snapshots hold files only." }
         node: { type: string, description: The node of a cluster that runs it. }
         profile: { type: string, description: Absent if it has none. }

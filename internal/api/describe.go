@@ -67,6 +67,7 @@ func (s *Services) describeSandbox(record store.Sandbox) rest.SandboxDetail {
 		Profile:      settings.Trust.Profile,
 		Creator:      settings.Trust.Creator,
 		Runtime:      record.Blueprint.Runtime,
+		Emulated:     record.Emulated,
 		SavesMemory:  s.Sandboxes.SavesMemory(record),
 		Node:         store.NodeName(record.Node),
 		Lifecycle:    rest.Lifecycle{OnTimeout: rest.LifecycleOnTimeoutKill, AutoResume: settings.AutoResume},

@@ -50,7 +50,10 @@ func (s *Services) fork(c *call) error {
 		body.Count = new(1)
 	}
 	if err := s.within(c, func(record store.Sandbox) error {
-		return cmp.Or(profile.CheckCopy(record), s.Profiles.CheckIsolation(c.Context(), record))
+		if err := profile.CheckCopy(record); err != nil {
+			return err
+		}
+		return s.Profiles.CheckIsolation(c.Context(), record)
 	}); err != nil {
 		return err
 	}

@@ -138,12 +138,16 @@ func infoCommand() *cobra.Command {
 			if s.State == rest.SandboxStatePaused && s.PauseMode == rest.SandboxDetailPauseModeFilesystem {
 				state += " (files only)"
 			}
+			runtime := s.Runtime
+			if s.Emulated {
+				runtime += " (emulated: no hardware boundary)"
+			}
 			return show(cmd, s,
 				row("ID", s.SandboxID), row("Template", cmp.Or(s.Alias, s.TemplateID)), row("State", state),
 				row("Started", formatTime(s.StartedAt)), row("Ends", formatEnd(s)),
 				row("At its end", string(s.Lifecycle.OnTimeout)), row("Auto-resume", strconv.FormatBool(s.Lifecycle.AutoResume)),
 				row("CPUs", strconv.Itoa(s.CPUCount)), row("Memory", formatMB(s.MemoryMB)), row("Disk", formatMB(s.DiskSizeMB)),
-				row("Runtime", s.Runtime), row("Node", cmp.Or(s.Node, "-")), row("Metadata", cmp.Or(formatPairs(s.Metadata), "-")))
+				row("Runtime", runtime), row("Node", cmp.Or(s.Node, "-")), row("Metadata", cmp.Or(formatPairs(s.Metadata), "-")))
 		}),
 	}
 }

@@ -45,6 +45,7 @@ type summary struct {
 	SandboxID  string            `json:"sandboxId"`
 	TemplateID string            `json:"templateId"`
 	Runtime    string            `json:"runtime"`
+	Emulated   bool              `json:"emulated,omitempty" jsonschema:"Its microVM runs in software, with no hardware boundary"`
 	CreatedAt  time.Time         `json:"createdAt"`
 	Metadata   map[string]string `json:"metadata"`
 	State      rest.SandboxState `json:"state" jsonschema:"running or paused"`
@@ -53,7 +54,7 @@ type summary struct {
 
 func summarize(info rest.SandboxDetail) summary {
 	s := summary{
-		SandboxID: info.SandboxID, TemplateID: cmp.Or(info.Alias, info.TemplateID), Runtime: info.Runtime,
+		SandboxID: info.SandboxID, TemplateID: cmp.Or(info.Alias, info.TemplateID), Runtime: info.Runtime, Emulated: info.Emulated,
 		CreatedAt: info.StartedAt, Metadata: info.Metadata, State: info.State,
 	}
 	if s.Metadata == nil {

@@ -56,6 +56,9 @@ func (s *Service) Admit(ctx context.Context, caller project.Caller, wish Wish) (
 	}
 	request.Project = caller.Project
 	request.Settings.Trust = store.Trust{Creator: caller.ID(), EndsBy: caller.EndsBy()}
+	if request.Settings.Trust.ForbidEmulation, err = s.forbidsEmulation(ctx, caller.Project, chosen); err != nil {
+		return Admission{}, err
+	}
 	if request.IdempotencyKey != "" && !caller.Admin {
 		// Or the same request from another caller would be answered with this one's tokens.
 		request.IdempotencyKey = caller.ID() + "/" + request.IdempotencyKey

@@ -30,11 +30,15 @@ func (s *Service) CheckRollback(ctx context.Context, caller project.Caller, reco
 	if own == nil {
 		return err
 	}
-	isolation := s.CheckIsolation(ctx, record) // Files alone keep the sandbox's runtime.
-	if to.Blueprint.Snapshot.HasMemory() {
-		isolation = s.checkRuntime(ctx, record.Project, own, to.Blueprint.Runtime)
+	if err := own.checkSnapshot(caller, name, to); err != nil {
+		return err
 	}
-	return cmp.Or(own.checkSnapshot(caller, name, to), isolation, own.checkSize(record.Blueprint.Size, to.Blueprint.Size))
+	if !to.Blueprint.Snapshot.HasMemory() {
+		err = s.CheckIsolation(ctx, record) // Files alone keep the sandbox's runtime.
+	} else if err = s.checkRuntime(ctx, record.Project, own, to.Blueprint.Runtime); err == nil {
+		err = s.bindEmulation(ctx, record)
+	}
+	return cmp.Or(err, own.checkSize(record.Blueprint.Size, to.Blueprint.Size))
 }
 
 // NarrowEgress gives what a sandbox may reach once its network is replaced.

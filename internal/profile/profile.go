@@ -18,6 +18,8 @@ type Profile struct {
 	Template string
 	// Runtime is the only one allowed. If empty, a request or its template chooses, but never container.
 	Runtime string
+	// AllowEmulation lets a microVM that runs in software do, where the profile asks for microvm.
+	AllowEmulation bool
 	// Size is both the default and the most. Where it is zero, the template's is.
 	Size runtime.Size
 	// MaxLifetime counts from creation, paused or not. Zero sets no such end.

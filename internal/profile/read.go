@@ -61,6 +61,7 @@ func (r reader) fields(p *Profile) fields {
 	return fields{
 		"template":         scalar(&p.Template, func(text string) (string, error) { return text, nil }),
 		"runtime":          scalar(&p.Runtime, sandbox.ParseRuntime),
+		"allow-emulation":  scalar(&p.AllowEmulation, parseSwitch),
 		"cpus":             scalar(&p.Size.CPUs, sizePart(func(n int) runtime.Size { return runtime.Size{CPUs: n} })),
 		"memory-mb":        scalar(&p.Size.MemoryMB, sizePart(func(n int) runtime.Size { return runtime.Size{MemoryMB: n} })),
 		"disk-mb":          scalar(&p.Size.DiskMB, sizePart(func(n int) runtime.Size { return runtime.Size{DiskMB: n} })),
@@ -90,6 +91,7 @@ func (p *Profile) check() error {
 	}{
 		{p.Internet && len(p.AllowOut) > 0, "allow-out needs internet: false, since all is open otherwise"},
 		{!p.Internet && len(p.DenyOut) > 0, "deny-out needs internet: true, since only allow-out is open otherwise"},
+		{p.AllowEmulation && p.Runtime != runtime.MicroVM && (p.Runtime != "" || p.Template == ""), "allow-emulation needs runtime: microvm, or a template that decides the runtime"},
 		{!p.GatewayAPI && len(p.GatewayProfiles) > 0, "gateway-profiles needs gateway-api: true"},
 		{p.Sessions.Interval != 0 && p.Sessions.Cleanup != Periodic, "cleanup-interval needs cleanup: periodic"},
 		{p.Sessions.IdleTime != 0 && p.Sessions.Cleanup == AfterEachCall, "idle-time means nothing with cleanup: after_each_call"},

@@ -61,6 +61,7 @@ func TestBadProfilesAreRefusedWithTheirLine(t *testing.T) {
 		"\ntrusted:\n  allow-out: [a.example]":           "line 2: profile trusted: allow-out needs internet: false",
 		"a:\n  deny-out: [10.0.0.0/8]":                   "line 1: profile a: deny-out needs internet: true",
 		"a:\n  gateway-profiles: [a]":                    "needs gateway-api",
+		"a:\n  allow-emulation: true":                    "allow-emulation needs runtime: microvm",
 		"a:\n  cleanup-interval: 1m":                     "needs cleanup: periodic",
 	} {
 		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {

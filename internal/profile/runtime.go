@@ -65,7 +65,8 @@ func (s *Service) checkRuntime(ctx context.Context, projectID string, p *Profile
 	return nil
 }
 
-// CheckIsolation refuses a further machine to a sandbox whose profile has since been given a stronger runtime.
+// CheckIsolation refuses a further machine to a sandbox whose profile has since been given a stronger runtime,
+// or has since stopped allowing emulation.
 func (s *Service) CheckIsolation(ctx context.Context, record store.Sandbox) error {
 	name, has := record.Settings.Trust.Profile, record.Blueprint.Runtime
 	least, err := s.floor(ctx, record.Project, s.Set[name])
@@ -75,7 +76,7 @@ func (s *Service) CheckIsolation(ctx context.Context, record store.Sandbox) erro
 	if name != "" && sandbox.IsWeaker(has, least) {
 		return Forbid("sandbox %s has the runtime %s, which its profile %s no longer allows; create a new one, or have the operator put the profile back", record.ID, has, name)
 	}
-	return nil
+	return s.bindEmulation(ctx, record)
 }
 
 // Connect is that of the sandboxes, but resumes none that its profile no longer allows.

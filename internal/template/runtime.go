@@ -13,7 +13,10 @@ import (
 
 // checkRuntime refuses one under which a project's steps or start command may not, or cannot, run on this host.
 func (s *Service) checkRuntime(ctx context.Context, projectID, name string) error {
-	return cmp.Or(project.CheckRuntime(projectID, name), s.Sandboxes.CheckRuntimeHere(ctx, name))
+	if err := project.CheckRuntime(projectID, name); err != nil {
+		return err
+	}
+	return s.Sandboxes.CheckRuntimeHere(ctx, name)
 }
 
 // foreseeRuntime refuses at once what chooseRuntime would. Any other trouble with the origin is the build's to report.

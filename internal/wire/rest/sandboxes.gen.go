@@ -333,8 +333,11 @@ type SandboxDetail struct {
 	DiskSizeMB int    `json:"diskSizeMB"`
 
 	// Domain Not in lists.
-	Domain string    `json:"domain,omitempty"`
-	EndAt  time.Time `json:"endAt"`
+	Domain string `json:"domain,omitempty"`
+
+	// Emulated Its microVM runs, or last ran, in software, which is no hardware boundary.
+	Emulated bool      `json:"emulated"`
+	EndAt    time.Time `json:"endAt"`
 
 	// EnvdAccessToken Not in lists.
 	EnvdAccessToken string `json:"envdAccessToken,omitempty"`

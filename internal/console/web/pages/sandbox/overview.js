@@ -25,7 +25,7 @@ const details = (s) =>
     'Details',
     facts({
       Template: s.alias ?? s.templateID,
-      Runtime: s.runtime,
+      Runtime: s.emulated ? `${s.runtime} (emulated: no hardware boundary)` : s.runtime,
       Node: s.node,
       Size: `${size(s)}, ${megabytes(s.diskSizeMB)} of disk`,
       Profile: s.profile,
