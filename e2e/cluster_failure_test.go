@@ -25,6 +25,7 @@ func TestClusterFailures(t *testing.T) {
 		check func(*testing.T, *cluster)
 	}{
 		{"a drain moves memory, volumes and tasks", clusterDrain},
+		{"a node that cannot listen leaves", clusterNodeCannotListen},
 		{"a node dies", clusterNodeDies},
 		{"a node is cut off", clusterNodeIsCutOff},
 		{"the database stops", clusterDatabaseStops},
@@ -140,6 +141,15 @@ func wantUnavailable(t *testing.T, via *harness.Server, sandbox *harness.Sandbox
 	reply, err := via.Send(sandbox.Request(t, "POST", "/files?path=file", strings.NewReader("content")))
 	check(t, err)
 	wantAnswer(t, reply, 503, cause)
+}
+
+func clusterNodeCannotListen(t *testing.T, c *cluster) {
+	deaf := c.named("a")
+	sandbox := c.pulsingOn(t, deaf)
+	breakListener(t, deaf.Server, "8788")
+	c.awaitNodes(t, "b c")
+	c.pulses.goOn(t, sandbox)
+	deaf.Restart(t)
 }
 
 func clusterNodeDies(t *testing.T, c *cluster) {
