@@ -104,7 +104,8 @@ func (d *Depot) sendMissing(name, root string) error {
 	sending, ctx := errgroup.WithContext(d.ctx)
 	err = filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
 		path := strings.TrimPrefix(file, d.dir+"/")
-		if err == nil && !entry.IsDir() && !slices.ContainsFunc(held, func(object store.Object) bool { return object.Path == path }) {
+		// A draft may be under way beside the files that are finished.
+		if err == nil && !entry.IsDir() && filepath.Ext(file) != ".draft" && !slices.ContainsFunc(held, func(object store.Object) bool { return object.Path == path }) {
 			sending.Go(func() error { return d.send(ctx, store.Object{ID: ids.New(), Name: name, Path: path}) })
 		}
 		return err
@@ -140,19 +141,14 @@ func (d *Depot) Fetch(ctx context.Context, name, root string) error {
 		return nil
 	}
 	return d.once(ctx, "fetch "+name, func() error {
-		objects, err := d.records.Objects(d.ctx, name)
+		objects, err := d.newestObjects(d.ctx, name)
+		if err == nil {
+			err = d.receiveAll(slices.DeleteFunc(objects, func(object store.Object) bool {
+				_, absent := os.Stat(filepath.Join(d.dir, object.Path))
+				return absent == nil
+			}))
+		}
 		if err != nil {
-			return err
-		}
-		fetching, ctx := errgroup.WithContext(d.ctx)
-		// Two nodes may have sent the same file.
-		for i, object := range objects {
-			_, absent := os.Stat(filepath.Join(d.dir, object.Path))
-			if absent != nil && !slices.ContainsFunc(objects[:i], func(newer store.Object) bool { return newer.Path == object.Path }) {
-				fetching.Go(func() error { return d.receive(ctx, object) })
-			}
-		}
-		if err := fetching.Wait(); err != nil {
 			return err
 		}
 		if _, err := os.Stat(root); err != nil {
@@ -162,20 +158,61 @@ func (d *Depot) Fetch(ctx context.Context, name, root string) error {
 	})
 }
 
+// Refetch replaces this node's copies with whatever files the bucket has under a name.
+func (d *Depot) Refetch(ctx context.Context, name string) error {
+	return d.once(ctx, "refetch "+name, func() error {
+		objects, err := d.newestObjects(d.ctx, name)
+		if err != nil {
+			return err
+		}
+		return d.receiveAll(objects)
+	})
+}
+
+// newestObjects gives one for each path, since two nodes may have sent the same file.
+func (d *Depot) newestObjects(ctx context.Context, name string) ([]store.Object, error) {
+	objects, err := d.records.Objects(ctx, name)
+	seen := map[string]bool{}
+	return slices.DeleteFunc(objects, func(object store.Object) bool {
+		older := seen[object.Path]
+		seen[object.Path] = true
+		return older
+	}), err
+}
+
+func (d *Depot) receiveAll(objects []store.Object) error {
+	fetching, ctx := errgroup.WithContext(d.ctx)
+	for _, object := range objects {
+		fetching.Go(func() error { return d.receive(ctx, object) })
+	}
+	return fetching.Wait()
+}
+
+func manifestOf(object store.Object) (contents manifest, err error) {
+	if json.Unmarshal([]byte(object.Manifest), &contents) != nil || !filepath.IsLocal(object.Path) {
+		return contents, fmt.Errorf("the record of the object %s is damaged: %w", object.ID, ErrDamaged)
+	}
+	return contents, nil
+}
+
+func blameBucket(object store.Object, err error) error {
+	if errors.Is(err, ErrDamaged) {
+		return fmt.Errorf("the bucket's copy of %s is damaged: %w", object.Path, err)
+	}
+	return err
+}
+
 func (d *Depot) receive(ctx context.Context, object store.Object) error {
 	defer metrics.Phase("download")()
-	var contents manifest
-	if err := json.Unmarshal([]byte(object.Manifest), &contents); err != nil || !filepath.IsLocal(object.Path) {
-		return errors.Join(fmt.Errorf("the record of the object %s is damaged", object.ID), err)
+	contents, err := manifestOf(object)
+	if err != nil {
+		return err
 	}
 	draft, final := filepath.Join(d.dir, incomingDir, ids.New()), filepath.Join(d.dir, object.Path)
 	defer os.Remove(draft)
-	err := d.download(ctx, object.ID, contents, draft)
+	err = blameBucket(object, d.download(ctx, object.ID, contents, draft))
 	if errors.Is(err, syscall.ENOSPC) {
 		return fault.New(fault.NoSpace, "the node's disk has no room for %s", object.Path)
-	}
-	if errors.Is(err, errDamaged) {
-		return fault.New(fault.Failed, "the bucket's copy of %s is damaged: %w", object.Path, err)
 	}
 	if err == nil {
 		err = durable.MakeDirs(d.dir, filepath.Dir(object.Path))

@@ -106,7 +106,11 @@ func TestDamageIsFoundBeforeUse(t *testing.T) {
 		from.write(t, name, []byte("content"))
 		must(t, from.Keep(ctx, name, from.path(name)))
 		objects, err := from.records.Objects(ctx, name)
-		must(t, err, damage(objects[0].ID))
+		found, verifyErr := to.Verify(ctx, name)
+		must(t, err, verifyErr, damage(objects[0].ID))
+		if _, err := to.Verify(ctx, name); !found || !errors.Is(err, ErrDamaged) {
+			t.Errorf("%s: Verify found it: %v, and then gave %v", name, found, err)
+		}
 		err = to.Fetch(ctx, name, to.path(name))
 		if _, absent := os.Stat(to.path(name)); err == nil || !strings.Contains(err.Error(), "is damaged") || absent == nil {
 			t.Errorf("%s gave %v, and left %v", name, err, absent)

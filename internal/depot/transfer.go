@@ -39,7 +39,8 @@ type manifest struct {
 
 func (m manifest) lengthOf(number int64) int64 { return min(m.PieceBytes, m.Size-number*m.PieceBytes) }
 
-var errDamaged = errors.New("a piece is missing, or is not what was sent")
+// ErrDamaged is wrapped by every error that says that the bucket lacks what was sent.
+var ErrDamaged = errors.New("a piece is missing, or is not what was sent")
 
 // These fail only for options that make no sense.
 var (
@@ -123,23 +124,27 @@ func (d *Depot) download(ctx context.Context, id string, contents manifest, path
 		return err
 	}
 	if err = errors.Join(file.Truncate(contents.Size), file.Chmod(contents.Mode)); err == nil {
-		err = d.eachPiece(ctx, slices.Sorted(maps.Keys(contents.Pieces)), func(ctx context.Context, number int64) error {
-			return d.downloadPiece(ctx, id, contents, number, file)
-		})
+		err = d.downloadPieces(ctx, id, contents, file)
 	}
 	return errors.Join(err, file.Close())
+}
+
+func (d *Depot) downloadPieces(ctx context.Context, id string, contents manifest, to io.WriterAt) error {
+	return d.eachPiece(ctx, slices.Sorted(maps.Keys(contents.Pieces)), func(ctx context.Context, number int64) error {
+		return d.downloadPiece(ctx, id, contents, number, to)
+	})
 }
 
 func (d *Depot) downloadPiece(ctx context.Context, id string, contents manifest, number int64, to io.WriterAt) error {
 	packed, err := d.bucket.Bytes(ctx, keyOf(id, number), 2*contents.PieceBytes)
 	if errors.Is(err, fs.ErrNotExist) {
-		return errDamaged
+		return ErrDamaged
 	} else if err != nil {
 		return err
 	}
 	piece, err := decoder().DecodeAll(packed, make([]byte, 0, contents.lengthOf(number)))
 	if digest := sha256.Sum256(piece); err != nil || !bytes.Equal(digest[:], contents.Pieces[number]) {
-		return errDamaged
+		return ErrDamaged
 	}
 	_, err = to.WriteAt(piece, number*contents.PieceBytes)
 	return err

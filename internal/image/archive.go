@@ -35,13 +35,13 @@ func (s *Store) KeepArchive(project, key string, write func(io.Writer) error) (A
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.handedOut[kept.Digest] = time.Now()
-	if err := s.publish(temp, kept.Path); err != nil {
+	if err := s.publishDigested(temp, kept.Path); err != nil {
 		return Archive{}, err
 	}
 	return kept, s.writeRecipe(s.recipePath(project, key), recipe{Archive: kept.Digest})
 }
 
-// RecallArchive returns the archive kept under a project's key, if it is still there.
+// RecallArchive returns the archive kept under a project's key, if it is still there and whole.
 func (s *Store) RecallArchive(project, key string) (Archive, bool) {
 	entry, ok := s.recall(project, key)
 	return s.archive(entry.Archive), ok && entry.Archive != ""

@@ -2,16 +2,21 @@ package image
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"cubby/internal/durable/checksum"
 )
 
 const (
@@ -31,6 +36,13 @@ type recipe struct {
 	// Weak keeps the entry from keeping its image.
 	Weak bool      `json:"weak,omitempty"`
 	Used time.Time `json:"used"`
+	// Sum covers the image's defaults, which its digest does not. Earlier builds wrote none.
+	Sum uint32 `json:"sum,omitempty"`
+}
+
+func (r recipe) sum() uint32 {
+	encoded, _ := json.Marshal(r.Image) // Strings always encode.
+	return crc32.ChecksumIEEE(encoded)
 }
 
 func (r recipe) digest() string { return cmp.Or(r.Archive, r.Image.Digest) }
@@ -57,13 +69,32 @@ func (s *Store) remember(project, key string, entry recipe) error {
 	return nil
 }
 
-// Recall returns the image remembered for a project's key, if it is still there.
+// Recall returns the image remembered for a project's key, if it is still there and whole.
 func (s *Store) Recall(project, key string) (Image, bool) {
 	entry, ok := s.recall(project, key)
 	return entry.Image, ok && entry.Archive == ""
 }
 
 func (s *Store) recall(project, key string) (recipe, bool) {
+	entry, ok := s.handOut(project, key)
+	if !ok {
+		return recipe{}, false
+	}
+	if err := s.check(context.Background(), s.fileOf(entry), entry.digest()); err != nil {
+		slog.Warn("a cached image cannot be used, and has to be made again", "digest", entry.digest(), "error", err)
+		return recipe{}, false
+	}
+	return entry, true
+}
+
+func (s *Store) fileOf(entry recipe) string {
+	if entry.Archive != "" {
+		return s.archive(entry.Archive).Path
+	}
+	return s.Path(entry.Image.Digest)
+}
+
+func (s *Store) handOut(project, key string) (recipe, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	path := s.recipePath(project, key)
@@ -71,11 +102,7 @@ func (s *Store) recall(project, key string) (recipe, bool) {
 	if err != nil {
 		return recipe{}, false
 	}
-	file := s.Path(entry.Image.Digest)
-	if entry.Archive != "" {
-		file = s.archive(entry.Archive).Path
-	}
-	if _, err := os.Stat(file); err != nil {
+	if _, err := os.Stat(s.fileOf(entry)); err != nil {
 		return recipe{}, false
 	}
 	s.handedOut[entry.digest()] = time.Now()
@@ -89,7 +116,7 @@ func (s *Store) recall(project, key string) (recipe, bool) {
 // Collect removes every image or archive that is neither in inUse, nor remembered or
 // recalled within keepCachedFor, and forgets the recipes that led to them.
 // An image made or recalled in the last hour stays too: its build may be under
-// way, or may have ended since the caller listed inUse.
+// way, or may have ended since the caller listed inUse. Only inUse keeps a damaged one.
 func (s *Store) Collect(inUse map[string]bool, keepCachedFor time.Duration) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -106,8 +133,8 @@ func (s *Store) Collect(inUse map[string]bool, keepCachedFor time.Duration) erro
 
 	digestOf := map[string]string{}
 	for _, file := range files {
-		if suffix := filepath.Ext(file.Name()); suffix == imageSuffix || suffix == archiveSuffix {
-			digestOf[file.Name()] = strings.TrimSuffix(file.Name(), suffix)
+		if digest, ok := digestIn(strings.TrimSuffix(file.Name(), checkedSuffix)); ok {
+			digestOf[file.Name()] = digest
 		} else if strings.HasSuffix(file.Name(), recipeSuffix) {
 			// An unreadable entry names no image, and so is removed.
 			entry, _ := readRecipe(filepath.Join(s.dir, file.Name()))
@@ -119,8 +146,9 @@ func (s *Store) Collect(inUse map[string]bool, keepCachedFor time.Duration) erro
 	}
 	var failures []error
 	for name, digest := range digestOf {
-		if !keep[digest] {
-			failures = append(failures, os.Remove(filepath.Join(s.dir, name)))
+		if path := filepath.Join(s.dir, name); !keep[digest] || !inUse[digest] && s.digests.HasFailed(path) {
+			failures = append(failures, os.Remove(path))
+			s.digests.Forget(path)
 		}
 	}
 	return errors.Join(failures...)
@@ -132,7 +160,7 @@ func (s *Store) recipePath(project, key string) string {
 }
 
 func (s *Store) writeRecipe(path string, entry recipe) error {
-	entry.Used = time.Now()
+	entry.Used, entry.Sum = time.Now(), entry.sum()
 	temp, err := s.writeTemp(func(w io.Writer) error {
 		return json.NewEncoder(w).Encode(entry)
 	})
@@ -150,6 +178,9 @@ func readRecipe(path string) (recipe, error) {
 	var entry recipe
 	if err := json.Unmarshal(text, &entry); err != nil {
 		return recipe{}, err
+	}
+	if entry.Sum != 0 && entry.Sum != entry.sum() {
+		return recipe{}, checksum.ErrMismatch
 	}
 	return entry, nil
 }

@@ -79,7 +79,7 @@ func (d *Draft) Commit(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("write an image: %w", err)
 	}
 	digest := hex.EncodeToString(hash.Sum(nil))
-	if err := d.store.add(temp, digest); err != nil {
+	if err := d.store.add(ctx, temp, digest); err != nil {
 		return "", fmt.Errorf("store an image: %w", err)
 	}
 	return digest, nil

@@ -6,16 +6,17 @@
 package image
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"time"
 
+	"cubby/internal/durable/checksum"
 	"cubby/internal/headroom"
 )
 
@@ -43,6 +44,8 @@ type Store struct {
 	mu sync.Mutex
 	// handedOut says when each digest was last given to a caller.
 	handedOut map[string]time.Time
+
+	digests checksum.Digests
 }
 
 // Open makes dir if need be, and removes what a crash left half written in it.
@@ -58,14 +61,18 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the image store: %w", err)
 	}
+	s := &Store{dir: dir, handedOut: map[string]time.Time{}}
+	s.digests.Matched = s.saveChecked
 	for _, file := range files {
-		if strings.HasPrefix(file.Name(), tempPrefix) {
+		if strings.HasSuffix(file.Name(), checkedSuffix) {
+			s.loadChecked(file.Name())
+		} else if strings.HasPrefix(file.Name(), tempPrefix) {
 			if err := os.RemoveAll(filepath.Join(dir, file.Name())); err != nil {
 				return nil, fmt.Errorf("remove a half-written image: %w", err)
 			}
 		}
 	}
-	return &Store{dir: dir, handedOut: map[string]time.Time{}}, nil
+	return s, nil
 }
 
 // Path returns the absolute path of an image's file.
@@ -124,17 +131,23 @@ func (s *Store) publish(temp, path string) error {
 }
 
 // add makes a file from writeTemp the image with the given digest.
-func (s *Store) add(temp, digest string) (err error) {
+func (s *Store) add(ctx context.Context, temp, digest string) error {
+	s.mu.Lock()
+	s.handedOut[digest] = time.Now()
+	s.mu.Unlock()
+	// Sandboxes that run on an existing file share its page cache: keep that one, if it is whole.
+	if s.Check(ctx, digest) == nil {
+		return os.Remove(temp)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer func() {
-		if err == nil {
-			s.handedOut[digest] = time.Now()
-		}
-	}()
-	if _, err := os.Stat(s.Path(digest)); errors.Is(err, fs.ErrNotExist) {
-		return s.publish(temp, s.Path(digest))
+	return s.publishDigested(temp, s.Path(digest))
+}
+
+// publishDigested is publish for a file whose digest was taken as it was written.
+func (s *Store) publishDigested(temp, path string) error {
+	if err := s.publish(temp, path); err != nil {
+		return err
 	}
-	// Sandboxes that run on the existing file share its page cache: keep that one.
-	return os.Remove(temp)
+	return s.digests.Vouch(path)
 }

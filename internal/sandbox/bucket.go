@@ -3,9 +3,14 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 
 	"golang.org/x/sync/errgroup"
 
+	"cubby/internal/depot"
+	"cubby/internal/image"
+	"cubby/internal/sandbox/vault"
 	"cubby/internal/store"
 )
 
@@ -34,15 +39,46 @@ func (m *Manager) Keep(ctx context.Context, blueprint store.Blueprint) error {
 	return m.eachPart(ctx, blueprint, m.Depot.Keep)
 }
 
-// Fetch returns once this node has all that a blueprint names, which the caller has pinned.
+// Fetch returns once this node has all that a blueprint names, which the caller has pinned, and its image is known to be whole.
 func (m *Manager) Fetch(ctx context.Context, blueprint store.Blueprint) error {
+	if err := m.fetchMissing(ctx, blueprint); err != nil {
+		return err
+	}
+	return m.checkOrRefetch(ctx, blueprint.Image, m.Images.Check)
+}
+
+// checkOrRefetch checks this node's copy of a snapshot, an image or a binary, and takes the bucket's in place of a damaged one.
+func (m *Manager) checkOrRefetch(ctx context.Context, name string, check func(ctx context.Context, name string) error) error {
+	damage := check(ctx, name)
+	if m.Depot == nil || !IsDamage(damage) {
+		return damage
+	}
+	slog.Warn("this node's copy is damaged; asking the bucket for its own", "name", name, "error", damage)
+	if err := m.Depot.Refetch(ctx, name); err != nil {
+		return fmt.Errorf("%w; %w", damage, err)
+	}
+	return check(ctx, name)
+}
+
+// IsDamage reports whether an error says that a snapshot, an image or a binary is not as it was stored.
+func IsDamage(err error) bool {
+	return errors.Is(err, vault.ErrDamaged) || errors.Is(err, vault.ErrDamagedBinary) || errors.Is(err, image.ErrDamaged) || errors.Is(err, depot.ErrDamaged)
+}
+
+func (m *Manager) fetchMissing(ctx context.Context, blueprint store.Blueprint) error {
 	if m.Depot == nil {
 		return nil
 	}
 	// An eviction that has not seen the pins ends before we look at what is here.
 	m.evicting.RLock()
 	m.evicting.RUnlock() //nolint:staticcheck // Waiting is all that it is for.
-	return m.eachPart(ctx, blueprint, m.Depot.Fetch)
+	return m.eachPart(ctx, blueprint, func(ctx context.Context, name, root string) error {
+		err := m.Depot.Fetch(ctx, name, root)
+		if name == blueprint.Snapshot.ID && errors.Is(err, depot.ErrDamaged) {
+			return fmt.Errorf("%w: %w", vault.ErrDamaged, err)
+		}
+		return err
+	})
 }
 
 // dropSnapshot removes one that its sandbox no longer needs.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"fmt"
 
 	"cubby/internal/fault"
 	"cubby/internal/image/changes"
@@ -19,7 +20,15 @@ type DiffRequest struct {
 
 // Diff lists what has changed in a running or paused sandbox.
 func (m *Manager) Diff(ctx context.Context, project, id string, request DiffRequest) (report changes.Report, err error) {
-	err = m.change(ctx, project, id, func(record store.Sandbox, running *live) error {
+	err = m.change(ctx, project, id, func(record store.Sandbox, running *live) (err error) {
+		defer func() {
+			if IsDamage(err) {
+				m.report(record, "diff_failed", "Its files could not be compared: "+err.Error())
+			}
+		}()
+		if err := m.Fetch(ctx, record.Blueprint); err != nil {
+			return err
+		}
 		comparison := changes.Request{Image: m.Images.Path(record.Blueprint.Image), Prefix: request.Prefix, Patch: request.Patch}
 		if since := request.Since; since != nil {
 			if since.Image != record.Blueprint.Image {
@@ -29,11 +38,9 @@ func (m *Manager) Diff(ctx context.Context, project, id string, request DiffRequ
 			baseline := record
 			baseline.Blueprint = *since
 			if err := m.extractFiles(ctx, baseline); err != nil {
-				return err
+				return fmt.Errorf("the snapshot to compare with cannot be read: %w", err)
 			}
-			if comparison.Baseline, err = m.SavedFiles(ctx, since.Snapshot.ID); err != nil {
-				return err
-			}
+			comparison.Baseline = m.Vault.FilesPath(since.Snapshot.ID)
 		}
 		current := record.Blueprint
 		if running != nil {
@@ -53,9 +60,7 @@ func (m *Manager) Diff(ctx context.Context, project, id string, request DiffRequ
 				return err
 			}
 		}
-		if comparison.Current, err = m.SavedFiles(ctx, current.Snapshot.ID); err != nil {
-			return err
-		}
+		comparison.Current = m.Vault.FilesPath(current.Snapshot.ID)
 		report, err = changes.Compare(ctx, comparison)
 		report.Changes = withoutMountPoints(report.Changes, record.Settings.Volumes)
 		return err

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 
+	"cubby/internal/ids"
 	"cubby/internal/store"
 )
 
@@ -11,23 +12,36 @@ func (m *Manager) DropMemory(ctx context.Context, project, id string) error {
 	return m.tell(ctx, order{Verb: toDropMemory, Project: project, ID: id})
 }
 
+// dropMemory moves the files to a snapshot of their own. The old one then goes as any other
+// does: after the record has changed, from the bucket too, and not while a backup reads it.
 func (m *Manager) dropMemory(ctx context.Context, record store.Sandbox) error {
-	if record.State != store.Paused || !record.Blueprint.Snapshot.HasMemory() {
+	old := record.Blueprint.Snapshot
+	// Earlier builds changed the record, and kept the memory.
+	if record.State != store.Paused || !old.HasMemory() && !m.Vault.HasMemory(old.ID) {
 		return nil
 	}
 	if err := m.extractFiles(ctx, record); err != nil {
 		return err
 	}
-	record.Blueprint.Snapshot.Binary, record.Blueprint.Snapshot.Bytes = "", m.Vault.Size(record.Blueprint.Snapshot.ID)
-	if err := m.Keep(ctx, record.Blueprint); err != nil {
-		return err
+	id := ids.New()
+	defer m.Vault.Pin(id)()
+	err := m.Vault.CopyFiles(old.ID, id)
+	if err == nil {
+		record.Blueprint.Snapshot = store.Snapshot{ID: id, Bytes: m.Vault.Size(id)}
+		err = m.Keep(ctx, record.Blueprint)
 	}
-	return m.update(ctx, record, nil, info("paused", "Its memory was dropped, and its files kept"))
+	if err == nil {
+		err = m.update(ctx, record, nil, info("paused", "Its memory was dropped, and its files kept"))
+	}
+	if err == nil {
+		m.dropSnapshot(old.ID)
+	}
+	return err
 }
 
 // SavedFiles gives the path of a pinned snapshot's tar of files, having checked it.
 func (m *Manager) SavedFiles(ctx context.Context, id string) (string, error) {
-	return m.Vault.FilesPath(id), m.Vault.CheckFiles(ctx, id)
+	return m.Vault.FilesPath(id), m.checkOrRefetch(ctx, id, m.Vault.CheckFiles)
 }
 
 // extractFiles gives the snapshot in a record's blueprint a tar of its files.
@@ -42,8 +56,11 @@ func (m *Manager) extractFiles(ctx context.Context, record store.Sandbox) error 
 	if err := m.Fetch(ctx, record.Blueprint); err != nil {
 		return err
 	}
-	if _, err := m.SavedFiles(ctx, id); err == nil || !record.Blueprint.Snapshot.HasMemory() {
-		return err
+	if memory := record.Blueprint.Snapshot.HasMemory(); !memory || m.Vault.HasFiles(id) {
+		// A damaged tar is made again, if there is memory to make it from.
+		if _, err := m.SavedFiles(ctx, id); !memory || !IsDamage(err) {
+			return err
+		}
 	}
 	// It is never furnished, so for the moment that it runs it can reach nothing.
 	c, err := m.startMachine(ctx, record.Blueprint, m.need(record.Blueprint), store.Settings{Trust: record.Settings.Trust}, forFiles)

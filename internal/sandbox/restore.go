@@ -13,6 +13,9 @@ import (
 )
 
 func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.Snapshot, spec runtime.Spec) (runtime.Machine, error) {
+	if err := m.checkOrRefetch(ctx, cmp.Or(from.Binary, m.Vault.Binary), m.Vault.CheckBinary); err != nil {
+		return nil, err
+	}
 	if from.HasMemory() {
 		return m.restoreOn(ctx, host, from, spec)
 	}
@@ -22,7 +25,7 @@ func (m *Manager) startOn(ctx context.Context, host runtime.Runtime, from store.
 // restoreOn checks the snapshot while the machine boots.
 func (m *Manager) restoreOn(ctx context.Context, host runtime.Runtime, from store.Snapshot, spec runtime.Spec) (runtime.Machine, error) {
 	spec.Memory, spec.IsCache = m.Vault.MemoryPath(from.ID), m.Vault.IsCache(from.ID)
-	spec.AwaitChecked = meanwhile(func() error { return m.Vault.CheckMemory(ctx, from.ID) })
+	spec.AwaitChecked = meanwhile(func() error { return m.checkOrRefetch(ctx, from.ID, m.Vault.CheckMemory) })
 	// The driver of another build may not know how to wait.
 	if from.Binary != m.Vault.Binary {
 		if err := spec.AwaitChecked(); err != nil {

@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 
 	"cubby/internal/fault"
+	"cubby/internal/image"
 	"cubby/internal/sandbox/vault"
 	"cubby/internal/store"
 	"cubby/internal/wire/controlpb"
@@ -43,7 +44,8 @@ func (m *Manager) Warm(ctx context.Context, source store.Source, output io.Write
 }
 
 // launchFresh starts a never-used machine of a record's template.
-func (m *Manager) launchFresh(ctx context.Context, record store.Sandbox, urgency urgency) (*machine, error) {
+func (m *Manager) launchFresh(ctx context.Context, record store.Sandbox, urgency urgency) (_ *machine, err error) {
+	defer func() { err = nameIfDamaged(record.Source, err) }()
 	if record.Blueprint.Snapshot.HasMemory() {
 		return m.launch(ctx, record, urgency)
 	}
@@ -64,7 +66,7 @@ func (m *Manager) launchFresh(ctx context.Context, record store.Sandbox, urgency
 		taken := m.warmSnapshotsTaken.Load()
 		c, err := m.launch(ctx, record, urgency)
 		unpin()
-		if _, refused := errors.AsType[*fault.Error](err); err == nil || refused || retakes == maxRetakes || ctx.Err() != nil {
+		if _, refused := errors.AsType[*fault.Error](err); err == nil || refused || errors.Is(err, image.ErrDamaged) || retakes == maxRetakes || ctx.Err() != nil {
 			return c, err
 		}
 		// One that is new, still whole and still the same would fail again.
@@ -83,6 +85,14 @@ func (m *Manager) launchFresh(ctx context.Context, record store.Sandbox, urgency
 		}
 		unlock()
 	}
+}
+
+// nameIfDamaged says which snapshot or template it is that cannot be used.
+func nameIfDamaged(source store.Source, err error) error {
+	if IsDamage(err) {
+		return fmt.Errorf("%s cannot be used: %w", cmp.Or(source.Alias, source.TemplateID), err)
+	}
+	return err
 }
 
 // launchBooted starts the service before the machine is anybody's, as for a memory

@@ -2,6 +2,7 @@ package template
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"cubby/internal/fault"
+	"cubby/internal/image"
 	"cubby/internal/project"
 	"cubby/internal/sandbox"
 	"cubby/internal/store"
@@ -105,6 +107,7 @@ func (s *Service) Preparation(name string, start bool) (Preparation, error) {
 	}
 	if start {
 		template.wanted.Store(true)
+		s.remakeIfDamaged(s.ctx, template)
 		s.prepare(template)
 	}
 	template.mu.Lock()
@@ -120,6 +123,7 @@ func (s *Service) Healthy() error {
 
 // resolveBuiltIn waits only for a template that is built already, and has yet to be started.
 func (s *Service) resolveBuiltIn(ctx context.Context, template *builtIn) (store.Source, error) {
+	s.remakeIfDamaged(ctx, template)
 	source, err := template.sourceIfReady()
 	if err == nil || template.Name == Base && template.status() == Failed {
 		return source, err
@@ -138,8 +142,25 @@ func (s *Service) resolveBuiltIn(ctx context.Context, template *builtIn) (store.
 	return template.sourceIfReady()
 }
 
+// remakeIfDamaged has a template built again whose image is damaged. A node of a cluster takes the bucket's instead.
+func (s *Service) remakeIfDamaged(ctx context.Context, template *builtIn) {
+	source, err := template.sourceIfReady()
+	if err != nil || s.Cluster != nil || !errors.Is(s.Images.Check(ctx, source.Blueprint.Image), image.ErrDamaged) {
+		return
+	}
+	template.mu.Lock()
+	if template.preparation.Status == Ready && template.source.BuildID == source.BuildID {
+		slog.Error("a template's image is damaged, and is built again", "template", template.Name)
+		template.preparation.Status = Absent
+	}
+	template.mu.Unlock()
+	s.Sandboxes.DropPools(source.BuildID)
+	s.prepare(template)
+}
+
 // await prepares a template, and waits for the end of that.
 func (s *Service) await(ctx context.Context, template *builtIn) (store.Source, error) {
+	s.remakeIfDamaged(ctx, template)
 	select {
 	case <-s.prepare(template):
 		return template.sourceIfReady()

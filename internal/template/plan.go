@@ -78,6 +78,9 @@ func (s *Service) make(ctx context.Context, a *attempt) error {
 	if err == nil && blueprint.Snapshot.ID != "" {
 		job.Changes, err = s.Sandboxes.SavedFiles(ctx, blueprint.Snapshot.ID)
 	}
+	if sandbox.IsDamage(err) {
+		err = fmt.Errorf("%s cannot be used: %w", cmp.Or(a.plan.FromTemplate, a.plan.FromImage), err)
+	}
 	if err != nil {
 		return &build.Failure{Stage: build.StageBase, What: "getting the image to start from", Err: err}
 	}

@@ -39,10 +39,13 @@ func (v Version) Is(other Version) bool {
 	return v == other
 }
 
+// IsLarge reports whether it is worth some trouble not to read the file again.
+func (v Version) IsLarge() bool { return v.Size >= 32<<20 }
+
 // AwaitSettled reports whether any write from now on gives another version. One in the same
-// tick of the clock would not. It waits for the next tick if reading the file again would take longer.
+// tick of the clock would not. For a large file it waits for the next tick.
 func (v Version) AwaitSettled() bool {
-	const large, longestTick = 32 << 20, 10 * time.Millisecond
+	const longestTick = 10 * time.Millisecond
 	latest := max(v.Modified, v.Changed)
 	if latest%int64(time.Second) == 0 {
 		// The file system may keep only whole seconds.
@@ -53,7 +56,7 @@ func (v Version) AwaitSettled() bool {
 		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) == nil && now.Nano() > latest {
 			return true
 		}
-		if v.Size < large || waited > longestTick {
+		if !v.IsLarge() || waited > longestTick {
 			return false
 		}
 		time.Sleep(time.Millisecond)

@@ -41,7 +41,7 @@ func (v *Vault) Inspect(ctx context.Context, id string, memory bool) (summed boo
 	if !memory {
 		return whole.files(ctx)
 	}
-	if summed, err = whole.memory(ctx); err != nil || !exists(v.FilesPath(id)) {
+	if summed, err = whole.memory(ctx); err != nil || !v.HasFiles(id) {
 		return summed, err
 	}
 	filesSummed, err := whole.files(ctx)
@@ -149,9 +149,5 @@ func damaged(ctx context.Context, cause error) error {
 	if cause == nil || ctx.Err() != nil || errors.Is(cause, syscall.ENOMEM) || errors.Is(cause, syscall.EMFILE) || errors.Is(cause, syscall.ENFILE) {
 		return cause
 	}
-	if failed, ok := errors.AsType[*fs.PathError](cause); ok {
-		// Users read this, and the host's paths are not theirs to know.
-		cause = fmt.Errorf("%s: %w", filepath.Base(failed.Path), failed.Err)
-	}
-	return fmt.Errorf("%w: %w", ErrDamaged, cause)
+	return fmt.Errorf("%w: %w", ErrDamaged, checksum.WithoutFolder(cause))
 }

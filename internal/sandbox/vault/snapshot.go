@@ -145,8 +145,14 @@ func (v *Vault) MemoryPath(id string) string { return filepath.Join(v.snapshots,
 // FilesPath is a snapshot's tar of files, to be read once CheckFiles has passed it.
 func (v *Vault) FilesPath(id string) string { return filepath.Join(v.snapshots, id, filesTar) }
 
+// Has reports whether there is a folder for a snapshot.
+func (v *Vault) Has(id string) bool { return exists(v.Path(id)) }
+
 // HasMemory reports whether a snapshot's folder holds memory, whatever its record says.
 func (v *Vault) HasMemory(id string) bool { return exists(v.MemoryPath(id)) }
+
+// HasFiles reports whether it holds a tar of files.
+func (v *Vault) HasFiles(id string) bool { return exists(v.FilesPath(id)) }
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)

@@ -3,10 +3,10 @@ package vault
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,7 +16,6 @@ import (
 	"sync"
 	"time"
 
-	"cubby/internal/durable"
 	"cubby/internal/durable/checksum"
 )
 
@@ -44,6 +43,9 @@ type Vault struct {
 	pins map[string]int
 
 	verified verified
+	digests  checksum.Digests
+	// keeping is held while the running build is copied.
+	keeping sync.Mutex
 }
 
 // Open makes the folders and puts a copy of the running build in them.
@@ -53,42 +55,16 @@ func Open(dataDir string) (*Vault, error) {
 	if err := errors.Join(os.MkdirAll(v.snapshots, 0o700), os.MkdirAll(v.binaries, 0o700)); err != nil {
 		return nil, err
 	}
-	if err := v.keepOwnBinary(); err != nil {
+	var err error
+	if v.Binary, err = ownDigest(); err == nil {
+		err = v.keepOwnBinary(context.Background())
+	}
+	if err != nil {
 		return nil, fmt.Errorf("keeping a copy of this build: %w", err)
 	}
 	v.Pin(v.Binary)
 	return v, nil
 }
-
-func (v *Vault) keepOwnBinary() error {
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return err
-	}
-	defer self.Close()
-	hash := sha256.New()
-	size, err := io.Copy(hash, self)
-	if err != nil {
-		return err
-	}
-	v.Binary = fmt.Sprintf("%x", hash.Sum(nil))
-	path := v.BinaryPath(v.Binary)
-	if kept, err := os.Stat(path); err == nil && kept.Size() == size {
-		return nil
-	}
-	draft, err := os.Create(path + draftSuffix)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(draft, io.NewSectionReader(self, 0, size))
-	if err := errors.Join(err, draft.Chmod(0o755), draft.Close()); err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
-	}
-	return durable.Publish(draft.Name(), path)
-}
-
-// BinaryPath is where the build with that digest is kept.
-func (v *Vault) BinaryPath(digest string) string { return filepath.Join(v.binaries, digest) }
 
 // Path is the folder of a snapshot.
 func (v *Vault) Path(id string) string { return filepath.Join(v.snapshots, id) }
@@ -160,6 +136,7 @@ func (v *Vault) Collect(recorded func() (map[string]bool, error)) (map[string]bo
 			if name := strings.TrimSuffix(entry.Name(), draftSuffix); !inUse[name] && !v.pinned(name) {
 				err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
 				v.verified.forget(name)
+				v.digests.Forget(v.BinaryPath(name))
 			}
 		}
 	}
@@ -179,6 +156,12 @@ func (v *Vault) IsCache(id string) bool { return strings.HasPrefix(id, v.cachePr
 // Cached reports whether the snapshot exists, and counts that as a use.
 func (v *Vault) Cached(id string) bool {
 	return os.Chtimes(filepath.Join(v.snapshots, id), time.Time{}, time.Now()) == nil
+}
+
+// Caches lists the cached snapshots.
+func (v *Vault) Caches() ([]string, error) {
+	ids, err := fs.Glob(os.DirFS(v.snapshots), v.cachePrefix()+"*")
+	return slices.DeleteFunc(ids, func(id string) bool { return strings.HasSuffix(id, draftSuffix) }), err
 }
 
 func (v *Vault) freshCaches(entries []fs.DirEntry) []string {

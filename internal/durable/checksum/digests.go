@@ -1,0 +1,147 @@
+package checksum
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sync/singleflight"
+)
+
+// IsDamage tells a file that is changed, gone or unreadable from a check that could not be made.
+func IsDamage(err error) bool {
+	return errors.Is(err, ErrMismatch) || errors.Is(err, fs.ErrNotExist) ||
+		errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG) || errors.Is(err, syscall.EUCLEAN)
+}
+
+// WithoutFolder keeps the host's paths out of an error that users may read.
+func WithoutFolder(err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("%s: %w", filepath.Base(failed.Path), failed.Err)
+	}
+	return err
+}
+
+// Digests checks files against their SHA-256, once for each version of a file. The zero value is ready for use.
+type Digests struct {
+	// Matched, if it is set, hears of each version that is found whole.
+	Matched func(path string, version Version)
+
+	reading  singleflight.Group
+	verdicts sync.Map
+}
+
+type verdict struct {
+	version Version
+	err     error
+}
+
+// Assume takes a version of a file for whole, unless there is a verdict on the file already.
+func (d *Digests) Assume(path string, version Version) {
+	d.verdicts.LoadOrStore(path, verdict{version: version})
+}
+
+// Vouch takes a file for whole, which the caller has just written or compared.
+func (d *Digests) Vouch(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return d.judge(file, func() error { return nil })
+}
+
+// Forget is for a file that is gone.
+func (d *Digests) Forget(path string) { d.verdicts.Delete(path) }
+
+// HasFailed reports whether the latest look at a file found it damaged.
+func (d *Digests) HasFailed(path string) bool {
+	last, _ := d.verdicts.Load(path)
+	return last != nil && last.(verdict).err != nil
+}
+
+// Check reads a file only if there is no verdict on its present version.
+func (d *Digests) Check(ctx context.Context, path, digest string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	version, err := VersionOf(file)
+	file.Close()
+	if last, _ := d.verdicts.Load(path); err == nil && last != nil && last.(verdict).version.Is(version) {
+		return last.(verdict).err
+	}
+	// The reading outlives a caller that gives up, since the next will want it too.
+	outcome := d.reading.DoChan(fmt.Sprint(path, version), func() (any, error) { return nil, d.read(context.WithoutCancel(ctx), path, digest, false) })
+	select {
+	case result := <-outcome:
+		return result.Err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Verify reads a file from the disk, whatever is known of it.
+func (d *Digests) Verify(ctx context.Context, path, digest string) error {
+	return d.read(ctx, path, digest, true)
+}
+
+func (d *Digests) read(ctx context.Context, path, digest string, fromDisk bool) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if fromDisk {
+		Evict(file)
+	}
+	return d.judge(file, func() error {
+		return CompareSHA256(ctx, file, digest)
+	})
+}
+
+func (d *Digests) judge(file *os.File, compare func() error) error {
+	version, err := VersionOf(file)
+	if err != nil {
+		return err
+	}
+	settled := version.AwaitSettled()
+	switch err = compare(); {
+	case err != nil && !IsDamage(err):
+	case !settled:
+		d.verdicts.Store(file.Name(), verdict{err: err})
+	default:
+		d.verdicts.Store(file.Name(), verdict{version, err})
+		if err == nil && d.Matched != nil {
+			d.Matched(file.Name(), version)
+		}
+	}
+	return err
+}
+
+// CompareSHA256 reads content to its end, and compares it with a digest in hexadecimal.
+func CompareSHA256(ctx context.Context, content io.Reader, digest string) error {
+	hash, buffer := sha256.New(), make([]byte, 256<<10)
+	for ctx.Err() == nil {
+		n, err := content.Read(buffer)
+		hash.Write(buffer[:n])
+		switch {
+		case err == nil:
+		case !errors.Is(err, io.EOF):
+			return err
+		case hex.EncodeToString(hash.Sum(nil)) != digest:
+			return fmt.Errorf("it %w", ErrMismatch)
+		default:
+			return nil
+		}
+	}
+	return context.Cause(ctx)
+}
