@@ -70,6 +70,7 @@ func (s *Services) keyedRoutes() []route {
 		s.executeRoutes(),
 		s.taskRoutes(),
 		s.secretRoutes(),
+		s.verifyRoutes(),
 	)
 }
 

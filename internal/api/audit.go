@@ -61,6 +61,7 @@ var actions = map[string]string{
 	"POST /api/projects":               "project.create",
 	"PATCH /api/projects/{name}/quota": "project.quota",
 	"DELETE /api/projects/{name}":      "project.delete",
+	"POST /api/verify":                 "server.verify",
 }
 
 // audited records what came of a route's handler, unless the request was only mistaken.

@@ -77,7 +77,7 @@ Commands use the server that CUBBY_URL and CUBBY_API_KEY name, or else that of
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(runCommand(), sandboxCommand(), taskCommand(), snapshotCommand(), volumeCommand(), secretCommand(), templateCommand(), runtimeCommand(), poolCommand(), nodeCommand(), envCommand())
 	root.AddCommand(keyCommand(), profileCommand(), escalationCommand())
-	root.AddCommand(projectCommand(), usageCommand(), auditCommand(), loginCommand(), logoutCommand(), mcpCommand(), versionCommand())
+	root.AddCommand(projectCommand(), usageCommand(), auditCommand(), verifyCommand(), loginCommand(), logoutCommand(), mcpCommand(), versionCommand())
 	for _, command := range hostCommands() {
 		command.PersistentPreRunE = refuseProject
 		root.AddCommand(command)

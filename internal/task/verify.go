@@ -1,0 +1,38 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"cubby/internal/durable/checksum"
+	"cubby/internal/store"
+	"cubby/internal/wire/rest"
+)
+
+// Verify compares a task's artifacts with their digests. Its events have none, and are only read through.
+func (s *Service) Verify(ctx context.Context, task store.Task) error {
+	_, err := s.journal.read(ctx, task, 0, func(rest.TaskEvent) error { return nil })
+	if err != nil {
+		err = fmt.Errorf("its output cannot be read: %w", err)
+	}
+	if !task.Ended() {
+		// Another attempt may be replacing the artifacts.
+		return err
+	}
+	for _, artifact := range task.Outcome.Artifacts {
+		if flaw := s.verifyArtifact(ctx, task, artifact); flaw != nil {
+			err = errors.Join(err, fmt.Errorf("artifact %.200q: %w", artifact.Path, flaw))
+		}
+	}
+	return err
+}
+
+func (s *Service) verifyArtifact(ctx context.Context, task store.Task, artifact store.TaskArtifact) error {
+	content, err := s.Blobs.Open(ctx, artifactKey(task, artifact.Path))
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return checksum.CompareSHA256(ctx, content, artifact.SHA256)
+}
