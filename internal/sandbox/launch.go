@@ -101,7 +101,7 @@ func (m *Manager) need(blueprint store.Blueprint) capacity.Need {
 	need := capacity.Need{Size: blueprint.Size, WholeDisk: m.ReserveDisks && m.Capabilities(blueprint.Runtime).LateWrites}
 	saved := blueprint.Snapshot
 	if saved.HasMemory() {
-		need.Saved.Memory = min(saved.Bytes, blueprint.Size.MemoryBytes())
+		need.Saved.Memory = cmp.Or(saved.MemoryBytes, min(saved.Bytes, blueprint.Size.MemoryBytes()))
 	}
 	need.Saved.Disk = min(max(saved.Bytes-need.Saved.Memory, 0), blueprint.Size.DiskBytes())
 	return need

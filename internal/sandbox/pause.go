@@ -138,7 +138,8 @@ func (m *Manager) pause(ctx context.Context, running *live, state store.State, m
 
 func (c *machine) snapshot(id string, memory bool) store.Snapshot {
 	if memory {
-		return store.Snapshot{ID: id, Binary: c.binary, CPU: c.cpu, Volumes: c.HasShares()}
+		usage, _ := c.Usage() // Without it, a restore goes by the snapshot's size.
+		return store.Snapshot{ID: id, Binary: c.binary, CPU: c.cpu, Volumes: c.HasShares(), MemoryBytes: usage.Memory}
 	}
 	return store.Snapshot{ID: id}
 }

@@ -72,10 +72,15 @@ func (s *Store) Holdings(ctx context.Context, project string) (held Holdings, er
 	return held, err
 }
 
-// running leaves out one sandbox, whose next run replaces any that it has.
+// running leaves out one sandbox, whose next run replaces any that it has. One that
+// is suspended keeps the share of its last run, since no quota stops it from carrying on.
 func running(db session, project, except string) (held Holdings, err error) {
-	err = db.QueryRow(`SELECT count(*), coalesce(sum(cpus), 0), coalesce(sum(memory_mb), 0) FROM runs
-		WHERE project = $1 AND NOT settled AND ended_at IS NULL AND sandbox_id <> $2`, project, except).Scan(&held.Sandboxes, &held.CPUs, &held.MemoryMB)
+	err = db.QueryRow(`SELECT count(*), coalesce(sum(cpus), 0), coalesce(sum(memory_mb), 0) FROM (
+		SELECT sandbox_id, cpus, memory_mb FROM runs WHERE project = $1 AND NOT settled AND ended_at IS NULL
+		UNION ALL SELECT sandbox_id, cpus, memory_mb FROM runs
+			WHERE sandbox_id IN (SELECT id FROM sandboxes WHERE project = $1 AND `+awake+` AND state = 'suspended') AND ended_at IS NOT NULL
+			AND asked_at = (SELECT max(asked_at) FROM runs AS later WHERE later.sandbox_id = runs.sandbox_id)
+	) AS shares WHERE sandbox_id <> $2`, project, except).Scan(&held.Sandboxes, &held.CPUs, &held.MemoryMB)
 	return held, err
 }
 

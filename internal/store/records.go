@@ -48,6 +48,8 @@ type Snapshot struct {
 	CPU string `json:"cpu,omitempty"`
 	// Volumes says that the memory may recall volume mounts.
 	Volumes bool `json:"volumes,omitempty"`
+	// MemoryBytes is what the machine held of the host's memory, if the build that saved it recorded that.
+	MemoryBytes int64 `json:"memoryBytes,omitempty"`
 	// Bytes is what it takes of the disk.
 	Bytes int64 `json:"bytes,omitempty"`
 }
@@ -75,7 +77,7 @@ const (
 	Running State = "running"
 	// Paused has a snapshot.
 	Paused State = "paused"
-	// Suspended was saved because the server stopped. To users it still runs.
+	// Suspended was saved because the server stopped, or lacked memory. To users it still runs.
 	Suspended State = "suspended"
 )
 

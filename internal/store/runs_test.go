@@ -152,3 +152,23 @@ func quotaAndUsageFollowTheSandboxes(t *testing.T, open opener) {
 		})
 	}
 }
+
+func aSuspendedSandboxKeepsItsQuota(t *testing.T, open opener) {
+	s, ctx := open(t), t.Context()
+	must(t, s.AddProject(ctx, store.Project{Name: "tenant", Quota: store.Quota{Sandboxes: new(int64(1))}}))
+	first := store.Sandbox{ID: "first", Project: "tenant", State: store.Starting, EndAt: time.Now().Add(time.Hour)}
+	first.Blueprint.Size = runtime.Size{CPUs: 2, MemoryMB: 512}
+	second, share := first, store.Holdings{Sandboxes: 1, CPUs: 2, MemoryMB: 512}
+	second.ID = "second"
+	must(t, s.InsertSandbox(ctx, first))
+	for range 2 {
+		first.State = store.Running
+		must(t, s.StartSandbox(ctx, first, false, store.Event{}))
+		first.State = store.Suspended
+		must(t, s.UpdateSandbox(ctx, first))
+		got(s.Holdings(ctx, "tenant")).is(t, share)
+		fails(t, s.InsertSandbox(ctx, second), "has 1 of its 1 running sandboxes")
+		must(t, s.ReserveRun(ctx, first))
+		got(s.Holdings(ctx, "tenant")).is(t, share)
+	}
+}

@@ -20,6 +20,7 @@ func runSuite(t *testing.T, open opener) {
 		"pruning keeps the logs that matter":      pruneKeepsTheLogsThatMatter,
 		"tags follow the latest good attempt":     tagsFollowTheLatestGoodAttempt,
 		"quota and usage follow the sandboxes":    quotaAndUsageFollowTheSandboxes,
+		"a suspended sandbox keeps its quota":     aSuspendedSandboxKeepsItsQuota,
 		"a sandbox's records":                     sandboxRecords,
 		"a project's records":                     projectRecords,
 		"a template's records":                    templateRecords,
