@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -89,6 +92,17 @@ func TestWaitingForRoomHarmsNothing(t *testing.T) {
 
 func TestSessionsAreLeftAlone(t *testing.T) {
 	server := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0"}})
+	t.Run("a snapshot that cannot be read is kept", func(t *testing.T) {
+		u := taskUser{t, server}
+		u.runs(harness.JSON{"session": "damaged", "command": leaveWork}, "succeeded")
+		images, _ := filepath.Glob(filepath.Join(server.DataDir, "snapshots", "*", "memory", "checkpoint.img"))
+		images = slices.DeleteFunc(images, func(image string) bool { return strings.Contains(image, "/cache-") })
+		u.same(len(images), 1)
+		check(t, os.Rename(images[0], images[0]+".away"))
+		u.runs(harness.JSON{"session": "damaged", "command": "true", "timeoutMs": 10_000}, "sandbox_failed")
+		check(t, os.Rename(images[0]+".away", images[0]))
+		u.hasItsWork("damaged")
+	})
 	t.Run("a task that waits for its quota leaves the processes", func(t *testing.T) {
 		u := taskUser{t, server}
 		u.runs(harness.JSON{"session": "quota", "command": leaveWork}, "succeeded")

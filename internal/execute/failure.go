@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cubby/internal/fault"
+	"cubby/internal/sandbox"
 	"cubby/internal/store"
 )
 
@@ -28,7 +29,7 @@ func (s *Service) explain(ctx context.Context, record store.Sandbox, began time.
 // interruption says why the server has cut the way to a sandbox since that time, or is empty. The sandbox may be back by now.
 func (s *Service) interruption(ctx context.Context, record store.Sandbox, since time.Time) string {
 	log, _ := s.Sandboxes.Logs(ctx, record.Project, record.ID, since, store.MaxEvents)
-	if i := slices.IndexFunc(log, func(event store.Event) bool { return event.Kind == "suspended" }); i >= 0 {
+	if i := slices.IndexFunc(log, func(event store.Event) bool { return slices.Contains(sandbox.SuspensionEvents, event.Kind) }); i >= 0 {
 		return log[i].Message
 	}
 	if s.Sandboxes.IsInterrupted(record.ID) {

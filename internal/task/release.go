@@ -46,16 +46,14 @@ func (r *run) keepSession(ctx context.Context) error {
 	switch {
 	case err == nil || fault.Is(err, fault.NotFound) || fault.IsOutage(err) || ctx.Err() != nil:
 		return err
-	case r.tries < pauseTries && !fault.Is(err, fault.Conflict):
-		return err
-	case !willPass(err) && r.task.Phase == releasing:
-		slog.Warn("leaving a session's sandbox, which cannot be paused, to the server", "task", r.task.ID, "error", err)
-		return r.hastenAutoPause(ctx)
-	case willPass(err) && (cutShort(r.task) || r.wanted.Err() == nil):
+	case r.tries < pauseTries && !fault.Is(err, fault.Conflict), willPass(err) && (cutShort(r.task) || r.wanted.Err() == nil):
 		return err
 	}
-	slog.Warn("leaving a session's sandbox running, since it cannot be paused", "task", r.task.ID, "error", err)
-	return nil
+	slog.Warn("a task ends although its session's sandbox cannot be paused", "task", r.task.ID, "error", err)
+	if r.task.Phase == withdrawing {
+		return nil
+	}
+	return r.hastenAutoPause(ctx)
 }
 
 func (r *run) pause(ctx context.Context) error {

@@ -135,7 +135,8 @@ func (r *run) reach(ctx context.Context) (*agentclient.Client, store.Sandbox, er
 		record, err = r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)
 	}
 	if err == nil && record.Reboots > r.task.Reboots {
-		err = fail(sandboxLost, "the task's processes did not survive a fresh boot of sandbox %s: %s", record.ID, r.lastEvent(ctx, "suspended", "paused", "rolled_back"))
+		err = fail(sandboxLost, "the task's processes did not survive a fresh boot of sandbox %s: %s", record.ID,
+			r.lastEvent(ctx, append([]string{"paused", "rolled_back"}, sandbox.SuspensionEvents...)...))
 	}
 	return guest, record, err
 }
