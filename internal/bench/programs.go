@@ -31,7 +31,10 @@ func copyPrograms(ctx context.Context, from *client.Sandbox, dir string, program
 		}
 		content, err := io.ReadAll(io.LimitReader(body, 64<<20))
 		body.Close()
-		if err := errors.Join(err, root.MkdirAll("."+filepath.Dir(path), 0o755), root.WriteFile("."+path, content, 0o755)); err != nil {
+		if err := errors.Join(err, root.MkdirAll("."+filepath.Dir(path), 0o755)); err != nil {
+			return err
+		}
+		if err := root.WriteFile("."+path, content, 0o755); err != nil {
 			return err
 		}
 	}

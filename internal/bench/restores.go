@@ -66,7 +66,10 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 	}
 	forked := filepath.Join(r.dir, "forked")
 	bareFork := kit.trial(func(child *bareMachine) error {
-		return errors.Join(parent.checkpoint(forked), child.restore(ctx, forked))
+		if err := parent.checkpoint(forked); err != nil {
+			return err
+		}
+		return child.restore(ctx, forked)
 	}, forked)
 	bareRestore := kit.trial(func(m *bareMachine) error { return m.restore(ctx, kit.snapshot) })
 	samples, err := interleave(ctx, r.Rounds, create, bareRestore, s.resumeTrial(ctx, kept.ID), bareFork, fork, lingering.resumeTrial(ctx, recalled.ID))

@@ -73,5 +73,8 @@ func makeMountPoint(dir string) error {
 		return err
 	}
 	owner := above.Sys().(*syscall.Stat_t)
-	return errors.Join(os.Mkdir(dir, 0o755), os.Chown(dir, int(owner.Uid), int(owner.Gid)))
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chown(dir, int(owner.Uid), int(owner.Gid))
 }

@@ -92,7 +92,10 @@ func create(path string, source *blocks, owner users.User, metadata map[string]s
 	if err != nil {
 		return err
 	}
-	err = errors.Join(file.Chown(int(owner.UID), int(owner.GID)), source.writeTo(file), file.Close())
+	if err = file.Chown(int(owner.UID), int(owner.GID)); err == nil {
+		err = source.writeTo(file)
+	}
+	err = errors.Join(err, file.Close())
 	if err == nil && len(metadata) > 0 {
 		err = replaceMetadata(path, metadata)
 	}

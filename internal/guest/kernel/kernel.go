@@ -132,9 +132,18 @@ func (k *kernel) writeConnection(path string, owner settings.Actor) (connection 
 		return connection, err
 	}
 	text, err := json.Marshal(connection)
+	if err == nil {
+		err = os.WriteFile(path, text, 0o600)
+	}
 	uid, gid := int(owner.UID), int(owner.GID)
+	if err == nil {
+		err = os.Chown(path, uid, gid)
+	}
+	if err != nil {
+		return connection, err
+	}
 	// The folder changes hands last, so that nobody can have put a link in it.
-	return connection, errors.Join(err, os.WriteFile(path, text, 0o600), os.Chown(path, uid, gid), os.Chown(dir, uid, gid))
+	return connection, os.Chown(dir, uid, gid)
 }
 
 func (k *kernel) connect(connection jupyter.Connection) {

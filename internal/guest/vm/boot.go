@@ -92,7 +92,16 @@ func mountModules(target string) error {
 
 // enterRoot moves the root onto the ramdisk's, since under a mere chroot the kernel refuses user namespaces.
 func enterRoot() error {
-	return errors.Join(unix.Chdir(newRoot), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), unix.Chdir("/"))
+	if err := unix.Chdir(newRoot); err != nil {
+		return err
+	}
+	if err := unix.Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return err
+	}
+	if err := unix.Chroot("."); err != nil {
+		return err
+	}
+	return unix.Chdir("/")
 }
 
 func mountSystem(memoryMB int64) error {

@@ -25,9 +25,14 @@ func shareMounts(dir string) error {
 	mounted, err := mountinfo.Mounted(dir)
 	if err == nil && !mounted {
 		// A private mount first, or every later one would also go to dir's peers.
-		err = errors.Join(unix.Mount(dir, dir, "", unix.MS_BIND, ""), unix.Mount("", dir, "", unix.MS_PRIVATE, ""))
+		if err = unix.Mount(dir, dir, "", unix.MS_BIND, ""); err == nil {
+			err = unix.Mount("", dir, "", unix.MS_PRIVATE, "")
+		}
 	}
-	if err := errors.Join(err, unix.Mount("", dir, "", unix.MS_SHARED, "")); err != nil {
+	if err == nil {
+		err = unix.Mount("", dir, "", unix.MS_SHARED, "")
+	}
+	if err != nil {
 		return fmt.Errorf("cannot mount %s (run as root, with CAP_SYS_ADMIN): %w", dir, err)
 	}
 	return nil

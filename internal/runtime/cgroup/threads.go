@@ -26,10 +26,15 @@ func (g Group) MakeThreadGroups(commands, reserve int) (files []*os.File, err er
 	for i, limit := range []int{commands, reserve} {
 		group := g.threadGroup(threadGroups[i])
 		if err = group.mkdir(); err == nil && g.Unified {
-			err = errors.Join(group.write("pids", "cgroup.type", "threaded"), g.write("pids", "cgroup.subtree_control", "+pids"))
+			if err = group.write("pids", "cgroup.type", "threaded"); err == nil {
+				err = g.write("pids", "cgroup.subtree_control", "+pids")
+			}
 		}
 		if err == nil {
-			err = errors.Join(group.write("pids", "pids.max", limit), open(group, entry, os.O_WRONLY))
+			err = group.write("pids", "pids.max", limit)
+		}
+		if err == nil {
+			err = open(group, entry, os.O_WRONLY)
 		}
 		if err != nil {
 			return files, err
