@@ -212,6 +212,14 @@ func TestABackupNamesDamageAndHasTheSuspended(t *testing.T) {
 	damaged := first.Create(t, nil)
 	u.ok("sandbox", "pause", damaged.ID, "--files-only")
 	u.here(`printf '!' | dd of=` + stored(first, "snapshots")[0] + `/files.tar bs=1 seek=3 conv=notrunc`)
+	// Other images are the tests' cache, under another name.
+	shared := stored(first, "images")
+	u.importBare()
+	for _, image := range stored(first, "images") {
+		if !slices.Contains(shared, image) && filepath.Ext(image) == ".erofs" {
+			u.here(`printf '!' | dd of=` + image + ` bs=1 seek=3 conv=notrunc`)
+		}
+	}
 
 	// Without overcommit the host can promise only one of these its memory, and the other stays suspended.
 	var hostBytes float64
@@ -228,7 +236,9 @@ func TestABackupNamesDamageAndHasTheSuspended(t *testing.T) {
 	awaitReply(t, first, "GET", "/metrics", http.StatusOK, `cubby_sandboxes{state="suspended"} 1`)
 
 	flaw := "sandbox " + damaged.ID + ": the snapshot is damaged"
-	u.exits(1, flaw, "backup", "saved")
+	if said := u.exits(1, flaw, "backup", "saved").Stderr; !strings.Contains(said, "template bare of project default: ") {
+		t.Errorf("the damaged image is not named: %s", said)
+	}
 	second := harness.Restore(t, options, filepath.Join(u.dir, "saved"), flaw)
 	wantRefusal(t, second, "POST", "/v2/sandboxes/"+damaged.ID+"/connect", nil, http.StatusInternalServerError, "damaged")
 	for _, sb := range large {

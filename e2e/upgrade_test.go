@@ -44,6 +44,7 @@ func TestUpgradeFromEachRelease(t *testing.T) {
 			t.Run("its backup", func(t *testing.T) {
 				restored := harness.Restore(t, old.server.Options, backup, "restored")
 				wantReadableSettings(t, restored, false)
+				theAdmin(t, restored).exits(0, "not checked: 0", "verify")
 				old.useStored(t, restored)
 			})
 		})
@@ -111,6 +112,7 @@ func (old *releaseData) upgrade(t *testing.T, crashed bool) {
 	server.Options.Binary = harness.Binary(t)
 	server.Restart(t)
 	wantReadableSettings(t, server, false)
+	theAdmin(t, server).exits(0, "not checked: 1", "verify") // That is the volume, which is in use.
 	tasks := taskUser{t, server}
 
 	// These are reached with the tokens that the release gave out.

@@ -127,7 +127,7 @@ func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *s
 	return addManifest(archive, manifest)
 }
 
-// listPaths gives where all may be that the records name, but for the skipped snapshots.
+// listPaths gives where all may be that the records name, but for what is skipped.
 func (s *Source) listPaths(ctx context.Context, records *store.Store, skipped map[string]bool) (paths []string, err error) {
 	named, namedErr := records.Referenced(ctx)
 	tasks, tasksErr := records.TaskOwners(ctx)

@@ -72,8 +72,14 @@ func (s *Store) TaskOwners(ctx context.Context) ([][2]string, error) {
 	return queryAll(ctx, s, scanPair, `SELECT project, id FROM tasks`)
 }
 
-// SnapshotOwners lists each snapshot that a record names, as its id and words for what it belongs to.
-func (s *Store) SnapshotOwners(ctx context.Context) ([][2]string, error) {
-	return queryAll(ctx, s, scanPair, `SELECT snapshot_id, 'sandbox ' || id FROM sandboxes WHERE snapshot_id <> ''
-		UNION ALL SELECT b.snapshot_id, 'snapshot ' || t.name || ' of project ' || t.project FROM builds b JOIN templates t ON t.id = b.template_id WHERE b.snapshot_id <> ''`)
+// FileNeed names the files that a sandbox or a build is made from. Owner says which, in words.
+type FileNeed struct{ Owner, Image, Snapshot, Binary string }
+
+// FileNeeds lists them for every project.
+func (s *Store) FileNeeds(ctx context.Context) ([]FileNeed, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows) (need FileNeed, err error) {
+		err = rows.Scan(&need.Owner, &need.Image, &need.Snapshot, &need.Binary)
+		return need, err
+	}, `SELECT 'sandbox ' || id, image, snapshot_id, binary_digest FROM sandboxes
+		UNION ALL SELECT 'template ' || t.name || ' of project ' || t.project, b.image, b.snapshot_id, b.binary_digest FROM builds b JOIN templates t ON t.id = b.template_id`)
 }
