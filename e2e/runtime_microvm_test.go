@@ -3,8 +3,11 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"testing"
+	"time"
 
 	"cubby/e2e/harness"
 )
@@ -25,12 +28,19 @@ func TestMicroVMWaitsForRoomOnAFullDisk(t *testing.T) {
 	s, fill, free := startOnASmallDisk(t, "--allow-emulation")
 	request := harness.JSON{"runtime": "microvm", "diskSizeMB": 256, "timeout": 3600}
 	sb, doomed := s.Create(t, request), s.Create(t, request)
-	const write = "head -c 5M /dev/urandom >new; sha256sum new >/dev/shm/sums; sync new && touch /dev/shm/synced"
 	fill()
-	for _, each := range []*harness.Sandbox{sb, doomed} {
-		each.Run(t, "head -c 5M /dev/urandom >cached")
-	}
-	sb.Run(t, "(sleep 1; "+write+") >/dev/null 2>&1 &")
+	// The first stalls in the middle of its pause, which has it write back. The second has stalled before.
+	doomed.Run(t, "head -c 5M /dev/urandom >cached")
+	sb.Run(t, `head -c 5M /dev/urandom >cached; sha256sum cached >/dev/shm/sums
+		(sleep 1; head -c 5M /dev/urandom >new; sha256sum new >>/dev/shm/sums; sync new && touch /dev/shm/synced) >/dev/null 2>&1 &`)
+	harness.Eventually(t, func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		if _, err := sb.TryExec(ctx, "", "true"); err == nil {
+			return errors.New("it still runs")
+		}
+		return nil
+	})
 	for _, each := range []*harness.Sandbox{doomed, sb} {
 		if reply, err := s.Try("POST", "/sandboxes/"+each.ID+"/pause", harness.JSON{}); err != nil || reply.Status < http.StatusInternalServerError {
 			t.Fatalf("a pause on a full disk gave %+v, %v", reply, err)
@@ -40,7 +50,7 @@ func TestMicroVMWaitsForRoomOnAFullDisk(t *testing.T) {
 	s.Restart(t)
 	doomed.Kill(t)
 	free()
-	sb.Run(t, "until test -e /dev/shm/synced; do sleep .1; done; sha256sum cached >>/dev/shm/sums")
+	sb.Run(t, "until test -e /dev/shm/synced; do sleep .1; done")
 	wantOutput(t, sb, "grep -c volatile /proc/mounts; true", "0")
 	wantSumsAfterAPause(t, s, sb)
 }

@@ -2,7 +2,6 @@ package blockdev
 
 import (
 	"errors"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,8 +12,6 @@ import (
 const (
 	// ThinIdleBytes is the most that a thin disk of up to 32 GB takes of the host while little is written to it.
 	ThinIdleBytes = 112 << 20
-	// GrowInterval is how often Grow must be called to stay ahead of a fast writer.
-	GrowInterval = 25 * time.Millisecond
 
 	// minMargin is kept reserved in empty groups. As the disk is written to, up to extraMargin is added.
 	minMargin, extraMargin = 64 << 20, 256 << 20
@@ -22,10 +19,6 @@ const (
 	slack = 16 << 20
 	// inodeMargin is kept reserved too. Below minInodes, the disk is unsafe.
 	inodeMargin, minInodes = 32 << 10, 8 << 10
-
-	// roomStep is the least change of the host's free room that Grow acts on, before measurementLife is over.
-	roomStep        = 8 << 20
-	measurementLife = 2 * time.Second
 )
 
 // The flags in Thin.reserved.
@@ -46,24 +39,14 @@ const (
 	Unsafe
 )
 
-type measurement struct {
-	counts [3]int64
-	taken  time.Time
-	room   Room
-}
-
 // Grow reserves room on the host for all that the disk holds, and a margin. It has ext4
 // refuse whatever fits neither that nor the host's free room, which holds without further calls.
 func (d *Thin) Grow() (Room, error) {
 	var own, host unix.Statfs_t
-	if err := errors.Join(unix.Fstatfs(int(d.root.Fd()), &own), unix.Fstatfs(int(d.image.Fd()), &host)); err != nil {
-		return Unsafe, os.NewSyscallError("fstatfs", err)
+	if err := errors.Join(d.statOwn(&own), d.statHost(&host)); err != nil {
+		return Unsafe, err
 	}
 	hostFree, ownFree := int64(host.Bavail)*host.Bsize, int64(own.Bfree)*BlockBytes
-	counts := [3]int64{ownFree, int64(own.Ffree), min(hostFree, ownFree+headroom.Bytes) / roomStep}
-	if counts == d.last.counts && time.Since(d.last.taken) < measurementLife {
-		return d.last.room, nil
-	}
 	if err := d.refresh(); err != nil {
 		return Unsafe, err
 	}
@@ -86,7 +69,7 @@ func (d *Thin) Grow() (Room, error) {
 	if err := d.set("reserved_clusters", withheld); err != nil {
 		return Unsafe, err
 	}
-	d.last = measurement{counts, time.Now(), room}
+	d.last.Store(&measurement{countsOf(&own, &host), time.Now()})
 	return room, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,7 +26,7 @@ type Thin struct {
 	reservedFile *os.File
 	// cannotReserve leaves only the host's free room to go by.
 	cannotReserve bool
-	last          measurement
+	last          atomic.Pointer[measurement]
 }
 
 // allocatorSettings keep ext4 to the groups that have room. Its allocator passes over every

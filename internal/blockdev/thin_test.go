@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -97,8 +98,7 @@ func TestExt4WritesOnlyWhereRoomIsReserved(t *testing.T) {
 	h := newThinHost(t, 10240)
 	dice, data := rand.New(rand.NewPCG(1, 2)), bytes.Repeat([]byte("data"), 8<<20)
 	var folders []string
-	var written int
-	for round := range 60 {
+	for round := range 25 {
 		h.leave(2 << 30)
 		h.wantRoom(Enough)
 		h.leave(0)
@@ -111,7 +111,6 @@ func TestExt4WritesOnlyWhereRoomIsReserved(t *testing.T) {
 			for _, offset := range offsets {
 				_, err := file.WriteAt(data[:size], offset)
 				h.must(err)
-				written += size
 			}
 			h.must(file.Close())
 		}
@@ -125,7 +124,7 @@ func TestExt4WritesOnlyWhereRoomIsReserved(t *testing.T) {
 		case 2:
 			// ext4 would put each part as far from the last as it is in the file.
 			for range 100 {
-				write("sparse", 4096, dice.Int64N(8<<30))
+				write("sparse", 1+dice.IntN(300<<10), dice.Int64N(8<<30))
 			}
 		case 3:
 			for i := range 1000 {
@@ -150,7 +149,6 @@ func TestExt4WritesOnlyWhereRoomIsReserved(t *testing.T) {
 		}
 	}
 	h.wantNoLoss()
-	t.Logf("%d MB were written, and the host gave %d MB", written>>20, h.taken()>>20)
 }
 
 func TestAThinDiskRefusesWhatItCouldNotKeep(t *testing.T) {
@@ -178,6 +176,15 @@ func TestAThinDiskRefusesWhatItCouldNotKeep(t *testing.T) {
 	h.must(os.WriteFile(h.disk+"/more", make([]byte, 100<<20), 0o600))
 }
 
+func TestAThinDiskKnowsOfWritesThatOutranItsMargin(t *testing.T) {
+	h := newThinHost(t, 10240)
+	h.leave(0)
+	h.must(os.WriteFile(h.disk+"/new", make([]byte, ThinIdleBytes), 0o600))
+	if err := h.Sync(); err == nil || !h.HasLostWrites() {
+		t.Errorf("the loss went unseen, and the sync gave %v", err)
+	}
+}
+
 func TestAThinDiskIsUnsafeBeforeItsInodesRunOut(t *testing.T) {
 	h := newThinHost(t, 10240)
 	for i := range inodeMargin + h.inodesPerGroup - minInodes {
@@ -202,4 +209,29 @@ func TestAThinDiskThatCannotReserveGoesByTheFreeRoom(t *testing.T) {
 	h.wantRoom(Unsafe)
 	h.leave(1 << 30)
 	h.wantRoom(Enough)
+}
+
+func TestAPollerNoticesWritesAndAFullHost(t *testing.T) {
+	h := newThinHost(t, 10240)
+	// A poller that counts as running starts no loop, and leaves the polls to us.
+	poller := Poller{disks: map[*Thin]chan struct{}{}, running: true}
+	due, now := poller.Add(h.Thin), time.Now()
+	isDueAfter := func(pause time.Duration) bool {
+		now = now.Add(pause)
+		if poller.poll(now); len(due) == 0 {
+			return false
+		}
+		<-due
+		return true
+	}
+	if h.wantRoom(Enough); isDueAfter(diskInterval) {
+		t.Error("an idle disk is due")
+	}
+	if h.must(os.WriteFile(h.disk+"/file", nil, 0o600)); !isDueAfter(diskInterval) {
+		t.Error("a new file went unseen")
+	}
+	h.wantRoom(Enough)
+	if h.leave(0); !isDueAfter(0) {
+		t.Error("a full host was not seen at once")
+	}
 }

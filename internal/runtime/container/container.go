@@ -21,6 +21,7 @@ import (
 type Runtime struct {
 	yard    *berth.Yard
 	images  imageDevices
+	poller  blockdev.Poller
 	standby standby
 }
 
@@ -103,7 +104,7 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 }
 
 func (r *Runtime) newMachine(b *berth.Berth) *machine {
-	return &machine{Berth: b, shares: runtime.Shares{}, standby: &r.standby, stopGuard: func() {}}
+	return &machine{Berth: b, shares: runtime.Shares{}, poller: &r.poller, standby: &r.standby, stopGuard: func() {}}
 }
 
 // Close leaves the machines as they are.

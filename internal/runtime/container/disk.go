@@ -5,14 +5,12 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/blockdev"
 	"cubby/internal/runtime"
 	"cubby/internal/runtime/idmap"
-	"cubby/internal/wait"
 )
 
 // makeDisk also settles the machine's ids. Its loop device has a number that is
@@ -28,13 +26,6 @@ func (m *machine) makeDisk(ctx context.Context, spec runtime.Spec) (err error) {
 	if m.disk, err = blockdev.OpenThin(path); err != nil {
 		return err
 	}
-	if !m.Reserved {
-		if room, err := m.disk.Grow(); err != nil {
-			return err
-		} else if room == blockdev.Unsafe {
-			return unix.ENOSPC
-		}
-	}
 	number, err := blockdev.LoopNumber(m.disk.Device)
 	if err != nil {
 		return err
@@ -43,6 +34,18 @@ func (m *machine) makeDisk(ctx context.Context, spec runtime.Spec) (err error) {
 		return err
 	}
 	return m.WriteJSON(idsFile, m.ids)
+}
+
+// reserveMargin fails if the host has no room for a new disk's first writes.
+func (m *machine) reserveMargin() error {
+	if m.Reserved {
+		return nil
+	}
+	room, err := m.disk.Grow()
+	if err == nil && room == blockdev.Unsafe {
+		return unix.ENOSPC
+	}
+	return err
 }
 
 // guardDisk brings the disk's reservation up to date, and keeps it so.
@@ -69,8 +72,13 @@ func (m *machine) guardDisk() (err error) {
 	var guarding sync.WaitGroup
 	guarding.Go(func() {
 		defer folder.Close()
-		for awaitTick(ctx) {
-			guard.grow()
+		defer m.poller.Remove(m.disk)
+		for due := m.poller.Add(m.disk); ; guard.grow() {
+			select {
+			case <-due:
+			case <-ctx.Done():
+				return
+			}
 		}
 	})
 	m.stopGuard = func() { cancel(); guarding.Wait() }
@@ -104,10 +112,4 @@ func (g *diskGuard) grow() {
 	}
 	g.room = room
 	g.onChange(room)
-}
-
-// awaitTick wakes all guards at the same instants, which costs far less than a timer for each.
-func awaitTick(ctx context.Context) bool {
-	now := time.Now()
-	return wait.For(ctx, now.Truncate(blockdev.GrowInterval).Add(blockdev.GrowInterval).Sub(now)) == nil
 }

@@ -29,6 +29,7 @@ type machine struct {
 	shares runtime.Shares
 
 	disk    *blockdev.Thin
+	poller  *blockdev.Poller
 	standby *standby
 	// stopGuard returns once the disk's guard can no longer freeze the container.
 	stopGuard func()

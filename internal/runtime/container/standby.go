@@ -1,7 +1,6 @@
 package container
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"os"
@@ -127,16 +126,17 @@ func RunIfAsked() {
 		return
 	}
 	entries, _ := os.ReadDir(os.Args[2]) // Without the folder there is nothing to guard.
+	var poller blockdev.Poller
 	var guards sync.WaitGroup
 	for _, entry := range entries {
-		guards.Go(func() { standIn(filepath.Join(os.Args[2], entry.Name())) })
+		guards.Go(func() { standIn(filepath.Join(os.Args[2], entry.Name()), &poller) })
 	}
 	guards.Wait()
 	os.Exit(0)
 }
 
 // standIn guards a machine's disk, if it is a container's, until that ends or a server has it.
-func standIn(dir string) {
+func standIn(dir string, poller *blockdev.Poller) {
 	found := &berth.Berth{Dir: dir}
 	if unix.Access(filepath.Join(dir, idsFile), unix.F_OK) != nil || found.ReadRecord() != nil || found.Reserved || !hasProcesses(found) {
 		return
@@ -161,14 +161,21 @@ func standIn(dir string) {
 			found.Cgroup.Thaw()
 		}
 	}}
-	for checked := time.Now(); ; awaitTick(context.Background()) {
-		taken := unix.Flock(int(folder.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
-		if !taken {
-			guard.grow()
-			_ = unix.Flock(int(folder.Fd()), unix.LOCK_UN)
+	unlessTaken := func(work func()) (taken bool) {
+		if unix.Flock(int(folder.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil {
+			return true
 		}
-		if time.Since(checked) > standbyPatience {
-			if checked = time.Now(); taken || !hasProcesses(found) {
+		work()
+		_ = unix.Flock(int(folder.Fd()), unix.LOCK_UN) // It cannot fail on an open file.
+		return false
+	}
+	defer poller.Remove(disk)
+	for due, checks := poller.Add(disk), time.Tick(standbyPatience); ; {
+		select {
+		case <-due:
+			unlessTaken(guard.grow)
+		case <-checks:
+			if unlessTaken(func() {}) || !hasProcesses(found) {
 				return
 			}
 		}

@@ -85,11 +85,13 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Spec, mark
 	if err := errors.Join(err, making.Wait()); err != nil {
 		return err
 	}
+	// Nothing is written back before the agent has had a request.
+	making.Go(m.reserveMargin)
 	err = m.runRunc(ctx, groups, func() error {
 		defer mark()
 		return m.enterBundle(&made)
 	})
-	if err != nil {
+	if err := errors.Join(err, making.Wait()); err != nil {
 		return err
 	}
 	var pid int
