@@ -3,7 +3,7 @@
 package e2e
 
 import (
-	"os"
+	"strings"
 	"testing"
 
 	"cubby/e2e/harness"
@@ -20,14 +20,14 @@ func TestMicroVMIsEmulatedOnlyWhereAProfileAllowsIt(t *testing.T) {
 	admin, soft := theAdmin(t, server), newKeyHolder(t, server, "soft")
 	admin.exits(0, "Preparing the runtime microvm", "template", "prepare", "--runtime", "microvm", "base")
 	plain := admin.make(harness.JSON{"runtime": "microvm", "memoryMB": 256})
-	if !admin.detail(plain).Emulated {
-		if _, err := os.Stat("/dev/kvm"); err != nil {
-			t.Fatal("without KVM, a microVM does not say that it is emulated")
-		}
+	emulated := strings.Contains(server.Log(), "microVMs run in software")
+	if info := server.CLI(t, "sandbox", "info", plain).Stdout; admin.detail(plain).Emulated != emulated || strings.Contains(info, "microvm (emulated") != emulated {
+		t.Fatalf("the server emulates: %t, but the sandbox's info is %s", emulated, info)
+	}
+	if !emulated {
 		newKeyHolder(t, server, "hard").make(nil)
 		return
 	}
-	admin.exits(0, "microvm (emulated", "sandbox", "info", plain)
 	admin.call("DELETE /sandboxes/"+plain, nil, nil)
 
 	const refusal = "no hardware boundary"
