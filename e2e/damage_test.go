@@ -127,7 +127,8 @@ func TestChangedBytesNeverReachAGuest(t *testing.T) {
 		for name, file := range map[string]string{"with-memory": "memory/checkpoint.img", "with-files": "files.tar"} {
 			flipMiddle(t, saveTo(t, s, "/sandboxes/"+sb.ID+"/snapshots", harness.JSON{"name": name, "memory": name == "with-memory"}), file)
 			refused(t, "/v2/sandboxes", harness.JSON{"templateID": name}, name)
-			refused(t, "/api/sandboxes/"+sb.ID+"/rollback", harness.JSON{"snapshotID": name}, sb.ID)
+			refused(t, "/api/sandboxes/"+sb.ID+"/rollback", harness.JSON{"snapshotID": name}, name)
+			awaitReply(t, s, "GET", "/sandboxes/"+sb.ID+"/logs", http.StatusOK, "unchanged: "+name+" cannot be used")
 			wantRefusal(t, s, "GET", "/api/sandboxes/"+sb.ID+"/diff?since="+name, nil, http.StatusInternalServerError, isDamaged)
 		}
 		wantSleeper(t, sb, true)
@@ -234,9 +235,21 @@ func TestDroppedMemoryLeavesTheDisk(t *testing.T) {
 	s.Call(t, "POST", "/sandboxes/"+id+"/pause", nil, nil)
 	_, _ = s.Try("POST", "/api/tasks/"+task.ID+"/cancel", nil) // The pause may have ended it already.
 	awaitReply(t, s, "GET", "/sandboxes/"+id+"/logs", http.StatusOK, "Its memory was dropped")
-	awaitStored(t, s, "snapshots", 1)
-	if _, err := os.Stat(filepath.Join(stored(s, "snapshots")[0], "memory")); err == nil {
-		t.Fatal("the memory is still on the disk")
+	awaitFilesAlone := func() {
+		t.Helper()
+		harness.Eventually(t, func() error {
+			if left := stored(s, "snapshots"); len(left) != 1 {
+				return fmt.Errorf("the snapshots are %v", left)
+			} else if _, err := os.Stat(filepath.Join(left[0], "memory")); err == nil {
+				return errors.New("the memory is still on the disk")
+			}
+			return nil
+		})
 	}
+	awaitFilesAlone()
+	// So an earlier build left it.
+	check(t, os.Mkdir(filepath.Join(stored(s, "snapshots")[0], "memory"), 0o700))
+	s.Restart(t)
+	awaitFilesAlone()
 	wantOutput(t, s.Connect(t, id), "cat /tmp/file; pgrep -cx sleep; true", "kept\n0")
 }

@@ -100,7 +100,8 @@ func (m *Manager) obtainMachine(ctx context.Context, record store.Sandbox, poole
 	// Memory that recalls volumes is restored with its new owner's in place.
 	if pooled && !record.Blueprint.Snapshot.Volumes && m.checkFit(record.Blueprint) == nil {
 		if c := m.pools.claim(record.Source); c != nil {
-			if m.furnish(ctx, c, record) == nil {
+			// The image may have been damaged while the machine waited.
+			if m.Images.Check(ctx, record.Blueprint.Image) == nil && m.furnish(ctx, c, record) == nil {
 				return c, nil
 			}
 			c.destroy()

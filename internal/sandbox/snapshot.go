@@ -142,7 +142,11 @@ func (m *Manager) Rollback(ctx context.Context, project, id string, to store.Sou
 		}
 		c, err := m.revive(ctx, record, forClient)
 		if err != nil {
-			return explain(err, "sandbox %s could not be rolled back, and is unchanged", id)
+			err = explain(nameIfDamaged(to, err), "sandbox %s could not be rolled back, and is unchanged", id)
+			if IsDamage(err) {
+				m.report(record, "rollback_failed", err.Error())
+			}
+			return err
 		}
 		if record.State == store.Paused {
 			record.RunningSince = now()
