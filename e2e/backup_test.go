@@ -235,11 +235,13 @@ func TestABackupNamesDamageAndHasTheSuspended(t *testing.T) {
 	first.Restart(t)
 	awaitReply(t, first, "GET", "/metrics", http.StatusOK, `cubby_sandboxes{state="suspended"} 1`)
 
+	u.here("echo an earlier backup >saved")
 	flaw := "sandbox " + damaged.ID + ": the snapshot is damaged"
 	if said := u.exits(1, flaw, "backup", "saved").Stderr; !strings.Contains(said, "template bare of project default: ") {
 		t.Errorf("the damaged image is not named: %s", said)
 	}
-	second := harness.Restore(t, options, filepath.Join(u.dir, "saved"), flaw)
+	u.holds("saved", "an earlier backup\n")
+	second := harness.Restore(t, options, filepath.Join(u.dir, "saved.incomplete"), flaw)
 	wantRefusal(t, second, "POST", "/v2/sandboxes/"+damaged.ID+"/connect", nil, http.StatusInternalServerError, "damaged")
 	for _, sb := range large {
 		if state := theAdmin(t, second).detail(sb.ID).State; state != "paused" {

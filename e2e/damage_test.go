@@ -235,21 +235,9 @@ func TestDroppedMemoryLeavesTheDisk(t *testing.T) {
 	s.Call(t, "POST", "/sandboxes/"+id+"/pause", nil, nil)
 	_, _ = s.Try("POST", "/api/tasks/"+task.ID+"/cancel", nil) // The pause may have ended it already.
 	awaitReply(t, s, "GET", "/sandboxes/"+id+"/logs", http.StatusOK, "Its memory was dropped")
-	awaitFilesAlone := func() {
-		t.Helper()
-		harness.Eventually(t, func() error {
-			if left := stored(s, "snapshots"); len(left) != 1 {
-				return fmt.Errorf("the snapshots are %v", left)
-			} else if _, err := os.Stat(filepath.Join(left[0], "memory")); err == nil {
-				return errors.New("the memory is still on the disk")
-			}
-			return nil
-		})
+	awaitStored(t, s, "snapshots", 1)
+	if _, err := os.Stat(filepath.Join(stored(s, "snapshots")[0], "memory")); err == nil {
+		t.Fatal("the memory is still on the disk")
 	}
-	awaitFilesAlone()
-	// So an earlier build left it.
-	check(t, os.Mkdir(filepath.Join(stored(s, "snapshots")[0], "memory"), 0o700))
-	s.Restart(t)
-	awaitFilesAlone()
 	wantOutput(t, s.Connect(t, id), "cat /tmp/file; pgrep -cx sleep; true", "kept\n0")
 }

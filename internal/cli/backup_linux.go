@@ -31,7 +31,8 @@ func backupCommand() *cobra.Command {
 				tellOfBackup(cmd, "saved", manifest)
 				return failIfFlawed(manifest)
 			}
-			if info, err := os.Lstat(args[0]); err == nil && !info.Mode().IsRegular() {
+			earlier, _ := os.Lstat(args[0])
+			if earlier != nil && !earlier.Mode().IsRegular() {
 				return errors.New(args[0] + " is no plain file; to write to a device or a pipe, give - and redirect")
 			}
 			// An earlier backup is replaced only by a whole one.
@@ -41,10 +42,15 @@ func backupCommand() *cobra.Command {
 			}
 			defer os.Remove(draft.Name())
 			manifest, err := server.Backup(cmd.Context(), dataDir(cmd), draft)
-			if err = errors.Join(err, draft.Close()); err == nil {
-				err = durable.Publish(draft.Name(), args[0])
+			if err = errors.Join(err, draft.Close()); err != nil {
+				return err
 			}
-			if err != nil {
+			target := args[0]
+			if earlier != nil && len(manifest.Flaws) > 0 {
+				target += ".incomplete"
+				notice(cmd, "%s is kept, since it may have the only good copy of what is named below; this backup is %s", args[0], target)
+			}
+			if err := durable.Publish(draft.Name(), target); err != nil {
 				return err
 			}
 			tellOfBackup(cmd, "saved", manifest)

@@ -117,7 +117,8 @@ func (s *Store) handOut(project, key string) (recipe, bool) {
 // recalled within keepCachedFor, and forgets the recipes that led to them.
 // An image made or recalled in the last hour stays too: its build may be under
 // way, or may have ended since the caller listed inUse. Only inUse keeps a damaged one.
-func (s *Store) Collect(inUse map[string]bool, keepCachedFor time.Duration) error {
+// Each removal goes through unlessPinned, for an image that has come into use since.
+func (s *Store) Collect(inUse map[string]bool, keepCachedFor time.Duration, unlessPinned func(digest string, remove func() error) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	files, err := os.ReadDir(s.dir)
@@ -147,8 +148,10 @@ func (s *Store) Collect(inUse map[string]bool, keepCachedFor time.Duration) erro
 	var failures []error
 	for name, digest := range digestOf {
 		if path := filepath.Join(s.dir, name); !keep[digest] || !inUse[digest] && s.digests.HasFailed(path) {
-			failures = append(failures, os.Remove(path))
-			s.digests.Forget(path)
+			failures = append(failures, unlessPinned(digest, func() error {
+				defer s.digests.Forget(path)
+				return os.Remove(path)
+			}))
 		}
 	}
 	return errors.Join(failures...)

@@ -53,7 +53,7 @@ func TestADamagedCacheEntryIsAMiss(t *testing.T) {
 	if _, ok := store.RecallArchive("p", "step"); ok {
 		t.Error("a damaged archive was recalled")
 	}
-	Must(t, store.Collect(nil, day))
+	Must(t, store.Collect(nil, day, unpinned))
 	if _, err := os.Stat(kept.Path); err == nil {
 		t.Error("a damaged archive was kept")
 	}

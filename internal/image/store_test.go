@@ -137,7 +137,7 @@ func TestCollect(t *testing.T) {
 		building, err := store.TempDir()
 		Must(t, err)
 
-		Must(t, store.Collect(map[string]bool{digests["in use"]: true}, 7*day))
+		Must(t, store.Collect(map[string]bool{digests["in use"]: true}, 7*day, unpinned))
 		for name, want := range map[string]bool{"in use": true, "recalled": true, "just made": true, "orphan": false, "stale": false} {
 			if _, err := os.Stat(store.Path(digests[name])); (err == nil) != want {
 				t.Errorf("%s: kept is %v", name, !want)
@@ -148,9 +148,11 @@ func TestCollect(t *testing.T) {
 		}
 
 		time.Sleep(8 * day)
-		Must(t, store.Collect(nil, 7*day))
+		Must(t, store.Collect(nil, 7*day, unpinned))
 		if left := names(t, dir); len(left) != 1 || left[0] != building {
 			t.Errorf("left %v, want only the folder of the build under way", left)
 		}
 	})
 }
+
+func unpinned(_ string, remove func() error) error { return remove() }

@@ -69,9 +69,6 @@ func (m *Manager) fetchMissing(ctx context.Context, blueprint store.Blueprint) e
 	if m.Depot == nil {
 		return nil
 	}
-	// An eviction that has not seen the pins ends before we look at what is here.
-	m.evicting.RLock()
-	m.evicting.RUnlock() //nolint:staticcheck // Waiting is all that it is for.
 	return m.eachPart(ctx, blueprint, func(ctx context.Context, name, root string) error {
 		err := m.Depot.Fetch(ctx, name, root)
 		if name == blueprint.Snapshot.ID && errors.Is(err, depot.ErrDamaged) {

@@ -83,8 +83,6 @@ type Manager struct {
 	collectSoon chan struct{}
 	// orphansLikely says that a sandbox which could make others has ended.
 	orphansLikely atomic.Bool
-	// evicting is held from a look at the pins until what they did not name is gone.
-	evicting sync.RWMutex
 	// placing guards arriving: the creates, by id, that this node has chosen itself for and not finished.
 	placing  sync.Mutex
 	arriving map[string]birth

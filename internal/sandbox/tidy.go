@@ -58,13 +58,11 @@ func (m *Manager) tidy() {
 }
 
 func (m *Manager) collect() error {
-	m.evicting.Lock()
-	defer m.evicting.Unlock()
 	inUse, err := m.Vault.Collect(m.wanted)
 	if inUse == nil {
 		return err
 	}
-	return errors.Join(err, m.Images.Collect(inUse, layerCacheLife))
+	return errors.Join(err, m.Images.Collect(inUse, layerCacheLife, m.Vault.UnlessPinned))
 }
 
 func (m *Manager) endExpiredPauses() error {

@@ -41,6 +41,8 @@ type Vault struct {
 
 	mu   sync.Mutex
 	pins map[string]int
+	// removing holds the names that are being collected. Each channel is closed when that is over.
+	removing map[string]chan struct{}
 
 	verified verified
 	digests  checksum.Digests
@@ -50,7 +52,7 @@ type Vault struct {
 
 // Open makes the folders and puts a copy of the running build in them.
 func Open(dataDir string) (*Vault, error) {
-	v := &Vault{snapshots: filepath.Join(dataDir, SnapshotsDir), binaries: filepath.Join(dataDir, BinariesDir), pins: map[string]int{}}
+	v := &Vault{snapshots: filepath.Join(dataDir, SnapshotsDir), binaries: filepath.Join(dataDir, BinariesDir), pins: map[string]int{}, removing: map[string]chan struct{}{}}
 	v.verified.versions = map[string]map[string]checksum.Version{}
 	if err := errors.Join(os.MkdirAll(v.snapshots, 0o700), os.MkdirAll(v.binaries, 0o700)); err != nil {
 		return nil, err
@@ -85,6 +87,7 @@ func (v *Vault) Contents() (map[string]string, error) {
 }
 
 // Pin protects snapshots, binaries and images, by id or digest, until release is called.
+// It waits for any that is being collected, so the caller finds each whole or absent.
 func (v *Vault) Pin(names ...string) (release func()) {
 	count := func(change int) {
 		v.mu.Lock()
@@ -96,6 +99,14 @@ func (v *Vault) Pin(names ...string) (release func()) {
 		}
 	}
 	count(1)
+	for _, name := range names {
+		v.mu.Lock()
+		removed := v.removing[name]
+		v.mu.Unlock()
+		if removed != nil {
+			<-removed
+		}
+	}
 	return sync.OnceFunc(func() { count(-1) })
 }
 
@@ -109,6 +120,25 @@ func (v *Vault) pinned(name string) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.pins[name] > 0
+}
+
+// UnlessPinned calls remove if nothing pins the name. It is for the one goroutine that collects.
+func (v *Vault) UnlessPinned(name string, remove func() error) error {
+	removed := make(chan struct{})
+	v.mu.Lock()
+	if v.pins[name] > 0 {
+		v.mu.Unlock()
+		return nil
+	}
+	v.removing[name] = removed
+	v.mu.Unlock()
+	defer func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		delete(v.removing, name)
+		close(removed)
+	}()
+	return remove()
 }
 
 // Collect removes what is neither pinned nor recorded, and returns every name that is. During a hold it does nothing.
@@ -133,10 +163,12 @@ func (v *Vault) Collect(recorded func() (map[string]bool, error)) (map[string]bo
 	}
 	for dir, entries := range map[string][]fs.DirEntry{v.snapshots: snapshots, v.binaries: binaries} {
 		for _, entry := range entries {
-			if name := strings.TrimSuffix(entry.Name(), draftSuffix); !inUse[name] && !v.pinned(name) {
-				err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
-				v.verified.forget(name)
-				v.digests.Forget(v.BinaryPath(name))
+			if name := strings.TrimSuffix(entry.Name(), draftSuffix); !inUse[name] {
+				err = errors.Join(err, v.UnlessPinned(name, func() error {
+					defer v.digests.Forget(v.BinaryPath(name))
+					defer v.verified.forget(name)
+					return os.RemoveAll(filepath.Join(dir, entry.Name()))
+				}))
 			}
 		}
 	}
