@@ -41,6 +41,9 @@ var zeros [holeSize]byte
 // name. The archive must list a folder before what it holds. It comes from the
 // same sandbox that it is unpacked in, so it is trusted as far as that is.
 func Apply(root string, archive io.Reader) error {
+	// Any other kernel refuses these, and has no such limit.
+	_ = unix.Prctl(agent.RestoringFilesOption, 1, 0, 0, 0)
+	defer func() { _ = unix.Prctl(agent.RestoringFilesOption, 0, 0, 0, 0) }()
 	entries := tar.NewReader(bufio.NewReaderSize(archive, bufferSize))
 	buffer := make([]byte, bufferSize)
 	var folders []*tar.Header

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cubby/internal/runtime"
+	"cubby/internal/runtime/cgroup"
 	"cubby/internal/wait"
 )
 
@@ -14,13 +15,14 @@ import (
 // know is kept by the guard below, which kills only offenders and has them told,
 // and the cgroup's lies far enough above to give it time.
 const (
-	// kernelAllowance is for the agent's memory, and gVisor's.
+	// kernelAllowance is for the agent's memory.
 	kernelAllowance = 64 << 20
 	// fillRate is the most that one CPU is taken to allocate in a second.
 	fillRate = 2 << 30
 
 	shortestNap = 5 * time.Millisecond
 	longestNap  = time.Second
+	blindNap    = 50 * time.Millisecond
 	// settleTime is how long killed processes get to give their memory back.
 	settleTime = 2 * time.Second
 	// relievePatience bounds the wait for a kernel that is busy or stuck.
@@ -38,31 +40,53 @@ func MemoryCeiling(size runtime.Size) int64 {
 // bytes. It gives their numbers inside the machine, and a way to kill them.
 type StopLargest func(ctx context.Context, bytes int64) (groups []int32, kill func(), err error)
 
-// GuardMemory sleeps until the machine nears its limit, and then looks as often
+// Reading is a machine's memory, and how much of that counts against its limit.
+type Reading struct {
+	cgroup.Memory
+	Charged int64
+}
+
+// Gauge takes a Reading. The guard does nothing while it is not ok.
+type Gauge func() (reading Reading, ok bool)
+
+// ReadMemory is the Gauge that charges all that cannot be reclaimed.
+func (b *Berth) ReadMemory() (Reading, bool) {
+	memory, err := b.Cgroup.Memory()
+	return Reading{memory, memory.Pinned}, err == nil
+}
+
+// GuardMemory is GuardMemoryBy with ReadMemory.
+func (b *Berth) GuardMemory(stop StopLargest) { b.GuardMemoryBy(b.ReadMemory, stop) }
+
+// GuardMemoryBy sleeps until the machine nears its limit, and then looks as often
 // as it must to see the limit passed.
-func (b *Berth) GuardMemory(stop StopLargest) {
-	group, limit := b.Cgroup, memoryLimit(b.Size)
+func (b *Berth) GuardMemoryBy(gauge Gauge, stop StopLargest) {
+	limit := memoryLimit(b.Size)
 	// Memory that no kill frees, such as a tmpfs, is borne until it grows, so that its owner can clean up.
 	borne := limit
 	for b.Alive.Err() == nil {
-		memory, err := group.Memory()
-		if err == nil && memory.Pinned > borne {
-			borne = max(limit, b.relieve(stop, memory.Pinned)+kernelAllowance)
+		memory, ok := gauge()
+		if !ok {
+			b.Nap(blindNap)
 			continue
 		}
-		borne = min(borne, max(limit, memory.Pinned+kernelAllowance))
-		room := float64(borne-memory.Pinned) / float64(fillRate*b.Size.CPUs)
+		if memory.Charged > borne {
+			borne = max(limit, b.relieve(gauge, stop, memory.Charged)+kernelAllowance)
+			continue
+		}
+		borne = min(borne, max(limit, memory.Charged+kernelAllowance))
+		room := float64(borne-memory.Charged) / float64(fillRate*b.Size.CPUs)
 		b.Nap(min(max(time.Duration(room*float64(time.Second)), shortestNap), longestNap))
 		if memory.Pinned+memory.Cache < limit*9/10 {
 			// If the alarm cannot be set, looking again soon does its job.
-			_ = group.AwaitMemory(b.Alive, limit)
+			_ = b.Cgroup.AwaitMemory(b.Alive, limit)
 		}
 	}
 }
 
 // relieve kills the largest process groups, to leave a fifth of the memory
 // free. If that leaves the machine over its limit, it returns what is still used.
-func (b *Berth) relieve(stop StopLargest, used int64) (stuck int64) {
+func (b *Berth) relieve(gauge Gauge, stop StopLargest, used int64) (stuck int64) {
 	limit := memoryLimit(b.Size)
 	if err := stop.KillLargest(b.Alive, used-limit*4/5, b.ReportMemoryKill); err != nil {
 		if b.Alive.Err() == nil {
@@ -72,10 +96,10 @@ func (b *Berth) relieve(stop StopLargest, used int64) (stuck int64) {
 		return 0
 	}
 	// Looking again at once would kill the innocent for memory that is on its way back.
-	stopped, _ := b.Cgroup.Memory()
+	stopped, _ := gauge()
 	for end := time.Now().Add(settleTime); time.Now().Before(end) && b.Alive.Err() == nil; b.Nap(shortestNap) {
-		now, _ := b.Cgroup.Memory()
-		if stuck = now.Pinned; stuck <= limit || stuck > stopped.Pinned+kernelAllowance {
+		now, _ := gauge()
+		if stuck = now.Charged; stuck <= limit || stuck > stopped.Charged+kernelAllowance {
 			return 0
 		}
 	}

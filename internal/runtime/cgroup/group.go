@@ -53,15 +53,27 @@ func (g Group) Make(limits Limits) error {
 		return errors.Join(
 			g.write("cpu", "cpu.max", fmt.Sprint(quota, cpuPeriodMicros)),
 			g.write("pids", "pids.max", limits.Tasks),
-			g.write("memory", "memory.max", limits.Memory),
+			g.SetMemoryLimit(limits.Memory),
 			ignoring(fs.ErrNotExist, g.write("memory", "memory.swap.max", 0)))
 	}
 	return errors.Join(
 		// v1 refuses a quota above an ancestor's, which then holds instead.
 		ignoring(unix.EINVAL, g.write("cpu", "cpu.cfs_quota_us", quota)),
 		g.write("pids", "pids.max", limits.Tasks),
-		g.write("memory", "memory.limit_in_bytes", limits.Memory),
+		g.SetMemoryLimit(limits.Memory),
 		g.write("memory", "memory.swappiness", 0))
+}
+
+// SetMemoryLimit changes Limits.Memory. Below what is pinned, v1 refuses and v2 kills.
+func (g Group) SetMemoryLimit(bytes int64) error {
+	return g.write("memory", g.memoryLimitFile(), bytes)
+}
+
+func (g Group) memoryLimitFile() string {
+	if g.Unified {
+		return "memory.max"
+	}
+	return "memory.limit_in_bytes"
 }
 
 // SetBackground gives the group the least weight against its siblings, or the usual one.

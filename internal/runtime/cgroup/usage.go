@@ -12,16 +12,18 @@ import (
 type Memory struct {
 	// Pinned is anonymous and shared memory, which the kernel cannot reclaim.
 	Pinned int64
-	Cache  int64
+	// Anonymous is the part of Pinned that is not shared.
+	Anonymous int64
+	Cache     int64
 }
 
 // Memory measures the group and its descendants.
 func (g Group) Memory() (Memory, error) {
 	stat, err := g.counters("memory", "memory.stat")
 	if g.Unified {
-		return Memory{Pinned: stat["anon"] + stat["shmem"], Cache: stat["file"] - stat["shmem"]}, err
+		return Memory{Pinned: stat["anon"] + stat["shmem"], Anonymous: stat["anon"], Cache: stat["file"] - stat["shmem"]}, err
 	}
-	return Memory{Pinned: stat["total_rss"] + stat["total_shmem"], Cache: stat["total_cache"] - stat["total_shmem"]}, err
+	return Memory{Pinned: stat["total_rss"] + stat["total_shmem"], Anonymous: stat["total_rss"], Cache: stat["total_cache"] - stat["total_shmem"]}, err
 }
 
 // Footprint is all that is charged to the group but page cache: the kernel's
@@ -50,13 +52,9 @@ func (g Group) number(controller, file string) (int64, error) {
 
 // MemoryLimit is the tightest limit on the group or above it, and the group that sets it.
 func (g Group) MemoryLimit() (int64, Group) {
-	file := "memory.limit_in_bytes"
-	if g.Unified {
-		file = "memory.max"
-	}
 	tightest, holder := int64(math.MaxInt64), g
 	for ; ; g = g.Parent() {
-		text, err := g.read("memory", file)
+		text, err := g.read("memory", g.memoryLimitFile())
 		if err != nil {
 			return tightest, holder
 		}

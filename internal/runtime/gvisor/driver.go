@@ -12,6 +12,8 @@ import (
 	"syscall"
 )
 
+var errDiskFull = fmt.Errorf("the host's disk is full: %w", syscall.ENOSPC)
+
 // driver prepares the machine's own build of Cubby to carry out one request.
 func (m *machine) driver(verb string, request any) *exec.Cmd {
 	encoded, _ := json.Marshal(request)
@@ -37,11 +39,7 @@ func hold(ctx context.Context, cmd *exec.Cmd, answer any) (release func(), err e
 	if err != nil {
 		return nil, err
 	}
-	err = cmd.Start()
-	for _, passed := range cmd.ExtraFiles {
-		passed.Close()
-	}
-	if err != nil {
+	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	var exit error
@@ -71,7 +69,7 @@ func driverError(said string, exit error) error {
 	said = strings.TrimSpace(said)
 	switch {
 	case strings.Contains(said, syscall.ENOSPC.Error()):
-		return fmt.Errorf("the host's disk is full: %w", syscall.ENOSPC)
+		return errDiskFull
 	case said != "":
 		return errors.New(said)
 	}

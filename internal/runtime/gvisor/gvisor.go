@@ -44,7 +44,7 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{found}
+	m := &machine{Berth: found}
 	if err := m.watch(); err != nil {
 		m.Abandon()
 		return nil, err

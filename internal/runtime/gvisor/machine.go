@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
+	"sync"
+	"time"
 
 	"cubby/internal/runtime"
 	"cubby/internal/runtime/berth"
@@ -18,19 +18,31 @@ import (
 // smallState is read back sooner than loading it in the background could be set up.
 const smallState = 64 << 20
 
-type machine struct{ *berth.Berth }
+// exitTime is enough for killed processes to let go of what they held in gVisor's heap.
+const exitTime = 500 * time.Millisecond
+
+type machine struct {
+	*berth.Berth
+	room       heapRoom
+	findStatus sync.Once
+	statusPath string
+}
 
 func (m *machine) watch() error {
 	if m.Watch() != nil {
 		return errors.New(m.Cause())
 	}
-	go m.GuardMemory(m.stopLargest)
+	go m.takeRoomBack(0)
+	go m.GuardMemoryBy(m.gauge, m.stopLargest)
 	return nil
 }
 
 func (m *machine) stopLargest(ctx context.Context, bytes int64) (groups []int32, kill func(), err error) {
-	kill, err = hold(ctx, m.driver(VerbRelieve, RelieveRequest{Bytes: bytes}), &groups)
-	return groups, kill, err
+	release, err := hold(ctx, m.driver(VerbRelieve, RelieveRequest{Bytes: bytes}), &groups)
+	return groups, func() {
+		release()
+		time.AfterFunc(exitTime, func() { m.Main.Signal(TrimSignal) })
+	}, err
 }
 
 func (m *machine) KillLargest(ctx context.Context, bytes int64, hear runtime.MemoryKill) error {
@@ -41,29 +53,24 @@ func (m *machine) KillLargest(ctx context.Context, bytes int64, hear runtime.Mem
 // Unlike a driver's halt it takes no process, so it is quick for hundreds of machines.
 func (m *machine) SetHalted(halted bool) { m.SetStopped(halted) }
 
-// diskUsed measures the overlay's backing file, which has no name: only gVisor's kernel holds it.
-func (m *machine) diskUsed() int64 {
-	descriptors := fmt.Sprintf("/proc/%d/fd", m.PID)
-	entries, _ := os.ReadDir(descriptors)
-	for _, entry := range entries {
-		path := filepath.Join(descriptors, entry.Name())
-		var stat syscall.Stat_t
-		if name, _ := os.Readlink(path); strings.Contains(name, "/runsc-filestore-") && syscall.Stat(path, &stat) == nil {
-			return stat.Blocks * 512
+func (m *machine) Save(ctx context.Context, saving runtime.Saving) (resume func(), err error) {
+	// A machine that waits for room cannot even be halted. If room was just made, it has yet to notice.
+	if m.LacksDiskRoom() {
+		if m.Nap(4 * DiskRetryInterval); m.LacksDiskRoom() {
+			return nil, errDiskFull
 		}
 	}
-	return 0
-}
-
-func (m *machine) Save(ctx context.Context, saving runtime.Saving) (func(), error) {
 	if err := m.saveShareNames(saving.Memory); err != nil {
 		return nil, err
 	}
-	resume, err := m.save(ctx, saving)
+	err = m.withRoomToSave(func(lock *os.File) (err error) {
+		resume, err = m.save(ctx, saving, lock)
+		return err
+	})
 	return resume, blameShare(err)
 }
 
-func (m *machine) save(ctx context.Context, saving runtime.Saving) (func(), error) {
+func (m *machine) save(ctx context.Context, saving runtime.Saving, lock *os.File) (func(), error) {
 	usage, err := m.Usage()
 	cmd := m.driver(VerbSave, SaveRequest{
 		Memory:       saving.Memory,
@@ -72,14 +79,14 @@ func (m *machine) save(ctx context.Context, saving runtime.Saving) (func(), erro
 		MaxFileBytes: m.MaxFileBytes(),
 	})
 	if saving.Files == nil {
+		cmd.ExtraFiles = []*os.File{lock}
 		return hold(ctx, cmd, new(any))
 	}
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer writer.Close()
-	cmd.ExtraFiles = []*os.File{writer}
+	cmd.ExtraFiles = []*os.File{writer, lock}
 	copied := make(chan error)
 	go func() {
 		_, err := io.Copy(saving.Files, reader)
@@ -87,6 +94,7 @@ func (m *machine) save(ctx context.Context, saving runtime.Saving) (func(), erro
 		copied <- err
 	}()
 	resume, err := hold(ctx, cmd, new(any))
+	writer.Close()
 	if err != nil {
 		reader.Close()
 	}

@@ -1,6 +1,8 @@
 package gvisor
 
 import (
+	"syscall"
+
 	"cubby/internal/runtime/berth"
 )
 
@@ -41,6 +43,26 @@ const (
 
 // PassedFD is the guest's network namespace for VerbStart, and takes the tar of files for VerbSave.
 const PassedFD = 3
+
+// Signals to gVisor's kernel. It passes no real-time signal on to the guest, and
+// a build that does not know these ignores them.
+const (
+	// TrimSignal asks it to give its garbage back to the host, and from then on to keep to HeapAllowance if it can.
+	TrimSignal = syscall.Signal(44)
+	// SaveSignal lets its heap grow freely, which makes a save quicker.
+	SaveSignal = syscall.Signal(45)
+)
+
+// StatusName names a memfd of gVisor's kernel, which holds a Status.
+const StatusName = "cubby-status"
+
+// Status is what gVisor's kernel can tell even when it is too stuck to answer a driver.
+type Status struct {
+	// Trims counts those that TrimSignal has asked for and that are done.
+	Trims uint32
+	// AwaitsDisk is 1 while a store waits for room on the host's disk.
+	AwaitsDisk uint32
+}
 
 // SaveRequest names the parts to write.
 type SaveRequest struct {

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 
 	"cubby/internal/runtime"
-	"cubby/internal/runtime/berth"
 	"cubby/internal/runtime/cgroup"
 	"cubby/internal/runtime/link"
 )
@@ -18,13 +17,13 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Machine
 	// ones that the guard and the agent enforce. A guest process takes 2 or 3 host tasks.
 	claimed, err := r.yard.Claim(spec, cgroup.Limits{
 		CPUs:   spec.Size.CPUs,
-		Memory: berth.MemoryCeiling(spec.Size),
+		Memory: ceiling(spec.Size, peakHeap(spec.Size)),
 		Tasks:  512 + spec.MaxProcesses*(2+spec.Size.CPUs),
 	})
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{claimed}
+	m := &machine{Berth: claimed}
 	if err := m.start(ctx, spec); err != nil {
 		return nil, errors.Join(blameShare(err), m.Destroy())
 	}

@@ -13,6 +13,8 @@ import (
 	"gvisor.dev/gvisor/runsc/cmd/sentry/sentrycmd"
 	"gvisor.dev/gvisor/runsc/cmd/util"
 	"gvisor.dev/gvisor/runsc/flag"
+
+	"cubby/internal/runtime"
 )
 
 // sizedBoot shows the guest the CPUs and memory in its spec. gVisor would take
@@ -30,6 +32,11 @@ func (b *sizedBoot) Execute(ctx context.Context, flags *flag.FlagSet, args ...an
 			if err := flags.Set(name, value); err != nil {
 				return util.Errorf("setting %s: %v", name, err)
 			}
+		}
+	}
+	if memory, err := strconv.ParseInt(spec.Annotations[memoryAnnotation], 10, 64); err == nil {
+		if err := extendKernel(runtime.Size{MemoryMB: int(memory >> 20)}); err != nil {
+			return util.Errorf("extending the kernel: %v", err)
 		}
 	}
 	return b.Boot.Execute(ctx, flags, args...)

@@ -14,10 +14,14 @@ func trimAfterStart() {
 	usual := collectRarely()
 	time.AfterFunc(8*time.Second, func() {
 		debug.SetGCPercent(usual)
-		// Pooled buffers survive one collection.
-		runtime.GC()
-		debug.FreeOSMemory()
+		trim()
 	})
+}
+
+func trim() {
+	// Pooled buffers survive one collection.
+	runtime.GC()
+	debug.FreeOSMemory()
 }
 
 // collectRarely saves a tenth of a restore. In gVisor's kernel it costs half a megabyte for good.

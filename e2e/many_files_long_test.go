@@ -1,0 +1,9 @@
+//go:build long
+
+package e2e
+
+import "testing"
+
+func TestADefaultSandboxWith300000FilesSurvivesEverySave(t *testing.T) {
+	manyFilesSurviveEverySave(t, 1024, 300_000, 600)
+}
