@@ -99,6 +99,10 @@ func taskWebhooks(u taskUser, network *testnet.Network) {
 		}
 		return nil
 	})
+	u.server.Stop(u.T)
+	if found := searchFolder(u.T, u.server.DataDir, secret)[secret]; len(found) > 0 {
+		u.Errorf("the webhook's secret is in the clear in %v", found)
+	}
 	u.server.Restart(u.T)
 	u.same(reaches(id, "delivered", 2).LastError, "")
 	mu.Lock()

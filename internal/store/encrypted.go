@@ -132,3 +132,14 @@ func (s *Store) decryptJSON(column encryptedColumn, stored string, into any, row
 	}
 	return json.Unmarshal([]byte(plain), into)
 }
+
+// jobArguments is River's column, of which a job encrypts only its credentials.
+var jobArguments = encryptedColumn{table: "river_job", name: "args"}
+
+// EncryptForJob encrypts a credential in the arguments of the job that id names.
+func (s *Store) EncryptForJob(id, plain string) string { return s.encrypt(jobArguments, plain, id) }
+
+// DecryptForJob undoes EncryptForJob.
+func (s *Store) DecryptForJob(id, stored string) (string, error) {
+	return s.decrypt(jobArguments, stored, id)
+}

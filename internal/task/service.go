@@ -81,7 +81,7 @@ func Start(ctx context.Context, config Config) (*Service, error) {
 		runs:    map[string]*run{},
 	}
 	var err error
-	s.sender, err = webhook.Start(ctx, webhook.Config{Driver: s.Store.Jobs(), Transport: s.Webhooks, Report: s.recordDelivery})
+	s.sender, err = webhook.Start(ctx, webhook.Config{Store: s.Store, Transport: s.Webhooks, Report: s.recordDelivery})
 	if err != nil {
 		return nil, err
 	}

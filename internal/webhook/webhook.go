@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"cubby/internal/fault"
+	"cubby/internal/store"
 )
 
 const (
@@ -56,21 +56,24 @@ type Try struct {
 
 // Config is what a Sender is made from.
 type Config struct {
-	Driver riverdriver.Driver[*sql.Tx]
+	Store *store.Store
 	// Transport must refuse the addresses that tenants may not reach.
 	Transport http.RoundTripper
 	Report    func(ctx context.Context, subject string, try Try) error
 }
 
 // Sender delivers the messages that are stored.
-type Sender struct{ jobs *river.Client[*sql.Tx] }
+type Sender struct {
+	jobs    *river.Client[*sql.Tx]
+	records *store.Store
+}
 
 // Start begins to deliver.
 func Start(ctx context.Context, config Config) (*Sender, error) {
 	log := slog.New(warnings{slog.Default().Handler()})
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(config.work))
-	jobs, err := river.NewClient(config.Driver, &river.Config{
+	jobs, err := river.NewClient(config.Store.Jobs(), &river.Config{
 		Logger:  log,
 		Workers: workers,
 		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: maxAtOnce}},
@@ -88,7 +91,7 @@ func Start(ctx context.Context, config Config) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Sender{jobs}, jobs.Start(context.WithoutCancel(ctx))
+	return &Sender{jobs, config.Store}, jobs.Start(context.WithoutCancel(ctx))
 }
 
 // Close stops. A try that it cuts short is made again after the next Start.
@@ -96,6 +99,7 @@ func (s *Sender) Close() error { return s.jobs.Stop(context.Background()) }
 
 // Send stores a message, which goes out if the transaction commits.
 func (s *Sender) Send(ctx context.Context, tx *sql.Tx, message Message) error {
+	message.Secret = s.records.EncryptForJob(message.ID, message.Secret)
 	_, err := s.jobs.InsertTx(context.WithoutCancel(ctx), tx, message, nil)
 	return err
 }
@@ -130,7 +134,11 @@ func (c Config) work(ctx context.Context, job *river.Job[Message]) error {
 
 // post follows no redirect, as the format asks.
 func (c Config) post(ctx context.Context, message Message) error {
-	signer, err := standardwebhooks.NewWebhook(message.Secret)
+	secret, err := c.Store.DecryptForJob(message.ID, message.Secret)
+	if err != nil {
+		return err
+	}
+	signer, err := standardwebhooks.NewWebhook(secret)
 	if err != nil {
 		return err
 	}
