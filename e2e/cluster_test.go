@@ -37,6 +37,7 @@ func TestClusterAsOneServer(t *testing.T) {
 		{"quotas and idempotency keys hold across nodes", clusterQuotas},
 		{"templates and snapshots serve every node", clusterTemplates},
 		{"a sandbox is placed with its volumes", clusterVolumes},
+		{"a pause that has failed uploads nothing", clusterFailedPause},
 		{"every node signs with the same CA", clusterCA},
 		{"tasks and sessions keep their order", clusterTasks},
 		{"a sandbox calls its gateway as itself, and escalates", func(t *testing.T, c *cluster) { testGatewayAPI(t, c.front) }},
