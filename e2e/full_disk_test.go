@@ -189,6 +189,8 @@ func TestAContainerLosesNoWritesOnAFullDisk(t *testing.T) {
 	s.Restart(t)
 	sb.Run(t, checkSums)
 	sb.Run(t, "grep 'No space left' /dev/shm/error")
+	// The snapshot and the new machine each need as much again.
+	check(t, unix.Mount("", filepath.Dir(s.DataDir), "", unix.MS_REMOUNT, "size=2g"))
 	free()
 	wantSumsAfterAPause(t, s, sb)
 }
