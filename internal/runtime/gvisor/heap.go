@@ -19,6 +19,9 @@ import (
 // raised and the guard is held until it is over, and its garbage is then allowed
 // for until the kernel has trimmed it.
 const (
+	// emptyHeap is Go's and gVisor's own, and is not saved.
+	emptyHeap = 12 << 20
+
 	heapPollInterval = 100 * time.Millisecond
 	// trimPatience is for builds that do not trim, whose Go runtime takes minutes to do so unasked.
 	trimPatience = 10 * time.Minute
@@ -61,7 +64,7 @@ func (m *machine) gauge() (berth.Reading, bool) {
 func (m *machine) SaveCost(memory bool) int64 {
 	used, _ := m.Cgroup.Memory()
 	if memory {
-		return used.Anonymous * 3
+		return max(used.Anonymous, 4*(used.Anonymous-emptyHeap))
 	}
 	return used.Anonymous / 2
 }

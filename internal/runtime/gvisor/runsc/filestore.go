@@ -21,15 +21,21 @@ import (
 // sleeps and returns, so that the store is tried again until there is room.
 
 // chunk is pgalloc's chunkInfo, as the handler reads it.
+//
+//nolint:unused // The handler is in assembly.
 type chunk struct {
 	mapping uintptr
 	huge    bool
 }
 
 // chunkSize is pgalloc's, for each of the filestore's mappings.
+//
+//nolint:unused // The handler is in assembly.
 const chunkSize = 1 << 30
 
 // The handler's variables.
+//
+//nolint:unused // The handler is in assembly.
 var (
 	// filestoreChunks points to the filestore's own atomic.Pointer[[]chunk].
 	filestoreChunks unsafe.Pointer
@@ -39,6 +45,8 @@ var (
 )
 
 // busHandler is called by the host's kernel, and never from Go.
+//
+//nolint:unused // The handler is in assembly.
 func busHandler()
 
 func addressOfBusHandler() uintptr
