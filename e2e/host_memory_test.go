@@ -42,14 +42,20 @@ func wantHeld(t *testing.T, sb *harness.Sandbox, megabytes int) {
 	})
 }
 
-func hostMemoryActions(t *testing.T, s *harness.Server, action string) (count int) {
+func metricOf(t *testing.T, s *harness.Server, series string) int {
 	t.Helper()
 	reply, err := s.Try(http.MethodGet, "/metrics", nil)
 	check(t, err)
-	_, after, _ := strings.Cut(string(reply.Body), fmt.Sprintf("cubby_host_memory_actions_total{action=%q} ", action))
-	_, err = fmt.Sscan(after, &count)
+	_, after, _ := strings.Cut(string(reply.Body), "\n"+series+" ")
+	var value float64
+	_, err = fmt.Sscan(after, &value)
 	check(t, err)
-	return count
+	return int(value)
+}
+
+func hostMemoryActions(t *testing.T, s *harness.Server, action string) int {
+	t.Helper()
+	return metricOf(t, s, fmt.Sprintf("cubby_host_memory_actions_total{action=%q}", action))
 }
 
 func TestAHostShortOfMemorySavesSandboxes(t *testing.T) {
@@ -127,4 +133,42 @@ func TestKillingForTheHostIsTheLastResort(t *testing.T) {
 		t.Fatalf("%d kills are counted, want 2", killed)
 	}
 	awaitReply(t, s, "GET", "/metrics", http.StatusOK, "cubby_memory_kills_total 0")
+}
+
+func TestASandboxThatFillsTheHostCanBeResumed(t *testing.T) {
+	t.Parallel()
+	host := harness.LimitMemory(t, 1024)
+	s := harness.Start(t, harness.Options{Prefix: host.Prefix, Flags: []string{"--pool-size=0"}})
+	sb := s.Create(t, nil)
+	// That leaves half way between the two watermarks.
+	megabytes := (metricOf(t, s, `cubby_capacity_bytes{kind="free",resource="memory"}`) >> 20) - 200
+	startHolder(t, sb, megabytes)
+	sb.Run(t, "touch go")
+	wantHeld(t, sb, megabytes)
+	pause(t, s, sb)
+	wantHeld(t, s.Connect(t, sb.ID), megabytes)
+	pause(t, s, sb)
+	s.Call(t, "POST", "/v2/sandboxes/"+sb.ID+"/connect", harness.JSON{"memory": false}, nil)
+	wantOutput(t, sb, "ls go", "go")
+}
+
+func TestACreateDoesNotTakeTheRoomOfASandboxAtWork(t *testing.T) {
+	host := harness.LimitMemory(t, 1024)
+	s := harness.Start(t, harness.Options{Prefix: host.Prefix, Flags: []string{"--pool-size=0"}})
+	sb := s.Create(t, nil)
+	// That leaves a little more than the low watermark, and less than another's share.
+	megabytes := (metricOf(t, s, `cubby_capacity_bytes{kind="free",resource="memory"}`) >> 20) - 256 - 30
+	startHolder(t, sb, megabytes)
+	sb.Run(t, "touch go; setsid sh -c 'while :; do :; done' &>/dev/null & echo $! >worker; sleep 1")
+	wantHeld(t, sb, megabytes)
+	wantRefusal(t, s, "POST", "/api/sandboxes", harness.JSON{"templateID": "base"}, http.StatusServiceUnavailable, "MB of memory")
+
+	sb.Run(t, "kill $(cat worker)")
+	harness.Eventually(t, func() error {
+		if reply, err := s.Try("POST", "/api/sandboxes", harness.JSON{"templateID": "base"}); err != nil || reply.Status != http.StatusCreated {
+			return fmt.Errorf("%s, %v", reply, err)
+		}
+		return nil
+	})
+	wantHeld(t, sb, megabytes)
 }

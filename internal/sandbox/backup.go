@@ -54,15 +54,15 @@ func (m *Manager) BackUp(ctx context.Context, copied *store.Store, seen store.Sa
 }
 
 // captureAllPossible settles for the files if the memory cannot be saved. The snapshot needs no pin while the vault is held.
-func (m *Manager) captureAllPossible(ctx context.Context, running *live) (_ store.Blueprint, note string, err error) {
-	memory, note := m.memoryIfPossible(running.record())
-	blueprint, unpin, err := m.capture(ctx, running, vault.Form{Memory: memory})
-	if err != nil && memory && ctx.Err() == nil {
-		note = ", with its files only, since its memory could not be saved: " + err.Error()
-		blueprint, unpin, err = m.capture(ctx, running, vault.Form{})
-	}
-	if err == nil {
-		unpin()
-	}
+func (m *Manager) captureAllPossible(ctx context.Context, running *live) (blueprint store.Blueprint, note string, err error) {
+	const lastChance = true
+	err = m.keepMost(running, Keeping{}, lastChance, func(memory bool, why string) error {
+		captured, unpin, err := m.capture(ctx, running, vault.Form{Memory: memory})
+		if err == nil {
+			blueprint, note = captured, why
+			unpin()
+		}
+		return err
+	})
 	return blueprint, note, err
 }

@@ -72,7 +72,7 @@ func (m *Manager) saveToMove(ctx context.Context, record store.Sandbox) error {
 	if running.machine.hasStopped() {
 		return m.mourn(running)
 	}
-	return m.saveUnasked(ctx, running, autoSave{state: store.Suspended, kind: "suspended", story: "Saved, to move to another node"})
+	return m.pauseUnasked(ctx, running, autoSave{state: store.Suspended, kind: "suspended", story: "Saved, to move to another node"})
 }
 
 // carryOn has a suspended sandbox run again. If no node can do that now, tendSuspended tries later.

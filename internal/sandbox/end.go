@@ -101,7 +101,7 @@ func (m *Manager) expire(running *live) error {
 		return m.end(m.ctx, record, info("expired", "Killed at its deadline"))
 	}
 	// If this fails it runs on past its deadline, which loses nothing.
-	return m.saveUnasked(m.ctx, running, autoSave{
+	return m.pauseUnasked(m.ctx, running, autoSave{
 		state: store.Paused, kind: "paused", story: "Paused at its deadline", filesOnly: record.Settings.AutoPauseFilesOnly,
 		lastChance: time.Since(record.RunningSince) >= m.MaxLifetime,
 	})

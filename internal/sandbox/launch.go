@@ -73,14 +73,15 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 		c.release()
 		return nil, m.blameFullDisk(explainLostAtRestore(err, mounts))
 	}
+	c.fitted.Store(need.Saved.Memory)
 	m.bind(c, started)
 	if need.Saved.Memory < loadsInBackground {
 		ticket.Started()
 	} else {
-		m.background(func() {
+		go func() {
 			defer ticket.Started()
 			m.awaitSettled(c)
-		})
+		}()
 	}
 	c.staleConnections, c.cpu = blueprint.Snapshot.HasMemory(), cmp.Or(blueprint.Needs().Features, c.cpu)
 	return c, nil
@@ -113,15 +114,23 @@ func (m *Manager) admit(ctx context.Context, need capacity.Need, urgency urgency
 	switch urgency {
 	case forPool:
 		return m.Capacity.Admit(ctx, need, capacity.Spare)
+	case forFiles:
+		priority = capacity.Brief
 	case forWake:
 		priority, givesWay = capacity.Waking, hadItsTurn
 	case forCarryOn:
 		priority, givesWay = capacity.Unhurried, nobody
 	}
-	err = m.withRoom(ctx, givesWay, func() (err error) {
+	try := func() (err error) {
 		ticket, err = m.Capacity.Admit(ctx, need, priority)
 		return err
-	})
+	}
+	err = m.withRoom(ctx, givesWay, try)
+	// What ran here before must not be locked out by the margin.
+	if lacked := capacity.MemoryLacked(err); lacked > 0 && need.Saved.Memory > 0 && priority != capacity.Brief && m.holdsLessThan(lacked) {
+		priority = capacity.Alone
+		err = m.withRoom(ctx, givesWay, try)
+	}
 	if lacksRoom(err) {
 		metrics.NoRoom()
 	}

@@ -27,8 +27,6 @@ type live struct {
 	retire   func()
 	metrics  history
 	activity activity
-	// fitted is the memory that it held when the host last had room.
-	fitted atomic.Int64
 }
 
 func (l *live) record() store.Sandbox { return *l.current.Load() }

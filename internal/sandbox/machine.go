@@ -47,6 +47,8 @@ type machine struct {
 	inUse     atomic.Bool
 	isScratch bool
 	halts     halts
+	// fitted is the memory that it held when the host last had room.
+	fitted atomic.Int64
 	// Until these times, the host's lack of memory does not try again to save it, or to kill in it. They need roomLock.
 	unsavableUntil, sparedUntil time.Time
 	// toldOfFullDisk is set while its log's last word is that the host's disk is full.

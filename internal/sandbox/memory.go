@@ -48,6 +48,20 @@ type Keeping struct {
 	NeedsMemory bool `json:",omitzero"`
 }
 
+func (k Keeping) isMetBy(saved store.Snapshot) bool {
+	if saved.HasMemory() {
+		return !k.FilesOnly
+	}
+	return !k.NeedsMemory
+}
+
+func describeKept(memory bool) string {
+	if memory {
+		return " with its memory"
+	}
+	return " with its files only"
+}
+
 // chooseMemory is memoryIfPossible for a client's request.
 func (m *Manager) chooseMemory(record store.Sandbox, asked Keeping) (memory bool, note string, err error) {
 	if asked.FilesOnly {

@@ -91,7 +91,7 @@ func (m *Manager) sample(ctx context.Context, l *live, thorough bool) {
 		if usage, err := l.machine.Usage(); err == nil {
 			next.Memory, next.Cache = min(usage.Memory, size.MemoryBytes()), usage.Cache
 			if !m.memory.Load().isShort() {
-				l.fitted.Store(usage.Memory)
+				l.machine.fitted.Store(usage.Memory)
 			}
 		}
 		ctx, cancel := context.WithTimeout(ctx, usagePatience)

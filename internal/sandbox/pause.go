@@ -34,10 +34,10 @@ func (m *Manager) Pause(ctx context.Context, project, id string, request PauseRe
 }
 
 func (m *Manager) pauseAsAsked(ctx context.Context, record store.Sandbox, request PauseRequest) error {
-	if record.State == store.Suspended && record.Blueprint.Snapshot.HasMemory() && !request.FilesOnly {
+	if saved := record.Blueprint.Snapshot; record.State == store.Suspended && request.isMetBy(saved) {
 		// It is saved already, and there may be no room to bring it back.
 		record.State, record.EndAt = store.Paused, now()
-		return m.update(ctx, record, nil, info("paused", "Paused with its memory"))
+		return m.update(ctx, record, nil, info("paused", "Paused"+describeKept(saved.HasMemory())))
 	}
 	running, err := m.requireRunning(ctx, record)
 	if err != nil {
@@ -52,7 +52,7 @@ func (m *Manager) pauseAsAsked(ctx context.Context, record store.Sandbox, reques
 			return fault.New(fault.Unavailable, "sandbox %s was not paused, since its agent does not answer: %w", record.ID, err)
 		}
 	}
-	story := cmp.Or(note, map[bool]string{true: " with its memory", false: " with its files only"}[memory])
+	story := cmp.Or(note, describeKept(memory))
 	return m.pauseWithRoom(ctx, running, store.Paused, memory, info("paused", "Paused"+story))
 }
 

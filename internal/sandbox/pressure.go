@@ -39,6 +39,8 @@ const (
 // hostMemory is how the host stood at the last look.
 type hostMemory struct {
 	free int64
+	// saving is lent to saves, and comes back by itself.
+	saving int64
 	capacity.Watermarks
 }
 
@@ -48,7 +50,7 @@ func (h hostMemory) isCritical() bool { return h.free < h.Critical }
 // measureMemory keeps the last figures if it cannot get new ones.
 func (m *Manager) measureMemory() hostMemory {
 	if room, err := m.Capacity.Room(); err == nil {
-		m.memory.Store(&hostMemory{room.Free.Memory, capacity.WatermarksOf(room.Total.Memory)})
+		m.memory.Store(&hostMemory{room.Free.Memory, room.Saving, capacity.WatermarksOf(room.Total.Memory)})
 	}
 	return *m.memory.Load()
 }
@@ -107,7 +109,7 @@ func (m *Manager) relieve() {
 			progress = time.Now()
 		case !host.isCritical():
 			return
-		case changing && time.Since(progress) < changePatience:
+		case host.saving > 0 && host.ForSaves(host.free) > 0, changing && time.Since(progress) < changePatience:
 			_ = wait.For(m.ctx, 5*shortestLook)
 		case !m.sacrifice(all):
 			return

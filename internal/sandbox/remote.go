@@ -56,6 +56,7 @@ func (m *Manager) serveAgent(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	m.markBusy()
+	running.activity.track(r.Context())
 	proxy := httputil.ReverseProxy{
 		Transport: running.machine.agent.Transport, ErrorHandler: unreached, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(request *httputil.ProxyRequest) {

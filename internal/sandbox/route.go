@@ -57,7 +57,7 @@ func (m *Manager) awakenWhenThereIsRoom(ctx context.Context, record store.Sandbo
 			running, err = m.awaken(ctx, record, wake)
 			return err
 		})
-		if !suspended || capacity.MemoryLacked(err) == 0 || time.Now().After(giveUp) || wait.For(ctx, time.Second/2) != nil {
+		if !suspended || !wake || capacity.MemoryLacked(err) == 0 || time.Now().After(giveUp) || wait.For(ctx, time.Second/2) != nil {
 			return running, err
 		}
 	}
@@ -66,8 +66,10 @@ func (m *Manager) awakenWhenThereIsRoom(ctx context.Context, record store.Sandbo
 // awaken needs the sandbox's lock.
 func (m *Manager) awaken(ctx context.Context, record store.Sandbox, wake bool) (_ *live, err error) {
 	switch {
-	case record.State == store.Suspended:
+	case record.State == store.Suspended && wake:
 		err = m.unsuspend(ctx, record, forWake)
+	case record.State == store.Suspended:
+		err = m.unsuspend(ctx, record, forCarryOn)
 	case wake && record.Wakes():
 		_, err = m.resumeFor(ctx, record, min(max(record.Settings.Lifetime, shortestWake), m.MaxLifetime), false, record.Blueprint.Size)
 	}

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -22,16 +23,22 @@ type autoSave struct {
 	lastChance bool
 }
 
-// saveUnasked is the one rule for such saves. It keeps the memory if it can, and otherwise the
-// files. A lack of room, or an outage, that can be waited out is an error, and so costs no process.
-func (m *Manager) saveUnasked(ctx context.Context, running *live, save autoSave) error {
-	memory, note, _ := m.chooseMemory(running.record(), Keeping{FilesOnly: save.filesOnly}) // Only NeedsMemory is refused.
-	err := m.pauseWithRoom(ctx, running, save.state, memory, info(save.kind, save.story+note))
-	if err == nil || !memory || isPassing(err) && !save.lastChance || running.machine.hasStopped() {
+// pauseUnasked takes a sandbox's machine away.
+func (m *Manager) pauseUnasked(ctx context.Context, running *live, save autoSave) error {
+	return m.keepMost(running, Keeping{FilesOnly: save.filesOnly}, save.lastChance, func(memory bool, note string) error {
+		return m.pauseWithRoom(ctx, running, save.state, memory, info(save.kind, save.story+note))
+	})
+}
+
+// keepMost is the one rule for saves that no client has asked for: the memory if it can be saved, and otherwise
+// the files. A lack of room, or an outage, that can be waited out is an error, and so costs no process.
+func (m *Manager) keepMost(running *live, wanted Keeping, lastChance bool, save func(memory bool, note string) error) error {
+	memory, note, _ := m.chooseMemory(running.record(), wanted) // Only NeedsMemory is refused.
+	err := save(memory, note)
+	if err == nil || !memory || isPassing(err) && !lastChance || errors.Is(err, context.Canceled) || running.machine.hasStopped() {
 		return err
 	}
-	why := failure(save.kind, save.story+", with its files only, since its memory could not be saved")
-	return m.pauseWithRoom(ctx, running, save.state, false, why)
+	return save(false, ", with its files only, since its memory could not be saved: "+err.Error())
 }
 
 func isPassing(err error) bool {
@@ -67,7 +74,7 @@ func (m *Manager) suspend(running *live, lastChance bool) error {
 	if err := m.Cluster.Held(); err != nil {
 		return err
 	}
-	return m.saveUnasked(m.ctx, running, autoSave{state: store.Suspended, kind: "suspended", story: "Saved to disk while the server stops", lastChance: lastChance})
+	return m.pauseUnasked(m.ctx, running, autoSave{state: store.Suspended, kind: "suspended", story: "Saved to disk while the server stops", lastChance: lastChance})
 }
 
 func (m *Manager) findSuspended(id string) (record store.Sandbox, found bool) {

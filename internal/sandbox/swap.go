@@ -36,7 +36,7 @@ func (m *Manager) occupants() (all []occupant, changing bool) {
 		if running := each.running; running != nil {
 			record := running.record()
 			isChanging = m.locks.isHeld(record.ID)
-			each.saveCost, each.fitted = c.SaveCost(true), running.fitted.Load()
+			each.saveCost, each.fitted = c.SaveCost(true), c.fitted.Load()
 			each.inUse = running.activity.requests.Load() > 0
 			each.idle, each.age = time.Since(time.Unix(0, running.activity.last.Load())), time.Since(running.activity.since)
 			each.canSave = !isChanging && m.SavesMemory(record) && time.Now().After(c.unsavableUntil)
@@ -129,14 +129,37 @@ func (m *Manager) makeRoom(ctx context.Context, bytes int64, eligible func(occup
 	defer unlock()
 	host := m.measureMemory()
 	all, _ := m.occupants()
-	victims, enough := leastActive(all, bytes, host.ForSaves(host.free), eligible)
+	choose := func() ([]occupant, bool) { return leastActive(all, bytes, host.ForSaves(host.free), eligible) }
+	if _, enough := choose(); !enough {
+		return false
+	}
+	markComputing(all)
+	victims, enough := choose()
 	if enough {
 		m.swapOut(victims)
 	}
 	return enough
 }
 
-// These say which sandboxes give way.
-func nobody(occupant) bool          { return false }
-func unused(each occupant) bool     { return !each.inUse && each.age > time.Second }
-func hadItsTurn(each occupant) bool { return unused(each) || each.age > shortestTurn }
+// markComputing watches the machines for a moment. The samples are too far apart to tell work that has just ended.
+func markComputing(all []occupant) {
+	const moment = 100 * time.Millisecond
+	before := make([]time.Duration, len(all))
+	for i, each := range all {
+		before[i], _ = each.machine.CPUTime() // One that is gone is not saved.
+	}
+	time.Sleep(moment)
+	for i, each := range all {
+		after, _ := each.machine.CPUTime()
+		all[i].computing = after-before[i] > moment/20
+	}
+}
+
+// holdsLessThan reports whether all machines together hold less memory than that.
+func (m *Manager) holdsLessThan(bytes int64) bool {
+	for _, c := range m.machinesInUse() {
+		usage, _ := c.Usage() // One that is gone holds none.
+		bytes -= usage.Memory
+	}
+	return bytes > 0
+}

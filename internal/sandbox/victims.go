@@ -26,7 +26,8 @@ type occupant struct {
 	fitted int64
 	// canSave says that it can be saved with its memory.
 	canSave bool
-	inUse   bool
+	// inUse says that it has open requests. Computing is known only when room is made for another.
+	inUse, computing bool
 	// idle is the time since it was last active, and age since it got its machine.
 	idle, age time.Duration
 }
@@ -57,11 +58,7 @@ func leastActive(all []occupant, bytes, free int64, eligible func(occupant) bool
 // A sandbox that would not fit even if all the others were gone could never come back. It is
 // saved only if it is not the cause, since then it fits again once the cause has passed.
 func victimsOfShortage(all []occupant, free int64, marks capacity.Watermarks) []occupant {
-	var held int64
-	for _, each := range all {
-		held += each.memory
-	}
-	lacked := marks.Low - free
+	held, lacked := totalMemory(all), marks.Low-free
 	victims, _ := leastActive(all, lacked, marks.ForSaves(free), func(each occupant) bool {
 		fitsAlone := held-each.memory >= lacked
 		isBlameless := each.memory <= each.fitted+worthKilling
@@ -69,6 +66,21 @@ func victimsOfShortage(all []occupant, free int64, marks capacity.Watermarks) []
 	})
 	return victims
 }
+
+func totalMemory(all []occupant) (bytes int64) {
+	for _, each := range all {
+		bytes += each.memory
+	}
+	return bytes
+}
+
+// These say which sandboxes give way to another.
+
+func nobody(occupant) bool { return false }
+
+func unused(each occupant) bool { return !each.inUse && !each.computing && each.age > time.Second }
+
+func hadItsTurn(each occupant) bool { return unused(each) || each.age > shortestTurn }
 
 // largest gives the occupant that should lose a process, if any is worth it.
 func largest(all []occupant) (occupant, bool) {

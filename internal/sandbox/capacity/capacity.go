@@ -56,6 +56,10 @@ const (
 	Unhurried
 	// Spare is for a pool, which also leaves room for one more like it.
 	Spare
+	// Alone is for saved memory that would not fit at the usual margin even if the host ran nothing else.
+	Alone
+	// Brief is for a machine that lives only to give up its files. It goes as far as a save may.
+	Brief
 )
 
 // Measure says what the host has in all, and what of it is free.
@@ -99,7 +103,12 @@ func (l *Ledger) Admit(ctx context.Context, need Need, priority Priority) (ticke
 		unpromised := total.plus(l.promised, -1)
 		switch unused := free.plus(l.starting, -1).plus(l.saving, -1); {
 		case promise.Memory > unpromised.Memory:
-			return false, refuse("memory", promise.Memory, unpromised.Memory, "raise --overcommit")
+			refusal := refuse("memory", promise.Memory, unpromised.Memory, "raise --overcommit")
+			if priority == Waking {
+				// Others have taken its share since it was saved. Any one that gives way gives some back.
+				return false, memoryShortage{refusal, 1}
+			}
+			return false, refusal
 		case promise.Disk > unpromised.Disk:
 			return false, refuseDisk(need, promise.Disk, unpromised.Disk)
 		case take.Disk > free.Disk:
@@ -165,6 +174,10 @@ func (l *Ledger) wanted(need Need, priority Priority, marks Watermarks) (promise
 	case Spare:
 		promise, take = promise.plus(share, 1), take.plus(share, 1)
 		take.Memory += marks.Low / 2
+	case Alone:
+		take.Memory -= marks.Low - marks.Critical
+	case Brief:
+		take.Memory -= marks.ForSaves(marks.Low)
 	}
 	return promise, take
 }
@@ -197,6 +210,8 @@ func refuse(resource string, wanted, left int64, lastResort string) error {
 // Room is how the host stands.
 type Room struct {
 	Total, Free, Promised Amount
+	// Saving is the memory that is lent to saves under way.
+	Saving int64
 	// Largest is the most memory that a further machine could have.
 	Largest int64
 }
@@ -206,7 +221,7 @@ func (l *Ledger) Room() (room Room, err error) {
 	room.Total, room.Free, err = l.measure()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	room.Promised = l.promised
+	room.Promised, room.Saving = l.promised, l.saving.Memory
 	unpromised := room.Total.Memory - l.promised.Memory - hostReserve.Memory
 	unused := room.Free.Memory - l.starting.Memory - WatermarksOf(room.Total.Memory).Low
 	if left := min(unpromised, unused); left >= leastShare.Memory {

@@ -81,6 +81,17 @@ func TestSavedMemoryCountsInFull(t *testing.T) {
 	}
 }
 
+func TestOthersGiveWayWhenTheyHaveTakenASavedSandboxsShare(t *testing.T) {
+	small := Amount{1536 << 20, largeHost.Disk}
+	ledger := NewLedger(host(small, small), 1)
+	ledger.Adopt(usual)
+	for priority, givesWay := range map[Priority]bool{Normal: false, Waking: true} {
+		if _, err := ledger.Admit(atOnce(), usual, priority); err == nil || (MemoryLacked(err) > 0) != givesWay {
+			t.Errorf("priority %d gave %v", priority, err)
+		}
+	}
+}
+
 func TestSavesTakeTurnsWithTheFreeMemory(t *testing.T) {
 	ledger := NewLedger(host(largeHost, Amount{2 * gigabyte, largeHost.Disk}), 20)
 	if _, err := ledger.Borrow(atOnce(), 2*gigabyte); !fault.Is(err, fault.Unavailable) || MemoryLacked(err) == 0 {
