@@ -97,7 +97,7 @@ type Capabilities struct {
 	// SharesNeedBoot says that a machine gets its shares only at a fresh boot,
 	// and that its memory cannot be saved if it has any.
 	SharesNeedBoot bool
-	// LateWrites says that a write succeeds before it has room on the host's disk, and is lost if it then finds none.
+	// LateWrites says that its disk is a sparse file that is written late, so the runtime must see that each write finds room.
 	LateWrites bool
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"cubby/internal/blockdev"
 	"cubby/internal/headroom"
 	"cubby/internal/ids"
 	"cubby/internal/metrics"
@@ -73,9 +74,9 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 		c.release()
 		return nil, m.blameFullDisk(explainLostAtRestore(err, mounts))
 	}
-	c.fitted.Store(need.Saved.Memory)
+	c.fitted.Store(need.Upfront.Memory)
 	m.bind(c, started)
-	if need.Saved.Memory < loadsInBackground {
+	if need.Upfront.Memory < loadsInBackground {
 		ticket.Started()
 	} else {
 		go func() {
@@ -102,9 +103,13 @@ func (m *Manager) need(blueprint store.Blueprint) capacity.Need {
 	need := capacity.Need{Size: blueprint.Size, WholeDisk: m.ReserveDisks && m.Capabilities(blueprint.Runtime).LateWrites}
 	saved := blueprint.Snapshot
 	if saved.HasMemory() {
-		need.Saved.Memory = cmp.Or(saved.MemoryBytes, min(saved.Bytes, blueprint.Size.MemoryBytes()))
+		need.Upfront.Memory = cmp.Or(saved.MemoryBytes, min(saved.Bytes, blueprint.Size.MemoryBytes()))
 	}
-	need.Saved.Disk = min(max(saved.Bytes-need.Saved.Memory, 0), blueprint.Size.DiskBytes())
+	need.Upfront.Disk = max(saved.Bytes-need.Upfront.Memory, 0)
+	if blueprint.Runtime == runtime.Container {
+		need.Upfront.Disk += blockdev.ThinIdleBytes
+	}
+	need.Upfront.Disk = min(need.Upfront.Disk, blueprint.Size.DiskBytes())
 	return need
 }
 
@@ -127,7 +132,7 @@ func (m *Manager) admit(ctx context.Context, need capacity.Need, urgency urgency
 	}
 	err = m.withRoom(ctx, givesWay, try)
 	// What ran here before must not be locked out by the margin.
-	if lacked := capacity.MemoryLacked(err); lacked > 0 && need.Saved.Memory > 0 && priority != capacity.Brief && m.holdsLessThan(lacked) {
+	if lacked := capacity.MemoryLacked(err); lacked > 0 && need.Upfront.Memory > 0 && priority != capacity.Brief && m.holdsLessThan(lacked) {
 		priority = capacity.Alone
 		err = m.withRoom(ctx, givesWay, try)
 	}

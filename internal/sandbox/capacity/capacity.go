@@ -40,8 +40,8 @@ type Need struct {
 	runtime.Size
 	// WholeDisk says that all of its disk's room is taken at its start.
 	WholeDisk bool
-	// Saved is what it takes at once, to hold the state that it is restored from.
-	Saved Amount
+	// Upfront is what it is known to take at once: the state that it is restored from, and the first room for its disk.
+	Upfront Amount
 }
 
 // Priority says how close to the host's last room a machine is admitted.
@@ -191,7 +191,7 @@ func (l *Ledger) FreeMemoryWanted(need Need, priority Priority, marks Watermarks
 // firstUse is what a machine is expected to have taken once it has started.
 func (l *Ledger) firstUse(need Need) Amount {
 	share := l.Share(need)
-	return Amount{Memory: max(share.Memory, need.Saved.Memory), Disk: max(share.Disk, need.Saved.Disk)}
+	return Amount{Memory: max(share.Memory, need.Upfront.Memory), Disk: max(share.Disk, need.Upfront.Disk)}
 }
 
 func refuseDisk(need Need, wanted, left int64) error {

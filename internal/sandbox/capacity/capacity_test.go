@@ -75,7 +75,7 @@ func TestABurstIsNotRefusedForRoomThatItWillNotTake(t *testing.T) {
 
 func TestSavedMemoryCountsInFull(t *testing.T) {
 	ledger, need := NewLedger(host(largeHost, Amount{low + 500<<20, largeHost.Disk}), 20), usual
-	need.Saved.Memory = 800 << 20
+	need.Upfront.Memory = 800 << 20
 	if _, err := ledger.Admit(atOnce(), need, Normal); !fault.Is(err, fault.Unavailable) || MemoryLacked(err) != 300<<20 {
 		t.Errorf("it lacks %d MB: %v", MemoryLacked(err)>>20, err)
 	}
