@@ -172,3 +172,23 @@ func TestACreateDoesNotTakeTheRoomOfASandboxAtWork(t *testing.T) {
 	})
 	wantHeld(t, sb, megabytes)
 }
+
+func TestASaveThatTheHostHasNoRoomForIsRefused(t *testing.T) {
+	t.Parallel()
+	const files = 30_000
+	host := harness.LimitMemory(t, 2048)
+	s := harness.Start(t, harness.Options{Prefix: host.Prefix, Flags: []string{"--pool-size=0"}})
+	sb := s.Create(t, nil)
+	sb.Run(t, makeFiles("many", files))
+	sb.Run(t, startSleeper)
+	host.Set(t, 2048+200-metricOf(t, s, `cubby_capacity_bytes{kind="free",resource="memory"}`)>>20)
+	for _, save := range []string{"pause", "snapshots", "fork"} {
+		wantRefusal(t, s, "POST", "/sandboxes/"+sb.ID+"/"+save, harness.JSON{}, http.StatusServiceUnavailable, "no room to save")
+	}
+	wantSleeper(t, sb, true)
+
+	host.Set(t, 2048)
+	pause(t, s, sb)
+	wantSleeper(t, s.Connect(t, sb.ID), true)
+	wantFileCount(t, sb, files)
+}

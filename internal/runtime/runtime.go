@@ -127,6 +127,8 @@ type Saving struct {
 type Usage struct {
 	// Memory cannot be reclaimed; Cache can.
 	Memory, Cache int64
+	// Overhead is the part of Memory that is not charged to the guest. A restore takes about as much again while it lasts.
+	Overhead int64
 }
 
 // MemoryKill is told which of a machine's process groups are about to be killed

@@ -89,7 +89,7 @@ func (m *Manager) sample(ctx context.Context, l *live, thorough bool) {
 	}
 	if thorough || used > idleCPU || len(past.samples) == 0 {
 		if usage, err := l.machine.Usage(); err == nil {
-			next.Memory, next.Cache = min(usage.Memory, size.MemoryBytes()), usage.Cache
+			next.Memory, next.Cache = min(usage.Memory-usage.Overhead, size.MemoryBytes()), usage.Cache
 			if !m.memory.Load().isShort() {
 				l.machine.fitted.Store(usage.Memory)
 			}

@@ -139,7 +139,7 @@ func (m *Manager) pause(ctx context.Context, running *live, state store.State, m
 func (c *machine) snapshot(id string, memory bool) store.Snapshot {
 	if memory {
 		usage, _ := c.Usage() // Without it, a restore goes by the snapshot's size.
-		return store.Snapshot{ID: id, Binary: c.binary, CPU: c.cpu, Volumes: c.HasShares(), MemoryBytes: usage.Memory}
+		return store.Snapshot{ID: id, Binary: c.binary, CPU: c.cpu, Volumes: c.HasShares(), MemoryBytes: usage.Memory + usage.Overhead}
 	}
 	return store.Snapshot{ID: id}
 }

@@ -48,7 +48,7 @@ type Snapshot struct {
 	CPU string `json:"cpu,omitempty"`
 	// Volumes says that the memory may recall volume mounts.
 	Volumes bool `json:"volumes,omitempty"`
-	// MemoryBytes is what the machine held of the host's memory, if the build that saved it recorded that.
+	// MemoryBytes is what a restore takes of the host's memory, if the build that saved it recorded that.
 	MemoryBytes int64 `json:"memoryBytes,omitempty"`
 	// Bytes is what it takes of the disk.
 	Bytes int64 `json:"bytes,omitempty"`

@@ -60,6 +60,11 @@ func (m *machine) gauge() (berth.Reading, bool) {
 	return reading, ok && m.room.allowance > 0
 }
 
+func (m *machine) Usage() (runtime.Usage, error) {
+	used, err := m.Cgroup.Memory()
+	return runtime.Usage{Memory: used.Pinned, Cache: used.Cache, Overhead: min(used.Anonymous, HeapAllowance(m.Size))}, err
+}
+
 // SaveCost follows measurements: gVisor's encoder keeps a record of every object until it has written all.
 func (m *machine) SaveCost(memory bool) int64 {
 	used, _ := m.Cgroup.Memory()
