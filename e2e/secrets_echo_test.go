@@ -49,7 +49,9 @@ func echoingSite(download string) http.Handler {
 	})
 	handle("/events", func(w http.ResponseWriter, r *http.Request, key string) {
 		w.Header().Set("Content-Type", "text/event-stream")
-		for _, letter := range "data: " + key + "\n\n" {
+		// A pause within the first few letters would let those through.
+		fmt.Fprint(w, "data: "+key[:5])
+		for _, letter := range key[5:] + "\n\n" {
 			fmt.Fprintf(w, "%c", letter)
 			flush(w)
 			time.Sleep(time.Millisecond)

@@ -1,13 +1,10 @@
 package egress
 
 import (
-	"compress/gzip"
-	"compress/zlib"
 	"io"
 	"net/http"
 	"net/http/httputil"
 	"strings"
-	"sync"
 
 	"cubby/internal/egress/mask"
 )
@@ -38,11 +35,12 @@ func serveMasked(proxy httputil.ReverseProxy, hidden mask.Set, w http.ResponseWr
 		if r.Method == http.MethodHead || answer.StatusCode == http.StatusNotModified || answer.ContentLength == 0 {
 			return nil
 		}
-		body, err := decoded(answer)
+		masked := maskerFor(answer, hidden)
+		body, err := searchable(answer, r.URL.Path, hidden)
 		if err != nil {
 			return err
 		}
-		answer.Body = readCloser{hidden.Reader(body), answer.Body}
+		answer.Body = readCloser{masked(body), answer.Body}
 		return narrowRange(answer, asked, margin)
 	}
 	// What is added after the status is the trailers.
@@ -79,39 +77,16 @@ func maskHeader(header http.Header, hidden mask.Set) {
 	}
 }
 
-// decoded undoes the compression that a host has applied unasked. It decodes only
-// as fast as the sandbox reads, so a body that expands hugely takes no more memory.
-func decoded(answer *http.Response) (io.Reader, error) {
-	var open func() (io.Reader, error)
-	switch body := answer.Body; strings.ToLower(strings.Join(answer.Header.Values("Content-Encoding"), ",")) {
-	case "", "identity":
-		return body, nil
-	case "gzip", "x-gzip":
-		open = func() (io.Reader, error) { return gzip.NewReader(body) }
-	case "deflate":
-		open = func() (io.Reader, error) { return zlib.NewReader(body) }
-	default:
-		return nil, unsearchable("its Content-Encoding is neither gzip nor deflate")
+// maskerFor chooses how long the possible start of a credential may be held back.
+func maskerFor(answer *http.Response, hidden mask.Set) func(io.Reader) io.Reader {
+	switch kind := strings.ToLower(answer.Header.Get("Content-Type")); {
+	case answer.ContentLength > 0 || answer.StatusCode == http.StatusPartialContent:
+		// The rest comes without the client's doing.
+		return hidden.Reader
+	case strings.HasPrefix(kind, "application/grpc"), strings.HasPrefix(kind, "application/connect+"):
+		return hidden.Messages
 	}
-	if answer.StatusCode == http.StatusPartialContent {
-		return nil, unsearchable("it is a range of a compressed body")
-	}
-	for _, name := range []string{"Content-Encoding", "Content-Length", "Content-MD5", "Content-Digest", "Repr-Digest", "Accept-Ranges"} {
-		answer.Header.Del(name)
-	}
-	answer.ContentLength = -1
-	return lazyReader(sync.OnceValues(open)), nil
-}
-
-// lazyReader opens at the first read, so that headers do not wait for the body's first bytes.
-type lazyReader func() (io.Reader, error)
-
-func (open lazyReader) Read(into []byte) (int, error) {
-	reader, err := open()
-	if err != nil {
-		return 0, err
-	}
-	return reader.Read(into)
+	return hidden.Live
 }
 
 func maskUpgrade(answer *http.Response, hidden mask.Set) error {
@@ -119,7 +94,7 @@ func maskUpgrade(answer *http.Response, hidden mask.Set) error {
 	if !ok || answer.Header.Get("Sec-WebSocket-Extensions") != "" {
 		return unsearchable("it switches to a protocol or an extension that was not asked for")
 	}
-	masked := hidden.Reader
+	masked := hidden.Live
 	if strings.EqualFold(answer.Header.Get("Upgrade"), "websocket") {
 		masked = hidden.WebSocket
 	}

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -44,6 +45,21 @@ func TestWhatCountsAsACredential(t *testing.T) {
 	}
 	if got := credentialsIn("Authorization", "Basic YW5uOnN3b3JkZmlzaA==", nil); !slices.Contains(got, "ann:swordfish") {
 		t.Errorf("a login gave %q", got)
+	}
+}
+
+func TestThePartsOfALogin(t *testing.T) {
+	for login, want := range map[string]string{
+		"administrator:sword:fish":   "administrator **********",
+		"administrator:short":        "administrator short",
+		"key+of/letters:":            "************** ",
+		"key+of/letters:X":           "************** X",
+		"key+of/token:x-oauth-basic": "************ x-oauth-basic",
+	} {
+		hidden := mask.New(credentialsIn("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(login)), nil)...)
+		if got := hidden.Apply(strings.Replace(login, ":", " ", 1)); got != want {
+			t.Errorf("%s comes back as %s", login, got)
+		}
 	}
 }
 

@@ -45,10 +45,19 @@ func credentialsIn(name, value string, secrets []string) (found []string) {
 	found = append(found, tokensIn(value)...)
 	if scheme, encoded, _ := strings.Cut(value, " "); strings.EqualFold(scheme, "Basic") {
 		if login, err := base64.StdEncoding.DecodeString(encoded); err == nil {
-			found = append(append(found, string(login)), tokensIn(string(login))...)
+			found = append(append(found, string(login), secretOf(string(login))), tokensIn(string(login))...)
 		}
 	}
 	return slices.DeleteFunc(found, func(text string) bool { return len(text) < shortest })
+}
+
+// secretOf gives a login's password, or its user name if the password only fills the place.
+func secretOf(login string) string {
+	user, password, _ := strings.Cut(login, ":")
+	if len(password) <= 1 || password == "x-oauth-basic" || password == "api_token" {
+		return user
+	}
+	return password
 }
 
 func withoutScheme(value string) string {

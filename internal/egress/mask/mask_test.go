@@ -45,7 +45,7 @@ func checkChunks(t rapid.TB, set Set, chunks [][]byte) {
 
 // Few letters make matches that overlap, and near misses.
 func fewLetters(least, most int) *rapid.Generator[[]byte] {
-	return rapid.SliceOfN(rapid.SampledFrom([]byte("aab*")), least, most)
+	return rapid.SliceOfN(rapid.SampledFrom([]byte("aaZ*")), least, most)
 }
 
 func TestChunksMakeNoDifference(t *testing.T) {

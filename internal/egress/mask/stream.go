@@ -14,13 +14,16 @@ type stream struct {
 	// held is as it came. Its first covered bytes end a match whose start has been given out.
 	held    []byte
 	covered int
-	out     []byte
+	// released counts the bytes of held that have been given out all the same.
+	released int
+	matched  bool
+	out      []byte
 }
 
 // next gives what can go out now, which lasts until the next call. Unless the
 // chunk is the last, it holds back an end that could begin a match.
 func (s *stream) next(chunk []byte, last bool) []byte {
-	data := chunk
+	data, released := chunk, s.released
 	if len(s.held) > 0 {
 		data = append(s.held, chunk...)
 		s.held = data
@@ -30,23 +33,57 @@ func (s *stream) next(chunk []byte, last bool) []byte {
 		cut -= s.set.undecided(data)
 	}
 	// Matches may overlap, so they are sought in data and masked in a copy.
-	s.out = append(s.out[:0], data[:cut]...)
+	s.out = append(s.out[:0], data...)
 	reach := s.covered
-	fill(s.out[:min(reach, cut)])
+	fill(s.out[:reach])
 	for _, text := range s.set {
 		for from, filled := 0, 0; ; from++ {
-			found := bytes.Index(data[from:], text)
-			if from += found; found < 0 || from >= cut {
+			found := index(data[from:], text)
+			if from += found; found < 0 {
 				break
 			}
-			reach = max(reach, from+len(text))
-			end := min(from+len(text), cut)
+			end := from + len(text)
 			fill(s.out[max(from, filled):end])
-			filled = end
+			if filled, s.matched = end, true; from < cut {
+				reach = max(reach, end)
+			}
 		}
 	}
-	s.held, s.covered = append(s.held[:0], data[cut:]...), max(0, reach-cut)
-	return s.out
+	s.held, s.covered, s.released = append(s.held[:0], data[cut:]...), max(0, reach-cut), max(0, released-cut)
+	return s.out[released:max(released, cut)]
+}
+
+// release is like next, but also gives out the end that it holds, which it still remembers.
+func (s *stream) release(chunk []byte) []byte {
+	released := s.released
+	s.next(chunk, false)
+	s.released = len(s.held)
+	return s.out[released:]
+}
+
+// rareBytes are seldom in prose and code, the rarest first.
+const rareBytes = "ZQXJYKzqjVWUGHBF"
+
+// index is a faster bytes.Index. That is quick for a short text whose first byte is rare, so it is given such a part.
+func index(data, text []byte) int {
+	skip := 0
+	for i := range len(rareBytes) {
+		if at := bytes.IndexByte(text, rareBytes[i]); at >= 0 {
+			skip = at
+			break
+		}
+	}
+	part := text[skip:min(len(text), skip+16)]
+	for from := 0; from+len(text) <= len(data); from++ {
+		found := bytes.Index(data[from+skip:], part)
+		if found < 0 {
+			break
+		}
+		if from += found; bytes.HasPrefix(data[from:], text) {
+			return from
+		}
+	}
+	return -1
 }
 
 func fill(data []byte) {
