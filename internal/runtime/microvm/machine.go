@@ -47,6 +47,8 @@ type machine struct {
 	*berth.Berth
 	make   machineMake
 	kernel controlpbconnect.KernelClient
+	// talking is held during a talk with the monitor, which serves one at a time and refuses a queue of them.
+	talking chan struct{}
 	// saving is held from the start of a save until the machine runs again, and by whoever must not meet one.
 	saving     chan struct{}
 	lostWrites atomic.Bool
@@ -65,7 +67,7 @@ func newMachine(b *berth.Berth) *machine {
 		},
 	}
 	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	return &machine{Berth: b, saving: make(chan struct{}, 1), kernel: controlpbconnect.NewKernelClient(client,
+	return &machine{Berth: b, talking: make(chan struct{}, 1), saving: make(chan struct{}, 1), kernel: controlpbconnect.NewKernelClient(client,
 		"http://"+net.JoinHostPort(agent.GuestIP, strconv.Itoa(agent.ControlPort)),
 		connect.WithReadMaxBytes(maxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))}
 }
@@ -92,6 +94,12 @@ func (m *machine) whileAlive(ctx context.Context) (context.Context, context.Canc
 }
 
 func (m *machine) control(ctx context.Context, talk func(vmm.Control) error) error {
+	select {
+	case m.talking <- struct{}{}:
+		defer func() { <-m.talking }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 	conn, err := m.dial(controlSocket)
 	if err != nil {
 		return err
