@@ -2,6 +2,7 @@ package blockdev
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,8 @@ const (
 const (
 	dataReserved = 1 << iota
 	tableReserved
+	// fromHeadroom marks data that was reserved out of the host's headroom, until that is whole again.
+	fromHeadroom
 )
 
 // Room says how a thin disk stands with the host.
@@ -50,6 +53,7 @@ func (d *Thin) Grow() (Room, error) {
 	if err := d.refresh(); err != nil {
 		return Unsafe, err
 	}
+	d.readReserved()
 	// What statfs counts as used and no group does is cached, and has no place yet.
 	delayed := -ownFree
 	for i := range d.groups {
@@ -77,6 +81,8 @@ func (d *Thin) Grow() (Room, error) {
 type stock struct {
 	// emptyBytes leaves out groups that are in use, whose free blocks may be too scattered for the allocator.
 	emptyBytes, inodes int64
+	// headroomBytes is the part of emptyBytes that is only for what has been written already.
+	headroomBytes int64
 	// uncovered says that some blocks or inodes in use have no room.
 	uncovered          bool
 	allData, allTables bool
@@ -90,6 +96,9 @@ func (d *Thin) takeStock() stock {
 			s.allData, s.uncovered = false, s.uncovered || !g.isEmpty()
 		} else if g.isEmpty() {
 			s.emptyBytes += g.dataBytes
+			if d.reserved[i]&fromHeadroom != 0 {
+				s.headroomBytes += g.dataBytes
+			}
 		}
 		if d.reserved[i]&tableReserved == 0 {
 			s.allTables, s.uncovered = false, s.uncovered || g.freeInodes < d.inodesPerGroup
@@ -113,7 +122,7 @@ func (d *Thin) assess(hostFree, delayed int64) (room Room, allowed int64) {
 		return Enough, allowed
 	}
 	s := d.takeStock()
-	switch margin := s.emptyBytes - delayed; {
+	switch margin := s.emptyBytes - s.headroomBytes - delayed; {
 	case s.uncovered, !s.allTables && s.inodes < minInodes:
 		return Unsafe, 0
 	case s.allData:
@@ -129,7 +138,12 @@ func (d *Thin) assess(hostFree, delayed int64) (room Room, allowed int64) {
 // has been written already may take the headroom.
 func (d *Thin) reserve(hostFree, delayed, margin int64) int64 {
 	var data, tables []extent
-	before := append([]byte(nil), d.reserved...)
+	before := slices.Clone(d.reserved)
+	if hostFree >= headroom.Bytes {
+		for i := range d.reserved {
+			d.reserved[i] &^= fromHeadroom
+		}
+	}
 	// An allocation that fails keeps what it got, and so would fill the host.
 	claim := func(i int, flag byte, bytes, floor int64) bool {
 		if d.reserved[i]&flag != 0 || bytes > 0 && hostFree-bytes < floor {
@@ -142,6 +156,9 @@ func (d *Thin) reserve(hostFree, delayed, margin int64) int64 {
 	takeData := func(i int, floor int64) int64 {
 		if !claim(i, dataReserved, d.groups[i].dataBytes, floor) {
 			return 0
+		}
+		if hostFree < headroom.Bytes {
+			d.reserved[i] |= fromHeadroom
 		}
 		data = append(data, d.groups[i].data...)
 		return d.groups[i].dataBytes
@@ -171,7 +188,7 @@ func (d *Thin) reserve(hostFree, delayed, margin int64) int64 {
 	for i := 0; i < len(d.groups) && s.emptyBytes < delayed+margin; i++ {
 		s.emptyBytes += takeData(i, headroom.Bytes)
 	}
-	if len(data)+len(tables) == 0 {
+	if slices.Equal(d.reserved, before) {
 		return hostFree
 	}
 	if err := d.allocate(merge(data), tables); err != nil {

@@ -2,11 +2,7 @@ package blockdev
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"os"
-	"path/filepath"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -38,14 +34,6 @@ var allocatorSettings = [][2]string{
 	{"mb_group_prealloc", "64"},
 	// The lowest free inode is always the next.
 	{"inode_goal", "1"},
-}
-
-// CheckThin says what the host lacks for OpenThin, beyond loop devices.
-func CheckThin() error {
-	if errors.Is(unix.Access("/sys/fs", unix.W_OK), unix.EROFS) {
-		return errors.New("/sys is read-only: run `mount -o remount,rw /sys`; a container must be privileged")
-	}
-	return nil
 }
 
 // OpenThin mounts an image, or joins the mount that it has.
@@ -86,10 +74,17 @@ func (d *Thin) open(path string) (err error) {
 	}
 	d.reserved = make([]byte, len(d.groups))
 	// A full host may have no room for the file. Whatever is not in it is reserved again.
-	if d.reservedFile, err = os.OpenFile(path+".reserved", os.O_RDWR|os.O_CREATE, 0o600); err == nil {
-		_, _ = io.ReadFull(d.reservedFile, d.reserved)
-	}
+	d.reservedFile, _ = os.OpenFile(path+".reserved", os.O_RDWR|os.O_CREATE, 0o600)
 	return nil
+}
+
+// readReserved adds what another process has reserved.
+func (d *Thin) readReserved() {
+	stored := make([]byte, len(d.reserved))
+	_, _ = d.reservedFile.ReadAt(stored, 0) // See open.
+	for i, flags := range stored {
+		d.reserved[i] |= flags
+	}
 }
 
 // Close unmounts the disk, unless it has another mount. It may be repeated.
@@ -130,23 +125,5 @@ func (d *Thin) Sync() error {
 
 // HasLostWrites goes by ext4's counts: a failed write of data is a warning, and one of metadata an error.
 func (d *Thin) HasLostWrites() bool {
-	for _, counter := range []string{"warning_count", "errors_count"} {
-		if count, err := os.ReadFile(d.sysfs(counter)); err == nil && strings.TrimSpace(string(count)) != "0" {
-			return true
-		}
-	}
-	return false
-}
-
-func (d *Thin) sysfs(name string) string {
-	return filepath.Join("/sys/fs/ext4", filepath.Base(d.Device.Name()), name)
-}
-
-func (d *Thin) set(name string, value any) error {
-	file, err := os.OpenFile(d.sysfs(name), os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprint(file, value)
-	return errors.Join(err, file.Close())
+	return d.count("warning_count")+d.count("errors_count") > 0
 }

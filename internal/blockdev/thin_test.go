@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -233,5 +234,57 @@ func TestAPollerNoticesWritesAndAFullHost(t *testing.T) {
 	h.wantRoom(Enough)
 	if h.leave(0); !isDueAfter(0) {
 		t.Error("a full host was not seen at once")
+	}
+}
+
+func TestAThinDiskLeavesTheHostItsHeadroom(t *testing.T) {
+	h := newThinHost(t, 10240)
+	h.leave(headroom.Bytes)
+	before, data := h.taken(), make([]byte, 1<<20)
+	for round := range 20 {
+		var cached []*os.File
+		for err := error(nil); err == nil; {
+			var file *os.File
+			if file, err = os.Create(fmt.Sprint(h.disk, "/", round, "-", len(cached))); err == nil {
+				cached = append(cached, file)
+				_, err = file.Write(data)
+			}
+			_, growErr := h.Grow()
+			h.must(growErr)
+		}
+		// Grow sees each group just after its first write, while more is cached.
+		for _, file := range cached {
+			h.must(errors.Join(file.Sync(), file.Close()))
+			_, err := h.Grow()
+			h.must(err)
+		}
+		h.reopen()
+	}
+	h.wantNoLoss()
+	if taken := h.taken() - before; taken > minMargin {
+		t.Errorf("it took %d MB of the headroom", taken>>20)
+	}
+	h.leave(1 << 30)
+	h.wantRoom(Enough)
+}
+
+func TestAThinDiskFindsWhatWasReservedSinceItWasOpened(t *testing.T) {
+	h := newThinHost(t, 10240)
+	next, err := OpenThin(h.dir + "/image")
+	h.must(err)
+	defer next.Close()
+	h.must(h.allocate("large", 200<<20))
+	h.wantRoom(Enough)
+	h.leave(0)
+	if room, err := next.Grow(); room != Enough || err != nil {
+		t.Errorf("got the room %d, %v", room, err)
+	}
+}
+
+// As in a pod with its own network, the file system itself is read-only here, and so is any new mount of it.
+func TestAThinDiskNeedsNoWritableSys(t *testing.T) {
+	script := `mount -t sysfs -o ro sysfs /sys && "$0" -test.run=TestAThinDiskRefusesWhatItCouldNotKeep && ! test -w /sys/fs`
+	if output, err := exec.Command("unshare", "--net", "--mount", "sh", "-c", script, os.Args[0]).CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, output)
 	}
 }
