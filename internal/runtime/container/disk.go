@@ -3,6 +3,7 @@ package container
 import (
 	"context"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync"
 
@@ -62,6 +63,8 @@ func (m *machine) guardDisk() (err error) {
 	if err != nil {
 		return err
 	}
+	// Without the file, a standby leaves all thawing to the next server.
+	_ = os.WriteFile(filepath.Join(m.Dir, heldFile), nil, 0o600)
 	m.standby.cover(m.Dir)
 	guard := diskGuard{disk: m.disk, onChange: func(room blockdev.Room) {
 		m.lacksRoom.Store(room != blockdev.Enough)
@@ -95,21 +98,22 @@ func (m *machine) Flush() error        { return m.disk.Sync() }
 func (m *machine) HasLostWrites() bool { return m.disk.HasLostWrites() }
 func (m *machine) LacksDiskRoom() bool { return m.lacksRoom.Load() }
 
-// diskGuard tells of each change in a disk's room.
+// diskGuard tells of a disk's room at first, and after each change.
 type diskGuard struct {
 	disk     *blockdev.Thin
 	onChange func(blockdev.Room)
 	room     blockdev.Room
+	told     bool
 }
 
 func (g *diskGuard) grow() {
 	room, err := g.disk.Grow()
-	if room == g.room {
+	if g.told && room == g.room {
 		return
 	}
 	if err != nil {
 		slog.Warn("cannot reserve room for a container's disk", "device", g.disk.Device.Name(), "error", err)
 	}
-	g.room = room
+	g.room, g.told = room, true
 	g.onChange(room)
 }

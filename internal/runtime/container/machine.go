@@ -78,7 +78,9 @@ func (m *machine) SetHalted(halted bool) { m.adjustFreezer(func() { m.halted = h
 func (m *machine) adjustFreezer(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if change(); m.halted || m.unsafeDisk || m.holders > 0 {
+	change()
+	held := m.halted || m.holders > 0
+	if markHeld(m.Dir, held); held || m.unsafeDisk {
 		// It fails only if the machine is gone.
 		_ = m.Cgroup.BeginFreeze()
 	} else {

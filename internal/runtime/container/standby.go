@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -20,7 +21,9 @@ const (
 	standbyRole = "guard-disks"
 	// standbyScript waits for its input to close. A shell does that in far less memory than Cubby.
 	standbyScript = `read -r line; exec /proc/self/fd/3 ` + standbyRole + ` "$YARD"`
-	// standbyPatience is the pause before a standby is replaced, and how long a dying server may hold its locks.
+	// serverVariable holds the id of the process that started a standby.
+	serverVariable = "SERVER"
+	// standbyPatience is the pause before a standby is replaced, and between its looks for the next server.
 	standbyPatience = 250 * time.Millisecond
 )
 
@@ -100,7 +103,7 @@ func startStandby(yard string) (cmd *exec.Cmd, input *os.File, err error) {
 	}
 	defer reader.Close()
 	cmd = exec.Command("/bin/sh", "-c", standbyScript)
-	cmd.Env, cmd.Dir, cmd.Stdin, cmd.ExtraFiles = []string{"YARD=" + yard}, "/", reader, []*os.File{self}
+	cmd.Env, cmd.Dir, cmd.Stdin, cmd.ExtraFiles = []string{"YARD=" + yard, serverVariable + "=" + strconv.Itoa(os.Getpid())}, "/", reader, []*os.File{self}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return nil, nil, errors.Join(err, input.Close())
@@ -120,23 +123,54 @@ func takeFromStandby(dir string) (*os.File, error) {
 	return folder, nil
 }
 
+// markHeld tells a standby whether it may thaw the container. A change of size needs no room on the host.
+func markHeld(dir string, held bool) {
+	var size int64
+	if held {
+		size = 1
+	}
+	_ = os.Truncate(filepath.Join(dir, heldFile), size) // A missing file counts as held.
+}
+
+func isHeld(dir string) bool {
+	info, err := os.Stat(filepath.Join(dir, heldFile))
+	return err != nil || info.Size() > 0
+}
+
+// whenEnded gives a channel that closes once the process has ended, and so holds no more locks.
+func whenEnded(pid int) <-chan struct{} {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+			defer unix.Close(fd)
+			for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+				_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
+			}
+		}
+	}()
+	return ended
+}
+
 // RunIfAsked returns unless this process is a standby whose server has ended.
 func RunIfAsked() {
 	if len(os.Args) != 3 || os.Args[1] != standbyRole {
 		return
 	}
-	entries, _ := os.ReadDir(os.Args[2]) // Without the folder there is nothing to guard.
+	entries, _ := os.ReadDir(os.Args[2])                 // Without the folder there is nothing to guard.
+	server, _ := strconv.Atoi(os.Getenv(serverVariable)) // No process has the id 0.
+	serverEnded := whenEnded(server)
 	var poller blockdev.Poller
 	var guards sync.WaitGroup
 	for _, entry := range entries {
-		guards.Go(func() { standIn(filepath.Join(os.Args[2], entry.Name()), &poller) })
+		guards.Go(func() { standIn(filepath.Join(os.Args[2], entry.Name()), &poller, serverEnded) })
 	}
 	guards.Wait()
 	os.Exit(0)
 }
 
-// standIn guards a machine's disk, if it is a container's, until that ends or a server has it.
-func standIn(dir string, poller *blockdev.Poller) {
+// standIn guards a machine's disk, if it is a container's, until that ends or the next server has it.
+func standIn(dir string, poller *blockdev.Poller, serverEnded <-chan struct{}) {
 	found := &berth.Berth{Dir: dir}
 	if unix.Access(filepath.Join(dir, idsFile), unix.F_OK) != nil || found.ReadRecord() != nil || found.Reserved || !hasProcesses(found) {
 		return
@@ -151,13 +185,11 @@ func standIn(dir string, poller *blockdev.Poller) {
 		return
 	}
 	defer disk.Close()
-	// The server may have left it frozen for a save, which only the next one ends.
-	frozen := false
 	guard := diskGuard{disk: disk, onChange: func(room blockdev.Room) {
 		if room == blockdev.Unsafe {
-			frozen = found.Cgroup.BeginFreeze() == nil
-		} else if frozen {
-			frozen = false
+			_ = found.Cgroup.BeginFreeze() // It fails only if the machine is gone.
+		} else if !isHeld(dir) {
+			// Only the next server knows whether a held one's pause was committed, or its lease lost.
 			found.Cgroup.Thaw()
 		}
 	}}
@@ -170,12 +202,17 @@ func standIn(dir string, poller *blockdev.Poller) {
 		return false
 	}
 	defer poller.Remove(disk)
-	for due, checks := poller.Add(disk), time.Tick(standbyPatience); ; {
+	checks := time.NewTicker(standbyPatience)
+	for due := poller.Add(disk); ; {
 		select {
 		case <-due:
 			unlessTaken(guard.grow)
-		case <-checks:
-			if unlessTaken(func() {}) || !hasProcesses(found) {
+		case <-serverEnded:
+			// Until now, a lock may have been the dying server's.
+			serverEnded = nil
+			checks.Reset(standbyPatience)
+		case <-checks.C:
+			if serverEnded == nil && unlessTaken(func() {}) || !hasProcesses(found) {
 				return
 			}
 		}

@@ -24,6 +24,8 @@ import (
 const (
 	diskFile = "disk.ext4"
 	idsFile  = "ids.json"
+	// heldFile is empty unless the container is frozen for more than its disk.
+	heldFile = "held"
 	pidFile  = "runc.pid"
 )
 
