@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
+	"cubby/internal/store"
 	"cubby/internal/wire/rest"
 )
 
@@ -240,4 +242,69 @@ func TestDroppedMemoryLeavesTheDisk(t *testing.T) {
 		t.Fatal("the memory is still on the disk")
 	}
 	wantOutput(t, s.Connect(t, id), "cat /tmp/file; pgrep -cx sleep; true", "kept\n0")
+}
+
+func openDatabase(t *testing.T, s *harness.Server) *sql.DB {
+	db, err := sql.Open("sqlite", filepath.Join(s.DataDir, store.FileName)+"?_pragma=busy_timeout(10000)")
+	check(t, err)
+	t.Cleanup(func() { db.Close() })
+	return db
+}
+
+func TestDamagedRecordsAreNamedAndCanBeDeleted(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0"}})
+	whole, paused, suspended := s.Create(t, nil), s.Create(t, nil), s.Create(t, nil)
+	s.Call(t, "POST", "/sandboxes/"+paused.ID+"/snapshots", harness.JSON{"name": "kept", "memory": false}, nil)
+	s.Call(t, "POST", "/sandboxes/"+paused.ID+"/pause", nil, nil)
+	var task rest.Task
+	s.Call(t, "POST", "/api/tasks", harness.JSON{"command": "sleep 999"}, &task)
+	s.Stop(t)
+	db := openDatabase(t, s)
+	_, err := db.Exec(`UPDATE sandboxes SET record = record || 'A' WHERE id IN ('` + paused.ID + `', '` + suspended.ID + `');
+		UPDATE tasks SET record = record || 'A'; UPDATE builds SET blueprint = blueprint || 'A'`)
+	check(t, errors.Join(err, db.Close()))
+	s.Restart(t)
+
+	wantOutput(t, s.Connect(t, whole.ID), "echo hi", "hi")
+	if ids := s.List(t); !slices.Contains(ids, whole.ID) || slices.Contains(ids, suspended.ID) {
+		t.Errorf("the server lists %v", ids)
+	}
+	wantVerdict(t, s, "damaged sandbox "+paused.ID, "damaged sandbox "+suspended.ID, "damaged task "+task.ID, "damaged snapshot kept:default")
+	said := theAdmin(t, s).exits(1, "the record is damaged", "backup", "saved").Stderr
+	for _, name := range []string{"sandbox " + paused.ID, "sandbox " + suspended.ID, "task " + task.ID, "template kept"} {
+		if !strings.Contains(said, name) {
+			t.Errorf("the backup does not name %s: %s", name, said)
+		}
+	}
+	newTenant(t, s).isRefused("DELETE /sandboxes/"+paused.ID, nil, http.StatusNotFound, "not found")
+	for _, path := range []string{"/sandboxes/" + paused.ID, "/sandboxes/" + suspended.ID, "/api/tasks/" + task.ID} {
+		wantRefusal(t, s, "GET", path, nil, http.StatusInternalServerError, "the record is damaged")
+		s.Call(t, "DELETE", path, nil, nil)
+	}
+	wantRefusal(t, s, "POST", "/v2/sandboxes", harness.JSON{"templateID": "kept"}, http.StatusInternalServerError, "the record is damaged")
+	s.Call(t, "DELETE", "/templates/kept", nil, nil)
+	wantVerdict(t, s)
+	awaitStored(t, s, "snapshots", 0)
+}
+
+func TestADamagedArtifactIsNeitherServedNorBackedUpInSilence(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0"}})
+	u := theAdmin(t, s)
+	u.ok("task", "run", "--artifact", "result", "-c", "head -c 1M /dev/urandom >result")
+	var tasks []rest.Task
+	u.call("GET /api/tasks", nil, &tasks)
+	url, file := tasks[0].Artifacts[0].URL, onlyFile(t, s.DataDir, "blobs/tasks/*/*/artifacts/*")
+	if reply, err := s.Try("GET", url, nil); err != nil || len(reply.Body) != 1<<20 {
+		t.Fatalf("the whole artifact gave %d bytes and %v", len(reply.Body), err)
+	}
+	flipAt(t, file, 5)
+	if reply, err := s.Try("GET", url, nil); err == nil {
+		t.Errorf("a changed artifact gave %d with %d bytes", reply.Status, len(reply.Body))
+	}
+	check(t, os.Truncate(file, 0))
+	wantRefusal(t, s, "GET", url, nil, http.StatusInternalServerError, "is damaged")
+	check(t, os.Remove(file))
+	u.exits(1, "task "+tasks[0].ID+`: artifact "result"`, "backup", "saved")
 }

@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,6 +12,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
+	"cubby/internal/store"
 )
 
 // releases has a row for each build whose data this one must open.
@@ -176,4 +179,33 @@ func useOldSandbox(t *testing.T, server *harness.Server, id string, hasSleeper, 
 	server.Call(t, "POST", "/sandboxes/"+id+"/pause", harness.JSON{"memory": false}, nil)
 	use(false)
 	server.Call(t, "DELETE", "/sandboxes/"+id, nil, nil)
+}
+
+func TestPlainRecordsOnAFullDiskAreEncryptedOnceThereIsRoom(t *testing.T) {
+	s, fill, free := startOnASmallDisk(t)
+	s.Stop(t)
+	// Without a key beside it, a store writes as the first release did. These need more room than the server keeps in reserve.
+	key := filepath.Join(s.DataDir, store.KeyFileName)
+	check(t, os.Rename(key, key+".aside"))
+	records, err := store.Open(t.Context(), filepath.Join(s.DataDir, store.FileName))
+	check(t, err)
+	for i := range 32 {
+		record := store.Sandbox{ID: fmt.Sprintf("plain%015d", i), Project: "default", State: store.Paused}
+		record.Settings.Env = map[string]string{"LARGE": strings.Repeat("x", 1<<20)}
+		check(t, records.InsertSandbox(t.Context(), record))
+	}
+	check(t, errors.Join(records.Close(), os.Rename(key+".aside", key)))
+	fill()
+	s.Restart(t)
+	s.Call(t, "DELETE", fmt.Sprintf("/sandboxes/plain%015d", 0), nil, nil)
+	free()
+	db := openDatabase(t, s)
+	harness.Eventually(t, func() error {
+		var left int
+		err := db.QueryRow(`SELECT count(*) + (SELECT count(*) FROM vacuum_due) FROM sandboxes WHERE record NOT LIKE 'sealed:%'`).Scan(&left)
+		if left > 0 {
+			return errors.New("plain values are left")
+		}
+		return err
+	})
 }

@@ -66,7 +66,7 @@ func (s *Services) checkOwnSnapshot(c *call, name string) error {
 		return nil
 	}
 	summary, err := s.Templates.Describe(c.Context(), c.project(), name)
-	if err == nil && !c.caller.Owns(summary.Owner) {
+	if err = store.IgnoreDamage(err); err == nil && !c.caller.Owns(summary.Owner) {
 		err = fault.New(fault.NotFound, "snapshot %.200q was not found among those of %s", name, c.caller.ID())
 	}
 	return err

@@ -41,3 +41,41 @@ func (s *Source) noteDamage(ctx context.Context, records *store.Store, manifest 
 	}
 	return nil
 }
+
+// noteDamagedRecords names the sandboxes and templates whose records cannot be read.
+func noteDamagedRecords(ctx context.Context, records *store.Store, manifest *Manifest) error {
+	sandboxes, sandboxesErr := records.SandboxOwners(ctx)
+	builds, buildsErr := records.BuildOwners(ctx)
+	for _, each := range sandboxes {
+		if _, err := records.Sandbox(ctx, each[1]); err != nil {
+			manifest.addFlaw("sandbox %s: %v", each[1], err)
+		}
+	}
+	for _, each := range builds {
+		if build, err := records.Build(ctx, each[0], each[1]); err != nil && !errors.Is(err, store.ErrNotFound) {
+			manifest.addFlaw("template %s of project %s: %v", build.Template.Name, each[0], err)
+		}
+	}
+	return errors.Join(sandboxesErr, buildsErr)
+}
+
+// noteDamagedTasks is noteDamage for tasks, with their records and results.
+func (s *Source) noteDamagedTasks(ctx context.Context, records *store.Store, manifest *Manifest, skipped map[string]bool) error {
+	tasks, err := records.TaskOwners(ctx)
+	for _, each := range tasks {
+		task, flaw := records.Task(ctx, each[0], each[1])
+		if flaw == nil {
+			flaw = s.Tasks.Verify(ctx, records, task)
+		}
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case errors.Is(flaw, syscall.EIO):
+			skipped[each[1]] = true
+			manifest.addFlaw("task %s: %v, and its results are left out", each[1], flaw)
+		case flaw != nil:
+			manifest.addFlaw("task %s: %v", each[1], flaw)
+		}
+	}
+	return err
+}

@@ -107,6 +107,9 @@ func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *s
 	if err == nil {
 		err = s.noteDamage(ctx, copied, &manifest, skipped)
 	}
+	if err == nil {
+		err = errors.Join(noteDamagedRecords(ctx, copied, &manifest), s.noteDamagedTasks(ctx, copied, &manifest, skipped))
+	}
 	if err != nil {
 		return err
 	}
@@ -141,7 +144,9 @@ func (s *Source) listPaths(ctx context.Context, records *store.Store, skipped ma
 		}
 	}
 	for _, each := range tasks {
-		paths = append(paths, s.TaskFolder(each[0], each[1]))
+		if !skipped[each[1]] {
+			paths = append(paths, s.TaskFolder(each[0], each[1]))
+		}
 	}
 	return paths, errors.Join(namedErr, tasksErr)
 }

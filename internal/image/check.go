@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"cubby/internal/durable/checksum"
 )
@@ -15,6 +17,19 @@ import (
 // checkedSuffix follows the name of an image or an archive. That file has the version that
 // last matched the digest, so that neither a sandbox's start nor the server's reads it again.
 const checkedSuffix = ".checked"
+
+// checked is the content of that file.
+type checked struct {
+	checksum.Version
+	At   time.Time `json:"at"`
+	Boot string    `json:"boot"`
+}
+
+// bootID is empty on a host that does not tell, where only age makes a verdict expire.
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+}
 
 // ErrDamaged is wrapped by every error that says that an image is missing, or does not match its digest.
 var ErrDamaged = errors.New("the root image is damaged")
@@ -31,6 +46,22 @@ func (s *Store) Check(ctx context.Context, digest string) error {
 // Verify reads every byte of an image.
 func (s *Store) Verify(ctx context.Context, digest string) error {
 	return damaged(s.verify(ctx, s.Path(digest), digest))
+}
+
+// RecheckExpired reads again each image and archive that was last read a day ago, or before the host booted. No Check waits for it.
+func (s *Store) RecheckExpired(ctx context.Context) {
+	files, _ := os.ReadDir(s.dir) // The next round tries again.
+	for _, file := range files {
+		digest, ok := digestIn(file.Name())
+		if !ok || ctx.Err() != nil {
+			continue
+		}
+		path := filepath.Join(s.dir, file.Name())
+		err := forgetIfDamaged(path, s.digests.RecheckIfExpired(ctx, path, digest))
+		if err != nil && ctx.Err() == nil && !errors.Is(err, os.ErrNotExist) {
+			slog.Error("a stored image failed its check; `cubby verify` names what needs it", "file", file.Name(), "error", err)
+		}
+	}
 }
 
 // VerifyUnnamed reads the archives, and the images but for those in named. It tells report of each by its file's name.
@@ -79,10 +110,14 @@ func forgetIfDamaged(path string, err error) error {
 }
 
 func (s *Store) loadChecked(name string) {
-	var version checksum.Version
-	if encoded, err := os.ReadFile(filepath.Join(s.dir, name)); err == nil && json.Unmarshal(encoded, &version) == nil {
-		s.digests.Assume(filepath.Join(s.dir, strings.TrimSuffix(name, checkedSuffix)), version)
+	var last checked
+	if encoded, err := os.ReadFile(filepath.Join(s.dir, name)); err != nil || json.Unmarshal(encoded, &last) != nil {
+		return
 	}
+	if last.Boot != bootID() {
+		last.At = time.Time{}
+	}
+	s.digests.Assume(filepath.Join(s.dir, strings.TrimSuffix(name, checkedSuffix)), last.Version, last.At)
 }
 
 // saveChecked may fail, or be lost in a power cut: the next server then reads the file once more.
@@ -94,7 +129,7 @@ func (s *Store) saveChecked(path string, version checksum.Version) {
 	if err != nil {
 		return
 	}
-	if errors.Join(json.NewEncoder(temp).Encode(version), temp.Close()) != nil || os.Rename(temp.Name(), path+checkedSuffix) != nil {
+	if errors.Join(json.NewEncoder(temp).Encode(checked{version, time.Now(), bootID()}), temp.Close()) != nil || os.Rename(temp.Name(), path+checkedSuffix) != nil {
 		_ = os.Remove(temp.Name())
 	}
 }

@@ -6,8 +6,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"cubby/internal/image"
 	. "cubby/internal/image/imagetest"
@@ -64,16 +66,43 @@ func writeText(w io.Writer) error {
 	return err
 }
 
-// A write that hides from the file's times stands for damage beneath the file system, and shows whether the image is read.
-func TestAnUnchangedImageIsReadAgainOnlyByVerify(t *testing.T) {
-	first, linked := t.TempDir(), t.TempDir()
-	digest := commit(t, open(t, first), File("large", strings.Repeat("x", 32<<20)))
-	image.Share(first, linked)
-	store := open(t, linked)
-	before, err := os.Stat(store.Path(digest))
+// rottenImage has a write that hides from the file's times stand for damage beneath the file system.
+func rottenImage(t *testing.T) (dir, digest string) {
+	first, dir := t.TempDir(), t.TempDir()
+	digest = commit(t, open(t, first), File("large", strings.Repeat("x", 32<<20)))
+	image.Share(first, dir)
+	path := open(t, dir).Path(digest)
+	before, err := os.Stat(path)
 	Must(t, err)
-	overwrite(t, store.Path(digest), 1<<20)
-	Must(t, errors.Join(os.Chtimes(store.Path(digest), before.ModTime(), before.ModTime()), store.Check(t.Context(), digest)))
+	overwrite(t, path, 1<<20)
+	Must(t, os.Chtimes(path, before.ModTime(), before.ModTime()))
+	return dir, digest
+}
+
+func TestAVerdictExpires(t *testing.T) {
+	dir, digest := rottenImage(t)
+	path := filepath.Join(dir, image.FileName(digest)+".checked")
+	fresh, err := os.ReadFile(path)
+	Must(t, err)
+	for field, value := range map[string]string{"boot": "another", "at": time.Now().Add(-25 * time.Hour).Format(time.RFC3339)} {
+		expired := regexp.MustCompile(`"`+field+`":"[^"]*"`).ReplaceAll(fresh, []byte(`"`+field+`":"`+value+`"`))
+		Must(t, os.WriteFile(path, expired, 0o600))
+		store := open(t, dir)
+		Must(t, store.Check(t.Context(), digest))
+		store.RecheckExpired(t.Context())
+		for _, err := range []error{store.Check(t.Context(), digest), open(t, dir).Check(t.Context(), digest)} {
+			if !errors.Is(err, image.ErrDamaged) {
+				t.Errorf("with %s %s: %v", field, value, err)
+			}
+		}
+	}
+}
+
+func TestAFreshVerdictIsDoubtedOnlyByVerify(t *testing.T) {
+	linked, digest := rottenImage(t)
+	store := open(t, linked)
+	store.RecheckExpired(t.Context())
+	Must(t, store.Check(t.Context(), digest))
 
 	for _, err := range []error{store.Verify(t.Context(), digest), store.Check(t.Context(), digest), open(t, linked).Check(t.Context(), digest)} {
 		if !errors.Is(err, image.ErrDamaged) {

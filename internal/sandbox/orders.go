@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -93,5 +94,28 @@ func (m *Manager) carryOut(ctx context.Context, o order) (out outcome, err error
 		}
 		return err
 	})
+	if errors.Is(err, store.ErrDamaged) && (o.Verb == toKill || o.Verb == toDiscard) {
+		err = m.killDamaged(ctx, o.Project, o.ID)
+	}
 	return out, err
+}
+
+// killDamaged ends a sandbox by what the plain columns of its record say.
+func (m *Manager) killDamaged(ctx context.Context, project, id string) error {
+	end, err := m.begin(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer end()
+	record, err := m.Get(ctx, project, id)
+	if store.IgnoreDamage(err) == nil {
+		record, err = m.own(ctx, record)
+	}
+	if errors.Is(err, store.ErrDamaged) {
+		err = m.checkOwner(record)
+	}
+	if err != nil {
+		return err
+	}
+	return m.end(ctx, record, info("killed", "Killed, with a damaged record"))
 }

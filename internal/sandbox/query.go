@@ -24,7 +24,7 @@ func (m *Manager) Find(ctx context.Context, id string) (store.Sandbox, error) {
 		return store.Sandbox{}, NotFound(id)
 	}
 	record, err := m.Store.Sandbox(ctx, id)
-	if errors.Is(err, store.ErrNotFound) || record.State == store.Starting {
+	if errors.Is(err, store.ErrNotFound) || err == nil && record.State == store.Starting {
 		return store.Sandbox{}, NotFound(id)
 	}
 	return record, err
@@ -33,7 +33,7 @@ func (m *Manager) Find(ctx context.Context, id string) (store.Sandbox, error) {
 // Get gives the record of a project's sandbox.
 func (m *Manager) Get(ctx context.Context, project, id string) (store.Sandbox, error) {
 	record, err := m.Find(ctx, id)
-	if err == nil && record.Project != project {
+	if store.IgnoreDamage(err) == nil && record.Project != project {
 		return store.Sandbox{}, NotFound(id)
 	}
 	return record, err

@@ -3,14 +3,15 @@ package server
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
+	"cubby/internal/store"
 	"cubby/internal/wait"
 )
 
 const (
 	upgradeCheckInterval = 2 * time.Second
+	longestEncryptRetry  = time.Minute
 	// plainWritePatience outlasts a write that began before the node took to encrypting.
 	plainWritePatience = time.Minute
 )
@@ -24,28 +25,33 @@ func (s *Server) encryptInCluster(ctx context.Context) error {
 	} else if !begun {
 		slog.Info("records are encrypted once all nodes are upgraded")
 	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var running sync.WaitGroup
-	s.onClose(func() error { cancel(); running.Wait(); return nil })
-	encrypt := func() {
-		for ctx.Err() == nil {
-			begun, err := records.BeginEncrypting(ctx)
+	s.encryptInBackground(ctx, records.Store, records.BeginEncrypting)
+	return nil
+}
+
+// encryptInBackground encrypts the older records once begin allows it, and tries until that is done.
+func (s *Server) encryptInBackground(ctx context.Context, records *store.Store, begin func(context.Context) (bool, error)) {
+	encrypt := func(ctx context.Context) {
+		for pause := upgradeCheckInterval; ctx.Err() == nil; {
+			begun, err := begin(ctx)
 			if begun {
 				if err = records.EncryptOldRecords(ctx); err == nil {
 					return
 				}
 			}
-			if err != nil && ctx.Err() == nil {
+			if err == nil {
+				pause = upgradeCheckInterval
+			} else if ctx.Err() == nil {
 				slog.Warn("cannot encrypt older records yet; will try again", "error", err)
+				pause = min(2*pause, longestEncryptRetry)
 			}
-			_ = wait.For(ctx, upgradeCheckInterval) // The loop sees a cancellation.
+			_ = wait.For(ctx, pause) // The loop sees a cancellation.
 		}
 	}
-	running.Go(func() {
-		encrypt()
+	s.inBackground(ctx, func(ctx context.Context) {
+		encrypt(ctx)
 		if wait.For(ctx, plainWritePatience) == nil {
-			encrypt()
+			encrypt(ctx)
 		}
 	})
-	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -29,6 +30,7 @@ import (
 	"cubby/internal/store"
 	"cubby/internal/template"
 	"cubby/internal/volume"
+	"cubby/internal/wait"
 	"cubby/internal/wire/local"
 )
 
@@ -79,6 +81,14 @@ func (s *Server) Close() (err error) {
 }
 
 func (s *Server) onClose(step func() error) { s.undo = append(s.undo, step) }
+
+// inBackground runs work until the server closes, which waits for it.
+func (s *Server) inBackground(ctx context.Context, work func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	s.onClose(func() error { cancel(); running.Wait(); return nil })
+	running.Go(func() { work(ctx) })
+}
 
 func (s *Server) path(name string) string { return filepath.Join(s.config.DataDir, name) }
 
@@ -191,7 +201,11 @@ func (s *Server) openFiles(ctx context.Context) (*store.Store, error) {
 		return nil, err
 	}
 	s.onClose(records.Close)
-	return records, records.EncryptOldRecords(ctx)
+	// Plain records stay readable, and only a running server can be asked to free a full disk.
+	if records.EncryptOldRecords(ctx) != nil {
+		s.encryptInBackground(ctx, records, func(context.Context) (bool, error) { return true, nil })
+	}
+	return records, nil
 }
 
 func (s *Server) startSandboxes(ctx context.Context) error {
@@ -200,6 +214,9 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.inBackground(ctx, func(ctx context.Context) {
+		wait.NowAndEvery(ctx, time.Hour, func() { images.RecheckExpired(ctx) })
+	})
 	kept, err := vault.Open(config.DataDir)
 	if err != nil {
 		return err

@@ -115,7 +115,6 @@ func (s *Store) Snapshots(ctx context.Context, filter SnapshotFilter, page Page)
 	if err != nil {
 		return nil, "", err
 	}
-	found, err := queryAll(ctx, s, s.scanBuild, selectBuilds+tail, match.args...)
-	found, next := cut(found, page, func(build Build) (time.Time, string) { return build.CreatedAt, build.ID })
-	return found, next, err
+	position := func(build Build) (time.Time, string) { return build.CreatedAt, build.ID }
+	return queryPage(ctx, s, s.scanBuild, page, position, selectBuilds+tail, match.args...)
 }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
+
+	"cubby/internal/headroom"
 )
 
 // rewriteRows is fewer than batchRows, since a task's input holds its files.
@@ -13,14 +16,19 @@ const rewriteRows = 32
 
 // EncryptOldRecords encrypts what was stored in the clear, and wipes SQLite's free space of it.
 // It goes on where an interrupted call stopped, and is quick when nothing is left.
+// It stops short of filling the disk.
 func (s *Store) EncryptOldRecords(ctx context.Context) error {
 	if !s.encrypts.Load() {
 		return errors.New("the store is not encrypting")
 	}
 	ctx = asChore(ctx)
+	file, isFile := s.engine.(*sqliteFile)
 	for _, column := range encryptedColumns {
 		for {
 			cells, err := queryAll(ctx, s, column.scanCell, column.selectWhere("<>", rewriteRows))
+			if err == nil && len(cells) > 0 && isFile {
+				err = file.expectRewrite()
+			}
 			if err == nil && len(cells) > 0 {
 				err = s.writeLazily(ctx, func(tx txn) error { return s.encryptCells(tx, column, cells) })
 			}
@@ -32,13 +40,27 @@ func (s *Store) EncryptOldRecords(ctx context.Context) error {
 			}
 		}
 	}
-	if file, ok := s.engine.(*sqliteFile); ok {
-		// It takes room for two more copies, and a server on a full disk must still start.
+	if isFile {
 		if err := file.vacuumIfDue(ctx); err != nil {
-			slog.Warn("cannot wipe plain variables from the database's free space; the next start tries again", "error", err)
+			return fmt.Errorf("wiping the database's free space: %w", err)
 		}
 	}
 	return nil
+}
+
+// expectRewrite fails unless the disk has room for two more copies of the database, which is what VACUUM takes.
+func (f *sqliteFile) expectRewrite() error {
+	info, err := os.Stat(f.path)
+	if err != nil {
+		return err
+	}
+	// Closing a descriptor of the file itself would drop SQLite's locks.
+	dir, err := os.Open(filepath.Dir(f.path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return headroom.Guard(dir).Expect(2 * info.Size())
 }
 
 // encryptCells leaves alone a value that has changed since it was read.
@@ -60,6 +82,9 @@ func (s *Store) encryptCells(tx txn, column encryptedColumn, cells []cell) error
 func (f *sqliteFile) vacuumIfDue(ctx context.Context) error {
 	var due, busy bool
 	if err := f.writer.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM vacuum_due)`).Scan(&due); err != nil || !due {
+		return err
+	}
+	if err := f.expectRewrite(); err != nil {
 		return err
 	}
 	_, vacuumErr := f.writer.ExecContext(ctx, `VACUUM`)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"cubby/internal/store/seal"
@@ -69,18 +70,39 @@ func (c encryptedColumn) scanCell(rows *sql.Rows) (cell, error) {
 func ReadKeyFile(path string) (string, error) {
 	content, err := os.ReadFile(path)
 	key := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
-	if err == nil && key == "" {
-		err = fmt.Errorf("%s is empty: restore it, or remove it to have a new key made", path)
+	switch {
+	case err != nil || key != "":
+		return key, err
+	case filepath.Base(path) == KeyFileName:
+		return "", fmt.Errorf("%s is empty: put the original back, from a backup if need be, since no other key opens the records and secrets", path)
 	}
-	return key, err
+	return "", fmt.Errorf("%s is empty: restore it, or remove it to have a new key made", path)
 }
 
 func recordsKey(serverKey string) (*seal.Key, error) {
 	return seal.NewKey(serverKey, "cubby records 1")
 }
 
-// checkKey tries several values, so that one damaged record is not taken for a wrong key.
+// checkKey tells a wrong key from damage, even to the only record, by a value that it keeps for the purpose.
 func (s *Store) checkKey(ctx context.Context) error {
+	const name = "records key"
+	proof, err := queryOne(ctx, s, scanValue[string], `SELECT value FROM accords WHERE name = $1`, name)
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	if _, err := s.key.Open(name, proof); err == nil {
+		return nil
+	}
+	if err := s.tryKeyOnRecords(ctx); err != nil {
+		return err
+	}
+	// On a full disk this is left to the next start.
+	_ = s.exec(ctx, `INSERT INTO accords (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value`, name, s.key.Seal(name, ""))
+	return nil
+}
+
+// tryKeyOnRecords tries several values, so that one damaged record is not taken for a wrong key.
+func (s *Store) tryKeyOnRecords(ctx context.Context) error {
 	var refusal error
 	for _, column := range encryptedColumns {
 		cells, err := queryAll(ctx, s, column.scanCell, column.selectWhere("=", 3))
@@ -110,12 +132,10 @@ func (s *Store) decrypt(column encryptedColumn, stored string, row ...string) (p
 	case !isSealed:
 		return stored, nil
 	case s.key == nil:
-		err = errNoKey
-	default:
-		plain, err = s.key.Open(column.owner(row), sealed)
+		return "", fmt.Errorf("reading %s in %s: %w", strings.Join(row, "/"), column.table, errNoKey)
 	}
-	if err != nil {
-		return "", fmt.Errorf("reading %s in %s: %w", strings.Join(row, "/"), column.table, err)
+	if plain, err = s.key.Open(column.owner(row), sealed); err != nil {
+		return "", column.damaged(row...)
 	}
 	return plain, nil
 }
@@ -127,10 +147,10 @@ func (s *Store) encryptJSON(column encryptedColumn, value any, row ...string) (s
 
 func (s *Store) decryptJSON(column encryptedColumn, stored string, into any, row ...string) error {
 	plain, err := s.decrypt(column, stored, row...)
-	if err != nil {
-		return err
+	if err == nil && json.Unmarshal([]byte(plain), into) != nil {
+		return column.damaged(row...)
 	}
-	return json.Unmarshal([]byte(plain), into)
+	return err
 }
 
 // jobArguments is River's column, of which a job encrypts only its credentials.

@@ -141,3 +141,56 @@ func TestARecordOpensOnlyWithItsKeyAndInItsRow(t *testing.T) {
 	fails(t, got(s.Sandbox(ctx, "a")).err, "reading a in sandboxes")
 	must(t, got(s.Sandbox(ctx, "b")).err)
 }
+
+func TestADamagedRecordHidesNoOther(t *testing.T) {
+	dir, ctx := t.TempDir(), t.Context()
+	writeKey(t, dir, "the key")
+	s := openIn(t, dir)
+	db, err := sql.Open("sqlite", filepath.Join(dir, store.FileName))
+	must(t, err)
+	defer db.Close()
+	for _, id := range []string{"a", "b", "c"} {
+		storeCredential(t, s, id)
+	}
+	for table, column := range map[string]string{"sandboxes": "record", "tasks": "record", "builds": "blueprint"} {
+		must(t, got(db.Exec(fmt.Sprintf(`UPDATE %s SET %s = %[2]s || 'A' WHERE id = 'c'`, table, column))).err)
+	}
+	count(s.UnfinishedTasks(ctx, "")).is(t, 2)
+	page(s.Snapshots(ctx, store.SnapshotFilter{Project: "default"}, store.Page{})).is(t, 2)
+	var listed []string
+	for next := (store.Page{Limit: 1}); ; {
+		found, token, err := s.Sandboxes(ctx, store.SandboxFilter{Project: "default"}, next)
+		must(t, err)
+		for _, each := range found {
+			listed = append(listed, each.ID)
+		}
+		if next.After = token; token == "" {
+			break
+		}
+	}
+	got(listed, nil).is(t, []string{"b", "a"})
+	for _, read := range []answer{got(s.Sandbox(ctx, "c")), got(s.Task(ctx, "default", "c")), got(s.Build(ctx, "default", "c"))} {
+		fails(t, read.err, "the record is damaged")
+	}
+}
+
+func TestTheOnlyRecordsDamageIsToldFromAWrongKey(t *testing.T) {
+	dir, ctx := t.TempDir(), t.Context()
+	path := filepath.Join(dir, store.FileName)
+	writeKey(t, dir, "the key")
+	must(t, openIn(t, dir).InsertSandbox(ctx, sandboxWithCredential("a")))
+	db, err := sql.Open("sqlite", path)
+	must(t, err)
+	defer db.Close()
+	must(t, got(db.Exec(`UPDATE sandboxes SET record = record || 'A'`)).err)
+	writeKey(t, dir, "another key")
+	fails(t, got(store.Open(ctx, path)).err, "server.key is not the key that")
+	writeKey(t, dir, "the key")
+	fails(t, got(openIn(t, dir).Sandbox(ctx, "a")).err, "the record is damaged")
+}
+
+func TestAnEmptyServerKeyIsToBePutBack(t *testing.T) {
+	dir := t.TempDir()
+	writeKey(t, dir, "\n")
+	fails(t, got(store.Open(t.Context(), filepath.Join(dir, store.FileName))).err, "put the original back")
+}

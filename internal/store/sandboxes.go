@@ -111,14 +111,23 @@ func pairHash(key, value string) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(key), key, value)))
 }
 
-const selectSandboxes = `SELECT id, record, node FROM sandboxes`
+const selectSandboxes = `SELECT id, record, node, project, state, creator, started_at, snapshot_id FROM sandboxes`
 
-func (s *Store) scanSandbox(rows *sql.Rows) (sandbox Sandbox, err error) {
+func (s *Store) scanSandbox(rows *sql.Rows) (Sandbox, error) {
+	var plain Sandbox
 	var record string
-	if err = rows.Scan(&sandbox.ID, &record, &sandbox.Node); err == nil {
-		err = s.decryptJSON(sandboxRecord, record, &sandbox, sandbox.ID)
+	var started int64
+	err := rows.Scan(&plain.ID, &record, &plain.Node, &plain.Project, &plain.State, &plain.Settings.Trust.Creator, &started, &plain.Blueprint.Snapshot.ID)
+	if err != nil {
+		return Sandbox{}, err
 	}
-	return sandbox, err
+	sandbox := Sandbox{ID: plain.ID, Node: plain.Node}
+	if err := s.decryptJSON(sandboxRecord, record, &sandbox, sandbox.ID); err != nil {
+		// The deadline is lost, and must not cut its usage short.
+		plain.StartedAt, plain.EndAt = time.UnixMicro(started).UTC(), time.Now()
+		return plain, err
+	}
+	return sandbox, nil
 }
 
 // Sandbox finds a sandbox in any project.
@@ -172,9 +181,8 @@ func (s *Store) Sandboxes(ctx context.Context, filter SandboxFilter, page Page) 
 	if err != nil {
 		return nil, "", err
 	}
-	found, err := queryAll(ctx, s, s.scanSandbox, selectSandboxes+tail, match.args...)
-	found, next := cut(found, page, func(sandbox Sandbox) (time.Time, string) { return sandbox.StartedAt, sandbox.ID })
-	return found, next, err
+	position := func(sandbox Sandbox) (time.Time, string) { return sandbox.StartedAt, sandbox.ID }
+	return queryPage(ctx, s, s.scanSandbox, page, position, selectSandboxes+tail, match.args...)
 }
 
 // CountRunning counts a project's running sandboxes. A creator, if given, narrows it.

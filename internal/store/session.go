@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"strings"
 )
 
@@ -33,7 +34,10 @@ func collect[T any](s session, scan func(*sql.Rows) (T, error), query string, ar
 	var all []T
 	for rows.Next() {
 		item, err := scan(rows)
-		if err != nil {
+		if errors.Is(err, ErrDamaged) {
+			logSkipped(err)
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		all = append(all, item)

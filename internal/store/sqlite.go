@@ -25,9 +25,9 @@ const FileName = "cubby.db"
 
 type sqliteFile struct {
 	// SQLite has one writer at a time; queueing here is fairer than its retries.
-	writer  *sql.DB
-	readers *sql.DB
-	source  string
+	writer       *sql.DB
+	readers      *sql.DB
+	path, source string
 }
 
 // Open opens or creates the SQLite database at path and brings its schema up to date.
@@ -48,7 +48,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = s.checkKey(ctx); errors.Is(err, seal.ErrOtherKey) {
+	if err = s.checkKey(ctx); errors.Is(err, ErrDamaged) {
 		err = fmt.Errorf("%s is not the key that %s was encrypted with: put the original back, from a backup if need be", keyFile, path)
 	}
 	if err != nil {
@@ -73,7 +73,7 @@ func openSQLite(ctx context.Context, path string, key *seal.Key) (*Store, error)
 	source := url.URL{Scheme: "file", Path: path, RawQuery: url.Values{"_pragma": {
 		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(NORMAL)", "foreign_keys(ON)",
 	}}.Encode()}
-	f := &sqliteFile{source: source.String()}
+	f := &sqliteFile{path: path, source: source.String()}
 	if f.writer, err = sql.Open("sqlite", f.source); err != nil {
 		return nil, err
 	}

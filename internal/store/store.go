@@ -108,14 +108,14 @@ func queryAll[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, err
 // queryOne scans the first row of a query, or gives ErrNotFound.
 func queryOne[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) (T, error) {
 	// Watching for cancellation would cost more than such a query does.
-	all, err := queryAll(context.WithoutCancel(ctx), s, scan, query, args...)
+	all, err := queryAll(context.WithoutCancel(ctx), s, keepingDamage(scan), query, args...)
 	if err == nil && len(all) == 0 {
 		err = ErrNotFound
 	}
 	if err != nil {
 		return *new(T), err
 	}
-	return all[0], nil
+	return all[0].value, all[0].damage
 }
 
 func scanValue[T any](rows *sql.Rows) (value T, err error) {

@@ -9,16 +9,25 @@ import (
 	"time"
 )
 
-const selectTasks = `SELECT id, record, log, cancelled, delivery FROM tasks`
+const selectTasks = `SELECT id, record, log, cancelled, delivery, project, owner, created_at FROM tasks`
 
-func (s *Store) scanTask(rows *sql.Rows) (task Task, err error) {
+func (s *Store) scanTask(rows *sql.Rows) (Task, error) {
+	var plain Task
 	var record string
 	var log, delivery []byte
-	if err = rows.Scan(&task.ID, &record, &log, &task.Cancelled, &delivery); err != nil {
-		return task, err
+	var created int64
+	if err := rows.Scan(&plain.ID, &record, &log, &plain.Cancelled, &delivery, &plain.Project, &plain.Owner, &created); err != nil {
+		return Task{}, err
 	}
-	err = errors.Join(s.decryptJSON(taskRecord, record, &task, task.ID), json.Unmarshal(log, &task.Log), json.Unmarshal(delivery, &task.Delivery))
-	return task, err
+	plain.CreatedAt = time.UnixMicro(created).UTC()
+	task := plain
+	if err := s.decryptJSON(taskRecord, record, &task, task.ID); err != nil {
+		return plain, err
+	}
+	if json.Unmarshal(log, &task.Log) != nil || json.Unmarshal(delivery, &task.Delivery) != nil {
+		return plain, taskRecord.damaged(plain.ID)
+	}
+	return task, nil
 }
 
 // NewTask is a task and all that is stored with it.
@@ -194,14 +203,19 @@ func (s *Store) Tasks(ctx context.Context, filter TaskFilter, page Page) ([]Task
 	if err != nil {
 		return nil, "", err
 	}
-	found, err := queryAll(ctx, s, s.scanTask, selectTasks+tail, match.args...)
-	found, next := cut(found, page, func(task Task) (time.Time, string) { return task.CreatedAt, task.ID })
-	return found, next, err
+	position := func(task Task) (time.Time, string) { return task.CreatedAt, task.ID }
+	return queryPage(ctx, s, s.scanTask, page, position, selectTasks+tail, match.args...)
 }
 
 // DeleteTask removes the record of a task that has ended, and lists it among the remains.
 func (s *Store) DeleteTask(ctx context.Context, id string) error {
 	_, err := s.deleteTasks(ctx, `id = $1 AND ended_at IS NOT NULL`, id)
+	return err
+}
+
+// DeleteDamagedTask is DeleteTask for one that nothing drives, and that so may never end.
+func (s *Store) DeleteDamagedTask(ctx context.Context, id string) error {
+	_, err := s.deleteTasks(ctx, `id = $1`, id)
 	return err
 }
 

@@ -24,7 +24,7 @@ func UnfinishedBySandbox(ctx context.Context, records *store.Store) (map[string]
 	for _, task := range unfinished {
 		if task.Session != "" {
 			shared, err := records.TaskSession(ctx, task.Project, task.Owner, task.Session)
-			if err == nil {
+			if store.IgnoreDamage(err) == nil {
 				task.SandboxID = shared.SandboxID
 			} else if !errors.Is(err, store.ErrNotFound) {
 				return nil, err
@@ -50,7 +50,7 @@ func (s *Service) BackUp(ctx context.Context, copied *store.Store, project strin
 		if err == nil && slices.Contains([]string{acquiring, cloning, furnishing, starting, executing}, task.Phase) {
 			err = abandon(ctx, copied, task)
 		}
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
+		if store.IgnoreDamage(err) != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
 	}

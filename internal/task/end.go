@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,7 +17,7 @@ const cancelPatience = 30 * time.Second
 
 // Cancel ends a task, unless its outcome is settled already.
 func (s *Service) Cancel(ctx context.Context, caller project.Caller, id string) (rest.Task, error) {
-	if _, err := s.find(ctx, caller, id); err != nil {
+	if _, err := s.find(ctx, caller, id); store.IgnoreDamage(err) != nil {
 		return rest.Task{}, err
 	}
 	// The lock waits out a submission that has stored the task and not yet launched it.
@@ -42,13 +43,16 @@ func (s *Service) Cancel(ctx context.Context, caller project.Caller, id string) 
 // Delete removes a task that has ended, with its output and artifacts.
 func (s *Service) Delete(ctx context.Context, caller project.Caller, id string) error {
 	task, err := s.find(ctx, caller, id)
+	switch {
+	case errors.Is(err, store.ErrDamaged) && s.runOf(id) == nil:
+		err = s.Store.DeleteDamagedTask(ctx, id)
+	case store.IgnoreDamage(err) != nil:
+	case !task.Ended():
+		err = fault.New(fault.Conflict, "task %s is %s; cancel it first", id, cmp.Or(task.Status, running))
+	default:
+		err = s.Store.DeleteTask(ctx, id)
+	}
 	if err != nil {
-		return err
-	}
-	if !task.Ended() {
-		return fault.New(fault.Conflict, "task %s is %s; cancel it first", id, task.Status)
-	}
-	if err := s.Store.DeleteTask(ctx, id); err != nil {
 		return err
 	}
 	if err := s.clearRemains(ctx); !fault.Is(err, fault.Unavailable) {
@@ -70,11 +74,11 @@ func (s *Service) EndSession(ctx context.Context, caller project.Caller, name st
 	shared, err := s.Store.TaskSession(ctx, caller.Project, caller.ID(), name)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
-	} else if err != nil {
+	} else if store.IgnoreDamage(err) != nil {
 		return err
 	}
 	filter := store.TaskFilter{Project: shared.Project, Owner: shared.Owner, Session: name, Statuses: []string{queued, running}}
-	unfinished, _, err := s.Store.Tasks(ctx, filter, store.Page{Limit: 1})
+	unfinished, _, err := s.Store.Tasks(ctx, filter, store.Page{})
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func (s *Service) find(ctx context.Context, caller project.Caller, id string) (t
 	if err = store.ErrNotFound; ids.Valid(id) {
 		task, err = s.Store.Task(ctx, caller.Project, id)
 	}
-	if errors.Is(err, store.ErrNotFound) || err == nil && !caller.Owns(task.Owner) {
+	if errors.Is(err, store.ErrNotFound) || store.IgnoreDamage(err) == nil && !caller.Owns(task.Owner) {
 		return store.Task{}, fault.New(fault.NotFound, "task %.64q was not found; `cubby task list` shows those that are kept", id)
 	}
 	return task, err
@@ -65,7 +65,7 @@ func (s *Service) Artifact(ctx context.Context, caller project.Caller, id, name 
 	case !found:
 		return artifact, nil, fault.New(fault.NotFound, "task %s has no artifact %.200q", id, name)
 	}
-	content, err := s.Blobs.Open(ctx, artifactKey(task, name))
+	content, err := s.openArtifact(ctx, task, artifact)
 	return artifact, content, err
 }
 

@@ -11,10 +11,18 @@ import (
 )
 
 // Verify compares a task's artifacts with their digests. Its events have none, and are only read through.
-func (s *Service) Verify(ctx context.Context, task store.Task) error {
-	_, err := s.journal.read(ctx, task, 0, func(rest.TaskEvent) error { return nil })
+// Records are those that the task was read from, which may be a backup's copy.
+func (s *Service) Verify(ctx context.Context, records *store.Store, task store.Task) error {
+	_, err := journal{records, s.Blobs}.read(ctx, task, 0, func(rest.TaskEvent) error { return nil })
 	if err != nil {
 		err = fmt.Errorf("its output cannot be read: %w", err)
+	}
+	_, inputErr := records.TaskInput(ctx, task.ID)
+	_, sessionErr := records.TaskSession(ctx, task.Project, task.Owner, task.Session)
+	for _, flaw := range []error{inputErr, sessionErr} {
+		if errors.Is(flaw, store.ErrDamaged) {
+			err = errors.Join(err, flaw)
+		}
 	}
 	if !task.Ended() {
 		// Another attempt may be replacing the artifacts.

@@ -49,6 +49,9 @@ func (k records[Record, Names]) checkOne(ctx context.Context, r *run, project, k
 		r.note(thing, outcomes...)
 		return
 	}
+	if errors.Is(err, store.ErrDamaged) && k.describe != nil {
+		k.describe(record, &thing)
+	}
 	if err != nil && r.shared && !errors.Is(err, store.ErrNotFound) {
 		r.note(thing, unreadable(fmt.Errorf("its record cannot be read: %w", err)))
 	}
@@ -124,7 +127,7 @@ func (r *run) tasks(ctx context.Context) error {
 		// Events are only ever added, so only a deletion can pass for damage.
 		names: func(record store.Task) string { return record.ID },
 		check: func(ctx context.Context, record store.Task) []outcome {
-			return []outcome{unreadable(r.Tasks.Verify(ctx, record))}
+			return []outcome{unreadable(r.Tasks.Verify(ctx, r.Store, record))}
 		},
 	}.checkAll(ctx, r)
 }

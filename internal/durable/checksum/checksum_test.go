@@ -2,13 +2,16 @@ package checksum
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/zeebo/xxh3"
 )
@@ -120,5 +123,28 @@ func TestAnEvictedFileIsNotCached(t *testing.T) {
 	must(t, err, file.Sync())
 	if Evict(file); !before || IsCached(file, 1<<20) {
 		t.Errorf("cached before: %v, and after: %v", before, IsCached(file, 1<<20))
+	}
+}
+
+func TestAPassingReadErrorIsNotRemembered(t *testing.T) {
+	content := noise(32 << 20)
+	file, _ := summed(t, content)
+	var digests Digests
+	if err := digests.judge(file, func() error { return syscall.EIO }); !errors.Is(err, syscall.EIO) {
+		t.Fatal(err)
+	}
+	must(t, digests.Check(t.Context(), file.Name(), fmt.Sprintf("%x", sha256.Sum256(content))))
+}
+
+func TestARecheckRenewsTheVerdictOnAWholeFile(t *testing.T) {
+	for _, size := range []int{0, 100, 512, 256 << 10, 1<<20 + 1} {
+		content := noise(size)
+		file, _ := summed(t, content)
+		var digests Digests
+		digests.Assume(file.Name(), Version{}, time.Time{})
+		must(t, digests.RecheckIfExpired(t.Context(), file.Name(), fmt.Sprintf("%x", sha256.Sum256(content))))
+		if last, _ := digests.verdicts.Load(file.Name()); last.(verdict).at.IsZero() {
+			t.Errorf("the verdict on %d bytes is still expired", size)
+		}
 	}
 }

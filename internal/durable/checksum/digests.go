@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sync/singleflight"
 )
@@ -42,11 +43,12 @@ type Digests struct {
 type verdict struct {
 	version Version
 	err     error
+	at      time.Time
 }
 
-// Assume takes a version of a file for whole, unless there is a verdict on the file already.
-func (d *Digests) Assume(path string, version Version) {
-	d.verdicts.LoadOrStore(path, verdict{version: version})
+// Assume takes a version of a file for found whole at a time, unless there is a verdict on the file already.
+func (d *Digests) Assume(path string, version Version, at time.Time) {
+	d.verdicts.LoadOrStore(path, verdict{version: version, at: at})
 }
 
 // Vouch takes a file for whole, which the caller has just written or compared.
@@ -116,10 +118,13 @@ func (d *Digests) judge(file *os.File, compare func() error) error {
 	settled := version.AwaitSettled()
 	switch err = compare(); {
 	case err != nil && !IsDamage(err):
+	case err != nil && !errors.Is(err, ErrMismatch):
+		// A read error may pass, so the next check reads again.
+		d.Forget(file.Name())
 	case !settled:
-		d.verdicts.Store(file.Name(), verdict{err: err})
+		d.verdicts.Store(file.Name(), verdict{err: err, at: time.Now()})
 	default:
-		d.verdicts.Store(file.Name(), verdict{version, err})
+		d.verdicts.Store(file.Name(), verdict{version, err, time.Now()})
 		if err == nil && d.Matched != nil {
 			d.Matched(file.Name(), version)
 		}
