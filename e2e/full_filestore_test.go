@@ -97,7 +97,7 @@ func awaitsDisk(s *harness.Server) bool {
 				var status gvisor.Status
 				content, _ := os.ReadFile(file)
 				_, _ = binary.Decode(content, binary.NativeEndian, &status)
-				return status.AwaitsDisk != 0
+				return status.DiskRetries != 0
 			}
 		}
 	}

@@ -4,6 +4,6 @@ package e2e
 
 import "testing"
 
-func TestADefaultSandboxWith300000FilesSurvivesEverySave(t *testing.T) {
+func TestLongADefaultSandboxWith300000FilesSurvivesEverySave(t *testing.T) {
 	manyFilesSurviveEverySave(t, 1024, 300_000, 600)
 }

@@ -115,6 +115,9 @@ func TestFilesEndAtTheirLimit(t *testing.T) {
 	wantFullAt("user", makeFiles("/dev/shm/many", limit), limit/8)
 	wantFullAt("root", makeFiles("/dev/many", limit), 4096)
 	sb.Run(t, "rm links/1; ln two links/again")
+	// Whiteouts share an inode, so they count as links.
+	const makeWhiteouts = `for n in {1..200}; do mknod -m 0 /dev/shm/w$n c 0 0 || break; done 2>&1 | grep -o '` + full + `'`
+	wantOutput(t, sb, makeWhiteouts, full)
 
 	// The server dies while the heap is swollen by a save, and the next must let that finish.
 	before := kernelHeap(t, s)
@@ -129,6 +132,7 @@ func TestFilesEndAtTheirLimit(t *testing.T) {
 	s.Restart(t)
 	pause(t, s, s.Connect(t, sb.ID))
 	wantOutput(t, s.Connect(t, sb.ID), "touch more{1..9} 2>&1 | grep -om1 '"+full+"'; pgrep -cx perl", full+"\n1")
+	wantOutput(t, sb, "rm -f /dev/shm/w*; "+makeWhiteouts, full)
 
 	// The files come back whole even under a smaller size, whose limit they pass.
 	s.Call(t, "POST", at+"/pause", harness.JSON{"memory": false}, nil)

@@ -49,8 +49,10 @@ func TestRenamesInAStickyFolder(t *testing.T) {
 	})
 
 	t.Run("whiteouts do not pile up", func(t *testing.T) {
+		times := sb.Run(t, "mkdir quiet; touch quiet/a; mv quiet/a quiet/b; stat -c %y%z quiet")
 		sb.Run(t, `sudo mv /usr/bin/yes /usr/bin/no; perl -e 'for (1 .. 9000) { open F, ">draft$_"; rename "draft$_", "final" or die $! }'`)
 		wantOutput(t, sb, "ls /usr/bin | grep -x -e yes -e no; ls final", "no\nfinal")
+		wantOutput(t, sb, "stat -c %y%z quiet", strings.TrimSpace(times))
 		s.Call(t, "POST", "/sandboxes/"+sb.ID+"/pause", harness.JSON{"memory": false}, nil)
 		saved := harness.Run(t, exec.Command("grep", "-rahoE", "draft[0-9]+", filepath.Join(s.DataDir, "snapshots")))
 		if left := len(slices.Compact(slices.Sorted(strings.Lines(saved.Stdout)))); left == 0 || left > 4500 {

@@ -54,6 +54,8 @@ type Berth struct {
 
 	onMemoryKill atomic.Pointer[runtime.MemoryKill]
 	destroying   sync.Mutex
+	// lastCharged is the guard's last reading, or 0 if it has taken none.
+	lastCharged atomic.Int64
 }
 
 func (y *Yard) newBerth(id string) *Berth {
@@ -165,14 +167,23 @@ func (b *Berth) MaxFileBytes() int64 { return b.Size.DiskBytes() + holeAllowance
 // LimitHit names the hard limit that the machine has met, if any.
 func (b *Berth) LimitHit() string {
 	switch {
-	case b.Cgroup.HitMemoryLimit() && !b.Cgroup.ReachedOwnMemoryLimit():
-		return "the host ran out of memory, and its kernel killed it"
 	case b.Cgroup.HitMemoryLimit():
-		return fmt.Sprintf("it took more than its %d MB of memory, in a way that killing a process could not undo", b.Size.MemoryMB)
+		return b.memoryKillCause()
 	case b.Cgroup.HitTaskLimit():
 		return "it started too many processes"
 	}
 	return ""
+}
+
+func (b *Berth) memoryKillCause() string {
+	reached, charged := b.Cgroup.ReachedOwnMemoryLimit(), b.lastCharged.Load()
+	switch {
+	case reached && (b.Cgroup.Unified || charged > memoryLimit(b.Size)):
+		return fmt.Sprintf("it took more than its %d MB of memory, in a way that killing a process could not undo", b.Size.MemoryMB)
+	case reached && charged == 0:
+		return "the host's kernel killed it for lack of memory, its own or the host's"
+	}
+	return "the host ran out of memory, and its kernel killed it"
 }
 
 // Destroy implements runtime.Machine.

@@ -70,6 +70,10 @@ func (b *Berth) GuardMemoryBy(gauge Gauge, stop StopLargest) {
 			b.Nap(blindNap)
 			continue
 		}
+		// A machine that is being killed reads low.
+		if b.lastCharged.Load() <= limit || memory.Charged > limit || !b.Cgroup.HitMemoryLimit() {
+			b.lastCharged.Store(memory.Charged)
+		}
 		if memory.Charged > borne {
 			borne = max(limit, b.relieve(gauge, stop, memory.Charged)+kernelAllowance)
 			continue

@@ -18,12 +18,8 @@ func (g Group) Lineage() (groups []Group) {
 
 // OwnMemoryLimit is the limit that the group itself sets, if it sets one.
 func (g Group) OwnMemoryLimit() (limit int64, limited bool) {
-	file := "memory.limit_in_bytes"
-	if g.Unified {
-		file = "memory.max"
-	}
 	// The root has no such file, and no limit reads as "max".
-	limit, err := g.number("memory", file)
+	limit, err := g.number("memory", g.memoryLimitFile())
 	return limit, err == nil
 }
 
@@ -41,6 +37,7 @@ func (g Group) Unreclaimable(mostForKernel int64) (int64, error) {
 }
 
 // ReachedOwnMemoryLimit tells a kill at the group's own limit from one for an ancestor's, or the host's.
+// On cgroup v1 only a no is certain: page cache that touched the limit counts too.
 func (g Group) ReachedOwnMemoryLimit() bool {
 	if g.Unified {
 		events, _ := g.counters("memory", "memory.events")

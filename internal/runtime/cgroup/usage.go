@@ -2,7 +2,6 @@ package cgroup
 
 import (
 	"errors"
-	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -48,20 +47,6 @@ func (g Group) number(controller, file string) (int64, error) {
 		return 0, err
 	}
 	return strconv.ParseInt(text, 10, 64)
-}
-
-// MemoryLimit is the tightest limit on the group or above it, and the group that sets it.
-func (g Group) MemoryLimit() (int64, Group) {
-	tightest, holder := int64(math.MaxInt64), g
-	for ; ; g = g.Parent() {
-		text, err := g.read("memory", g.memoryLimitFile())
-		if err != nil {
-			return tightest, holder
-		}
-		if limit, err := strconv.ParseInt(text, 10, 64); err == nil && limit < tightest {
-			tightest, holder = limit, g
-		}
-	}
 }
 
 // CPUTime is what the group has used since it was made.

@@ -22,6 +22,9 @@ const (
 	// emptyHeap is Go's and gVisor's own, and is not saved.
 	emptyHeap = 12 << 20
 
+	// limitMargin is the least that a lowered limit leaves free, for the guard to act in.
+	limitMargin = 384 << 20
+
 	heapPollInterval = 100 * time.Millisecond
 	// trimPatience is for builds that do not trim, whose Go runtime takes minutes to do so unasked.
 	trimPatience = 10 * time.Minute
@@ -145,7 +148,12 @@ func (m *machine) takeRoomBack(saves int) {
 			allowance = usual
 		}
 		m.room.allow(allowance)
-		if err := m.Cgroup.SetMemoryLimit(ceiling(m.Size, max(allowance, min(used.Anonymous, peakHeap(m.Size))))); err != nil {
+		limit := ceiling(m.Size, max(allowance, min(used.Anonymous, peakHeap(m.Size))))
+		// The guest may have grown while the guard was held, and cgroup v2 would kill the machine to fit.
+		if used.Pinned+limitMargin > limit {
+			return false
+		}
+		if err := m.Cgroup.SetMemoryLimit(limit); err != nil {
 			slog.Debug("cannot lower a machine's memory limit yet", "machine", m.ID, "error", err)
 			return false
 		}

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"cubby/internal/runtime"
@@ -24,8 +24,9 @@ const exitTime = 500 * time.Millisecond
 type machine struct {
 	*berth.Berth
 	room       heapRoom
-	findStatus sync.Once
-	statusPath string
+	statusPath atomic.Value
+	// pastDiskRetries is the Status's count when it was last seen to stand still.
+	pastDiskRetries atomic.Uint32
 }
 
 func (m *machine) watch() error {
@@ -54,12 +55,12 @@ func (m *machine) KillLargest(ctx context.Context, bytes int64, hear runtime.Mem
 func (m *machine) SetHalted(halted bool) { m.SetStopped(halted) }
 
 func (m *machine) Save(ctx context.Context, saving runtime.Saving) (resume func(), err error) {
-	// A machine that waits for room cannot even be halted. If room was just made, it has yet to notice.
+	// A machine that waits for room cannot even be halted.
 	if m.LacksDiskRoom() {
-		if m.Nap(4 * DiskRetryInterval); m.LacksDiskRoom() {
-			return nil, errDiskFull
-		}
+		return nil, errDiskFull
 	}
+	ctx, stop := m.untilDiskIsFull(ctx)
+	defer stop()
 	if err := m.saveShareNames(saving.Memory); err != nil {
 		return nil, err
 	}

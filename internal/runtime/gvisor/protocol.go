@@ -60,8 +60,8 @@ const StatusName = "cubby-status"
 type Status struct {
 	// Trims counts those that TrimSignal has asked for and that are done.
 	Trims uint32
-	// AwaitsDisk is 1 while a store waits for room on the host's disk.
-	AwaitsDisk uint32
+	// DiskRetries keeps rising while a store waits for room on the host's disk.
+	DiskRetries uint32
 }
 
 // SaveRequest names the parts to write.

@@ -14,6 +14,9 @@ import (
 	"cubby/internal/runtime/gvisor"
 )
 
+// wrapper changes what a system call does.
+type wrapper func(kernel.SyscallFn) kernel.SyscallFn
+
 // extendKernel adds Cubby's own behaviour to gVisor's kernel, in its process and before it boots or is restored.
 func extendKernel(size runtime.Size) error {
 	status, err := shareStatus()
@@ -28,8 +31,11 @@ func extendKernel(size runtime.Size) error {
 	root := new(rootFS)
 	limit := &fileLimit{root: root, most: gvisor.MaxFiles(size)}
 	whiteouts := &whiteouts{root: root}
-	wrappers := map[string]func(kernel.SyscallFn) kernel.SyscallFn{
-		"rename": whiteouts.wrapRename, "renameat": whiteouts.wrapRename, "renameat2": whiteouts.wrapRename,
+	wrapRename := func(rename kernel.SyscallFn) kernel.SyscallFn { return limit.wrapRemoval(whiteouts.wrapRename(rename)) }
+	wrappers := map[string]wrapper{
+		"rename": wrapRename, "renameat": wrapRename, "renameat2": wrapRename,
+		"unlink": limit.wrapRemoval, "unlinkat": limit.wrapRemoval,
+		"mknod": limit.wrapMknod(1), "mknodat": limit.wrapMknod(2),
 		"link": limit.wrapLink, "linkat": limit.wrapLink,
 		"prctl": limit.wrapPrctl,
 	}

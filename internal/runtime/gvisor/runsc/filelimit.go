@@ -3,8 +3,8 @@ package runsc
 import (
 	"fmt"
 	"reflect"
-	"sync"
 
+	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/overlay"
@@ -24,17 +24,16 @@ const (
 
 // fileLimit gives ENOSPC before files outgrow the heap's allowance.
 type fileLimit struct {
-	root *rootFS
-	most int64
-
-	mu sync.Mutex
-	// linksLeft can be made for certain. Removals are not followed, so the links are counted when it runs out.
-	linksLeft int64
+	root  *rootFS
+	most  int64
+	links linkLimit
 }
 
 // impose sets the limits of a machine that has just booted. One that is restored has them already.
 func (l *fileLimit) impose(t *kernel.Task) error {
-	if *tmpFSOf(l.root.upper).maxInodes() != 0 {
+	upper := tmpFSOf(l.root.upper)
+	if *upper.maxInodes() != 0 {
+		l.links.start(l.most, upper.savedNumber())
 		return nil
 	}
 	root := t.FSContext().RootDirectory()
@@ -49,7 +48,12 @@ func (l *fileLimit) impose(t *kernel.Task) error {
 			return fmt.Errorf("limiting the files in %s: %w", path, err)
 		}
 	}
-	return limitInodes(t, l.root.upper, l.most)
+	if err := limitInodes(t, l.root.upper, l.most); err != nil {
+		return err
+	}
+	upper.savedNumber().Store(0)
+	l.links.start(l.most, upper.savedNumber())
+	return nil
 }
 
 // limitInodes first has the whiteouts' inode made: an overlay panics if it cannot get that after a rename or a removal.
@@ -65,31 +69,50 @@ func limitInodes(t *kernel.Task, root vfs.VirtualDentry, most int64) error {
 // wrapLink limits hard links, which gVisor does not count as inodes as Linux does.
 func (l *fileLimit) wrapLink(link kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-		if !l.takeLink(t) {
+		// The agent makes links only to restore them, and none may be left out.
+		if !isAgent(t) && !l.links.hasRoom(func() int64 { return l.countLinks(t) }) {
 			return 0, nil, linuxerr.ENOSPC
 		}
-		return link(t, number, args)
+		result, control, err := link(t, number, args)
+		if err == nil {
+			l.links.made.Add(1)
+		}
+		return result, control, err
 	}
 }
 
-func (l *fileLimit) takeLink(t *kernel.Task) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if isAgent(t) {
-		// It makes links only to restore them, and none may be left out.
-		l.linksLeft = 0
-		return true
-	}
-	if l.linksLeft <= 0 {
-		l.linksLeft = l.most
-		for fs := range filesystems(t) {
-			if tmpfs.MemoryFileOf(fs) != nil {
-				l.linksLeft -= tmpFS{reflect.ValueOf(fs.Impl())}.hardLinks()
+// wrapMknod takes a character device for a hard link. Any user may make a whiteout, and they all share an inode.
+func (l *fileLimit) wrapMknod(modeArgument int) wrapper {
+	return func(mknod kernel.SyscallFn) kernel.SyscallFn {
+		limited := l.wrapLink(mknod)
+		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+			if linux.FileMode(args[modeArgument].ModeT()).FileType() == linux.ModeCharacterDevice {
+				return limited(t, number, args)
 			}
+			return mknod(t, number, args)
 		}
 	}
-	l.linksLeft--
-	return l.linksLeft >= 0
+}
+
+// wrapRemoval is for the calls that may take a link away.
+func (l *fileLimit) wrapRemoval(remove kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		result, control, err := remove(t, number, args)
+		if err == nil {
+			l.links.removals.Add(1)
+		}
+		return result, control, err
+	}
+}
+
+func (l *fileLimit) countLinks(t *kernel.Task) (links int64) {
+	for fs := range filesystems(t) {
+		if tmpfs.MemoryFileOf(fs) != nil {
+			links += tmpFS{reflect.ValueOf(fs.Impl())}.hardLinks()
+		}
+	}
+	// The root's whiteouts are the overlay's own, and are pruned instead.
+	return max(0, links-max(0, tmpFSOf(l.root.upper).whiteouts()-1))
 }
 
 // wrapPrctl adds agent.RestoringFilesOption.

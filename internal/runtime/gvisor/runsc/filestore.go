@@ -39,7 +39,7 @@ const chunkSize = 1 << 30
 var (
 	// filestoreChunks points to the filestore's own atomic.Pointer[[]chunk].
 	filestoreChunks unsafe.Pointer
-	awaitsDisk      *uint32
+	diskRetries     *uint32
 	nextBusHandler  uintptr
 	retryInterval   = unix.NsecToTimespec(int64(gvisor.DiskRetryInterval))
 )
@@ -53,7 +53,7 @@ func addressOfBusHandler() uintptr
 
 // retryFilestoreFaults installs the handler, which seccomp later forbids.
 func retryFilestoreFaults(status *gvisor.Status) error {
-	awaitsDisk = &status.AwaitsDisk
+	diskRetries = &status.DiskRetries
 	return sighandling.ReplaceSignalHandler(unix.SIGBUS, addressOfBusHandler(), &nextBusHandler)
 }
 

@@ -31,13 +31,13 @@ next:
 	JMP  next
 
 wait:
-	MOVQ ·awaitsDisk(SB), R8
-	MOVL $1, (R8)
+	MOVQ ·diskRetries(SB), R8
+	LOCK
+	INCL (R8)
 	LEAQ ·retryInterval(SB), DI
 	XORL SI, SI
 	MOVL $SYS_NANOSLEEP, AX
 	SYSCALL
-	MOVL $0, (R8)
 	RET
 
 other:

@@ -31,14 +31,14 @@ next:
 	B    next
 
 wait:
-	MOVD ·awaitsDisk(SB), R9
-	MOVW $1, R10
+	MOVD ·diskRetries(SB), R9
+	MOVWU (R9), R10 // Threads may lose each other's counts: only a change matters.
+	ADDW $1, R10
 	MOVW R10, (R9)
 	MOVD $·retryInterval(SB), R0
 	MOVD ZR, R1
 	MOVD $SYS_NANOSLEEP, R8
 	SVC
-	MOVW ZR, (R9)
 	RET
 
 other:

@@ -60,12 +60,12 @@ func TestOnlyStoresIntoTheFilestoreAreRetried(t *testing.T) {
 		_, err := safemem.Copy(page.Head(), safemem.BlockFromSafeSlice([]byte("kept")))
 		stored <- err
 	}()
-	for atomic.LoadUint32(&status.AwaitsDisk) == 0 {
+	for atomic.LoadUint32(&status.DiskRetries) < 2 {
 		runtime.Gosched()
 	}
 	check(errors.Join(backing.Truncate(int64(pages.End)), <-stored))
 	got := make([]byte, 4)
-	if _, err := backing.ReadAt(got, int64(pages.Start)); err != nil || string(got) != "kept" || status.AwaitsDisk != 0 {
-		t.Errorf("the file holds %q, %v; the status is %+v", got, err, *status)
+	if _, err := backing.ReadAt(got, int64(pages.Start)); err != nil || string(got) != "kept" {
+		t.Errorf("the file holds %q, %v", got, err)
 	}
 }

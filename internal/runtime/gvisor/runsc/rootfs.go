@@ -78,6 +78,11 @@ func (fs tmpFS) inodes() int64 {
 // whiteout is the one inode that all whiteouts share. It lasts from the first of them on.
 func (fs tmpFS) whiteout() reflect.Value { return private(fs.impl, "ovlWhiteout", "inode") }
 
+// savedNumber is ours to use, and is saved with the machine: nothing reads the whiteouts' time of birth.
+func (fs tmpFS) savedNumber() *atomicbitops.Int64 {
+	return privatePointer[*atomicbitops.Int64](fs.whiteout(), "btime")
+}
+
 func (fs tmpFS) whiteouts() int64 {
 	inode := fs.whiteout()
 	if !inode.IsValid() {
@@ -92,18 +97,20 @@ func (fs tmpFS) hardLinks() int64 {
 	lock := privatePointer[sync.Locker](fs.impl, "mu")
 	lock.Lock()
 	defer lock.Unlock()
-	links := countNames(private(fs.impl, "root")) - fs.inodes()
-	if fs.whiteout().IsValid() {
-		links -= fs.whiteouts() - 1
-	}
-	return max(0, links)
+	return max(0, countNames(private(fs.impl, "root"))-fs.inodes())
 }
 
-func countNames(dentry reflect.Value) int64 {
+// countNames keeps its own stack, since folders can nest as deep as there may be files.
+func countNames(root reflect.Value) int64 {
 	names := int64(1)
-	if children := childrenOf(dentry); children.IsValid() {
+	for pending := []reflect.Value{childrenOf(root)}; len(pending) > 0; {
+		children := pending[len(pending)-1]
+		pending = pending[:len(pending)-1]
 		for _, child := range children.Seq2() {
-			names += countNames(child)
+			names++
+			if below := childrenOf(child); below.IsValid() {
+				pending = append(pending, below)
+			}
 		}
 	}
 	return names

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/control/client"
 	"gvisor.dev/gvisor/pkg/sentry/control"
 	"gvisor.dev/gvisor/pkg/sentry/state/checkpointfiles"
@@ -23,6 +24,10 @@ func save(conf *config.Config, request gvisor.SaveRequest) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, resume()) }()
+	// A halt lasts as long as the disk is full, and by then nobody may want the save.
+	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, 0); ready > 0 {
+		return errors.New("the save was given up")
+	}
 	if request.Memory != "" {
 		if err := saveMemory(conf, kernel, request); err != nil {
 			return err

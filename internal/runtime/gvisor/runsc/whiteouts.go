@@ -65,13 +65,33 @@ func (w *whiteouts) prune(t *kernel.Task) {
 	}
 	w.root.names.Lock()
 	defer w.root.names.Unlock()
-	w.pruneFolder(t, private(upper.impl, "root"), w.root.lower)
+	w.root.lower.IncRef()
+	// Folders can nest too deep for recursion.
+	for pending := []layeredFolder{{private(upper.impl, "root"), w.root.lower}}; len(pending) > 0; {
+		last := len(pending) - 1
+		pending = append(pending[:last], w.pruneFolder(t, pending[last])...)
+	}
 	// So a walk of the tree is paid for by a like number of renames.
 	w.tolerated.Store(upper.whiteouts() + upper.inodes()/4)
 }
 
-// pruneFolder is given a folder of the upper layer, and the image's of the same path if it has one.
-func (w *whiteouts) pruneFolder(t *kernel.Task, folder reflect.Value, inImage vfs.VirtualDentry) {
+// layeredFolder is a folder of the upper layer, and a reference to the image's of the same path if it has one.
+type layeredFolder struct {
+	upper   reflect.Value
+	inImage vfs.VirtualDentry
+}
+
+// pruneFolder drops the folder's reference, and gives the folders in it.
+func (w *whiteouts) pruneFolder(t *kernel.Task, layers layeredFolder) (subfolders []layeredFolder) {
+	folder, inImage := layers.upper, layers.inImage
+	if inImage.Ok() {
+		defer inImage.DecRef(t)
+	}
+	// To the guest, nothing in the folder changes.
+	for _, field := range []string{"mtime", "ctime"} {
+		stamp := privatePointer[*atomicbitops.Int64](folder, "inode", field)
+		defer stamp.Store(stamp.Load())
+	}
 	files, creds := t.Kernel().VFS(), superuser(t)
 	here := vfs.MakeVirtualDentry(w.root.upper.Mount(), privatePointer[*vfs.Dentry](folder, "vfsd"))
 	whiteout := tmpFSOf(w.root.upper).whiteout().Addr().UnsafePointer()
@@ -90,13 +110,13 @@ func (w *whiteouts) pruneFolder(t *kernel.Task, folder reflect.Value, inImage vf
 		}
 		switch {
 		case isFolder:
-			w.pruneFolder(t, child, below)
-		case !below.Ok():
+			subfolders = append(subfolders, layeredFolder{child, below})
+		case below.Ok():
+			below.DecRef(t)
+		default:
 			// One that stays does no harm.
 			_ = files.UnlinkAt(t, creds, beneath(here, name))
 		}
-		if below.Ok() {
-			below.DecRef(t)
-		}
 	}
+	return subfolders
 }
