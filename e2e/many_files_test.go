@@ -116,7 +116,7 @@ func TestFilesEndAtTheirLimit(t *testing.T) {
 	wantFullAt("root", makeFiles("/dev/many", limit), 4096)
 	sb.Run(t, "rm links/1; ln two links/again")
 	// Whiteouts share an inode, so they count as links.
-	const makeWhiteouts = `for n in {1..200}; do mknod -m 0 /dev/shm/w$n c 0 0 || break; done 2>&1 | grep -o '` + full + `'`
+	const makeWhiteouts = `for n in {1..20}; do mknod -m 0 /dev/shm/w$n c 0 0; done 2>&1 | grep -om1 '` + full + `'`
 	wantOutput(t, sb, makeWhiteouts, full)
 
 	// The server dies while the heap is swollen by a save, and the next must let that finish.
