@@ -66,7 +66,7 @@ func TestTheLimitIsNotLoweredBelowWhatIsPinned(t *testing.T) {
 		writeFile(t, m, "memory.stat", fmt.Sprintf("anon %d\nshmem %d", 20<<20, sharedMB<<20))
 		alive, stop := context.WithTimeout(t.Context(), 5*heapPollInterval)
 		if !wantLowered {
-			m.Alive = alive
+			m.Alive = alive //nolint:fatcontext // Each round has a machine of its own.
 		}
 		m.takeRoomBack(0)
 		stop()

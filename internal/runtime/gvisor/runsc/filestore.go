@@ -29,8 +29,6 @@ type chunk struct {
 }
 
 // chunkSize is pgalloc's, for each of the filestore's mappings.
-//
-//nolint:unused // The handler is in assembly.
 const chunkSize = 1 << 30
 
 // The handler's variables.
