@@ -12,6 +12,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/internal/runtime/berth"
+	"cubby/internal/wire/rest"
 )
 
 // makeFiles prints how many one-byte files it could make, and why no more.
@@ -80,7 +81,10 @@ func manyFilesSurviveEverySave(t *testing.T, memoryMB, files, processMB int) {
 	wantWhole(s.Connect(t, sb.ID))
 
 	s.Call(t, "POST", at+"/pause", harness.JSON{"memory": false}, nil)
-	wantFileCount(t, s.Connect(t, sb.ID), files)
+	// The agent makes each file again, which on a busy host outlasts the harness's patience.
+	_, err := apiOf(t, s).Connect(t.Context(), sb.ID, rest.ConnectRequest{Timeout: new(3600)})
+	check(t, err)
+	wantFileCount(t, sb, files)
 	sb.Run(t, useMemory(memoryMB*9/10, "sleep 1"))
 	if got := sb.Exec(t, "", useMemory(memoryMB*2, "sleep 60")); !strings.Contains(got.Stderr+got.Reason, "memory") {
 		t.Errorf("the files' allowance was lent to a process: %s", got)

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/runtime/osthread"
+	"cubby/internal/osthread"
 )
 
 // ownSysfs is a detached mount that is writable even where /sys is not, as in a pod. All

@@ -164,10 +164,12 @@ func replace(path string, create func() error) error {
 // writeFile leaves holes for runs of zeros: the archive spells out a sparse
 // file, which in full might not fit on the disk that it came from.
 func writeFile(path string, content io.Reader, size int64, buffer []byte) (err error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	// os.OpenFile would make four more system calls, to find that a file cannot be polled.
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
-		return err
+		return &fs.PathError{Op: "open", Path: path, Err: err}
 	}
+	file := os.NewFile(uintptr(fd), path)
 	defer func() { err = errors.Join(err, file.Close()) }()
 	var offset, writtenTo int64
 	for offset < size {

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"cubby/internal/runtime/osthread"
+	"cubby/internal/osthread"
 )
 
 // Start starts cmd inside the group. Moving a process there afterwards would

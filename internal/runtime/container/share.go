@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/fault"
+	"cubby/internal/osthread"
 	"cubby/internal/runtime"
-	"cubby/internal/runtime/osthread"
 )
 
 func (m *machine) Share(shares runtime.Shares) error {

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/blockdev"
+	"cubby/internal/osthread"
 	"cubby/internal/runtime/berth"
 	"cubby/internal/runtime/idmap"
-	"cubby/internal/runtime/osthread"
 )
 
 func TestRangesDoNotOverlap(t *testing.T) {

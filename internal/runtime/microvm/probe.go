@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/osthread"
 	"cubby/internal/runtime/berth"
 	"cubby/internal/runtime/microvm/vmm"
-	"cubby/internal/runtime/osthread"
 )
 
 const (
