@@ -35,7 +35,7 @@ func TestNetworkThroughASandboxsLife(t *testing.T) {
 	strict["rules"] = setsHeader("X-Key", "${e2b.secrets.key}", "api.test")
 	requireStrict := func(t *testing.T, sandbox *harness.Sandbox) {
 		t.Helper()
-		requirePrints(t, sandbox, `curl -sS https://api.test/header/x-key; curl -sm 20 http://198.51.100.66 || echo " and no more"`, "the key and no more")
+		requirePrints(t, sandbox, `curl -sS 'https://api.test/header/x-key?spread' | tr -d '~'; curl -sm 20 http://198.51.100.66 || echo " and no more"`, "the key and no more")
 	}
 	awaitPool := func(t *testing.T) {
 		harness.Eventually(t, func() error {

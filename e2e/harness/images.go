@@ -85,7 +85,8 @@ func linkImages(from, to string) error {
 		return err
 	}
 	for _, file := range files {
-		if !file.Type().IsRegular() || strings.HasPrefix(file.Name(), ".") {
+		// A server's note that it has checked an image holds only until the image is linked.
+		if !file.Type().IsRegular() || strings.HasPrefix(file.Name(), ".") || filepath.Ext(file.Name()) == ".checked" {
 			continue
 		}
 		source, target := filepath.Join(from, file.Name()), filepath.Join(to, file.Name())
