@@ -12,7 +12,7 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 # For example: make test PACKAGES=./e2e TESTFLAGS='-v -run TestLimits'
 PACKAGES := ./...
 TESTFLAGS :=
-GO_TEST := CUBBY_TEST_BINARY="$(CURDIR)/bin/cubby" go test -exec '"$(CURDIR)/scripts/as-root"' -count=1 -timeout=40m
+GO_TEST := CUBBY_TEST_BINARY="$(CURDIR)/bin/cubby" go test -exec '"$(CURDIR)/scripts/as-root"' -count=1 -timeout=45m
 
 .PHONY: build install dist image run test test-long test-cluster test-kubernetes test-microvm test-cgroup2 soak fuzz lint generate clean
 

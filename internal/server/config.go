@@ -90,7 +90,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(duration.Setting(&c.MaxLifetime), "max-lifetime", "how long a sandbox may run without a pause")
 	flags.Var(duration.Setting(&c.PauseLinger), "pause-linger", "how long a paused sandbox stays in memory, halted, for a quicker resume; 0 frees it at once")
 	flags.Float64Var(&c.Overcommit, "overcommit", c.Overcommit, "how many times the host's memory and disk may be promised; 1 guarantees every sandbox its size")
-	flags.BoolVar(&c.ReserveDisks, "reserve-disks", c.ReserveDisks, "take room for the whole disk of each container and microVM at its start, so that a full host disk costs it no write")
+	flags.BoolVar(&c.ReserveDisks, "reserve-disks", c.ReserveDisks, "take room for the whole disk of each container and microVM at its start, so that it can use all of it on a full host")
 	flags.StringVar(&c.DefaultRuntime, "default-runtime", c.DefaultRuntime, "what isolates the built-in templates, and builds that name no runtime: container, gvisor or microvm")
 	flags.BoolVar(&c.AllowEmulation, "allow-emulation", c.AllowEmulation, "run microVMs in software if KVM does not work here; that is slow, and no hardware boundary")
 	flags.IntVar(&c.MaxProcesses, "max-processes", c.MaxProcesses, "the most processes and threads in a sandbox")
