@@ -29,9 +29,10 @@ func (a *actor) runTask() {
 		record, err = a.api.SubmitTask(ctx, request, key)
 		return err
 	})
-	a.outputOf(record.ID)
+	id := record.ID
+	a.outputOf(id)
 	a.insist("get a task", func(ctx context.Context) (err error) {
-		record, err = a.api.Task(ctx, record.ID)
+		record, err = a.api.Task(ctx, id)
 		return err
 	})
 	a.count("tasks that ended as " + string(record.Status))
