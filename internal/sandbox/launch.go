@@ -130,11 +130,11 @@ func (m *Manager) admit(ctx context.Context, need capacity.Need, urgency urgency
 		ticket, err = m.Capacity.Admit(ctx, need, priority)
 		return err
 	}
-	err = m.withRoom(ctx, givesWay, try)
+	err = m.startWithRoom(ctx, givesWay, try)
 	// What ran here before must not be locked out by the margin.
 	if lacked := capacity.MemoryLacked(err); lacked > 0 && need.Upfront.Memory > 0 && priority != capacity.Brief && m.holdsLessThan(lacked) {
 		priority = capacity.Alone
-		err = m.withRoom(ctx, givesWay, try)
+		err = m.startWithRoom(ctx, givesWay, try)
 	}
 	if lacksRoom(err) {
 		metrics.NoRoom()

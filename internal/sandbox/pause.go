@@ -58,7 +58,7 @@ func (m *Manager) pauseAsAsked(ctx context.Context, record store.Sandbox, reques
 
 // pauseWithRoom makes room for the save if it must, and tells the owner of a failure.
 func (m *Manager) pauseWithRoom(ctx context.Context, running *live, state store.State, memory bool, why store.Event) error {
-	err := m.withRoom(ctx, unused, func() error { return m.pause(ctx, running, state, memory, why) })
+	err := m.saveWithRoom(ctx, func() error { return m.pause(ctx, running, state, memory, why) })
 	if err != nil {
 		m.report(running.record(), "pause_failed", err.Error())
 	}

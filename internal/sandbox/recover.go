@@ -45,7 +45,7 @@ func (m *Manager) recover(ctx context.Context) error {
 		if m.Cluster != nil {
 			m.background(func() { m.carryOn(m.ctx, record) })
 		} else {
-			m.background(func() { m.carryOnWhenThereIsRoom(record) })
+			m.background(func() { m.carryOnWhenThereIsRoom(record, false) })
 		}
 	}
 	return nil

@@ -54,7 +54,7 @@ func (m *Manager) capture(ctx context.Context, running *live, form vault.Form) (
 	blueprint := record.Blueprint
 	blueprint.Snapshot = running.machine.snapshot(ids.New(), form.Memory)
 	unpin = m.pin(blueprint)
-	err = m.withRoom(ctx, unused, func() error {
+	err = m.saveWithRoom(ctx, func() error {
 		err := m.Vault.Write(blueprint.Snapshot.ID, running.machine.complete(form), func(saving runtime.Saving) error {
 			resume := func() {}
 			err := m.saver(ctx, running.machine, &resume)(saving)

@@ -90,15 +90,16 @@ func (m *Manager) carryOnLater(id string) {
 	if found && m.Cluster == nil {
 		m.background(func() {
 			if m.awaitMemoryFor(record) {
-				m.carryOnWhenThereIsRoom(record)
+				m.carryOnWhenThereIsRoom(record, true)
 			}
 		})
 	}
 }
 
 // carryOnWhenThereIsRoom is for a server on its own, which has no other node to leave a suspended sandbox to.
-func (m *Manager) carryOnWhenThereIsRoom(record store.Sandbox) {
-	for told := false; ; {
+// Told says that its log already tells of the wait.
+func (m *Manager) carryOnWhenThereIsRoom(record store.Sandbox, told bool) {
+	for {
 		err := m.tell(m.ctx, order{Verb: toCarryOn, Project: record.Project, ID: record.ID})
 		if !m.willRetry(record, err) || m.ctx.Err() != nil {
 			return

@@ -89,9 +89,36 @@ func (m *Manager) suspendIfFree(running *live, memory bool, action string, why s
 	return nil
 }
 
-// withRoom repeats a start or a save that the host had no room for, for as long as room can be made.
-// Spare machines give way to all. Sandboxes that are eligible are saved to free memory.
-func (m *Manager) withRoom(ctx context.Context, eligible func(occupant) bool, try func() error) error {
+// startWithRoom makes room for a start that lacks it. Starts queue behind whoever
+// is making room, or small ones would take what is freed for a large one for ever.
+func (m *Manager) startWithRoom(ctx context.Context, eligible func(occupant) bool, admit func() error) error {
+	if !m.locks.isHeld(roomLock) {
+		if err := admit(); !lacksRoom(err) {
+			return err
+		}
+	}
+	unlock, err := m.locks.lock(ctx, roomLock)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return m.withRoom(admit, func(bytes int64) bool { return ctx.Err() == nil && m.makeRoom(bytes, eligible) })
+}
+
+// saveWithRoom does the same for a save, which takes too long to hold roomLock.
+func (m *Manager) saveWithRoom(ctx context.Context, save func() error) error {
+	return m.withRoom(save, func(bytes int64) bool {
+		unlock, err := m.locks.lock(ctx, roomLock)
+		if err != nil {
+			return false
+		}
+		defer unlock()
+		return m.makeRoom(bytes, unused)
+	})
+}
+
+// withRoom repeats what the host had no room for, for as long as spare machines can give way or memory can be freed.
+func (m *Manager) withRoom(try func() error, freeMemory func(bytes int64) bool) error {
 	for {
 		err := try()
 		if !lacksRoom(err) {
@@ -101,7 +128,7 @@ func (m *Manager) withRoom(ctx context.Context, eligible func(occupant) bool, tr
 		if fault.Is(err, fault.NoSpace) && m.evictSpares() || m.evictSpare() {
 			continue
 		}
-		if lacked := capacity.MemoryLacked(err); lacked == 0 || !m.makeRoom(ctx, lacked, eligible) {
+		if lacked := capacity.MemoryLacked(err); lacked == 0 || m.ctx.Err() != nil || !freeMemory(lacked) {
 			return err
 		}
 	}
@@ -112,21 +139,8 @@ func lacksRoom(err error) bool {
 	return marked && (refusal.Kind == fault.NoSpace || refusal.Code == capacity.Code)
 }
 
-// makeRoom saves nothing unless that would free enough, and reports whether to try again.
-func (m *Manager) makeRoom(ctx context.Context, bytes int64, eligible func(occupant) bool) bool {
-	if m.ctx.Err() != nil {
-		return false
-	}
-	unlock, free := m.locks.tryLock(roomLock)
-	if !free {
-		// What its holder frees may be enough.
-		unlock, err := m.locks.lock(ctx, roomLock)
-		if err == nil {
-			unlock()
-		}
-		return err == nil
-	}
-	defer unlock()
+// makeRoom saves nothing unless that would free enough, and reports whether it has tried. It needs roomLock.
+func (m *Manager) makeRoom(bytes int64, eligible func(occupant) bool) bool {
 	host := m.measureMemory()
 	all, _ := m.occupants()
 	choose := func() ([]occupant, bool) { return leastActive(all, bytes, host.ForSaves(host.free), eligible) }
