@@ -37,6 +37,8 @@ type Client struct {
 	link         *link.Link
 	pendingDials atomic.Int32
 	carrier      http.RoundTripper
+	// HaltedSince, if it is set, reports whether the machine has waited for the host's memory since then.
+	HaltedSince func(time.Time) bool
 	// Transport reaches any port, named as in URL.
 	Transport *http.Transport
 	// DirectTransport is the same, but leaves out ports that are bound only to loopback.

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"syscall"
 	"testing/iotest"
+	"time"
 
 	"cubby/internal/runtime/link"
 	"cubby/internal/wire/agent"
@@ -17,22 +18,33 @@ import (
 // Dial connects to a port of the machine, also one that is bound to its loopback
 // only. If nothing listens, the error is syscall.ECONNREFUSED.
 func (c *Client) Dial(ctx context.Context, port int) (*link.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialPatience)
-	defer cancel()
-	conn, err := c.connect(ctx, port)
-	if errors.Is(err, syscall.ECONNREFUSED) && port != agent.ControlPort && port != agent.EnvdPort {
-		return c.tunnel(ctx, port)
+	return c.withDialTimeout(ctx, func(ctx context.Context) (*link.Conn, error) {
+		conn, err := c.connect(ctx, port)
+		if errors.Is(err, syscall.ECONNREFUSED) && port != agent.ControlPort && port != agent.EnvdPort {
+			return c.tunnel(ctx, port)
+		}
+		return conn, err
+	})
+}
+
+// withDialTimeout tries again if the host had halted the machine, which then could not answer.
+func (c *Client) withDialTimeout(ctx context.Context, dial func(context.Context) (*link.Conn, error)) (*link.Conn, error) {
+	for {
+		began := time.Now()
+		attempt, cancel := context.WithTimeout(ctx, dialPatience)
+		conn, err := dial(attempt)
+		cancel()
+		if err == nil || ctx.Err() != nil || time.Since(began) < dialPatience || c.HaltedSince == nil || !c.HaltedSince(began) {
+			return conn, err
+		}
 	}
-	return conn, err
 }
 
 // ErrLoopbackHidden is how DirectTransport reports a port that is closed, or open only on loopback.
 var ErrLoopbackHidden = errors.New("nothing listens on the machine's own address")
 
 func (c *Client) dialDirect(ctx context.Context, port int) (*link.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialPatience)
-	defer cancel()
-	conn, err := c.connect(ctx, port)
+	conn, err := c.withDialTimeout(ctx, func(ctx context.Context) (*link.Conn, error) { return c.connect(ctx, port) })
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, ErrLoopbackHidden
 	}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"cubby/internal/agentclient"
 	"cubby/internal/runtime"
@@ -15,6 +16,8 @@ type halts struct {
 	noLease, noMemory bool
 	// lifted counts the saves and kills that need it to run, though the host has no memory.
 	lifted int
+	// memoryAt is the last time that noMemory held.
+	memoryAt time.Time
 }
 
 func (h *halts) hold() bool { return h.noLease || h.noMemory && h.lifted == 0 }
@@ -23,10 +26,19 @@ func (c *machine) changeHalts(change func(*halts)) {
 	c.halts.mu.Lock()
 	defer c.halts.mu.Unlock()
 	held := c.halts.hold()
+	if c.halts.noMemory {
+		c.halts.memoryAt = time.Now()
+	}
 	change(&c.halts)
 	if c.halts.hold() != held {
 		c.SetHalted(!held)
 	}
+}
+
+func (c *machine) haltedForMemorySince(at time.Time) bool {
+	c.halts.mu.Lock()
+	defer c.halts.mu.Unlock()
+	return c.halts.memoryAt.After(at)
 }
 
 func (c *machine) liftMemoryHalt() (restore func()) {
@@ -79,6 +91,7 @@ func (m *Manager) setHalted(halted bool) {
 // bind gives an enrolled machine its runtime's, which from now on halts with the others.
 func (m *Manager) bind(c *machine, started runtime.Machine) {
 	c.Machine, c.agent = started, agentclient.New(started.Link())
+	c.agent.HaltedSince = c.haltedForMemorySince
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.machines[c.id] = c

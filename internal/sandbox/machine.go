@@ -49,8 +49,10 @@ type machine struct {
 	halts     halts
 	// fitted is the memory that it held when the host last had room.
 	fitted atomic.Int64
-	// Until these times, the host's lack of memory does not try again to save it, or to kill in it. They need roomLock.
-	unsavableUntil, sparedUntil time.Time
+	// Until these times, the host's lack of memory does not try again to save it, or to kill in it.
+	// The first is in Unix nanoseconds, and only relieve uses the second.
+	unsavableUntil atomic.Int64
+	sparedUntil    time.Time
 	// toldOfFullDisk is set while its log's last word is that the host's disk is full.
 	toldOfFullDisk atomic.Bool
 	// release gives back the machine's room, its volumes, its pins and its place in Manager.machines.

@@ -87,12 +87,8 @@ func (m *Manager) watchMemory() {
 }
 
 // relieve takes the mildest step that is left, until the host has room or no step would help.
+// It does not queue for roomLock, since machines may be halted until it is done.
 func (m *Manager) relieve() {
-	unlock, err := m.locks.lock(m.ctx, roomLock)
-	if err != nil {
-		return
-	}
-	defer unlock()
 	for progress := time.Now(); m.ctx.Err() == nil; {
 		host := m.measureMemory()
 		if !host.isShort() {

@@ -13,13 +13,13 @@ import (
 	"cubby/internal/store"
 )
 
-// roomLock is held by whoever saves sandboxes to make room. It may be taken under a
+// roomLock is held by whoever makes room for a start or a save. It may be taken under a
 // sandbox's lock, so its holder never waits for one.
 const roomLock = "room"
 
 const eventSwappedOut = "swapped_out"
 
-// occupants looks at the machines that are in use. It needs roomLock. Changing says that
+// occupants looks at the machines that are in use. Changing says that
 // a large one is in the middle of a change, after which it may be gone or can be saved.
 func (m *Manager) occupants() (all []occupant, changing bool) {
 	owners := map[*machine]*live{}
@@ -39,7 +39,7 @@ func (m *Manager) occupants() (all []occupant, changing bool) {
 			each.saveCost, each.fitted = c.SaveCost(true), c.fitted.Load()
 			each.inUse = running.activity.requests.Load() > 0
 			each.idle, each.age = time.Since(time.Unix(0, running.activity.last.Load())), time.Since(running.activity.since)
-			each.canSave = !isChanging && m.SavesMemory(record) && time.Now().After(c.unsavableUntil)
+			each.canSave = !isChanging && m.SavesMemory(record) && time.Now().UnixNano() > c.unsavableUntil.Load()
 		}
 		changing = changing || isChanging && each.memory >= worthKilling
 		all = append(all, each)
@@ -47,7 +47,7 @@ func (m *Manager) occupants() (all []occupant, changing bool) {
 	return all, changing
 }
 
-// swapOut saves sandboxes with their memory. To their owners they go on running. It needs roomLock.
+// swapOut saves sandboxes with their memory. To their owners they go on running.
 func (m *Manager) swapOut(victims []occupant) {
 	var saving sync.WaitGroup
 	for _, victim := range victims {
@@ -55,7 +55,7 @@ func (m *Manager) swapOut(victims []occupant) {
 			err := m.suspendIfFree(victim.running, true, "save",
 				info(eventSwappedOut, "Saved to disk, since the host is short of memory; it carries on at its next request, or when there is room"))
 			if err != nil {
-				victim.machine.unsavableUntil = time.Now().Add(retryInterval)
+				victim.machine.unsavableUntil.Store(time.Now().Add(retryInterval).UnixNano())
 			}
 		})
 	}
