@@ -20,6 +20,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
+	"cubby/internal/store/seal"
 	"cubby/internal/wire/rest"
 )
 
@@ -253,11 +254,18 @@ func clusterCPUs(t *testing.T, c *cluster) {
 	c.pulses.start(t, sandbox)
 	c.pause(t, sandbox)
 	// The test has one CPU, so it is the record that is made to have come from another.
-	edit := `UPDATE sandboxes SET node = '', record = replace(record, '"cpu":"%s', '"cpu":"%s')`
-	unknownFeature := "1" + strings.Repeat("0", 300)
-	check(t, c.database.Query(t.Context(), "postgres", fmt.Sprintf(edit, "", unknownFeature)))
+	var stored string
+	check(t, c.database.Query(t.Context(), "postgres", `SELECT record FROM sandboxes`, &stored))
+	key, err := seal.NewKey(clusterKey, "cubby records 1")
+	check(t, err)
+	owner := "sandboxes.record\x00" + sandbox.ID
+	record, err := key.Open(owner, strings.TrimPrefix(stored, "sealed:"))
+	check(t, err)
+	edited := strings.Replace(record, `"cpu":"`, `"cpu":"1`+strings.Repeat("0", 300), 1)
+	const edit = `UPDATE sandboxes SET node = '', record = '%s'`
+	check(t, c.database.Query(t.Context(), "postgres", fmt.Sprintf(edit, "sealed:"+key.Seal(owner, edited))))
 	wantCallAnswer(t, c.front, "POST", "/v2/sandboxes/"+sandbox.ID+"/connect", nil, 503, "features that no ready node has")
-	check(t, c.database.Query(t.Context(), "postgres", fmt.Sprintf(edit, unknownFeature, "")))
+	check(t, c.database.Query(t.Context(), "postgres", fmt.Sprintf(edit, stored)))
 	c.pulses.goOn(t, c.front.Connect(t, sandbox.ID))
 }
 
