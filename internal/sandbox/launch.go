@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"maps"
 	"syscall"
+	"time"
 
 	"connectrpc.com/connect"
 
 	"cubby/internal/blockdev"
+	"cubby/internal/fault"
 	"cubby/internal/headroom"
 	"cubby/internal/ids"
 	"cubby/internal/metrics"
@@ -113,8 +115,16 @@ func (m *Manager) need(blueprint store.Blueprint) capacity.Need {
 	return need
 }
 
+// admissionPatience keeps one start or save that is stuck from holding up all others for good.
+const admissionPatience = time.Minute
+
+var errAdmissionTimeout = fault.New(fault.Unavailable,
+	"no room for another sandbox: starts and saves under way have held the host's last room for %s; try again", admissionPatience).WithCode(capacity.Code)
+
 // admit finds room for a machine. Spare ones give way to clients, and pools never take the last room.
 func (m *Manager) admit(ctx context.Context, need capacity.Need, urgency urgency) (ticket capacity.Ticket, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, admissionPatience, errAdmissionTimeout)
+	defer cancel()
 	priority, givesWay := capacity.Normal, unused
 	switch urgency {
 	case forPool:

@@ -3,7 +3,19 @@ package sandbox
 import (
 	"testing"
 	"testing/synctest"
+
+	"cubby/internal/sandbox/capacity"
 )
+
+func TestAStartDoesNotWaitForRoomForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := new(Manager)
+		m.locks.tryLock(roomLock)
+		if _, err := m.admit(t.Context(), capacity.Need{}, forClient); !lacksRoom(err) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
 
 func TestAStartDoesNotTakeTheRoomThatIsBeingMadeForAnother(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
