@@ -112,7 +112,7 @@ func (m *Manager) revive(ctx context.Context, record store.Sandbox, urgency urge
 		return nil, err
 	}
 	crashpoint.Reach("revive", "reserved")
-	c, err := m.launchSaved(ctx, record, urgency)
+	c, err := m.launchUsed(ctx, record, urgency)
 	if err != nil {
 		m.cancelRun(record)
 	}
@@ -122,12 +122,8 @@ func (m *Manager) revive(ctx context.Context, record store.Sandbox, urgency urge
 	return c, err
 }
 
-func (m *Manager) launchUsed(ctx context.Context, record store.Sandbox) (*machine, error) {
-	return m.launchSaved(ctx, record, forClient)
-}
-
-// launchSaved does without a service that will not come up, since the owner still wants the files.
-func (m *Manager) launchSaved(ctx context.Context, record store.Sandbox, urgency urgency) (*machine, error) {
+// launchUsed does without a service that will not come up, since the owner still wants the files.
+func (m *Manager) launchUsed(ctx context.Context, record store.Sandbox, urgency urgency) (*machine, error) {
 	if c := m.recall(ctx, record); c != nil {
 		return c, nil
 	}

@@ -52,7 +52,7 @@ func (m *Manager) launchFresh(ctx context.Context, record store.Sandbox, urgency
 	source := record.Source
 	if source.Blueprint.Snapshot.ID != "" && hasService(source.Blueprint) {
 		// Saved files may need their owner's network to start the service, or may have broken it.
-		return m.launchUsed(ctx, record)
+		return m.launchUsed(ctx, record, forClient)
 	}
 	if !m.SavesMemory(record) {
 		return m.launchBooted(ctx, record, urgency)
