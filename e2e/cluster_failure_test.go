@@ -79,6 +79,8 @@ func (c *cluster) resumeEverywhere(t *testing.T, sandbox *harness.Sandbox, nodes
 }
 
 func (c *cluster) steward(t *testing.T) *node {
+	// A project whose steward has left gets another at its next task.
+	taskUser{t, c.front}.runs(harness.JSON{"command": "true"}, "succeeded")
 	var name string
 	check(t, c.database.Query(t.Context(), "postgres", `SELECT split_part(node, '/', 1) FROM stewards WHERE project = 'default'`, &name))
 	return c.named(name)
@@ -114,7 +116,6 @@ func requireWholeCount(u taskUser, id string) {
 
 func clusterDrain(t *testing.T, c *cluster) {
 	u := taskUser{t, c.front}
-	u.runs(harness.JSON{"command": "true"}, "succeeded")
 	leaving := c.steward(t)
 	running, paused := c.pulsingOn(t, leaving), c.pulsingOn(t, leaving)
 	c.pause(t, paused)
