@@ -53,6 +53,11 @@ func metricOf(t *testing.T, s *harness.Server, series string) int {
 	return int(value)
 }
 
+func freeMemoryMB(t *testing.T, s *harness.Server) int {
+	t.Helper()
+	return metricOf(t, s, `cubby_capacity_bytes{kind="free",resource="memory"}`) >> 20
+}
+
 func hostMemoryActions(t *testing.T, s *harness.Server, action string) int {
 	t.Helper()
 	return metricOf(t, s, fmt.Sprintf("cubby_host_memory_actions_total{action=%q}", action))
@@ -141,7 +146,7 @@ func TestASandboxThatFillsTheHostCanBeResumed(t *testing.T) {
 	s := harness.Start(t, harness.Options{Prefix: host.Prefix, Flags: []string{"--pool-size=0"}})
 	sb := s.Create(t, nil)
 	// That leaves half way between the two watermarks.
-	megabytes := (metricOf(t, s, `cubby_capacity_bytes{kind="free",resource="memory"}`) >> 20) - 200
+	megabytes := freeMemoryMB(t, s) - 200
 	startHolder(t, sb, megabytes)
 	sb.Run(t, "touch go")
 	wantHeld(t, sb, megabytes)
@@ -157,7 +162,7 @@ func TestACreateDoesNotTakeTheRoomOfASandboxAtWork(t *testing.T) {
 	s := harness.Start(t, harness.Options{Prefix: host.Prefix, Flags: []string{"--pool-size=0"}})
 	sb := s.Create(t, nil)
 	// That leaves a little more than the low watermark, and less than another's share.
-	megabytes := (metricOf(t, s, `cubby_capacity_bytes{kind="free",resource="memory"}`) >> 20) - 256 - 30
+	megabytes := freeMemoryMB(t, s) - 256 - 30
 	startHolder(t, sb, megabytes)
 	sb.Run(t, "touch go; setsid sh -c 'while :; do :; done' &>/dev/null & echo $! >worker; sleep 1")
 	wantHeld(t, sb, megabytes)
@@ -181,7 +186,7 @@ func TestASaveThatTheHostHasNoRoomForIsRefused(t *testing.T) {
 	sb := s.Create(t, nil)
 	sb.Run(t, makeFiles("many", files))
 	sb.Run(t, startSleeper)
-	host.Set(t, 2048+200-metricOf(t, s, `cubby_capacity_bytes{kind="free",resource="memory"}`)>>20)
+	host.Set(t, 2048+200-freeMemoryMB(t, s))
 	for _, save := range []string{"pause", "snapshots", "fork"} {
 		wantRefusal(t, s, "POST", "/sandboxes/"+sb.ID+"/"+save, harness.JSON{}, http.StatusServiceUnavailable, "no room to save")
 	}
@@ -191,4 +196,38 @@ func TestASaveThatTheHostHasNoRoomForIsRefused(t *testing.T) {
 	pause(t, s, sb)
 	wantSleeper(t, s.Connect(t, sb.ID), true)
 	wantFileCount(t, sb, files)
+}
+
+func TestStartsAreAbortedWhenTheirRoomIsTaken(t *testing.T) {
+	const limitMB = 4096
+	host := harness.LimitMemory(t, limitMB)
+	// Another program's memory keeps the watermarks, which follow the limit, as on a large host.
+	host.Take(t, 1700<<20)
+	s := harness.Start(t, harness.Options{Prefix: host.Prefix, Flags: []string{"--pool-size=0"}})
+	var all []*harness.Sandbox
+	for range 20 {
+		sb := s.Create(t, nil)
+		sb.Run(t, startSleeper)
+		all = append(all, sb)
+	}
+	const promised = `cubby_capacity_bytes{kind="promised",resource="memory"}`
+	promisedToAll := metricOf(t, s, promised)
+	s.Stop(t)
+
+	// All are admitted at once, and most still wait for their turn when the room goes.
+	s.Restart(t)
+	host.Set(t, limitMB+180-freeMemoryMB(t, s))
+	harness.Eventually(t, func() error {
+		if left := metricOf(t, s, promised); left > promisedToAll/2 {
+			return fmt.Errorf("machines with shares of %d MB are left on a host with %d MB free", left>>20, freeMemoryMB(t, s))
+		}
+		return nil
+	})
+	host.Set(t, limitMB)
+	for _, sb := range all {
+		wantSleeper(t, sb, true)
+	}
+	if hostMemoryActions(t, s, "abort_start") == 0 {
+		t.Fatal("no start was aborted")
+	}
 }

@@ -5,8 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"cubby/internal/runtime/cgroup"
 )
@@ -41,6 +45,24 @@ func LimitMemory(t testing.TB, megabytes int) *MemoryLimit {
 	limit.Prefix = []string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(joined, "cgroup.procs")}
 	limit.Set(t, megabytes)
 	return limit
+}
+
+// Take has another program on the small host hold that much memory, until giveBack is called or the test ends.
+func (l *MemoryLimit) Take(t testing.TB, bytes int64) (giveBack func()) {
+	t.Helper()
+	fd, err := unix.MemfdCreate("ballast", unix.MFD_CLOEXEC)
+	must(t, err)
+	ballast := os.NewFile(uintptr(fd), "ballast")
+	giveBack = func() { ballast.Close() }
+	t.Cleanup(giveBack)
+	// Memory is charged to the cgroup of the process that allocates it.
+	argv := slices.Concat(l.Prefix, []string{"fallocate", "-l", fmt.Sprint(bytes), "/dev/stdin"})
+	take := exec.Command(argv[0], argv[1:]...)
+	take.Stdin = ballast
+	if out, err := take.CombinedOutput(); err != nil {
+		t.Fatalf("fallocate: %v: %s", err, out)
+	}
+	return giveBack
 }
 
 // Set changes the limit. It must stay above what cannot be reclaimed.

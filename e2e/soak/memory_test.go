@@ -5,13 +5,9 @@ package soak
 import (
 	"context"
 	"fmt"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"cubby/internal/client"
 	"cubby/internal/sandbox/capacity"
@@ -25,12 +21,7 @@ func hostMemoryMB() int { return 1024 + 56**clients }
 func (f *faults) withShortMemory(steps int, meanwhile func()) {
 	defer f.shortMemory.begin()()
 	f.record("memory taken")
-	fd, err := unix.MemfdCreate("ballast", unix.MFD_CLOEXEC)
-	must(f.t, err)
-	ballast := os.NewFile(uintptr(fd), "ballast")
-	defer ballast.Close()
-
-	marks, taken := capacity.WatermarksOf(int64(hostMemoryMB())<<20), int64(0)
+	marks := capacity.WatermarksOf(int64(hostMemoryMB()) << 20)
 	for range steps {
 		left := marks.Low - f.dice.Int64N(marks.Low-marks.Critical*3/4)
 		// In pieces, since the sandboxes take memory meanwhile.
@@ -39,14 +30,8 @@ func (f *faults) withShortMemory(steps int, meanwhile func()) {
 			if piece < 8<<20 {
 				break
 			}
-			// Memory is charged to the cgroup of the process that allocates it.
-			argv := slices.Concat(f.memory.Prefix, []string{"fallocate", "-o", fmt.Sprint(taken), "-l", fmt.Sprint(piece), "/dev/stdin"})
-			take := exec.Command(argv[0], argv[1:]...)
-			take.Stdin = ballast
-			if out, err := take.CombinedOutput(); err != nil {
-				f.t.Fatalf("fallocate: %v: %s", err, out)
-			}
-			if taken += piece; piece < 256<<20 {
+			defer f.memory.Take(f.t, piece)()
+			if piece < 256<<20 {
 				break
 			}
 		}
@@ -81,7 +66,7 @@ func (f *faults) growASandbox() {
 }
 
 func isForMemory(refusal string) bool {
-	return strings.Contains(refusal, "no room") && strings.Contains(refusal, "MB of memory")
+	return strings.Contains(refusal, "no room") && strings.Contains(refusal, " of memory")
 }
 
 // metCrowding reports whether a call failed for the host's memory, in one of the two ways that lose nothing:

@@ -47,7 +47,7 @@ var all = sync.OnceValue(func() *instruments {
 		claims:      counts("cubby_pool_claims_total", "Creates that asked a pool.", "result", "hit", "miss"),
 		denials:     counts("cubby_egress_denied_total", "Lookups, connections and requests that the gateway denied.", "protocol", "dns", "tcp", "udp", "http", "tls"),
 		tasks:       counts("cubby_tasks_ended_total", "Tasks that have ended.", "status", "succeeded", "failed", "cancelled", "timed_out"),
-		hostMemory:  counts("cubby_host_memory_actions_total", "What was done since the host was short of memory.", "action", "evict", "save", "kill", "save_files"),
+		hostMemory:  counts("cubby_host_memory_actions_total", "What was done since the host was short of memory.", "action", "evict", "abort_start", "save", "kill", "save_files"),
 		memoryKills: factory.NewCounter(prometheus.CounterOpts{Name: "cubby_memory_kills_total", Help: "Times that commands were killed for their sandbox's memory limit."}),
 		roomDenied:  factory.NewCounter(prometheus.CounterOpts{Name: "cubby_capacity_refusals_total", Help: "Machines that were refused for want of room."}),
 	}

@@ -46,7 +46,7 @@ func (c *machine) liftMemoryHalt() (restore func()) {
 	return sync.OnceFunc(func() { c.changeHalts(func(h *halts) { h.lifted-- }) })
 }
 
-// haltForMemory leaves out machines that are starting, since others wait for those.
+// haltForMemory leaves out machines that are starting, since others wait for those. They are aborted instead.
 func (m *Manager) haltForMemory(halted bool) {
 	for _, c := range m.machinesInUse() {
 		c.changeHalts(func(h *halts) { h.noMemory = halted })

@@ -39,18 +39,27 @@ const (
 // loadsInBackground is the saved memory from which a machine may still be growing well after its start.
 const loadsInBackground = 128 << 20
 
-// startMachine starts the machine of a blueprint, restoring its snapshot's memory if there is any.
+// startMachine starts the machine of a blueprint, with its snapshot's memory or files.
 func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, need capacity.Need, settings store.Settings, urgency urgency) (*machine, error) {
-	mounts := settings.Volumes
 	if err := cmp.Or(m.checkFit(blueprint), m.CheckRuntimeHere(ctx, blueprint.Runtime)); err != nil {
 		return nil, err
 	}
+	for attempt := 1; ; attempt++ {
+		c, err := m.tryStart(ctx, blueprint, need, settings, urgency)
+		if !errors.Is(err, errStartAborted) || attempt == maxStartAttempts {
+			return c, err
+		}
+	}
+}
+
+func (m *Manager) tryStart(ctx context.Context, blueprint store.Blueprint, need capacity.Need, settings store.Settings, urgency urgency) (*machine, error) {
 	ticket, err := m.admit(ctx, need, urgency)
 	if err != nil {
 		return nil, err
 	}
-	c := m.enroll(ids.New(), cmp.Or(blueprint.Snapshot.Binary, m.Vault.Binary), blueprint.Image, ticket)
-	shares, err := m.holdVolumes(ctx, c, mounts, volume.Write)
+	from := blueprint.Snapshot
+	c := m.enroll(ids.New(), cmp.Or(from.Binary, m.Vault.Binary), blueprint.Image, ticket)
+	shares, err := m.holdVolumes(ctx, c, settings.Volumes, volume.Write)
 	if err == nil {
 		err = m.Fetch(ctx, blueprint)
 	}
@@ -58,7 +67,7 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 		c.release()
 		return nil, err
 	}
-	started, err := m.startOn(ctx, m.Runtimes[blueprint.Runtime], blueprint.Snapshot, runtime.Spec{
+	spec := runtime.Spec{
 		ID:           c.id,
 		Binary:       m.Vault.BinaryPath(c.binary),
 		Image:        m.Images.Path(blueprint.Image),
@@ -71,23 +80,41 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 		Shares:       shares,
 
 		ForbidEmulation: settings.Trust.ForbidEmulation,
-	})
-	if err != nil {
-		c.release()
-		return nil, m.blameFullDisk(explainLostAtRestore(err, mounts))
 	}
 	c.fitted.Store(need.Upfront.Memory)
-	m.bind(c, started)
+	c.staleConnections, c.cpu = from.HasMemory(), cmp.Or(blueprint.Needs().Features, c.cpu)
+	err = m.pending.run(ctx, func(ctx context.Context) error {
+		started, err := m.startOn(ctx, m.Runtimes[blueprint.Runtime], from, spec)
+		if err != nil {
+			c.release()
+			return m.blameFullDisk(explainLostAtRestore(err, settings.Volumes))
+		}
+		m.bind(c, started)
+		m.markStarted(c, ticket, need)
+		if from.HasMemory() {
+			return nil
+		}
+		if err = m.boot(ctx, c, from); err != nil {
+			c.destroy()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// markStarted tells the ledger once the machine's memory shows in measurements.
+func (m *Manager) markStarted(c *machine, ticket capacity.Ticket, need capacity.Need) {
 	if need.Upfront.Memory < loadsInBackground {
 		ticket.Started()
-	} else {
-		go func() {
-			defer ticket.Started()
-			m.awaitSettled(c)
-		}()
+		return
 	}
-	c.staleConnections, c.cpu = blueprint.Snapshot.HasMemory(), cmp.Or(blueprint.Needs().Features, c.cpu)
-	return c, nil
+	go func() {
+		defer ticket.Started()
+		m.awaitSettled(c)
+	}()
 }
 
 // blameFullDisk is for a start that failed, since a kernel that cannot write just dies.
@@ -163,13 +190,7 @@ func (m *Manager) launchNeeding(ctx context.Context, record store.Sandbox, need 
 	if err != nil {
 		return nil, err
 	}
-	if from := record.Blueprint.Snapshot; !from.HasMemory() {
-		err = m.boot(ctx, c, from)
-	}
-	if err == nil {
-		err = m.furnish(ctx, c, record)
-	}
-	if err != nil {
+	if err := m.furnish(ctx, c, record); err != nil {
 		c.destroy()
 		return nil, err
 	}

@@ -72,6 +72,7 @@ type Manager struct {
 	// sandbox's lock is taken before a snapshot's.
 	locks         locks
 	starts, saves turns
+	pending       pendingStarts
 	// lastBusy is when a client last asked for something, in Unix nanoseconds.
 	lastBusy           atomic.Int64
 	pools              *pools

@@ -63,6 +63,9 @@ func (m *Manager) watchMemory() {
 	var lastRelief time.Time
 	for halted := false; ; {
 		host := m.measureMemory()
+		if host.isCritical() {
+			m.pending.abort(host)
+		}
 		isDue := time.Since(lastRelief) > afterRelief || host.isCritical() && !last.isCritical()
 		if host.isShort() && isDue && relieving.CompareAndSwap(false, true) {
 			m.background(func() {

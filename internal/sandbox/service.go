@@ -29,7 +29,10 @@ func (m *Manager) launchWithService(ctx context.Context, record store.Sandbox, u
 	if err != nil {
 		return nil, err
 	}
-	if err := c.startService(ctx, record.Blueprint, templateReadyPatience, output); err != nil {
+	err = m.pending.run(ctx, func(ctx context.Context) error {
+		return c.startService(ctx, record.Blueprint, templateReadyPatience, output)
+	})
+	if err != nil {
 		c.destroy()
 		return nil, err
 	}

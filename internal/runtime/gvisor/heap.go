@@ -22,6 +22,9 @@ const (
 	// emptyHeap is Go's and gVisor's own, and is not saved.
 	emptyHeap = 12 << 20
 
+	// driverMemory is what the process takes that asks for a save.
+	driverMemory = 12 << 20
+
 	// limitMargin is the least that a lowered limit leaves free, for the guard to act in.
 	limitMargin = 384 << 20
 
@@ -72,9 +75,9 @@ func (m *machine) Usage() (runtime.Usage, error) {
 func (m *machine) SaveCost(memory bool) int64 {
 	used, _ := m.Cgroup.Memory()
 	if memory {
-		return max(used.Anonymous, 4*(used.Anonymous-emptyHeap))
+		return driverMemory + max(used.Anonymous, 4*(used.Anonymous-emptyHeap))
 	}
-	return used.Anonymous / 2
+	return driverMemory + used.Anonymous/2
 }
 
 // withRoomToSave gives save a lock for its driver to inherit. A driver carries on
