@@ -57,7 +57,7 @@ test-cluster: export PATH := $(CURDIR)/.tools/cluster/bin:$(PATH)
 test-cluster: build
 	@scripts/install host clients cluster
 	$(GO_TEST) -tags cluster -run Cluster $(TESTFLAGS) ./e2e
-	$(GO_TEST) -tags cluster $(TESTFLAGS) ./internal/store ./internal/blob ./internal/depot
+	$(GO_TEST) -tags cluster $(TESTFLAGS) ./internal/storage/db ./internal/storage/blob ./internal/storage/artifact/remote
 
 # Install the Helm chart on three Kubernetes nodes, and upgrade it.
 test-kubernetes: build image
@@ -68,7 +68,7 @@ test-kubernetes: build image
 # Run the contract and the SDKs' tests on microVMs, which are emulated where there is no KVM.
 test-microvm: build
 	@scripts/install host clients microvm
-	$(GO_TEST) -tags microvm -run MicroVM -parallel 1 $(TESTFLAGS) ./e2e ./internal/runtime/microvm
+	$(GO_TEST) -tags microvm -run MicroVM -parallel 1 $(TESTFLAGS) ./e2e ./internal/host/runtime/microvm
 
 # Run the tests of limits and of containers on cgroup v2, in a QEMU guest.
 test-cgroup2: build
@@ -99,7 +99,7 @@ lint:
 generate:
 	@scripts/install go generators
 	node_modules/.bin/buf generate
-	go generate ./internal/wire/... ./internal/console
+	go generate ./internal/proto/... ./internal/client/console
 	scripts/vendor-console
 
 clean:

@@ -13,7 +13,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 const modelKey = "sk-ant-dummy-for-the-stand-in"

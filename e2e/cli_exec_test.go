@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestCLIExec(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestCLIRun(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestCLISandboxes(t *testing.T) {

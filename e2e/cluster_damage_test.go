@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestClusterTakesTheBucketsCopyForADamagedOne(t *testing.T) {

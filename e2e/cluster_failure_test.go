@@ -62,7 +62,7 @@ func (c *cluster) resumeEverywhere(t *testing.T, sandbox *harness.Sandbox, nodes
 	statuses := make([]int, 2*len(nodes))
 	for i := range statuses {
 		asking.Go(func() {
-			for giveUp := time.Now().Add(harness.Patience); statuses[i]/100 != 2 && time.Now().Before(giveUp); time.Sleep(50 * time.Millisecond) {
+			for giveUp := time.Now().Add(harness.Timeout); statuses[i]/100 != 2 && time.Now().Before(giveUp); time.Sleep(50 * time.Millisecond) {
 				reply, err := nodes[i%len(nodes)].Try("POST", "/v2/sandboxes/"+sandbox.ID+"/connect", harness.JSON{"timeout": 3600})
 				if statuses[i] = reply.Status; reply.Status/100 != 2 && reply.Status != 503 {
 					t.Errorf("a resume gave %s, %v", reply, err)

@@ -18,7 +18,7 @@ import (
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
 	"cubby/internal/bench/backend"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 const clusterKey = "dummy-server-key-that-all-nodes-share"

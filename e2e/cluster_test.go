@@ -20,8 +20,8 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
-	"cubby/internal/store/seal"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/db/seal"
 )
 
 func TestClusterAsOneServer(t *testing.T) {

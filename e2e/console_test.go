@@ -9,9 +9,10 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
-	"cubby/internal/ids"
-	"cubby/internal/sandbox"
-	"cubby/internal/store"
+	"cubby/internal/model"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/ids"
 )
 
 func TestConsole(t *testing.T) {
@@ -25,12 +26,12 @@ func TestConsole(t *testing.T) {
 
 // addCrowd writes records of paused sandboxes that have no snapshots, since real ones would take 100 GB.
 func addCrowd(t *testing.T, dataDir string, count int) {
-	records, err := store.Open(t.Context(), filepath.Join(dataDir, store.FileName))
+	records, err := db.Open(t.Context(), filepath.Join(dataDir, db.FileName))
 	check(t, err)
 	defer records.Close()
-	check(t, records.AddProject(t.Context(), store.Project{Name: "crowd"}))
-	record := store.Sandbox{Project: "crowd", State: store.Paused, StartedAt: time.Now()}
-	record.TemplateID, record.Alias, record.Blueprint.Size = "base", "base", sandbox.DefaultSize
+	check(t, records.AddProject(t.Context(), model.Project{Name: "crowd"}))
+	record := model.Sandbox{Project: "crowd", State: model.Paused, StartedAt: time.Now()}
+	record.TemplateID, record.Alias, record.Spec.Size = "base", "base", sandbox.DefaultSize
 	for n := 1; n <= count; n++ {
 		record.ID, record.StartedAt, record.Settings.Metadata = ids.New(), record.StartedAt.Add(-time.Minute), map[string]string{"n": fmt.Sprint(n)}
 		check(t, records.InsertSandbox(t.Context(), record))

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/store"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/db"
 )
 
 const isDamaged = "the snapshot is damaged"
@@ -245,7 +245,7 @@ func TestDroppedMemoryLeavesTheDisk(t *testing.T) {
 }
 
 func openDatabase(t *testing.T, s *harness.Server) *sql.DB {
-	db, err := sql.Open("sqlite", filepath.Join(s.DataDir, store.FileName)+"?_pragma=busy_timeout(10000)")
+	db, err := sql.Open("sqlite", filepath.Join(s.DataDir, db.FileName)+"?_pragma=busy_timeout(10000)")
 	check(t, err)
 	t.Cleanup(func() { db.Close() })
 	return db

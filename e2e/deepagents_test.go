@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestDeepAgentsBackendPassesLangChainsSuite(t *testing.T) {
@@ -28,7 +28,7 @@ func TestDeepAgentsExample(t *testing.T) {
 	ended := make(chan error, 1)
 	go func() { ended <- example.Wait() }()
 	var held []rest.Escalation
-	for giveUp := time.Now().Add(5 * harness.Patience); len(held)+len(ended) == 0 && time.Now().Before(giveUp); time.Sleep(time.Second) {
+	for giveUp := time.Now().Add(5 * harness.Timeout); len(held)+len(ended) == 0 && time.Now().Before(giveUp); time.Sleep(time.Second) {
 		admin.call("GET /api/escalations?status=pending", nil, &held)
 	}
 	if len(held) > 0 {

@@ -12,8 +12,8 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
-	"cubby/internal/wire/agent"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/rest"
 )
 
 const escalationProfiles = `
@@ -226,7 +226,7 @@ func testGatewayAPI(t *testing.T, server *harness.Server) {
 		t.Helper()
 		method, path, _ := strings.Cut(route, " ")
 		body, _ := json.Marshal(in)
-		script := fmt.Sprintf(`curl -sS -X %s 'http://%s%s' -H 'Content-Type: application/json' -d '%s'`, method, agent.GatewayIP, path, body)
+		script := fmt.Sprintf(`curl -sS -X %s 'http://%s%s' -H 'Content-Type: application/json' -d '%s'`, method, agentapi.GatewayIP, path, body)
 		for _, header := range headers {
 			script += " -H '" + header + "'"
 		}

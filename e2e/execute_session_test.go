@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestExecuteSessions(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func oneCall(t *testing.T, server *harness.Server, request harness.JSON) (answer rest.ExecuteResponse) {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // startOnASmallDisk gives a server, and ways to take all the room on its disk and to give that back.

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/e2e/harness"
-	"cubby/internal/blockdev"
-	"cubby/internal/runtime/gvisor"
+	"cubby/internal/host/runtime/gvisor"
+	"cubby/internal/storage/blockdev"
 )
 
 // startWithMachinesOnExt4 leaves the rest of the data directory its room, so that no check of the server's comes first.

@@ -6,7 +6,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/internal/bench"
-	"cubby/internal/doctor"
+	"cubby/internal/cli/doctor"
 )
 
 // The figures of a busy test host mean nothing, so only their presence is checked.

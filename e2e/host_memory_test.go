@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // holder takes memory once the file go exists, and then answers each "ask" with how much of it is intact.
@@ -32,7 +32,7 @@ func startHolder(t *testing.T, sb *harness.Sandbox, megabytes int) {
 func wantHeld(t *testing.T, sb *harness.Sandbox, megabytes int) {
 	t.Helper()
 	harness.Eventually(t, func() error {
-		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 		defer cancel()
 		result, err := sb.TryExec(ctx, "", `kill -0 $(cat holder) && flock holder sh -c 'echo >ask; cat answer'`)
 		if err != nil && strings.Contains(err.Error(), "not found") || err == nil && result.Stdout != fmt.Sprintln(megabytes) {

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // impersonate stops the agent of a server's only container, and answers on its sockets in its place.

@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/e2e/harness"
-	"cubby/internal/image/imagetest"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/image/imagetest"
 )
 
 // gzipped gives the gzip of data repeated, and compresses it only once.

@@ -72,7 +72,7 @@ func (e endless) Read(buffer []byte) (n int, _ error) {
 
 // sendRaw gives the status of the answer, which may come before the body has gone.
 func sendRaw(server *harness.Server, route, headers string, body io.Reader) (int, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), harness.Timeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", strings.TrimPrefix(server.URL, "http://"))
 	if err != nil {

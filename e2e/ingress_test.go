@@ -20,7 +20,7 @@ import (
 	"github.com/coder/websocket"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/tunnel"
+	"cubby/internal/proto/tunnel"
 )
 
 // preview is a sandbox that runs testdata/preview.py.
@@ -80,7 +80,7 @@ func wantSeen(t *testing.T, reply harness.Reply, want map[string]string) {
 
 func wantWebSocket(t *testing.T, url string, options *websocket.DialOptions) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 	defer cancel()
 	socket, _, err := websocket.Dial(ctx, url, options)
 	if err != nil {
@@ -99,7 +99,7 @@ func wantWebSocket(t *testing.T, url string, options *websocket.DialOptions) {
 // wantStreaming has the app hold back the end of an answer until its start has arrived.
 func wantStreaming(t *testing.T, client *http.Client, request func(path string) *http.Request) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 	defer cancel()
 	held, err := client.Do(request("/held").WithContext(ctx))
 	if err != nil {
@@ -237,7 +237,7 @@ func dialForwarded(t *testing.T, address string) *net.TCPConn {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(harness.Patience))
+	_ = conn.SetDeadline(time.Now().Add(harness.Timeout))
 	return conn.(*net.TCPConn)
 }
 

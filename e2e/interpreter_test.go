@@ -12,8 +12,8 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/internal/client"
-	"cubby/internal/wire/interpreter"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/interpreterapi"
+	"cubby/internal/proto/rest"
 )
 
 const interpreterTemplate = "code-interpreter-v1"
@@ -56,8 +56,8 @@ func testRunCode(t *testing.T, server *harness.Server) {
 
 	ctx, hangUp := context.WithCancel(t.Context())
 	defer hangUp()
-	err = sandbox.StreamCode(ctx, client.Cell{Code: "x = 1; print('go')\nwhile True: pass"}, func(event interpreter.Event) error {
-		if event.Type == interpreter.TypeStdout {
+	err = sandbox.StreamCode(ctx, client.Cell{Code: "x = 1; print('go')\nwhile True: pass"}, func(event interpreterapi.Event) error {
+		if event.Type == interpreterapi.TypeStdout {
 			hangUp()
 		}
 		return nil

@@ -14,7 +14,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // contents is what a sandbox holds: one value on its disk, and one only in its memory.

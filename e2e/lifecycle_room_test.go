@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func awaitReady(t *testing.T, s *harness.Server, memoryMB, ready int) {

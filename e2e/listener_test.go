@@ -34,7 +34,7 @@ func breakListener(t *testing.T, server *harness.Server, port string) {
 	}
 	select {
 	case <-server.Exited():
-	case <-time.After(harness.Patience):
+	case <-time.After(harness.Timeout):
 		t.Fatal("the server runs on without its port")
 	}
 	// The command prints its error last, and only if it fails.

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/runtime/berth"
-	"cubby/internal/wire/rest"
+	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/proto/rest"
 )
 
 // makeFiles prints how many one-byte files it could make, and why no more.
@@ -38,7 +38,7 @@ func holdMemory(megabytes int) string {
 
 // kernelHeap measures the server's one machine.
 func kernelHeap(t *testing.T, s *harness.Server) int64 {
-	var record berth.Record
+	var record hostenv.Record
 	content, err := os.ReadFile(filepath.Join(wantMachines(t, s, 1)[0], "machine.json"))
 	check(t, errors.Join(err, json.Unmarshal(content, &record)))
 	memory, err := record.Cgroup.Memory()

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestNetworkFlows(t *testing.T) {

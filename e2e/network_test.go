@@ -10,8 +10,8 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
-	"cubby/internal/wire/agent"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/rest"
 )
 
 func TestNetworkWithTheSDKs(t *testing.T) {
@@ -106,14 +106,14 @@ func TestNetworkThroughASandboxsLife(t *testing.T) {
 
 	t.Run("neither a neighbour nor the API can be reached", func(t *testing.T) {
 		neighbour := w.create(t, nil)
-		neighbour.Run(t, `echo hello >index.html; nohup python3 -m http.server 8000 >/dev/null 2>&1 & until curl -s `+agent.GuestIP+`:8000; do sleep .05; done`)
+		neighbour.Run(t, `echo hello >index.html; nohup python3 -m http.server 8000 >/dev/null 2>&1 & until curl -s `+agentapi.GuestIP+`:8000; do sleep .05; done`)
 		port := server.URL[strings.LastIndex(server.URL, ":"):]
 		requireReach(t, w.create(t, nil), outcomes{
-			"http://" + agent.GuestIP + ":8000":   "closed",
-			"http://" + agent.GatewayIP + ":8000": "closed",
-			"tcp://" + agent.GatewayIP + port:     "closed",
+			"http://" + agentapi.GuestIP + ":8000":   "closed",
+			"http://" + agentapi.GatewayIP + ":8000": "closed",
+			"tcp://" + agentapi.GatewayIP + port:     "closed",
 		})
-		script := fmt.Sprintf(`for host in %s %s; do curl -sm 20 -o /dev/null -w '%%{http_code} ' http://$host%s/health; done; true`, agent.GatewayIP, testnet.ServerIP, port)
+		script := fmt.Sprintf(`for host in %s %s; do curl -sm 20 -o /dev/null -w '%%{http_code} ' http://$host%s/health; done; true`, agentapi.GatewayIP, testnet.ServerIP, port)
 		requirePrints(t, neighbour, script, "000 000")
 	})
 

@@ -9,7 +9,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 var (

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/ids"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/ids"
 )
 
 // withProfiles gives the options of a server with this configuration file.

@@ -9,8 +9,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/agent"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/rest"
 )
 
 const runtimeProfiles = `
@@ -175,7 +175,7 @@ func runtimeIsBounded(t *testing.T, server *harness.Server) {
 	other.isRefused("POST /v2/templates/mine/builds/"+build.BuildID, harness.JSON{"fromTemplate": quick}, 403, "runtime_forbidden")
 
 	inside := open.make(harness.JSON{"templateID": quick, "runtime": "gvisor"})
-	if got := open.run(inside, fmt.Sprintf(`curl -s http://%s/sandboxes -d '{"runtime": "container"}'`, agent.GatewayIP)); !strings.Contains(got, "does not name it") {
+	if got := open.run(inside, fmt.Sprintf(`curl -s http://%s/sandboxes -d '{"runtime": "container"}'`, agentapi.GatewayIP)); !strings.Contains(got, "does not name it") {
 		t.Errorf("at the gateway: %s", got)
 	}
 	wish := wishFor("strict", 60)

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestGVisorContract(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"cubby/e2e/harness"
-	"cubby/internal/ids"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/ids"
 )
 
 // runsUnder requires a runtime, both on record and as the sandbox itself sees its kernel.

@@ -17,7 +17,7 @@ import (
 	"github.com/coder/websocket"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // echoingSite repeats X-Key in every way that a host might.

@@ -19,8 +19,8 @@ import (
 	"connectrpc.com/connect"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/processpb"
-	"cubby/internal/wire/processpb/processpbconnect"
+	"cubby/internal/proto/processpb"
+	"cubby/internal/proto/processpb/processpbconnect"
 )
 
 // memorySlack is for a garbage collector's ups and downs. It is far below the data that passes.
@@ -182,7 +182,7 @@ func TestOutputStreams(t *testing.T) {
 			if firstReader == "disconnects" {
 				first.Close()
 			}
-			ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+			ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 			defer cancel()
 			request := connect.NewRequest(&processpb.ConnectRequest{Process: process})
 			maps.Copy(request.Header(), sandbox.Header())

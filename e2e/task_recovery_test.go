@@ -19,7 +19,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestTasksEndOnceWhileTheServerIsKilledAtRandom(t *testing.T) {

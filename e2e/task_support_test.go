@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // taskUser calls the routes of tasks as they are documented, without the Go client.

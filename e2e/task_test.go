@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func TestTasks(t *testing.T) {

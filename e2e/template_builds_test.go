@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"cubby/e2e/harness"
-	"cubby/internal/image/imagetest"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/image/imagetest"
 )
 
 func startWithBare(t *testing.T, flags ...string) *harness.Server {

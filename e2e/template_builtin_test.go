@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"cubby/e2e/harness"
-	"cubby/internal/image/imagetest"
+	"cubby/internal/storage/image/imagetest"
 )
 
 // stallingRoot makes an image in which a recipe's installation never ends.

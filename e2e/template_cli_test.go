@@ -11,8 +11,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"cubby/e2e/harness"
-	"cubby/internal/image/imagetest"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/image/imagetest"
 )
 
 func TestTemplateCommands(t *testing.T) {

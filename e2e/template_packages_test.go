@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/image/imagetest"
-	"cubby/internal/wire/agent"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/image/imagetest"
 )
 
 // slimDebian packs what Debian's own container image has: the essential packages and apt, and no account for people.
@@ -81,7 +81,7 @@ func TestTemplateKeepsNothingOfTheHostsSources(t *testing.T) {
 	server.Options.Env = nil
 	server.Restart(t)
 	// Another size boots from the image, and not from the cached memory.
-	if got := server.Create(t, harness.JSON{"templateID": "app", "size": "small"}).Run(t, "echo ${PIP_CONFIG_FILE-unset} "+agent.NetworkDir+"/*"); got != "unset "+agent.NetworkDir+"/*\n" {
+	if got := server.Create(t, harness.JSON{"templateID": "app", "size": "small"}).Run(t, "echo ${PIP_CONFIG_FILE-unset} "+agentapi.NetworkDir+"/*"); got != "unset "+agentapi.NetworkDir+"/*\n" {
 		t.Errorf("got %q", got)
 	}
 }

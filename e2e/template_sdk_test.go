@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/image/imagetest"
+	"cubby/internal/storage/image/imagetest"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"cubby/e2e/harness"
-	"cubby/internal/image/imagetest"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/image/imagetest"
 )
 
 // bareRoot packs bash and a few programs, so that an image of them builds in a moment.

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // belongings gives one thing of each kind that a project owns, by the name of its path parameter.

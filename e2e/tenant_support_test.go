@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"cubby/e2e/harness"
-	"cubby/internal/ids"
+	"cubby/internal/util/ids"
 )
 
 // tenant is the admin of a project of its own.

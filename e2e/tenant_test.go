@@ -16,9 +16,10 @@ import (
 	"time"
 
 	"cubby/e2e/harness"
-	"cubby/internal/ids"
-	"cubby/internal/store"
-	"cubby/internal/wire/rest"
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/ids"
 )
 
 func TestTenants(t *testing.T) {
@@ -228,13 +229,13 @@ func TestASandboxThatDiedUnseenIsChargedToItsDeadline(t *testing.T) {
 	t.Parallel()
 	server := harness.Start(t, harness.Options{Flags: []string{"--pool-size", "0"}})
 	server.Stop(t)
-	records, err := store.Open(t.Context(), filepath.Join(server.DataDir, store.FileName))
+	records, err := db.Open(t.Context(), filepath.Join(server.DataDir, db.FileName))
 	check(t, err)
-	lost := store.Sandbox{ID: ids.New(), Project: "default", State: store.Starting}
-	lost.Blueprint.Runtime = "gvisor"
+	lost := model.Sandbox{ID: ids.New(), Project: "default", State: model.Starting}
+	lost.Spec.Runtime = "gvisor"
 	check(t, records.InsertSandbox(t.Context(), lost))
-	lost.State, lost.MachineID, lost.EndAt = store.Running, ids.New(), time.Now().Add(time.Second)
-	check(t, errors.Join(records.StartSandbox(t.Context(), lost, false, store.Event{}), records.Close()))
+	lost.State, lost.MachineID, lost.EndAt = model.Running, ids.New(), time.Now().Add(time.Second)
+	check(t, errors.Join(records.StartSandbox(t.Context(), lost, false, model.Event{}), records.Close()))
 	time.Sleep(2 * time.Second)
 	server.Restart(t)
 

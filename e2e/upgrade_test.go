@@ -12,7 +12,8 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
-	"cubby/internal/store"
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
 )
 
 // releases has a row for each build whose data this one must open.
@@ -185,12 +186,12 @@ func TestPlainRecordsOnAFullDiskAreEncryptedOnceThereIsRoom(t *testing.T) {
 	s, fill, free := startOnASmallDisk(t)
 	s.Stop(t)
 	// Without a key beside it, a store writes as the first release did. These need more room than the server keeps in reserve.
-	key := filepath.Join(s.DataDir, store.KeyFileName)
+	key := filepath.Join(s.DataDir, db.KeyFileName)
 	check(t, os.Rename(key, key+".aside"))
-	records, err := store.Open(t.Context(), filepath.Join(s.DataDir, store.FileName))
+	records, err := db.Open(t.Context(), filepath.Join(s.DataDir, db.FileName))
 	check(t, err)
 	for i := range 32 {
-		record := store.Sandbox{ID: fmt.Sprintf("plain%015d", i), Project: "default", State: store.Paused}
+		record := model.Sandbox{ID: fmt.Sprintf("plain%015d", i), Project: "default", State: model.Paused}
 		record.Settings.Env = map[string]string{"LARGE": strings.Repeat("x", 1<<20)}
 		check(t, records.InsertSandbox(t.Context(), record))
 	}

@@ -134,8 +134,8 @@ components:
         data: {}
         chart: {}
         extra: { type: object, additionalProperties: {} }
-      x-go-type: interpreter.Result
-      x-go-type-import: { path: cubby/internal/wire/interpreter }
+      x-go-type: interpreterapi.Result
+      x-go-type-import: { path: cubby/internal/proto/interpreterapi }
     ExecuteOmission:
       type: object
       required: [path, reason]

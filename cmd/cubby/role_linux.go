@@ -3,17 +3,17 @@ package main
 import (
 	"os"
 
-	"cubby/internal/guest"
-	"cubby/internal/runtime/container"
-	"cubby/internal/runtime/gvisor/runsc"
-	"cubby/internal/runtime/microvm"
-	"cubby/internal/wire/agent"
+	"cubby/internal/agent"
+	"cubby/internal/host/runtime/container"
+	"cubby/internal/host/runtime/gvisor/runsc"
+	"cubby/internal/host/runtime/microvm"
+	"cubby/internal/proto/agentapi"
 )
 
 // playHostRole returns unless the server started this process, as part of a sandbox.
 func playHostRole() {
-	if len(os.Args) == 2 && os.Args[1] == agent.Role {
-		guest.Main()
+	if len(os.Args) == 2 && os.Args[1] == agentapi.Role {
+		agent.Main()
 	}
 	container.RunIfAsked()
 	microvm.RunIfAsked()

@@ -23,13 +23,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Patience is how long a test waits for what an idle machine does at once.
-const Patience = 2 * time.Minute
+// Timeout is how long a test waits for what an idle machine does at once.
+const Timeout = 2 * time.Minute
 
 // Eventually waits until check returns nil, and fails with its last error if it never does.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	must(t, poll(Patience, check))
+	must(t, poll(Timeout, check))
 }
 
 // InOrder walks a table of cases by name, so that those which share a server meet it the same way in each run.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/runtime/cgroup"
+	"cubby/internal/host/runtime/cgroup"
 )
 
 // MemoryLimit is a cgroup that stands in for a small host. It holds a server and all its sandboxes.
@@ -34,7 +34,7 @@ func LimitMemory(t testing.TB, megabytes int) *MemoryLimit {
 	// On v2 a group that hands controllers down holds no process, and the server takes this name for its own.
 	leaf := group.Child("cubby-leaf")
 	t.Cleanup(func() {
-		must(t, poll(Patience, func() error { return errors.Join(leaf.Remove(), group.Remove()) }))
+		must(t, poll(Timeout, func() error { return errors.Join(leaf.Remove(), group.Remove()) }))
 	})
 	limit := &MemoryLimit{dir: group.Dirs["memory"], unified: group.Unified}
 	joined := limit.dir

@@ -13,9 +13,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/wire/agent"
-	"cubby/internal/wire/processpb"
-	"cubby/internal/wire/processpb/processpbconnect"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/processpb"
+	"cubby/internal/proto/processpb/processpbconnect"
 )
 
 // Sandbox is reached as the SDKs reach it, through the server's one port.
@@ -58,7 +58,7 @@ func (sb *Sandbox) Run(t testing.TB, script string) string {
 // Exec runs a script in a login shell, whatever its exit code. An empty user is the default one.
 func (sb *Sandbox) Exec(t testing.TB, user, script string) Result {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 5*Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*Timeout)
 	defer cancel()
 	result, err := sb.TryExec(ctx, user, script)
 	if err != nil {
@@ -105,7 +105,7 @@ func (sb *Sandbox) TryExec(ctx context.Context, user, script string) (Result, er
 func (sb *Sandbox) Header() http.Header {
 	return http.Header{
 		"E2b-Sandbox-Id":   {sb.ID},
-		"E2b-Sandbox-Port": {strconv.Itoa(agent.EnvdPort)},
+		"E2b-Sandbox-Port": {strconv.Itoa(agentapi.EnvdPort)},
 		"X-Access-Token":   {sb.AccessToken},
 	}
 }

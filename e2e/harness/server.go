@@ -23,8 +23,8 @@ import (
 // APIKey is the admin key of every test server.
 const APIKey = "e2b_0123456789abcdef0123456789abcdef01234567"
 
-// buildPatience covers a first start, which makes the base image.
-const buildPatience = 30 * time.Minute
+// buildTimeout covers a first start, which makes the base image.
+const buildTimeout = 30 * time.Minute
 
 // baseFailed is in the log of a server that will never be ready.
 const baseFailed = `msg="cannot build a template" template=base `
@@ -200,7 +200,7 @@ func (s *Server) launch() error {
 	if err := s.supervise(cmd); err != nil {
 		return err
 	}
-	err = poll(buildPatience, func() error {
+	err = poll(buildTimeout, func() error {
 		if !s.running() || strings.Contains(s.Log()[logged:], baseFailed) {
 			return nil
 		}
@@ -264,11 +264,11 @@ func (s *Server) signal(signal syscall.Signal) error {
 	select {
 	case <-s.exited:
 		return nil
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		// SIGQUIT puts every goroutine's stack in the log.
 		err := s.process.Signal(syscall.SIGQUIT)
 		<-s.exited
-		return errors.Join(fmt.Errorf("the server still ran %s after %q", Patience, signal), err)
+		return errors.Join(fmt.Errorf("the server still ran %s after %q", Timeout, signal), err)
 	}
 }
 

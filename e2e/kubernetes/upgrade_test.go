@@ -89,7 +89,7 @@ func (r release) service(t *testing.T) *harness.Server {
 	t.Helper()
 	return &harness.Server{
 		URL:  r.get(t, "service/cubby", "http://{.spec.clusterIP}:{.spec.ports[0].port}")[0],
-		HTTP: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: harness.Patience},
+		HTTP: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: harness.Timeout},
 	}
 }
 

@@ -33,7 +33,7 @@ func overStdio(t *testing.T, server *harness.Server, a access) sdk.Transport {
 func overCommand(cmd *exec.Cmd, env ...string) sdk.Transport {
 	// The test's context ends before its clean-up, which is to see the program leave by itself.
 	cmd.Env, cmd.Stderr, cmd.Cancel, cmd.WaitDelay = append(cmd.Env, env...), os.Stderr, nil, 0
-	return &sdk.CommandTransport{Command: cmd, TerminateDuration: harness.Patience}
+	return &sdk.CommandTransport{Command: cmd, TerminateDuration: harness.Timeout}
 }
 
 func overHTTP(_ *testing.T, server *harness.Server, a access) sdk.Transport {

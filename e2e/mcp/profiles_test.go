@@ -8,8 +8,8 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/e2e/testnet"
-	"cubby/internal/ids"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/ids"
 )
 
 func startServer(t *testing.T, network *testnet.Network) *harness.Server {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // template is a client's own, which has the client's name.

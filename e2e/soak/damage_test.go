@@ -19,17 +19,17 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/internal/client"
-	"cubby/internal/store"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/db"
 )
 
 // machineOf reads from the server's records what its API does not tell. It gives "" for a sandbox that has no machine.
 func (f *faults) machineOf(id string) string {
-	records, err := store.Open(f.t.Context(), filepath.Join(f.server.DataDir, store.FileName))
+	records, err := db.Open(f.t.Context(), filepath.Join(f.server.DataDir, db.FileName))
 	must(f.t, err)
 	defer records.Close()
 	record, err := records.Sandbox(f.t.Context(), id)
-	if !errors.Is(err, store.ErrNotFound) {
+	if !errors.Is(err, db.ErrNotFound) {
 		must(f.t, err)
 	}
 	return record.MachineID
@@ -37,7 +37,7 @@ func (f *faults) machineOf(id string) string {
 
 // snapshotOf only reads, since the disk may be full.
 func (s *soak) snapshotOf(id string) (snapshot string, err error) {
-	db, err := sql.Open("sqlite", "file:"+filepath.Join(s.server.DataDir, store.FileName)+"?mode=ro&_pragma=busy_timeout(10000)")
+	db, err := sql.Open("sqlite", "file:"+filepath.Join(s.server.DataDir, db.FileName)+"?mode=ro&_pragma=busy_timeout(10000)")
 	if err != nil {
 		return "", err
 	}

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/blockdev"
+	"cubby/internal/storage/blockdev"
 )
 
 // diskMB has room for the shares of all the clients' sandboxes. The image is sparse.

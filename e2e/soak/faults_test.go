@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"cubby/internal/crashpoint"
+	"cubby/internal/util/crashpoint"
 )
 
 const (

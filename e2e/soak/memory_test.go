@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"cubby/internal/client"
-	"cubby/internal/sandbox/capacity"
-	"cubby/internal/wire/rest"
+	"cubby/internal/host/capacity"
+	"cubby/internal/proto/rest"
 )
 
 // hostMemoryMB is the limit on the server with all its sandboxes. It is little more than the clients are promised.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // box is a sandbox as its client knows it. It keeps its first token throughout.

@@ -14,7 +14,7 @@ import (
 
 	"cubby/e2e/harness"
 	"cubby/internal/client"
-	"cubby/internal/crashpoint"
+	"cubby/internal/util/crashpoint"
 )
 
 var (

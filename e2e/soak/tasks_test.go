@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // task is one that has succeeded, with all that it printed and also wrote to its artifact.

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 const volumeMB = 64

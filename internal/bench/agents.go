@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"cubby/internal/client"
-	"cubby/internal/wait"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/wait"
 )
 
 // The scripted agent answers a request in turns: it waits for its model, and

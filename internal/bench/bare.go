@@ -11,16 +11,16 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/agentclient"
-	"cubby/internal/ids"
-	"cubby/internal/image"
-	"cubby/internal/project"
-	"cubby/internal/runtime/cgroup"
-	"cubby/internal/runtime/gvisor/runsc"
-	"cubby/internal/runtime/link"
-	"cubby/internal/sandbox"
-	"cubby/internal/template/base"
-	"cubby/internal/wire/controlpb"
+	"cubby/internal/host/agentclient"
+	"cubby/internal/host/runtime/cgroup"
+	"cubby/internal/host/runtime/gvisor/runsc"
+	"cubby/internal/host/runtime/link"
+	"cubby/internal/proto/controlpb"
+	"cubby/internal/service/project"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/service/template/base"
+	"cubby/internal/storage/image"
+	"cubby/internal/util/ids"
 )
 
 const bareRunsc = "bare runsc"

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"cubby/internal/agentclient"
-	"cubby/internal/ids"
-	"cubby/internal/runtime"
-	"cubby/internal/runtime/berth"
-	"cubby/internal/runtime/container"
-	"cubby/internal/sandbox"
+	"cubby/internal/host/agentclient"
+	"cubby/internal/host/runtime"
+	"cubby/internal/host/runtime/container"
+	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/util/ids"
 )
 
 // bareProcesses is any limit that an echo stays under.
@@ -29,7 +29,7 @@ func (r *rig) bareRunc(ctx context.Context, beside *server) (trial, error) {
 	if err := errors.Join(err, binaryErr); err != nil {
 		return nil, err
 	}
-	yard, err := berth.Open(filepath.Join(r.dir, "machines"))
+	yard, err := hostenv.Open(filepath.Join(r.dir, "machines"))
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (r *rig) bareRunc(ctx context.Context, beside *server) (trial, error) {
 	r.onClose(func() error { return errors.Join(containers.Close(), yard.Close()) })
 	return func() (time.Duration, error) {
 		var start time.Time
-		spec := runtime.Spec{ID: ids.New(), Binary: binary, Image: path, Size: sandbox.DefaultSize, MaxProcesses: bareProcesses}
+		spec := runtime.Options{ID: ids.New(), Binary: binary, Image: path, Size: sandbox.DefaultSize, MaxProcesses: bareProcesses}
 		machine, err := containers.StartMarking(ctx, spec, func() { start = time.Now() })
 		if err != nil {
 			return 0, err

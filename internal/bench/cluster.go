@@ -12,10 +12,10 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"cubby/internal/bench/backend"
-	"cubby/internal/image"
-	"cubby/internal/project"
-	"cubby/internal/runtime/link"
-	"cubby/internal/wire/rest"
+	"cubby/internal/host/runtime/link"
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/project"
+	"cubby/internal/storage/image"
 )
 
 // measureCluster has two nodes, a database and a bucket on one loopback, so no figure has a wire's delay in it.

@@ -4,15 +4,15 @@ import (
 	"context"
 	"errors"
 
-	"cubby/internal/runtime"
+	"cubby/internal/model"
 )
 
 func measureContainerPool(ctx context.Context, r *rig) ([]Row, error) {
-	s, err := r.serverWithPools(ctx, runtime.Container)
+	s, err := r.serverWithPools(ctx, model.Container)
 	if err != nil {
 		return nil, err
 	}
-	sandbox, err := s.createUnder(ctx, runtime.Container, true)
+	sandbox, err := s.createUnder(ctx, model.Container, true)
 	if err != nil {
 		return nil, err
 	}
@@ -20,7 +20,7 @@ func measureContainerPool(ctx context.Context, r *rig) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	samples, err := interleave(ctx, r.Rounds, runc, s.firstEcho(ctx, runtime.Container, false))
+	samples, err := interleave(ctx, r.Rounds, runc, s.firstEcho(ctx, model.Container, false))
 	if err := errors.Join(err, s.checkNoMisses(ctx)); err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func measureContainerStart(ctx context.Context, r *rig) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	samples, err := interleave(ctx, r.Rounds, s.firstEcho(ctx, runtime.Container, true), bare)
+	samples, err := interleave(ctx, r.Rounds, s.firstEcho(ctx, model.Container, true), bare)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func measureContainerJob(ctx context.Context, r *rig) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	inside, onHost, err := r.timeJobs(ctx, s, r.Rounds, runtime.Container)
+	inside, onHost, err := r.timeJobs(ctx, s, r.Rounds, model.Container)
 	if err != nil {
 		return nil, err
 	}

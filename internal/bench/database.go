@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"cubby/internal/bench/backend"
-	"cubby/internal/wait"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/wait"
 )
 
 // databaseWork is what PostgreSQL has done so far, or does for one piece of work.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"cubby/internal/wait"
+	"cubby/internal/util/wait"
 )
 
 const (

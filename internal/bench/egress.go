@@ -16,10 +16,10 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"cubby/internal/agentclient"
 	"cubby/internal/client"
-	"cubby/internal/runtime/link"
-	"cubby/internal/wire/agent"
+	"cubby/internal/host/agentclient"
+	"cubby/internal/host/runtime/link"
+	"cubby/internal/proto/agentapi"
 )
 
 // originIP is set aside for documentation, and the gateway counts it as public.
@@ -108,7 +108,7 @@ func (r *rig) isolate(ctx context.Context, s *server) (*link.Link, error) {
 	if err := errors.Join(link.Unpin(pin), s.stop()); err != nil {
 		return nil, err
 	}
-	s.flags = append(s.flags, "--listen="+agent.GuestIP+":0", "--dns="+originIP)
+	s.flags = append(s.flags, "--listen="+agentapi.GuestIP+":0", "--dns="+originIP)
 	s.adapt = func(cmd *exec.Cmd) {
 		self := "/proc/" + strconv.Itoa(os.Getpid())
 		cmd.Path = nsenter

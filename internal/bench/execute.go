@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func measureExecute(ctx context.Context, r *rig) ([]Row, error) {

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/client"
-	"cubby/internal/ids"
-	"cubby/internal/runtime/berth"
+	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/util/ids"
 )
 
 const (
@@ -121,8 +121,8 @@ func (r *rig) jobOnHost(ctx context.Context, like *client.Sandbox, input tree) (
 
 // lendDevices shows /dev in a root, only to what the calling thread starts.
 func lendDevices(root string) error {
-	if err := berth.UnshareMounts(); err != nil {
+	if err := hostenv.UnshareMounts(); err != nil {
 		return err
 	}
-	return berth.Mount("/dev", root+"/dev", "", unix.MS_BIND, "")
+	return hostenv.Mount("/dev", root+"/dev", "", unix.MS_BIND, "")
 }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"cubby/internal/client"
-	"cubby/internal/wait"
+	"cubby/internal/util/wait"
 )
 
 const (

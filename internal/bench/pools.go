@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"cubby/internal/runtime"
-	"cubby/internal/runtime/berth"
+	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/model"
 )
 
 // serverWithPools returns once one sandbox of the base template waits under each runtime.
@@ -24,7 +24,7 @@ func (r *rig) serverWithPools(ctx context.Context, runtimes ...string) (*server,
 		return nil, err
 	}
 	s := r.newServer(ctx, "--pool-size=0", "--overcommit=1000", "--config="+config)
-	if r.MicroVM == Emulated && slices.Contains(runtimes, runtime.MicroVM) {
+	if r.MicroVM == Emulated && slices.Contains(runtimes, model.MicroVM) {
 		s.flags, s.confine = append(s.flags, "--allow-emulation"), hideKVM
 	}
 	if err := s.start(ctx); err != nil {
@@ -54,9 +54,9 @@ func hideKVM() error {
 	if _, err := os.Stat(device); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := berth.UnshareMounts(); err != nil {
+	if err := hostenv.UnshareMounts(); err != nil {
 		return err
 	}
 	// The mount allows no devices, so opening it fails.
-	return berth.BindReadOnly(os.DevNull, device)
+	return hostenv.BindReadOnly(os.DevNull, device)
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"cubby/internal/ids"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/ids"
 )
 
 // measureRebuild uses steps that need no network. Real ones are slower, which only lowers the ratio.

@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"cubby/internal/client"
-	"cubby/internal/ids"
-	"cubby/internal/store"
-	"cubby/internal/wire/rest"
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/ids"
 )
 
 func measureRecords(ctx context.Context, r *rig) ([]Row, error) {
@@ -54,7 +55,7 @@ func (r *rig) serverWithPaused(ctx context.Context, count int) (*server, error) 
 	if err := errors.Join(s.Pause(ctx, original.ID, rest.PauseRequest{}), s.stop()); err != nil {
 		return nil, err
 	}
-	records, err := store.Open(ctx, filepath.Join(s.dataDir, store.FileName))
+	records, err := db.Open(ctx, filepath.Join(s.dataDir, db.FileName))
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +63,7 @@ func (r *rig) serverWithPaused(ctx context.Context, count int) (*server, error) 
 	for made := 1; made < count && err == nil; made++ {
 		record.ID, record.StartedAt = ids.New(), record.StartedAt.Add(-time.Second)
 		err = errors.Join(records.InsertSandbox(ctx, record),
-			records.AddEvents(ctx, record, store.Event{At: record.StartedAt, Level: "info", Kind: "paused", Message: "Paused with its memory"}))
+			records.AddEvents(ctx, record, model.Event{At: record.StartedAt, Level: "info", Kind: "paused", Message: "Paused with its memory"}))
 	}
 	if err := errors.Join(err, records.Close()); err != nil {
 		return nil, err

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"cubby/internal/wait"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/wait"
 )
 
 func (r *rig) serverBesideRunsc(ctx context.Context) (*server, *bareKit, error) {

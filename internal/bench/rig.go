@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/ids"
-	"cubby/internal/image"
-	"cubby/internal/runtime/cgroup"
+	"cubby/internal/host/runtime/cgroup"
+	"cubby/internal/storage/image"
+	"cubby/internal/util/ids"
 )
 
 // rig is one benchmark's folder and cgroup. All that it starts is gone when it closes.

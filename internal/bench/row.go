@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"cubby/internal/wait"
+	"cubby/internal/util/wait"
 )
 
 // Row holds one piece of work against its target.

@@ -12,7 +12,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"cubby/internal/client"
-	"cubby/internal/ids"
+	"cubby/internal/util/ids"
 )
 
 const coldRunc = "cold runc run"

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"cubby/internal/runtime"
-	"cubby/internal/wait"
+	"cubby/internal/model"
+	"cubby/internal/util/wait"
 )
 
 // The ways to run microVMs.
@@ -17,9 +17,9 @@ const (
 
 // measureRuntimes gives what each runtime costs, with no targets.
 func measureRuntimes(ctx context.Context, r *rig) (rows []Row, err error) {
-	names := []string{runtime.Container, runtime.GVisor}
+	names := []string{model.Container, model.GVisor}
 	if r.MicroVM != "" {
-		names = append(names, runtime.MicroVM)
+		names = append(names, model.MicroVM)
 	}
 	s, err := r.serverWithPools(ctx, names...)
 	if err != nil {
@@ -57,7 +57,7 @@ func measureRuntimes(ctx context.Context, r *rig) (rows []Row, err error) {
 }
 
 func (r *rig) label(name string) string {
-	if name == runtime.MicroVM && r.MicroVM == Emulated {
+	if name == model.MicroVM && r.MicroVM == Emulated {
 		return name + " (emulated)"
 	}
 	return name

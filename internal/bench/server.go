@@ -16,13 +16,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"cubby/internal/client"
-	"cubby/internal/ids"
-	"cubby/internal/image"
-	"cubby/internal/project"
-	"cubby/internal/runtime/cgroup"
-	"cubby/internal/wait"
-	"cubby/internal/wire/local"
-	"cubby/internal/wire/rest"
+	"cubby/internal/host/runtime/cgroup"
+	"cubby/internal/proto/local"
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/project"
+	"cubby/internal/storage/image"
+	"cubby/internal/util/ids"
+	"cubby/internal/util/wait"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"cubby/internal/wait"
+	"cubby/internal/util/wait"
 )
 
 func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"cubby/internal/client"
-	"cubby/internal/ids"
-	"cubby/internal/runtime"
+	"cubby/internal/model"
+	"cubby/internal/util/ids"
 )
 
 // workloadSetUp makes three projects of the tree: each of its folders becomes
@@ -46,7 +46,7 @@ func measureWorkloads(ctx context.Context, r *rig) (rows []Row, err error) {
 		return nil, err
 	}
 	var sandboxes []*client.Sandbox
-	for _, name := range []string{runtime.GVisor, runtime.Container} {
+	for _, name := range []string{model.GVisor, model.Container} {
 		sandbox, err := s.createUnder(ctx, name, true)
 		if err == nil {
 			err = sandbox.Upload(ctx, jobInput, bytes.NewReader(input.archive))

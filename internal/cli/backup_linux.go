@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cubby/internal/backup"
-	"cubby/internal/durable"
 	"cubby/internal/server"
+	"cubby/internal/server/backup"
+	"cubby/internal/util/durable"
 )
 
 func backupCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/bench"
-	"cubby/internal/duration"
+	"cubby/internal/util/duration"
 )
 
 func benchPatternsCommand() *cobra.Command {

@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
-// completionPatience keeps a silent server from freezing the user's shell.
-const completionPatience = 5 * time.Second
+// completionTimeout keeps a silent server from freezing the user's shell.
+const completionTimeout = 5 * time.Second
 
 // fromServer completes a word with what list finds. Each candidate is a word, a tab and a description.
 func fromServer(list func(context.Context, *client.Client) ([]string, error)) cobra.CompletionFunc {
@@ -23,7 +23,7 @@ func fromServer(list func(context.Context, *client.Client) ([]string, error)) co
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		candidates, _ := list(ctx, api) // A failure offers nothing.
 		return slices.DeleteFunc(candidates, func(candidate string) bool {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cubby/internal/doctor"
+	"cubby/internal/cli/doctor"
 )
 
 func doctorCommand() *cobra.Command {

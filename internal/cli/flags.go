@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"cubby/internal/client"
-	"cubby/internal/duration"
+	"cubby/internal/util/duration"
 )
 
 // pairs is a flag that gathers KEY=VALUE. Commas and quotes are plain text.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"cubby/internal/client"
-	"cubby/internal/wait"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/wait"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/duration"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/duration"
 )
 
 var anyKey = fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/mcp"
+	"cubby/internal/client/mcp"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 
 	"cubby/internal/client"
 	"cubby/internal/client/transfer"
-	"cubby/internal/wire/local"
+	"cubby/internal/proto/local"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 
 const (
 	workspace = "/workspace"
-	// cleanUpPatience bounds each step that must happen even after a Ctrl-C.
-	cleanUpPatience = 30 * time.Second
+	// cleanUpTimeout bounds each step that must happen even after a Ctrl-C.
+	cleanUpTimeout = 30 * time.Second
 )
 
 // oneRun is one `cubby run`.
@@ -116,7 +116,7 @@ func (r *oneRun) run(cmd *cobra.Command, api *client.Client, command client.Comm
 }
 
 func remove(cmd *cobra.Command, api *client.Client, id string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), cleanUpPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), cleanUpTimeout)
 	defer cancel()
 	if err := api.Kill(ctx, id); err != nil && !client.IsNotFound(err) {
 		notice(cmd, "the sandbox %s was not removed, but ends by itself within minutes: %v", id, err)

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/duration"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/duration"
 )
 
 func sandboxCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 const baseTemplate = "base"
@@ -126,7 +126,7 @@ func templateOf(ctx context.Context, api *client.Client, request rest.NewSandbox
 func create(ctx context.Context, api *client.Client, request rest.NewSandbox) (*client.Sandbox, error) {
 	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpPatience, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpTimeout, cancel) })()
 	sandbox, err := api.Create(patient, request)
 	if err == nil && ctx.Err() != nil {
 		return nil, cmp.Or(api.Kill(patient, sandbox.ID), ctx.Err())

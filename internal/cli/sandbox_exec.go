@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/duration"
+	"cubby/internal/util/duration"
 )
 
 const (
@@ -128,7 +128,7 @@ func contactNews(cause error) string {
 	if cause == nil {
 		return "connected again"
 	}
-	return "trying again for up to " + duration.Flag(new(client.Patience)).String() + ": " + cause.Error()
+	return "trying again for up to " + duration.Flag(new(client.Timeout)).String() + ": " + cause.Error()
 }
 
 func execCommand() *cobra.Command {

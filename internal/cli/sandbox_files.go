@@ -14,7 +14,7 @@ import (
 
 	"cubby/internal/client"
 	"cubby/internal/client/transfer"
-	"cubby/internal/wire/filesystempb"
+	"cubby/internal/proto/filesystempb"
 )
 
 const (

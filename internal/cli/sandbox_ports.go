@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/agent"
+	"cubby/internal/proto/agentapi"
 )
 
 func parsePort(text string, lowest uint64) (int, error) {
@@ -60,7 +60,7 @@ func listenFor(address, pair string) (forwarding, error) {
 	if err != nil {
 		return forwarding{}, err
 	}
-	if agent.OwnsPort(remote) {
+	if agentapi.OwnsPort(remote) {
 		return forwarding{}, fmt.Errorf("port %d is Cubby's own", remote)
 	}
 	if _, err := parsePort(localText, 0); err != nil && localText != "" {

@@ -112,7 +112,7 @@ func runTerminal(ctx context.Context, sandbox *client.Sandbox, command client.Co
 		fmt.Fprintf(os.Stderr, "\r\ncubby: %s\r\n", harmless(contactNews(cause), ""))
 	})
 	if err != nil && !detached.Load() {
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpPatience)
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 		defer cancel()
 		_ = terminal.Kill(last) // Nobody could attach to it again.
 	}

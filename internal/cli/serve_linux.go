@@ -59,7 +59,7 @@ func serve(ctx context.Context, config server.Config) error {
 		case err := <-running.Failed():
 			slog.Error("saving the running sandboxes and stopping", "error", err)
 			return errors.Join(err, running.Close())
-		case <-running.Expelled():
+		case <-running.Evicted():
 			slog.Error("the cluster has given this node up for dead; destroying its sandboxes, and joining afresh")
 			// It can store nothing more, which is no reason to stay out.
 			if err := running.Close(); err != nil {

@@ -14,7 +14,7 @@ import (
 
 	"cubby/internal/client"
 	"cubby/internal/client/transfer"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 func taskIDs(statuses ...string) cobra.CompletionFunc {

@@ -21,8 +21,8 @@ import (
 
 	"cubby/internal/client"
 	"cubby/internal/client/transfer"
-	"cubby/internal/duration"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/duration"
 )
 
 const (

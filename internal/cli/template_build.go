@@ -18,8 +18,8 @@ import (
 
 	"cubby/internal/client"
 	"cubby/internal/client/dockerfile"
-	"cubby/internal/gunzip"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/gunzip"
 )
 
 // passwordVariable keeps a registry's password off the command line.
@@ -75,7 +75,7 @@ func (b *buildFlags) run(cmd *cobra.Command, api *client.Client, name string, pl
 		})
 	}
 	if err != nil {
-		patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpPatience)
+		patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 		defer cancel()
 		_ = build.Cancel(patient) // The first error says more.
 		return err

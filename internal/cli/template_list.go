@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 var (

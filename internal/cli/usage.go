@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/duration"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/duration"
 )
 
 // moment is a flag for a date or a time, which the server reads, or a duration before now.

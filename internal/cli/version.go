@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cubby/internal/version"
+	"cubby/internal/util/version"
 )
 
 func versionCommand() *cobra.Command {

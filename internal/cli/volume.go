@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // volumeMounts is a flag that gathers NAME:PATH.

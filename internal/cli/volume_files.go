@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/ids"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/ids"
 )
 
 const foldersHelp = "for a folder, mount the volume in a sandbox and use `cubby sandbox files`"

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
-	"cubby/internal/wait"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/wait"
 )
 
 const logPage = 1000

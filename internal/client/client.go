@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // idleConnections lets a burst of parallel calls keep its connections.

@@ -7,7 +7,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"cubby/internal/wire/processpb"
+	"cubby/internal/proto/processpb"
 )
 
 func TestRefusalsAreTyped(t *testing.T) {

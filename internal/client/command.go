@@ -10,8 +10,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/wire/agent"
-	"cubby/internal/wire/processpb"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/processpb"
 )
 
 const (
@@ -70,7 +70,7 @@ type Exit struct {
 }
 
 func exitOf(end *processpb.ProcessEvent_EndEvent) Exit {
-	return Exit{Code: agent.ExitCode(end), Signaled: !end.GetExited(), Reason: end.GetError()}
+	return Exit{Code: agentapi.ExitCode(end), Signaled: !end.GetExited(), Reason: end.GetError()}
 }
 
 // Run runs a command with no input, in one call, as the E2B SDKs do. A deadline

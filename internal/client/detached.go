@@ -6,8 +6,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/wire/jobpb"
-	"cubby/internal/wire/processpb"
+	"cubby/internal/proto/jobpb"
+	"cubby/internal/proto/processpb"
 )
 
 // Job is a command whose output waits in the sandbox, in one log of both streams.

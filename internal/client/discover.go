@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"cubby/internal/wire/local"
+	"cubby/internal/proto/local"
 )
 
 // The variables that name a server, its key, and the project that an operator selects.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"cubby/internal/wire/local"
+	"cubby/internal/proto/local"
 )
 
 func TestDiscover(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // RequestEscalation asks for a sandbox of a stronger profile. A denial is a status, not an error.

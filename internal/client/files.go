@@ -7,7 +7,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/wire/filesystempb"
+	"cubby/internal/proto/filesystempb"
 )
 
 // Entry describes a file in a sandbox. Every field is untrusted.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // InProcess returns a client whose calls go straight to a server's handler, as

@@ -12,8 +12,8 @@ import (
 	"net/http"
 	"strings"
 
-	"cubby/internal/wire/agent"
-	"cubby/internal/wire/interpreter"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/interpreterapi"
 )
 
 // maxEventBytes leaves room for the largest message of a kernel to grow as it is encoded again.
@@ -23,7 +23,7 @@ const maxEventBytes = 2 * maxMessageBytes
 var ErrTooMuchOutput = fmt.Errorf("the cell was interrupted after %d MiB of output: write large results to a file", maxMessageBytes>>20)
 
 // Cell is code to run in a sandbox's interpreter.
-type Cell = interpreter.Cell
+type Cell = interpreterapi.Cell
 
 // Execution is all that a cell gave. Every field is untrusted.
 type Execution struct {
@@ -32,13 +32,13 @@ type Execution struct {
 	Stderr  string       `json:"stderr"`
 	Results []CellResult `json:"results"`
 	// Error is nil unless the code failed.
-	Error *interpreter.Error `json:"error,omitempty"`
+	Error *interpreterapi.Error `json:"error,omitempty"`
 }
 
 // CellResult is a value or a display, in each form that it has.
 type CellResult struct {
 	Text string `json:"text,omitempty"`
-	interpreter.Formats
+	interpreterapi.Formats
 }
 
 // Text returns the plain form of the cell's last expression.
@@ -58,24 +58,24 @@ func (s *Sandbox) RunCode(ctx context.Context, cell Cell) (Execution, error) {
 	execution := Execution{Results: []CellResult{}}
 	var stdout, stderr strings.Builder
 	kept := 0
-	err := s.streamCode(ctx, cell, func(event interpreter.Event, size int) error {
+	err := s.streamCode(ctx, cell, func(event interpreterapi.Event, size int) error {
 		text := *cmp.Or(event.Text, new(""))
-		if event.Type == interpreter.TypeStdout || event.Type == interpreter.TypeStderr {
+		if event.Type == interpreterapi.TypeStdout || event.Type == interpreterapi.TypeStderr {
 			size = len(text)
 		}
 		if kept += size; kept > maxMessageBytes {
 			return ErrTooMuchOutput
 		}
 		switch event.Type {
-		case interpreter.TypeCount:
+		case interpreterapi.TypeCount:
 			execution.Count = event.Count
-		case interpreter.TypeStdout:
+		case interpreterapi.TypeStdout:
 			stdout.WriteString(text)
-		case interpreter.TypeStderr:
+		case interpreterapi.TypeStderr:
 			stderr.WriteString(text)
-		case interpreter.TypeResult:
-			execution.Results = append(execution.Results, CellResult{text, *cmp.Or(event.Formats, &interpreter.Formats{})})
-		case interpreter.TypeError:
+		case interpreterapi.TypeResult:
+			execution.Results = append(execution.Results, CellResult{text, *cmp.Or(event.Formats, &interpreterapi.Formats{})})
+		case interpreterapi.TypeError:
 			execution.Error = event.Error
 		}
 		return nil
@@ -86,11 +86,11 @@ func (s *Sandbox) RunCode(ctx context.Context, cell Cell) (Execution, error) {
 
 // StreamCode is RunCode that keeps nothing, and reports each event as it comes.
 // An error from report interrupts the cell.
-func (s *Sandbox) StreamCode(ctx context.Context, cell Cell, report func(interpreter.Event) error) error {
-	return s.streamCode(ctx, cell, func(event interpreter.Event, _ int) error { return report(event) })
+func (s *Sandbox) StreamCode(ctx context.Context, cell Cell, report func(interpreterapi.Event) error) error {
+	return s.streamCode(ctx, cell, func(event interpreterapi.Event, _ int) error { return report(event) })
 }
 
-func (s *Sandbox) streamCode(ctx context.Context, cell Cell, report func(event interpreter.Event, size int) error) error {
+func (s *Sandbox) streamCode(ctx context.Context, cell Cell, report func(event interpreterapi.Event, size int) error) error {
 	body, err := json.Marshal(cell)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func (s *Sandbox) streamCode(ctx context.Context, cell Cell, report func(event i
 		return err
 	}
 	req.Header.Set("Content-Type", "application/json")
-	resp, err := s.sendTo(agent.InterpreterPort, req)
+	resp, err := s.sendTo(agentapi.InterpreterPort, req)
 	if err != nil {
 		return err
 	}
@@ -111,11 +111,11 @@ func (s *Sandbox) streamCode(ctx context.Context, cell Cell, report func(event i
 	ended := false
 	// A stream that is cut yields its unfinished line too, with the error already set.
 	for lines.Scan() && lines.Err() == nil {
-		var event interpreter.Event
+		var event interpreterapi.Event
 		if err := json.Unmarshal(lines.Bytes(), &event); err != nil {
 			return fmt.Errorf("sandbox %s does not answer like a code interpreter: %w", s.ID, err)
 		}
-		ended = event.Type == interpreter.TypeEnd
+		ended = event.Type == interpreterapi.TypeEnd
 		if err := report(event, len(lines.Bytes())); err != nil {
 			return err
 		}

@@ -13,9 +13,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/wait"
-	"cubby/internal/wire/jobpb"
-	"cubby/internal/wire/jobpb/jobpbconnect"
+	"cubby/internal/proto/jobpb"
+	"cubby/internal/proto/jobpb/jobpbconnect"
+	"cubby/internal/util/wait"
 )
 
 const (

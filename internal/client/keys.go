@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // CreateKey makes a key. Only this answer holds its text.

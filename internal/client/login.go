@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"cubby/internal/durable"
+	"cubby/internal/util/durable"
 )
 
 // Login is a server and its key, as `cubby login` keeps them.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // SetNetwork replaces all that a running sandbox may reach.

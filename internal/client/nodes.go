@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // Nodes lists those of a cluster. A server on its own has none.

@@ -7,13 +7,13 @@ import (
 	"net/http"
 	"time"
 
-	"cubby/internal/wait"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/wait"
 )
 
 const (
-	// Patience is how long a command waits for a server or sandbox that does not answer.
-	Patience = 10 * time.Minute
+	// Timeout is how long a command waits for a server or sandbox that does not answer.
+	Timeout = 10 * time.Minute
 
 	// A call that lasts this long had reached the agent: a dead link fails sooner.
 	longCall = time.Minute
@@ -65,8 +65,8 @@ func (s *Sandbox) persist(ctx context.Context, lost func(error), call func(inTou
 			lost(err)
 		}
 		waited := time.Since(lostAt)
-		if waited > Patience {
-			return fmt.Errorf("gave up after %v: %w", Patience, err)
+		if waited > Timeout {
+			return fmt.Errorf("gave up after %v: %w", Timeout, err)
 		}
 		if err := wait.For(ctx, min(max(waited/2, firstRetry), slowestRetry)); err != nil {
 			return err

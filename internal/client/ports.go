@@ -7,8 +7,8 @@ import (
 
 	"github.com/coder/websocket"
 
-	"cubby/internal/wire/rest"
-	"cubby/internal/wire/tunnel"
+	"cubby/internal/proto/rest"
+	"cubby/internal/proto/tunnel"
 )
 
 // Port says where a port of a sandbox is reached.

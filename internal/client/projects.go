@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"strconv"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // Whoami says whose key the client has, and which project it acts in.

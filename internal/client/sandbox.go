@@ -6,10 +6,10 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/wire/agent"
-	"cubby/internal/wire/filesystempb/filesystempbconnect"
-	"cubby/internal/wire/jobpb/jobpbconnect"
-	"cubby/internal/wire/processpb/processpbconnect"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/filesystempb/filesystempbconnect"
+	"cubby/internal/proto/jobpb/jobpbconnect"
+	"cubby/internal/proto/processpb/processpbconnect"
 )
 
 // maxMessageBytes bounds what one answer of an agent, which is untrusted, can make us hold.
@@ -38,7 +38,7 @@ func (s *Sandbox) As(user string) *Sandbox {
 
 // Do sends a request to the sandbox's agent. Any answer but a success is an error.
 func (s *Sandbox) Do(req *http.Request) (*http.Response, error) {
-	return s.sendTo(agent.EnvdPort, req)
+	return s.sendTo(agentapi.EnvdPort, req)
 }
 
 func (s *Sandbox) sendTo(port int, req *http.Request) (*http.Response, error) {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // Seconds rounds a duration up to the whole seconds that the API counts in.

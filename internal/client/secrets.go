@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // CreateSecret stores a secret; a name that is taken gives status 409.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // Pause saves a sandbox to disk and stops it; one that is paused gives status 409.

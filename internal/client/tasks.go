@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"cubby/internal/wait"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/wait"
 )
 
 // SubmitTask stores a task, once for each idempotency key. An empty key is given a random one.
@@ -111,8 +111,8 @@ func (c *Client) TaskEvents(ctx context.Context, id string, options TaskEventOpt
 		}
 		report(time.Now(), err)
 		waited := time.Since(lostAt)
-		if waited > Patience {
-			return fmt.Errorf("gave up after %v: %w", Patience, err)
+		if waited > Timeout {
+			return fmt.Errorf("gave up after %v: %w", Timeout, err)
 		}
 		if err := wait.For(ctx, min(max(waited/2, firstRetry), slowestRetry)); err != nil {
 			return err

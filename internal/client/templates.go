@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"time"
 
-	"cubby/internal/wait"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/wait"
 )
 
 const preparationPoll = 200 * time.Millisecond

@@ -6,7 +6,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/wire/processpb"
+	"cubby/internal/proto/processpb"
 )
 
 // Terminal is a command on a pseudo-terminal in a sandbox.

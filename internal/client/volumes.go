@@ -8,7 +8,7 @@ import (
 	"net/url"
 	"strconv"
 
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // CreateVolume makes an empty volume.

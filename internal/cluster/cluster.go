@@ -14,20 +14,20 @@ import (
 	"sync/atomic"
 	"time"
 
-	"cubby/internal/fault"
-	"cubby/internal/runtime"
-	"cubby/internal/store"
-	"cubby/internal/version"
-	"cubby/internal/wait"
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/version"
+	"cubby/internal/util/wait"
 )
 
 // Config is what a Node is made from.
 type Config struct {
-	Store *store.Shared
+	Store *db.Shared
 	// ID is as in store.Node, and Address is where the others reach Serve.
 	ID, Address string
 	Lease       time.Duration
-	Platform    runtime.Platform
+	Platform    model.Platform
 	// ServerKey is the same on all nodes, and is how they know each other.
 	ServerKey string
 }
@@ -47,7 +47,7 @@ type Node struct {
 	stewards stewards
 	orders   *http.ServeMux
 
-	describe atomic.Pointer[func(*store.NodeStatus)]
+	describe atomic.Pointer[func(*model.NodeStatus)]
 	draining atomic.Bool
 }
 
@@ -65,7 +65,7 @@ func Join(ctx context.Context, config Config) (n *Node, err error) {
 	n.lease.expelled, n.stewards.resigned = make(chan struct{}), make(chan struct{})
 	n.lease.extend(asked, n.Lease)
 	Handle(n, stewardOrder, func(ctx context.Context, project string) (struct{}, error) {
-		return struct{}{}, n.Steward(ctx, project)
+		return struct{}{}, n.ProjectLeader(ctx, project)
 	})
 	// Each by itself, since a later one may wait for what an earlier one finds.
 	for _, work := range []func() error{n.renew, n.refreshPeers, n.findStewards} {
@@ -103,16 +103,16 @@ func (n *Node) Leave(ctx context.Context) error {
 func (n *Node) Interval() time.Duration { return n.Lease / 5 }
 
 // Report gives the function that fills in the node's status. It must be quick.
-func (n *Node) Report(describe func(*store.NodeStatus)) { n.describe.Store(&describe) }
+func (n *Node) Report(describe func(*model.NodeStatus)) { n.describe.Store(&describe) }
 
 // Status describes the node as it is now.
-func (n *Node) Status() store.NodeStatus {
-	status := store.NodeStatus{State: store.NodeStarting, Version: version.Get().Version, Platform: n.Platform}
+func (n *Node) Status() model.NodeStatus {
+	status := model.NodeStatus{State: model.NodeStarting, Version: version.Get().Version, Platform: n.Platform}
 	if describe := n.describe.Load(); describe != nil {
 		(*describe)(&status)
 	}
 	if n.Draining() {
-		status.State = store.NodeDraining
+		status.State = model.NodeDraining
 	}
 	return status
 }
@@ -128,12 +128,5 @@ func (n *Node) BeginDrain() {
 // Draining is false for a server on its own.
 func (n *Node) Draining() bool { return n != nil && n.draining.Load() }
 
-// Code marks the refusals that are due to a node, and that another node or a short wait cures.
-const Code = "node_unavailable"
-
-func unavailable(format string, args ...any) *fault.Error {
-	return fault.New(fault.Unavailable, format, args...).WithCode(Code).WithRetryAfter(time.Second)
-}
-
 // ErrDraining refuses work that no other node could be given.
-var ErrDraining = unavailable("this node is stopping, and no other is ready; try again")
+var ErrDraining = apierr.NodeUnavailable("this node is stopping, and no other is ready; try again")

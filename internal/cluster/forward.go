@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"log"
 	"net/http"
@@ -11,32 +10,14 @@ import (
 	"net/http/httputil"
 	"sync/atomic"
 
-	"cubby/internal/fault"
-	"cubby/internal/project"
-	"cubby/internal/respond"
-	"cubby/internal/store"
+	"cubby/internal/model"
+	"cubby/internal/service/project"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/respond"
 )
 
 // maxHops lets a request follow a sandbox that is handed on a few times, and ends any circle.
 const maxHops = 6
-
-var errMoving = unavailable("it is moving between nodes; try again")
-
-// Elsewhere is the error of a request that is for another node. Nothing of it has been done.
-type Elsewhere struct{ Node string }
-
-func (e *Elsewhere) Error() string { return errMoving.Error() }
-
-// Unwrap is what a client hears if nobody passes the request on.
-func (e *Elsewhere) Unwrap() error { return errMoving }
-
-// Redirect gives the node of an Elsewhere, or "" for any other error.
-func Redirect(err error) string {
-	if elsewhere, ok := errors.AsType[*Elsewhere](err); ok {
-		return elsewhere.Node
-	}
-	return ""
-}
 
 type hopsKey struct{}
 
@@ -77,7 +58,7 @@ func (t transportTo) RoundTrip(request *http.Request) (*http.Response, error) {
 func (n *Node) Forward(w http.ResponseWriter, r *http.Request, node string) (err error) {
 	from := origin{Hops: Hops(r.Context()) + 1, Client: r.RemoteAddr}
 	if from.Hops > maxHops {
-		return errMoving
+		return apierr.ErrMoving
 	}
 	if caller, _ := project.CallerIn(r.Context()); caller.Sandbox != nil {
 		from.Project, from.Sandbox = caller.Project, caller.Sandbox.ID
@@ -107,7 +88,7 @@ func (n *Node) Forward(w http.ResponseWriter, r *http.Request, node string) (err
 	if err != nil && sent.Load() && r.Method != http.MethodGet && r.Method != http.MethodHead {
 		// The SDKs would otherwise repeat it, whatever it does.
 		w.Header().Set("Should-Retry", "false")
-		return fault.New(fault.Unavailable, "node %s stopped answering during the request, which may or may not have been carried out", store.NodeName(node)).WithCode("outcome_unknown")
+		return apierr.New(apierr.Unavailable, "node %s stopped answering during the request, which may or may not have been carried out", model.NodeName(node)).WithCode("outcome_unknown")
 	}
 	return err
 }
@@ -122,7 +103,7 @@ func (n *Node) Handler(front http.Handler, asCaller func(ctx context.Context, pr
 		}
 		var from origin
 		if err := json.Unmarshal([]byte(encoded), &from); err != nil {
-			respond.Error(w, fault.New(fault.Invalid, "%s: %w", originHeader, err))
+			respond.Error(w, apierr.New(apierr.Invalid, "%s: %w", originHeader, err))
 			return
 		}
 		ctx := withHops(r.Context(), from.Hops)

@@ -9,11 +9,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"cubby/internal/blob"
-	"cubby/internal/store"
+	"cubby/internal/storage/blob"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
 )
 
-var errLapsed = unavailable("this node cannot reach the cluster's database, and has halted its sandboxes until it can; try again")
+var errLapsed = apierr.NodeUnavailable("this node cannot reach the cluster's database, and has halted its sandboxes until it can; try again")
 
 // lease is what the node knows of its own, by its own clock.
 type lease struct {
@@ -96,15 +97,15 @@ func (n *Node) renew() error {
 	switch {
 	case err == nil:
 		n.lease.extend(asked, n.Lease)
-	case errors.Is(err, store.ErrExpelled):
+	case errors.Is(err, db.ErrEvicted):
 		n.lease.end(n.lease.current.Load())
 		n.lease.expel.Do(func() { close(n.lease.expelled) })
 	}
 	return err
 }
 
-// Held says why the node may not act on what it owns, if it may not. A server on its own always may.
-func (n *Node) Held() error {
+// CheckLease says why the node may not act on what it owns, if it may not. A server on its own always may.
+func (n *Node) CheckLease() error {
 	if n == nil {
 		return nil
 	}
@@ -115,8 +116,8 @@ func (n *Node) Held() error {
 	return nil
 }
 
-// WhileHeld gives a context that ends if the lease lapses. For a server on its own it changes nothing.
-func (n *Node) WhileHeld(ctx context.Context) (context.Context, context.CancelFunc) {
+// WithLease gives a context that ends if the lease lapses. For a server on its own it changes nothing.
+func (n *Node) WithLease(ctx context.Context) (context.Context, context.CancelFunc) {
 	if n == nil {
 		return ctx, func() {}
 	}
@@ -145,18 +146,18 @@ func (n *Node) WatchLease(watcher func(held bool)) {
 	watcher(n.lease.current.Load().held.Err() == nil)
 }
 
-// Expelled is closed once the node has learnt that the cluster gave it up for dead. It is nil for a server on its own.
-func (n *Node) Expelled() <-chan struct{} {
+// Evicted is closed once the node has learnt that the cluster gave it up for dead. It is nil for a server on its own.
+func (n *Node) Evicted() <-chan struct{} {
 	if n == nil {
 		return nil
 	}
 	return n.lease.expelled
 }
 
-// IsExpelled reports whether Expelled is closed.
-func (n *Node) IsExpelled() bool {
+// IsEvicted reports whether Expelled is closed.
+func (n *Node) IsEvicted() bool {
 	select {
-	case <-n.Expelled():
+	case <-n.Evicted():
 		return true
 	default:
 		return false
@@ -172,13 +173,13 @@ type fenced struct {
 }
 
 func (f fenced) Put(ctx context.Context, key string, content io.Reader) error {
-	ctx, cancel := f.node.WhileHeld(ctx)
+	ctx, cancel := f.node.WithLease(ctx)
 	defer cancel()
 	return f.Store.Put(ctx, key, content)
 }
 
 func (f fenced) RemoveAll(ctx context.Context, folder string) error {
-	ctx, cancel := f.node.WhileHeld(ctx)
+	ctx, cancel := f.node.WithLease(ctx)
 	defer cancel()
 	return f.Store.RemoveAll(ctx, folder)
 }

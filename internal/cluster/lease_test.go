@@ -19,15 +19,15 @@ func TestALeaseHoldsFromWhenItWasAskedFor(t *testing.T) {
 			defer n.lease.stop()
 			var running atomic.Bool
 			n.WatchLease(running.Store)
-			work, _ := n.WhileHeld(context.Background())
+			work, _ := n.WithLease(context.Background())
 			heldSince := time.Now()
 			wait := func() {
 				// The odd nanosecond keeps clear of the instant at which the lease ends.
 				time.Sleep(time.Duration(random.ExpFloat64()*3)*time.Second + 1)
 				synctest.Wait()
 				held := time.Now().Before(until)
-				if running.Load() != held || (n.Held() == nil) != held || (work.Err() == nil) != held || n.isSteady() && time.Since(heldSince) < length {
-					t.Fatalf("seed %d: with %s left, sandboxes run: %v; Held: %v; work: %v; steady: %v", seed, time.Until(until), running.Load(), n.Held(), work.Err(), n.isSteady())
+				if running.Load() != held || (n.CheckLease() == nil) != held || (work.Err() == nil) != held || n.isSteady() && time.Since(heldSince) < length {
+					t.Fatalf("seed %d: with %s left, sandboxes run: %v; Held: %v; work: %v; steady: %v", seed, time.Until(until), running.Load(), n.CheckLease(), work.Err(), n.isSteady())
 				}
 			}
 			for range 200 {
@@ -36,7 +36,7 @@ func TestALeaseHoldsFromWhenItWasAskedFor(t *testing.T) {
 					lapsed := time.Now().After(until)
 					n.lease.extend(asked, length)
 					if until = asked.Add(length); lapsed {
-						work, _ = n.WhileHeld(context.Background()) //nolint:fatcontext // Each starts afresh.
+						work, _ = n.WithLease(context.Background()) //nolint:fatcontext // Each starts afresh.
 						heldSince = time.Now()
 					}
 				}

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	linkName     = "cubby-node"
-	dialPatience = 3 * time.Second
-	// idlePatience is below the server's, so that it is never the far end that closes an idle connection.
-	idlePatience = 90 * time.Second
+	linkName    = "cubby-node"
+	dialTimeout = 3 * time.Second
+	// idleTimeout is below the server's, so that it is never the far end that closes an idle connection.
+	idleTimeout = 90 * time.Second
 )
 
 // link is TLS in which both ends show a key that follows from the server key, and so needs no handing out.
@@ -61,11 +61,11 @@ func newLink(serverKey string) (link, error) {
 			return nil
 		},
 	}
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialPatience}, Config: config}
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}
 	// HTTP/1.1 carries WebSockets, and lets no stalled stream hold up another.
 	return link{config, &http.Transport{
 		DialTLSContext:     dialer.DialContext,
-		DisableCompression: true, MaxIdleConns: 1024, MaxIdleConnsPerHost: 64, IdleConnTimeout: idlePatience, WriteBufferSize: 33 << 10,
+		DisableCompression: true, MaxIdleConns: 1024, MaxIdleConnsPerHost: 64, IdleConnTimeout: idleTimeout, WriteBufferSize: 33 << 10,
 	}}, nil
 }
 
@@ -76,10 +76,10 @@ func (n *Node) Listen(socket net.Listener) net.Listener { return tls.NewListener
 // request ends if either node loses its lease.
 func (n *Node) Send(node string, request *http.Request) (*http.Response, error) {
 	to, err := n.findPeer(request.Context(), node)
-	if err = cmp.Or(n.Held(), err); err != nil {
+	if err = cmp.Or(n.CheckLease(), err); err != nil {
 		return nil, err
 	}
-	ctx, stopForOwn := n.WhileHeld(request.Context())
+	ctx, stopForOwn := n.WithLease(request.Context())
 	ctx, stopForOther := endWith(ctx, to.present)
 	stop := func() { stopForOther(); stopForOwn() }
 

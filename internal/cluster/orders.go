@@ -10,9 +10,9 @@ import (
 	"net/http"
 	"time"
 
-	"cubby/internal/fault"
-	"cubby/internal/respond"
-	"cubby/internal/store"
+	"cubby/internal/model"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/respond"
 )
 
 // An order is a call that one node makes of another on its own behalf. Nodes of
@@ -31,7 +31,7 @@ type result[Out any] struct {
 // failure is an error with its marks.
 type failure struct {
 	Message    string        `json:"message"`
-	Kind       fault.Kind    `json:"kind"`
+	Kind       apierr.Kind   `json:"kind"`
 	Code       string        `json:"code,omitempty"`
 	RetryAfter time.Duration `json:"retryAfter,omitempty"`
 	Elsewhere  string        `json:"elsewhere,omitempty"`
@@ -41,8 +41,8 @@ func failureOf(err error) *failure {
 	if err == nil {
 		return nil
 	}
-	if marked, ok := errors.AsType[*fault.Error](err); ok {
-		return &failure{marked.Error(), marked.Kind, marked.Code, marked.RetryAfter, Redirect(err)}
+	if marked, ok := errors.AsType[*apierr.Error](err); ok {
+		return &failure{marked.Error(), marked.Kind, marked.Code, marked.RetryAfter, apierr.OwnerOf(err)}
 	}
 	return &failure{Message: err.Error()}
 }
@@ -52,11 +52,11 @@ func (f *failure) from(node string) error {
 	case f == nil:
 		return nil
 	case f.Elsewhere != "":
-		return &Elsewhere{f.Elsewhere}
-	case f.Kind == fault.Internal:
-		return fmt.Errorf("on node %s: %s", store.NodeName(node), f.Message)
+		return &apierr.NotOwnerError{f.Elsewhere}
+	case f.Kind == apierr.Internal:
+		return fmt.Errorf("on node %s: %s", model.NodeName(node), f.Message)
 	}
-	return fault.New(f.Kind, "%s", f.Message).WithCode(f.Code).WithRetryAfter(f.RetryAfter)
+	return apierr.New(f.Kind, "%s", f.Message).WithCode(f.Code).WithRetryAfter(f.RetryAfter)
 }
 
 // Handle has this node take the orders of a name.
@@ -96,7 +96,7 @@ func Call[Out any](ctx context.Context, n *Node, node, name string, in any) (out
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return out, unavailable("node %s runs a release that cannot do this yet; try again after its upgrade", store.NodeName(node))
+		return out, apierr.NodeUnavailable("node %s runs a release that cannot do this yet; try again after its upgrade", model.NodeName(node))
 	}
 	var done result[Out]
 	if body, err = io.ReadAll(response.Body); err != nil {
@@ -111,10 +111,10 @@ func Call[Out any](ctx context.Context, n *Node, node, name string, in any) (out
 // Pursue carries out an order here and, for as long as it is for another node, there. It never gives an Elsewhere.
 func Pursue[In, Out any](ctx context.Context, n *Node, name string, in In, here func(context.Context, In) (Out, error)) (Out, error) {
 	out, err := here(ctx, in)
-	for hops := 1; Redirect(err) != ""; hops++ {
-		switch node := Redirect(err); {
+	for hops := 1; apierr.OwnerOf(err) != ""; hops++ {
+		switch node := apierr.OwnerOf(err); {
 		case hops > maxHops:
-			return out, errMoving
+			return out, apierr.ErrMoving
 		case node == n.ID:
 			out, err = here(withHops(ctx, hops), in)
 		default:

@@ -9,7 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"cubby/internal/store"
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
 )
 
 // peers is the cluster as this node last saw it.
@@ -22,18 +24,18 @@ type peers struct {
 }
 
 type peer struct {
-	store.Node
+	model.Node
 	// present ends when it is no longer alive, and with it every request to it.
 	present context.Context
 	depart  context.CancelCauseFunc
 }
 
 func errAway(id string) error {
-	return unavailable("node %s does not answer; try again", store.NodeName(id))
+	return apierr.NodeUnavailable("node %s does not answer; try again", model.NodeName(id))
 }
 
 // see needs mu held.
-func (p *peers) see(node store.Node) *peer {
+func (p *peers) see(node model.Node) *peer {
 	known := p.alive[node.ID]
 	if known == nil {
 		known = new(peer)
@@ -47,7 +49,7 @@ func (p *peers) see(node store.Node) *peer {
 	return known
 }
 
-func (p *peers) replace(all []store.Node) {
+func (p *peers) replace(all []model.Node) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	seen, staying := map[string]bool{}, false
@@ -57,7 +59,7 @@ func (p *peers) replace(all []store.Node) {
 			continue
 		}
 		seen[p.see(node).ID] = true
-		if stays := node.State != store.NodeDraining; p.janitor == "" || stays && !staying {
+		if stays := node.State != model.NodeDraining; p.janitor == "" || stays && !staying {
 			p.janitor, staying = node.ID, stays
 		}
 	}
@@ -77,7 +79,7 @@ func (n *Node) refreshPeers() error {
 	}
 	n.peers.replace(all)
 	// After an outage of the database every lease has run out. Each node gets a lease's length to say that it lives.
-	if !n.DoesChores() || !n.isSteady() {
+	if !n.IsLeader() || !n.isSteady() {
 		return nil
 	}
 	// The margin is for the node's halting, and for clocks that run at different speeds.
@@ -86,9 +88,9 @@ func (n *Node) refreshPeers() error {
 		if node.LeaseLeft >= -margin {
 			continue
 		}
-		if failed := n.Store.Bury(n.ctx, node.ID, margin); failed == nil {
-			slog.Warn("a node is dead; the sandboxes that ran on it are lost", "node", store.NodeName(node.ID))
-		} else if !errors.Is(failed, store.ErrNotFound) {
+		if failed := n.Store.EvictNode(n.ctx, node.ID, margin); failed == nil {
+			slog.Warn("a node is dead; the sandboxes that ran on it are lost", "node", model.NodeName(node.ID))
+		} else if !errors.Is(failed, db.ErrNotFound) {
 			err = errors.Join(err, failed)
 		}
 	}
@@ -100,22 +102,22 @@ func (n *Node) isSteady() bool {
 	return time.Since(now.steadySince) > n.Lease && time.Until(now.until) > n.Lease/2
 }
 
-// DoesChores picks one node for the work that any could do, such as removing old
+// IsLeader picks one node for the work that any could do, such as removing old
 // records. Two may do it for a moment. A server on its own does its chores.
-func (n *Node) DoesChores() bool {
+func (n *Node) IsLeader() bool {
 	if n == nil {
 		return true
 	}
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
-	return n.peers.janitor == n.ID && n.Held() == nil
+	return n.peers.janitor == n.ID && n.CheckLease() == nil
 }
 
 // Others lists, in random order, the other nodes that were alive a moment ago.
-func (n *Node) Others() []store.Node {
+func (n *Node) Others() []model.Node {
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
-	others := make([]store.Node, 0, len(n.peers.alive))
+	others := make([]model.Node, 0, len(n.peers.alive))
 	for id, known := range n.peers.alive {
 		if id != n.ID {
 			others = append(others, known.Node)
@@ -125,8 +127,8 @@ func (n *Node) Others() []store.Node {
 	return others
 }
 
-// Amend changes what Others says of a node, until that next speaks for itself.
-func (n *Node) Amend(id string, change func(*store.NodeStatus)) {
+// UpdatePeer changes what Others says of a node, until that next speaks for itself.
+func (n *Node) UpdatePeer(id string, change func(*model.NodeStatus)) {
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
 	if known := n.peers.alive[id]; known != nil {
@@ -135,20 +137,20 @@ func (n *Node) Amend(id string, change func(*store.NodeStatus)) {
 	}
 }
 
-// PassOn gives, for a node that is draining, an Elsewhere or ErrDraining. It is nil for a server on its own.
-func (n *Node) PassOn() error {
+// RedirectIfDraining gives, for a node that is draining, an Elsewhere or ErrDraining. It is nil for a server on its own.
+func (n *Node) RedirectIfDraining() error {
 	if !n.Draining() {
 		return nil
 	}
 	if other := n.anyReady(); other != "" {
-		return &Elsewhere{other}
+		return &apierr.NotOwnerError{other}
 	}
 	return ErrDraining
 }
 
 func (n *Node) anyReady() string {
 	for _, other := range n.Others() {
-		if other.State == store.NodeReady {
+		if other.State == model.NodeReady {
 			return other.ID
 		}
 	}
@@ -164,7 +166,7 @@ func (n *Node) findPeer(ctx context.Context, id string) (peer, error) {
 	}
 	n.peers.mu.Unlock()
 	node, err := n.Store.Node(ctx, id)
-	if errors.Is(err, store.ErrNotFound) || err == nil && node.LeaseLeft <= 0 {
+	if errors.Is(err, db.ErrNotFound) || err == nil && node.LeaseLeft <= 0 {
 		err = errAway(id)
 	}
 	if err != nil {
@@ -176,7 +178,7 @@ func (n *Node) findPeer(ctx context.Context, id string) (peer, error) {
 }
 
 // StateOf gives a node's state of a moment ago, or "" unless it was alive.
-func (n *Node) StateOf(id string) store.NodeState {
+func (n *Node) StateOf(id string) model.NodeState {
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
 	if known := n.peers.alive[id]; known != nil {

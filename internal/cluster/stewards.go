@@ -9,7 +9,9 @@ import (
 	"slices"
 	"sync"
 
-	"cubby/internal/store"
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
 )
 
 // A project's tasks, builds, execute sessions and grants are put in order in one
@@ -24,22 +26,22 @@ type stewards struct {
 	assumed sync.Map
 
 	// mu is held while a project is taken up.
-	mu     sync.Mutex
-	assume func(ctx context.Context, project string) error
+	mu       sync.Mutex
+	takeOver func(ctx context.Context, project string) error
 	// stalled holds the projects that are claimed, but could not be taken up.
 	stalled map[string]bool
 }
 
-// OnSteward gives the function that takes up the work which a project's last steward left. After an error it is called again.
-func (n *Node) OnSteward(assume func(ctx context.Context, project string) error) {
+// OnTakeOver gives the function that takes up the work which a project's last steward left. After an error it is called again.
+func (n *Node) OnTakeOver(takeOver func(ctx context.Context, project string) error) {
 	n.stewards.mu.Lock()
 	defer n.stewards.mu.Unlock()
-	n.stewards.assume, n.stewards.stalled = assume, map[string]bool{}
+	n.stewards.takeOver, n.stewards.stalled = takeOver, map[string]bool{}
 }
 
-// Steward returns nil if this node is a project's steward, which it becomes if there
+// ProjectLeader returns nil if this node is a project's steward, which it becomes if there
 // is none, and otherwise an Elsewhere. A server on its own is every project's.
-func (n *Node) Steward(ctx context.Context, project string) error {
+func (n *Node) ProjectLeader(ctx context.Context, project string) error {
 	if n == nil {
 		return nil
 	}
@@ -50,18 +52,18 @@ func (n *Node) Steward(ctx context.Context, project string) error {
 			return context.Cause(ctx)
 		}
 	} else if _, assumed := n.stewards.assumed.Load(project); assumed {
-		return n.Held()
+		return n.CheckLease()
 	}
-	steward, err := n.Store.Steward(ctx, project)
-	vacant := errors.Is(err, store.ErrNotFound)
+	steward, err := n.Store.ProjectLeader(ctx, project)
+	vacant := errors.Is(err, db.ErrNotFound)
 	switch {
 	case err != nil && !vacant:
 		return err
 	case !vacant && steward != n.ID:
-		return &Elsewhere{steward}
-	case vacant && n.Status().State != store.NodeReady:
+		return &apierr.NotOwnerError{steward}
+	case vacant && n.Status().State != model.NodeReady:
 		if other := n.anyReady(); other != "" {
-			return &Elsewhere{other}
+			return &apierr.NotOwnerError{other}
 		}
 	}
 	return n.becomeSteward(project)
@@ -71,7 +73,7 @@ func (n *Node) becomeSteward(project string) error {
 	s := &n.stewards
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if n.Draining() || s.assume == nil {
+	if n.Draining() || s.takeOver == nil {
 		return ErrDraining
 	}
 	if _, assumed := s.assumed.Load(project); assumed {
@@ -82,10 +84,10 @@ func (n *Node) becomeSteward(project string) error {
 		return err
 	}
 	if steward != n.ID {
-		return &Elsewhere{steward}
+		return &apierr.NotOwnerError{steward}
 	}
 	s.stalled[project] = true
-	if err := s.assume(n.ctx, project); err != nil {
+	if err := s.takeOver(n.ctx, project); err != nil {
 		return err
 	}
 	delete(s.stalled, project)
@@ -101,15 +103,15 @@ func (n *Node) findStewards() (err error) {
 	for _, project := range stalled {
 		err = errors.Join(err, n.becomeSteward(project))
 	}
-	if !n.DoesChores() || n.Draining() {
+	if !n.IsLeader() || n.Draining() {
 		return err
 	}
-	neglected, listErr := n.Store.NeglectedProjects(n.ctx)
+	neglected, listErr := n.Store.LeaderlessProjects(n.ctx)
 	// A node that is slow to answer is no reason to neglect the rest.
 	ctx, cancel := context.WithTimeout(n.ctx, n.Interval())
 	defer cancel()
 	for _, project := range neglected {
-		ready := slices.DeleteFunc(append(n.Others(), store.Node{ID: n.ID, NodeStatus: n.Status()}), func(node store.Node) bool { return node.State != store.NodeReady })
+		ready := slices.DeleteFunc(append(n.Others(), model.Node{ID: n.ID, NodeStatus: n.Status()}), func(node model.Node) bool { return node.State != model.NodeReady })
 		if len(ready) == 0 {
 			break
 		}
@@ -119,8 +121,8 @@ func (n *Node) findStewards() (err error) {
 	return cmp.Or(listErr, err)
 }
 
-// Resign leaves this node's projects to others. It is draining, and has stopped all their work.
-func (n *Node) Resign(ctx context.Context) error {
+// StepDown leaves this node's projects to others. It is draining, and has stopped all their work.
+func (n *Node) StepDown(ctx context.Context) error {
 	n.stewards.mu.Lock()
 	defer n.stewards.mu.Unlock()
 	select {

@@ -11,13 +11,13 @@ import (
 	"path/filepath"
 	"slices"
 
-	"cubby/internal/backup"
 	"cubby/internal/client"
-	"cubby/internal/image"
-	"cubby/internal/project"
-	"cubby/internal/sandbox/vault"
-	"cubby/internal/task"
-	"cubby/internal/wire/local"
+	"cubby/internal/proto/local"
+	"cubby/internal/server/backup"
+	"cubby/internal/service/project"
+	"cubby/internal/service/task"
+	"cubby/internal/storage/image"
+	"cubby/internal/storage/snapstore"
 )
 
 func (s *Server) offerBackups() error {
@@ -28,7 +28,7 @@ func (s *Server) offerBackups() error {
 		DataDir: s.config.DataDir, Store: s.services.Store, Sandboxes: s.services.Sandboxes, Volumes: s.services.Volumes, Tasks: s.services.Tasks,
 		Always: []string{serverKeyFile, local.AdminKeyFile, path.Join(imagesDir, image.RecipePattern)},
 		Named: func(name string) []string {
-			return []string{path.Join(imagesDir, image.FileName(name)), path.Join(vault.SnapshotsDir, name), path.Join(vault.BinariesDir, name)}
+			return []string{path.Join(imagesDir, image.FileName(name)), path.Join(snapstore.SnapshotsDir, name), path.Join(snapstore.BinariesDir, name)}
 		},
 		TaskFolder:   func(project, id string) string { return path.Join(blobsDir, task.FolderOf(project, id)) },
 		VolumeFolder: func(id string) string { return path.Join(volumesDir, id) },

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cubby/internal/duration"
-	"cubby/internal/project"
+	"cubby/internal/service/project"
+	"cubby/internal/util/duration"
 )
 
 // BooksConfig is the part of the settings that is about usage and the audit log.

@@ -9,30 +9,31 @@ import (
 	"net/http"
 	"time"
 
-	"cubby/internal/blob"
 	"cubby/internal/cluster"
-	"cubby/internal/depot"
-	"cubby/internal/runtime/gvisor"
-	"cubby/internal/store"
+	"cubby/internal/host/runtime/gvisor"
+	"cubby/internal/model"
+	"cubby/internal/storage/artifact/remote"
+	"cubby/internal/storage/blob"
+	"cubby/internal/storage/db"
 )
 
-// drainPatience is how long a stopping node keeps trying to move what it has, such as while the bucket is away.
-const drainPatience = 5 * time.Minute
+// drainTimeout is how long a stopping node keeps trying to move what it has, such as while the bucket is away.
+const drainTimeout = 5 * time.Minute
 
 // member is what a server has besides, as a node of a cluster.
 type member struct {
-	records *store.Shared
+	records *db.Shared
 	bucket  *blob.Bucket
-	depot   *depot.Depot
+	depot   *remote.Store
 	peers   net.Listener
 	drained bool
 }
 
-// Expelled is closed if the cluster gives this node up for dead. It must then be closed, and may start again.
-func (s *Server) Expelled() <-chan struct{} { return s.services.Cluster.Expelled() }
+// Evicted is closed if the cluster gives this node up for dead. It must then be closed, and may start again.
+func (s *Server) Evicted() <-chan struct{} { return s.services.Cluster.Evicted() }
 
 // connect opens the cluster's database and bucket.
-func (s *Server) connect(ctx context.Context) (_ *store.Store, err error) {
+func (s *Server) connect(ctx context.Context) (_ *db.Store, err error) {
 	config := s.config.Cluster
 	self, err := s.readIdentity()
 	if err != nil {
@@ -41,7 +42,7 @@ func (s *Server) connect(ctx context.Context) (_ *store.Store, err error) {
 	if s.member.bucket, err = blob.OpenBucket(ctx, config.BlobURL); err != nil {
 		return nil, fmt.Errorf("blob-url: %w", err)
 	}
-	if s.member.records, err = store.Connect(ctx, config.DatabaseURL, self.Node); err != nil {
+	if s.member.records, err = db.Connect(ctx, config.DatabaseURL, self.Node); err != nil {
 		return nil, fmt.Errorf("database-url: %w", err)
 	}
 	s.onClose(s.member.records.Close)
@@ -51,7 +52,7 @@ func (s *Server) connect(ctx context.Context) (_ *store.Store, err error) {
 	if err := s.member.records.UseKey(config.ServerKey); err != nil {
 		return nil, err
 	}
-	if s.member.depot, err = depot.Open(s.member.records, s.member.bucket, s.config.DataDir); err != nil {
+	if s.member.depot, err = remote.Open(s.member.records, s.member.bucket, s.config.DataDir); err != nil {
 		return nil, err
 	}
 	s.onClose(s.member.depot.Close)
@@ -84,26 +85,26 @@ func (s *Server) join(ctx context.Context, id string) error {
 	return nil
 }
 
-// assume takes up the work under way in a project, or with "" in all. Tasks go last, since that step cannot be repeated.
-func (s *Server) assume(ctx context.Context, project string) error {
-	if err := errors.Join(s.services.Templates.Assume(ctx, project), s.services.Escalations.Assume(ctx, project)); err != nil {
+// takeOver takes up the work under way in a project, or with "" in all. Tasks go last, since that step cannot be repeated.
+func (s *Server) takeOver(ctx context.Context, project string) error {
+	if err := errors.Join(s.services.Templates.TakeOver(ctx, project), s.services.Escalations.TakeOver(ctx, project)); err != nil {
 		return err
 	}
-	return s.services.Tasks.Assume(ctx, project)
+	return s.services.Tasks.TakeOver(ctx, project)
 }
 
 // openToWork comes once every service is up.
 func (s *Server) openToWork(ctx context.Context, front, peers *http.Server) error {
 	node := s.services.Cluster
 	if node == nil {
-		return s.assume(ctx, "")
+		return s.takeOver(ctx, "")
 	}
-	node.OnSteward(s.assume)
+	node.OnTakeOver(s.takeOver)
 	peers.Handler = node.Handler(front.Handler, s.services.Profiles.SandboxAsCaller)
 	s.serve(peers, s.member.peers)
-	node.Report(func(status *store.NodeStatus) {
+	node.Report(func(status *model.NodeStatus) {
 		if s.services.Sandboxes.Describe(status); s.services.Templates.Healthy() == nil {
-			status.State = store.NodeReady
+			status.State = model.NodeReady
 		}
 	})
 	s.onClose(func() error { node.BeginDrain(); return nil })
@@ -116,8 +117,8 @@ func (s *Server) drain() error {
 	if !node.Draining() {
 		node.BeginDrain()
 	}
-	for giveUp := time.Now().Add(drainPatience); !node.IsExpelled(); time.Sleep(time.Second) {
-		err := errors.Join(node.Resign(ctx), s.services.Sandboxes.Drain(ctx))
+	for giveUp := time.Now().Add(drainTimeout); !node.IsEvicted(); time.Sleep(time.Second) {
+		err := errors.Join(node.StepDown(ctx), s.services.Sandboxes.Drain(ctx))
 		if s.member.drained = err == nil; err == nil || time.Now().After(giveUp) {
 			return err
 		}

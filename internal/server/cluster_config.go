@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cubby/internal/duration"
+	"cubby/internal/util/duration"
 )
 
 const shortestServerKey = 32

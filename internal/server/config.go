@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cubby/internal/duration"
-	"cubby/internal/profile"
-	"cubby/internal/runtime"
-	"cubby/internal/sandbox"
-	"cubby/internal/volume"
+	"cubby/internal/model"
+	"cubby/internal/service/policy"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/volume"
+	"cubby/internal/util/duration"
 )
 
 // Config is the server's settings. Each is a flag, a CUBBY_* variable and a key
@@ -27,12 +27,12 @@ type Config struct {
 	LogLevel slog.Level
 	DataDir  string
 	// APIKey is the admin's. It is never a flag, which any user of the host could read.
-	APIKey  string
-	Tasks   TaskConfig
-	Books   BooksConfig
-	Cluster ClusterConfig
+	APIKey   string
+	Tasks    TaskConfig
+	Metering BooksConfig
+	Cluster  ClusterConfig
 	// Profiles come only from the file.
-	Profiles profile.Set
+	Profiles policy.Set
 	Public   Public
 
 	Network NetworkConfig
@@ -56,12 +56,12 @@ type Config struct {
 // DefaultConfig needs only a data directory.
 func DefaultConfig() Config {
 	return Config{
-		Profiles:        profile.Shipped(),
+		Profiles:        policy.Shipped(),
 		Tasks:           defaultTaskConfig,
-		Books:           defaultBooksConfig,
+		Metering:        defaultBooksConfig,
 		Cluster:         defaultClusterConfig,
 		Listen:          "127.0.0.1:8787",
-		DefaultRuntime:  runtime.GVisor,
+		DefaultRuntime:  model.GVisor,
 		DefaultLifetime: 5 * time.Minute,
 		MaxLifetime:     24 * time.Hour,
 		Overcommit:      20,
@@ -96,7 +96,7 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.MaxProcesses, "max-processes", c.MaxProcesses, "the most processes and threads in a sandbox")
 	flags.IntVar(&c.VolumeSizeMB, "volume-size-mb", c.VolumeSizeMB, "the size of a volume if its creator does not say")
 	c.Tasks.addFlags(flags)
-	c.Books.addFlags(flags)
+	c.Metering.addFlags(flags)
 	c.Cluster.addFlags(flags)
 	flags.IntVar(&c.PoolSize, "pool-size", c.PoolSize, "ready sandboxes for each built-in template; other pools follow demand up to twice this")
 	flags.StringToIntVar(&c.PoolSizes, "pool", c.PoolSizes, "a template's own pool size, as NAME=N; may be repeated")
@@ -149,14 +149,14 @@ func (c *Config) check() error {
 	case c.APIKey != "" && len(c.APIKey) < shortestAPIKey:
 		return fmt.Errorf("CUBBY_API_KEY must have at least %d characters; unset it to have a key made", shortestAPIKey)
 	}
-	if err := cmp.Or(c.Tasks.check(), c.Books.check(), c.Cluster.complete(c.APIKey)); err != nil {
+	if err := cmp.Or(c.Tasks.check(), c.Metering.check(), c.Cluster.complete(c.APIKey)); err != nil {
 		return err
 	}
 	name, err := sandbox.ParseRuntime(c.DefaultRuntime)
 	if err != nil {
 		return fmt.Errorf("default-runtime: %w", err)
 	}
-	c.DefaultRuntime = cmp.Or(name, runtime.GVisor)
+	c.DefaultRuntime = cmp.Or(name, model.GVisor)
 	if err := volume.CheckSize(c.VolumeSizeMB); err != nil {
 		return fmt.Errorf("volume-size-mb: %w", err)
 	}

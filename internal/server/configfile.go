@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
-	"cubby/internal/profile"
+	"cubby/internal/service/policy"
 )
 
 const maxConfigBytes = 1 << 20
@@ -67,7 +67,7 @@ func (c *Config) applySettings(content []byte, flags *pflag.FlagSet) error {
 		seen[flag] = key.Line
 		if flag == profiles {
 			var err error
-			if c.Profiles, err = profile.Read(value); err != nil {
+			if c.Profiles, err = policy.Read(value); err != nil {
 				return err
 			}
 		} else if !flag.Changed {

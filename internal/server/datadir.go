@@ -8,14 +8,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/store"
+	"cubby/internal/storage/db"
 )
 
 // Names in the data directory.
 const (
 	lockFile      = "lock"
-	databaseFile  = store.FileName
-	serverKeyFile = store.KeyFileName
+	databaseFile  = db.FileName
+	serverKeyFile = db.KeyFileName
 	imagesDir     = "images"
 	volumesDir    = "volumes"
 	machinesDir   = "machines"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cubby/internal/ingress/secure"
+	"cubby/internal/server/ingress/secure"
 )
 
 // Public is how other machines reach the server.

@@ -6,11 +6,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"cubby/internal/ids"
-	"cubby/internal/image"
-	"cubby/internal/project"
-	"cubby/internal/sandbox/vault"
-	"cubby/internal/store"
+	"cubby/internal/service/project"
+	"cubby/internal/storage/db"
+	"cubby/internal/storage/image"
+	"cubby/internal/storage/snapstore"
+	"cubby/internal/util/ids"
 )
 
 // embeddedDir, in the data directory, holds a data directory for each embedded server.
@@ -63,7 +63,7 @@ func startPrivate(ctx context.Context, shared, private string) (*Server, error) 
 
 func (s *Server) killAll() error {
 	ctx := context.Background()
-	records, _, err := s.services.Store.Sandboxes(ctx, store.SandboxFilter{Project: project.Default}, store.Page{})
+	records, _, err := s.services.Store.Sandboxes(ctx, db.SandboxFilter{Project: project.Default}, db.Page{})
 	for _, record := range records {
 		// One whose deadline has passed may end by itself meanwhile.
 		_ = s.services.Sandboxes.Kill(ctx, record.Project, record.ID)
@@ -72,7 +72,7 @@ func (s *Server) killAll() error {
 }
 
 func shareCaches(from, to string) {
-	for _, cache := range []string{imagesDir, vault.BinariesDir} {
+	for _, cache := range []string{imagesDir, snapstore.BinariesDir} {
 		image.Share(filepath.Join(from, cache), filepath.Join(to, cache))
 	}
 }

@@ -5,15 +5,15 @@ import (
 	"log/slog"
 	"time"
 
-	"cubby/internal/store"
-	"cubby/internal/wait"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/wait"
 )
 
 const (
 	upgradeCheckInterval = 2 * time.Second
 	longestEncryptRetry  = time.Minute
-	// plainWritePatience outlasts a write that began before the node took to encrypting.
-	plainWritePatience = time.Minute
+	// plainWriteTimeout outlasts a write that began before the node took to encrypting.
+	plainWriteTimeout = time.Minute
 )
 
 // encryptInCluster encrypts the records as soon as every node can read them, which in a rolling
@@ -30,7 +30,7 @@ func (s *Server) encryptInCluster(ctx context.Context) error {
 }
 
 // encryptInBackground encrypts the older records once begin allows it, and tries until that is done.
-func (s *Server) encryptInBackground(ctx context.Context, records *store.Store, begin func(context.Context) (bool, error)) {
+func (s *Server) encryptInBackground(ctx context.Context, records *db.Store, begin func(context.Context) (bool, error)) {
 	encrypt := func(ctx context.Context) {
 		for pause := upgradeCheckInterval; ctx.Err() == nil; {
 			begun, err := begin(ctx)
@@ -50,7 +50,7 @@ func (s *Server) encryptInBackground(ctx context.Context, records *store.Store, 
 	}
 	s.inBackground(ctx, func(ctx context.Context) {
 		encrypt(ctx)
-		if wait.For(ctx, plainWritePatience) == nil {
+		if wait.For(ctx, plainWriteTimeout) == nil {
 			encrypt(ctx)
 		}
 	})

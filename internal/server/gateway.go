@@ -3,7 +3,7 @@ package server
 import (
 	"github.com/spf13/pflag"
 
-	"cubby/internal/egress"
+	"cubby/internal/host/egress"
 )
 
 // NetworkConfig is the operator's say in what sandboxes reach.

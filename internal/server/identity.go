@@ -9,10 +9,10 @@ import (
 	"io/fs"
 	"os"
 
-	"cubby/internal/durable"
-	"cubby/internal/ids"
-	"cubby/internal/project"
-	"cubby/internal/store"
+	"cubby/internal/model"
+	"cubby/internal/service/project"
+	"cubby/internal/util/durable"
+	"cubby/internal/util/ids"
 )
 
 // A server removes the volumes and snapshots that its store does not name. So a
@@ -49,7 +49,7 @@ func (s *Server) readIdentity() (self identity, err error) {
 	if err != nil {
 		return self, fmt.Errorf("reading %s: %w", s.path(identityFile), err)
 	}
-	if had := store.NodeName(self.Node); had != name {
+	if had := model.NodeName(self.Node); had != name {
 		return self, fmt.Errorf("%s belongs to the node %s, and this is %s: give --node-name %[2]s, or empty it if it is a copy", s.config.DataDir, had, name)
 	}
 	return self, nil
@@ -58,7 +58,7 @@ func (s *Server) readIdentity() (self identity, err error) {
 // agree refuses a node whose settings would set it apart from the cluster.
 func (s *Server) agree(ctx context.Context, self identity) error {
 	records := s.member.records
-	cluster, err := records.Accord(ctx, "cluster", ids.New())
+	cluster, err := records.AgreeOn(ctx, "cluster", ids.New())
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (s *Server) agree(ctx context.Context, self identity) error {
 		{"server key", project.NewTokens(s.config.Cluster.ServerKey).For("accord", cluster), "CUBBY_SERVER_KEY is not the one that the cluster was started with"},
 		{"bucket", s.member.bucket.Place(), "blob-url names another bucket or prefix than the cluster was started with"},
 	} {
-		if agreed, err := records.Accord(ctx, accord.name, accord.own); err != nil || agreed != accord.own {
+		if agreed, err := records.AgreeOn(ctx, accord.name, accord.own); err != nil || agreed != accord.own {
 			return cmp.Or(err, errors.New(accord.complaint))
 		}
 	}

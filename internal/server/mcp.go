@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"cubby/internal/client"
-	"cubby/internal/mcp"
-	"cubby/internal/project"
+	"cubby/internal/client/mcp"
+	"cubby/internal/service/project"
 )
 
 // withMCP serves /mcp in front of the API. Its tools call the handler of front,

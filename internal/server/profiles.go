@@ -6,18 +6,18 @@ import (
 	"net/http"
 	"strings"
 
-	"cubby/internal/egress"
-	"cubby/internal/escalation"
-	"cubby/internal/profile"
-	"cubby/internal/project"
-	"cubby/internal/respond"
-	"cubby/internal/template"
+	"cubby/internal/host/egress"
+	"cubby/internal/service/escalation"
+	"cubby/internal/service/policy"
+	"cubby/internal/service/project"
+	"cubby/internal/service/template"
+	"cubby/internal/util/respond"
 )
 
 // profilesKey is the one key of the configuration file that is no flag.
 const profilesKey = "profiles"
 
-func poolsOf(profiles profile.Set) (pools []template.SizedPool) {
+func poolsOf(profiles policy.Set) (pools []template.SizedPool) {
 	for _, each := range profiles {
 		if each.PoolSize > 0 {
 			pools = append(pools, template.SizedPool{
@@ -31,7 +31,7 @@ func poolsOf(profiles profile.Set) (pools []template.SizedPool) {
 func (s *Server) startProfiles(ctx context.Context) {
 	services := &s.services
 	s.config.Profiles.OpenPackageSources(services.Gateway.SourceHosts)
-	services.Profiles = &profile.Service{Set: s.config.Profiles, Store: services.Store, Sandboxes: services.Sandboxes, Templates: services.Templates}
+	services.Profiles = &policy.Service{Set: s.config.Profiles, Store: services.Store, Sandboxes: services.Sandboxes, Templates: services.Templates}
 	services.Escalations = escalation.Start(ctx, escalation.Config{Store: services.Store, Sandboxes: services.Sandboxes, Profiles: services.Profiles, Cluster: services.Cluster})
 	s.onClose(services.Escalations.Close)
 }

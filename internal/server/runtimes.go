@@ -3,19 +3,20 @@ package server
 import (
 	"context"
 
-	"cubby/internal/image"
-	"cubby/internal/runtime"
-	"cubby/internal/runtime/berth"
-	"cubby/internal/runtime/container"
-	"cubby/internal/runtime/gvisor"
-	"cubby/internal/runtime/microvm"
-	"cubby/internal/sandbox/vault"
-	"cubby/internal/template/base"
+	"cubby/internal/host/runtime"
+	"cubby/internal/host/runtime/container"
+	"cubby/internal/host/runtime/gvisor"
+	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/host/runtime/microvm"
+	"cubby/internal/model"
+	"cubby/internal/service/template/base"
+	"cubby/internal/storage/image"
+	"cubby/internal/storage/snapstore"
 )
 
 // openRuntimes gives every runtime, also those that this host cannot run: they say why when they are asked for.
-func (s *Server) openRuntimes(images *image.Store, kept *vault.Vault) (*berth.Yard, map[string]runtime.Runtime, error) {
-	yard, err := berth.Open(s.path(machinesDir))
+func (s *Server) openRuntimes(images *image.Store, kept *snapstore.Store) (*hostenv.StateDir, map[string]runtime.Runtime, error) {
+	yard, err := hostenv.Open(s.path(machinesDir))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -32,12 +33,12 @@ func (s *Server) openRuntimes(images *image.Store, kept *vault.Vault) (*berth.Ya
 		return nil, nil, err
 	}
 	s.onClose(vms.Close)
-	return yard, map[string]runtime.Runtime{runtime.GVisor: sentries, runtime.Container: containers, runtime.MicroVM: vms}, nil
+	return yard, map[string]runtime.Runtime{model.GVisor: sentries, model.Container: containers, model.MicroVM: vms}, nil
 }
 
 // kernelSource keeps a kernel that has been fetched from being collected, however long it goes unused.
-func kernelSource(images *image.Store, kept *vault.Vault) func(context.Context) (string, error) {
-	if digest, ok := base.RecallKernel(images); ok {
+func kernelSource(images *image.Store, kept *snapstore.Store) func(context.Context) (string, error) {
+	if digest, ok := base.LookupKernel(images); ok {
 		kept.Pin(digest)
 	}
 	return func(ctx context.Context) (string, error) {

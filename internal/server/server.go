@@ -16,31 +16,31 @@ import (
 	"syscall"
 	"time"
 
-	"cubby/internal/api"
-	"cubby/internal/console"
-	"cubby/internal/durable"
-	"cubby/internal/execute"
-	"cubby/internal/image"
-	"cubby/internal/ingress"
-	"cubby/internal/project"
-	"cubby/internal/respond"
-	"cubby/internal/sandbox"
-	"cubby/internal/sandbox/capacity"
-	"cubby/internal/sandbox/vault"
-	"cubby/internal/store"
-	"cubby/internal/template"
-	"cubby/internal/volume"
-	"cubby/internal/wait"
-	"cubby/internal/wire/local"
+	"cubby/internal/client/console"
+	"cubby/internal/host/capacity"
+	"cubby/internal/proto/local"
+	"cubby/internal/server/httpapi"
+	"cubby/internal/server/ingress"
+	"cubby/internal/service/execute"
+	"cubby/internal/service/project"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/service/template"
+	"cubby/internal/storage/db"
+	"cubby/internal/storage/image"
+	"cubby/internal/storage/snapstore"
+	"cubby/internal/storage/volume"
+	"cubby/internal/util/durable"
+	"cubby/internal/util/respond"
+	"cubby/internal/util/wait"
 )
 
 const (
 	maxHeaderBytes = 64 << 10
-	headerPatience = 30 * time.Second
-	idlePatience   = 10 * time.Minute
-	portPatience   = 5 * time.Second
-	// answerPatience is for answers that are ready when the server stops.
-	answerPatience = time.Second
+	headerTimeout  = 30 * time.Second
+	idleTimeout    = 10 * time.Minute
+	portTimeout    = 5 * time.Second
+	// answerTimeout is for answers that are ready when the server stops.
+	answerTimeout = time.Second
 )
 
 // Server is a running Cubby.
@@ -51,7 +51,7 @@ type Server struct {
 	Listening string
 
 	config    Config
-	services  api.Services
+	services  httpapi.Services
 	serverKey string
 	member    member
 	failed    chan error
@@ -130,8 +130,8 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	// Only now, or a sandbox that died while the server was down would be charged for all that time.
-	s.services.Books = project.OpenBooks(s.services.Store, s.config.Books.Prices, s.config.Books.AuditRetention, s.services.Cluster.DoesChores)
-	s.onClose(s.services.Books.Close)
+	s.services.Metering = project.StartMetering(s.services.Store, s.config.Metering.Prices, s.config.Metering.AuditRetention, s.services.Cluster.IsLeader)
+	s.onClose(s.services.Metering.Close)
 	if err := s.startTasks(ctx, blobs); err != nil {
 		return err
 	}
@@ -151,15 +151,15 @@ func newWebServer() *http.Server {
 	return &http.Server{
 		HTTP2:             &http2Settings,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ReadHeaderTimeout: headerPatience,
-		IdleTimeout:       idlePatience,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
 }
 
 // listen waits out a child of a killed server, which has that server's socket until it execs.
 func listen(address string) (net.Listener, error) {
-	for giveUp := time.Now().Add(portPatience); ; time.Sleep(50 * time.Millisecond) {
+	for giveUp := time.Now().Add(portTimeout); ; time.Sleep(50 * time.Millisecond) {
 		socket, err := net.Listen("tcp", address)
 		if !errors.Is(err, syscall.EADDRINUSE) || time.Now().After(giveUp) {
 			return socket, err
@@ -185,7 +185,7 @@ func (s *Server) openStore(ctx context.Context) error {
 }
 
 // openFiles opens the database and the keys of a server on its own.
-func (s *Server) openFiles(ctx context.Context) (*store.Store, error) {
+func (s *Server) openFiles(ctx context.Context) (*db.Store, error) {
 	if err := s.checkNotANode(); err != nil {
 		return nil, err
 	}
@@ -196,7 +196,7 @@ func (s *Server) openFiles(ctx context.Context) (*store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	records, err := store.Open(ctx, s.path(databaseFile))
+	records, err := db.Open(ctx, s.path(databaseFile))
 	if err != nil {
 		return nil, err
 	}
@@ -217,7 +217,7 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 	s.inBackground(ctx, func(ctx context.Context) {
 		wait.NowAndEvery(ctx, time.Hour, func() { images.RecheckExpired(ctx) })
 	})
-	kept, err := vault.Open(config.DataDir)
+	kept, err := snapstore.Open(config.DataDir)
 	if err != nil {
 		return err
 	}
@@ -310,7 +310,7 @@ func (s *Server) announce(address *net.TCPAddr) error {
 }
 
 func shutDown(web *http.Server) error {
-	ctx, cancel := context.WithTimeout(context.Background(), answerPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	if web.Shutdown(ctx) != nil {
 		return web.Close()

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cubby/internal/blob"
-	"cubby/internal/duration"
-	"cubby/internal/task"
+	"cubby/internal/service/task"
+	"cubby/internal/storage/blob"
+	"cubby/internal/util/duration"
 )
 
 const blobsDir = "blobs"

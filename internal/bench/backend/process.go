@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-const startPatience = 3 * time.Minute
+const startTimeout = 3 * time.Minute
 
 // Place is where a service runs.
 type Place struct {
@@ -74,7 +74,7 @@ func (p *process) start(ctx context.Context, cmd *exec.Cmd, ready func(context.C
 		return err
 	}
 	p.running, p.exited = cmd.Process, exited
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for err = ready(ctx); err != nil; err = ready(ctx) {
 		select {

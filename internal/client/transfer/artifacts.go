@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/rest"
+	"cubby/internal/proto/rest"
 )
 
 // GetArtifacts saves a task's artifacts beneath a folder, each whole or not at all.

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 
 	"cubby/internal/client"
-	"cubby/internal/wire/filesystempb"
+	"cubby/internal/proto/filesystempb"
 )
 
 // ErrTooLarge says that a download went beyond its limit.

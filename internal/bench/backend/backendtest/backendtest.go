@@ -14,7 +14,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"cubby/internal/bench/backend"
-	"cubby/internal/ids"
+	"cubby/internal/util/ids"
 )
 
 const insideVariable = "CUBBY_TEST_OWN_NETWORK"

@@ -1,0 +1,187 @@
+package files
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/users"
+	"cubby/internal/agent/watch"
+)
+
+const (
+	// transferSize is large because a system call is dear under gVisor.
+	transferSize = 1 << 20
+	// maxLinks is Linux's own bound on a chain of links.
+	maxLinks = 40
+)
+
+var transferBuffers = sync.Pool{New: func() any { return new([transferSize]byte) }}
+
+// save writes content to a path, through any links. If the content cannot all
+// be read or stored, an old file stays as it was and no new one is left.
+func save(path string, content io.Reader, owner users.User, metadata map[string]string) error {
+	buffer := transferBuffers.Get().(*[transferSize]byte)
+	defer transferBuffers.Put(buffer)
+	source := &blocks{reader: content, buffer: buffer[:]}
+	if err := source.next(); err != nil {
+		return err
+	}
+	path, err := followLinks(path)
+	if err != nil {
+		return err
+	}
+	defer writing.lock(path)()
+	old, err := os.Lstat(path)
+	switch {
+	case err != nil:
+		return create(path, source, owner, metadata)
+	case old.IsDir():
+		return rpc.Errorf(connect.CodeInvalidArgument, "%q is a directory", path)
+	case !old.Mode().IsRegular():
+		return writeSpecial(path, source)
+	case source.last:
+		err = overwrite(path, bytes.NewReader(source.block), int64(len(source.block)))
+	default:
+		err = replace(path, old, source)
+	}
+	if err != nil {
+		return err
+	}
+	if err := handOver(path, owner); err != nil {
+		return err
+	}
+	return replaceMetadata(path, metadata)
+}
+
+// followLinks returns the path that a write would reach.
+func followLinks(path string) (string, error) {
+	for range maxLinks {
+		target, err := os.Readlink(path)
+		if isLink := err == nil; !isLink {
+			return path, nil
+		}
+		if !filepath.IsAbs(target) {
+			// ".." in the target starts from where the link really is.
+			folder, err := filepath.EvalSymlinks(filepath.Dir(path))
+			if err != nil {
+				return "", err
+			}
+			target = filepath.Join(folder, target)
+		}
+		path = target
+	}
+	return "", &fs.PathError{Op: "write", Path: path, Err: unix.ELOOP}
+}
+
+func create(path string, source *blocks, owner users.User, metadata map[string]string) error {
+	if _, err := makeFolders(filepath.Dir(path), owner); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	if err = file.Chown(int(owner.UID), int(owner.GID)); err == nil {
+		err = source.writeTo(file)
+	}
+	err = errors.Join(err, file.Close())
+	if err == nil && len(metadata) > 0 {
+		err = replaceMetadata(path, metadata)
+	}
+	if err != nil {
+		_ = os.Remove(path)
+	}
+	return err
+}
+
+// writeSpecial writes to a device or a pipe, without waiting for a pipe to get a reader.
+func writeSpecial(path string, source *blocks) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(source.writeTo(file), file.Close())
+}
+
+// overwrite changes a file in place, so that its hard links and those who have
+// it open see the change. The part that needs new space is written first: a
+// full disk is met while the old content is still whole.
+func overwrite(path string, content io.ReaderAt, size int64) (err error) {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	write := func(from, to int64) error {
+		buffer := make([]byte, min(to-from+1, transferSize))
+		_, err := io.CopyBuffer(io.NewOffsetWriter(file, from), io.NewSectionReader(content, from, to-from), buffer)
+		return err
+	}
+	shared := min(size, info.Size())
+	if err := write(shared, size); err != nil {
+		_ = file.Truncate(info.Size())
+		return err
+	}
+	if err := write(0, shared); err != nil || size >= info.Size() {
+		return err
+	}
+	return file.Truncate(size)
+}
+
+// replace stages large content beside the old file, which it touches only once all has arrived.
+func replace(path string, old fs.FileInfo, source *blocks) error {
+	staged, err := os.CreateTemp(filepath.Dir(path), watch.StagingPrefix)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_ = staged.Close()
+		_ = os.Remove(staged.Name())
+	}()
+	if err := source.writeTo(staged); err != nil {
+		return fmt.Errorf("%q is unchanged: %w", path, err)
+	}
+	// A rename would part the file from its hard links, and fails on a mount point.
+	if stat := old.Sys().(*syscall.Stat_t); stat.Nlink == 1 {
+		if err := errors.Join(staged.Chown(int(stat.Uid), int(stat.Gid)), staged.Chmod(old.Mode())); err != nil {
+			return err
+		}
+		for name, value := range readAttributes(path) {
+			if err := unix.Setxattr(staged.Name(), name, []byte(value), 0); err != nil {
+				return &fs.PathError{Op: "keep the attribute " + name + " of", Path: path, Err: err}
+			}
+		}
+		if os.Rename(staged.Name(), path) == nil {
+			return nil
+		}
+	}
+	info, err := staged.Stat()
+	if err != nil {
+		return err
+	}
+	return overwrite(path, staged, info.Size())
+}
+
+// handOver gives a file to its new owner, unless that would change nothing.
+func handOver(path string, owner users.User) error {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) == nil && stat.Uid == owner.UID && stat.Gid == owner.GID {
+		return nil
+	}
+	return os.Chown(path, int(owner.UID), int(owner.GID))
+}

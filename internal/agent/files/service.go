@@ -1,0 +1,180 @@
+// Package files serves the sandbox's files to the E2B SDKs: the Filesystem
+// calls, uploads and downloads. It acts as root; the acting user decides only
+// where relative paths start and who owns what is made.
+package files
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/settings"
+	"cubby/internal/proto/filesystempb"
+)
+
+// maxListed bounds a listing, which is built in memory.
+const maxListed = 100_000
+
+// Service implements filesystem.Filesystem and the /files routes.
+type Service struct {
+	settings *settings.Store
+	// watching counts the watches of both kinds.
+	watching atomic.Int32
+
+	mu     sync.Mutex
+	polled map[string]*watcher
+}
+
+// NewService returns a service with no watchers.
+func NewService(store *settings.Store) *Service {
+	return &Service{settings: store, polled: map[string]*watcher{}}
+}
+
+func (s *Service) resolve(header http.Header, path string) (settings.Actor, string, error) {
+	actor, err := s.settings.ActorOf(header)
+	if err != nil {
+		return actor, "", err
+	}
+	return actor, actor.Resolve(path), nil
+}
+
+// Stat describes one path.
+func (s *Service) Stat(_ context.Context, req *connect.Request[filesystempb.StatRequest]) (*connect.Response[filesystempb.StatResponse], error) {
+	actor, path, err := s.resolve(req.Header(), req.Msg.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	entry, err := describe(path, actor.Accounts)
+	if err != nil {
+		return nil, coded(err)
+	}
+	return connect.NewResponse(&filesystempb.StatResponse{Entry: entry}), nil
+}
+
+// MakeDir makes a folder and its parents.
+func (s *Service) MakeDir(_ context.Context, req *connect.Request[filesystempb.MakeDirRequest]) (*connect.Response[filesystempb.MakeDirResponse], error) {
+	actor, path, err := s.resolve(req.Header(), req.Msg.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	made, err := makeFolders(path, actor.User)
+	if err != nil {
+		return nil, coded(err)
+	}
+	if !made {
+		return nil, rpc.Errorf(connect.CodeAlreadyExists, "directory %q already exists", path)
+	}
+	entry, err := describe(path, actor.Accounts)
+	if err != nil {
+		return nil, coded(err)
+	}
+	return connect.NewResponse(&filesystempb.MakeDirResponse{Entry: entry}), nil
+}
+
+// Move renames a path, and makes the destination's parents.
+func (s *Service) Move(_ context.Context, req *connect.Request[filesystempb.MoveRequest]) (*connect.Response[filesystempb.MoveResponse], error) {
+	if req.Msg.GetSource() == "" || req.Msg.GetDestination() == "" {
+		return nil, rpc.Errorf(connect.CodeInvalidArgument, "name both the source and the destination")
+	}
+	actor, source, err := s.resolve(req.Header(), req.Msg.GetSource())
+	if err != nil {
+		return nil, err
+	}
+	destination := actor.Resolve(req.Msg.GetDestination())
+	if _, err := os.Lstat(source); err != nil {
+		return nil, coded(err)
+	}
+	if _, err := makeFolders(filepath.Dir(destination), actor.User); err != nil {
+		return nil, coded(err)
+	}
+	switch err := os.Rename(source, destination); {
+	case errors.Is(err, unix.EXDEV):
+		return nil, rpc.Errorf(connect.CodeInvalidArgument, "%q cannot be renamed to %q, which takes a copy: run mv instead", source, destination)
+	case errors.Is(err, unix.ENOTDIR):
+		return nil, rpc.Errorf(connect.CodeInvalidArgument, "the directory %q cannot replace the file %q", source, destination)
+	case err != nil:
+		return nil, coded(err)
+	}
+	entry, err := describe(destination, actor.Accounts)
+	if err != nil {
+		return nil, coded(err)
+	}
+	return connect.NewResponse(&filesystempb.MoveResponse{Entry: entry}), nil
+}
+
+// Remove deletes a path and all below it. A missing path is no error.
+func (s *Service) Remove(_ context.Context, req *connect.Request[filesystempb.RemoveRequest]) (*connect.Response[filesystempb.RemoveResponse], error) {
+	// Elsewhere the empty path is the working folder, which an unset variable must not cost.
+	if req.Msg.GetPath() == "" {
+		return nil, rpc.Errorf(connect.CodeInvalidArgument, "name the path to remove")
+	}
+	_, path, err := s.resolve(req.Header(), req.Msg.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	if err := os.RemoveAll(path); err != nil && !errors.Is(err, unix.ENOTDIR) {
+		return nil, coded(err)
+	}
+	return connect.NewResponse(&filesystempb.RemoveResponse{}), nil
+}
+
+// ListDir lists a folder depth first, in lexical order, without following the links in it.
+func (s *Service) ListDir(ctx context.Context, req *connect.Request[filesystempb.ListDirRequest]) (*connect.Response[filesystempb.ListDirResponse], error) {
+	actor, root, err := s.resolve(req.Header(), req.Msg.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	if err := requireFolder(root); err != nil {
+		return nil, err
+	}
+	list := &filesystempb.ListDirResponse{}
+	var visit func(folder string, depth uint32) error
+	visit = func(folder string, depth uint32) error {
+		children, err := os.ReadDir(folder)
+		if err != nil {
+			return err
+		}
+		if len(list.GetEntries())+len(children) > maxListed {
+			return rpc.Errorf(connect.CodeResourceExhausted, "%q holds more than %d entries: list a smaller depth or folder", root, maxListed)
+		}
+		for _, child := range children {
+			path := filepath.Join(folder, child.Name())
+			entry, err := describe(path, actor.Accounts)
+			if err == nil {
+				list.Entries = append(list.Entries, entry)
+				if child.IsDir() && depth > 1 {
+					err = visit(path, depth-1)
+				}
+			}
+			// Files come and go while a program runs.
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		return ctx.Err()
+	}
+	if err := visit(root, req.Msg.GetDepth()); err != nil {
+		return nil, coded(err)
+	}
+	return connect.NewResponse(list), nil
+}
+
+func requireFolder(path string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return coded(err)
+	}
+	if !info.IsDir() {
+		return rpc.Errorf(connect.CodeInvalidArgument, "%q is not a directory", path)
+	}
+	return nil
+}

@@ -1,0 +1,209 @@
+package files
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"connectrpc.com/connect"
+	"github.com/klauspost/compress/gzip"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/settings"
+)
+
+const (
+	// readAhead spares the system calls of parsers that read 4 KB at a time.
+	readAhead = 256 << 10
+	// maxDrained is how much of a refused upload is read and dropped. Most
+	// clients look at the answer only after they have sent everything.
+	maxDrained = 1 << 30
+
+	maxComposeRequest = 1 << 20
+	maxComposeSources = 1024
+)
+
+// formEscapes undoes what HTML forms do to a file's name.
+var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
+
+// written describes a saved file to the client.
+type written struct {
+	Name     string            `json:"name"`
+	Path     string            `json:"path"`
+	Type     string            `json:"type"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+}
+
+// upload is one request that writes files.
+type upload struct {
+	actor    settings.Actor
+	metadata map[string]string
+	files    []written
+	paths    map[string]bool
+}
+
+func (u *upload) save(name string, content io.Reader) error {
+	if name == "" {
+		return rpc.Errorf(connect.CodeInvalidArgument, "name the path of the file to write")
+	}
+	path := u.actor.Resolve(name)
+	if u.paths[path] {
+		return rpc.Errorf(connect.CodeInvalidArgument, "the upload names %q twice; only the first was written", path)
+	}
+	if err := save(path, content, u.actor.User, u.metadata); err != nil {
+		return err
+	}
+	u.paths[path] = true
+	u.files = append(u.files, written{Name: filepath.Base(path), Path: path, Type: "file", Metadata: u.metadata})
+	return nil
+}
+
+// Upload serves POST /files.
+func (s *Service) Upload(w http.ResponseWriter, r *http.Request) {
+	files, err := s.receive(r)
+	// Also after success: a form may have an epilogue, and the connection is worth keeping.
+	_, _ = io.CopyN(io.Discard, r.Body, maxDrained)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	WriteJSON(w, http.StatusOK, files)
+}
+
+func (s *Service) receive(r *http.Request) ([]written, error) {
+	query := r.URL.Query()
+	actor, err := s.settings.Actor(query.Get("username"))
+	if err != nil {
+		return nil, err
+	}
+	metadata, err := parseMetadata(r.Header)
+	if err != nil {
+		return nil, err
+	}
+	body, err := decodedBody(r)
+	if err != nil {
+		return nil, err
+	}
+	u := &upload{actor: actor, metadata: metadata, paths: map[string]bool{}}
+	switch mediaType, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType {
+	case "application/octet-stream":
+		err = u.save(query.Get("path"), body)
+	case "multipart/form-data":
+		err = u.saveForm(multipart.NewReader(buffered(body, r.ContentLength), params["boundary"]), query.Get("path"))
+	default:
+		err = rpc.Errorf(connect.CodeInvalidArgument, "send files as multipart/form-data or application/octet-stream, not %q", mediaType)
+	}
+	return u.files, err
+}
+
+func buffered(body io.Reader, length int64) io.Reader {
+	if length < 0 || length > readAhead {
+		length = readAhead
+	}
+	return bufio.NewReaderSize(body, int(length))
+}
+
+func decodedBody(r *http.Request) (io.Reader, error) {
+	switch encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding {
+	case "", "identity":
+		return r.Body, nil
+	case "gzip":
+		body, err := gzip.NewReader(buffered(r.Body, r.ContentLength))
+		if err != nil {
+			return nil, rpc.Errorf(connect.CodeInvalidArgument, "the body is not gzip: %w", err)
+		}
+		return body, nil
+	default:
+		return nil, rpc.Errorf(connect.CodeInvalidArgument, "the only Content-Encoding supported is gzip, not %q", encoding)
+	}
+}
+
+// saveForm saves each part named "file": to path if that is given, and else to
+// the part's file name. A path that ends in a slash is the folder for that name.
+func (u *upload) saveForm(form *multipart.Reader, path string) error {
+	for {
+		part, err := form.NextPart()
+		// Only the bare value is the form's proper end; a form that is cut short wraps it.
+		if err == io.EOF { //nolint:errorlint // See above.
+			break
+		}
+		if err != nil {
+			return rpc.Errorf(connect.CodeInvalidArgument, "the form is cut short or damaged: %w", err)
+		}
+		// Part.FileName would strip the folders.
+		_, params, err := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+		if err != nil {
+			return rpc.Errorf(connect.CodeInvalidArgument, "a part of the form has a bad Content-Disposition: %w", err)
+		}
+		if params["name"] != "file" {
+			continue
+		}
+		name, sent := path, formEscapes.Replace(params["filename"])
+		if path == "" {
+			name = sent
+		} else if strings.HasSuffix(path, "/") {
+			if sent = filepath.Base(sent); sent == "." || sent == ".." || sent == "/" {
+				return rpc.Errorf(connect.CodeInvalidArgument, "%q is a directory, so each file of the form needs a name", path)
+			}
+			name += sent
+		}
+		if err := u.save(name, part); err != nil {
+			return err
+		}
+	}
+	if len(u.files) == 0 {
+		return rpc.Errorf(connect.CodeInvalidArgument, `the form has no part named "file"`)
+	}
+	return nil
+}
+
+// Compose serves POST /files/compose, which joins files into one and leaves them in place.
+func (s *Service) Compose(w http.ResponseWriter, r *http.Request) {
+	file, err := s.compose(http.MaxBytesReader(w, r.Body, maxComposeRequest))
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	WriteJSON(w, http.StatusOK, file)
+}
+
+func (s *Service) compose(body io.Reader) (written, error) {
+	var request struct {
+		SourcePaths []string `json:"source_paths"`
+		Destination string   `json:"destination"`
+		Username    string   `json:"username"`
+	}
+	if err := json.NewDecoder(body).Decode(&request); err != nil {
+		return written{}, rpc.Errorf(connect.CodeInvalidArgument, "read the request's JSON: %w", err)
+	}
+	if n := len(request.SourcePaths); n == 0 || n > maxComposeSources {
+		return written{}, rpc.Errorf(connect.CodeInvalidArgument, "name 1 to %d source_paths, not %d", maxComposeSources, n)
+	}
+	actor, err := s.settings.Actor(request.Username)
+	if err != nil {
+		return written{}, err
+	}
+	var sources []io.Reader
+	for _, path := range request.SourcePaths {
+		file, _, err := openRegular(actor.Resolve(path))
+		if err != nil {
+			return written{}, err
+		}
+		defer closeQuietly(file)
+		sources = append(sources, file)
+	}
+	u := &upload{actor: actor, paths: map[string]bool{}}
+	if err := u.save(request.Destination, io.MultiReader(sources...)); err != nil {
+		return written{}, err
+	}
+	return u.files[0], nil
+}
+
+// closeQuietly is for files that were only read.
+func closeQuietly(file *os.File) { _ = file.Close() }

@@ -1,0 +1,167 @@
+package files
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+	"path/filepath"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/users"
+	"cubby/internal/agent/watch"
+	"cubby/internal/proto/filesystempb"
+)
+
+const maxWatchers = 128
+
+// watchRequest is what the two ways to begin a watch have in common.
+type watchRequest interface {
+	GetPath() string
+	GetRecursive() bool
+	GetIncludeEntry() bool
+	GetAllowNetworkMounts() bool
+}
+
+type watcher struct {
+	*watch.Watcher
+	root         string
+	includeEntry bool
+	accounts     *users.Accounts
+}
+
+func (s *Service) startWatcher(header http.Header, request watchRequest) (*watcher, error) {
+	actor, root, err := s.resolve(header, request.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	if err := requireFolder(root); err != nil {
+		return nil, err
+	}
+	if !request.GetAllowNetworkMounts() && isNetworkMount(root) {
+		return nil, rpc.Errorf(connect.CodeInvalidArgument,
+			"%q is on a shared mount, where changes made from outside go unseen: set allow_network_mounts to watch it anyway", root)
+	}
+	if s.watching.Add(1) > maxWatchers {
+		s.watching.Add(-1)
+		return nil, rpc.Errorf(connect.CodeResourceExhausted, "the sandbox has %d watchers: stop some first", maxWatchers)
+	}
+	changes, err := watch.Start(root, request.GetRecursive())
+	if err != nil {
+		s.watching.Add(-1)
+		return nil, coded(err)
+	}
+	return &watcher{Watcher: changes, root: root, includeEntry: request.GetIncludeEntry(), accounts: actor.Accounts}, nil
+}
+
+func (s *Service) stopWatcher(w *watcher) {
+	w.Close()
+	s.watching.Add(-1)
+}
+
+func isNetworkMount(path string) bool {
+	var stat unix.Statfs_t
+	if unix.Statfs(path, &stat) != nil {
+		return false
+	}
+	switch stat.Type {
+	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.V9FS_MAGIC:
+		return true
+	}
+	return false
+}
+
+func (w *watcher) events() ([]*filesystempb.FilesystemEvent, error) {
+	changes, err := w.Take()
+	if err != nil {
+		return nil, coded(err)
+	}
+	events := make([]*filesystempb.FilesystemEvent, len(changes))
+	for i, change := range changes {
+		events[i] = &filesystempb.FilesystemEvent{Name: rpc.Text(change.Name), Type: change.Type}
+		// Whatever has the name after a removal or a rename is another file.
+		gone := change.Type == filesystempb.EventType_EVENT_TYPE_REMOVE || change.Type == filesystempb.EventType_EVENT_TYPE_RENAME
+		if w.includeEntry && !gone {
+			events[i].Entry, _ = describe(filepath.Join(w.root, change.Name), w.accounts)
+		}
+	}
+	return events, nil
+}
+
+// WatchDir streams the changes in a folder.
+func (s *Service) WatchDir(ctx context.Context, req *connect.Request[filesystempb.WatchDirRequest], stream *connect.ServerStream[filesystempb.WatchDirResponse]) error {
+	w, err := s.startWatcher(req.Header(), req.Msg)
+	if err != nil {
+		return err
+	}
+	defer s.stopWatcher(w)
+	start := &filesystempb.WatchDirResponse_Start{Start: &filesystempb.WatchDirResponse_StartEvent{}}
+	if err := stream.Send(&filesystempb.WatchDirResponse{Event: start}); err != nil {
+		return err
+	}
+	pacer := rpc.NewPacer(req.Header(), func() error {
+		keepalive := &filesystempb.WatchDirResponse_Keepalive{Keepalive: &filesystempb.WatchDirResponse_KeepAlive{}}
+		return stream.Send(&filesystempb.WatchDirResponse{Event: keepalive})
+	})
+	for {
+		if err := pacer.Wait(ctx, w.Ready()); err != nil {
+			return err
+		}
+		events, err := w.events()
+		if err != nil {
+			return err
+		}
+		for _, event := range events {
+			if err := stream.Send(&filesystempb.WatchDirResponse{Event: &filesystempb.WatchDirResponse_Filesystem{Filesystem: event}}); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// CreateWatcher begins a watch whose changes are polled for.
+func (s *Service) CreateWatcher(_ context.Context, req *connect.Request[filesystempb.CreateWatcherRequest]) (*connect.Response[filesystempb.CreateWatcherResponse], error) {
+	w, err := s.startWatcher(req.Header(), req.Msg)
+	if err != nil {
+		return nil, err
+	}
+	id := rand.Text()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.polled[id] = w
+	return connect.NewResponse(&filesystempb.CreateWatcherResponse{WatcherId: id}), nil
+}
+
+// GetWatcherEvents returns the changes since the last call.
+func (s *Service) GetWatcherEvents(_ context.Context, req *connect.Request[filesystempb.GetWatcherEventsRequest]) (*connect.Response[filesystempb.GetWatcherEventsResponse], error) {
+	s.mu.Lock()
+	w, ok := s.polled[req.Msg.GetWatcherId()]
+	s.mu.Unlock()
+	if !ok {
+		return nil, unknownWatcher(req.Msg.GetWatcherId())
+	}
+	events, err := w.events()
+	if err != nil {
+		return nil, err
+	}
+	return connect.NewResponse(&filesystempb.GetWatcherEventsResponse{Events: events}), nil
+}
+
+// RemoveWatcher ends a polled watch.
+func (s *Service) RemoveWatcher(_ context.Context, req *connect.Request[filesystempb.RemoveWatcherRequest]) (*connect.Response[filesystempb.RemoveWatcherResponse], error) {
+	s.mu.Lock()
+	w, ok := s.polled[req.Msg.GetWatcherId()]
+	delete(s.polled, req.Msg.GetWatcherId())
+	s.mu.Unlock()
+	if !ok {
+		return nil, unknownWatcher(req.Msg.GetWatcherId())
+	}
+	s.stopWatcher(w)
+	return connect.NewResponse(&filesystempb.RemoveWatcherResponse{}), nil
+}
+
+func unknownWatcher(id string) error {
+	return rpc.Errorf(connect.CodeNotFound, "no watcher has the id %q", id)
+}

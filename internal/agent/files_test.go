@@ -1,0 +1,153 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/proto/filesystempb"
+)
+
+// mountDisk puts a small, empty file system on a folder.
+func (a *testAgent) mountDisk(name, size string) {
+	a.Helper()
+	a.ok(os.MkdirAll(a.path(name), 0o755), unix.Mount("tmpfs", a.path(name), "tmpfs", 0, "size="+size))
+	a.Cleanup(func() { a.ok(unix.Unmount(a.path(name), unix.MNT_DETACH)) })
+}
+
+func (a *testAgent) stat(path string) *filesystempb.EntryInfo {
+	a.Helper()
+	return must(a, a.files.Stat, &filesystempb.StatRequest{Path: path}).GetEntry()
+}
+
+func (a *testAgent) list(path string, depth uint32) []string {
+	a.Helper()
+	var names []string
+	for _, entry := range must(a, a.files.ListDir, &filesystempb.ListDirRequest{Path: path, Depth: depth}).GetEntries() {
+		names = append(names, strings.TrimPrefix(entry.GetPath(), a.home+"/"))
+	}
+	return names
+}
+
+func TestStat(t *testing.T) {
+	a := startAgent(t)
+	a.run("printf abc > file; chmod 640 file; mkdir dir; ln -s dir link; ln -s nowhere broken")
+	file := a.stat("~/file")
+	a.equal([]any{file.GetName(), file.GetPath(), file.GetType(), file.GetSize(), file.GetMode(), file.GetPermissions(), file.GetOwner(), file.GetGroup()},
+		[]any{"file", a.path("file"), "FILE_TYPE_FILE", 3, 0o640, "-rw-r-----", "user", "user"})
+	link := a.stat("link")
+	a.equal([]any{link.GetType(), link.GetIsSymlink(), link.GetSymlinkTarget()}, []any{"FILE_TYPE_DIRECTORY", true, a.path("dir")})
+	a.equal([]any{a.stat("broken").GetType(), a.stat("").GetPath()}, []any{"FILE_TYPE_SYMLINK", a.home})
+	for _, missing := range []string{"missing", "file/below"} {
+		refused(a, connect.CodeNotFound, a.files.Stat, &filesystempb.StatRequest{Path: missing})
+	}
+}
+
+func TestMakeMoveListAndRemove(t *testing.T) {
+	a := startAgent(t)
+	a.equal(must(a, a.files.MakeDir, &filesystempb.MakeDirRequest{Path: "a/b"}).GetEntry().GetOwner(), "user")
+	a.run(`touch a/b/file a/$'\xff' z; ln -s a link`)
+	refused(a, connect.CodeAlreadyExists, a.files.MakeDir, &filesystempb.MakeDirRequest{Path: "a"})
+	refused(a, connect.CodeInvalidArgument, a.files.MakeDir, &filesystempb.MakeDirRequest{Path: "z"})
+	a.equal(a.list("", 0), []string{"a", "link", "z"})
+	a.equal(a.list("", 3), []string{"a", "a/b", "a/b/file", "a/\ufffd", "link", "z"})
+	a.equal(a.list("link", 1), []string{"link/b", "link/\ufffd"})
+	refused(a, connect.CodeInvalidArgument, a.files.ListDir, &filesystempb.ListDirRequest{Path: "z"})
+	refused(a, connect.CodeNotFound, a.files.ListDir, &filesystempb.ListDirRequest{Path: "missing"})
+
+	refused(a, connect.CodeNotFound, a.files.Move, &filesystempb.MoveRequest{Source: "missing", Destination: "unmade/x"})
+	must(a, a.files.Move, &filesystempb.MoveRequest{Source: "z", Destination: "new/deep/z"})
+	a.run("rm -r new")
+	refused(a, connect.CodeInvalidArgument, a.files.Remove, &filesystempb.RemoveRequest{})
+	for _, path := range []string{"link", "a/b", "missing"} {
+		must(a, a.files.Remove, &filesystempb.RemoveRequest{Path: path})
+	}
+	a.equal(a.list("", 3), []string{"a", "a/\ufffd"})
+}
+
+func brief(event *filesystempb.FilesystemEvent) string {
+	return strings.TrimPrefix(event.GetType().String(), "EVENT_TYPE_") + " " + event.GetName()
+}
+
+// poller returns a function that collects a new watcher's events up to a given one.
+func (a *testAgent) poller(request *filesystempb.CreateWatcherRequest) func(last string) []string {
+	id := must(a, a.files.CreateWatcher, request).GetWatcherId()
+	a.Cleanup(func() {
+		remove := connect.NewRequest(&filesystempb.RemoveWatcherRequest{WatcherId: id})
+		_, err := a.files.RemoveWatcher(context.Background(), remove)
+		a.ok(err)
+		_, err = a.files.RemoveWatcher(context.Background(), remove)
+		a.equal(connect.CodeOf(err), connect.CodeNotFound)
+	})
+	return func(last string) (seen []string) {
+		a.eventually("the watcher reports "+last, func() bool {
+			for _, event := range must(a, a.files.GetWatcherEvents, &filesystempb.GetWatcherEventsRequest{WatcherId: id}).GetEvents() {
+				seen = append(seen, brief(event))
+			}
+			return slices.Contains(seen, last)
+		})
+		return slices.Compact(seen)
+	}
+}
+
+func TestPolledWatchReportsEachKindOfChange(t *testing.T) {
+	a := startAgent(t)
+	a.run("mkdir sub")
+	until := a.poller(&filesystempb.CreateWatcherRequest{})
+	a.run("echo > sub/unseen; echo > f; chmod 600 f; mv f g; rm g")
+	a.equal(until("REMOVE g"), []string{"CREATE f", "WRITE f", "CHMOD f", "RENAME f", "CREATE g", "REMOVE g"})
+	refused(a, connect.CodeInvalidArgument, a.files.CreateWatcher, &filesystempb.CreateWatcherRequest{Path: "sub/unseen"})
+}
+
+func TestRecursiveWatchFollowsNewAndRenamedFolders(t *testing.T) {
+	a := startAgent(t)
+	until := a.poller(&filesystempb.CreateWatcherRequest{Recursive: true})
+	a.ok(os.MkdirAll(a.path("a/b/c"), 0o755))
+	a.equal(until("CREATE a/b/c"), []string{"CREATE a", "CREATE a/b", "CREATE a/b/c"})
+	a.ok(os.Rename(a.path("a"), a.path("z")), os.Mkdir(a.path("marker"), 0o755))
+	until("CREATE marker")
+	a.ok(os.Remove(a.path("z/b/c")))
+	a.equal(until("REMOVE z/b/c"), []string{"REMOVE z/b/c"})
+	a.upload("new/deep/file", "x")
+	until("WRITE new/deep/file")
+}
+
+func TestWatchSeesAnUploadOverAFileAsAWrite(t *testing.T) {
+	a := startAgent(t)
+	a.run("touch small large")
+	until := a.poller(&filesystempb.CreateWatcherRequest{})
+	a.upload("small", "x")
+	a.upload("large", large)
+	a.equal(until("WRITE large"), []string{"WRITE small", "WRITE large"})
+}
+
+func TestStreamedWatchIncludesEntries(t *testing.T) {
+	a := startAgent(t)
+	stream, err := a.files.WatchDir(t.Context(), connect.NewRequest(&filesystempb.WatchDirRequest{IncludeEntry: true}))
+	a.ok(err)
+	defer func() { _ = stream.Close() }()
+	a.equal(stream.Receive() && stream.Msg().GetStart() != nil, true)
+	a.run("mkdir new")
+	a.equal(stream.Receive(), true)
+	event := stream.Msg().GetFilesystem()
+	a.equal([]any{brief(event), event.GetEntry().GetPath()}, []any{"CREATE new", a.path("new")})
+}
+
+func TestUnreadWatcherFailsRatherThanGrows(t *testing.T) {
+	a := startAgent(t)
+	a.run("touch 0 1")
+	id := must(a, a.files.CreateWatcher, &filesystempb.CreateWatcherRequest{}).GetWatcherId()
+	for i := range 50000 {
+		a.ok(os.Chmod(a.path(fmt.Sprint(i%2)), 0o600))
+	}
+	a.eventually("the watcher reports its overflow", func() bool {
+		_, err := a.files.GetWatcherEvents(t.Context(), connect.NewRequest(&filesystempb.GetWatcherEventsRequest{WatcherId: id}))
+		return connect.CodeOf(err) == connect.CodeResourceExhausted
+	})
+}

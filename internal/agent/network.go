@@ -1,0 +1,54 @@
+package agent
+
+import (
+	"encoding/pem"
+	"errors"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"cubby/internal/proto/agentapi"
+)
+
+// imageRoots are where distributions keep their CAs: Debian and Alpine, Fedora, and SUSE.
+var imageRoots = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
+
+// furnishNetwork writes the files that the host's variables name. Earlier ones
+// stay, for the processes that were started with those variables.
+func furnishNetwork(root string, certificates []byte, files map[string]string) error {
+	if len(certificates)+len(files) == 0 {
+		return nil
+	}
+	var all, extra []byte
+	for _, path := range imageRoots {
+		if all, _ = os.ReadFile(filepath.Join(root, path)); len(all) > 0 {
+			break
+		}
+	}
+	// Every TLS client parses every certificate as it starts, so none is there twice.
+	known := map[string]bool{}
+	for block := range pemBlocks(all) {
+		known[string(block.Bytes)] = true
+	}
+	for block := range pemBlocks(certificates) {
+		if !known[string(block.Bytes)] {
+			known[string(block.Bytes)], extra = true, append(extra, pem.EncodeToMemory(block)...)
+		}
+	}
+	err := errors.Join(
+		os.MkdirAll(filepath.Join(root, agentapi.NetworkDir), 0o755),
+		replaceFile(filepath.Join(root, agentapi.ExtraRootsPath), string(extra)),
+		replaceFile(filepath.Join(root, agentapi.AllRootsPath), string(all)+"\n"+string(extra)))
+	for name, content := range files {
+		err = errors.Join(err, replaceFile(filepath.Join(root, agentapi.NetworkDir, name), content))
+	}
+	return err
+}
+
+func pemBlocks(content []byte) iter.Seq[*pem.Block] {
+	return func(yield func(*pem.Block) bool) {
+		for block, rest := pem.Decode(content); block != nil && yield(block); {
+			block, rest = pem.Decode(rest)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package process
+
+import (
+	"slices"
+	"sync"
+	"unicode/utf8"
+
+	"connectrpc.com/connect"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/spawn"
+	"cubby/internal/proto/processpb"
+)
+
+const (
+	// paceBytes is how far a command may run ahead of its fastest reader.
+	paceBytes = 256 << 10
+	// maxLagBytes is how far a reader may fall behind before it is cut.
+	maxLagBytes = 8 << 20
+	// maxChunkBytes bounds the merging of output into one event.
+	maxChunkBytes = 64 << 10
+	// chunkOverhead is charged for each chunk, so that tiny ones are bounded too.
+	chunkOverhead = 64
+)
+
+type chunk struct {
+	stream spawn.Stream
+	data   []byte
+}
+
+// feed passes one command's output to whoever is reading at the time.
+type feed struct {
+	mu sync.Mutex
+	// room is signalled when a reader catches up, arrives or leaves.
+	room    sync.Cond
+	readers []*reader
+	// unfinished holds, for each stream, the start of a character whose rest is still to come.
+	unfinished [spawn.Terminal + 1][]byte
+	end        *processpb.ProcessEvent_EndEvent
+}
+
+// reader is one client's place in a feed. The feed's lock guards it.
+type reader struct {
+	ready  chan struct{}
+	queue  []chunk
+	behind int
+	cut    bool
+}
+
+func newFeed() *feed {
+	f := &feed{}
+	f.room.L = &f.mu
+	return f
+}
+
+func (f *feed) subscribe() *reader {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r := &reader{ready: make(chan struct{}, 1)}
+	f.readers = append(f.readers, r)
+	if f.end != nil {
+		rpc.Wake(r.ready)
+	}
+	f.room.Broadcast()
+	return r
+}
+
+func (f *feed) unsubscribe(r *reader) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.readers = slices.DeleteFunc(f.readers, func(other *reader) bool { return other == r })
+	f.room.Broadcast()
+}
+
+// publish waits until some reader has room. With no reader, output is lost.
+func (f *feed) publish(stream spawn.Stream, data []byte) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for len(f.readers) > 0 && !slices.ContainsFunc(f.readers, (*reader).hasRoom) {
+		f.room.Wait()
+	}
+	if held := f.unfinished[stream]; len(held) > 0 {
+		data = append(held, data...)
+	}
+	whole := wholeCharacters(data)
+	f.unfinished[stream] = slices.Clone(data[whole:])
+	f.enqueue(stream, data[:whole])
+}
+
+func (f *feed) finish(end *processpb.ProcessEvent_EndEvent) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for stream, held := range f.unfinished {
+		f.enqueue(spawn.Stream(stream), held)
+	}
+	f.end = end
+	for _, r := range f.readers {
+		rpc.Wake(r.ready)
+	}
+}
+
+func (f *feed) enqueue(stream spawn.Stream, data []byte) {
+	if len(data) == 0 {
+		return
+	}
+	for _, r := range f.readers {
+		r.add(stream, data)
+	}
+	f.readers = slices.DeleteFunc(f.readers, func(r *reader) bool { return r.cut })
+}
+
+// take returns the output that waits for a reader and, if that is the last, the end.
+func (f *feed) take(r *reader) ([]chunk, *processpb.ProcessEvent_EndEvent, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if r.cut {
+		return nil, nil, rpc.Errorf(connect.CodeResourceExhausted,
+			"this reader fell more than %d MB behind another reader of the command: connect again", maxLagBytes>>20)
+	}
+	chunks := r.queue
+	r.queue, r.behind = nil, 0
+	f.room.Broadcast()
+	return chunks, f.end, nil
+}
+
+func (r *reader) hasRoom() bool { return r.behind < paceBytes }
+
+func (r *reader) add(stream spawn.Stream, data []byte) {
+	defer rpc.Wake(r.ready)
+	r.behind += len(data)
+	last := len(r.queue) - 1
+	switch {
+	case r.behind > maxLagBytes:
+		r.queue, r.cut = nil, true
+	case last >= 0 && r.queue[last].stream == stream && len(r.queue[last].data)+len(data) <= maxChunkBytes:
+		r.queue[last].data = append(r.queue[last].data, data...)
+	default:
+		r.queue = append(r.queue, chunk{stream, slices.Clone(data)})
+		r.behind += chunkOverhead
+	}
+}
+
+// wholeCharacters returns the length of data without a last UTF-8 character
+// that is only begun. Some clients decode each event by itself.
+func wholeCharacters(data []byte) int {
+	for start := len(data) - 1; start >= 0 && start > len(data)-utf8.UTFMax; start-- {
+		if utf8.RuneStart(data[start]) {
+			if !utf8.FullRune(data[start:]) {
+				return start
+			}
+			break
+		}
+	}
+	return len(data)
+}

@@ -1,0 +1,83 @@
+package process
+
+import (
+	"context"
+	"errors"
+
+	"connectrpc.com/connect"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/spawn"
+	"cubby/internal/proto/processpb"
+)
+
+// SendInput writes to a command's input or terminal.
+func (s *Service) SendInput(ctx context.Context, req *connect.Request[processpb.SendInputRequest]) (*connect.Response[processpb.SendInputResponse], error) {
+	process, err := s.findRunning(req.Msg.GetProcess())
+	if err != nil {
+		return nil, err
+	}
+	if err := write(ctx, process, req.Msg.GetInput()); err != nil {
+		return nil, err
+	}
+	return connect.NewResponse(&processpb.SendInputResponse{}), nil
+}
+
+// StreamInput writes each piece of input as it arrives.
+func (s *Service) StreamInput(ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest]) (*connect.Response[processpb.StreamInputResponse], error) {
+	var process *spawn.Process
+	for stream.Receive() {
+		var err error
+		switch event := stream.Msg().GetEvent().(type) {
+		case *processpb.StreamInputRequest_Start:
+			process, err = s.findRunning(event.Start.GetProcess())
+		case *processpb.StreamInputRequest_Data:
+			if process == nil {
+				return nil, rpc.Errorf(connect.CodeInvalidArgument, "name the process in a start event before sending input")
+			}
+			err = write(ctx, process, event.Data.GetInput())
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := stream.Err(); err != nil {
+		return nil, err
+	}
+	return connect.NewResponse(&processpb.StreamInputResponse{}), nil
+}
+
+// CloseStdin ends a command's input.
+func (s *Service) CloseStdin(_ context.Context, req *connect.Request[processpb.CloseStdinRequest]) (*connect.Response[processpb.CloseStdinResponse], error) {
+	process, err := s.findRunning(req.Msg.GetProcess())
+	if err != nil {
+		return nil, err
+	}
+	if err := process.CloseInput(); err != nil {
+		return nil, err
+	}
+	return connect.NewResponse(&processpb.CloseStdinResponse{}), nil
+}
+
+func write(ctx context.Context, process *spawn.Process, input *processpb.ProcessInput) error {
+	var data []byte
+	switch input := input.GetInput().(type) {
+	case *processpb.ProcessInput_Stdin:
+		if process.IsTerminal() {
+			return rpc.Errorf(connect.CodeInvalidArgument, "process %d runs on a terminal: send its input as pty", process.Pid())
+		}
+		data = input.Stdin
+	case *processpb.ProcessInput_Pty:
+		if !process.IsTerminal() {
+			return rpc.Errorf(connect.CodeInvalidArgument, "process %d has no terminal: send its input as stdin", process.Pid())
+		}
+		data = input.Pty
+	default:
+		return rpc.Errorf(connect.CodeInvalidArgument, "the input must be either stdin or pty")
+	}
+	_, err := process.Write(ctx, data)
+	if errors.Is(err, spawn.ErrInputClosed) {
+		return connect.NewError(connect.CodeInternal, err)
+	}
+	return err
+}

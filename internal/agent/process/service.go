@@ -1,0 +1,180 @@
+// Package process serves commands and terminals to the E2B SDKs.
+package process
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/settings"
+	"cubby/internal/agent/spawn"
+	"cubby/internal/proto/processpb"
+)
+
+// Service implements process.Process.
+type Service struct {
+	settings *settings.Store
+	spawner  *spawn.Spawner
+
+	// mu is held across a start, so that a command is listed before it is retired.
+	mu sync.Mutex
+	// Both are in order of arrival.
+	live, ended []*command
+}
+
+// NewService returns a service with no commands.
+func NewService(store *settings.Store, spawner *spawn.Spawner) *Service {
+	return &Service{settings: store, spawner: spawner}
+}
+
+// Start runs a command and streams its events. The command outlives the stream, but not its deadline.
+func (s *Service) Start(ctx context.Context, req *connect.Request[processpb.StartRequest], stream *connect.ServerStream[processpb.StartResponse]) error {
+	actor, err := s.settings.ActorOf(req.Header())
+	if err != nil {
+		return err
+	}
+	var timeout time.Duration
+	if deadline, ok := ctx.Deadline(); ok {
+		if timeout = time.Until(deadline); timeout <= 0 {
+			return context.DeadlineExceeded
+		}
+	}
+	c := &command{feed: newFeed(), tag: req.Msg.Tag, config: req.Msg.GetProcess()}
+	reader := c.feed.subscribe()
+	defer c.feed.unsubscribe(reader)
+
+	s.mu.Lock()
+	c.process, err = s.spawner.Start(spawn.Command{
+		Config:   req.Msg.GetProcess(),
+		Actor:    actor,
+		Stdin:    req.Msg.Stdin == nil || req.Msg.GetStdin(),
+		Terminal: req.Msg.GetPty(),
+		Timeout:  timeout,
+		Output:   c.feed.publish,
+		Ended: func(end *processpb.ProcessEvent_EndEvent) {
+			s.retire(c)
+			c.feed.finish(end)
+		},
+	})
+	if err == nil {
+		s.live = append(s.live, c)
+	}
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return c.relay(ctx, req.Header(), reader, func(event *processpb.ProcessEvent) error {
+		// The kill may be noticed before the deadline is, and must not pass for an ordinary failure.
+		if end := event.GetEnd(); end != nil && c.process.TimedOut() {
+			return rpc.Errorf(connect.CodeDeadlineExceeded, "%s", end.GetError())
+		}
+		return stream.Send(&processpb.StartResponse{Event: event})
+	})
+}
+
+// Connect streams a command's events from now on.
+func (s *Service) Connect(ctx context.Context, req *connect.Request[processpb.ConnectRequest], stream *connect.ServerStream[processpb.ConnectResponse]) error {
+	c, err := s.find(req.Msg.GetProcess())
+	if err != nil {
+		return err
+	}
+	reader := c.feed.subscribe()
+	defer c.feed.unsubscribe(reader)
+	return c.relay(ctx, req.Header(), reader, func(event *processpb.ProcessEvent) error {
+		return stream.Send(&processpb.ConnectResponse{Event: event})
+	})
+}
+
+func (c *command) relay(ctx context.Context, header http.Header, r *reader, send func(*processpb.ProcessEvent) error) error {
+	start := &processpb.ProcessEvent_StartEvent{Pid: uint32(c.process.Pid())}
+	if err := send(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Start{Start: start}}); err != nil {
+		return err
+	}
+	pacer := rpc.NewPacer(header, func() error {
+		return send(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Keepalive{Keepalive: &processpb.ProcessEvent_KeepAlive{}}})
+	})
+	for {
+		if err := pacer.Wait(ctx, r.ready); err != nil {
+			return err
+		}
+		chunks, end, err := c.feed.take(r)
+		if err != nil {
+			return err
+		}
+		for _, chunk := range chunks {
+			if err := send(chunk.event()); err != nil {
+				return err
+			}
+		}
+		if end != nil {
+			return send(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_End{End: end}})
+		}
+	}
+}
+
+func (c chunk) event() *processpb.ProcessEvent {
+	data := &processpb.ProcessEvent_DataEvent{}
+	switch c.stream {
+	case spawn.Stdout:
+		data.Output = &processpb.ProcessEvent_DataEvent_Stdout{Stdout: c.data}
+	case spawn.Stderr:
+		data.Output = &processpb.ProcessEvent_DataEvent_Stderr{Stderr: c.data}
+	case spawn.Terminal:
+		data.Output = &processpb.ProcessEvent_DataEvent_Pty{Pty: c.data}
+	}
+	return &processpb.ProcessEvent{Event: &processpb.ProcessEvent_Data{Data: data}}
+}
+
+// List returns the running commands, oldest first.
+func (s *Service) List(context.Context, *connect.Request[processpb.ListRequest]) (*connect.Response[processpb.ListResponse], error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	list := &processpb.ListResponse{}
+	for _, c := range s.live {
+		if c.process.Running() {
+			list.Processes = append(list.Processes, &processpb.ProcessInfo{Config: c.config, Pid: uint32(c.process.Pid()), Tag: c.tag})
+		}
+	}
+	return connect.NewResponse(list), nil
+}
+
+// Update resizes a terminal.
+func (s *Service) Update(_ context.Context, req *connect.Request[processpb.UpdateRequest]) (*connect.Response[processpb.UpdateResponse], error) {
+	process, err := s.findRunning(req.Msg.GetProcess())
+	if err != nil {
+		return nil, err
+	}
+	if req.Msg.GetPty() != nil {
+		if err := process.Resize(req.Msg.GetPty()); err != nil {
+			return nil, err
+		}
+	}
+	return connect.NewResponse(&processpb.UpdateResponse{}), nil
+}
+
+// SendSignal signals a command and its descendants. After SIGKILL it answers once the command is gone.
+func (s *Service) SendSignal(ctx context.Context, req *connect.Request[processpb.SendSignalRequest]) (*connect.Response[processpb.SendSignalResponse], error) {
+	process, err := s.findRunning(req.Msg.GetProcess())
+	if err != nil {
+		return nil, err
+	}
+	switch req.Msg.GetSignal() {
+	case processpb.Signal_SIGNAL_SIGTERM:
+		process.Signal(unix.SIGTERM)
+	case processpb.Signal_SIGNAL_SIGKILL:
+		process.Signal(unix.SIGKILL)
+		select {
+		case <-process.Exited():
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	default:
+		return nil, rpc.Errorf(connect.CodeUnimplemented, "only SIGNAL_SIGKILL and SIGNAL_SIGTERM can be sent, not %v", req.Msg.GetSignal())
+	}
+	return connect.NewResponse(&processpb.SendSignalResponse{}), nil
+}

@@ -1,0 +1,112 @@
+package agent
+
+import (
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"sync"
+
+	"connectrpc.com/connect"
+
+	"cubby/internal/agent/files"
+	"cubby/internal/agent/interpreter"
+	"cubby/internal/agent/job"
+	"cubby/internal/agent/process"
+	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/settings"
+	"cubby/internal/agent/spawn"
+	"cubby/internal/agent/users"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/controlpb/controlpbconnect"
+	"cubby/internal/proto/filesystempb/filesystempbconnect"
+	"cubby/internal/proto/jobpb/jobpbconnect"
+	"cubby/internal/proto/processpb/processpbconnect"
+)
+
+// maxMessageBytes bounds one RPC message, of which input for a command is the largest.
+const maxMessageBytes = 64 << 20
+
+var rpcOptions = connect.WithHandlerOptions(
+	connect.WithReadMaxBytes(maxMessageBytes),
+	// The peer is on the same machine, so compression would only cost time.
+	connect.WithCompression("gzip", nil, nil),
+)
+
+// server ties the agent's parts together.
+type server struct {
+	// root is the top of the sandbox's disk.
+	root      string
+	gate      *gate
+	settings  *settings.Store
+	spawner   *spawn.Spawner
+	processes *process.Service
+	kernels   *interpreter.Service
+	envd      http.Handler
+	volumes   volumeMounts
+	// kernel is nil unless the agent runs in a virtual machine.
+	kernel controlpbconnect.KernelHandler
+
+	firstWarmUp sync.Once
+}
+
+func newServer(root string, peer netip.Addr) *server {
+	s := &server{
+		root:     root,
+		gate:     newGate(peer),
+		settings: settings.New(users.Open(filepath.Join(root, "etc"))),
+		spawner:  spawn.New(filepath.Join(root, agentapi.Dir, "cgroup")),
+	}
+	s.processes = process.NewService(s.settings, s.spawner)
+	s.kernels = interpreter.NewService(s.settings, s.spawner, filepath.Join(root, agentapi.Dir, "kernels"))
+	s.envd = s.envdRoutes()
+	return s
+}
+
+// serve returns when any listener fails.
+func (s *server) serve(envd, interpreter, control net.Listener) error {
+	failed := make(chan error, 3)
+	trim := new(trimmer)
+	go func() { failed <- s.gate.serve(envd, trim.watch(s.envd)) }()
+	go func() { failed <- s.gate.serve(interpreter, trim.watch(s.kernels.Routes())) }()
+	go func() { failed <- s.gate.serve(control, s.controlRoutes()) }()
+	return <-failed
+}
+
+func (s *server) envdRoutes() http.Handler {
+	mux := http.NewServeMux()
+	handleService := func(path string, service http.Handler) { mux.Handle(path, rpc.Batched(service)) }
+	fileService := files.NewService(s.settings)
+	handleService(processpbconnect.NewProcessHandler(s.processes, rpcOptions, connect.WithCodec(process.JSONCodec{})))
+	handleService(filesystempbconnect.NewFilesystemHandler(fileService, rpcOptions))
+	handleService(jobpbconnect.NewJobsHandler(job.NewService(s.settings, s.spawner, s.root), rpcOptions))
+
+	mux.HandleFunc("GET /files", fileService.Download)
+	mux.HandleFunc("POST /files", fileService.Upload)
+	mux.HandleFunc("POST /files/compose", fileService.Compose)
+	mux.Handle("GET /metrics", newGauges(s.root))
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	mux.HandleFunc("GET /envs", func(w http.ResponseWriter, _ *http.Request) {
+		env := map[string]string{}
+		maps.Copy(env, s.settings.Env())
+		files.WriteJSON(w, http.StatusOK, env)
+	})
+	return mux
+}
+
+func (s *server) controlRoutes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle(controlpbconnect.NewControlHandler(s, rpcOptions))
+	if s.kernel != nil {
+		mux.Handle(controlpbconnect.NewKernelHandler(s.kernel, rpcOptions))
+	}
+	mux.HandleFunc("PUT /layer", s.applyLayer)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodConnect {
+			tunnel(w, r)
+		} else {
+			mux.ServeHTTP(w, r)
+		}
+	})
+}

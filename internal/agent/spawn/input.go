@@ -1,0 +1,73 @@
+package spawn
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/proto/processpb"
+)
+
+// ErrInputClosed means that a process takes no more input.
+var ErrInputClosed = errors.New("stdin is closed, or was not enabled when the command started")
+
+// Write feeds the process's input or terminal, and waits while that is full.
+// It returns how much was taken, also with an error.
+func (p *Process) Write(ctx context.Context, data []byte) (int, error) {
+	if p.input == nil {
+		return 0, ErrInputClosed
+	}
+	select {
+	case p.inputTurn <- struct{}{}:
+		defer func() { <-p.inputTurn }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = p.input.SetWriteDeadline(time.Now())
+		close(interrupted)
+	})
+	n, err := p.input.Write(data)
+	if !stop() {
+		<-interrupted
+		_ = p.input.SetWriteDeadline(time.Time{})
+	}
+	switch {
+	case err == nil:
+		return n, nil
+	case ctx.Err() != nil:
+		return n, ctx.Err()
+	}
+	return n, ErrInputClosed
+}
+
+// CloseInput ends the process's input. It may be repeated.
+func (p *Process) CloseInput() error {
+	if p.isTerminal {
+		return rpc.Errorf(connect.CodeInvalidArgument, "a terminal's input cannot be closed: send Ctrl+D (0x04) instead")
+	}
+	_ = p.input.Close()
+	return nil
+}
+
+// Resize sets the size of the process's terminal.
+func (p *Process) Resize(terminal *processpb.PTY) error {
+	if !p.isTerminal {
+		return rpc.Errorf(connect.CodeInvalidArgument, "process %d has no terminal to resize", p.pid)
+	}
+	size, err := windowSize(terminal)
+	if err != nil {
+		return err
+	}
+	raw, err := p.input.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closedErr := raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) })
+	return errors.Join(closedErr, err)
+}

@@ -1,0 +1,146 @@
+package spawn
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/proto/agentapi"
+)
+
+const (
+	commandsGroup = "commands"
+	// reserveGroup takes the commands that start while the other group is full.
+	reserveGroup = "reserve"
+	// headroom is the least room worth starting a shell in.
+	headroom = 16
+)
+
+// processLimit bounds commands with the pids controller of the sandbox's own
+// kernel, which unlike RLIMIT_NPROC also binds root. Each command is cloned
+// straight into a cgroup; the agent stays outside, since Go dies if it cannot
+// make a thread.
+//
+// It takes cgroup v2. In v1, gVisor checks each fork against just one of the
+// task's hierarchies, picked at random, so a loop that retries gets through.
+type processLimit struct {
+	dir string
+
+	mu    sync.Mutex
+	limit uint32
+	// These are descriptors of the two cgroups and of the first one's count.
+	// They stay open once a limit has been set.
+	commands, reserve, count int
+	ready                    bool
+	// forkers is set if the groups are the host's. It is keyed by their descriptors.
+	forkers map[int]forker
+}
+
+func (l *processLimit) set(limit uint32) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if limit == l.limit || l.forkers != nil {
+		l.limit = limit
+		return nil
+	}
+	if !l.ready {
+		if err := l.setUp(); err != nil {
+			return fmt.Errorf("this sandbox's kernel cannot limit processes: %w", err)
+		}
+		l.ready = true
+	}
+	value := "max"
+	if limit > 0 {
+		value = strconv.FormatUint(uint64(limit), 10)
+	}
+	if err := l.write(commandsGroup, "pids.max", value); err != nil {
+		return fmt.Errorf("limit processes to %d: %w", limit, err)
+	}
+	l.limit = limit
+	return nil
+}
+
+func (l *processLimit) setUp() (err error) {
+	if err := os.MkdirAll(l.dir, 0o700); err != nil {
+		return err
+	}
+	// A virtual machine's is there already.
+	if unix.Access(filepath.Join(l.dir, "cgroup.procs"), unix.F_OK) != nil {
+		if err := unix.Mount("cgroup2", l.dir, "cgroup2", 0, ""); err != nil {
+			return fmt.Errorf("mount cgroup v2: %w", err)
+		}
+	}
+	if err := l.write(".", "cgroup.subtree_control", "+pids"); err != nil {
+		return err
+	}
+	for group, fd := range map[string]*int{commandsGroup: &l.commands, reserveGroup: &l.reserve} {
+		if err := os.MkdirAll(filepath.Join(l.dir, group), 0o755); err != nil {
+			return err
+		}
+		if *fd, err = l.open(group); err != nil {
+			return err
+		}
+	}
+	if l.count, err = l.open(commandsGroup + "/pids.current"); err != nil {
+		return err
+	}
+	return l.write(reserveGroup, "pids.max", strconv.Itoa(agentapi.ReserveProcesses))
+}
+
+// forkExec starts a process that falls under the limit.
+func (l *processLimit) forkExec(program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.limit == 0 {
+		return syscall.ForkExec(program, argv, attributes)
+	}
+	groups := []int{l.commands, l.reserve}
+	if l.nearlyFull() {
+		groups = []int{l.reserve, l.commands}
+	}
+	for _, group := range groups {
+		start := func() { pid, err = syscall.ForkExec(program, argv, attributes) }
+		if thread := l.forkers[group]; thread != nil {
+			thread.run(start)
+		} else {
+			attributes.Sys.UseCgroupFD, attributes.Sys.CgroupFD = true, group
+			start()
+		}
+		if !errors.Is(err, unix.EAGAIN) {
+			break
+		}
+	}
+	return pid, err
+}
+
+// nearlyFull matters because a fork loop that exits frees one place, where a
+// shell would start and then be unable to run anything.
+func (l *processLimit) nearlyFull() bool {
+	var text [16]byte
+	n, err := unix.Pread(l.count, text[:], 0)
+	if err != nil || n == 0 {
+		return false
+	}
+	count, err := strconv.ParseUint(string(text[:n-1]), 10, 32)
+	return err == nil && count > 0 && count+headroom > uint64(l.limit)
+}
+
+func (l *processLimit) open(name string) (int, error) {
+	fd, err := unix.Open(filepath.Join(l.dir, name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return fd, os.NewSyscallError("open "+name, err)
+}
+
+func (l *processLimit) write(group, name, value string) error {
+	file, err := os.OpenFile(filepath.Join(l.dir, group, name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
+}

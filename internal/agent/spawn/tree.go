@@ -1,0 +1,116 @@
+package spawn
+
+import (
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/agent/procfs"
+)
+
+// maxSweeps bounds the chase after a tree that forks into new groups faster than it is stopped.
+const maxSweeps = 16
+
+// treeOf returns the members of a leader's session and all their descendants.
+// A daemon that has left both its session and its parent is no part of it.
+func treeOf(leader int, all []procfs.Process) []procfs.Process {
+	var tree []procfs.Process
+	outsiders := map[int][]procfs.Process{}
+	for _, process := range all {
+		if process.Session == leader {
+			tree = append(tree, process)
+		} else {
+			outsiders[process.Parent] = append(outsiders[process.Parent], process)
+		}
+	}
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, outsiders[tree[i].Pid]...)
+	}
+	return tree
+}
+
+// signalTree signals whole groups, which no fork can slip out of. A group never
+// spans sessions, and every session in a tree was begun from within it.
+func signalTree(leader int, signal unix.Signal) {
+	groups := map[int]bool{leader: true}
+	if signal == unix.SIGKILL {
+		stopTree(leader, groups)
+	} else {
+		for _, process := range treeOf(leader, procfs.List()) {
+			groups[process.Group] = true
+		}
+	}
+	delete(groups, leader)
+	for group := range groups {
+		signalGroup(group, signal)
+	}
+	// Last, so that once the leader is gone the rest have had the signal too.
+	signalGroup(leader, signal)
+}
+
+// stopTree freezes a tree and adds its groups to groups. Killing them as they
+// are found would orphan descendants not yet seen, and so hide them.
+func stopTree(leader int, groups map[int]bool) {
+	signalGroup(leader, unix.SIGSTOP)
+	for range maxSweeps {
+		known := len(groups)
+		for _, process := range treeOf(leader, procfs.List()) {
+			if !groups[process.Group] {
+				groups[process.Group] = true
+				signalGroup(process.Group, unix.SIGSTOP)
+			}
+		}
+		if len(groups) == known {
+			return
+		}
+	}
+}
+
+func signalGroup(group int, signal unix.Signal) {
+	// To kill, 0 is the agent's own group and -1 is every process.
+	if group > 1 {
+		_ = unix.Kill(-group, signal)
+	}
+}
+
+// KillForMemory kills process groups that have passed the sandbox's limit.
+func (s *Spawner) KillForMemory(groups []int32, limitBytes uint64) {
+	s.KillGroups(groups, fmt.Sprintf("out of memory: the sandbox's limit is %d MB", limitBytes>>20))
+}
+
+// KillGroups kills process groups, and tells the commands that own them why.
+func (s *Spawner) KillGroups(groups []int32, reason string) {
+	doomed := func(process procfs.Process) bool { return slices.Contains(groups, int32(process.Group)) }
+	all := procfs.List()
+	s.mu.Lock()
+	for pid, process := range s.running {
+		if slices.ContainsFunc(treeOf(pid, all), doomed) {
+			process.blame(reason, slices.Contains(groups, int32(pid)))
+		}
+	}
+	s.mu.Unlock()
+	for _, group := range groups {
+		signalGroup(int(group), unix.SIGKILL)
+	}
+}
+
+// blame records that the process, or a part of it, is about to be killed.
+func (p *Process) blame(reason string, leaderDies bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case !p.Running():
+	case p.partLost != nil && !leaderDies:
+		p.partLost(reason)
+	case p.isTerminal && !leaderDies:
+		// A shell outlives its job, so its user is told now and its own end is untouched.
+		p.pending++
+		go func() {
+			defer p.release()
+			p.announce(reason)
+		}()
+	default:
+		p.failure, p.lastWords = reason, reason
+	}
+}

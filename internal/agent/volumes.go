@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/controlpb"
+)
+
+// volumeMounts is what the agent has bound into place. A memory snapshot carries it to the next sandbox.
+type volumeMounts struct {
+	// boundByHost leaves the agent, which may not mount, only the mount points to make.
+	boundByHost bool
+
+	mu sync.Mutex
+	// shares maps a path to the name of its volume in agent.VolumesDir.
+	shares map[string]string
+}
+
+// Mount makes the sandbox's volume mounts exactly those that are asked for.
+func (s *server) Mount(_ context.Context, req *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error) {
+	mounts, wanted := &s.volumes, req.Msg.GetShares()
+	mounts.mu.Lock()
+	defer mounts.mu.Unlock()
+	for path, share := range mounts.shares {
+		if wanted[path] != share {
+			// It fails if a user has unmounted it already.
+			_ = unix.Unmount(filepath.Join(s.root, path), unix.MNT_DETACH)
+		}
+	}
+	for path, share := range wanted {
+		if mounts.shares[path] == share {
+			continue
+		}
+		point := filepath.Join(s.root, path)
+		err := makeMountPoint(point)
+		if err == nil && !mounts.boundByHost {
+			err = unix.Mount(filepath.Join(s.root, agentapi.VolumesDir, share), point, "", unix.MS_BIND, "")
+		}
+		if err != nil {
+			return nil, rpc.Errorf(connect.CodeFailedPrecondition, "a volume cannot be mounted at %q: %v", path, err)
+		}
+	}
+	mounts.shares = maps.Clone(wanted)
+	return connect.NewResponse(&controlpb.MountResponse{}), nil
+}
+
+// makeMountPoint gives each folder that it makes to the owner of the one above, so that a home stays its user's.
+func makeMountPoint(dir string) error {
+	info, err := os.Stat(dir)
+	switch {
+	case err == nil && !info.IsDir():
+		return errors.New("a file is in the way")
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	}
+	if err := makeMountPoint(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	above, err := os.Stat(filepath.Dir(dir))
+	if err != nil {
+		return err
+	}
+	owner := above.Sys().(*syscall.Stat_t)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chown(dir, int(owner.Uid), int(owner.Gid))
+}

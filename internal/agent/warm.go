@@ -1,0 +1,57 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+
+	"connectrpc.com/connect"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/proto/controlpb"
+	"cubby/internal/proto/processpb"
+	"cubby/internal/proto/processpb/processpbconnect"
+)
+
+const warmTag = "cubby-warm-up"
+
+// directClient hands requests straight to a handler, since the agent's ports refuse the sandbox itself.
+type directClient struct{ handler http.Handler }
+
+func (c directClient) Do(r *http.Request) (*http.Response, error) {
+	recorder := httptest.NewRecorder()
+	c.handler.ServeHTTP(recorder, r)
+	return recorder.Result(), r.Body.Close()
+}
+
+// Warm runs a command just as an SDK would, so that all that the first one
+// loads and builds, in the agent and in the kernel, is in the snapshot. It
+// does the same for a Python cell.
+func (s *server) Warm(ctx context.Context, _ *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error) {
+	defer s.processes.Forget(warmTag)
+	client := processpbconnect.NewProcessClient(directClient{s.envd}, "http://localhost", connect.WithProtoJSON())
+	events, err := client.Start(ctx, connect.NewRequest(&processpb.StartRequest{
+		Process: &processpb.ProcessConfig{Cmd: "/bin/bash", Args: []string{"-l", "-c", "echo"}, Cwd: new("/")},
+		Tag:     new(warmTag),
+		Stdin:   new(false),
+	}))
+	if err == nil {
+		// How the user's profile fares is not the warm-up's concern.
+		for events.Receive() {
+			continue
+		}
+		err = errors.Join(events.Err(), events.Close())
+	}
+	if err != nil {
+		return nil, rpc.Errorf(connect.CodeFailedPrecondition, "run a login shell: %s", rpc.Message(err))
+	}
+	// A template whose kernel is broken still runs commands, and its first cell gets the cause.
+	if err := s.kernels.Warm(ctx); err != nil {
+		slog.Warn("the Python kernel is not warm", "error", err)
+	}
+	// The first warm-up comes before a snapshot, and every clone would carry its garbage.
+	s.firstWarmUp.Do(returnMemory)
+	return connect.NewResponse(&controlpb.WarmResponse{}), nil
+}

@@ -1,0 +1,190 @@
+package watch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/proto/filesystempb"
+)
+
+const watchMask = unix.IN_CREATE | unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_DELETE | unix.IN_MOVE |
+	unix.IN_DELETE_SELF | unix.IN_MOVE_SELF | unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
+
+// notice is a struct inotify_event.
+type notice struct {
+	watch        int32
+	mask, cookie uint32
+	name         string
+}
+
+func parseNotices(data []byte) []notice {
+	var notices []notice
+	for len(data) >= unix.SizeofInotifyEvent {
+		header, rest := data[:unix.SizeofInotifyEvent], data[unix.SizeofInotifyEvent:]
+		length := min(int(binary.NativeEndian.Uint32(header[12:])), len(rest))
+		notices = append(notices, notice{
+			watch:  int32(binary.NativeEndian.Uint32(header)),
+			mask:   binary.NativeEndian.Uint32(header[4:]),
+			cookie: binary.NativeEndian.Uint32(header[8:]),
+			name:   string(bytes.TrimRight(rest[:length], "\x00")),
+		})
+		data = rest[length:]
+	}
+	return notices
+}
+
+// tree turns notices into events, and keeps a watch on each folder.
+type tree struct {
+	inotify   syscall.RawConn
+	root      string
+	recursive bool
+	report    func(Event) error
+
+	// names gives each watch's folder, relative to the root.
+	names map[int32]string
+	// found holds what was reported on looking into a new folder, lest a notice report it again.
+	found map[string]bool
+	// stagingCookie pairs the latest rename of a staging file with its other half.
+	stagingCookie uint32
+}
+
+// add watches a folder and, if recursive, those below it. A new folder may
+// have been filled before its watch began, so its contents are reported.
+func (t *tree) add(folder string, isNew bool) error {
+	if len(t.names) >= maxFolders {
+		return fmt.Errorf("%w: there are more than %d folders; watch a smaller tree", ErrLimit, maxFolders)
+	}
+	path, mask := filepath.Join(t.root, folder), uint32(watchMask)
+	if folder != "." {
+		mask |= unix.IN_DONT_FOLLOW
+	}
+	var watch int
+	var err error
+	if closedErr := t.inotify.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), path, mask) }); closedErr != nil {
+		return closedErr
+	}
+	switch {
+	case folder != "." && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)):
+		return nil
+	case err != nil:
+		return &fs.PathError{Op: "watch", Path: path, Err: err}
+	}
+	t.names[int32(watch)] = folder
+	if !t.recursive {
+		return nil
+	}
+	// A folder that cannot be listed has just gone, and a notice will say so.
+	entries, _ := os.ReadDir(path)
+	for _, entry := range entries {
+		name := filepath.Join(folder, entry.Name())
+		if isNew && !t.found[name] && !strings.HasPrefix(entry.Name(), StagingPrefix) {
+			if err := t.reportFound(name, entry); err != nil {
+				return err
+			}
+		}
+		if entry.IsDir() {
+			if err := t.add(name, isNew); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// reportFound reports what the notices would have, had the watch begun in time.
+func (t *tree) reportFound(name string, entry fs.DirEntry) error {
+	if len(t.found) >= maxQueued {
+		clear(t.found)
+	}
+	t.found[name] = true
+	if err := t.report(Event{name, filesystempb.EventType_EVENT_TYPE_CREATE}); err != nil {
+		return err
+	}
+	if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_WRITE})
+	}
+	return nil
+}
+
+// remove ends the watches on a folder that has moved away, and on those below it.
+func (t *tree) remove(folder string) {
+	within := func(name string) bool { return name == folder || strings.HasPrefix(name, folder+"/") }
+	for watch, name := range t.names {
+		if within(name) {
+			delete(t.names, watch)
+			_ = t.inotify.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch)) })
+		}
+	}
+	for name := range t.found {
+		if within(name) {
+			delete(t.found, name)
+		}
+	}
+}
+
+func (t *tree) handleAll(notices []notice) error {
+	for _, n := range notices {
+		if err := t.handle(n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tree) handle(n notice) error {
+	folder, watched := t.names[n.watch]
+	switch {
+	case n.mask&unix.IN_Q_OVERFLOW != 0:
+		return fmt.Errorf("%w: files changed faster than they could be reported; watch again", ErrLimit)
+	case n.mask&unix.IN_IGNORED != 0:
+		delete(t.names, n.watch)
+		return nil
+	case !watched, n.name == "" && folder != ".":
+		// What happens to an inner folder itself is reported by its parent.
+		return nil
+	case strings.HasPrefix(n.name, StagingPrefix):
+		if n.mask&unix.IN_MOVED_FROM != 0 {
+			t.stagingCookie = n.cookie
+		}
+		return nil
+	}
+	return t.translate(n, filepath.Join(folder, n.name))
+}
+
+func (t *tree) translate(n notice, name string) error {
+	isSubtree := t.recursive && n.mask&unix.IN_ISDIR != 0 && n.name != ""
+	switch {
+	case n.mask&unix.IN_MODIFY != 0, n.mask&unix.IN_MOVED_TO != 0 && n.cookie == t.stagingCookie:
+		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_WRITE})
+	case n.mask&unix.IN_ATTRIB != 0:
+		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_CHMOD})
+	case n.mask&(unix.IN_DELETE|unix.IN_DELETE_SELF) != 0:
+		delete(t.found, name)
+		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_REMOVE})
+	case n.mask&(unix.IN_MOVED_FROM|unix.IN_MOVE_SELF) != 0:
+		delete(t.found, name)
+		if isSubtree {
+			t.remove(name)
+		}
+		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_RENAME})
+	case n.mask&(unix.IN_CREATE|unix.IN_MOVED_TO) == 0:
+		return nil
+	case n.mask&unix.IN_CREATE != 0 && t.found[name]:
+		delete(t.found, name)
+		return nil
+	}
+	if err := t.report(Event{name, filesystempb.EventType_EVENT_TYPE_CREATE}); err != nil || !isSubtree {
+		return err
+	}
+	// What a moved folder holds is not new.
+	return t.add(name, n.mask&unix.IN_CREATE != 0)
+}

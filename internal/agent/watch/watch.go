@@ -1,0 +1,121 @@
+// Package watch reports changes in a folder, or in a whole tree.
+//
+// It speaks to inotify itself: following a tree through renames, and telling
+// an upload's final rename from a new file, need details that fsnotify hides.
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/agent/rpc"
+	"cubby/internal/proto/filesystempb"
+)
+
+const (
+	// StagingPrefix begins the name of a file that is about to replace another.
+	// A watcher hides it, and reports the replacement as a write.
+	StagingPrefix = ".cubby-upload-"
+
+	maxQueued  = 16384
+	maxFolders = 65536
+)
+
+// ErrLimit means that a watcher cannot keep its promise to report every change.
+var ErrLimit = errors.New("the watch is over its limit")
+
+// Event is one change.
+type Event struct {
+	// Name is relative to the watched folder.
+	Name string
+	Type filesystempb.EventType
+}
+
+// Watcher queues changes until they are taken.
+type Watcher struct {
+	file    *os.File
+	ready   chan struct{}
+	stopped chan struct{}
+
+	mu    sync.Mutex
+	queue []Event
+	err   error
+}
+
+// Start watches a folder. Changes made after it returns are reported.
+func Start(root string, recursive bool) (*Watcher, error) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("%w: start inotify: %w", ErrLimit, err)
+	}
+	w := &Watcher{file: os.NewFile(uintptr(fd), "inotify"), ready: make(chan struct{}, 1), stopped: make(chan struct{})}
+	raw, err := w.file.SyscallConn()
+	if err != nil {
+		return nil, errors.Join(err, w.file.Close())
+	}
+	folders := &tree{inotify: raw, root: root, recursive: recursive, report: w.push, names: map[int32]string{}, found: map[string]bool{}}
+	if err := folders.add(".", false); err != nil {
+		return nil, errors.Join(err, w.file.Close())
+	}
+	go w.run(folders)
+	return w, nil
+}
+
+func (w *Watcher) run(folders *tree) {
+	defer close(w.stopped)
+	buffer := make([]byte, 16<<10)
+	var err error
+	for err == nil {
+		var n int
+		if n, err = w.file.Read(buffer); err == nil {
+			err = folders.handleAll(parseNotices(buffer[:n]))
+		}
+	}
+	_ = w.file.Close()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.err = err
+	rpc.Wake(w.ready)
+}
+
+func (w *Watcher) push(event Event) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if n := len(w.queue); n > 0 && w.queue[n-1] == event {
+		return nil
+	}
+	if len(w.queue) >= maxQueued {
+		return fmt.Errorf("%w: more than %d changes were waiting; watch again and read them sooner", ErrLimit, maxQueued)
+	}
+	w.queue = append(w.queue, event)
+	rpc.Wake(w.ready)
+	return nil
+}
+
+// Ready signals when Take may have something new.
+func (w *Watcher) Ready() <-chan struct{} { return w.ready }
+
+// Take empties the queue. A watcher that has failed says so once its queue is empty.
+func (w *Watcher) Take() ([]Event, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	events := w.queue
+	w.queue = nil
+	if len(events) == 0 {
+		return nil, w.err
+	}
+	if w.err != nil {
+		rpc.Wake(w.ready)
+	}
+	return events, nil
+}
+
+// Close stops the watcher.
+func (w *Watcher) Close() {
+	_ = w.file.Close()
+	<-w.stopped
+}

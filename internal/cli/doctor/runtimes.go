@@ -1,0 +1,80 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"cubby/internal/host/runtime/microvm"
+	"cubby/internal/model"
+	"cubby/internal/proto/vmlayout"
+)
+
+// examineRuntimes gives a row for each runtime. Only gVisor must work, and it needs no more than the basics.
+func examineRuntimes(basics []Finding, checkContainers func() error, vms vmHost) []Finding {
+	if i := slices.IndexFunc(basics, func(f Finding) bool { return f.Status == Failed }); i >= 0 {
+		// The runtimes' own checks would blame the wrong thing, such as a module that only root can see.
+		blocked := fmt.Sprintf("cannot run until the check %q passes", basics[i].Check)
+		return []Finding{{model.GVisor, Failed, blocked}, {model.Container, Warned, blocked}, {model.MicroVM, Warned, blocked}}
+	}
+	return []Finding{
+		{model.GVisor, Passed, "can run"},
+		optional(model.Container, "can run, with runc", cannotRun(checkContainers())),
+		optional(model.MicroVM, "can run: KVM has booted its kernel", vms.check()),
+	}
+}
+
+func optional(name, ifWell string, err error) Finding {
+	if err != nil {
+		return Finding{name, Warned, oneLine(err)}
+	}
+	return Finding{name, Passed, ifWell}
+}
+
+func cannotRun(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot run: %w", cause)
+}
+
+// vmHost is what can be asked of a host about microVMs.
+type vmHost struct {
+	checkHost, checkKVM, findKernel, probeKVM, checkFileServer func() error
+}
+
+func thisHostsVMs(ctx context.Context, dataDir string) vmHost {
+	bootDir := microvm.BootDir(filepath.Join(dataDir, microvm.DirName))
+	return vmHost{
+		checkHost: microvm.CheckHost, checkKVM: microvm.CheckKVM, checkFileServer: microvm.CheckFileServer,
+		findKernel: func() error {
+			_, noKernel := os.Stat(bootDir + vmlayout.KernelFile)
+			_, noRamdisk := os.Stat(bootDir + vmlayout.RamdiskFile)
+			return errors.Join(noKernel, noRamdisk)
+		},
+		probeKVM: func() error { return microvm.ProbeKVM(ctx, bootDir) },
+	}
+}
+
+func (h vmHost) check() error {
+	noKVM := h.checkKVM()
+	if err := h.checkHost(); err != nil {
+		// Whoever is about to install QEMU should know what it will be good for.
+		return cannotRun(errors.Join(err, noKVM))
+	}
+	var doubt error
+	switch {
+	case noKVM != nil:
+	case h.findKernel() != nil:
+		doubt = errors.New("KVM is here, but not proven yet: run `cubby template prepare --runtime microvm base` to fetch a kernel, and then this check again")
+	default:
+		noKVM = h.probeKVM()
+	}
+	if noKVM != nil {
+		doubt = fmt.Errorf("can run only with `cubby serve --allow-emulation`, which is slow and no hardware boundary: %w", noKVM)
+	}
+	return errors.Join(doubt, h.checkFileServer())
+}

@@ -1,0 +1,127 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+
+	"cubby/internal/client"
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/hostname"
+)
+
+const (
+	defaultGitHost = "github.com"
+	// gitUser is the name that GitHub wants beside a token. Most hosts take any.
+	gitUser      = "x-access-token"
+	secretPrefix = "mcp-git-"
+	// The headers that we set begin like these.
+	secretHeader = "Basic ${e2b.secrets." + secretPrefix
+	sealedHeader = "Basic ${e2b.sealed."
+)
+
+// GitAccess is a credential for one git host, which the gateway adds to a
+// sandbox's requests. The zero value gives none.
+type GitAccess struct {
+	host string
+	// login is the value of Basic authentication.
+	login string
+}
+
+// NewGitAccess takes a token, or USER:TOKEN, for a host, which is GitHub if empty.
+func NewGitAccess(token, host string) (GitAccess, error) {
+	given := cmp.Or(strings.TrimSpace(host), defaultGitHost)
+	host, valid := hostname.Clean(strings.TrimSuffix(strings.TrimPrefix(strings.ToLower(given), "https://"), "/"))
+	if !valid {
+		return GitAccess{}, fmt.Errorf("the git host %.100q is not a name like %s", given, defaultGitHost)
+	}
+	if token = strings.TrimSpace(token); token == "" {
+		return GitAccess{}, nil
+	}
+	if !strings.Contains(token, ":") {
+		token = gitUser + ":" + token
+	}
+	return GitAccess{host, base64.StdEncoding.EncodeToString([]byte(token))}, nil
+}
+
+var errNoGitToken = errors.New("no git token is set (GITHUB_TOKEN for cubby mcp, or the " + GitTokenHeader + " header)")
+
+// gitAuth gives a sandbox the caller's access, and says how that went.
+func (c caller) gitAuth(ctx context.Context, info rest.SandboxDetail, isNew bool) string {
+	if err := c.grantGit(ctx, info, isNew); err != nil {
+		return "not configured: " + err.Error()
+	}
+	return "configured"
+}
+
+// grantGit sets the sandbox's header rule for the git host, and keeps its other settings.
+func (c caller) grantGit(ctx context.Context, info rest.SandboxDetail, isNew bool) error {
+	if c.git.login == "" {
+		return errNoGitToken
+	}
+	header, err := c.gitHeader(ctx)
+	if err != nil {
+		return err
+	}
+	network := cmp.Or(info.Network, &rest.Network{})
+	rules := map[string][]rest.NetworkRule{}
+	maps.Copy(rules, network.Rules)
+	for _, rule := range rules[c.git.host] {
+		switch old := rule.Transform.Headers["Authorization"]; {
+		case old == header:
+			return nil
+		case len(rule.Transform.Headers) > 1 || !strings.HasPrefix(old, secretHeader) && !strings.HasPrefix(old, sealedHeader):
+			return fmt.Errorf("the sandbox has its own rule for %s", c.git.host)
+		}
+	}
+	rules[c.git.host] = []rest.NetworkRule{{Transform: rest.NetworkTransform{Headers: map[string]string{"Authorization": header}}}}
+	// An update replaces everything, and the API never shows a proxy's password or some headers.
+	if !isNew && (network.EgressProxy != nil || len(rules) > 1) {
+		return errors.New("the sandbox has its own proxy or header rules, which an update would lose")
+	}
+	return c.api.SetNetwork(ctx, info.SandboxID, rest.NetworkUpdate{
+		AllowInternetAccess: info.AllowInternetAccess, AllowOut: network.AllowOut, DenyOut: network.DenyOut,
+		DNSServers: network.DNSServers, Rules: rules,
+	})
+}
+
+// gitHeader stores the login as a secret that is bound to the host, and names it.
+func (c caller) gitHeader(ctx context.Context) (string, error) {
+	// Each token has its own secret, under a name that gives no way to test guesses.
+	digest := hmac.New(sha256.New, []byte(c.api.Key()))
+	digest.Write([]byte(c.git.host + " " + c.git.login))
+	suffix := fmt.Sprintf("%.12x", digest.Sum(nil))
+	_, err := c.api.CreateSecret(ctx, rest.NewSecret{Name: secretPrefix + suffix, Value: c.git.login, Hosts: []string{c.git.host}})
+	switch client.Status(err) {
+	case http.StatusForbidden: // Only an admin's key stores secrets.
+		placeholder, err := c.api.Seal(ctx, c.git.host, c.git.login)
+		return "Basic " + placeholder, err
+	case http.StatusConflict:
+		err = nil
+	}
+	return secretHeader + suffix + "}", err
+}
+
+// withGitAccess is inside for a tool that talks to a remote. That may need no
+// token, so a failure to grant access matters only if the tool fails too.
+func withGitAccess[In interface{ id() string }, Out any](run func(context.Context, *client.Sandbox, In) (Out, error)) func(caller, context.Context, In) (Out, error) {
+	return func(c caller, ctx context.Context, in In) (out Out, err error) {
+		info, err := c.running(ctx, in.id())
+		if err != nil {
+			return out, err
+		}
+		ungranted := c.grantGit(ctx, info, false)
+		out, err = run(ctx, c.api.Sandbox(info.SandboxID, info.EnvdAccessToken), in)
+		if err != nil && ungranted != nil {
+			err = fmt.Errorf("%w\nIf the remote needs a login: %v", err, ungranted)
+		}
+		return out, err
+	}
+}

@@ -1,0 +1,113 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"cubby/internal/client"
+	"cubby/internal/proto/rest"
+)
+
+func addStateTools(s *sdk.Server) {
+	add(s, tool{"sandbox_snapshot", "Take a snapshot", adds,
+		"Save a sandbox's files while it runs on, and its memory and processes if its runtime can. Roll back to the snapshot, diff against it, or create sandboxes from it."}, caller.snapshot)
+	add(s, tool{"sandbox_fork", "Fork a sandbox", adds,
+		"Start independent copies of a sandbox, with its files and running processes, to try several things at once."}, caller.fork)
+	add(s, tool{"sandbox_rollback", "Roll back to a snapshot", destroys | repeatable,
+		"Return a sandbox to a snapshot, under the same id. All that has happened in it since is lost."}, caller.rollback)
+	add(s, tool{"sandbox_diff", "Show changed files", reads,
+		"List the files that were added, changed or removed since a snapshot, or since the sandbox was created."}, caller.diff)
+}
+
+type snapshotInput struct {
+	target
+	Name string `json:"name,omitempty" jsonschema:"A name to use in place of the id. One that is in use moves to the new snapshot"`
+}
+
+type saved struct {
+	SnapshotID string `json:"snapshotId"`
+	SandboxID  string `json:"sandboxId"`
+	Memory     bool   `json:"memory" jsonschema:"False if it holds files only"`
+}
+
+func (c caller) snapshot(ctx context.Context, in snapshotInput) (saved, error) {
+	if _, err := c.info(ctx, in.SandboxID); err != nil {
+		return saved{}, err
+	}
+	snapshot, err := c.api.CreateSnapshot(ctx, in.SandboxID, rest.SnapshotRequest{Name: in.Name})
+	return saved{snapshot.SnapshotID, in.SandboxID, snapshot.Memory}, err
+}
+
+type forkInput struct {
+	target
+	Count     int   `json:"count,omitempty" default:"1" min:"1" max:"100"`
+	TimeoutMs int64 `json:"timeoutMs,omitempty" jsonschema:"How long each copy lives"`
+}
+
+type forked struct {
+	SandboxIDs []string `json:"sandboxIds"`
+	Errors     []string `json:"errors,omitempty" jsonschema:"Why each of the other copies did not start"`
+}
+
+func (c caller) fork(ctx context.Context, in forkInput) (out forked, err error) {
+	if _, err := c.running(ctx, in.SandboxID); err != nil {
+		return out, err
+	}
+	results, err := c.api.Fork(ctx, in.SandboxID, rest.ForkRequest{Count: &in.Count, Timeout: lifetime(in.TimeoutMs)})
+	for _, result := range results {
+		if result.Error != nil {
+			out.Errors = append(out.Errors, result.Error.Message)
+		} else {
+			out.SandboxIDs = append(out.SandboxIDs, result.Sandbox.SandboxID)
+		}
+	}
+	if len(out.SandboxIDs) == 0 && len(out.Errors) > 0 {
+		err = errors.New(out.Errors[0])
+	}
+	return out, err
+}
+
+type rollbackInput struct {
+	target
+	SnapshotID string `json:"snapshotId" jsonschema:"A snapshot's id or name"`
+}
+
+func (c caller) rollback(ctx context.Context, in rollbackInput) (sentence, error) {
+	if _, err := c.info(ctx, in.SandboxID); err != nil {
+		return sentence{}, err
+	}
+	_, err := c.api.Rollback(ctx, in.SandboxID, in.SnapshotID)
+	return say("Sandbox %s rolled back to %s.", in.SandboxID, in.SnapshotID), err
+}
+
+type diffInput struct {
+	target
+	SnapshotID  string `json:"snapshotId,omitempty" jsonschema:"The snapshot to compare with"`
+	Path        string `json:"path,omitempty" jsonschema:"An absolute path: only what lies there"`
+	Patch       bool   `json:"patch,omitempty" jsonschema:"Also give a unified diff of text files"`
+	Offset      int    `json:"offset,omitempty" jsonschema:"How many changes to skip"`
+	PatchOffset int    `json:"patchOffset,omitempty" jsonschema:"The byte of the patch to begin at"`
+}
+
+type difference struct {
+	Changes []rest.FileChange `json:"changes"`
+	more
+	Patch     string `json:"patch,omitempty"`
+	Truncated bool   `json:"truncated,omitempty" jsonschema:"There is more than the server compares at once: narrow the path"`
+}
+
+func (c caller) diff(ctx context.Context, in diffInput) (out difference, err error) {
+	if _, err := c.info(ctx, in.SandboxID); err != nil {
+		return out, err
+	}
+	diff, err := c.api.Diff(ctx, in.SandboxID, client.DiffOptions{Since: in.SnapshotID, Path: in.Path, Patch: in.Patch || in.PatchOffset > 0})
+	out.Changes, out.more = page(diff.Changes, in.Offset, same)
+	out.Truncated = diff.Truncated
+	out.Patch = clipWith(diff.Patch[min(in.PatchOffset, len(diff.Patch)):], maxStreamBytes, func(kept int) string {
+		return fmt.Sprintf("Call again with patchOffset %d, or narrow the path", in.PatchOffset+kept)
+	})
+	return out, err
+}

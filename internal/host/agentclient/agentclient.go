@@ -1,0 +1,138 @@
+// Package agentclient is the host's side of the talk with one machine's agent.
+// Whatever comes back is untrusted, so all of it is bounded.
+package agentclient
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"cubby/internal/host/runtime/link"
+	"cubby/internal/proto/agentapi"
+	"cubby/internal/proto/controlpb"
+	"cubby/internal/proto/controlpb/controlpbconnect"
+	"cubby/internal/proto/jobpb/jobpbconnect"
+	"cubby/internal/proto/processpb/processpbconnect"
+	"cubby/internal/util/wait"
+)
+
+const (
+	maxMessageBytes = 4 << 20
+	maxHeaderBytes  = 256 << 10
+	dialTimeout     = 30 * time.Second
+)
+
+// Client reaches a machine's agent and its other ports.
+type Client struct {
+	link         *link.Link
+	pendingDials atomic.Int32
+	carrier      http.RoundTripper
+	// HaltedSince, if it is set, reports whether the machine has waited for the host's memory since then.
+	HaltedSince func(time.Time) bool
+	// Transport reaches any port, named as in URL.
+	Transport *http.Transport
+	// DirectTransport is the same, but leaves out ports that are bound only to loopback.
+	DirectTransport *http.Transport
+	Control         controlpbconnect.ControlClient
+	Processes       processpbconnect.ProcessClient
+	Jobs            jobpbconnect.JobsClient
+}
+
+// URL is the root of a port of any machine.
+func URL(port int) string { return "http://" + Address(port) }
+
+// Address is the host and port of a port of any machine.
+func Address(port int) string { return net.JoinHostPort(agentapi.GuestIP, strconv.Itoa(port)) }
+
+// New returns a client that works until the link is closed.
+func New(wire *link.Link) *Client {
+	c := Through(nil)
+	c.link, c.Transport, c.DirectTransport = wire, newTransport(c.Dial), newTransport(c.dialDirect)
+	c.carrier = c.Transport
+	return c
+}
+
+// Through returns a client of another node's machine. It can make requests of the agent, but has neither Dial nor transports.
+func Through(carrier http.RoundTripper) *Client {
+	c := &Client{carrier: carrier}
+	bounded := connect.WithClientOptions(connect.WithReadMaxBytes(maxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))
+	c.Control = controlpbconnect.NewControlClient(c, URL(agentapi.ControlPort), bounded)
+	c.Processes = processpbconnect.NewProcessClient(c, URL(agentapi.EnvdPort), bounded)
+	c.Jobs = jobpbconnect.NewJobsClient(c, URL(agentapi.EnvdPort), bounded)
+	return c
+}
+
+func newTransport(dial func(ctx context.Context, port int) (*link.Conn, error)) *http.Transport {
+	return &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			_, digits, _ := net.SplitHostPort(address)
+			port, _ := strconv.Atoi(digits)
+			return dial(ctx, port)
+		},
+		// The link leads to one machine only, so a certificate could prove nothing more.
+		TLSClientConfig:        &tls.Config{ServerName: "localhost", InsecureSkipVerify: true}, //nolint:gosec // See above.
+		TLSHandshakeTimeout:    dialTimeout,
+		DisableCompression:     true,
+		MaxIdleConns:           32,
+		MaxIdleConnsPerHost:    16,
+		MaxResponseHeaderBytes: maxHeaderBytes,
+		// A chunk of an upload then goes, with its framing, in one packet and not three.
+		WriteBufferSize: 33 << 10,
+	}
+}
+
+// Do sends a request to the machine. It follows no redirect.
+func (c *Client) Do(request *http.Request) (*http.Response, error) {
+	return c.carrier.RoundTrip(request)
+}
+
+// AwaitListening returns once a machine that has just booted answers on both of its agent's ports.
+func (c *Client) AwaitListening(ctx context.Context) error {
+	for {
+		// The control port is the last to open.
+		_, err := c.Control.Usage(ctx, connect.NewRequest(&controlpb.UsageRequest{}))
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			return err
+		}
+		if wait.For(ctx, 2*time.Millisecond) != nil {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// Ping checks that the agent answers, and leaves a connection open for the next request.
+func (c *Client) Ping(ctx context.Context) error {
+	return c.expectNoContent(ctx, http.MethodGet, URL(agentapi.EnvdPort)+"/health", nil)
+}
+
+// ApplyLayer lays saved files over the root of a machine that has just booted.
+func (c *Client) ApplyLayer(ctx context.Context, layer io.Reader) error {
+	return c.expectNoContent(ctx, http.MethodPut, URL(agentapi.ControlPort)+"/layer", layer)
+}
+
+func (c *Client) expectNoContent(ctx context.Context, method, url string, body io.Reader) error {
+	request, err := http.NewRequestWithContext(ctx, method, url, body)
+	if err != nil {
+		return err
+	}
+	response, err := c.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusNoContent {
+		cause, _ := io.ReadAll(io.LimitReader(response.Body, 1024))
+		return fmt.Errorf("the agent answered %d: %q", response.StatusCode, cause)
+	}
+	return nil
+}

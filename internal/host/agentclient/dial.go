@@ -1,0 +1,88 @@
+package agentclient
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"syscall"
+	"testing/iotest"
+	"time"
+
+	"cubby/internal/host/runtime/link"
+	"cubby/internal/proto/agentapi"
+)
+
+// Dial connects to a port of the machine, also one that is bound to its loopback
+// only. If nothing listens, the error is syscall.ECONNREFUSED.
+func (c *Client) Dial(ctx context.Context, port int) (*link.Conn, error) {
+	return c.withDialTimeout(ctx, func(ctx context.Context) (*link.Conn, error) {
+		conn, err := c.connect(ctx, port)
+		if errors.Is(err, syscall.ECONNREFUSED) && port != agentapi.ControlPort && port != agentapi.EnvdPort {
+			return c.tunnel(ctx, port)
+		}
+		return conn, err
+	})
+}
+
+// withDialTimeout tries again if the host had halted the machine, which then could not answer.
+func (c *Client) withDialTimeout(ctx context.Context, dial func(context.Context) (*link.Conn, error)) (*link.Conn, error) {
+	for {
+		began := time.Now()
+		attempt, cancel := context.WithTimeout(ctx, dialTimeout)
+		conn, err := dial(attempt)
+		cancel()
+		if err == nil || ctx.Err() != nil || time.Since(began) < dialTimeout || c.HaltedSince == nil || !c.HaltedSince(began) {
+			return conn, err
+		}
+	}
+}
+
+// ErrLoopbackHidden is how DirectTransport reports a port that is closed, or open only on loopback.
+var ErrLoopbackHidden = errors.New("nothing listens on the machine's own address")
+
+func (c *Client) dialDirect(ctx context.Context, port int) (*link.Conn, error) {
+	conn, err := c.withDialTimeout(ctx, func(ctx context.Context) (*link.Conn, error) { return c.connect(ctx, port) })
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return nil, ErrLoopbackHidden
+	}
+	return conn, err
+}
+
+// maxPendingDials bounds what a server that accepts nothing can cost. A dial outlives a request that is given up.
+const maxPendingDials = 1024
+
+func (c *Client) connect(ctx context.Context, port int) (*link.Conn, error) {
+	if port != agentapi.ControlPort && port != agentapi.EnvdPort {
+		defer c.pendingDials.Add(-1)
+		if c.pendingDials.Add(1) > maxPendingDials {
+			return nil, fmt.Errorf("%d connections are waiting to be accepted", maxPendingDials)
+		}
+	}
+	return c.link.Dial(ctx, port)
+}
+
+func (c *Client) tunnel(ctx context.Context, port int) (*link.Conn, error) {
+	conn, err := c.link.Dial(ctx, agentapi.ControlPort)
+	if err != nil {
+		return nil, err
+	}
+	keep := context.AfterFunc(ctx, func() { conn.Close() })
+	fmt.Fprintf(conn, "CONNECT 127.0.0.1:%d HTTP/1.1\r\nHost: 127.0.0.1:%[1]d\r\n\r\n", port)
+	// Byte by byte, since what follows the header belongs to the caller.
+	header := bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, 1024)))
+	response, err := http.ReadResponse(header, &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // The body is the tunnel.
+	if !keep() {
+		return nil, context.Cause(ctx)
+	}
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = syscall.ECONNREFUSED
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}

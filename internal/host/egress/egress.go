@@ -1,0 +1,83 @@
+// Package egress is the gateway: all that a sandbox sends ends at a socket of
+// the server, which judges it and then makes the connection itself.
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
+)
+
+// Secrets is how the gateway reads what only it may.
+type Secrets interface {
+	// Expand fills in the placeholders of a header's value, for a request to host, and also gives what it filled in.
+	Expand(ctx context.Context, project, host, text string, unbound bool) (filled string, values []string, err error)
+	Unseal(sealed string) (string, error)
+}
+
+// Config is what a Gateway is made from.
+type Config struct {
+	Store   *db.Store
+	Dialer  *Dialer
+	Secrets Secrets
+	// ServerKey is the seed of the CA, which therefore needs no storing.
+	ServerKey string
+	// HostSources gives every sandbox the host's package sources and CAs.
+	HostSources bool
+}
+
+// Gateway holds what the gates of all machines share.
+type Gateway struct {
+	Config
+	authority *authority
+	decisions *journal
+	// sources asks the host's package managers, which takes a moment, at first use.
+	sources func() *sources
+	service atomic.Pointer[http.Handler]
+}
+
+// Start returns a gateway that must be closed after its gates.
+func Start(config Config) (*Gateway, error) {
+	authority, err := newAuthority(config.ServerKey)
+	if err != nil {
+		return nil, err
+	}
+	g := &Gateway{Config: config, authority: authority, decisions: newJournal(config.Store), sources: sync.OnceValue(findSources)}
+	if config.HostSources {
+		go g.sources()
+	}
+	return g, nil
+}
+
+// Close stores the last decisions.
+func (g *Gateway) Close() error { return g.decisions.flush(context.Background()) }
+
+// Owner is the sandbox that a gate serves. A build's machine has no Sandbox.
+type Owner struct{ Project, Sandbox string }
+
+type ownerKey struct{}
+
+// Offer serves a handler to all sandboxes, at port 80 of the gateway's address
+// and whatever their policy. It learns who calls from OwnerIn.
+func (g *Gateway) Offer(handler http.Handler) { g.service.Store(&handler) }
+
+// OwnerIn gives the sandbox that sent a request to the offered handler.
+func OwnerIn(ctx context.Context) (Owner, bool) {
+	owner, found := ctx.Value(ownerKey{}).(Owner)
+	return owner, found
+}
+
+// Decisions lists what a sandbox tried to reach, latest last.
+func (g *Gateway) Decisions(ctx context.Context, owner Owner) ([]model.Decision, error) {
+	if err := g.decisions.flush(ctx); err != nil {
+		return nil, err
+	}
+	return g.Store.Decisions(ctx, owner.Project, owner.Sandbox)
+}
+
+func (g *Gateway) clientTLS() *tls.Config { return &tls.Config{RootCAs: g.Dialer.roots} }

@@ -1,0 +1,61 @@
+package egress
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"cubby/internal/model"
+	"cubby/internal/proto/agentapi"
+)
+
+// Furnishing is what programs in a sandbox need to work with its network. It
+// lies in agent.NetworkDir, so none of it ends up in a template or a diff.
+type Furnishing struct {
+	Env map[string]string
+	// Certificates are trusted on top of the image's own.
+	Certificates []byte
+	Files        map[string]string
+}
+
+// GuestConfig is empty for most sandboxes, whose programs are then spared the reading.
+func (g *Gateway) GuestConfig(network model.Network) Furnishing {
+	sources := g.sourcesFor(network)
+	certificates := slices.Concat(g.Dialer.certificates, sources.certificates)
+	if len(network.Rules)+len(sources.logins) > 0 {
+		certificates = append(certificates, g.authority.pem...)
+	}
+	if len(certificates) == 0 && sources == noSources {
+		return Furnishing{}
+	}
+	f := Furnishing{Certificates: certificates, Files: map[string]string{}, Env: map[string]string{"NODE_EXTRA_CA_CERTS": agentapi.ExtraRootsPath}}
+	for _, variable := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO"} {
+		f.Env[variable] = agentapi.AllRootsPath
+	}
+	f.addFile("APT_CONFIG", "apt.conf", fmt.Sprintf("Acquire::https::CAInfo %q;\n", agentapi.AllRootsPath))
+	f.addFile("PIP_CONFIG_FILE", "pip.conf", fmt.Sprintf("[global]\ncert = %s\n%s", agentapi.AllRootsPath, sources.pip))
+	if sources.npm != "" {
+		f.addFile("NPM_CONFIG_GLOBALCONFIG", "npmrc", sources.npm)
+	}
+	return f
+}
+
+// Over gives an image's variables together with the furnishing's. The image's win,
+// but for those that name the system's CAs, which the furnishing's take in.
+func (f Furnishing) Over(image map[string]string) map[string]string {
+	env := map[string]string{}
+	maps.Copy(env, image)
+	for name, value := range f.Env {
+		if own, set := env[name]; !set {
+			env[name] = value
+		} else if own == systemRoots {
+			env[name] = agentapi.AllRootsPath
+		}
+	}
+	return env
+}
+
+func (f Furnishing) addFile(variable, name, content string) {
+	f.Env[variable], f.Files[name] = path.Join(agentapi.NetworkDir, name), content
+}

@@ -1,0 +1,89 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const (
+	headerTimeout        = 30 * time.Second
+	idleTimeout          = 10 * time.Minute
+	maxHeaderBytes       = 64 << 10
+	maxAnswerHeaderBytes = 256 << 10
+	// maxRequests bounds those that a sandbox has open, over all its connections.
+	maxRequests = 512
+	// maxStreams and streamWindow bound what one HTTP/2 connection holds of the server's memory.
+	maxStreams   = 100
+	streamWindow = 256 << 10
+)
+
+var quiet = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
+
+// serveHTTP serves one connection, inside TLS if there is a config, and returns when it is closed.
+func (g *SandboxProxy) serveHTTP(ctx context.Context, conn net.Conn, secure *tls.Config, handler http.Handler) {
+	only := &oneConn{Conn: conn, closed: make(chan struct{})}
+	next := make(chan net.Conn, 1)
+	if secure == nil {
+		next <- only
+	} else {
+		next <- tls.Server(only, secure)
+	}
+	server := &http.Server{
+		Handler:           g.bounded(handler),
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          quiet,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerConnection: streamWindow, MaxReceiveBufferPerStream: streamWindow},
+	}
+	// A handler may be waiting for the very lock under which the gate is being closed.
+	defer context.AfterFunc(ctx, func() { reset(conn); only.Close() })()
+	_ = server.Serve(oneListener{only, next}) // It always ends with an error.
+}
+
+func (g *SandboxProxy) bounded(handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer g.requests.Add(-1)
+		if g.requests.Add(1) > maxRequests {
+			http.Error(w, fmt.Sprintf("Cubby's gateway: a sandbox may have %d requests open at most", maxRequests), http.StatusTooManyRequests)
+			return
+		}
+		handler.ServeHTTP(w, r)
+	})
+}
+
+// oneConn says when it is closed, which a server does not of one that a handler has taken over.
+type oneConn struct {
+	net.Conn
+	once   sync.Once
+	closed chan struct{}
+}
+
+func (c *oneConn) Close() error {
+	defer c.once.Do(func() { close(c.closed) })
+	return c.Conn.Close()
+}
+
+// oneListener gives one connection, and lasts as long as that does.
+type oneListener struct {
+	*oneConn
+	next chan net.Conn
+}
+
+func (l oneListener) Addr() net.Addr { return l.LocalAddr() }
+
+func (l oneListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.next:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}

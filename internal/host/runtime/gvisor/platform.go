@@ -1,0 +1,22 @@
+package gvisor
+
+import (
+	"math/big"
+	goruntime "runtime"
+
+	"gvisor.dev/gvisor/pkg/cpuid"
+
+	"cubby/internal/model"
+)
+
+// HostPlatform describes this host as gVisor does, which restores memory only where the CPU has every feature that it had.
+func HostPlatform() model.Platform {
+	cpuid.Initialize()
+	host, features := cpuid.HostFeatureSet(), new(big.Int)
+	for _, feature := range cpuid.AllFeatures() {
+		if host.HasFeature(feature) {
+			features.SetBit(features, int(feature), 1)
+		}
+	}
+	return model.Platform{Arch: goruntime.GOARCH, Features: features.Text(16)}
+}

@@ -1,0 +1,67 @@
+package runsc
+
+import (
+	"math"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync/atomic"
+
+	"cubby/internal/host/runtime/gvisor"
+)
+
+// smallHeap is not worth a trim, which would slow the first command after a resume.
+const smallHeap = 64 << 20
+
+// manageHeap answers the server's signals. Left alone, Go lets garbage grow as
+// large as what is live, and the guest would be charged for it.
+func manageHeap(allowance int64, status *gvisor.Status) {
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, gvisor.TrimSignal, gvisor.SaveSignal)
+	collected := make(chan struct{}, 1)
+	notifyOfCollections(collected)
+	go func() {
+		// A start, which may be a restore, is as free as a save.
+		free := true
+		for {
+			select {
+			case <-collected:
+			case received := <-signals:
+				if free = received == gvisor.SaveSignal; !free {
+					if readMetric("/memory/classes/total:bytes")-readMetric("/memory/classes/heap/released:bytes") > smallHeap {
+						trim()
+					}
+					atomic.AddUint32(&status.Trims, 1)
+				}
+			}
+			limit := int64(math.MaxInt64)
+			if !free {
+				// Under a limit close to what is live, Go would collect without a break.
+				limit = max(allowance, (readMetric("/gc/heap/live:bytes")+smallHeap/2)*5/4)
+			}
+			// Setting it stops the world.
+			if limit != readMetric("/gc/gomemlimit:bytes") {
+				debug.SetMemoryLimit(limit)
+			}
+		}
+	}()
+}
+
+func notifyOfCollections(collected chan<- struct{}) {
+	// With a pointer in it, the object shares its block with no other.
+	runtime.AddCleanup(new(*byte), func(collected chan<- struct{}) {
+		select {
+		case collected <- struct{}{}:
+		default:
+		}
+		notifyOfCollections(collected)
+	}, collected)
+}
+
+func readMetric(name string) int64 {
+	sample := []metrics.Sample{{Name: name}}
+	metrics.Read(sample)
+	return int64(sample[0].Value.Uint64())
+}

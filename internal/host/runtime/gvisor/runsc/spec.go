@@ -1,0 +1,60 @@
+package runsc
+
+import (
+	"fmt"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"gvisor.dev/gvisor/runsc/specutils"
+
+	"cubby/internal/host/runtime/gvisor"
+	"cubby/internal/model"
+	"cubby/internal/proto/agentapi"
+)
+
+const (
+	cpusAnnotation   = "cubby.cpus"
+	memoryAnnotation = "cubby.memory"
+	// emptyRoot stands where OCI wants a root folder; the image takes its place.
+	emptyRoot = "root"
+	openFiles = 1 << 20
+)
+
+func newSpec(size model.Size, binary, shared string) *specs.Spec {
+	// These are powers over the guest's own kernel, which holds nothing else.
+	powers := specutils.AllCapabilities()
+	return &specs.Spec{
+		Version:  specs.Version,
+		Hostname: agentapi.Hostname,
+		Root:     &specs.Root{Path: emptyRoot},
+		Process: &specs.Process{
+			Args:         []string{agentapi.BinaryPath, agentapi.Role},
+			Cwd:          "/",
+			Capabilities: &specs.LinuxCapabilities{Bounding: powers.Bounding, Effective: powers.Effective, Permitted: powers.Permitted},
+			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 65536, Hard: openFiles}},
+		},
+		Mounts: []specs.Mount{
+			{Destination: "/proc", Type: "proc"},
+			{Destination: "/sys", Type: "sysfs", Options: []string{"ro"}},
+
+			{Destination: "/dev", Type: "dev"},
+			{Destination: "/dev/pts", Type: "devpts"},
+			// No process owns what is in a tmpfs, so no kill could free it: each has a size.
+			{Destination: "/dev/shm", Type: "tmpfs", Options: []string{"mode=1777", fmt.Sprintf("size=%dm", size.MemoryMB/2)}},
+			{Destination: agentapi.Dir, Type: "tmpfs", Options: []string{"mode=755", "size=4m"}},
+			{Destination: agentapi.BinaryPath, Type: "bind", Source: binary, Options: []string{"bind", "ro"}},
+			{Destination: agentapi.VolumesDir, Type: "bind", Source: shared, Options: []string{"rbind", "rw", "rslave"}},
+		},
+		Annotations: map[string]string{
+			"dev.gvisor.spec.rootfs.source":  here + gvisor.ImageLink,
+			"dev.gvisor.spec.rootfs.type":    "erofs",
+			"dev.gvisor.spec.rootfs.overlay": "dir=" + here,
+			"dev.gvisor.spec.rootfs.options": fmt.Sprintf("size=%dm", size.DiskMB),
+			cpusAnnotation:                   fmt.Sprint(size.CPUs),
+			memoryAnnotation:                 fmt.Sprint(size.MemoryBytes()),
+		},
+		Linux: &specs.Linux{
+			Namespaces:        []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: fmt.Sprintf("/proc/self/fd/%d", gvisor.PassedFD)}},
+			RootfsPropagation: "rslave",
+		},
+	}
+}

@@ -1,0 +1,88 @@
+package gvisor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/host/runtime"
+	"cubby/internal/host/runtime/hostenv"
+)
+
+// gVisor cannot add a mount to a machine that it restores. So every machine has
+// one, SharedDir, and the host mounts shares beneath it, which propagate.
+//
+// SharedDir is a read-only view of pointsDir. Were it writable, a guest could
+// fill the host's disk there, or lay a link where the host will mount.
+const (
+	pointsDir = hostenv.PointsDir
+	// sharesFile, beside saved memory, names the shares that the memory may refer to.
+	sharesFile = "shares"
+)
+
+// makeShared mounts the shares before gVisor starts, since a restore looks up
+// what was open in them. One that is no longer given becomes an empty folder.
+func (m *machine) makeShared(spec runtime.Options) error {
+	points, shared := filepath.Join(m.Dir, pointsDir), filepath.Join(m.Dir, SharedDir)
+	if err := errors.Join(os.Mkdir(points, 0o700), os.Mkdir(shared, 0o700)); err != nil {
+		return err
+	}
+	if err := unix.Mount(points, shared, "", unix.MS_BIND, ""); err != nil {
+		return os.NewSyscallError("mount", err)
+	}
+	if err := unix.Mount("", shared, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""); err != nil {
+		return os.NewSyscallError("mount", err)
+	}
+	if spec.Memory != "" {
+		saved, err := os.ReadFile(filepath.Join(spec.Memory, sharesFile))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		for name := range strings.FieldsSeq(string(saved)) {
+			if err := os.Mkdir(filepath.Join(points, name), 0o755); err != nil {
+				return err
+			}
+		}
+	}
+	return m.Share(spec.Shares)
+}
+
+func (m *machine) Share(shares runtime.Shares) error {
+	for name, source := range shares {
+		point := filepath.Join(m.Dir, pointsDir, name)
+		if err := os.MkdirAll(point, 0o755); err != nil {
+			return err
+		}
+		if err := unix.Mount(source, point, "", unix.MS_BIND, ""); err != nil {
+			return os.NewSyscallError("mount", err)
+		}
+	}
+	return nil
+}
+
+func (m *machine) HasShares() bool { return len(m.ShareNames()) > 0 }
+
+func (m *machine) saveShareNames(memory string) error {
+	names := m.ShareNames()
+	if memory == "" || len(names) == 0 {
+		return nil
+	}
+	return os.WriteFile(filepath.Join(memory, sharesFile), []byte(strings.Join(names, "\n")), 0o600)
+}
+
+// gVisor's words for an open file that it cannot find at a restore, or at a save.
+var lostFile = regexp.MustCompile(`(?:failed to walk |gofer\.dentry\()\\*"/?(\w+)(/.*?)?\\*"(?: of type|\)\.prepareSaveDead)`)
+
+// blameShare recognises a failure that is due to a change in a share.
+func blameShare(err error) error {
+	if match := lostFile.FindStringSubmatch(fmt.Sprint(err)); match != nil {
+		return &runtime.LostFileError{Share: match[1], Path: match[2]}
+	}
+	return err
+}

@@ -1,0 +1,110 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/proto/agentapi"
+)
+
+// GatewayDevice is the gateway's end of the veth pair.
+const GatewayDevice = "gateway"
+
+const (
+	// IN6_ADDR_GEN_MODE_NONE: no link-local address, and none of its chatter.
+	noIPv6 = 1
+)
+
+// end is one side of the pair. Fixed hardware addresses make ARP needless and
+// stay true in every clone.
+type end struct {
+	device string
+	ip     net.IP
+	mac    net.HardwareAddr
+}
+
+var (
+	gatewayEnd = end{GatewayDevice, net.ParseIP(agentapi.GatewayIP), agentapi.GatewayMAC}
+	guestEnd   = end{"eth0", net.ParseIP(agentapi.GuestIP), agentapi.GuestMAC}
+)
+
+// Create makes a link, and pins it to a new file so that it outlives the
+// server. The caller starts the machine in the guest namespace and closes that.
+func Create(pin string) (link *Link, guest *os.File, err error) {
+	var gateway *os.File
+	err = awayFromHome(func() (err error) {
+		if guest, err = enterNew(); err != nil {
+			return err
+		}
+		if gateway, err = enterNew(); err != nil {
+			return err
+		}
+		if err := setUpGateway(guest); err != nil {
+			return err
+		}
+		if err := pinHere(pin); err != nil {
+			return err
+		}
+		if err := enter(guest); err != nil {
+			return err
+		}
+		return setUpGuest()
+	})
+	if err != nil {
+		gateway.Close()
+		guest.Close()
+		return nil, nil, errors.Join(fmt.Errorf("making the sandbox's network: %w", err), Unpin(pin))
+	}
+	return &Link{gateway: gateway, conns: map[*Conn]struct{}{}}, guest, nil
+}
+
+func pinHere(pin string) error {
+	if err := os.WriteFile(pin, nil, 0o600); err != nil {
+		return err
+	}
+	return unix.Mount(threadNamespace, pin, "", unix.MS_BIND, "")
+}
+
+func setUpGateway(guest *os.File) error {
+	err := netlink.LinkAdd(&netlink.Veth{
+		LinkAttrs:        netlink.LinkAttrs{Name: gatewayEnd.device, HardwareAddr: gatewayEnd.mac, MTU: agentapi.MTU, TxQLen: -1, NumTxQueues: 1, NumRxQueues: 1},
+		PeerName:         guestEnd.device,
+		PeerHardwareAddr: guestEnd.mac,
+		PeerNamespace:    netlink.NsFd(guest.Fd()),
+		PeerTxQLen:       -1,
+	})
+	if err != nil {
+		return fmt.Errorf("adding a veth pair: %w", err)
+	}
+	_, err = gatewayEnd.raise(guestEnd)
+	return err
+}
+
+func setUpGuest() error {
+	index, err := guestEnd.raise(gatewayEnd)
+	if err != nil {
+		return err
+	}
+	return netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: gatewayEnd.ip})
+}
+
+// raise configures the end in the current namespace and returns its device's index.
+func (e end) raise(peer end) (int, error) {
+	device, err := netlink.LinkByName(e.device)
+	if err != nil {
+		return 0, err
+	}
+	index := device.Attrs().Index
+	// This fails only on a kernel without IPv6.
+	_ = netlink.LinkSetIP6AddrGenMode(device, noIPv6)
+	return index, errors.Join(
+		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}),
+		netlink.AddrAdd(device, &netlink.Addr{IPNet: &net.IPNet{IP: e.ip, Mask: net.CIDRMask(agentapi.PrefixLength, 32)}}),
+		netlink.LinkSetUp(device),
+		netlink.NeighSet(&netlink.Neigh{LinkIndex: index, IP: peer.ip, HardwareAddr: peer.mac, State: netlink.NUD_PERMANENT}))
+}

@@ -1,0 +1,66 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/proto/agentapi"
+)
+
+// TapControl is the device that makes taps.
+const TapControl = "/dev/net/tun"
+
+// CreateTap is Create for a machine with a kernel of its own, which sets up its
+// end by itself. The caller passes the tap to the VMM and closes it.
+func CreateTap(pin string) (link *Link, tap *os.File, err error) {
+	var gateway *os.File
+	err = awayFromHome(func() (err error) {
+		if gateway, err = enterNew(); err != nil {
+			return err
+		}
+		if tap, err = openTap(); err != nil {
+			return err
+		}
+		index, err := gatewayEnd.raise(guestEnd)
+		if err != nil {
+			return err
+		}
+		return errors.Join(netlink.LinkSetMTU(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, agentapi.MTU), pinHere(pin))
+	})
+	if err != nil {
+		gateway.Close()
+		tap.Close()
+		return nil, nil, errors.Join(fmt.Errorf("making the sandbox's network: %w", err), Unpin(pin))
+	}
+	return &Link{gateway: gateway, conns: map[*Conn]struct{}{}}, tap, nil
+}
+
+func openTap() (*os.File, error) {
+	request, err := unix.NewIfreq(GatewayDevice)
+	if err != nil {
+		return nil, err
+	}
+	fd, err := unix.Open(TapControl, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", TapControl, err)
+	}
+	tap := os.NewFile(uintptr(fd), "tap")
+	// With virtio's header on each packet, neither side computes checksums.
+	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
+		return tap, fmt.Errorf("adding a tap device: %w", err)
+	}
+	// A guest's kernel can send what it likes, and advertised routes would fill tables of the host's.
+	if err := os.WriteFile("/proc/sys/net/ipv6/conf/"+GatewayDevice+"/disable_ipv6", []byte("1"), 0); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return tap, err
+	}
+	device, err := netlink.LinkByName(GatewayDevice)
+	if err != nil {
+		return tap, err
+	}
+	return tap, netlink.LinkSetHardwareAddr(device, gatewayEnd.mac)
+}

@@ -1,0 +1,189 @@
+// Package microvm runs each machine on a Linux kernel of its own, in a virtual
+// machine. The host never reads such a machine's disk: its agent does.
+package microvm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	goruntime "runtime"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/host/runtime"
+	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/host/runtime/link"
+	"cubby/internal/host/runtime/microvm/qemu"
+	"cubby/internal/host/runtime/microvm/vmm"
+	"cubby/internal/model"
+	"cubby/internal/storage/blockdev"
+	"cubby/internal/util/apierr"
+)
+
+// DirName is the runtime's folder in a data directory. All that it holds can be made again.
+const DirName = "microvm"
+
+var monitor vmm.Monitor = qemu.Monitor{}
+
+// Config is what a Runtime is made from.
+type Config struct {
+	Dir string
+	// AllowEmulation lets machines run in software where KVM does not work.
+	AllowEmulation bool
+	// Kernel gives the path of the disk vmlayout.Modules, fetching it if need be.
+	Kernel func(context.Context) (string, error)
+}
+
+// Runtime implements runtime.Runtime.
+type Runtime struct {
+	Config
+	yard *hostenv.StateDir
+
+	// ctx ends at Close. Work that many starts wait for holds it, and not one of theirs.
+	ctx    context.Context
+	cancel context.CancelFunc
+	shared singleflight.Group
+	work   sync.RWMutex
+	kit    atomic.Pointer[kit]
+}
+
+// kit is what Prepare has found.
+type kit struct {
+	modules string
+	// noKVM is why the probe failed, if it did.
+	noKVM error
+}
+
+// Open returns a runtime that keeps its machines in the yard.
+func Open(yard *hostenv.StateDir, config Config) (*Runtime, error) {
+	r := &Runtime{Config: config, yard: yard}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	// Machines that run have theirs open.
+	return r, os.RemoveAll(filepath.Join(config.Dir, agentsDir))
+}
+
+// Name implements runtime.Runtime.
+func (r *Runtime) Name() string { return model.MicroVM }
+
+// Capabilities implements runtime.Runtime.
+func (r *Runtime) Capabilities() runtime.Capabilities {
+	return runtime.Capabilities{MemorySnapshots: true, SharesNeedBoot: true, LateWrites: true}
+}
+
+// CheckHost says what the host lacks for microVMs, KVM aside, and how to mend it.
+func CheckHost() error {
+	if goruntime.GOARCH != "amd64" {
+		return errors.New("it needs an x86-64 processor")
+	}
+	var noTap error
+	if unix.Access(link.TapControl, unix.W_OK) != nil {
+		noTap = fmt.Errorf("the host has no %s: run `modprobe tun`", link.TapControl)
+	}
+	return errors.Join(monitor.Check(), blockdev.CheckFormatter(), noTap)
+}
+
+// Check implements runtime.Runtime. Until Prepare has booted a kernel, it trusts a KVM that opens.
+func (r *Runtime) Check(context.Context) error {
+	if err := CheckHost(); err != nil {
+		return unavailable(err)
+	}
+	if r.AllowEmulation {
+		return nil
+	}
+	noKVM := CheckKVM()
+	if ready := r.kit.Load(); ready != nil {
+		noKVM = ready.noKVM
+	}
+	if noKVM != nil {
+		return unavailable(fmt.Errorf("%w. Use a host with KVM, or start the server with --allow-emulation, which is slow and no hardware boundary", noKVM))
+	}
+	return nil
+}
+
+func unavailable(cause error) error {
+	return runtime.Unavailable(model.MicroVM, cause)
+}
+
+// Prepare implements runtime.Runtime.
+func (r *Runtime) Prepare(ctx context.Context) error {
+	if err := r.Check(ctx); err != nil || r.kit.Load() != nil {
+		return err
+	}
+	if err := r.once(ctx, "kit", r.fetchKit); err != nil {
+		return err
+	}
+	return r.Check(ctx)
+}
+
+func (r *Runtime) fetchKit() error {
+	if r.kit.Load() != nil {
+		return nil
+	}
+	modules, err := r.Kernel(r.ctx)
+	if err == nil {
+		err = unpackBootFiles(modules, BootDir(r.Dir))
+	}
+	if err != nil {
+		return apierr.New(apierr.Failed, "the kernel for microVMs could not be fetched: %w", err)
+	}
+	noKVM := ProbeKVM(r.ctx, BootDir(r.Dir))
+	if noKVM != nil && r.AllowEmulation {
+		slog.Warn("microVMs run in software, which is slow and no hardware boundary", "cause", noKVM)
+	}
+	r.kit.Store(&kit{modules, noKVM})
+	return nil
+}
+
+// once shares work among those who ask at the same time, and lets it finish if they leave.
+func (r *Runtime) once(ctx context.Context, key string, work func() error) error {
+	select {
+	case result := <-r.shared.DoChan(key, func() (any, error) {
+		r.work.RLock()
+		defer r.work.RUnlock()
+		if err := r.ctx.Err(); err != nil {
+			return nil, err
+		}
+		return nil, work()
+	}):
+		return result.Err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Adopt implements runtime.Runtime.
+func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
+	found, err := r.yard.Reclaim(id)
+	if err != nil {
+		return nil, err
+	}
+	m := newMachine(found)
+	if err = m.ReadJSON(makeFile, &m.make); err == nil {
+		err = m.watch()
+	}
+	if err != nil {
+		m.Abandon()
+		return nil, err
+	}
+	m.SetHalted(false)
+	// The last server may have died in the middle of a save.
+	m.saving <- struct{}{}
+	go m.resume()
+	go m.hearMemoryKills()
+	go m.watchForStalls()
+	return m, nil
+}
+
+// Close leaves the machines as they are.
+func (r *Runtime) Close() error {
+	r.cancel()
+	r.work.Lock()
+	defer r.work.Unlock()
+	return nil
+}

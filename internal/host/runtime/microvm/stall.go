@@ -1,0 +1,83 @@
+package microvm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"cubby/internal/host/runtime/microvm/vmm"
+	"cubby/internal/util/headroom"
+	"cubby/internal/util/wait"
+)
+
+// When the host has no room for a write, the monitor stops the machine and keeps the write.
+
+const stallInterval = 500 * time.Millisecond
+
+var errStalled = fmt.Errorf("the machine is stopped until the host's disk has room: %w", syscall.ENOSPC)
+
+func (m *machine) LacksDiskRoom() bool { return m.stalled.Load() }
+
+func (m *machine) watchForStalls() {
+	for ; m.Alive.Err() == nil; m.Nap(2 * stallInterval) {
+		if m.checkStall() || !m.clockBehind.Load() {
+			continue
+		}
+		select {
+		case m.saving <- struct{}{}:
+			go m.resume()
+		default:
+			// Whoever holds it ends by setting the clock.
+		}
+	}
+}
+
+// checkStall continues a stalled machine if there is room, and reports whether it is still stalled.
+func (m *machine) checkStall() bool {
+	// The monitor has one talk at a time, so no save can come between the question and the order.
+	// After a failure, the next round asks again.
+	_ = m.control(m.Alive, func(control vmm.Control) error {
+		stalled, err := control.IsStalled()
+		if err != nil {
+			return err
+		}
+		if stalled && m.hostHasRoom() {
+			err = control.Continue()
+			stalled = err != nil
+			m.clockBehind.Store(true)
+		}
+		m.stalled.Store(stalled)
+		return err
+	})
+	return m.stalled.Load()
+}
+
+func (m *machine) hostHasRoom() bool {
+	dir, err := os.Open(m.Dir)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	return headroom.Guard(dir).Expect(0) == nil
+}
+
+// unlessStalled gives up work that needs the machine to run, if that stalls.
+func (m *machine) unlessStalled(ctx context.Context, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		for wait.For(ctx, stallInterval) == nil {
+			if m.checkStall() {
+				cancel(errStalled)
+			}
+		}
+	}()
+	err := work(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), errStalled) {
+		return errStalled
+	}
+	return err
+}

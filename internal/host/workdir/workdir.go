@@ -1,0 +1,54 @@
+// Package workdir puts a job's input files in a sandbox's working directory,
+// and finds and reads its artifacts there. The guest does the work, so the host
+// follows no path of a sandbox's; what it answers is untrusted.
+package workdir
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+
+	"cubby/internal/host/agentclient"
+	"cubby/internal/proto/agentapi"
+)
+
+// Dir is a sandbox's working directory. Its methods wait as long as their context allows.
+type Dir struct {
+	Guest *agentclient.Client
+	// Path is the blueprint's Workdir, which is empty for the user's home.
+	Path string
+}
+
+// Write writes files as the default user, and makes their folders.
+func (d Dir) Write(ctx context.Context, files []File) error {
+	for _, file := range files {
+		if err := d.Put(ctx, file.Path, bytes.NewReader(file.Content)); err != nil {
+			return fmt.Errorf("cannot write %.200q: %w", file.Path, err)
+		}
+	}
+	return nil
+}
+
+// Put is Write for one file, as a stream.
+func (d Dir) Put(ctx context.Context, name string, content io.Reader) error {
+	reply, err := d.Guest.Fetch(ctx, http.MethodPost, d.url(name), "application/octet-stream", content)
+	if err != nil {
+		return err
+	}
+	_, _ = io.CopyN(io.Discard, reply, 4*maxPathBytes) // Keeps the connection reusable.
+	_ = reply.Close()
+	return nil
+}
+
+// Open reads a file. The caller must bound how much it takes.
+func (d Dir) Open(ctx context.Context, name string) (io.ReadCloser, error) {
+	return d.Guest.Fetch(ctx, http.MethodGet, d.url(name), "", nil)
+}
+
+func (d Dir) url(name string) string {
+	return agentclient.URL(agentapi.EnvdPort) + "/files?path=" + url.QueryEscape(path.Join(d.Path, name))
+}

@@ -1,0 +1,71 @@
+package model
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// NodeState says whether a node takes new work.
+type NodeState string
+
+// A node goes through these in order.
+const (
+	NodeStarting NodeState = "starting"
+	NodeReady    NodeState = "ready"
+	NodeDraining NodeState = "draining"
+)
+
+// Node is a member of a cluster.
+type Node struct {
+	// ID is its name, a slash, and an id.
+	ID, Address string
+	// LeaseLeft is negative once it has run out.
+	LeaseLeft time.Duration
+	NodeStatus
+}
+
+// NodeName gives the part of a node's id that people know it by.
+func NodeName(id string) string {
+	name, _, _ := strings.Cut(id, "/")
+	return name
+}
+
+// NodeStatus is what a node says of itself. It is stored as JSON.
+type NodeStatus struct {
+	State    NodeState `json:"state"`
+	Version  string    `json:"version"`
+	Platform Platform  `json:"platform"`
+	Running  int       `json:"running"`
+	// MemoryMB is all that it has, and RoomMB the largest size that a further sandbox could have.
+	MemoryMB int `json:"memoryMB"`
+	RoomMB   int `json:"roomMB"`
+	// Load is the part of its memory that it has promised to sandboxes.
+	Load  float64     `json:"load"`
+	Pools []PoolCount `json:"pools,omitempty"`
+	// Runtimes are those that it can run. A node of a release that had only gVisor names none.
+	Runtimes []string `json:"runtimes,omitempty"`
+	// Decrypts says that it can read encrypted records. The store sets it.
+	Decrypts bool `json:"decrypts,omitempty"`
+}
+
+// Runs reports whether the node can run a runtime.
+func (s NodeStatus) Runs(name string) bool {
+	return slices.Contains(s.Runtimes, name) || s.Runtimes == nil && name == GVisor
+}
+
+// PoolCount describes one pool of a node. It is stored as JSON.
+type PoolCount struct {
+	TemplateID string `json:"templateID"`
+	Alias      string `json:"alias,omitempty"`
+	BuildID    string `json:"buildID"`
+	Runtime    string `json:"runtime"`
+	Size       Size   `json:"size"`
+	Ready      int    `json:"ready"`
+	Target     int    `json:"target"`
+	Hits       int64  `json:"hits"`
+	Misses     int64  `json:"misses"`
+	// Error is why the last refill failed, and RetryAt when the next is due.
+	Error   string    `json:"error,omitempty"`
+	RetryAt time.Time `json:"retryAt,omitzero"`
+}

@@ -1,0 +1,43 @@
+package model
+
+import "math/big"
+
+// Platform is what a host offers, or what an image or saved memory needs. It is stored as JSON.
+type Platform struct {
+	Arch string `json:"arch,omitempty"`
+	// Features has a bit, in hexadecimal, for each thing that the CPU can do.
+	Features string `json:"features,omitempty"`
+}
+
+// Serves reports whether a host can run what has that need. The zero need is met everywhere.
+func (p Platform) Serves(need Platform) bool {
+	offered, needed := new(big.Int), new(big.Int)
+	offered.SetString("0"+p.Features, 16)
+	_, readable := needed.SetString("0"+need.Features, 16)
+	return (need.Arch == "" || need.Arch == p.Arch) && readable && needed.AndNot(needed, offered).Sign() == 0
+}
+
+// The names by which users choose a runtime.
+const (
+	// Container shares the host's kernel, so its isolation is the weakest.
+	Container = "container"
+	// GVisor is the default.
+	GVisor  = "gvisor"
+	MicroVM = "microvm"
+)
+
+// Runtimes lists every runtime, from the weakest isolation to the strongest.
+var Runtimes = []string{Container, GVisor, MicroVM}
+
+// Size is what a machine may use.
+type Size struct {
+	CPUs     int `json:"cpus"`
+	MemoryMB int `json:"memoryMB"`
+	DiskMB   int `json:"diskMB"`
+}
+
+// MemoryBytes is the memory limit in bytes.
+func (s Size) MemoryBytes() int64 { return int64(s.MemoryMB) << 20 }
+
+// DiskBytes is the disk limit in bytes.
+func (s Size) DiskBytes() int64 { return int64(s.DiskMB) << 20 }

@@ -1,0 +1,103 @@
+package model
+
+import "time"
+
+// Event is one line of a sandbox's log.
+type Event struct {
+	At time.Time
+	// Level is info, warn or error.
+	Level string
+	// Kind is a stable name for what happened, such as "paused".
+	Kind    string
+	Message string
+}
+
+// Trust says who made a sandbox, and what binds it. It is stored as JSON.
+type Trust struct {
+	// ForbidEmulation keeps the sandbox off microVMs that run in software.
+	ForbidEmulation bool `json:"forbidEmulation,omitempty"`
+	// Creator is "key:NAME" or "sandbox:ID".
+	Creator string `json:"creator,omitempty"`
+	Profile string `json:"profile,omitempty"`
+	// EndsBy is when it is destroyed, in whatever state. Zero is never.
+	EndsBy time.Time `json:"endsBy,omitzero"`
+	// Escalation is the one that it was granted for.
+	Escalation string `json:"escalation,omitempty"`
+	// CallsAPI says that it may make sandboxes of its own, which end with it.
+	CallsAPI bool `json:"callsAPI,omitempty"`
+}
+
+// Bound gives at, or EndsBy if that is sooner.
+func (t Trust) Bound(at time.Time) time.Time {
+	if t.Over(at) {
+		return t.EndsBy
+	}
+	return at
+}
+
+// Over reports whether the sandbox must be gone at that time.
+func (t Trust) Over(at time.Time) bool { return !t.EndsBy.IsZero() && !at.Before(t.EndsBy) }
+
+// Settings is what the creator of a sandbox chose. A fork inherits it.
+type Settings struct {
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
+	// Lifetime is the timeout given at creation.
+	Lifetime           time.Duration `json:"lifetime"`
+	AutoPause          bool          `json:"autoPause,omitempty"`
+	AutoPauseFilesOnly bool          `json:"autoPauseFilesOnly,omitempty"`
+	AutoResume         bool          `json:"autoResume,omitempty"`
+	// Retention is how long it is kept once paused. Zero is for ever.
+	Retention time.Duration `json:"retention,omitempty"`
+	Volumes   []VolumeMount `json:"volumes,omitempty"`
+	Trust     Trust         `json:"trust,omitzero"`
+	Network   Network       `json:"network,omitzero"`
+}
+
+// Sandbox is the record of one sandbox. Its blueprint's snapshot is the one
+// that it is paused in, and empty while it runs.
+type Sandbox struct {
+	ID      string `json:"id"`
+	Project string `json:"project"`
+	State   State  `json:"state"`
+	Source
+	Settings  Settings  `json:"settings"`
+	StartedAt time.Time `json:"startedAt"`
+	// RunningSince is the last create or resume, from which the longest life counts.
+	RunningSince time.Time `json:"runningSince"`
+	// EndAt is the deadline; for a paused sandbox, when it was paused.
+	EndAt time.Time `json:"endAt"`
+	// Reboots counts the times that it went on with its files, and without its processes.
+	Reboots int `json:"reboots,omitempty"`
+	// Emulated says that its latest machine ran in software, with no hardware boundary.
+	Emulated bool `json:"emulated,omitempty"`
+	// MachineID and MachineBinary are set while it has a machine.
+	MachineID     string `json:"machineID,omitempty"`
+	MachineBinary string `json:"machineBinary,omitempty"`
+	// Node is its owner in a cluster, if it has one. The store keeps that in a column.
+	Node string `json:"node,omitempty"`
+}
+
+// ExpiresAt is when a paused sandbox is deleted, if ever.
+func (s Sandbox) ExpiresAt() *time.Time {
+	switch trust := s.Settings.Trust; {
+	case s.State != Paused:
+	case s.Settings.Retention != 0:
+		return new(trust.Bound(s.EndAt.Add(s.Settings.Retention)))
+	case !trust.EndsBy.IsZero():
+		return &trust.EndsBy
+	}
+	return nil
+}
+
+// Wakes reports whether traffic brings back a sandbox that has no machine.
+func (s Sandbox) Wakes() bool {
+	return s.State == Suspended || s.State == Paused && s.Settings.AutoResume && s.Spec.Snapshot.HasMemory()
+}
+
+// VolumeMount puts a volume at a path of a sandbox. It is stored as JSON.
+type VolumeMount struct {
+	VolumeID string `json:"volumeID"`
+	Name     string `json:"name"`
+	Path     string `json:"path"`
+}

@@ -1,0 +1,166 @@
+// Package verify checks all that a server, or a cluster, has stored.
+//
+// It holds up no pause and no deletion. A record changes before what it
+// named is removed, so a failure counts only if the record is still the same.
+package verify
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+
+	"cubby/internal/cluster"
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/service/task"
+	"cubby/internal/service/template"
+	"cubby/internal/storage/db"
+	"cubby/internal/storage/volume"
+	"cubby/internal/util/apierr"
+)
+
+// order has another node check what is on its disk.
+const order = "verify"
+
+// Services is what holds the data.
+type Services struct {
+	Store     *db.Store
+	Sandboxes *sandbox.Manager
+	Templates *template.Service
+	Tasks     *task.Service
+	Volumes   *volume.Manager
+	// Cluster is nil for a server on its own.
+	Cluster *cluster.Node
+}
+
+// Checker is safe for concurrent use.
+type Checker struct{ Services }
+
+// New also has a node answer the other nodes' checkers.
+func New(services Services) *Checker {
+	c := &Checker{services}
+	if c.Cluster != nil {
+		cluster.Handle(c.Cluster, order, func(ctx context.Context, _ struct{}) (rest.Verification, error) { return c.here(ctx, false) })
+	}
+	return c
+}
+
+// All checks everything, on every node.
+func (c *Checker) All(ctx context.Context) (rest.Verification, error) {
+	if c.Cluster == nil {
+		return c.here(ctx, true)
+	}
+	nodes, err := c.Cluster.Store.Nodes(ctx)
+	if err != nil {
+		return rest.Verification{}, err
+	}
+	parts := make([]rest.Verification, len(nodes))
+	var asking sync.WaitGroup
+	for i, node := range nodes {
+		if node.ID != c.Cluster.ID {
+			asking.Go(func() { parts[i] = c.ask(ctx, node.ID) })
+		}
+	}
+	whole, err := c.here(ctx, true)
+	asking.Wait()
+	for _, part := range parts {
+		whole.Findings = append(whole.Findings, part.Findings...)
+	}
+	return whole, err
+}
+
+func (c *Checker) ask(ctx context.Context, node string) rest.Verification {
+	part, err := cluster.Call[rest.Verification](ctx, c.Cluster, node, order, struct{}{})
+	if err != nil {
+		part.Findings = []rest.Finding{{Kind: rest.FindingKindNode, Name: model.NodeName(node), Status: rest.FindingStatusUnchecked, Detail: err.Error()}}
+	}
+	return part
+}
+
+// here checks this host's disk, and with shared also the database and the bucket.
+func (c *Checker) here(ctx context.Context, shared bool) (rest.Verification, error) {
+	r := &run{Services: c.Services, shared: shared, outcomes: map[string]outcome{}, images: map[string]bool{}}
+	r.Findings = []rest.Finding{}
+	steps := []func(context.Context) error{r.sandboxes, r.builds, r.builtIns, r.caches, r.volumes}
+	if shared {
+		steps = append(steps, r.tasks, r.database)
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			r.note(rest.Finding{Kind: rest.FindingKindDatabase, Name: "records"}, unreadable(err))
+		}
+		if ctx.Err() != nil {
+			return rest.Verification{}, context.Cause(ctx)
+		}
+	}
+	return r.Verification, nil
+}
+
+// run is one pass over what a host can reach.
+type run struct {
+	Services
+	rest.Verification
+	shared bool
+	// outcomes spares a second reading of what many records name.
+	outcomes map[string]outcome
+	// images are those that a record or a built-in template names, and sources those templates.
+	images  map[string]bool
+	sources []model.Source
+}
+
+// outcome is what came of one check. Its zero value says that all is well.
+type outcome struct {
+	status rest.FindingStatus
+	detail string
+	// local says that it is about this host's disk.
+	local bool
+}
+
+// judge tells damage from a check that could not be made.
+func judge(err error, isDamage bool) outcome {
+	switch {
+	case err == nil:
+		return outcome{}
+	case isDamage:
+		return outcome{status: rest.FindingStatusDamaged, detail: strings.ReplaceAll(err.Error(), "\n", "; ")}
+	}
+	return outcome{status: rest.FindingStatusUnchecked, detail: err.Error()}
+}
+
+// unreadable blames the data, unless its database or bucket is out of reach.
+func unreadable(err error) outcome { return judge(err, !apierr.Is(err, apierr.Unavailable)) }
+
+func (o outcome) onDisk() outcome {
+	o.local = true
+	return o
+}
+
+// note counts one thing, and reports what is wrong with it.
+func (r *run) note(thing rest.Finding, outcomes ...outcome) {
+	r.Checked++
+	for _, each := range outcomes {
+		if each.status == "" {
+			continue
+		}
+		finding := thing
+		finding.Status, finding.Detail = each.status, each.detail
+		if each.local && r.Cluster != nil {
+			finding.Node = model.NodeName(r.Cluster.ID)
+		}
+		r.Findings = append(r.Findings, finding)
+	}
+}
+
+func (r *run) database(ctx context.Context) error {
+	flaws, err := r.Store.Flaws(ctx)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	if len(flaws) > 0 {
+		err = errors.New(strings.Join(flaws, "\n"))
+	}
+	r.note(rest.Finding{Kind: rest.FindingKindDatabase, Name: db.FileName}, judge(err, len(flaws) > 0))
+	return nil
+}

@@ -1,0 +1,193 @@
+package backup
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+
+	"cubby/internal/model"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/service/task"
+	"cubby/internal/storage/db"
+	"cubby/internal/storage/volume"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/version"
+)
+
+// ErrInCluster refuses a backup of one node, which has little of the cluster's state.
+var ErrInCluster = apierr.New(apierr.Invalid, "this is a node of a cluster: back up its database, its bucket and CUBBY_SERVER_KEY instead")
+
+// Source is a running server's data.
+type Source struct {
+	DataDir   string
+	Store     *db.Store
+	Sandboxes *sandbox.Manager
+	Volumes   *volume.Manager
+	Tasks     *task.Service
+	// Always holds patterns of files that no record names, and Named gives the paths at which a thing that one names may be.
+	Always []string
+	Named  func(name string) []string
+	// TaskFolder is where a task's results are, and VolumeFolder where a volume's disk is.
+	TaskFolder   func(project, id string) string
+	VolumeFolder func(id string) string
+
+	busy sync.Mutex
+}
+
+// RemoveRemains deletes what a crash left of a backup or a restore.
+func RemoveRemains(dataDir string) (err error) {
+	remains, _ := fs.Glob(os.DirFS(dataDir), workPrefix+"*")
+	for _, name := range remains {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(dataDir, name)))
+	}
+	return err
+}
+
+// Write sends a backup to w.
+func (s *Source) Write(ctx context.Context, w io.Writer) error {
+	if !s.busy.TryLock() {
+		return apierr.New(apierr.Conflict, "another backup is under way")
+	}
+	defer s.busy.Unlock()
+	work, err := os.MkdirTemp(s.DataDir, workPrefix)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+	// Whatever the copy of the records names must stay until it has been read.
+	defer s.Sandboxes.Vault.Hold()()
+	defer s.Volumes.Hold()()
+	defer s.Tasks.Hold()()
+	compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest))
+	if err != nil {
+		return err
+	}
+	// Without Close, a failure leaves a stream that no restore takes; Reset waits for writes under way.
+	defer compressed.Reset(io.Discard)
+	archive := tar.NewWriter(compressed)
+	database := filepath.Join(work, db.FileName)
+	if err := s.Store.CopyTo(ctx, database); err != nil {
+		return err
+	}
+	copied, err := s.Store.OpenCopy(ctx, database)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(s.addContents(ctx, archive, copied, work), copied.CloseCopy(ctx)); err != nil {
+		return err
+	}
+	if err := addTree(archive, work, db.FileName); err != nil {
+		return err
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return compressed.Close()
+}
+
+// addContents adds all that comes before the database.
+func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *db.Store, work string) error {
+	manifest := Manifest{Format: formatVersion, Version: version.Get().Version, TakenAt: time.Now().UTC()}
+	if err := addManifest(archive, manifest); err != nil {
+		return err
+	}
+	// These come first, so that they are as near to the copy's moment as can be.
+	skipped, err := s.addRunning(ctx, archive, copied, &manifest)
+	if err == nil {
+		err = s.noteDamage(ctx, copied, &manifest, skipped)
+	}
+	if err == nil {
+		err = errors.Join(noteDamagedRecords(ctx, copied, &manifest), s.noteDamagedTasks(ctx, copied, &manifest, skipped))
+	}
+	if err != nil {
+		return err
+	}
+	paths, pathsErr := s.listPaths(ctx, copied, skipped)
+	volumes, volumesErr := copied.VolumeIDs(ctx)
+	census, censusErr := copied.Counts(ctx)
+	err = errors.Join(pathsErr, volumesErr, censusErr)
+	for i := 0; err == nil && i < len(paths); i++ {
+		err = addTree(archive, s.DataDir, paths[i])
+	}
+	for i := 0; err == nil && i < len(volumes); i++ {
+		err = s.addVolume(archive, work, volumes[i])
+	}
+	if err != nil {
+		return err
+	}
+	manifest.Paused, manifest.Volumes = census.Sandboxes[string(model.Paused)], len(volumes)
+	return addManifest(archive, manifest)
+}
+
+// listPaths gives where all may be that the records name, but for what is skipped.
+func (s *Source) listPaths(ctx context.Context, records *db.Store, skipped map[string]bool) (paths []string, err error) {
+	named, namedErr := records.Referenced(ctx)
+	tasks, tasksErr := records.TaskOwners(ctx)
+	for _, pattern := range s.Always {
+		found, _ := fs.Glob(os.DirFS(s.DataDir), pattern)
+		paths = append(paths, found...)
+	}
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		if name != "" && !skipped[name] {
+			paths = append(paths, s.Named(name)...)
+		}
+	}
+	for _, each := range tasks {
+		if !skipped[each[1]] {
+			paths = append(paths, s.TaskFolder(each[0], each[1]))
+		}
+	}
+	return paths, errors.Join(namedErr, tasksErr)
+}
+
+func addManifest(archive *tar.Writer, manifest Manifest) error {
+	encoded, err := json.Marshal(manifest)
+	if err == nil {
+		err = archive.WriteHeader(&tar.Header{Name: manifestName, Mode: 0o600, Size: int64(len(encoded)), ModTime: manifest.TakenAt})
+	}
+	if err == nil {
+		_, err = archive.Write(encoded)
+	}
+	return err
+}
+
+// addTree adds a file, or those in a folder. None of them is ever changed in place; what is not there is left out.
+func addTree(archive *tar.Writer, root, top string) error {
+	return fs.WalkDir(os.DirFS(root), top, func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() && path.Ext(name) != ".draft" {
+			err = addFile(archive, root, name)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	})
+}
+
+func addFile(archive *tar.Writer, root, name string) error {
+	file, err := os.Open(filepath.Join(root, name))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err == nil {
+		err = archive.WriteHeader(&tar.Header{Name: name, Mode: int64(info.Mode().Perm()), Size: info.Size(), ModTime: info.ModTime()})
+	}
+	if err == nil {
+		_, err = io.Copy(archive, file)
+	}
+	return err
+}

@@ -1,0 +1,168 @@
+package httpapi
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"cubby/internal/service/project"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/jsonbody"
+	"cubby/internal/util/respond"
+)
+
+const (
+	maxBodyBytes = 2 << 20
+	maxPage      = 100
+)
+
+// call is one request and its answer.
+type call struct {
+	*http.Request
+	w      http.ResponseWriter
+	caller project.Caller
+	// target and detail are for the audit log, where the path does not say enough.
+	target, detail string
+	// status is that of the reply, or zero for a stream.
+	status int
+	// A request that may be passed on to another node keeps its body once that is read.
+	mayPassOn, passedOn bool
+}
+
+func (c *call) project() string   { return c.caller.Project }
+func (c *call) sandboxID() string { return c.PathValue("sandboxID") }
+
+func (c *call) reply(status int, body any) error {
+	c.status = status
+	respond.JSON(c.w, status, body)
+	return nil
+}
+
+func (c *call) done() error { return c.reply(http.StatusNoContent, nil) }
+
+// doneUnless answers 204 if the work gave no error.
+func (c *call) doneUnless(err error) error {
+	if err != nil {
+		return err
+	}
+	return c.done()
+}
+
+// decode reads the JSON body. An empty one leaves into as it is.
+func (c *call) decode(into any) error { return c.decodeUpTo(maxBodyBytes, into) }
+
+func (c *call) decodeUpTo(limit int64, into any) error {
+	body, err := jsonbody.Read(c.w, c.Request, limit)
+	if err != nil {
+		return err
+	}
+	if c.mayPassOn {
+		c.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(into); err == nil {
+		if _, err = decoder.Token(); err == nil {
+			err = errors.New("more follows the first value")
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return describeBadBody(err)
+}
+
+func describeBadBody(err error) error {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return apierr.New(apierr.Invalid, "%.200s cannot be a JSON %.200s", wrong.Field, wrong.Value)
+	}
+	if field, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
+		if strings.Contains(strings.ToLower(field), "gpu") {
+			return apierr.New(apierr.Invalid, "Cubby does not offer GPUs: remove %.200s", field)
+		}
+		return apierr.New(apierr.Invalid, "Cubby does not support the field %.200s here", field)
+	}
+	return apierr.New(apierr.Invalid, "the request's body is not the JSON that this route takes: %w", err)
+}
+
+// integer reads a query parameter that must lie from low to high.
+func (c *call) integer(name string, absent, low, high int64) (int64, error) {
+	text := c.URL.Query().Get(name)
+	if text == "" {
+		return absent, nil
+	}
+	value, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || value < low || value > high {
+		return 0, apierr.New(apierr.Invalid, "%s is %.50q, and must be a whole number from %d to %d", name, text, low, high)
+	}
+	return value, nil
+}
+
+// boolean reads a query parameter that is false if absent.
+func (c *call) boolean(name string) (bool, error) {
+	text := c.URL.Query().Get(name)
+	value, err := strconv.ParseBool(text)
+	if err != nil && text != "" {
+		return false, apierr.New(apierr.Invalid, "%s is %.50q, and must be true or false", name, text)
+	}
+	return value, nil
+}
+
+// time reads a query parameter that is a moment, or a date in UTC.
+func (c *call) time(name string, absent time.Time) (time.Time, error) {
+	text, layout := c.URL.Query().Get(name), time.RFC3339
+	if text == "" {
+		return absent, nil
+	}
+	if len(text) == len(time.DateOnly) {
+		layout = time.DateOnly
+	}
+	value, err := time.Parse(layout, strings.ToUpper(text))
+	if err != nil {
+		return absent, apierr.New(apierr.Invalid, "%s is %.50q, and must be like 2026-01-31 or 2026-01-31T12:00:00Z", name, text)
+	}
+	return value.UTC(), nil
+}
+
+func (c *call) page() (db.Page, error) {
+	limit, err := c.integer("limit", maxPage, 1, maxPage)
+	return db.Page{Limit: int(limit), After: c.URL.Query().Get("nextToken")}, err
+}
+
+// replyPage answers with one page of a list, each item as describe shows it.
+func replyPage[Record, Body any](c *call, records []Record, next string, describe func(Record) Body) error {
+	if next != "" {
+		c.w.Header().Set("X-Next-Token", next)
+	}
+	return c.reply(http.StatusOK, describeAll(records, describe))
+}
+
+// describeAll never gives nil, which JSON would show as null.
+func describeAll[Record, Body any](records []Record, describe func(Record) Body) []Body {
+	bodies := make([]Body, len(records))
+	for i, record := range records {
+		bodies[i] = describe(record)
+	}
+	return bodies
+}
+
+// seconds converts an optional count, without overflowing.
+func seconds[Count int | int64](count *Count) *time.Duration {
+	if count == nil {
+		return nil
+	}
+	const most = math.MaxInt64 / int64(time.Second)
+	return new(time.Duration(min(max(int64(*count), -most), most)) * time.Second)
+}
+
+func isTrue(option *bool) bool { return option != nil && *option }
+
+// isFalse reports whether an option that is true by default was turned off.
+func isFalse(option *bool) bool { return option != nil && !*option }

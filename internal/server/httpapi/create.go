@@ -1,0 +1,97 @@
+package httpapi
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"regexp"
+	"time"
+
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/policy"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/util/apierr"
+)
+
+var validIdempotencyKey = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
+
+func (s *Services) createSandbox(c *call) error {
+	var body rest.NewSandbox
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if err := refuseUnsupported(body); err != nil {
+		return err
+	}
+	request := sandbox.CreateRequest{
+		Timeout:              seconds(body.Timeout),
+		Fresh:                body.Fresh,
+		AutoPauseNeedsMemory: isTrue(body.AutoPauseMemory),
+		Settings: model.Settings{
+			Metadata:           body.Metadata,
+			Env:                body.EnvVars,
+			AutoPause:          body.AutoPause,
+			AutoPauseFilesOnly: isFalse(body.AutoPauseMemory),
+			AutoResume:         body.AutoResume != nil && body.AutoResume.Enabled,
+			Retention:          retention(body.PausedRetentionSeconds),
+		},
+	}
+	var err error
+	if request.Size, err = sandbox.NamedSize(body.Size, model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB, DiskMB: body.DiskSizeMB}); err != nil {
+		return err
+	}
+	if request.IdempotencyKey, request.RequestHash, err = c.idempotency(body); err != nil {
+		return err
+	}
+	if request.Settings.Network, err = s.readNetwork(c, body); err != nil {
+		return err
+	}
+	if request.Settings.Volumes, err = s.resolveMounts(c, body.VolumeMounts); err != nil {
+		return err
+	}
+	admitted, err := s.Profiles.Admit(c.Context(), c.caller, policy.Request{Profile: body.Profile, Template: body.TemplateID, Runtime: body.Runtime, Request: request})
+	if err != nil {
+		return err
+	}
+	record, err := s.Sandboxes.Create(c.Context(), admitted.Request)
+	if err != nil {
+		return err
+	}
+	c.target, c.detail = record.ID, "from "+cmp.Or(record.Alias, record.TemplateID)
+	return c.reply(http.StatusCreated, s.describeAccess(c, record))
+}
+
+func refuseUnsupported(body rest.NewSandbox) error {
+	switch {
+	case body.Mcp != nil:
+		return apierr.New(apierr.Invalid, "Cubby does not support mcp, E2B's gateway to MCP servers; start the server that you need as a command")
+	case body.Iam != nil:
+		return apierr.New(apierr.Invalid, "Cubby does not support iam: it issues no identity tokens")
+	case isFalse(body.Secure):
+		return apierr.New(apierr.Invalid, "Cubby does not support secure: false; every sandbox needs its token")
+	}
+	return nil
+}
+
+// idempotency gives the request's key, if it has one, and a hash of its decoded body.
+func (c *call) idempotency(body any) (key, hash string, err error) {
+	if key = c.Header.Get("Idempotency-Key"); key == "" {
+		return "", "", nil
+	}
+	if len(key) > 255 || !validIdempotencyKey.MatchString(key) {
+		return "", "", apierr.New(apierr.Invalid, "Idempotency-Key must be 1 to 255 letters, digits and _ . : -")
+	}
+	canonical, err := json.Marshal(body)
+	return key, fmt.Sprintf("%x", sha256.Sum256(canonical)), err
+}
+
+// retention maps null to zero, which is for ever, and so a given 0 to a length that is refused.
+func retention(count *int64) time.Duration {
+	if count == nil {
+		return 0
+	}
+	return max(*seconds(count), 1)
+}

@@ -1,0 +1,57 @@
+package httpapi
+
+import (
+	"net/http"
+	"time"
+
+	"cubby/internal/host/egress"
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+)
+
+func (s *Services) networkRoutes() []route {
+	return []route{
+		{"PUT /sandboxes/{sandboxID}/network", s.setNetwork},
+		{"GET /api/sandboxes/{sandboxID}/network", s.networkDecisions},
+	}
+}
+
+func (s *Services) setNetwork(c *call) error {
+	var body rest.NetworkUpdate
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	settings, err := s.readEgress(c, body)
+	if err != nil {
+		return err
+	}
+	err = s.within(c, func(record model.Sandbox) (err error) {
+		settings, err = s.Profiles.NarrowEgress(record, settings)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return c.doneUnless(s.Sandboxes.SetEgress(c.Context(), c.project(), c.sandboxID(), settings))
+}
+
+func (s *Services) networkDecisions(c *call) error {
+	// The latest are still in the memory of its node.
+	if _ = s.passOn(c, s.Sandboxes.Locate(c.Context(), c.project(), c.sandboxID())); c.passedOn {
+		return nil
+	}
+	decisions, err := s.Gateway.Decisions(c.Context(), egress.Owner{Project: c.project(), Sandbox: c.sandboxID()})
+	if err == nil && len(decisions) == 0 {
+		// Only its log tells a sandbox that tried nothing from one that never was.
+		_, err = s.Sandboxes.Logs(c.Context(), c.project(), c.sandboxID(), time.Unix(0, 0), 1)
+	}
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, describeAll(decisions, func(d model.Decision) rest.NetworkDecision {
+		return rest.NetworkDecision{
+			Protocol: d.Protocol, Host: d.Host, Address: d.Address, Allowed: d.Allowed, Reason: d.Reason,
+			Count: d.Count, FirstAt: d.FirstAt, LastAt: d.LastAt,
+		}
+	}))
+}

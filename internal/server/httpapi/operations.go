@@ -1,0 +1,76 @@
+package httpapi
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"cubby/internal/host/capacity"
+	"cubby/internal/proto/local"
+	"cubby/internal/server/backup"
+	"cubby/internal/service/project"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/metrics"
+	"cubby/internal/util/version"
+)
+
+type labels = map[string]string
+
+func (s *Services) scrape(c *call) error {
+	room, roomErr := s.Sandboxes.Capacity.Room()
+	counts, countErr := s.Store.Counts(c.Context())
+	if err := cmp.Or(roomErr, countErr); err != nil {
+		return err
+	}
+	gauges, build := metrics.NewGauges(), version.Get()
+	gauges.Add("cubby_build_info", "The build, in its labels.", 1, labels{"version": build.Version, "gvisor": build.GVisor})
+	for kind, amount := range map[string]capacity.Amount{"total": room.Total, "free": room.Free, "promised": room.Promised} {
+		const help = "What the host has in all, has free, and has promised to machines after overcommit."
+		gauges.Add("cubby_capacity_bytes", help, float64(amount.Memory), labels{"resource": "memory", "kind": kind})
+		gauges.Add("cubby_capacity_bytes", help, float64(amount.Disk), labels{"resource": "disk", "kind": kind})
+	}
+	for _, state := range []string{"running", "paused", "suspended"} {
+		gauges.Add("cubby_sandboxes", "Sandboxes on record.", float64(counts.Sandboxes[state]), labels{"state": state})
+	}
+	for _, status := range []string{"queued", "running"} {
+		gauges.Add("cubby_tasks", "Tasks that have not ended.", float64(counts.Tasks[status]), labels{"status": status})
+	}
+	for _, pool := range s.Sandboxes.Pools() {
+		template := labels{"template": pool.TemplateID}
+		gauges.Add("cubby_pool_ready", "Sandboxes that wait in a template's pools.", float64(pool.Ready), template)
+		gauges.Add("cubby_pool_target", "How many should.", float64(pool.Target), template)
+	}
+	gauges.ServeHTTP(c.w, c.Request)
+	return nil
+}
+
+// backup takes a token that only a reader of server.key can make, since it gives away that file and every secret.
+func (s *Services) backup(c *call) error {
+	if s.Cluster != nil {
+		return backup.ErrInCluster
+	}
+	if !s.Tokens.Opens(project.Backup, "", c.Header.Get(local.BackupTokenHeader)) {
+		return apierr.New(apierr.Unauthenticated, "a backup takes root on the server's machine: run `sudo cubby backup FILE` there")
+	}
+	c.w.Header().Set("Content-Type", "application/zstd")
+	out := &patientWriter{w: c.w}
+	err := s.Backup.Write(c.Context(), out)
+	if err != nil && out.begun {
+		slog.Error("a backup failed", "error", err)
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}
+
+// patientWriter gives up on a client that has stopped reading.
+type patientWriter struct {
+	w     http.ResponseWriter
+	begun bool
+}
+
+func (p *patientWriter) Write(data []byte) (int, error) {
+	p.begun = true
+	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(readerTimeout))
+	return p.w.Write(data)
+}

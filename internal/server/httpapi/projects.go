@@ -1,0 +1,157 @@
+package httpapi
+
+import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/project"
+	"cubby/internal/util/apierr"
+)
+
+// largestQuota keeps sums, and megabytes as bytes, from overflowing.
+const largestQuota = 1 << 40
+
+func (s *Services) projectRoutes() []route {
+	return []route{
+		{"GET /api/whoami", s.whoami},
+		{"GET /api/projects", s.listProjects},
+		{"POST /api/projects", forOperators(s.createProject)},
+		{"PATCH /api/projects/{name}/quota", forOperators(s.changeQuota)},
+		{"DELETE /api/projects/{name}", forOperators(s.deleteProject)},
+		{"GET /api/usage", s.usage},
+		{"GET /api/audit", s.listAudit},
+	}
+}
+
+var errNotOperator = apierr.New(apierr.Forbidden, "this takes an operator's key: an admin's of the project %s", project.Default)
+
+func forOperators(handle func(*call) error) func(*call) error {
+	return func(c *call) error {
+		if !c.caller.Operator {
+			return errNotOperator
+		}
+		return handle(c)
+	}
+}
+
+func (s *Services) whoami(c *call) error {
+	return c.reply(http.StatusOK, rest.Identity{Project: c.project(), Caller: c.caller.ID(), Admin: c.caller.Admin, Operator: c.caller.Operator})
+}
+
+func (s *Services) listProjects(c *call) error {
+	projects, err := s.Store.Projects(c.Context())
+	if err != nil {
+		return err
+	}
+	described := []rest.Project{}
+	for _, each := range projects {
+		if !c.caller.Operator && each.Name != c.project() {
+			continue
+		}
+		body, err := s.describeProject(c, each)
+		if err != nil {
+			return err
+		}
+		described = append(described, body)
+	}
+	return c.reply(http.StatusOK, described)
+}
+
+func (s *Services) createProject(c *call) error {
+	var body rest.NewProject
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	var quota model.Quota
+	if err := editQuota(&quota, body.Quota); err != nil {
+		return err
+	}
+	made, err := project.Create(c.Context(), s.Store, body.Name, quota)
+	if err != nil {
+		return err
+	}
+	c.target, c.detail = made.Name, quotaText(body.Quota)
+	return s.replyProject(c, http.StatusCreated, made)
+}
+
+func (s *Services) changeQuota(c *call) error {
+	var changes rest.Quota
+	if err := c.decode(&changes); err != nil {
+		return err
+	}
+	found, err := project.Find(c.Context(), s.Store, c.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	err = s.Store.ChangeQuota(c.Context(), found.Name, func(quota *model.Quota) error {
+		err := editQuota(quota, changes)
+		found.Quota = *quota
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	c.detail = quotaText(changes)
+	return s.replyProject(c, http.StatusOK, found)
+}
+
+func (s *Services) deleteProject(c *call) error {
+	return c.doneUnless(project.Delete(c.Context(), s.Store, c.PathValue("name")))
+}
+
+func boundsOf(quota *model.Quota) map[string]**int64 {
+	return map[string]**int64{
+		"sandboxes": &quota.Sandboxes, "cpus": &quota.CPUs, "memoryMB": &quota.MemoryMB, "storageMB": &quota.StorageMB,
+		"startsPerMinute": &quota.StartsPerMinute, "startsPerHour": &quota.StartsPerHour, "startsPerDay": &quota.StartsPerDay,
+	}
+}
+
+// editQuota sets the bounds that changes names. A null lifts one.
+func editQuota(quota *model.Quota, changes rest.Quota) error {
+	bounds := boundsOf(quota)
+	for name, value := range changes {
+		switch {
+		case bounds[name] == nil:
+			return apierr.New(apierr.Invalid, "there is no quota %.50q; there are %s", name, strings.Join(slices.Sorted(maps.Keys(bounds)), ", "))
+		case value != nil && (*value < 0 || *value > largestQuota):
+			return apierr.New(apierr.Invalid, "%s is %d, and must be from 0 to %d, or null for no bound", name, *value, int64(largestQuota))
+		}
+		*bounds[name] = value
+	}
+	return nil
+}
+
+func quotaText(changes rest.Quota) string {
+	if len(changes) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(changes) // Numbers always encode.
+	return string(text)
+}
+
+func (s *Services) replyProject(c *call, status int, record model.Project) error {
+	body, err := s.describeProject(c, record)
+	if err != nil {
+		return err
+	}
+	return c.reply(status, body)
+}
+
+func (s *Services) describeProject(c *call, record model.Project) (rest.Project, error) {
+	held, err := s.Store.QuotaUsage(c.Context(), record.Name)
+	body := rest.Project{
+		Name: record.Name, Quota: rest.Quota{},
+		InUse: rest.Holdings{Sandboxes: held.Sandboxes, Cpus: held.CPUs, MemoryMB: held.MemoryMB, StorageMB: (held.StorageBytes + 1<<20 - 1) >> 20},
+	}
+	for name, bound := range boundsOf(&record.Quota) {
+		if *bound != nil {
+			body.Quota[name] = *bound
+		}
+	}
+	return body, err
+}

@@ -1,0 +1,90 @@
+package httpapi
+
+import (
+	"net/http"
+
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/project"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/util/apierr"
+)
+
+func (s *Services) sandboxRoutes() []route {
+	return []route{
+		{"POST /api/sandboxes", s.createSandbox},
+		{"POST /v2/sandboxes", s.createSandbox},
+		{"POST /sandboxes", s.createSandbox},
+		{"GET /v2/sandboxes", s.listSandboxes},
+		{"GET /sandboxes", s.listRunning},
+		{"GET /sandboxes/{sandboxID}", s.getSandbox},
+		{"DELETE /sandboxes/{sandboxID}", s.killSandbox},
+		{"POST /v2/sandboxes/{sandboxID}/connect", s.connect(false)},
+		{"POST /sandboxes/{sandboxID}/connect", s.connect(false)},
+		{"POST /sandboxes/{sandboxID}/resume", s.connect(true)},
+		{"POST /sandboxes/{sandboxID}/timeout", s.setTimeout},
+		{"PUT /sandboxes/{sandboxID}/paused-retention", s.setRetention},
+	}
+}
+
+func (s *Services) getSandbox(c *call) error {
+	record, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID())
+	if err != nil {
+		return err
+	}
+	detail := s.describeSandbox(record)
+	detail.Domain, detail.EnvdAccessToken = s.domain(c), s.Tokens.For(project.Envd, record.ID)
+	detail.AllowInternetAccess, detail.Network = new(!record.Settings.Network.Offline), describeNetwork(record.Settings.Network)
+	return c.reply(http.StatusOK, detail)
+}
+
+func (s *Services) killSandbox(c *call) error {
+	return c.doneUnless(s.Sandboxes.Kill(c.Context(), c.project(), c.sandboxID()))
+}
+
+func (s *Services) connect(onlyPaused bool) func(*call) error {
+	return func(c *call) error {
+		var body rest.ConnectRequest
+		if err := c.decode(&body); err != nil {
+			return err
+		}
+		size := model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB}
+		if err := s.within(c, func(record model.Sandbox) error { return s.Profiles.CheckResize(record, size) }); err != nil {
+			return err
+		}
+		record, resumed, err := s.Profiles.Connect(c.Context(), c.project(), c.sandboxID(), sandbox.ConnectRequest{
+			Timeout:    seconds(body.Timeout),
+			FilesOnly:  isFalse(body.Memory),
+			Size:       size,
+			AutoPause:  body.AutoPause,
+			OnlyPaused: onlyPaused,
+		})
+		if err != nil {
+			return err
+		}
+		status := http.StatusOK
+		if resumed {
+			status = http.StatusCreated
+		}
+		return c.reply(status, s.describeAccess(c, record))
+	}
+}
+
+func (s *Services) setTimeout(c *call) error {
+	var body rest.TimeoutRequest
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if body.Timeout == nil {
+		return apierr.New(apierr.Invalid, "timeout is missing: give the seconds that the sandbox has left")
+	}
+	return c.doneUnless(s.Sandboxes.SetTimeout(c.Context(), c.project(), c.sandboxID(), *seconds(body.Timeout)))
+}
+
+func (s *Services) setRetention(c *call) error {
+	var body rest.RetentionRequest
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	return c.doneUnless(s.Sandboxes.SetRetention(c.Context(), c.project(), c.sandboxID(), retention(body.PausedRetentionSeconds)))
+}

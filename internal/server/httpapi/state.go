@@ -1,0 +1,180 @@
+package httpapi
+
+import (
+	"cmp"
+	"net/http"
+	"path"
+	"slices"
+
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/policy"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/service/template"
+	"cubby/internal/storage/image/changes"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/respond"
+)
+
+// stateRoutes save, copy and compare a sandbox's state.
+func (s *Services) stateRoutes() []route {
+	return []route{
+		{"POST /sandboxes/{sandboxID}/pause", s.pause},
+		{"POST /sandboxes/{sandboxID}/fork", s.fork},
+		{"POST /sandboxes/{sandboxID}/snapshots", s.createSnapshot},
+		{"GET /snapshots", s.listSnapshots},
+		{"POST /api/sandboxes/{sandboxID}/rollback", s.rollback},
+		{"GET /api/sandboxes/{sandboxID}/diff", s.diff},
+	}
+}
+
+func keeping(memory *bool) sandbox.SaveOptions {
+	return sandbox.SaveOptions{FilesOnly: isFalse(memory), NeedsMemory: isTrue(memory)}
+}
+
+func (s *Services) pause(c *call) error {
+	var body rest.PauseRequest
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	request := sandbox.PauseRequest{SaveOptions: keeping(body.Memory), RequireAgent: body.RequireHealthyGuest}
+	return c.doneUnless(s.Sandboxes.Pause(c.Context(), c.project(), c.sandboxID(), request))
+}
+
+func (s *Services) fork(c *call) error {
+	var body rest.ForkRequest
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if body.Count == nil {
+		body.Count = new(1)
+	}
+	if err := s.within(c, func(record model.Sandbox) error {
+		if err := policy.CheckCopy(record); err != nil {
+			return err
+		}
+		return s.Profiles.CheckIsolation(c.Context(), record)
+	}); err != nil {
+		return err
+	}
+	forks, err := s.Sandboxes.Fork(c.Context(), c.project(), c.sandboxID(), *body.Count, seconds(body.Timeout))
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(forks, func(fork sandbox.Fork) bool { return !apierr.Is(fork.Err, apierr.TooMany) }) {
+		return forks[0].Err
+	}
+	return c.reply(http.StatusCreated, describeAll(forks, func(fork sandbox.Fork) rest.ForkResult {
+		if fork.Err != nil {
+			return rest.ForkResult{Error: new(respond.Describe(fork.Err))}
+		}
+		c.detail = cmp.Or(c.detail, "into") + " " + fork.Sandbox.ID
+		return rest.ForkResult{Sandbox: new(s.describeAccess(c, fork.Sandbox))}
+	}))
+}
+
+func (s *Services) createSnapshot(c *call) error {
+	var body rest.SnapshotRequest
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if err := s.within(c, policy.CheckCopy); err != nil {
+		return err
+	}
+	build, err := s.Templates.Snapshot(c.Context(), c.caller, c.sandboxID(), body.Name, keeping(body.Memory))
+	if err != nil {
+		return err
+	}
+	c.detail = "as " + template.SnapshotID(build)
+	return c.reply(http.StatusCreated, describeSnapshot(build))
+}
+
+func (s *Services) listSnapshots(c *call) error {
+	page, err := c.page()
+	if err != nil {
+		return err
+	}
+	query := c.URL.Query()
+	builds, next, err := s.Templates.Snapshots(c.Context(), c.caller, query.Get("sandboxID"), query.Get("name"), page)
+	if err != nil {
+		return err
+	}
+	return replyPage(c, builds, next, describeSnapshot)
+}
+
+func describeSnapshot(build model.Build) rest.Snapshot {
+	snapshot := rest.Snapshot{
+		SnapshotID: template.SnapshotID(build),
+		Names:      []string{},
+		SandboxID:  build.SourceSandbox,
+		CreatedAt:  build.CreatedAt,
+		Runtime:    build.Spec.Runtime,
+		Memory:     build.Spec.Snapshot.HasMemory(),
+	}
+	if build.Source().Alias != "" {
+		snapshot.Names = append(snapshot.Names, snapshot.SnapshotID)
+	}
+	return snapshot
+}
+
+func (s *Services) rollback(c *call) error {
+	var body rest.RollbackRequest
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	if body.SnapshotID == "" {
+		return apierr.New(apierr.Invalid, "snapshotID is missing; `cubby snapshot list` shows the snapshots")
+	}
+	to, err := s.Templates.ResolveSnapshot(c.Context(), c.project(), body.SnapshotID)
+	if err != nil {
+		return err
+	}
+	if err := s.within(c, func(record model.Sandbox) error {
+		return s.Profiles.CheckRollback(c.Context(), c.caller, record, body.SnapshotID, to)
+	}); err != nil {
+		return err
+	}
+	record, err := s.Sandboxes.Rollback(c.Context(), c.project(), c.sandboxID(), to)
+	if err != nil {
+		return err
+	}
+	c.detail = "to " + body.SnapshotID
+	return c.reply(http.StatusOK, s.describeSandbox(record))
+}
+
+func (s *Services) diff(c *call) error {
+	request := sandbox.DiffRequest{Prefix: c.URL.Query().Get("path")}
+	if request.Prefix != "" && !path.IsAbs(request.Prefix) {
+		return apierr.New(apierr.Invalid, "path is %.200q, and must start with /", request.Prefix)
+	}
+	var err error
+	if request.Patch, err = c.boolean("patch"); err != nil {
+		return err
+	}
+	if request.Since, err = s.diffBaseline(c); err != nil {
+		return err
+	}
+	report, err := s.Sandboxes.Diff(c.Context(), c.project(), c.sandboxID(), request)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, rest.Diff{
+		Patch:     report.Patch,
+		Truncated: report.Truncated,
+		Changes: describeAll(report.Changes, func(change changes.Change) rest.FileChange {
+			return rest.FileChange{Path: change.Path, Kind: rest.FileChangeKind(change.Kind), Type: change.Type, Size: change.Size}
+		}),
+	})
+}
+
+func (s *Services) diffBaseline(c *call) (*model.MachineSpec, error) {
+	if since := c.URL.Query().Get("since"); since != "" {
+		source, err := s.Templates.ResolveSnapshot(c.Context(), c.project(), since)
+		return &source.Spec, cmp.Or(err, policy.CheckOwnSnapshot(c.caller, since, source))
+	}
+	record, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID())
+	if err != nil {
+		return nil, err
+	}
+	return s.Templates.Baseline(c.Context(), record)
+}

@@ -1,0 +1,184 @@
+package httpapi
+
+import (
+	"errors"
+	"io"
+	"math"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/project"
+	"cubby/internal/storage/volume"
+	"cubby/internal/storage/volume/content"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/respond"
+)
+
+const (
+	// uploadTimeout bounds a silence within an upload, not its length.
+	uploadTimeout = 2 * time.Minute
+	maxFileMode   = 0o7777
+	// maxOwnerID leaves out the number that tells chown to change nothing.
+	maxOwnerID = math.MaxUint32 - 1
+)
+
+// volumeContentRoutes take a volume's token in place of an API key.
+func (s *Services) volumeContentRoutes() []route {
+	return []route{
+		{"GET /volumecontent/{volumeID}/path", s.inVolume(volume.Read, statEntry)},
+		{"PATCH /volumecontent/{volumeID}/path", s.inVolume(volume.Write, changeEntry)},
+		{"DELETE /volumecontent/{volumeID}/path", s.inVolume(volume.Write, removeEntry)},
+		{"GET /volumecontent/{volumeID}/dir", s.inVolume(volume.Read, listEntries)},
+		{"POST /volumecontent/{volumeID}/dir", s.inVolume(volume.Write, makeVolumeDir)},
+		{"GET /volumecontent/{volumeID}/file", s.inVolume(volume.Read, readVolumeFile)},
+		{"PUT /volumecontent/{volumeID}/file", s.inVolume(volume.Write, writeVolumeFile)},
+	}
+}
+
+type contentHandler func(c *call, files content.Tree, path string) error
+
+// inVolume answers failures itself, since the code in these routes' errors is a string.
+func (s *Services) inVolume(access volume.Access, handle contentHandler) func(*call) error {
+	return func(c *call) error {
+		lease, err := s.leaseByToken(c, access)
+		if err == nil {
+			defer lease.Release()
+			err = handle(c, lease.Files(), c.URL.Query().Get("path"))
+		}
+		if err = s.passOn(c, err); err == nil {
+			return nil
+		}
+		respond.AdviseRetry(c.w, err)
+		failure := respond.Describe(err)
+		code := strings.ReplaceAll(strings.ToLower(http.StatusText(failure.Code)), " ", "_")
+		return c.reply(failure.Code, rest.VolumeError{Code: code, Message: failure.Message})
+	}
+}
+
+func (s *Services) leaseByToken(c *call, access volume.Access) (*volume.Lease, error) {
+	scheme, token, _ := strings.Cut(c.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") || !s.Tokens.Opens(project.Volume, c.volumeID(), token) {
+		return nil, apierr.New(apierr.Unauthenticated, "a volume's content needs that volume's token, as Authorization: Bearer TOKEN")
+	}
+	return s.Volumes.Lease(c.Context(), c.volumeID(), access)
+}
+
+func describeEntry(entry content.Entry) rest.VolumeEntry {
+	return rest.VolumeEntry{
+		Name: path.Base(entry.Path), Path: entry.Path, Type: rest.VolumeEntryType(entry.Type), Target: entry.Target,
+		Size: entry.Size, Mode: entry.Mode, UID: entry.UID, GID: entry.GID,
+		Atime: entry.Accessed, Mtime: entry.Modified, Ctime: entry.Changed,
+	}
+}
+
+func (c *call) replyEntry(status int, entry content.Entry, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.reply(status, describeEntry(entry))
+}
+
+func statEntry(c *call, files content.Tree, path string) error {
+	entry, err := files.Stat(path)
+	return c.replyEntry(http.StatusOK, entry, err)
+}
+
+func changeEntry(c *call, files content.Tree, path string) error {
+	var body rest.VolumeAttributes
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	over := func(value *uint32, most uint32) bool { return value != nil && *value > most }
+	if over(body.UID, maxOwnerID) || over(body.GID, maxOwnerID) || over(body.Mode, maxFileMode) {
+		return apierr.New(apierr.Invalid, "uid and gid must be from 0 to %d, and mode from 0 to %d", uint32(maxOwnerID), maxFileMode)
+	}
+	entry, err := files.Change(path, content.Attributes{UID: body.UID, GID: body.GID, Mode: body.Mode})
+	return c.replyEntry(http.StatusOK, entry, err)
+}
+
+func removeEntry(c *call, files content.Tree, path string) error {
+	return c.doneUnless(files.Remove(c.Context(), path))
+}
+
+func listEntries(c *call, files content.Tree, path string) error {
+	depth, err := c.integer("depth", 1, 1, content.MaxListDepth)
+	if err != nil {
+		return err
+	}
+	entries, err := files.List(c.Context(), path, int(depth))
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, describeAll(entries, describeEntry))
+}
+
+// creationOptions reads the query of a call that makes a file or a folder.
+func (c *call) creationOptions() (attributes content.Attributes, force bool, err error) {
+	force, err = c.boolean("force")
+	optional := func(name string, most int64) *uint32 {
+		value, refused := c.integer(name, -1, 0, most)
+		if err = errors.Join(err, refused); value < 0 {
+			return nil
+		}
+		return new(uint32(value))
+	}
+	attributes = content.Attributes{UID: optional("uid", maxOwnerID), GID: optional("gid", maxOwnerID), Mode: optional("mode", maxFileMode)}
+	return attributes, force, err
+}
+
+func makeVolumeDir(c *call, files content.Tree, path string) error {
+	attributes, force, err := c.creationOptions()
+	if err != nil {
+		return err
+	}
+	entry, err := files.MakeDir(path, attributes, force)
+	return c.replyEntry(http.StatusCreated, entry, err)
+}
+
+func readVolumeFile(c *call, files content.Tree, path string) error {
+	file, err := files.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// A guest wrote these bytes, and this is the API's origin.
+	header := c.w.Header()
+	header.Set("Content-Type", "application/octet-stream")
+	header.Set("Content-Security-Policy", "sandbox")
+	header.Set("X-Content-Type-Options", "nosniff")
+	http.ServeContent(c.w, c.Request, "", time.Time{}, file)
+	return nil
+}
+
+func writeVolumeFile(c *call, files content.Tree, path string) error {
+	attributes, force, err := c.creationOptions()
+	if err != nil {
+		return err
+	}
+	if _, free, err := files.Usage(); err == nil && c.ContentLength > free {
+		return apierr.New(apierr.NoSpace, "%.500q does not fit: it has %d bytes, and the volume is full but for %d", path, c.ContentLength, free)
+	}
+	replace := force || c.URL.Query().Get("force") == ""
+	entry, err := files.Write(path, upload{c.Body, http.NewResponseController(c.w)}, attributes, replace)
+	return c.replyEntry(http.StatusCreated, entry, err)
+}
+
+// upload is a body that may be of any length, but may not stall.
+type upload struct {
+	body       io.Reader
+	controller *http.ResponseController
+}
+
+func (u upload) Read(buffer []byte) (int, error) {
+	_ = u.controller.SetReadDeadline(time.Now().Add(uploadTimeout))
+	length, err := u.body.Read(buffer)
+	if errors.Is(err, io.EOF) {
+		_ = u.controller.SetReadDeadline(time.Time{})
+	} else if err != nil {
+		err = apierr.New(apierr.Invalid, "the upload was cut short, and nothing was changed: %w", err)
+	}
+	return length, err
+}

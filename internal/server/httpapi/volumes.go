@@ -1,0 +1,95 @@
+package httpapi
+
+import (
+	"net/http"
+
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/service/project"
+	"cubby/internal/storage/volume"
+)
+
+func (s *Services) volumeRoutes() []route {
+	return []route{
+		{"POST /volumes", s.createVolume},
+		{"GET /volumes", s.listVolumes},
+		{"GET /volumes/{volumeID}", s.getVolume},
+		{"DELETE /volumes/{volumeID}", s.deleteVolume},
+		{"GET /api/volumes/{volumeID}/usage", s.volumeUsage},
+	}
+}
+
+func (c *call) volumeID() string { return c.PathValue("volumeID") }
+
+func (s *Services) createVolume(c *call) error {
+	var body rest.NewVolume
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	record, err := s.Volumes.Create(c.Context(), c.project(), body.Name, body.SizeMB)
+	if err != nil {
+		return err
+	}
+	c.target, c.detail = record.ID, record.Name
+	return c.reply(http.StatusCreated, s.describeVolumeAccess(record))
+}
+
+func (s *Services) listVolumes(c *call) error {
+	records, err := s.Store.Volumes(c.Context(), c.project())
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, describeAll(records, describeVolume))
+}
+
+func (s *Services) getVolume(c *call) error {
+	record, err := s.Volumes.Get(c.Context(), c.project(), c.volumeID())
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, s.describeVolumeAccess(record))
+}
+
+func (s *Services) deleteVolume(c *call) error {
+	return c.doneUnless(s.Volumes.Delete(c.Context(), c.project(), c.volumeID()))
+}
+
+func (s *Services) volumeUsage(c *call) error {
+	record, err := s.Volumes.Get(c.Context(), c.project(), c.volumeID())
+	if err != nil {
+		return err
+	}
+	lease, err := s.Volumes.Lease(c.Context(), record.ID, volume.Read)
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	used, free, err := lease.Files().Usage()
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, rest.VolumeUsage{UsedBytes: used, FreeBytes: free})
+}
+
+func describeVolume(record model.Volume) rest.Volume {
+	return rest.Volume{VolumeID: record.ID, Name: record.Name, SizeMB: record.SizeMB, CreatedAt: record.CreatedAt}
+}
+
+func (s *Services) describeVolumeAccess(record model.Volume) rest.Volume {
+	described := describeVolume(record)
+	described.Token = s.Tokens.For(project.Volume, record.ID)
+	return described
+}
+
+// resolveMounts ties the names in a create to the project's volumes.
+func (s *Services) resolveMounts(c *call, asked []rest.VolumeMount) ([]model.VolumeMount, error) {
+	var mounts []model.VolumeMount
+	for _, mount := range asked {
+		mounts = append(mounts, model.VolumeMount{Name: mount.Name, Path: mount.Path})
+	}
+	return s.Volumes.Resolve(c.Context(), c.project(), mounts)
+}
+
+func describeMount(mount model.VolumeMount) rest.VolumeMount {
+	return rest.VolumeMount{Name: mount.Name, Path: mount.Path}
+}

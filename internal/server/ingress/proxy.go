@@ -1,0 +1,121 @@
+package ingress
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"syscall"
+
+	"cubby/internal/host/agentclient"
+	"cubby/internal/model"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/respond"
+)
+
+var (
+	// The buffers are large because each read of a transfer is a system call.
+	buffers = &respond.BufferPool{Bytes: 256 << 10}
+	// A stream that is cut is everyday business, and a guest must not be able to fill the log.
+	quiet = log.New(io.Discard, "", 0)
+)
+
+// proxy streams a request in and its answer out. If the sandbox dies in the
+// middle, the client's connection is cut. An RPC's stream says so if the sandbox goes on.
+func (i *Ingress) proxy(w http.ResponseWriter, r *http.Request, to target, network model.Network, way *agentclient.Client) {
+	proxy := httputil.ReverseProxy{
+		Transport: way.Transport,
+		ErrorLog:  quiet,
+		Rewrite: func(request *httputil.ProxyRequest) {
+			request.Out.URL.Scheme, request.Out.URL.Host = "http", agentclient.Address(to.port)
+			// The guest holds no secret, so a fork of it cannot act as its parent.
+			for _, name := range []string{trafficTokenHeader, sandboxHeader, portHeader} {
+				request.Out.Header.Del(name)
+			}
+			// Apps use this name for tokens of their own.
+			if !to.ownOrigin || to.isAgent() || i.hasAccessToken(r, to.id) {
+				request.Out.Header.Del(accessTokenHeader)
+			}
+			if !to.isAgent() {
+				presentToApp(request, to.port, network)
+			}
+			if !to.ownOrigin || to.isAgent() {
+				request.Out.Header.Del("X-API-Key")
+				request.Out.Header.Del("Cookie")
+			}
+			if query := request.Out.URL.Query(); to.isAgent() && query.Has("signature") {
+				query.Del("signature")
+				request.Out.URL.RawQuery = query.Encode()
+			}
+		},
+		ModifyResponse: func(response *http.Response) error {
+			respond.WhileReading(w, r)
+			confine(response.Header)
+			if !to.ownOrigin || to.isAgent() {
+				defang(response.Header)
+			}
+			if to.isAgent() && isRPCStream(response) {
+				response.Body = &explainedStream{ReadCloser: response.Body, cause: func() error { return i.interruption(to) }}
+			}
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { i.explainFailure(w, r, to, err) },
+	}
+	if to.isAgent() {
+		// Only the owner can make us hold these.
+		proxy.BufferPool = buffers
+	} else {
+		// Even an answer of known length may be meant to trickle.
+		proxy.FlushInterval = -1
+		if network.HideLocalhostPorts {
+			proxy.Transport = way.DirectTransport
+		}
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+// defang keeps a sandbox's bytes from acting as a page of the API's origin.
+func defang(header http.Header) {
+	header.Set("Content-Security-Policy", "sandbox")
+	header.Set("X-Content-Type-Options", "nosniff")
+	for _, name := range []string{"Set-Cookie", "Service-Worker-Allowed", "Strict-Transport-Security"} {
+		header.Del(name)
+	}
+}
+
+// interruption gives an error if the server itself has cut the way to a sandbox that goes on.
+func (i *Ingress) interruption(to target) error {
+	if !i.sandboxes.IsInterrupted(to.id) {
+		return nil
+	}
+	return apierr.New(apierr.Unavailable, "sandbox %s was halted, saved to disk or moved to another node during the request, and goes on; `cubby sandbox logs %[1]s` shows why",
+		to.id).WithCode("outcome_unknown")
+}
+
+func (i *Ingress) explainFailure(w http.ResponseWriter, r *http.Request, to target, err error) {
+	if interrupted := i.interruption(to); interrupted != nil {
+		refuse(w, r, to, interrupted)
+		return
+	}
+	var message string
+	switch {
+	case !i.sandboxes.IsRunning(to.id):
+		message = fmt.Sprintf("a running sandbox %s was not found: it stopped during the request", to.id)
+	case isHealthCheck(r, to):
+		// To a 502, the SDKs would say that it does not run.
+		refuse(w, r, to, apierr.New(apierr.Unavailable, "sandbox %s is running, but its agent does not answer", to.id))
+		return
+	case errors.Is(err, agentclient.ErrLoopbackHidden):
+		message = fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on 0.0.0.0:%d, and exposeLocalhostPorts is false", to.id, to.port)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		message = fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on %d", to.id, to.port)
+	default:
+		message = fmt.Sprintf("port %d of sandbox %s closed the connection, or did not answer in HTTP", to.port, to.id)
+		if !to.isAgent() {
+			message += "; httpsPorts must list the ports that speak TLS, and no others"
+		}
+	}
+	replyUnreachable(w, to, message)
+}

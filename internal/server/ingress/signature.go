@@ -1,0 +1,101 @@
+package ingress
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"cubby/internal/service/project"
+	"cubby/internal/util/apierr"
+)
+
+const (
+	failedSearchesPerSecond = 20
+	failedSearchBurst       = 200
+	// maxSignedBytes bounds what a search hashes for each sandbox; a path has 4096 at most.
+	maxSignedBytes = 8 << 10
+)
+
+var errBadSignature = apierr.New(apierr.Unauthenticated, "the URL's signature is missing or wrong, or its sandbox is not running")
+
+// signedURL is what a URL claims that a sandbox's token has signed.
+type signedURL struct {
+	// The token goes between the two.
+	before, after string
+	signature     string
+	expiry        string
+}
+
+func isSigned(r *http.Request) bool {
+	return r.URL.Path == "/files" && r.Header.Get(accessTokenHeader) == ""
+}
+
+func parseSignedURL(r *http.Request) (signedURL, error) {
+	query := r.URL.Query()
+	operation := map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPost: "write"}[r.Method]
+	signed := signedURL{
+		before:    query.Get("path") + ":" + operation + ":" + query.Get("username") + ":",
+		signature: query.Get("signature"),
+		expiry:    query.Get("signature_expiration"),
+	}
+	if signed.expiry != "" {
+		signed.after = ":" + signed.expiry
+	}
+	// A repeated parameter could be read one way here and another way inside.
+	repeated := len(query["path"]) > 1 || len(query["username"]) > 1
+	if operation == "" || signed.signature == "" || repeated || len(signed.before)+len(signed.after) > maxSignedBytes {
+		return signed, errBadSignature
+	}
+	if signed.expiry != "" {
+		if at, err := strconv.ParseInt(signed.expiry, 10, 64); err != nil || at < time.Now().Unix() {
+			return signed, apierr.New(apierr.Unauthenticated, "the URL's signature has expired; ask for a new URL")
+		}
+	}
+	return signed, nil
+}
+
+func (s signedURL) isBy(token string) bool {
+	digest := sha256.Sum256([]byte(s.before + token + s.after))
+	return subtle.ConstantTimeCompare([]byte(s.signature), []byte("v1_"+base64.RawStdEncoding.EncodeToString(digest[:]))) == 1
+}
+
+func (i *Ingress) checkSignature(r *http.Request, id string) error {
+	signed, err := parseSignedURL(r)
+	if err == nil && !signed.isBy(i.tokens.For(project.Envd, id)) {
+		return errBadSignature
+	}
+	return err
+}
+
+// findSigner tries the token of every sandbox that could answer.
+func (i *Ingress) findSigner(r *http.Request) (string, error) {
+	signed, err := parseSignedURL(r)
+	if err != nil {
+		return "", err
+	}
+	if i.searches.Tokens() < 1 {
+		return "", apierr.New(apierr.TooMany, "too many URLs with wrong signatures have come in; try again in a second")
+	}
+	isSigner := func(id string) bool { return signed.isBy(i.tokens.For(project.Envd, id)) }
+	candidates := i.sandboxes.Reachable()
+	if i.cluster != nil {
+		candidates = append(candidates, i.owners.Keys()...)
+	}
+	if at := slices.IndexFunc(candidates, isSigner); at >= 0 {
+		return candidates[at], nil
+	}
+	if i.cluster != nil {
+		if candidates, err = i.elsewhere.list(r.Context(), i.cluster.Store); err != nil {
+			return "", err
+		}
+		if at := slices.IndexFunc(candidates, isSigner); at >= 0 {
+			return candidates[at], nil
+		}
+	}
+	i.searches.Allow()
+	return "", errBadSignature
+}

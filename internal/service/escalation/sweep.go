@@ -1,0 +1,85 @@
+package escalation
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
+)
+
+const (
+	sweepInterval = 2 * time.Second
+	// historyLife is how long an escalation that is over is kept.
+	historyLife   = 90 * 24 * time.Hour
+	pruneInterval = time.Hour
+)
+
+// settle brings a record up to date with the clock and with its sandbox.
+func (s *Service) settle(ctx context.Context, e model.Escalation) (model.Escalation, error) {
+	due := !now().Before(e.ExpiresAt)
+	switch {
+	case e.Status == model.EscalationPending && due:
+		return s.finish(ctx, e, model.EscalationExpired, byServer, "Nobody decided in time")
+	case e.Status != model.EscalationGranted:
+		return e, nil
+	case due:
+		return s.finish(ctx, e, model.EscalationExpired, byServer, "")
+	}
+	_, err := s.Sandboxes.Get(ctx, e.Project, e.Sandbox)
+	if apierr.Is(err, apierr.NotFound) {
+		return s.finish(ctx, e, model.EscalationReleased, byServer, "Its sandbox has ended")
+	}
+	return e, err
+}
+
+func (s *Service) sweep() {
+	settling, pruning := time.Tick(sweepInterval), time.Tick(pruneInterval)
+	for {
+		var err error
+		select {
+		case <-settling:
+			if s.Cluster.IsLeader() {
+				err = s.eachOpen(s.ctx, s.settle)
+			}
+		case <-pruning:
+			err = s.Store.PruneEscalations(s.ctx, now().Add(-historyLife))
+		case <-s.ctx.Done():
+			return
+		}
+		if err != nil && s.ctx.Err() == nil {
+			slog.Error("cannot attend to the escalations; will try again", "error", err)
+		}
+	}
+}
+
+func (s *Service) eachOpen(ctx context.Context, visit func(context.Context, model.Escalation) (model.Escalation, error)) error {
+	open, err := s.Store.OpenEscalations(ctx)
+	for _, e := range open {
+		_, failed := visit(ctx, e)
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+// TakeOver undoes the grants that a project's last steward left half made, or with "" those of the last server.
+func (s *Service) TakeOver(ctx context.Context, project string) error {
+	return s.eachOpen(ctx, func(ctx context.Context, e model.Escalation) (model.Escalation, error) {
+		if e.Status != model.EscalationApproved || project != "" && e.Project != project {
+			return e, nil
+		}
+		made, _, err := s.Store.Sandboxes(ctx, db.SandboxFilter{Project: e.Project, Creator: e.Requester}, db.Page{})
+		if err != nil {
+			return e, err
+		}
+		for _, record := range made {
+			if record.Settings.Trust.Escalation == e.ID {
+				e.Sandbox = record.ID
+			}
+		}
+		return s.finish(ctx, e, model.EscalationFailed, byServer, "The server stopped while the sandbox was being made; ask again")
+	})
+}

@@ -1,0 +1,48 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"cubby/internal/model"
+	"cubby/internal/service/project"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
+)
+
+// SandboxAsCaller gives the caller that a sandbox is at its gateway, if its profile offers the API there.
+func (s *Service) SandboxAsCaller(ctx context.Context, projectID, id string) (project.Caller, error) {
+	record, err := s.Sandboxes.Get(ctx, projectID, id)
+	if err != nil {
+		return project.Caller{}, err
+	}
+	own := s.Set[record.Settings.Trust.Profile]
+	if own == nil || !own.GatewayAPI {
+		return project.Caller{}, Forbid("this sandbox's profile does not offer the API at the gateway; see gateway-api in the server's profiles")
+	}
+	return project.Caller{Key: model.Key{Project: record.Project, Profiles: own.GatewayProfiles}, Sandbox: &record}, nil
+}
+
+// LoadCaller gives the caller with an ID as it is now, for work that is done later on its behalf.
+func (s *Service) LoadCaller(ctx context.Context, projectID, id string) (caller project.Caller, err error) {
+	if kind, name, _ := strings.Cut(id, ":"); kind == "key" {
+		caller, err = project.LoadCaller(ctx, s.Store, projectID, name)
+	} else {
+		caller, err = s.SandboxAsCaller(ctx, projectID, name)
+	}
+	if errors.Is(err, db.ErrNotFound) || apierr.Is(err, apierr.NotFound) {
+		err = apierr.New(apierr.Forbidden, "%s, which asked for this, has been revoked or has ended", id)
+	}
+	return caller, err
+}
+
+// Sandbox finds one that the caller may see. Any other is as if it did not exist.
+func (s *Service) Sandbox(ctx context.Context, caller project.Caller, id string) (model.Sandbox, error) {
+	record, err := s.Sandboxes.Get(ctx, caller.Project, id)
+	if err == nil && !caller.Owns(record.Settings.Trust.Creator) {
+		return model.Sandbox{}, sandbox.NotFound(id)
+	}
+	return record, err
+}

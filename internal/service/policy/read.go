@@ -1,0 +1,216 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"cubby/internal/host/egress"
+	"cubby/internal/model"
+	"cubby/internal/service/project"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/util/duration"
+	"cubby/internal/util/hostname"
+)
+
+const (
+	maxProfiles = 1000
+	maxPoolSize = 1000
+)
+
+// Read gives the shipped profiles, changed and added to by the configuration's "profiles".
+func Read(node *yaml.Node) (Set, error) {
+	r := reader{set: Shipped()}
+	// All names come first, since a profile may name one that follows it.
+	err := eachPair(node, strings.ToLower, func(name string, key, _ *yaml.Node) error {
+		switch {
+		case !project.ValidName(name):
+			return refuse(key, "%.100q cannot name a profile: use 1 to 64 letters, digits, - and _", key.Value)
+		case len(r.set) == maxProfiles:
+			return refuse(key, "there may be %d profiles at most", maxProfiles)
+		}
+		r.set[name] = cmp.Or(r.set[name], &Profile{Name: name})
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return r.set, eachPair(node, strings.ToLower, func(name string, key, value *yaml.Node) error {
+		p := r.set[name]
+		if err := readFields(value, r.fields(p)); err != nil {
+			return err
+		}
+		if err := p.check(); err != nil {
+			return refuse(key, "profile %s: %w", name, err)
+		}
+		return nil
+	})
+}
+
+type reader struct {
+	set Set
+}
+
+func (r reader) fields(p *Profile) fields {
+	return fields{
+		"template":         scalar(&p.Template, func(text string) (string, error) { return text, nil }),
+		"runtime":          scalar(&p.Runtime, sandbox.ParseRuntime),
+		"allow-emulation":  scalar(&p.AllowEmulation, parseSwitch),
+		"cpus":             scalar(&p.Size.CPUs, sizePart(func(n int) model.Size { return model.Size{CPUs: n} })),
+		"memory-mb":        scalar(&p.Size.MemoryMB, sizePart(func(n int) model.Size { return model.Size{MemoryMB: n} })),
+		"disk-mb":          scalar(&p.Size.DiskMB, sizePart(func(n int) model.Size { return model.Size{DiskMB: n} })),
+		"max-lifetime":     scalar(&p.MaxLifetime, length("max-lifetime")),
+		"pool-size":        scalar(&p.PoolSize, wholeNumber(0, maxPoolSize)),
+		"internet":         scalar(&p.Internet, parseSwitch),
+		"package-sources":  scalar(&p.PackageSources, parseSwitch),
+		"allow-out":        list(&p.AllowOut, parseAllowed),
+		"deny-out":         list(&p.DenyOut, parseDenied),
+		"headers":          func(node *yaml.Node) error { return readHeaders(node, p) },
+		"secrets":          list(&p.Secrets, parseName),
+		"volumes":          list(&p.Volumes, parseName),
+		"cleanup":          scalar(&p.Sessions.Cleanup, oneOf(AfterEachCall, AfterEachAgent, Periodic)),
+		"cleanup-interval": scalar(&p.Sessions.Interval, length("cleanup-interval")),
+		"idle-time":        scalar(&p.Sessions.IdleTime, length("idle-time")),
+		"gateway-api":      scalar(&p.GatewayAPI, parseSwitch),
+		"gateway-profiles": list(&p.GatewayProfiles, r.profileName),
+		"escalation":       func(node *yaml.Node) error { return r.readEscalation(node, p) },
+	}
+}
+
+// check refuses settings that would have no effect.
+func (p *Profile) check() error {
+	for _, rule := range []struct {
+		broken bool
+		text   string
+	}{
+		{p.Internet && len(p.AllowOut) > 0, "allow-out needs internet: false, since all is open otherwise"},
+		{!p.Internet && len(p.DenyOut) > 0, "deny-out needs internet: true, since only allow-out is open otherwise"},
+		{p.AllowEmulation && p.Runtime != model.MicroVM && (p.Runtime != "" || p.Template == ""), "allow-emulation needs runtime: microvm, or a template that decides the runtime"},
+		{!p.GatewayAPI && len(p.GatewayProfiles) > 0, "gateway-profiles needs gateway-api: true"},
+		{p.Sessions.Interval != 0 && p.Sessions.Cleanup != Periodic, "cleanup-interval needs cleanup: periodic"},
+		{p.Sessions.IdleTime != 0 && p.Sessions.Cleanup == AfterEachCall, "idle-time means nothing with cleanup: after_each_call"},
+	} {
+		if rule.broken {
+			return errors.New(rule.text)
+		}
+	}
+	return egress.Check(model.Egress{Offline: true, AllowOut: p.AllowOut, DenyOut: p.DenyOut, Rules: p.Headers})
+}
+
+func (r reader) profileName(text string) (string, error) {
+	found, err := r.set.Find(text)
+	if err != nil {
+		return "", err
+	}
+	return found.Name, nil
+}
+
+// readEscalation takes a policy as its decision alone, or as a mapping.
+func (r reader) readEscalation(node *yaml.Node, p *Profile) error {
+	p.Escalation = map[string]Policy{}
+	return eachPair(node, strings.ToLower, func(name string, key, value *yaml.Node) error {
+		if _, err := r.set.Find(name); err != nil {
+			return refuse(key, "%w", err)
+		}
+		policy := Policy{Decision: Hold, MaxDuration: defaultMaxDuration}
+		decision := scalar(&policy.Decision, oneOf(Grant, Hold, Deny))
+		var err error
+		if value.Kind == yaml.MappingNode {
+			err = readFields(value, fields{"decision": decision, "max-duration": scalar(&policy.MaxDuration, length("max-duration"))})
+		} else {
+			err = decision(value)
+		}
+		p.Escalation[name] = policy
+		return err
+	})
+}
+
+func readHeaders(node *yaml.Node, p *Profile) error {
+	p.Headers = map[hostname.Pattern]map[string]string{}
+	bare := func(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) }
+	return eachPair(node, bare, func(_ string, key, value *yaml.Node) error {
+		host, err := hostname.Parse(key.Value)
+		if err != nil {
+			return refuse(key, "%w", err)
+		}
+		p.Headers[host] = map[string]string{}
+		return eachPair(value, strings.ToLower, func(_ string, name, value *yaml.Node) error {
+			return withText(value, func(text string) error {
+				p.Headers[host][name.Value] = text
+				return egress.Check(model.Egress{Rules: map[hostname.Pattern]map[string]string{host: p.Headers[host]}})
+			})
+		})
+	})
+}
+
+func wholeNumber(low, high int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		number, err := strconv.Atoi(text)
+		if err != nil || number < low || number > high {
+			return 0, fmt.Errorf("%.50q is not a whole number from %d to %d", text, low, high)
+		}
+		return number, nil
+	}
+}
+
+func sizePart(as func(int) model.Size) func(string) (int, error) {
+	return func(text string) (int, error) {
+		number, err := strconv.Atoi(text)
+		if err != nil || number < 1 {
+			return 0, fmt.Errorf("%.50q is not a whole number above 0, with no unit", text)
+		}
+		return number, sandbox.CheckSize(sandbox.OverlaySize(sandbox.DefaultSize, as(number)))
+	}
+}
+
+func length(setting string) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := duration.ParseSetting(text)
+		switch {
+		case err != nil:
+			return 0, fmt.Errorf("%s: %w", setting, err)
+		case d < time.Second:
+			return 0, fmt.Errorf("%s: %q is under a second", setting, text)
+		}
+		return d, nil
+	}
+}
+
+func parseSwitch(text string) (bool, error) {
+	word, err := oneOf("true", "false")(text)
+	return word == "true", err
+}
+
+func oneOf[Word ~string](words ...Word) func(string) (Word, error) {
+	return func(text string) (Word, error) {
+		var all []string
+		for _, word := range words {
+			if fold(string(word)) == fold(text) {
+				return word, nil
+			}
+			all = append(all, string(word))
+		}
+		return "", fmt.Errorf("%.50q is none of %s", text, strings.Join(all, ", "))
+	}
+}
+
+func parseName(text string) (string, error) {
+	if text != anyName && strings.ContainsAny(text, "*, \t${}") {
+		return "", fmt.Errorf("%.100q is neither one name nor *", text)
+	}
+	return strings.ToLower(text), nil
+}
+
+func parseAllowed(text string) (string, error) {
+	return text, egress.Check(model.Egress{Offline: true, AllowOut: []string{text}})
+}
+
+func parseDenied(text string) (string, error) {
+	_, err := egress.ParseRange(text)
+	return text, err
+}

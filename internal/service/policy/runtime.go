@@ -1,0 +1,90 @@
+package policy
+
+import (
+	"cmp"
+	"context"
+
+	"cubby/internal/model"
+	"cubby/internal/service/project"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/util/apierr"
+)
+
+// chooseRuntime gives the one that is asked for, or else the profile's, or else the blueprint's own.
+func (s *Service) chooseRuntime(ctx context.Context, caller project.Caller, chosen *Profile, own model.MachineSpec, asked string) (string, error) {
+	name := cmp.Or(asked, own.Runtime)
+	var err error
+	if chosen == nil {
+		err = project.CheckRuntime(caller.Project, name)
+	} else {
+		name = cmp.Or(asked, chosen.Runtime, own.Runtime)
+		err = s.checkRuntime(ctx, caller.Project, chosen, name)
+	}
+	switch {
+	case err != nil:
+		return "", err
+	case name != own.Runtime && own.Snapshot.HasMemory():
+		return "", apierr.New(apierr.Invalid, "a snapshot with memory keeps its runtime, which is %s; take one with memory: false to start it under %s", own.Runtime, name)
+	}
+	return name, s.Sandboxes.CheckRuntime(ctx, name)
+}
+
+// floor is the weakest runtime that a profile allows today.
+func (s *Service) floor(ctx context.Context, projectID string, p *Profile) (string, error) {
+	if p == nil {
+		return model.GVisor, nil
+	}
+	if p.Runtime != "" || p.Template == "" {
+		return cmp.Or(p.Runtime, model.GVisor), nil
+	}
+	// Choosing the template is then how the operator chose the isolation. One that is gone says nothing.
+	own, err := s.Templates.RuntimeOf(ctx, projectID, p.Template)
+	switch {
+	case err == nil && sandbox.IsWeaker(model.GVisor, own):
+		return own, nil
+	case err == nil || apierr.Is(err, apierr.NotFound):
+		return model.GVisor, nil
+	}
+	return "", err
+}
+
+func (s *Service) checkRuntime(ctx context.Context, projectID string, p *Profile, name string) error {
+	switch floor, err := s.floor(ctx, projectID, p); {
+	case err != nil:
+		return err
+	case p.Runtime == name:
+	case p.Runtime != "":
+		return Forbid("the profile %s allows only the runtime %s, not %s", p.Name, p.Runtime, name)
+	case name == model.Container:
+		return Forbid("the runtime %s shares the host's kernel, and the profile %s does not name it; ask for the runtime %s, or use a profile that has runtime: %[1]s",
+			name, p.Name, model.GVisor)
+	case sandbox.IsWeaker(name, floor):
+		return Forbid("the profile %s allows no runtime weaker than its template's, which is %s", p.Name, floor)
+	}
+	return nil
+}
+
+// CheckIsolation refuses a further machine to a sandbox whose profile has since been given a stronger runtime,
+// or has since stopped allowing emulation.
+func (s *Service) CheckIsolation(ctx context.Context, record model.Sandbox) error {
+	name, has := record.Settings.Trust.Profile, record.Spec.Runtime
+	least, err := s.floor(ctx, record.Project, s.Set[name])
+	if err != nil {
+		return err
+	}
+	if name != "" && sandbox.IsWeaker(has, least) {
+		return Forbid("sandbox %s has the runtime %s, which its profile %s no longer allows; create a new one, or have the operator put the profile back", record.ID, has, name)
+	}
+	return s.bindEmulation(ctx, record)
+}
+
+// Connect is that of the sandboxes, but resumes none that its profile no longer allows.
+func (s *Service) Connect(ctx context.Context, projectID, id string, request sandbox.ConnectRequest) (_ model.Sandbox, resumed bool, err error) {
+	// One that is not found may be on its way, which Connect waits for.
+	if record, err := s.Sandboxes.Get(ctx, projectID, id); err == nil && record.State == model.Paused {
+		if err := s.CheckIsolation(ctx, record); err != nil {
+			return model.Sandbox{}, false, err
+		}
+	}
+	return s.Sandboxes.Connect(ctx, projectID, id, request)
+}

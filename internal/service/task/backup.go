@@ -1,0 +1,73 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
+)
+
+// A backup saves a running sandbox some time after it has copied the records. By
+// then a task may have ended there, or started, and a restored server that did
+// not know would run it again.
+
+var errRestored = fail(sandboxLost, "the server was restored from a backup that was taken while the task ran")
+
+// UnfinishedBySandbox gives the ids of the unfinished tasks, by the sandbox that they have or wait for.
+func UnfinishedBySandbox(ctx context.Context, records *db.Store) (map[string][]string, error) {
+	unfinished, err := records.UnfinishedTasks(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	bySandbox := map[string][]string{}
+	for _, task := range unfinished {
+		if task.Session != "" {
+			shared, err := records.TaskSession(ctx, task.Project, task.Owner, task.Session)
+			if db.IgnoreDamage(err) == nil {
+				task.SandboxID = shared.SandboxID
+			} else if !errors.Is(err, db.ErrNotFound) {
+				return nil, err
+			}
+		}
+		bySandbox[task.SandboxID] = append(bySandbox[task.SandboxID], task.ID)
+	}
+	return bySandbox, nil
+}
+
+// BackUp brings the tasks of one sandbox up to date in a copy of the records. If
+// the sandbox is interrupted, the attempt under way fails there: carrying on
+// would repeat whatever the command goes on to do here.
+func (s *Service) BackUp(ctx context.Context, copied *db.Store, project string, ids []string, interrupted bool) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	if err := s.Store.CopyTasksTo(ctx, copied, ids); err != nil || !interrupted {
+		return err
+	}
+	for _, id := range ids {
+		task, err := copied.Task(ctx, project, id)
+		if err == nil && slices.Contains([]string{acquiring, cloning, furnishing, starting, executing}, task.Phase) {
+			err = abandon(ctx, copied, task)
+		}
+		if db.IgnoreDamage(err) != nil && !errors.Is(err, db.ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+func abandon(ctx context.Context, records *db.Store, task model.Task) error {
+	// In any phase it may yet start its command before the sandbox is saved.
+	for task.Phase != executing {
+		task = advance(task, now())
+	}
+	task = conclude(task, errRestored.outcome(), now())
+	lastBytes := flush(&task)
+	events, err := number(&task.Log, lastBytes)
+	if err != nil {
+		return err
+	}
+	return records.UpdateTask(ctx, db.TaskChange{Task: task, Events: events})
+}

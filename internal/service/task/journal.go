@@ -1,0 +1,126 @@
+package task
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"path"
+
+	"cubby/internal/model"
+	"cubby/internal/proto/rest"
+	"cubby/internal/storage/blob"
+	"cubby/internal/storage/db"
+)
+
+// sealBytes is how much of a task's events the database holds before they move to a blob.
+const sealBytes = 1 << 20
+
+// journal stores a task's steps together with the events that tell of them.
+// New events go to the database, since a blob cannot be added to.
+type journal struct {
+	store *db.Store
+	blobs blob.Store
+}
+
+// FolderOf names the blobs of a task.
+func FolderOf(project, id string) string { return path.Join("tasks", project, id) }
+
+func eventsKey(task model.Task, first int64) string {
+	return fmt.Sprintf("%s/events-%d", FolderOf(task.Project, task.ID), first)
+}
+
+// number gives events their ids, and counts them in the log.
+func number(log *model.TaskLog, events []rest.TaskEvent) (db.TaskEvents, error) {
+	if len(events) == 0 {
+		return db.TaskEvents{}, nil
+	}
+	var lines bytes.Buffer
+	encoder := json.NewEncoder(&lines)
+	encoder.SetEscapeHTML(false)
+	first, at := log.Events+1, now()
+	for _, event := range events {
+		log.Events++
+		event.ID, event.At = log.Events, at
+		if err := encoder.Encode(event); err != nil {
+			return db.TaskEvents{}, err
+		}
+	}
+	log.StoredBytes += int64(lines.Len())
+	log.TailBytes += int64(lines.Len())
+	return db.TaskEvents{First: first, Last: log.Events, Lines: lines.Bytes()}, nil
+}
+
+// commit gives the task as it is stored now. After an error nothing has changed.
+func (j journal) commit(ctx context.Context, change db.TaskChange, events []rest.TaskEvent) (_ model.Task, err error) {
+	task := &change.Task
+	if change.Events, err = number(&task.Log, events); err != nil {
+		return model.Task{}, err
+	}
+	if task.Log.TailBytes >= sealBytes || task.Ended() && task.Log.TailBytes > 0 {
+		if change.Events, err = j.seal(ctx, *task, change.Events.Lines); err != nil {
+			return model.Task{}, err
+		}
+		task.Log.Sealed, task.Log.TailBytes = task.Log.Events, 0
+	}
+	return *task, j.store.UpdateTask(ctx, change)
+}
+
+// seal writes a blob of the events in the database and the newest. No reader
+// looks for it before the commit, so one that a crash leaves is simply replaced.
+func (j journal) seal(ctx context.Context, task model.Task, newest []byte) (db.TaskEvents, error) {
+	tail, err := j.store.TaskEventsAfter(ctx, task.ID, task.Log.Sealed)
+	if err != nil {
+		return db.TaskEvents{}, err
+	}
+	var lines bytes.Buffer
+	for _, run := range tail {
+		lines.Write(run.Lines)
+	}
+	lines.Write(newest)
+	sealed := db.TaskEvents{First: task.Log.Sealed + 1, Last: task.Log.Events}
+	return sealed, j.blobs.Put(ctx, eventsKey(task, sealed.First), &lines)
+}
+
+// read passes on the stored events after an id, and gives the id of the last.
+func (j journal) read(ctx context.Context, task model.Task, after int64, emit func(rest.TaskEvent) error) (int64, error) {
+	runs, err := j.store.TaskEventsAfter(ctx, task.ID, after)
+	if err != nil {
+		return after, err
+	}
+	for _, run := range runs {
+		if run.Lines == nil {
+			if run.Lines, err = j.load(ctx, eventsKey(task, run.First)); err != nil {
+				return after, err
+			}
+		}
+		id := run.First - 1
+		for line := range bytes.Lines(run.Lines) {
+			if id++; id <= after {
+				continue
+			}
+			var event rest.TaskEvent
+			if err := json.Unmarshal(line, &event); err != nil {
+				return after, err
+			}
+			if err := emit(event); err != nil {
+				return after, err
+			}
+			after = id
+		}
+		if after != run.Last {
+			return after, fmt.Errorf("the stored events of task %s stop at %d, not %d", task.ID, after, run.Last)
+		}
+	}
+	return after, nil
+}
+
+func (j journal) load(ctx context.Context, key string) ([]byte, error) {
+	content, err := j.blobs.Open(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	return io.ReadAll(content)
+}

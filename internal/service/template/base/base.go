@@ -1,0 +1,106 @@
+// Package base makes the image of the "base" template, and gives any root file
+// system the user and folders that clients assume.
+package base
+
+import (
+	"context"
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"io/fs"
+	"runtime"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"cubby/internal/storage/image"
+)
+
+// revision must grow with each change to this package's code that alters an
+// image. Changes under files/ are noticed without it.
+const revision = 1
+
+//go:embed files
+var recipeFiles embed.FS
+
+// Options chooses a base image.
+type Options struct {
+	// Project owns the cache entry.
+	Project string
+	// OCIImage names an image to start from in place of Debian. It is pulled
+	// once, with the host's Docker credentials if there are any.
+	OCIImage string
+}
+
+// Key names the image that Build gives.
+func (o Options) Key() string { return fmt.Sprintf("base %s %q", Version(), o.OCIImage) }
+
+// Build returns the base image, making it unless the store has it already.
+// Only then is progress called, with a few lines for a person to read.
+func Build(ctx context.Context, store *image.Store, opts Options, progress func(line string)) (image.Image, error) {
+	key := opts.Key()
+	if img, ok := store.Lookup(opts.Project, key); ok {
+		return img, nil
+	}
+	draft := store.New()
+	defer draft.Close()
+
+	var img image.Image
+	var err error
+	if opts.OCIImage == "" {
+		img, err = addDebian(ctx, store, draft, progress)
+	} else {
+		img, err = addOCI(ctx, draft, opts.OCIImage, progress)
+	}
+	if err != nil {
+		return image.Image{}, err
+	}
+	if img, err = Provision(draft.Files, img); err != nil {
+		return image.Image{}, err
+	}
+	progress("Writing the image")
+	if img.Digest, err = draft.Commit(ctx); err != nil {
+		return image.Image{}, err
+	}
+	return img, store.Remember(opts.Project, key, img)
+}
+
+// Version changes whenever Build or Provision would give another result for
+// the same input. It belongs in the key of whatever is cached from them.
+func Version() string {
+	hash := sha256.New()
+	hash.Write(fmt.Appendf(nil, "%d %s", revision, runtime.GOARCH))
+	files, _ := fs.ReadDir(recipeFiles, "files") // embedded, so it cannot fail
+	for _, file := range files {
+		hash.Write(fmt.Appendf(nil, "%q %q", file.Name(), recipeFile(file.Name())))
+	}
+	return fmt.Sprintf("%.8x", hash.Sum(nil))
+}
+
+func recipeFile(name string) []byte {
+	content, err := recipeFiles.ReadFile("files/" + name)
+	if err != nil {
+		panic(err)
+	}
+	return content
+}
+
+func addOCI(ctx context.Context, draft *image.Draft, reference string, progress func(string)) (image.Image, error) {
+	progress("Pulling " + reference)
+	var registry image.Registry
+	// Find explains a reference that does not parse.
+	if parsed, err := name.ParseReference(reference); err == nil {
+		if registry.Auth, err = authn.Resolve(ctx, authn.DefaultKeychain, parsed.Context()); err != nil {
+			return image.Image{}, fmt.Errorf("read this host's Docker credentials: %w", err)
+		}
+	}
+	source, err := registry.Find(ctx, reference)
+	if err != nil {
+		return image.Image{}, err
+	}
+	img, err := draft.AddOCI(ctx, source, progress)
+	if err != nil {
+		return image.Image{}, fmt.Errorf("pull %s: %w", reference, err)
+	}
+	return img, nil
+}

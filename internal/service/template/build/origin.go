@@ -1,0 +1,88 @@
+package build
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+
+	"cubby/internal/host/agentclient"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/service/template/base"
+	"cubby/internal/storage/image"
+)
+
+//go:embed tools.sh
+var toolsScript string
+
+// Origin is an image from elsewhere, for a project to start from.
+type Origin struct {
+	Project string
+	// Force ignores the cache.
+	Force bool
+	Log   Log
+}
+
+// Pull makes an image of a registry's. It always asks the registry, since tags
+// move and logins end, and fetches the layers only if they are new.
+func (r Runner) Pull(ctx context.Context, origin Origin, registry image.Registry, reference string) (image.Image, error) {
+	origin.Log.Info(StageBase, "FROM "+hideLogins(reference))
+	source, err := registry.Find(ctx, reference)
+	if err != nil {
+		return image.Image{}, err
+	}
+	digest, err := source.Digest()
+	if err != nil {
+		return image.Image{}, err
+	}
+	return r.adopt(ctx, origin, digest.String(), func(draft *image.Draft, progress func(string)) (image.Image, error) {
+		return draft.AddOCI(ctx, source, progress)
+	})
+}
+
+// Import makes an image of an uploaded "docker save" archive.
+func (r Runner) Import(ctx context.Context, origin Origin, hash, tag string) (image.Image, error) {
+	origin.Log.Info(StageBase, "FROM an archive of images")
+	archive, ok := r.Images.LookupArchive(origin.Project, UploadKey(hash))
+	if !ok {
+		return image.Image{}, errors.New("the archive was not uploaded")
+	}
+	return r.adopt(ctx, origin, chain(archive.Digest, tag), func(draft *image.Draft, progress func(string)) (image.Image, error) {
+		return draft.AddSaved(ctx, archive.Path, tag, progress)
+	})
+}
+
+func (r Runner) adopt(ctx context.Context, origin Origin, identity string, fill func(*image.Draft, func(string)) (image.Image, error)) (image.Image, error) {
+	key := "origin " + chain(identity, base.Version())
+	if img, ok := r.Images.Lookup(origin.Project, key); ok && !origin.Force {
+		return img, nil
+	}
+	draft := r.Images.New()
+	defer draft.Close()
+	img, err := fill(draft, func(line string) { origin.Log.Info(StageBase, line) })
+	if err == nil {
+		img, err = base.Provision(draft.Files, img)
+	}
+	if err == nil {
+		err = sandbox.CheckEnv(img.Env)
+	}
+	if err == nil {
+		img.Digest, err = draft.Commit(ctx)
+	}
+	if err != nil {
+		return image.Image{}, err
+	}
+	return img, r.Images.Remember(origin.Project, key, img)
+}
+
+// addTools is no reason to fail: the image's package sources may be gone, or a later step may set them.
+func (b *builder) addTools(ctx context.Context) error {
+	b.stage, b.what, b.headline = StageBase, "adding tools", "Adding the tools that the SDKs call"
+	step := RunAsRoot(toolsScript)
+	b.key = chain(b.key, Fingerprint(step))
+	err := b.run(ctx, step)
+	if _, exited := errors.AsType[*agentclient.ExitError](err); exited && ctx.Err() == nil {
+		b.Log(Line{Stage: b.stage, Level: "warn", Text: "The tools could not be installed, and the build goes on without them"})
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,70 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"strings"
+	"time"
+
+	"cubby/internal/host/agentclient"
+	"cubby/internal/model"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/wait"
+)
+
+// roomInterval is how often a step looks again for room on a full host.
+const roomInterval = 2 * time.Second
+
+func (b *builder) run(ctx context.Context, step Step) error {
+	key := "layer " + b.key
+	layer, cached := b.Images.LookupArchive(b.Project, key)
+	if cached && !b.Force {
+		b.Log.Info(b.stage, b.headline+" (cached)")
+	} else {
+		b.Log.Info(b.stage, b.headline)
+		root, err := b.files.mountable(ctx)
+		if err != nil {
+			return err
+		}
+		output := NewOutput(b.Log, b.stage)
+		layer, err = b.Images.KeepArchive(b.Project, key, func(changes io.Writer) error {
+			return WhenThereIsRoom(ctx, b.Log, b.stage, func() error { return b.Sandboxes.RunScratch(ctx, b.scratch(root, step, output), changes) })
+		})
+		if tail := output.End(); err != nil {
+			return &Failure{Stage: b.stage, What: b.what, Err: err, Output: tail}
+		}
+	}
+	// A command may give another result each time, so later steps depend on the one it gave.
+	b.key = chain(b.key, layer.Digest)
+	b.files.addLayer(layer.Path)
+	return nil
+}
+
+func (b *builder) scratch(root string, step Step, output io.Writer) sandbox.Scratch {
+	user, _, _ := strings.Cut(cmp.Or(step.arg(1), b.user), ":")
+	return sandbox.Scratch{
+		Project:    b.Project,
+		Spec:       model.MachineSpec{Runtime: b.Runtime, Image: root, Size: b.Size, Workdir: b.workdir},
+		Settings:   b.Settings,
+		Command:    agentclient.Command{Text: step.arg(0), User: user, Env: b.env, Output: output},
+		Background: b.Background != nil && b.Background(),
+	}
+}
+
+// WhenThereIsRoom repeats work that needs a machine for as long as the host is full.
+func WhenThereIsRoom(ctx context.Context, log Log, stage string, work func() error) error {
+	for told := false; ; told = true {
+		err := work()
+		if !apierr.Is(err, apierr.Unavailable) {
+			return err
+		}
+		if !told {
+			log.Info(stage, "Waiting for room: "+err.Error())
+		}
+		if wait.For(ctx, roomInterval) != nil {
+			return err
+		}
+	}
+}

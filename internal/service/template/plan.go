@@ -1,0 +1,208 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"reflect"
+	"strings"
+	"time"
+
+	"cubby/internal/model"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/service/template/build"
+	"cubby/internal/storage/image"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/crashpoint"
+)
+
+const (
+	maxSteps = 1000
+	// defaultReadyCmd is for a start command that comes with none.
+	defaultReadyCmd = "sleep 20"
+)
+
+// Plan says how to make a build. It has one origin: an image, a template or an archive.
+type Plan struct {
+	FromImage string
+	// Login opens FromImage's registry. It is never stored.
+	Login        Login
+	FromTemplate string
+	// FromArchive is the hash of an uploaded "docker save" archive, and ArchiveTag chooses among its images.
+	FromArchive, ArchiveTag string
+
+	Steps []build.Step
+	// Force ignores the cache.
+	Force bool
+	// StartCmd and ReadyCmd are FromTemplate's if both are empty.
+	StartCmd, ReadyCmd string
+}
+
+func (p Plan) check() error {
+	origins := 0
+	for _, origin := range []string{p.FromImage, p.FromTemplate, p.FromArchive} {
+		origins += min(len(origin), 1)
+	}
+	switch {
+	case origins != 1:
+		return errors.New("give one of fromImage, fromTemplate and fromArchive")
+	case p.Login != Login{} && p.FromImage == "":
+		return errors.New("fromImageRegistry needs fromImage")
+	case len(p.Steps) > maxSteps:
+		return fmt.Errorf("there are %d steps, and the limit is %d", len(p.Steps), maxSteps)
+	}
+	for i, step := range p.Steps {
+		if err := step.Check(); err != nil {
+			return fmt.Errorf("step %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+// make builds an attempt's image, starts it once, and puts it into service. Its error is a *build.Failure.
+func (s *Service) make(ctx context.Context, a *attempt) error {
+	began := time.Now()
+	job := build.Job{Project: a.Template.Project, Steps: a.plan.Steps, Force: a.plan.Force, Log: a.log.add}
+	spec, err := s.findOrigin(ctx, a, &job)
+	if err != nil {
+		return &build.Failure{Stage: build.StageBase, What: "getting the image to start from", Err: err}
+	}
+	defer s.Sandboxes.Vault.Pin(spec.Snapshot.ID, spec.Image)()
+	if spec.Runtime, err = s.chooseRuntime(ctx, a, spec); err != nil {
+		return &build.Failure{Stage: build.StageBase, What: "choosing the runtime", Err: err}
+	}
+	err = apierr.RetryOutages(ctx, func() error { return s.Sandboxes.Fetch(ctx, spec) })
+	if err == nil && spec.Snapshot.ID != "" {
+		job.Changes, err = s.Sandboxes.SavedFiles(ctx, spec.Snapshot.ID)
+	}
+	if sandbox.IsDamage(err) {
+		err = fmt.Errorf("%s cannot be used: %w", cmp.Or(a.plan.FromTemplate, a.plan.FromImage), err)
+	}
+	if err != nil {
+		return &build.Failure{Stage: build.StageBase, What: "getting the image to start from", Err: err}
+	}
+	spec.Size = sandbox.OverlaySize(spec.Size, a.Size)
+	// Installing often takes more than running does.
+	job.Runtime, job.Size = spec.Runtime, spec.Size
+	job.Size.MemoryMB, job.Size.DiskMB = max(job.Size.MemoryMB, sandbox.DefaultSize.MemoryMB), max(job.Size.DiskMB, sandbox.DefaultSize.DiskMB)
+	made, err := s.runner().Build(ctx, job)
+	if err != nil {
+		return err
+	}
+	defer made.Release()
+
+	finished := model.Build{ID: a.ID, Template: a.Template, CreatedAt: a.CreatedAt, Spec: a.plan.spec(spec, made)}
+	if image, err := os.Stat(s.Images.Path(made.Digest)); err == nil && !s.isBuiltInImage(made.Digest) {
+		finished.Bytes = image.Size()
+	}
+	if err := s.startOnce(ctx, a, &finished, made.Forced); err != nil {
+		return err
+	}
+	if err := apierr.RetryOutages(ctx, func() error { return s.Sandboxes.Keep(ctx, finished.Spec) }); err != nil {
+		return &build.Failure{Stage: build.StageFinalize, What: "sending the image to the bucket", Err: err}
+	}
+	a.log.info(build.StageFinalize, fmt.Sprintf("Built %s:%s in %s", a.Template.Name, strings.Join(a.Tags, ","), time.Since(began).Round(time.Millisecond)))
+	a.log.flush()
+	crashpoint.Reach("build", "made")
+	err = apierr.RetryOutages(ctx, func() error {
+		return s.retag(ctx, a.Template.ID, func() error { return s.Store.FinishAttempt(ctx, finished, a.Tags) })
+	})
+	if err != nil {
+		return &build.Failure{Stage: build.StageFinalize, What: "recording the build", Err: err}
+	}
+	return nil
+}
+
+// spec is that of the origin, with what the steps made of it.
+func (p Plan) spec(origin model.MachineSpec, made build.Result) model.MachineSpec {
+	spec := origin
+	spec.Snapshot, spec.StartEnv = model.Snapshot{}, nil
+	spec.Image, spec.Env, spec.User, spec.Workdir = made.Digest, made.Env, made.User, made.Workdir
+	if p.StartCmd != "" || p.ReadyCmd != "" {
+		spec.StartCmd, spec.ReadyCmd = p.StartCmd, cmp.Or(p.ReadyCmd, defaultReadyCmd)
+	}
+	// A variable that was meant for the steps is stored only if a command still needs it.
+	if spec.StartCmd+spec.ReadyCmd != "" && len(made.StartEnv) > 0 {
+		spec.StartEnv = maps.Clone(made.StartEnv)
+	}
+	return spec
+}
+
+// findOrigin fills in what a job starts from, and gives the blueprint that the build inherits from.
+func (s *Service) findOrigin(ctx context.Context, a *attempt, job *build.Job) (_ model.MachineSpec, err error) {
+	plan := a.plan
+	if name := cmp.Or(plan.FromTemplate, builtInForImage(plan.FromImage)); name != "" {
+		a.log.info(build.StageBase, "FROM the template "+name)
+		return s.inherit(ctx, job, name)
+	}
+	origin := build.Origin{Project: job.Project, Force: plan.Force, Log: job.Log}
+	if job.Foreign = true; plan.FromArchive != "" {
+		job.From, err = s.runner().Import(ctx, origin, plan.FromArchive, plan.ArchiveTag)
+	} else {
+		var registry image.Registry
+		if registry, err = s.registryFor(ctx, a); err == nil {
+			job.From, err = s.runner().Pull(ctx, origin, registry, plan.FromImage)
+		}
+	}
+	return model.MachineSpec{Runtime: s.Runtime, Arch: s.arch(), Size: sandbox.DefaultSize}, err
+}
+
+// builtInForImage names the built-in template that stands for an image: the SDKs take every FROM for one.
+func builtInForImage(reference string) string {
+	return map[string]string{
+		Base:                      Base,
+		"e2bdev/base":             Base,
+		"e2bdev/code-interpreter": "code-interpreter-v1",
+	}[strings.TrimSuffix(strings.TrimPrefix(reference, "docker.io/"), ":latest")]
+}
+
+func (s *Service) inherit(ctx context.Context, job *build.Job, name string) (_ model.MachineSpec, err error) {
+	var source model.Source
+	if builtIn := s.builtInNamed(job.Project, name); builtIn != nil {
+		builtIn.wanted.Store(true)
+		source, err = s.await(ctx, builtIn)
+	} else {
+		source, err = s.Resolve(ctx, job.Project, name)
+	}
+	switch snapshot := source.Spec.Snapshot; {
+	case err == nil && source.Spec.Arch != s.arch():
+		err = fmt.Errorf("%s is built for %s, and this project's builds run on a node of %s", name, source.Spec.Arch, s.arch())
+	case snapshot.HasMemory():
+		err = fmt.Errorf("the snapshot %s holds memory, which a template cannot start from; take one with --files-only (memory: false)", name)
+	}
+	job.From, job.StartEnv = imageIn(source.Spec), source.Spec.StartEnv
+	return source.Spec, err
+}
+
+// startOnce takes the memory snapshot that a build's sandboxes start from, or shares that of an equal build.
+func (s *Service) startOnce(ctx context.Context, a *attempt, finished *model.Build, forced bool) error {
+	var earlier []model.Build
+	err := apierr.RetryOutages(ctx, func() (err error) {
+		earlier, err = s.Store.Builds(ctx, a.Template.ID)
+		return err
+	})
+	mayShare := !forced && s.Sandboxes.Capabilities(finished.Spec.Runtime).MemorySnapshots
+	for _, each := range earlier {
+		if mayShare && finished.WarmID == "" && reflect.DeepEqual(each.Spec, finished.Spec) {
+			finished.WarmID = warmIDOf(each)
+		}
+	}
+	what := "starting a first sandbox"
+	if finished.Spec.StartCmd+finished.Spec.ReadyCmd != "" {
+		what = "running the start and ready commands"
+	}
+	if finished.WarmID == "" {
+		a.log.info(build.StageFinalize, strings.ToUpper(what[:1])+what[1:])
+	}
+	output := build.NewOutput(a.log.add, build.StageFinalize)
+	if err == nil {
+		err = build.WhenThereIsRoom(ctx, a.log.add, build.StageFinalize, func() error { return s.Sandboxes.Warm(ctx, finished.Source(), output) })
+	}
+	if tail := output.End(); err != nil {
+		return &build.Failure{Stage: build.StageFinalize, What: what, Err: err, Output: tail}
+	}
+	return nil
+}

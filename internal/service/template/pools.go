@@ -1,0 +1,82 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"cubby/internal/model"
+	"cubby/internal/service/project"
+	"cubby/internal/storage/db"
+)
+
+// retag makes a change to a template's builds or tags, and then lets go of what has left service.
+func (s *Service) retag(ctx context.Context, templateID string, change func() error) error {
+	ctx = context.WithoutCancel(ctx)
+	s.retagging.Lock()
+	defer s.retagging.Unlock()
+	before, err := s.Store.Builds(ctx, templateID)
+	if err == nil {
+		err = change()
+	}
+	if err != nil {
+		return err
+	}
+	defer s.Sandboxes.CollectSoon()
+	defer s.reviewPools()
+	after, err := s.Store.Builds(ctx, templateID)
+	if err != nil {
+		return nil //nolint:nilerr // The change is made, and pools and memory snapshots that nobody uses expire.
+	}
+	for _, old := range before {
+		if !slices.ContainsFunc(after, func(kept model.Build) bool { return kept.ID == old.ID }) {
+			s.Sandboxes.DropPools(old.ID)
+		}
+		if !slices.ContainsFunc(after, func(kept model.Build) bool { return warmIDOf(kept) == warmIDOf(old) }) {
+			s.Sandboxes.DropWarmSnapshot(old.Source())
+		}
+	}
+	return nil
+}
+
+func warmIDOf(build model.Build) string { return cmp.Or(build.WarmID, build.ID) }
+
+func (s *Service) checkPoolNames() error {
+	for _, name := range s.pooledNames() {
+		if _, err := parseReference(ownerIn(name, project.Default), name); err != nil {
+			return fmt.Errorf("the template of a pool: %w", err)
+		}
+	}
+	return nil
+}
+
+// reviewPools moves the operator's pools to the builds that their names now
+// mean. A name that means none yet waits for its build. It needs retagging held.
+func (s *Service) reviewPools() {
+	wanted := map[string]model.Build{}
+	for _, name := range s.pooledNames() {
+		owner := ownerIn(name, project.Default)
+		ref, _ := parseReference(owner, name)
+		build, err := s.Store.TaggedBuild(s.ctx, owner, ref.name, ref.tagOrDefault())
+		if err != nil && !errors.Is(err, db.ErrNotFound) {
+			return
+		}
+		if err == nil && build.Template.Kind == model.KindRecipe {
+			wanted[name] = build
+		}
+		if old, had := s.pooled[name]; had && old != wanted[name].ID {
+			s.Sandboxes.DropPools(old)
+			delete(s.pooled, name)
+		}
+	}
+	for name, build := range wanted {
+		s.pooled[name] = build.ID
+		pools := s.sizedPoolsOf(name)
+		if count, chosen := s.PoolSizes[name]; chosen {
+			pools = append(pools, SizedPool{Count: count})
+		}
+		s.keepPools(build.Source(), pools)
+	}
+}

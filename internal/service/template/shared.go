@@ -1,0 +1,77 @@
+package template
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
+	"cubby/internal/storage/image"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/wait"
+)
+
+// No two builds of a recipe give the same bytes. So in a cluster the first node's
+// image of a built-in template is every node's, and their pools stand in for each other.
+
+// reviewInterval is how soon a node's pools follow a tag that another node has moved.
+const reviewInterval = 10 * time.Second
+
+// arch is recorded only in a cluster, where nodes may differ.
+func (s *Service) arch() string {
+	if s.Cluster == nil {
+		return ""
+	}
+	return s.Cluster.Platform.Arch
+}
+
+func (s *Service) sharedImage(recipe string) (shared image.Image, err error) {
+	encoded, err := s.Cluster.Store.BuiltInImage(s.ctx, recipe)
+	if err == nil {
+		err = json.Unmarshal([]byte(encoded), &shared)
+	}
+	return shared, err
+}
+
+// shareImage gives the cluster's image for a recipe, which build makes if there is none yet.
+func (s *Service) shareImage(template *builtIn, recipe string, build func() (image.Image, error)) (image.Image, error) {
+	if s.Cluster == nil {
+		return build()
+	}
+	if shared, err := s.sharedImage(recipe); !errors.Is(err, db.ErrNotFound) {
+		return shared, err
+	}
+	made, err := build()
+	if err != nil {
+		return made, err
+	}
+	// Another node may have finished meanwhile.
+	if shared, err := s.sharedImage(recipe); err == nil {
+		return shared, nil
+	}
+	template.report("Sending the image to the bucket")
+	if err := s.Sandboxes.Keep(s.ctx, model.MachineSpec{Image: made.Digest}); err != nil {
+		return made, err
+	}
+	encoded, _ := json.Marshal(made) // Strings always encode.
+	offer := db.BuiltIn{Recipe: recipe, Series: template.Name + " " + s.arch(), Digest: made.Digest, Image: string(encoded)}
+	if err := s.Cluster.Store.OfferBuiltIn(s.ctx, offer); err != nil {
+		return made, err
+	}
+	return s.sharedImage(recipe)
+}
+
+// followCluster keeps the pools current, and tries again what an outage made fail.
+func (s *Service) followCluster() {
+	wait.Every(s.ctx, reviewInterval, func() {
+		s.retagging.Lock()
+		s.reviewPools()
+		s.retagging.Unlock()
+		for name, template := range s.builtIns {
+			if preparation, _ := s.Preparation(name, false); apierr.IsOutage(preparation.Err) {
+				s.prepare(template)
+			}
+		}
+	})
+}

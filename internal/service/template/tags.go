@@ -1,0 +1,90 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"cubby/internal/model"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
+)
+
+// AssignTags points tags at the build that target names, and returns them as they are stored.
+func (s *Service) AssignTags(ctx context.Context, project, target string, texts []string) (buildID string, tags []string, err error) {
+	if tags, err = parseTags(texts); err != nil {
+		return "", nil, err
+	}
+	template, ref, err := s.find(ctx, project, target)
+	if err != nil {
+		return "", nil, err
+	}
+	err = s.retag(ctx, template.ID, func() error {
+		build, err := s.Store.TaggedBuild(ctx, project, template.ID, ref.tagOrDefault())
+		if errors.Is(err, db.ErrNotFound) {
+			return s.explainMissing(ctx, project, target)
+		}
+		if buildID = build.ID; err != nil {
+			return err
+		}
+		return s.Store.SetTags(ctx, build, tags, time.Now())
+	})
+	return buildID, tags, err
+}
+
+// RemoveTags takes tags from a template. A build goes with its last tag.
+func (s *Service) RemoveTags(ctx context.Context, project, name string, texts []string) error {
+	tags, err := parseTags(texts)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(tags, DefaultTag) {
+		return apierr.New(apierr.Invalid, "the tag %s can be moved, but not removed; delete the template instead", DefaultTag)
+	}
+	template, _, err := s.find(ctx, project, name)
+	if err != nil {
+		return err
+	}
+	return s.deleteTags(ctx, template.Template, tags)
+}
+
+func (s *Service) deleteTags(ctx context.Context, template model.Template, tags []string) error {
+	err := s.retag(ctx, template.ID, func() error { return s.Store.DeleteTags(ctx, template.ID, tags) })
+	if errors.Is(err, db.ErrNotFound) {
+		return NotFound(template.Name + ":" + strings.Join(tags, ","))
+	}
+	return err
+}
+
+// Delete removes one tag of a template or snapshot, or all of it if text names no tag.
+func (s *Service) Delete(ctx context.Context, project, text string) error {
+	template, ref, err := s.find(ctx, project, text)
+	if err != nil {
+		return err
+	}
+	if ref.tag != "" {
+		return s.deleteTags(ctx, template.Template, []string{ref.tag})
+	}
+	err = s.retag(ctx, template.ID, func() error { return s.Store.DeleteTemplate(ctx, template.Template) })
+	if errors.Is(err, db.ErrTemplateInUse) {
+		return apierr.New(apierr.Invalid, "template %s cannot be deleted while running or paused sandboxes use it; kill them first", template.Name)
+	}
+	if err == nil {
+		s.interrupt(errors.New("the template was deleted"), func(each model.Attempt) bool { return each.Template.ID == template.ID })
+	}
+	return err
+}
+
+// Publish lets other projects use a template as "project/name", or stops them.
+func (s *Service) Publish(ctx context.Context, project, name string, public bool) (model.Template, error) {
+	template, _, err := s.find(ctx, project, name)
+	if err != nil {
+		return model.Template{}, err
+	}
+	if template.Kind == model.KindSnapshot {
+		return model.Template{}, apierr.New(apierr.Invalid, "%s is a snapshot, which may hold its sandbox's secrets; only a template can be public", template.Name)
+	}
+	return template.Template, s.Store.PublishTemplate(ctx, template.ID, public)
+}

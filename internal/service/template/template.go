@@ -1,0 +1,183 @@
+// Package template turns the names that clients use into builds that sandboxes
+// can be created from: built-in templates, a project's own, and snapshots.
+package template
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"cubby/internal/cluster"
+	"cubby/internal/model"
+	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/db"
+	"cubby/internal/storage/image"
+	"cubby/internal/util/apierr"
+)
+
+// Config is what a Service is made from.
+type Config struct {
+	Store     *db.Store
+	Images    *image.Store
+	Sandboxes *sandbox.Manager
+	// Cluster is nil for a server on its own.
+	Cluster *cluster.Node
+	// Registries carries the pulls that projects ask for.
+	Registries http.RoundTripper
+	// Runtime is the name of the runtime of a template that names none.
+	Runtime string
+	// BaseImage is an OCI image to make "base" from, in place of Debian.
+	BaseImage string
+	// PoolSize is how many sandboxes of each built-in template are kept ready.
+	PoolSize int
+	// PoolSizes gives that for the templates that it names, as "[project/]name[:tag]".
+	PoolSizes map[string]int
+	// SizedPools are kept beside those.
+	SizedPools []SizedPool
+	// BuildUnasked has the built-in templates built in the background, after base.
+	BuildUnasked bool
+	// MaxBuilds is how many of the projects' builds run at once, and BuildTimeout how long each may.
+	MaxBuilds    int
+	BuildTimeout time.Duration
+}
+
+// Service knows every template.
+type Service struct {
+	Config
+	builtIns map[string]*builtIn
+
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	building sync.WaitGroup
+	turns    *semaphore.Weighted
+
+	// mu guards underWay and readyings, and the start of builds against Close.
+	mu sync.Mutex
+	// underWay holds the attempts that are building or in line for it, by id.
+	underWay  map[string]*attempt
+	readyings map[readyingKey]*readying
+
+	// retagging puts in order the changes to what is in service, and guards pooled.
+	retagging sync.Mutex
+	// pooled holds the id of the build that each key of PoolSizes now means.
+	pooled map[string]string
+}
+
+var errStopping = apierr.New(apierr.Unavailable, "the server is stopping; try again once it is back")
+
+var errStopped = errors.New("the server stopped during the build; start it again, and the finished steps come from the cache")
+
+// TakeOver ends the builds that a project's last steward left, or with "" those of the last server.
+func (s *Service) TakeOver(ctx context.Context, project string) error {
+	return s.Store.FailAllAttempts(ctx, project, errStopped.Error())
+}
+
+// Start begins to prepare the base template.
+func Start(ctx context.Context, config Config) (*Service, error) {
+	s := &Service{
+		Config:    config,
+		builtIns:  declareBuiltIns(),
+		turns:     semaphore.NewWeighted(int64(config.MaxBuilds)),
+		underWay:  map[string]*attempt{},
+		readyings: map[readyingKey]*readying{},
+		pooled:    map[string]string{},
+	}
+	s.ctx, s.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	if err := s.checkPoolNames(); err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.reviewPools()
+	s.prepare(s.builtIns[Base])
+	s.building.Go(s.prepareUnasked)
+	if s.Cluster != nil {
+		s.building.Go(s.followCluster)
+	}
+	return s, nil
+}
+
+// Close stops the builds under way.
+func (s *Service) Close() {
+	s.mu.Lock()
+	s.cancel(errStopped)
+	s.mu.Unlock()
+	s.building.Wait()
+}
+
+// Resolve finds the build that a project means by text: a built-in one, its
+// own, or a public one of another project.
+func (s *Service) Resolve(ctx context.Context, project, text string) (model.Source, error) {
+	if builtIn := s.builtInNamed(project, text); builtIn != nil {
+		return s.resolveBuiltIn(ctx, builtIn)
+	}
+	owner := ownerIn(text, project)
+	ref, err := parseReference(owner, text)
+	if err != nil {
+		return model.Source{}, err
+	}
+	var build model.Build
+	if owner == project {
+		build, err = s.Store.TaggedBuild(ctx, project, ref.name, ref.tagOrDefault())
+	}
+	if owner != project || errors.Is(err, db.ErrNotFound) {
+		build, err = s.Store.PublicBuild(ctx, owner, ref.name, ref.tagOrDefault())
+	}
+	if errors.Is(err, db.ErrNotFound) {
+		return model.Source{}, s.explainMissing(ctx, project, text)
+	}
+	return build.Source(), err
+}
+
+// RuntimeOf gives a template's runtime. Unlike Resolve, it needs no built-in one to be ready.
+func (s *Service) RuntimeOf(ctx context.Context, project, text string) (string, error) {
+	if s.builtInNamed(project, text) != nil {
+		return s.Runtime, nil
+	}
+	source, err := s.Resolve(ctx, project, text)
+	return source.Spec.Runtime, err
+}
+
+// ownerIn gives the project that a reference starts with, if it does.
+func ownerIn(text, otherwise string) string {
+	if owner, _, named := strings.Cut(strings.ToLower(text), "/"); named {
+		return owner
+	}
+	return otherwise
+}
+
+func (s *Service) builtInNamed(project, text string) *builtIn {
+	if ref, _ := parseReference(project, text); ref.tagOrDefault() == DefaultTag {
+		return s.builtIns[ref.name]
+	}
+	return nil
+}
+
+func (s *Service) explainMissing(ctx context.Context, project, text string) error {
+	template, ref, err := s.find(ctx, project, text)
+	if err != nil || template.Kind == model.KindSnapshot {
+		return NotFound(text)
+	}
+	return apierr.New(apierr.NotFound, "a finished build of template %s with the tag %s was not found; `cubby template logs %[1]s` shows its latest build",
+		template.Name, ref.tagOrDefault())
+}
+
+// find looks up one of the project's own templates or snapshots.
+func (s *Service) find(ctx context.Context, project, text string) (model.TemplateDetail, reference, error) {
+	ref, err := parseReference(project, text)
+	if err != nil {
+		return model.TemplateDetail{}, ref, NotFound(text)
+	}
+	if s.builtIns[ref.name] != nil {
+		return model.TemplateDetail{}, ref, apierr.New(apierr.Invalid, "%s is built in, so it cannot be changed or deleted, and has no builds of the project's", ref.name)
+	}
+	template, err := s.Store.Template(ctx, project, ref.name)
+	if errors.Is(err, db.ErrNotFound) {
+		err = NotFound(text)
+	}
+	return template, ref, err
+}

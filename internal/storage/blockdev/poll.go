@@ -1,0 +1,104 @@
+package blockdev
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/util/headroom"
+)
+
+const (
+	// The host is polled more often than the disks, each of which costs a system call.
+	// A writer at 2 GB/s needs longer than diskInterval to cross minMargin.
+	hostInterval, diskInterval = 10 * time.Millisecond, 25 * time.Millisecond
+	// roomStep is the least change of the host's free room that counts, until measurementLife is over.
+	roomStep        = 8 << 20
+	measurementLife = 5 * time.Second
+)
+
+// measurement is what Grow last went by.
+type measurement struct {
+	counts counts
+	taken  time.Time
+}
+
+type counts struct{ freeBlocks, freeInodes, hostSteps int64 }
+
+func countsOf(own, host *unix.Statfs_t) counts {
+	// Room beyond what the disk could take makes no difference to it.
+	hostFree := min(int64(host.Bavail)*host.Bsize, int64(own.Bfree)*BlockBytes+headroom.Bytes)
+	return counts{int64(own.Bfree), int64(own.Ffree), hostFree / roomStep}
+}
+
+func (d *Thin) statOwn(stat *unix.Statfs_t) error {
+	return os.NewSyscallError("fstatfs", unix.Fstatfs(int(d.root.Fd()), stat))
+}
+
+func (d *Thin) statHost(stat *unix.Statfs_t) error {
+	return os.NewSyscallError("fstatfs", unix.Fstatfs(int(d.image.Fd()), stat))
+}
+
+// Poller says when thin disks, whose images share a file system, are due for Grow.
+// Its zero value is ready.
+type Poller struct {
+	mu      sync.Mutex
+	disks   map[*Thin]chan struct{}
+	running bool
+	// These are from the last poll of the disks.
+	polled    time.Time
+	hostSteps int64
+}
+
+// Add follows a disk until Remove, which must come before its Close.
+func (p *Poller) Add(d *Thin) (due <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.running {
+		p.disks, p.running = map[*Thin]chan struct{}{}, true
+		go func() {
+			for p.poll(time.Now()) {
+				time.Sleep(hostInterval)
+			}
+		}()
+	}
+	p.disks[d] = make(chan struct{}, 1)
+	return p.disks[d]
+}
+
+// Remove undoes Add.
+func (p *Poller) Remove(d *Thin) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.disks, d)
+}
+
+func (p *Poller) poll(now time.Time) (more bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var own, host unix.Statfs_t
+	var hostErr error
+	for d := range p.disks {
+		hostErr = d.statHost(&host)
+		break
+	}
+	p.running = len(p.disks) > 0
+	hostSteps := int64(host.Bavail) * host.Bsize / roomStep
+	if hostSteps >= p.hostSteps && now.Sub(p.polled) < diskInterval {
+		return p.running
+	}
+	p.polled, p.hostSteps = now, hostSteps
+	for d, due := range p.disks {
+		err, last := errors.Join(hostErr, d.statOwn(&own)), d.last.Load()
+		if err != nil || last == nil || last.counts != countsOf(&own, &host) || now.Sub(last.taken) > measurementLife {
+			select {
+			case due <- struct{}{}:
+			default:
+			}
+		}
+	}
+	return p.running
+}

@@ -1,0 +1,85 @@
+package db
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"cubby/internal/model"
+	"cubby/internal/util/ids"
+)
+
+const longestAuditText = 500
+
+// Audit adds to a project's audit log.
+func (s *Store) Audit(ctx context.Context, entry model.AuditEntry) error {
+	return s.writeLazily(ctx, func(tx txn) error { return audit(tx, entry) })
+}
+
+func audit(tx txn, entry model.AuditEntry) error {
+	_, err := tx.Exec(`INSERT INTO audit (project, at, id, actor, action, target, outcome, detail) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+		entry.Project, entry.At.UnixMicro(), ids.New(), entry.Actor, entry.Action, auditText(entry.Target), entry.Outcome, auditText(entry.Detail))
+	return err
+}
+
+func auditText(text string) string { return storable(text[:min(len(text), longestAuditText)]) }
+
+// AuditFilter narrows a list. Its zero fields narrow nothing.
+type AuditFilter struct {
+	Project, Actor, Target string
+	// Action is a whole name, or the part before its dot.
+	Action string
+	Since  time.Time
+}
+
+// AuditLog lists one page of a project's entries, and gives the next page's token.
+func (s *Store) AuditLog(ctx context.Context, filter AuditFilter, page Page) ([]model.AuditEntry, string, error) {
+	var match conditions
+	match.add("project = ?", filter.Project)
+	if filter.Actor != "" {
+		match.add("actor = ?", filter.Actor)
+	}
+	if filter.Target != "" {
+		match.add("target = ?", filter.Target)
+	}
+	if filter.Action != "" {
+		match.add("substr(action || '.', 1, ?) = ?", len(filter.Action)+1, filter.Action+".")
+	}
+	if !filter.Since.IsZero() {
+		match.add("at >= ?", filter.Since.UnixMicro())
+	}
+	tail, err := match.paged(page, "at", "id")
+	if err != nil {
+		return nil, "", err
+	}
+	found, err := queryAll(ctx, s, func(rows *sql.Rows) (e model.AuditEntry, err error) {
+		var at int64
+		err = rows.Scan(&e.Project, &e.ID, &at, &e.Actor, &e.Action, &e.Target, &e.Outcome, &e.Detail)
+		e.At = time.UnixMicro(at).UTC()
+		return e, err
+	}, `SELECT project, id, at, actor, action, target, outcome, detail FROM audit`+tail, match.args...)
+	found, next := cut(found, page, func(e model.AuditEntry) (time.Time, string) { return e.At, e.ID })
+	return found, next, err
+}
+
+// PruneAudit forgets the entries from before a time. Refusals and failures cost
+// their actor nothing, so of those each project also keeps only its latest.
+func (s *Store) PruneAudit(ctx context.Context, before time.Time, mostSetbacks int) error {
+	ctx = asChore(ctx)
+	projects, err := queryAll(ctx, s, scanValue[string], `SELECT id FROM projects`)
+	for i := 0; err == nil && i < len(projects); i++ {
+		var surplus []int64
+		surplus, err = queryAll(ctx, s, scanValue[int64], `SELECT at FROM audit WHERE project = $1 AND outcome <> 'done' ORDER BY at DESC LIMIT 1 OFFSET $2`, projects[i], mostSetbacks)
+		if err != nil {
+			break
+		}
+		err = s.writeLazily(ctx, func(tx txn) error {
+			_, err := tx.Exec(`DELETE FROM audit WHERE project = $1 AND at < $2`, projects[i], before.UnixMicro())
+			if err == nil && len(surplus) > 0 {
+				_, err = tx.Exec(`DELETE FROM audit WHERE project = $1 AND at <= $2 AND outcome <> 'done'`, projects[i], surplus[0])
+			}
+			return err
+		})
+	}
+	return err
+}

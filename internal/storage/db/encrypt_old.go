@@ -1,0 +1,118 @@
+package db
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"cubby/internal/model"
+	"cubby/internal/util/headroom"
+)
+
+// rewriteRows is fewer than batchRows, since a task's input holds its files.
+const rewriteRows = 32
+
+// EncryptOldRecords encrypts what was stored in the clear, and wipes SQLite's free space of it.
+// It goes on where an interrupted call stopped, and is quick when nothing is left.
+// It stops short of filling the disk.
+func (s *Store) EncryptOldRecords(ctx context.Context) error {
+	if !s.encrypts.Load() {
+		return errors.New("the store is not encrypting")
+	}
+	ctx = asChore(ctx)
+	file, isFile := s.engine.(*sqliteFile)
+	for _, column := range encryptedColumns {
+		for {
+			cells, err := queryAll(ctx, s, column.scanCell, column.selectWhere("<>", rewriteRows))
+			if err == nil && len(cells) > 0 && isFile {
+				err = file.expectRewrite()
+			}
+			if err == nil && len(cells) > 0 {
+				err = s.writeLazily(ctx, func(tx txn) error { return s.encryptCells(tx, column, cells) })
+			}
+			if err != nil {
+				return fmt.Errorf("encrypting %s: %w", column.table, err)
+			}
+			if len(cells) < rewriteRows {
+				break
+			}
+		}
+	}
+	if isFile {
+		if err := file.vacuumIfDue(ctx); err != nil {
+			return fmt.Errorf("wiping the database's free space: %w", err)
+		}
+	}
+	return nil
+}
+
+// expectRewrite fails unless the disk has room for two more copies of the database, which is what VACUUM takes.
+func (f *sqliteFile) expectRewrite() error {
+	info, err := os.Stat(f.path)
+	if err != nil {
+		return err
+	}
+	// Closing a descriptor of the file itself would drop SQLite's locks.
+	dir, err := os.Open(filepath.Dir(f.path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return headroom.Guard(dir).Expect(2 * info.Size())
+}
+
+// encryptCells leaves alone a value that has changed since it was read.
+func (s *Store) encryptCells(tx txn, column encryptedColumn, cells []cell) error {
+	for _, each := range cells {
+		match := conditions{args: []any{s.encrypt(column, each.value, each.row...)}}
+		match.add(column.name+" = ?", each.value)
+		for i, name := range column.key {
+			match.add(name+" = ?", each.row[i])
+		}
+		if _, err := tx.Exec(`UPDATE `+column.table+` SET `+column.name+` = $1`+match.where(), match.args...); err != nil {
+			return err
+		}
+	}
+	_, err := tx.Exec(`INSERT INTO vacuum_due (due) VALUES (TRUE) ON CONFLICT DO NOTHING`)
+	return err
+}
+
+func (f *sqliteFile) vacuumIfDue(ctx context.Context) error {
+	var due, busy bool
+	if err := f.writer.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM vacuum_due)`).Scan(&due); err != nil || !due {
+		return err
+	}
+	if err := f.expectRewrite(); err != nil {
+		return err
+	}
+	_, vacuumErr := f.writer.ExecContext(ctx, `VACUUM`)
+	// Also after a failure, to give back the room that the attempt took.
+	err := f.writer.QueryRowContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, new(int), new(int))
+	if err := errors.Join(vacuumErr, err); err != nil {
+		return err
+	}
+	if busy {
+		return errors.New("another program is reading the database")
+	}
+	_, err = f.writer.ExecContext(ctx, `DELETE FROM vacuum_due`)
+	return err
+}
+
+// UseKey lets a node read encrypted records. It comes before any other use of them.
+func (s *Shared) UseKey(serverKey string) (err error) {
+	s.key, err = recordsKey(serverKey)
+	return err
+}
+
+// BeginEncrypting has the node encrypt what it writes, unless some node could not read that, and
+// reports whether it does. No such node can come later, since it would refuse the schema.
+func (s *Shared) BeginEncrypting(ctx context.Context) (bool, error) {
+	nodes, err := s.Nodes(ctx)
+	if err == nil && s.key != nil && !slices.ContainsFunc(nodes, func(node model.Node) bool { return !node.Decrypts }) {
+		s.encrypts.Store(true)
+	}
+	return s.encrypts.Load(), err
+}

@@ -1,0 +1,123 @@
+package db
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"cubby/internal/model"
+)
+
+const openEscalation = "status IN ('pending', 'approved', 'granted')"
+
+// ErrTooMany means that a record would be one over its limit.
+var ErrTooMany = errors.New("too many records")
+
+// AddEscalation stores a new one, unless its requester already has that many open.
+func (s *Store) AddEscalation(ctx context.Context, e model.Escalation, mostOpen int) error {
+	record, err := json.Marshal(e)
+	if err != nil {
+		return err
+	}
+	return s.write(ctx, func(tx txn) error {
+		var open int
+		err := tx.QueryRow(`SELECT count(*) FROM escalations WHERE project = $1 AND requester = $2 AND `+openEscalation, e.Project, e.Requester).Scan(&open)
+		if err == nil && open >= mostOpen {
+			err = ErrTooMany
+		}
+		if err == nil {
+			_, err = tx.Exec(`INSERT INTO escalations (id, project, requester, status, created_at, record) VALUES ($1, $2, $3, $4, $5, $6)`,
+				e.ID, e.Project, e.Requester, string(e.Status), e.CreatedAt.UnixMicro(), string(record))
+		}
+		if err != nil {
+			return err
+		}
+		return auditSteps(tx, e, e.Steps)
+	})
+}
+
+func auditSteps(tx txn, e model.Escalation, steps []model.EscalationStep) error {
+	for _, step := range steps {
+		entry := model.AuditEntry{Project: e.Project, At: step.At, Actor: step.By, Action: "escalation." + string(step.Status), Target: e.ID, Outcome: model.AuditDone, Detail: step.Note}
+		switch step.Status {
+		case model.EscalationPending:
+			entry.Action, entry.Detail = "escalation.requested", fmt.Sprintf("%s for %s: %s", e.Profile, e.Duration, e.Reason)
+		case model.EscalationGranted:
+			entry.Detail = "sandbox " + e.Sandbox
+		}
+		if err := audit(tx, entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// MoveEscalation stores the latest step of one that still has a status, or gives ErrNotFound.
+func (s *Store) MoveEscalation(ctx context.Context, from model.EscalationStatus, e model.Escalation) error {
+	record, err := json.Marshal(e)
+	if err != nil {
+		return err
+	}
+	return s.write(ctx, func(tx txn) error {
+		err := changedRow(tx.Exec(`UPDATE escalations SET status = $1, record = $2 WHERE id = $3 AND status = $4`,
+			string(e.Status), string(record), e.ID, string(from)))
+		if err != nil {
+			return err
+		}
+		return auditSteps(tx, e, e.Steps[len(e.Steps)-1:])
+	})
+}
+
+func scanEscalation(rows *sql.Rows) (e model.Escalation, err error) {
+	var record []byte
+	if err = rows.Scan(&record); err == nil {
+		err = json.Unmarshal(record, &e)
+	}
+	return e, err
+}
+
+// Escalation finds one of a project's.
+func (s *Store) Escalation(ctx context.Context, project, id string) (model.Escalation, error) {
+	return queryOne(ctx, s, scanEscalation, `SELECT record FROM escalations WHERE project = $1 AND id = $2`, project, id)
+}
+
+// EscalationFilter narrows a list. Its zero fields narrow nothing.
+type EscalationFilter struct {
+	Project, Requester string
+	Status             model.EscalationStatus
+}
+
+// Escalations lists one page of a project's, and gives the next page's token.
+func (s *Store) Escalations(ctx context.Context, filter EscalationFilter, page Page) ([]model.Escalation, string, error) {
+	var match conditions
+	match.add("project = ?", filter.Project)
+	if filter.Requester != "" {
+		match.add("requester = ?", filter.Requester)
+	}
+	if filter.Status != "" {
+		match.add("status = ?", string(filter.Status))
+	}
+	tail, err := match.paged(page, "created_at", "id")
+	if err != nil {
+		return nil, "", err
+	}
+	found, err := queryAll(ctx, s, scanEscalation, "SELECT record FROM escalations"+tail, match.args...)
+	found, next := cut(found, page, func(e model.Escalation) (time.Time, string) { return e.CreatedAt, e.ID })
+	return found, next, err
+}
+
+// OpenEscalations lists those of every project that are not over.
+func (s *Store) OpenEscalations(ctx context.Context) ([]model.Escalation, error) {
+	return queryAll(ctx, s, scanEscalation, `SELECT record FROM escalations WHERE `+openEscalation)
+}
+
+// PruneEscalations forgets those that are over, and were asked for before a time.
+func (s *Store) PruneEscalations(ctx context.Context, before time.Time) error {
+	return s.writeLazily(ctx, func(tx txn) error {
+		_, err := tx.Exec(`DELETE FROM escalations WHERE created_at < $1 AND NOT `+openEscalation, before.UnixMicro())
+		return err
+	})
+}

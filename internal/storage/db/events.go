@@ -1,0 +1,92 @@
+package db
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"cubby/internal/model"
+)
+
+// MaxEvents is how many of a sandbox's latest events are kept.
+const MaxEvents = 1000
+
+// AddEvents appends to a sandbox's log.
+func (s *Store) AddEvents(ctx context.Context, sandbox model.Sandbox, events ...model.Event) error {
+	return s.writeLazily(ctx, func(tx txn) error { return insertEvents(tx, sandbox, events) })
+}
+
+// auditedEvents gives the outcome of each kind of event that no caller asked for.
+var auditedEvents = map[string]string{"memory_kill": model.AuditFailed, "lost": model.AuditFailed, "expired": model.AuditDone}
+
+func insertEvents(tx txn, sandbox model.Sandbox, events []model.Event) error {
+	for _, event := range events {
+		_, err := tx.Exec(`INSERT INTO sandbox_events (project, sandbox_id, at, level, kind, message, creator) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+			sandbox.Project, sandbox.ID, event.At.UnixMicro(), event.Level, event.Kind, storable(event.Message), sandbox.Settings.Trust.Creator)
+		if outcome := auditedEvents[event.Kind]; err == nil && outcome != "" {
+			err = audit(tx, model.AuditEntry{
+				Project: sandbox.Project, At: event.At, Actor: model.ByServer, Action: "sandbox." + strings.ReplaceAll(event.Kind, "_", "-"),
+				Target: sandbox.ID, Outcome: outcome, Detail: event.Message,
+			})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Events lists a sandbox's log from a time on, oldest first.
+func (s *Store) Events(ctx context.Context, project, sandboxID string, from time.Time, limit int) ([]model.Event, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows) (event model.Event, err error) {
+		var at int64
+		err = rows.Scan(&at, &event.Level, &event.Kind, &event.Message)
+		event.At = time.UnixMicro(at).UTC()
+		return event, err
+	}, `SELECT at, level, kind, message FROM sandbox_events WHERE sandbox_id = $1 AND project = $2 AND at >= $3 ORDER BY at LIMIT $4`,
+		sandboxID, project, from.UnixMicro(), limit)
+}
+
+// Prune forgets idempotency keys and the logs of ended sandboxes from before a time, and trims
+// every log to MaxEvents. It searches as a reader, and holds the writer for a few logs at a time.
+func (s *Store) Prune(ctx context.Context, before time.Time) error {
+	ctx, limit := asChore(ctx), before.UnixMicro()
+	return errors.Join(
+		s.exec(ctx, `DELETE FROM idempotency_keys WHERE created_at < $1`, limit),
+		s.pruneEach(ctx, limit,
+			`SELECT sandbox_id FROM sandbox_events GROUP BY sandbox_id HAVING max(at) < $1 EXCEPT SELECT id FROM sandboxes`,
+			`DELETE FROM sandbox_events WHERE sandbox_id = $2 AND at < $1`),
+		s.pruneEach(ctx, MaxEvents,
+			`SELECT sandbox_id FROM sandbox_events GROUP BY sandbox_id HAVING count(*) > $1`,
+			`DELETE FROM sandbox_events WHERE sandbox_id = $2
+				AND at <= (SELECT at FROM sandbox_events WHERE sandbox_id = $2 ORDER BY at DESC LIMIT 1 OFFSET $1)`),
+		s.pruneEach(ctx, limit,
+			`SELECT sandbox_id FROM network_decisions WHERE last_at < $1 EXCEPT SELECT sandbox_id FROM sandbox_events`,
+			`DELETE FROM network_decisions WHERE sandbox_id = $2 AND last_at < $1`))
+}
+
+// pruneEach runs remove for each sandbox that find gives. In both, $1 is the limit; $2 is the sandbox.
+func (s *Store) pruneEach(ctx context.Context, limit int64, find, remove string) error {
+	const logsAtOnce = 20
+	found, err := queryAll(ctx, s, scanValue[string], find, limit)
+	if err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(found, logsAtOnce) {
+		err := s.writeLazily(ctx, func(tx txn) error {
+			for _, id := range batch {
+				if _, err := tx.Exec(remove, limit, id); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

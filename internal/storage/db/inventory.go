@@ -1,0 +1,48 @@
+package db
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+
+	"modernc.org/sqlite"
+	sqlitelib "modernc.org/sqlite/lib"
+)
+
+// SandboxOwners lists every sandbox as its project and its id.
+func (s *Store) SandboxOwners(ctx context.Context) ([][2]string, error) {
+	return queryAll(ctx, s, scanPair, `SELECT project, id FROM sandboxes ORDER BY project, id`)
+}
+
+// BuildOwners lists every build, of a template or a snapshot, as its project and its id.
+func (s *Store) BuildOwners(ctx context.Context) ([][2]string, error) {
+	return queryAll(ctx, s, scanPair, `SELECT t.project, b.id FROM builds b JOIN templates t ON t.id = b.template_id ORDER BY t.project, t.name, b.created_at`)
+}
+
+// VolumeOwners lists every volume as its project and its name.
+func (s *Store) VolumeOwners(ctx context.Context) ([][2]string, error) {
+	return queryAll(ctx, s, scanPair, `SELECT project, name FROM volumes ORDER BY project, name`)
+}
+
+// Flaws gives what SQLite finds wrong with its file. For PostgreSQL it gives errors.ErrUnsupported.
+func (s *Store) Flaws(ctx context.Context) ([]string, error) {
+	file, ok := s.engine.(*sqliteFile)
+	if !ok {
+		return nil, errors.ErrUnsupported
+	}
+	// A connection that is in use would answer from the pages that it has cached.
+	db, err := sql.Open("sqlite", file.source+"&_pragma=query_only(ON)")
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	flaws, err := collect(session{ctx, db}, scanValue[string], `PRAGMA integrity_check(10)`)
+	if failed, ok := errors.AsType[*sqlite.Error](err); ok && slices.Contains([]int{sqlitelib.SQLITE_CORRUPT, sqlitelib.SQLITE_NOTADB, sqlitelib.SQLITE_IOERR}, failed.Code()&0xff) {
+		return append(flaws, err.Error()), nil
+	}
+	if slices.Equal(flaws, []string{"ok"}) {
+		return nil, err
+	}
+	return flaws, err
+}

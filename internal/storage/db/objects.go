@@ -1,0 +1,126 @@
+package db
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+)
+
+const (
+	// objectGrace is how long a node has to record what it has sent, or found in the bucket.
+	objectGrace = time.Hour
+	// touchAfter spares an image a write at every pause.
+	touchAfter = 10 * time.Minute
+	// longestUpload ends the life of an object whose sender could not record its failure.
+	longestUpload = 24 * time.Hour
+	// builtInOverlap keeps an earlier recipe's image for the nodes that are not upgraded yet.
+	builtInOverlap = 30 * 24 * time.Hour
+)
+
+// Object is one file in the bucket.
+type Object struct {
+	ID string
+	// Name is that of the image, snapshot, binary or parked volume. Path is within a data directory.
+	Name, Path string
+	Manifest   string
+	touchedAt  int64
+}
+
+// BeginObject records an upload before it starts, so that none is ever forgotten.
+func (s *Shared) BeginObject(ctx context.Context, object Object) error {
+	return s.exec(ctx, `INSERT INTO objects (id, name, path, sender, touched_at) VALUES ($1, $2, $3, $4, $5)`,
+		object.ID, object.Name, object.Path, s.db.run, time.Now().UnixMicro())
+}
+
+// FinishObject makes an upload available.
+func (s *Shared) FinishObject(ctx context.Context, object Object) error {
+	return s.writeLazily(ctx, func(tx txn) error {
+		return changedRow(tx.Exec(`UPDATE objects SET manifest = $2, touched_at = $3 WHERE id = $1 AND sender = $4`,
+			object.ID, object.Manifest, time.Now().UnixMicro(), s.db.run))
+	})
+}
+
+// AbandonObject makes rubbish of an upload that failed.
+func (s *Shared) AbandonObject(ctx context.Context, id string) error {
+	return s.exec(ctx, `UPDATE objects SET sender = '' WHERE id = $1 AND manifest IS NULL`, id)
+}
+
+func scanObject(rows *sql.Rows) (object Object, err error) {
+	err = rows.Scan(&object.ID, &object.Name, &object.Path, &object.Manifest, &object.touchedAt)
+	return object, err
+}
+
+// Objects lists the whole files that have a name, newest first.
+func (s *Shared) Objects(ctx context.Context, name string) ([]Object, error) {
+	return queryAll(ctx, s.Store, scanObject, `SELECT id, name, path, manifest, touched_at FROM objects WHERE name = $1 AND manifest IS NOT NULL ORDER BY touched_at DESC`, name)
+}
+
+// HoldObjects is Objects for a caller that is about to record the name. They stay until it has.
+func (s *Shared) HoldObjects(ctx context.Context, name string) ([]Object, error) {
+	held, err := s.Objects(ctx, name)
+	if err != nil || len(held) == 0 || time.Since(time.UnixMicro(held[len(held)-1].touchedAt)) < touchAfter {
+		return held, err
+	}
+	err = s.writeLazily(ctx, func(tx txn) (err error) {
+		held, err = collect(tx.session, scanObject, `UPDATE objects SET touched_at = $2 WHERE name = $1 AND manifest IS NOT NULL
+			RETURNING id, name, path, manifest, touched_at`, name, time.Now().UnixMicro())
+		return err
+	})
+	return held, err
+}
+
+// ReleaseObjects says that no further record will have a name, so its files may go with the last.
+func (s *Shared) ReleaseObjects(ctx context.Context, name string) error {
+	return s.exec(ctx, `UPDATE objects SET touched_at = 0 WHERE name = $1 AND manifest IS NOT NULL`, name)
+}
+
+// KeptNames gives those of names that the bucket has.
+func (s *Shared) KeptNames(ctx context.Context, names []string) ([]string, error) {
+	return queryAll(ctx, s.Store, scanValue[string], `SELECT DISTINCT name FROM objects WHERE name = ANY($1) AND manifest IS NOT NULL`, names)
+}
+
+// CondemnObjects withdraws the files that no record names, and lists all that should leave the bucket.
+func (s *Shared) CondemnObjects(ctx context.Context, now time.Time) ([]string, error) {
+	ctx = asChore(ctx)
+	err := s.exec(ctx, `UPDATE objects SET manifest = NULL, sender = '' WHERE manifest IS NOT NULL AND touched_at < $1
+		AND NOT EXISTS (SELECT 1 FROM (
+			SELECT unnest(ARRAY[image, snapshot_id, binary_digest]) FROM sandboxes
+			UNION SELECT unnest(ARRAY[image, snapshot_id, binary_digest]) FROM builds
+			UNION SELECT parked_as FROM volumes UNION SELECT digest FROM built_ins
+		) AS recorded (name) WHERE recorded.name = objects.name)`, now.Add(-objectGrace).UnixMicro())
+	if err != nil {
+		return nil, err
+	}
+	return queryAll(ctx, s.Store, scanValue[string], `SELECT id FROM objects
+		WHERE manifest IS NULL AND (touched_at < $1 OR sender NOT IN (SELECT run FROM nodes))`, now.Add(-longestUpload).UnixMicro())
+}
+
+// ForgetObjects follows their removal from the bucket.
+func (s *Shared) ForgetObjects(ctx context.Context, ids []string) error {
+	return s.exec(ctx, `DELETE FROM objects WHERE id = ANY($1) AND manifest IS NULL`, ids)
+}
+
+// BuiltIn is the image that all nodes use for a recipe.
+type BuiltIn struct {
+	Recipe, Series, Digest string
+	// Image is JSON.
+	Image string
+}
+
+// BuiltInImage gives the Image for a recipe, or ErrNotFound.
+func (s *Shared) BuiltInImage(ctx context.Context, recipe string) (string, error) {
+	return queryOne(ctx, s.Store, scanValue[string], `SELECT image FROM built_ins WHERE recipe = $1`, recipe)
+}
+
+// OfferBuiltIn records a recipe's image, unless another node was quicker.
+func (s *Shared) OfferBuiltIn(ctx context.Context, offered BuiltIn) error {
+	now := time.Now()
+	return s.write(ctx, func(tx txn) error {
+		_, forgetErr := tx.Exec(`DELETE FROM built_ins WHERE series = $1
+			AND created_at < (SELECT max(created_at) FROM built_ins WHERE series = $1 AND created_at < $2)`, offered.Series, now.Add(-builtInOverlap).UnixMicro())
+		_, addErr := tx.Exec(`INSERT INTO built_ins (recipe, series, digest, image, created_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
+			offered.Recipe, offered.Series, offered.Digest, offered.Image, now.UnixMicro())
+		return errors.Join(forgetErr, addErr)
+	})
+}

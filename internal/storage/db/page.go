@@ -1,0 +1,68 @@
+package db
+
+import (
+	"encoding/base64"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"cubby/internal/util/apierr"
+)
+
+// Page asks for part of a list that is ordered by time and then id.
+type Page struct {
+	// Limit of 0 means everything.
+	Limit int
+	// After is the token that came with the page before.
+	After     string
+	Ascending bool
+}
+
+// conditions builds a WHERE clause with numbered parameters.
+type conditions struct {
+	clauses []string
+	args    []any
+}
+
+// add appends a clause in which each ? stands for the next of args.
+func (c *conditions) add(clause string, args ...any) {
+	for _, arg := range args {
+		c.args = append(c.args, arg)
+		clause = strings.Replace(clause, "?", "$"+strconv.Itoa(len(c.args)), 1)
+	}
+	c.clauses = append(c.clauses, clause)
+}
+
+func (c *conditions) where() string { return " WHERE " + strings.Join(c.clauses, " AND ") }
+
+// paged ends a query. It asks for one row more than the limit, for cut to see.
+func (c *conditions) paged(page Page, timeColumn, idColumn string) (string, error) {
+	beyond, direction := "<", "DESC"
+	if page.Ascending {
+		beyond, direction = ">", "ASC"
+	}
+	if page.After != "" {
+		decoded, _ := base64.RawURLEncoding.DecodeString(page.After)
+		digits, id, _ := strings.Cut(string(decoded), " ")
+		micros, err := strconv.ParseInt(digits, 10, 64)
+		if err != nil || id == "" {
+			return "", apierr.New(apierr.Invalid, "nextToken is not one that this server gave out")
+		}
+		c.add(fmt.Sprintf("(%s, %s) %s (?, ?)", timeColumn, idColumn, beyond), micros, id)
+	}
+	tail := fmt.Sprintf("%s ORDER BY %s %s, %s %[3]s", c.where(), timeColumn, direction, idColumn)
+	if page.Limit > 0 {
+		tail += fmt.Sprintf(" LIMIT %d", page.Limit+1)
+	}
+	return tail, nil
+}
+
+// cut trims rows to the page, and gives the token of the next if there is one.
+func cut[T any](rows []T, page Page, position func(T) (time.Time, string)) ([]T, string) {
+	if page.Limit == 0 || len(rows) <= page.Limit {
+		return rows, ""
+	}
+	at, id := position(rows[page.Limit-1])
+	return rows[:page.Limit], base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", at.UnixMicro(), id))
+}

@@ -1,0 +1,110 @@
+package db
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
+
+	"cubby/internal/util/ids"
+)
+
+const (
+	maxConnections = 8
+	connectTimeout = 5 * time.Second
+	// statementTimeout bounds a read or a transaction, and choreTimeout one that is marked asChore.
+	statementTimeout = 10 * time.Second
+	choreTimeout     = 10 * time.Minute
+	deadlockTries    = 3
+)
+
+type postgres struct {
+	pool *sql.DB
+	// pulse is for the lease alone, which must not wait behind other work.
+	pulse *sql.DB
+	// run names this process's row of nodes. Once that is gone it can commit nothing.
+	run     string
+	commits commitNumbers
+}
+
+// Shared is the store of one node of a cluster. It can write once it has joined.
+type Shared struct {
+	*Store
+	db   *postgres
+	host string
+}
+
+// Host is the database's host and port.
+func (s *Shared) Host() string { return s.host }
+
+// Connect opens a PostgreSQL database for the node with that id, and brings its schema up to date.
+func Connect(ctx context.Context, url, node string) (*Shared, error) {
+	config, err := pgx.ParseConfig(url)
+	if err != nil {
+		// Not pgx's account, which may repeat the password.
+		return nil, errors.New("the database's URL must be like postgres://USER:PASSWORD@HOST:5432/NAME?sslmode=verify-full, with special characters percent-encoded")
+	}
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
+	p := &postgres{pool: stdlib.OpenDB(*config), pulse: stdlib.OpenDB(*config), run: ids.New()}
+	p.pool.SetMaxOpenConns(maxConnections)
+	p.pool.SetMaxIdleConns(maxConnections)
+	p.pool.SetConnMaxIdleTime(time.Minute)
+	p.pulse.SetMaxOpenConns(1)
+	if err := p.migrate(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("opening the database: %w", err), p.Close())
+	}
+	return &Shared{&Store{engine: p, node: node}, p, net.JoinHostPort(config.Host, fmt.Sprint(config.Port))}, nil
+}
+
+// migrate lets nodes that start together go one by one.
+func (p *postgres) migrate(ctx context.Context) error {
+	turn, err := p.pulse.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = turn.Rollback() }()
+	if err := newTxn(ctx, turn).takeTurn("migrate"); err != nil {
+		return err
+	}
+	return migrate(ctx, goose.DialectPostgres, p.pool, p.Jobs())
+}
+
+func newTxn(ctx context.Context, tx *sql.Tx) txn {
+	return txn{session: session{ctx, tx}, raw: tx, concurrent: true}
+}
+
+func (p *postgres) Close() error { return errors.Join(p.pulse.Close(), p.pool.Close()) }
+
+func (p *postgres) Jobs() riverdriver.Driver[*sql.Tx] { return riverdatabasesql.New(p.pool) }
+
+func withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx.Value(choreKey{}) != nil {
+		return context.WithTimeout(ctx, choreTimeout)
+	}
+	return context.WithTimeout(ctx, statementTimeout)
+}
+
+func (p *postgres) read(ctx context.Context, work func(session) error) error {
+	ctx, cancel := withTimeout(ctx)
+	defer cancel()
+	return explainPostgres(work(session{ctx, p.pool}))
+}
+
+// transact always waits for the disk: sandboxes outlive a crash of the database's machine.
+func (p *postgres) transact(ctx context.Context, _ bool, work func(txn) error) (err error) {
+	for range deadlockTries {
+		if err = p.commit(context.WithoutCancel(ctx), work); stateOf(err) != deadlockDetected {
+			break
+		}
+	}
+	return explainPostgres(err)
+}

@@ -1,0 +1,207 @@
+package db
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"cubby/internal/model"
+	"cubby/internal/util/apierr"
+)
+
+// awake matches the partial index of that name, word for word.
+const awake = "state IN ('running', 'suspended')"
+
+// InsertSandbox records a sandbox that is about to be started, if its project's quota allows.
+func (s *Store) InsertSandbox(ctx context.Context, sandbox model.Sandbox) error {
+	return s.writeLazily(ctx, func(tx txn) error {
+		// A node may be asked twice for one id, if the first answer is lost.
+		var taken bool
+		if err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM sandboxes WHERE id = $1)`, sandbox.ID).Scan(&taken); err != nil || taken {
+			return cmp.Or[error](err, apierr.New(apierr.Unavailable, "sandbox %s is being made already; try again", sandbox.ID))
+		}
+		if sandbox.State == model.Starting {
+			if err := reserveRun(tx, sandbox); err != nil {
+				return err
+			}
+		}
+		err := errors.Join(s.putSandbox(tx, sandbox), countSpawn(tx, sandbox))
+		for key, value := range sandbox.Settings.Metadata {
+			if err == nil {
+				_, err = tx.Exec(`INSERT INTO sandbox_metadata (sandbox_id, pair) VALUES ($1, $2)`, sandbox.ID, pairHash(key, value))
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return tieVolumes(tx, sandbox)
+	})
+}
+
+// UpdateSandbox replaces a sandbox's record, together with the events that tell of
+// it. A record that names a snapshot is on the disk when this returns.
+func (s *Store) UpdateSandbox(ctx context.Context, sandbox model.Sandbox, events ...model.Event) error {
+	return s.transact(ctx, sandbox.Spec.Snapshot.ID != "", func(tx txn) error {
+		if sandbox.State != model.Running {
+			if err := endRun(tx, sandbox); err != nil {
+				return err
+			}
+		}
+		return errors.Join(s.putSandbox(tx, sandbox), insertEvents(tx, sandbox, events))
+	})
+}
+
+// StartSandbox is UpdateSandbox for one that has a new machine, whose run is reserved.
+// A record that stops naming a snapshot must be on the disk before that is removed.
+func (s *Store) StartSandbox(ctx context.Context, sandbox model.Sandbox, leavesSnapshot bool, event model.Event) error {
+	return s.transact(ctx, leavesSnapshot, func(tx txn) error {
+		return errors.Join(startRun(tx, sandbox.ID), s.putSandbox(tx, sandbox), insertEvents(tx, sandbox, []model.Event{event}))
+	})
+}
+
+// DeleteSandbox removes a sandbox's record and keeps its events.
+func (s *Store) DeleteSandbox(ctx context.Context, sandbox model.Sandbox, events ...model.Event) error {
+	return s.transact(ctx, sandbox.Spec.Snapshot.ID != "", func(tx txn) error {
+		sandbox.Node = s.node
+		return deleteSandbox(tx, sandbox, events)
+	})
+}
+
+func deleteSandbox(tx txn, sandbox model.Sandbox, events []model.Event) error {
+	_, err := tx.Exec(`DELETE FROM sandboxes WHERE id = $1 AND node = $2`, sandbox.ID, sandbox.Node)
+	return errors.Join(err, endRun(tx, sandbox), insertEvents(tx, sandbox, events))
+}
+
+func (s *Store) putSandbox(tx txn, sandbox model.Sandbox) error {
+	sandbox.Node = ""
+	record, err := s.encryptJSON(sandboxRecord, sandbox, sandbox.ID)
+	if err != nil {
+		return err
+	}
+	var expiresAt *int64
+	if at := sandbox.ExpiresAt(); at != nil {
+		expiresAt = new(at.UnixMicro())
+	}
+	spec := sandbox.Spec
+	// The snapshot of one that is suspended is the server's doing, and not its project's to pay for.
+	var pausedBytes int64
+	if sandbox.State == model.Paused {
+		pausedBytes = spec.Snapshot.Bytes
+	}
+	err = changedRow(tx.Exec(`INSERT INTO sandboxes
+		(id, project, state, template_id, alias, build_id, started_at, expires_at, wakes, image, snapshot_id, binary_digest, record, creator, stored_bytes, node)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+		ON CONFLICT (id) DO UPDATE SET state = excluded.state, expires_at = excluded.expires_at, wakes = excluded.wakes,
+			image = excluded.image, snapshot_id = excluded.snapshot_id, binary_digest = excluded.binary_digest, record = excluded.record,
+			stored_bytes = excluded.stored_bytes
+		WHERE sandboxes.node = excluded.node`,
+		sandbox.ID, sandbox.Project, string(sandbox.State), sandbox.TemplateID, sandbox.Alias, sandbox.BuildID,
+		sandbox.StartedAt.UnixMicro(), expiresAt, sandbox.Wakes(), spec.Image, spec.Snapshot.ID,
+		cmp.Or(sandbox.MachineBinary, spec.Snapshot.Binary), record, sandbox.Settings.Trust.Creator, pausedBytes, s.node))
+	if errors.Is(err, ErrNotFound) {
+		return errNotOwner
+	}
+	return err
+}
+
+func pairHash(key, value string) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%d:%s%s", len(key), key, value)))
+}
+
+const selectSandboxes = `SELECT id, record, node, project, state, creator, started_at, snapshot_id FROM sandboxes`
+
+func (s *Store) scanSandbox(rows *sql.Rows) (model.Sandbox, error) {
+	var plain model.Sandbox
+	var record string
+	var started int64
+	err := rows.Scan(&plain.ID, &record, &plain.Node, &plain.Project, &plain.State, &plain.Settings.Trust.Creator, &started, &plain.Spec.Snapshot.ID)
+	if err != nil {
+		return model.Sandbox{}, err
+	}
+	sandbox := model.Sandbox{ID: plain.ID, Node: plain.Node}
+	if err := s.decryptJSON(sandboxRecord, record, &sandbox, sandbox.ID); err != nil {
+		// The deadline is lost, and must not cut its usage short.
+		plain.StartedAt, plain.EndAt = time.UnixMicro(started).UTC(), time.Now()
+		return plain, err
+	}
+	return sandbox, nil
+}
+
+// Sandbox finds a sandbox in any project.
+func (s *Store) Sandbox(ctx context.Context, id string) (model.Sandbox, error) {
+	return queryOne(ctx, s, s.scanSandbox, selectSandboxes+` WHERE id = $1`, id)
+}
+
+// UnpausedSandboxes lists, for every project, what a starting server must attend to.
+func (s *Store) UnpausedSandboxes(ctx context.Context) ([]model.Sandbox, error) {
+	return queryAll(ctx, s, s.scanSandbox, selectSandboxes+` WHERE node = $1 AND state <> 'paused'`, s.node)
+}
+
+// WakingSandboxIDs lists this node's sandboxes that traffic brings back.
+func (s *Store) WakingSandboxIDs(ctx context.Context) ([]string, error) {
+	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE node = $1 AND wakes`, s.node)
+}
+
+// ExpiredSandboxIDs lists the paused sandboxes whose retention has run out.
+func (s *Store) ExpiredSandboxIDs(ctx context.Context, now time.Time) ([]string, error) {
+	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE expires_at <= $1`, now.UnixMicro())
+}
+
+// SandboxFilter narrows a list. Its zero fields narrow nothing.
+type SandboxFilter struct {
+	Project, Creator string
+	// State is Running, which takes in Suspended, or Paused.
+	State        model.State
+	Template     string
+	Metadata     map[string]string
+	StartedAfter time.Time
+}
+
+// Sandboxes lists one page of a project's sandboxes, and gives the next page's token.
+func (s *Store) Sandboxes(ctx context.Context, filter SandboxFilter, page Page) ([]model.Sandbox, string, error) {
+	var match conditions
+	match.add("project = ?", filter.Project)
+	match.add(map[model.State]string{"": "state <> 'starting'", model.Running: awake, model.Paused: "state = 'paused'"}[filter.State])
+	if filter.Creator != "" {
+		match.add("creator = ?", filter.Creator)
+	}
+	if filter.Template != "" {
+		match.add("(template_id = ? OR alias = ?)", filter.Template, filter.Template)
+	}
+	if !filter.StartedAfter.IsZero() {
+		match.add("started_at >= ?", filter.StartedAfter.UnixMicro())
+	}
+	for key, value := range filter.Metadata {
+		match.add("id IN (SELECT sandbox_id FROM sandbox_metadata WHERE pair = ?)", pairHash(key, value))
+	}
+	tail, err := match.paged(page, "started_at", "id")
+	if err != nil {
+		return nil, "", err
+	}
+	position := func(sandbox model.Sandbox) (time.Time, string) { return sandbox.StartedAt, sandbox.ID }
+	return queryPage(ctx, s, s.scanSandbox, page, position, selectSandboxes+tail, match.args...)
+}
+
+// CountRunning counts a project's running sandboxes. A creator, if given, narrows it.
+func (s *Store) CountRunning(ctx context.Context, project, creator string) (int, error) {
+	return queryOne(ctx, s, scanValue[int], `SELECT count(*) FROM sandboxes WHERE project = $1 AND ($2 = '' OR creator = $2) AND `+awake, project, creator)
+}
+
+// Referenced gives the ids and digests of every image, snapshot and binary that a record names.
+func (s *Store) Referenced(ctx context.Context) (map[string]bool, error) {
+	rows, err := queryAll(ctx, s, func(rows *sql.Rows) (names [3]string, err error) {
+		err = rows.Scan(&names[0], &names[1], &names[2])
+		return names, err
+	}, `SELECT image, snapshot_id, binary_digest FROM sandboxes UNION ALL SELECT image, snapshot_id, binary_digest FROM builds`)
+	referenced := map[string]bool{}
+	for _, names := range rows {
+		for _, name := range names {
+			referenced[name] = true
+		}
+	}
+	return referenced, err
+}

@@ -1,0 +1,124 @@
+// Package db keeps Cubby's records, in SQL that SQLite and PostgreSQL both run.
+package db
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/pressly/goose/v3"
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/rivermigrate"
+
+	"cubby/internal/storage/db/seal"
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// ErrNotFound means that there is no such record in the project.
+var ErrNotFound = errors.New("no such record")
+
+// Store is safe for concurrent use.
+type Store struct {
+	engine
+	// node owns what this store records. A server on its own has the empty name.
+	node string
+	// key opens the encrypted columns. They are written in the clear unless encrypts is set.
+	key      *seal.Key
+	encrypts atomic.Bool
+}
+
+// engine is what differs between the databases.
+type engine interface {
+	// transact does all of work or none, and may repeat it. After any error but ErrEvicted it did none.
+	transact(ctx context.Context, synced bool, work func(txn) error) error
+	read(ctx context.Context, work func(session) error) error
+	// Jobs gives River this database, so that a job and its cause can share a transaction.
+	Jobs() riverdriver.Driver[*sql.Tx]
+	// Close closes the database.
+	Close() error
+}
+
+func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB, jobs riverdriver.Driver[*sql.Tx]) error {
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(dialect, db, files, goose.WithAllowOutofOrder(true))
+	if err != nil {
+		return err
+	}
+	current, known, err := provider.GetVersions(ctx)
+	if err != nil {
+		return err
+	}
+	if current > known {
+		return fmt.Errorf("a newer Cubby wrote it (schema %d; this build knows %d): upgrade Cubby", current, known)
+	}
+	if _, err = provider.Up(ctx); err != nil {
+		return err
+	}
+	river, err := rivermigrate.New(jobs, &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
+	if err == nil {
+		_, err = river.Migrate(ctx, rivermigrate.DirectionUp, nil)
+	}
+	return err
+}
+
+// write runs a transaction that is on the disk when it returns. No two of them
+// run at once, on any node, so one may act on what it has counted.
+func (s *Store) write(ctx context.Context, work func(txn) error) error {
+	return s.transact(ctx, true, func(tx txn) error {
+		if err := tx.takeTurn("write"); err != nil {
+			return err
+		}
+		return work(tx)
+	})
+}
+
+// writeLazily runs a transaction that survives a crash of the server but maybe
+// not a power cut. That suits facts about running sandboxes, which do the same.
+func (s *Store) writeLazily(ctx context.Context, work func(txn) error) error {
+	return s.transact(ctx, false, work)
+}
+
+// exec is writeLazily for one statement.
+func (s *Store) exec(ctx context.Context, statement string, args ...any) error {
+	return s.writeLazily(ctx, func(tx txn) error {
+		_, err := tx.Exec(statement, args...)
+		return err
+	})
+}
+
+// queryAll scans every row of a query.
+func queryAll[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) (all []T, err error) {
+	err = s.read(ctx, func(db session) (err error) {
+		all, err = collect(db, scan, query, args...)
+		return err
+	})
+	return all, err
+}
+
+// queryOne scans the first row of a query, or gives ErrNotFound.
+func queryOne[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) (T, error) {
+	// Watching for cancellation would cost more than such a query does.
+	all, err := queryAll(context.WithoutCancel(ctx), s, keepingDamage(scan), query, args...)
+	if err == nil && len(all) == 0 {
+		err = ErrNotFound
+	}
+	if err != nil {
+		return *new(T), err
+	}
+	return all[0].value, all[0].damage
+}
+
+func scanValue[T any](rows *sql.Rows) (value T, err error) {
+	err = rows.Scan(&value)
+	return value, err
+}

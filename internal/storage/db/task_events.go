@@ -1,0 +1,34 @@
+package db
+
+import (
+	"context"
+	"database/sql"
+)
+
+// TaskEvents is a run of a task's events, whose ids go from First to Last.
+type TaskEvents struct {
+	First, Last int64
+	// Lines has one event a line. It is nil if a blob has them.
+	Lines []byte
+}
+
+// putTaskEvents stores a run, if there is one, in place of the runs that it takes in.
+func putTaskEvents(tx txn, taskID string, events TaskEvents) error {
+	if events.Last == 0 {
+		return nil
+	}
+	_, err := tx.Exec(`DELETE FROM task_events WHERE task_id = $1 AND last_id >= $2`, taskID, events.First)
+	if err == nil {
+		_, err = tx.Exec(`INSERT INTO task_events (task_id, first_id, last_id, lines) VALUES ($1, $2, $3, nullif($4, ''))`,
+			taskID, events.First, events.Last, string(events.Lines))
+	}
+	return err
+}
+
+// TaskEventsAfter lists, in order, the runs that hold events after the one with that id.
+func (s *Store) TaskEventsAfter(ctx context.Context, taskID string, after int64) ([]TaskEvents, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows) (events TaskEvents, err error) {
+		err = rows.Scan(&events.First, &events.Last, &events.Lines)
+		return events, err
+	}, `SELECT first_id, last_id, lines FROM task_events WHERE task_id = $1 AND last_id > $2 ORDER BY last_id`, taskID, after)
+}

@@ -1,0 +1,269 @@
+package db
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"strings"
+	"time"
+
+	"cubby/internal/model"
+)
+
+const selectTasks = `SELECT id, record, log, cancelled, delivery, project, owner, created_at FROM tasks`
+
+func (s *Store) scanTask(rows *sql.Rows) (model.Task, error) {
+	var plain model.Task
+	var record string
+	var log, delivery []byte
+	var created int64
+	if err := rows.Scan(&plain.ID, &record, &log, &plain.Cancelled, &delivery, &plain.Project, &plain.Owner, &created); err != nil {
+		return model.Task{}, err
+	}
+	plain.CreatedAt = time.UnixMicro(created).UTC()
+	task := plain
+	if err := s.decryptJSON(taskRecord, record, &task, task.ID); err != nil {
+		return plain, err
+	}
+	if json.Unmarshal(log, &task.Log) != nil || json.Unmarshal(delivery, &task.Delivery) != nil {
+		return plain, taskRecord.damaged(plain.ID)
+	}
+	return task, nil
+}
+
+// NewTask is a task and all that is stored with it.
+type NewTask struct {
+	model.Task
+	Input []byte
+	// IdempotencyKey may be empty.
+	IdempotencyKey, RequestHash string
+	Events                      TaskEvents
+}
+
+// InsertTask records a task, and its session if that is new.
+func (s *Store) InsertTask(ctx context.Context, task NewTask) error {
+	record, recordErr := s.encryptJSON(taskRecord, task.Task, task.ID)
+	log, logErr := json.Marshal(task.Log)
+	place, placeErr := s.encryptJSON(sessionPlace, task.Place, task.Project, task.Owner, task.Session)
+	if err := errors.Join(recordErr, logErr, placeErr); err != nil {
+		return err
+	}
+	input := s.encrypt(taskInput, string(task.Input), task.ID)
+	return s.write(ctx, func(tx txn) error {
+		_, err := tx.Exec(`INSERT INTO tasks
+			(id, project, owner, session, status, created_at, idempotency_key, request_hash, record, log, cancelled, delivery)
+			VALUES ($1, $2, $3, $4, $5, $6, nullif($7, ''), $8, $9, $10, FALSE, '{}')`,
+			task.ID, task.Project, task.Owner, task.Session, task.Status, task.CreatedAt.UnixMicro(),
+			task.IdempotencyKey, s.encrypt(taskHash, task.RequestHash, task.ID), record, string(log))
+		if err == nil {
+			_, err = tx.Exec(`INSERT INTO task_inputs (task_id, input) VALUES ($1, $2)`, task.ID, input)
+		}
+		if err == nil && task.Session != "" {
+			_, err = tx.Exec(`INSERT INTO task_sessions (project, owner, name, sandbox_id, used, place)
+				VALUES ($1, $2, $3, $4, FALSE, $5) ON CONFLICT DO NOTHING`, task.Project, task.Owner, task.Session, task.SandboxID, place)
+		}
+		if err != nil {
+			return err
+		}
+		return putTaskEvents(tx, task.ID, task.Events)
+	})
+}
+
+// TaskChange is one step of a task.
+type TaskChange struct {
+	Task   model.Task
+	Events TaskEvents
+	// OnlyLog says that nothing but Task.Log has changed.
+	OnlyLog bool
+	// Synced makes the step survive a power cut.
+	Synced bool
+	// Session replaces the record of the task's session, if it is not nil.
+	Session *TaskSession
+	// Also runs in the same transaction, if it is not nil.
+	Also func(*sql.Tx) error
+}
+
+// UpdateTask stores all of a change or none.
+func (s *Store) UpdateTask(ctx context.Context, change TaskChange) error {
+	task := change.Task
+	log, err := json.Marshal(task.Log)
+	if err != nil {
+		return err
+	}
+	return s.transact(ctx, change.Synced, func(tx txn) error {
+		_, err := tx.Exec(`UPDATE tasks SET log = $2, stored_bytes = $3 WHERE id = $1`, task.ID, string(log), taskBytes(task))
+		if err == nil && !change.OnlyLog {
+			err = s.putTask(tx, task)
+		}
+		if err == nil && change.Session != nil {
+			err = updateTaskSession(tx, *change.Session)
+		}
+		if err == nil && change.Also != nil {
+			err = change.Also(tx.raw)
+		}
+		if err != nil {
+			return err
+		}
+		return putTaskEvents(tx, task.ID, change.Events)
+	})
+}
+
+func (s *Store) putTask(tx txn, task model.Task) error {
+	record, err := s.encryptJSON(taskRecord, task, task.ID)
+	if err != nil {
+		return err
+	}
+	var endedAt *int64
+	if task.Ended() {
+		endedAt = new(task.EndedAt.UnixMicro())
+		if _, err := tx.Exec(`DELETE FROM task_inputs WHERE task_id = $1`, task.ID); err != nil {
+			return err
+		}
+	}
+	_, err = tx.Exec(`UPDATE tasks SET status = $2, ended_at = $3, record = $4 WHERE id = $1`, task.ID, task.Status, endedAt, record)
+	return err
+}
+
+// CancelTask records that a task is no longer wanted.
+func (s *Store) CancelTask(ctx context.Context, id string) error {
+	return s.write(ctx, func(tx txn) error {
+		_, err := tx.Exec(`UPDATE tasks SET cancelled = TRUE WHERE id = $1 AND ended_at IS NULL`, id)
+		return err
+	})
+}
+
+// SetTaskDelivery records how a task's webhook fared.
+func (s *Store) SetTaskDelivery(ctx context.Context, id string, delivery model.TaskDelivery) error {
+	encoded, err := json.Marshal(delivery)
+	if err != nil {
+		return err
+	}
+	return s.writeLazily(ctx, func(tx txn) error {
+		_, err := tx.Exec(`UPDATE tasks SET delivery = $2 WHERE id = $1`, id, string(encoded))
+		return err
+	})
+}
+
+// Task finds a project's task.
+func (s *Store) Task(ctx context.Context, project, id string) (model.Task, error) {
+	return queryOne(ctx, s, s.scanTask, selectTasks+` WHERE id = $1 AND project = $2`, id, project)
+}
+
+// TaskInput gives what an unfinished task was stored with.
+func (s *Store) TaskInput(ctx context.Context, id string) ([]byte, error) {
+	input, err := queryOne(ctx, s, scanValue[string], `SELECT input FROM task_inputs WHERE task_id = $1`, id)
+	if err == nil {
+		input, err = s.decrypt(taskInput, input, id)
+	}
+	return []byte(input), err
+}
+
+// TaskWithKey finds the id of the task that an owner made with an idempotency key, and the hash of that request.
+func (s *Store) TaskWithKey(ctx context.Context, project, owner, key string) (id, requestHash string, err error) {
+	found, err := queryOne(ctx, s, scanPair, `SELECT id, request_hash FROM tasks WHERE project = $1 AND owner = $2 AND idempotency_key = $3`, project, owner, key)
+	if err == nil {
+		requestHash, err = s.decrypt(taskHash, found[1], found[0])
+	}
+	return found[0], requestHash, err
+}
+
+func scanPair(rows *sql.Rows) (pair [2]string, err error) {
+	err = rows.Scan(&pair[0], &pair[1])
+	return pair, err
+}
+
+// UnfinishedTasks lists those of a project, or with "" of every project, oldest first.
+func (s *Store) UnfinishedTasks(ctx context.Context, project string) ([]model.Task, error) {
+	return queryAll(ctx, s, s.scanTask, selectTasks+` WHERE ended_at IS NULL AND $1 IN ('', project) ORDER BY created_at, id`, project)
+}
+
+// TaskFilter narrows a list. Its zero fields narrow nothing.
+type TaskFilter struct {
+	Project, Owner, Session string
+	Statuses                []string
+}
+
+// Tasks lists one page of a project's tasks, and gives the next page's token.
+func (s *Store) Tasks(ctx context.Context, filter TaskFilter, page Page) ([]model.Task, string, error) {
+	var match conditions
+	match.add("project = ?", filter.Project)
+	if filter.Owner != "" {
+		match.add("owner = ?", filter.Owner)
+	}
+	if filter.Session != "" {
+		match.add("session = ?", filter.Session)
+	}
+	if len(filter.Statuses) > 0 {
+		var statuses []any
+		for _, status := range filter.Statuses {
+			statuses = append(statuses, status)
+		}
+		match.add("status IN (?"+strings.Repeat(", ?", len(statuses)-1)+")", statuses...)
+	}
+	tail, err := match.paged(page, "created_at", "id")
+	if err != nil {
+		return nil, "", err
+	}
+	position := func(task model.Task) (time.Time, string) { return task.CreatedAt, task.ID }
+	return queryPage(ctx, s, s.scanTask, page, position, selectTasks+tail, match.args...)
+}
+
+// DeleteTask removes the record of a task that has ended, and lists it among the remains.
+func (s *Store) DeleteTask(ctx context.Context, id string) error {
+	_, err := s.deleteTasks(ctx, `id = $1 AND ended_at IS NOT NULL`, id)
+	return err
+}
+
+// DeleteDamagedTask is DeleteTask for one that nothing drives, and that so may never end.
+func (s *Store) DeleteDamagedTask(ctx context.Context, id string) error {
+	_, err := s.deleteTasks(ctx, `id = $1`, id)
+	return err
+}
+
+// DeleteTasksEndedBefore is DeleteTask for every project's old tasks.
+func (s *Store) DeleteTasksEndedBefore(ctx context.Context, before time.Time) error {
+	for {
+		if count, err := s.deleteTasks(ctx, `ended_at < $1`, before.UnixMicro()); err != nil || count < batchRows {
+			return err
+		}
+	}
+}
+
+func (s *Store) deleteTasks(ctx context.Context, condition string, arg any) (count int, err error) {
+	err = s.write(ctx, func(tx txn) error {
+		doomed, err := collect(tx.session, scanValue[string], `INSERT INTO task_remains (task_id, project)
+			SELECT id, project FROM tasks WHERE `+condition+` LIMIT $2 RETURNING task_id`, arg, batchRows)
+		if count = len(doomed); err == nil && count > 0 {
+			var match conditions
+			match.addAnyOf("id IN (?)", doomed)
+			_, err = tx.Exec(`DELETE FROM tasks`+match.where(), match.args...)
+		}
+		return err
+	})
+	return count, err
+}
+
+// ClearTaskRemains has remove delete the blobs of each deleted task, and forgets those for which it succeeds.
+func (s *Store) ClearTaskRemains(ctx context.Context, remove func(project, id string) error) error {
+	remains, err := queryAll(ctx, s, scanPair, `SELECT project, task_id FROM task_remains`)
+	for _, each := range remains {
+		if removeErr := remove(each[0], each[1]); removeErr != nil {
+			err = errors.Join(err, removeErr)
+			continue
+		}
+		err = errors.Join(err, s.writeLazily(ctx, func(tx txn) error {
+			_, err := tx.Exec(`DELETE FROM task_remains WHERE task_id = $1`, each[1])
+			return err
+		}))
+	}
+	return err
+}
+
+func taskBytes(t model.Task) int64 {
+	bytes := t.Log.StoredBytes
+	for _, artifact := range t.Outcome.Artifacts {
+		bytes += artifact.Size
+	}
+	return bytes
+}

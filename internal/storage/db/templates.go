@@ -1,0 +1,166 @@
+package db
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"cubby/internal/model"
+)
+
+var (
+	// ErrNameTaken means that a template of another kind or owner has the name.
+	ErrNameTaken = errors.New("the name is taken")
+	// ErrTemplateInUse means that sandboxes of the template exist.
+	ErrTemplateInUse = errors.New("the template is in use")
+)
+
+// joinTemplate gives template the id of its project's template of that name, which it adds if there is none.
+func joinTemplate(tx txn, template *model.Template, at time.Time) error {
+	var kind model.TemplateKind
+	var owner string
+	// Ids and names are looked up alike, so a name could otherwise stand in for another template.
+	var shadows bool
+	err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM templates WHERE id = $2 AND NOT (project = $1 AND name = $2))`, template.Project, template.Name).Scan(&shadows)
+	if err != nil || shadows {
+		return cmp.Or(err, ErrNameTaken)
+	}
+	err = tx.QueryRow(`INSERT INTO templates (id, project, name, kind, created_at, owner, build_count) VALUES ($1, $2, $3, $4, $5, $6, 1)
+		ON CONFLICT (project, name) DO UPDATE SET build_count = templates.build_count + 1 RETURNING id, kind, owner`,
+		template.ID, template.Project, template.Name, string(template.Kind), at.UnixMicro(), template.Owner).Scan(&template.ID, &kind, &owner)
+	if err == nil && (kind != template.Kind || owner != template.Owner) {
+		return ErrNameTaken
+	}
+	return err
+}
+
+// countSpawn leaves out built-in templates, which have no record, and other projects' use of a public one.
+func countSpawn(tx txn, sandbox model.Sandbox) error {
+	if sandbox.TemplateID == sandbox.Alias {
+		return nil
+	}
+	_, err := tx.Exec(`UPDATE templates SET spawn_count = spawn_count + 1, last_spawned_at = $2 WHERE id = $1 AND project = $3`,
+		sandbox.TemplateID, sandbox.StartedAt.UnixMicro(), sandbox.Project)
+	return err
+}
+
+const selectTemplates = `SELECT id, project, name, kind, owner, public, created_at, build_count, spawn_count, last_spawned_at FROM templates`
+
+func scanTemplate(rows *sql.Rows) (t model.TemplateDetail, err error) {
+	var created int64
+	var spawned *int64
+	err = rows.Scan(&t.ID, &t.Project, &t.Name, &t.Kind, &t.Owner, &t.Public, &created, &t.BuildCount, &t.SpawnCount, &spawned)
+	if t.CreatedAt = time.UnixMicro(created).UTC(); spawned != nil {
+		t.LastSpawnedAt = new(time.UnixMicro(*spawned).UTC())
+	}
+	return t, err
+}
+
+// Template finds one of a project's templates, of any kind.
+func (s *Store) Template(ctx context.Context, project, idOrName string) (model.TemplateDetail, error) {
+	return queryOne(ctx, s, scanTemplate, selectTemplates+` WHERE project = $1 AND (id = $2 OR name = $2)`, project, idOrName)
+}
+
+// Templates lists one page of a project's templates that are not snapshots, and gives the next page's token.
+func (s *Store) Templates(ctx context.Context, project string, page Page) ([]model.TemplateDetail, string, error) {
+	var match conditions
+	match.add("project = ? AND kind = ?", project, string(model.KindRecipe))
+	tail, err := match.paged(page, "created_at", "id")
+	if err != nil {
+		return nil, "", err
+	}
+	found, err := queryAll(ctx, s, scanTemplate, selectTemplates+tail, match.args...)
+	found, next := cut(found, page, func(t model.TemplateDetail) (time.Time, string) { return t.CreatedAt, t.ID })
+	return found, next, err
+}
+
+// CountTemplates counts a project's templates that are not snapshots.
+func (s *Store) CountTemplates(ctx context.Context, project string) (int, error) {
+	return queryOne(ctx, s, scanValue[int], `SELECT count(*) FROM templates WHERE project = $1 AND kind = $2`, project, string(model.KindRecipe))
+}
+
+// PublishTemplate opens a template to other projects, or closes it.
+func (s *Store) PublishTemplate(ctx context.Context, templateID string, public bool) error {
+	return s.write(ctx, func(tx txn) error {
+		_, err := tx.Exec(`UPDATE templates SET public = $2 WHERE id = $1`, templateID, public)
+		return err
+	})
+}
+
+// DeleteTemplate removes a template with all its builds and logs, unless its
+// project has sandboxes of it. Those of a snapshot do not keep it.
+func (s *Store) DeleteTemplate(ctx context.Context, template model.Template) error {
+	return s.write(ctx, func(tx txn) error {
+		var inUse bool
+		err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM sandboxes WHERE project = $1 AND template_id = $2)`, template.Project, template.ID).Scan(&inUse)
+		if inUse && template.Kind != model.KindSnapshot {
+			return ErrTemplateInUse
+		}
+		if err == nil {
+			_, err = tx.Exec(`DELETE FROM templates WHERE id = $1`, template.ID)
+		}
+		return err
+	})
+}
+
+// Tags lists a template's tags, newest first.
+func (s *Store) Tags(ctx context.Context, templateID string) ([]model.Tag, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows) (tag model.Tag, err error) {
+		var at int64
+		err = rows.Scan(&tag.Name, &tag.BuildID, &at)
+		tag.CreatedAt = time.UnixMicro(at).UTC()
+		return tag, err
+	}, `SELECT tag, build_id, created_at FROM tags WHERE template_id = $1 ORDER BY created_at DESC, tag`, templateID)
+}
+
+// SetTags points tags at a build, and removes the builds that are left without one.
+func (s *Store) SetTags(ctx context.Context, build model.Build, tags []string, at time.Time) error {
+	return s.write(ctx, func(tx txn) error { return setTags(tx, build, tags, at) })
+}
+
+// setTags leaves alone a tag that was set after at: of two builds, the one asked for last wins.
+func setTags(tx txn, build model.Build, tags []string, at time.Time) error {
+	for _, tag := range tags {
+		_, err := tx.Exec(`INSERT INTO tags (template_id, tag, build_id, created_at) VALUES ($1, $2, $3, $4)
+			ON CONFLICT (template_id, tag) DO UPDATE SET build_id = excluded.build_id, created_at = excluded.created_at
+			WHERE tags.created_at <= excluded.created_at OR $5`, build.Template.ID, tag, build.ID, at.UnixMicro(), build.Template.Kind == model.KindSnapshot)
+		if err != nil {
+			return err
+		}
+	}
+	return dropUntagged(tx, build.Template.ID)
+}
+
+// DeleteTags removes tags, and the builds that are left without one. If one of them does not exist, nothing changes.
+func (s *Store) DeleteTags(ctx context.Context, templateID string, tags []string) error {
+	return s.write(ctx, func(tx txn) error {
+		for _, tag := range tags {
+			if err := changedRow(tx.Exec(`DELETE FROM tags WHERE template_id = $1 AND tag = $2`, templateID, tag)); err != nil {
+				return err
+			}
+		}
+		return dropUntagged(tx, templateID)
+	})
+}
+
+// dropUntagged also removes a snapshot's template with its last build.
+func dropUntagged(tx txn, templateID string) error {
+	_, buildsErr := tx.Exec(`DELETE FROM builds WHERE template_id = $1 AND id NOT IN (SELECT build_id FROM tags WHERE template_id = $1)`, templateID)
+	_, templateErr := tx.Exec(`DELETE FROM templates WHERE id = $1 AND kind = $2 AND NOT EXISTS (SELECT 1 FROM builds WHERE template_id = $1)`,
+		templateID, string(model.KindSnapshot))
+	return errors.Join(buildsErr, templateErr)
+}
+
+// changedRow gives ErrNotFound for a statement that matched nothing.
+func changedRow(result sql.Result, err error) error {
+	if err != nil {
+		return err
+	}
+	count, err := result.RowsAffected()
+	if err == nil && count == 0 {
+		return ErrNotFound
+	}
+	return err
+}

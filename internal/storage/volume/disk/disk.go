@@ -1,0 +1,89 @@
+// Package disk is a file system of a fixed size in one sparse file: ext4 on a
+// loop device. Only the host's kernel reads its blocks; guests see its files.
+package disk
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"cubby/internal/storage/blockdev"
+)
+
+// Disk is the path of a folder that holds the image and its mount point.
+type Disk string
+
+// Image is the file that holds the disk.
+func (d Disk) Image() string { return filepath.Join(string(d), "disk.ext4") }
+
+// Root is where the disk's files are while it is mounted.
+func (d Disk) Root() string { return filepath.Join(string(d), "root") }
+
+// Check says what the host lacks for disks, if anything.
+func Check() error { return errors.Join(blockdev.CheckFormatter(), blockdev.CheckLoops()) }
+
+// Make writes an empty disk into its folder, which must not exist.
+func (d Disk) Make(ctx context.Context, sizeMB int) error {
+	if err := os.MkdirAll(d.Root(), 0o700); err != nil {
+		return err
+	}
+	return blockdev.Format(ctx, d.Image(), sizeMB)
+}
+
+// IsMounted also knows of an earlier process's mount.
+func (d Disk) IsMounted() bool {
+	mounted, _ := mountinfo.Mounted(d.Root())
+	return mounted
+}
+
+// Mount shows the files at Root. Call Reserve before anything writes to them.
+func (d Disk) Mount() error {
+	device, err := blockdev.Attach(d.Image())
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	// With noexec, gVisor could not map a guest's programs. Clearing inode tables
+	// would punch holes in the reserved room, and noatime keeps reads from needing any.
+	err = unix.Mount(device.Name(), d.Root(), "ext4", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "noinit_itable,errors=remount-ro")
+	return os.NewSyscallError("mount", err)
+}
+
+// Sync returns once all that was written to the mounted disk is on the host's.
+func (d Disk) Sync() error {
+	root, err := os.Open(d.Root())
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return os.NewSyscallError("syncfs", unix.Syncfs(int(root.Fd())))
+}
+
+// Unmount hides the files, and gives the host back the room that they do not take.
+func (d Disk) Unmount() error {
+	syncErr := d.Sync()
+	_ = d.trim() // If it fails, room stays taken until the next.
+	if err := d.detach(); err != nil {
+		return err
+	}
+	return errors.Join(syncErr, d.dropUnwritten())
+}
+
+// detach does not wait for open files. The loop device goes with the last of them.
+func (d Disk) detach() error {
+	return os.NewSyscallError("umount", unix.Unmount(d.Root(), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
+}
+
+// Remove deletes the disk, mounted or not.
+func (d Disk) Remove() error {
+	if d.IsMounted() {
+		if err := d.detach(); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(string(d))
+}

@@ -1,0 +1,180 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"cubby/internal/cluster"
+	"cubby/internal/model"
+	"cubby/internal/storage/artifact/remote"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/durable"
+	"cubby/internal/util/ids"
+)
+
+// In a cluster a volume is on one node's disk, and whatever uses it goes there.
+// To move, it is parked in the bucket, and the next node that needs it takes it.
+
+// InUseCode marks a volume that cannot move because its node is using it.
+const InUseCode = "volume_in_use"
+
+const parkOrder = "volume-park"
+
+var errLeaving = apierr.New(apierr.Unavailable, "the volume is moving to another node; try again").WithCode(apierr.NodeUnavailableCode).WithRetryAfter(time.Second)
+
+// JoinCluster lets volumes move. It comes before any other call.
+func (m *Manager) JoinCluster(node *cluster.Node, files *remote.Store) {
+	m.cluster, m.depot = node, files
+	cluster.Handle(node, parkOrder, func(ctx context.Context, id string) (struct{}, error) { return struct{}{}, m.park(ctx, id, false) })
+}
+
+// Owners lists the nodes that have the volumes of some mounts.
+func (m *Manager) Owners(ctx context.Context, mounts []model.VolumeMount) (nodes []string, err error) {
+	for _, mount := range mounts {
+		record, err := m.cluster.Store.VolumeByID(ctx, mount.VolumeID)
+		if err != nil && !errors.Is(err, db.ErrNotFound) {
+			return nil, err
+		}
+		nodes = append(nodes, record.Node)
+	}
+	return nodes, nil
+}
+
+// Acquire is Lease for a sandbox that must run on this node. A volume that another node is not using comes here.
+func (m *Manager) Acquire(ctx context.Context, id string, access Access) (*Lease, error) {
+	lease, err := m.Lease(ctx, id, access)
+	if home := apierr.OwnerOf(err); home != "" {
+		if _, err = cluster.Call[struct{}](ctx, m.cluster, home, parkOrder, id); err == nil {
+			lease, err = m.Lease(ctx, id, access)
+		}
+	}
+	if apierr.OwnerOf(err) != "" {
+		err = errInUse(id)
+	}
+	return lease, err
+}
+
+func errInUse(id string) error {
+	return apierr.New(apierr.Unavailable, "volume %s is in use on another node, and a sandbox's volumes must be on one; try again, or pause the sandboxes that have it", id).
+		WithCode(InUseCode).WithRetryAfter(time.Second)
+}
+
+// bring makes sure that this node has a volume which is not mounted, or gives a cluster.Elsewhere. It needs the mount's lock.
+func (m *Manager) bring(ctx context.Context, id string) error {
+	for m.cluster != nil {
+		record, err := m.cluster.Store.VolumeByID(ctx, id)
+		switch {
+		case errors.Is(err, db.ErrNotFound):
+			return notFound(id)
+		case err != nil || record.Node == m.cluster.ID:
+			return err
+		case record.Node != "":
+			return m.sendHome(ctx, record)
+		case m.cluster.Draining():
+			return m.cluster.RedirectIfDraining()
+		}
+		// The disk must not arrive after its taker has left.
+		if err := m.take(context.WithoutCancel(ctx), record); err != nil {
+			m.discardUnlessInDoubt(id, err)
+			if now, _ := m.cluster.Store.VolumeByID(ctx, id); now.OffloadedAs == record.OffloadedAs {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (m *Manager) sendHome(ctx context.Context, record model.Volume) error {
+	if err := m.cluster.Alive(ctx, record.Node); err != nil {
+		return apierr.New(apierr.Unavailable, "volume %s is on the disk of node %s, which is down; it is back when that is", record.Name, model.NodeName(record.Node)).
+			WithCode("volume_unavailable").WithRetryAfter(m.cluster.Lease)
+	}
+	return &apierr.NotOwnerError{Node: record.Node}
+}
+
+func (m *Manager) take(ctx context.Context, parked model.Volume) error {
+	here := m.disk(parked.ID)
+	if err := here.Remove(); err != nil {
+		return err
+	}
+	if err := m.depot.Fetch(ctx, parked.OffloadedAs, here.Image()); err != nil {
+		return err
+	}
+	if err := durable.MakeDirs(string(here), filepath.Base(here.Root())); err != nil {
+		return err
+	}
+	if err := m.cluster.Store.ClaimVolume(ctx, parked); err != nil {
+		return err
+	}
+	m.depot.Release(parked.OffloadedAs)
+	return nil
+}
+
+// park moves a volume to the bucket, if this node has it. Its disk stays here until that is
+// on record. To insist is to refuse new leases until those that there are have ended.
+func (m *Manager) park(ctx context.Context, id string, insist bool) error {
+	ctx = context.WithoutCancel(ctx)
+	held, err := m.mount(id)
+	if err != nil {
+		return err
+	}
+	held.mu.Lock()
+	defer held.mu.Unlock()
+	record, err := m.cluster.Store.VolumeByID(ctx, id)
+	switch {
+	case errors.Is(err, db.ErrNotFound) || err == nil && record.Node != m.cluster.ID:
+		return nil
+	case err != nil:
+		return err
+	case held.leases > 0:
+		held.leaving = held.leaving || insist
+		return errInUse(record.Name)
+	}
+	name := ids.New()
+	err = held.disk.ReadStill(func(*os.File) error { return m.depot.Keep(ctx, name, held.disk.Image()) })
+	if err == nil {
+		err = m.cluster.Store.OffloadVolume(ctx, id, name)
+	}
+	if errors.Is(err, db.ErrEvicted) {
+		// It may be parked. The next mount asks.
+		return errors.Join(err, held.unmountIfIdle())
+	}
+	if err != nil {
+		return err
+	}
+	m.discard(id)
+	held.mounted, held.reserved, held.leaving = false, false, false
+	return nil
+}
+
+// discardUnlessInDoubt follows a failure to record a disk. One that may be on record is left for the next start to judge.
+func (m *Manager) discardUnlessInDoubt(id string, err error) {
+	if !errors.Is(err, db.ErrEvicted) {
+		m.discard(id)
+	}
+}
+
+// OffloadAll moves every volume of a draining node to the bucket.
+func (m *Manager) OffloadAll(ctx context.Context) error {
+	m.creating.Lock()
+	all, err := m.store.VolumeIDs(ctx)
+	m.creating.Unlock()
+	// One that is on its way here is not on record as this node's yet.
+	m.mu.Lock()
+	all = slices.AppendSeq(all, maps.Keys(m.mounts))
+	m.mu.Unlock()
+	slices.Sort(all)
+	for _, id := range slices.Compact(all) {
+		if failed := m.park(ctx, id, true); failed != nil {
+			err = errors.Join(err, fmt.Errorf("moving volume %s: %w", id, failed))
+		}
+	}
+	return err
+}

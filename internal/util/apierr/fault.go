@@ -1,0 +1,75 @@
+// Package apierr marks the errors that are meant for users. Any other error is
+// the server's own trouble.
+package apierr
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Kind says what a caller can do about an error.
+type Kind int
+
+const (
+	// Internal is the kind of every unmarked error.
+	Internal Kind = iota
+	// Invalid means that the request must change.
+	Invalid
+	// Unauthenticated means that the key or token is missing or wrong.
+	Unauthenticated
+	// Forbidden means that the key may not do this.
+	Forbidden
+	// NotFound means that the project has no such thing.
+	NotFound
+	// Conflict means that the thing is in the wrong state.
+	Conflict
+	// TooLarge means that the request is over a size limit.
+	TooLarge
+	// TooMany means that the caller is over a rate or a quota.
+	TooMany
+	// Unavailable means that the same request may succeed later.
+	Unavailable
+	// NoSpace means that a disk is full.
+	NoSpace
+	// Failed means that the work went wrong, for a reason that the user may read.
+	Failed
+)
+
+// Error is a failure whose message is safe to show to the caller.
+type Error struct {
+	Kind Kind
+	// Code is a stable name for programs to match. It may be empty.
+	Code string
+	// RetryAfter is when trying again may succeed, if that is known.
+	RetryAfter time.Duration
+	err        error
+}
+
+// New formats an error as fmt.Errorf does.
+func New(kind Kind, format string, args ...any) *Error {
+	return &Error{Kind: kind, err: fmt.Errorf(format, args...)}
+}
+
+// WithCode gives a copy of the error a code.
+func (e *Error) WithCode(code string) *Error {
+	coded := *e
+	coded.Code = code
+	return &coded
+}
+
+// WithRetryAfter gives a copy of the error a time to wait.
+func (e *Error) WithRetryAfter(wait time.Duration) *Error {
+	timed := *e
+	timed.RetryAfter = wait
+	return &timed
+}
+
+func (e *Error) Error() string { return e.err.Error() }
+func (e *Error) Unwrap() error { return e.err }
+
+// Is reports whether err is marked with the kind.
+func Is(err error, kind Kind) bool {
+	marked, ok := errors.AsType[*Error](err)
+	return ok && marked.Kind == kind
+}

@@ -1,0 +1,79 @@
+// Package respond writes JSON answers, and errors in the form that clients expect.
+package respond
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"math"
+	"net/http"
+	"strconv"
+
+	"cubby/internal/proto/rest"
+	"cubby/internal/util/apierr"
+)
+
+var statuses = map[apierr.Kind]int{
+	apierr.Invalid:         http.StatusBadRequest,
+	apierr.Unauthenticated: http.StatusUnauthorized,
+	apierr.Forbidden:       http.StatusForbidden,
+	apierr.NotFound:        http.StatusNotFound,
+	apierr.Conflict:        http.StatusConflict,
+	apierr.TooLarge:        http.StatusRequestEntityTooLarge,
+	apierr.TooMany:         http.StatusTooManyRequests,
+	apierr.Unavailable:     http.StatusServiceUnavailable,
+	apierr.NoSpace:         http.StatusInsufficientStorage,
+	apierr.Failed:          http.StatusInternalServerError,
+}
+
+// JSON writes an answer. A nil body writes none.
+func JSON(w http.ResponseWriter, status int, body any) {
+	var encoded []byte
+	if body != nil {
+		var err error
+		if encoded, err = json.Marshal(body); err != nil {
+			Error(w, err)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+	}
+	if status != http.StatusNoContent {
+		w.Header().Set("Content-Length", strconv.Itoa(len(encoded)))
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(encoded)
+}
+
+// RequestIDHeader ties an answer to its lines in the log.
+const RequestIDHeader = "X-Request-Id"
+
+// Error writes a failure, and gives its status.
+func Error(w http.ResponseWriter, err error) int {
+	body := describe(err, "request", w.Header().Get(RequestIDHeader))
+	AdviseRetry(w, err)
+	JSON(w, body.Code, body)
+	return body.Code
+}
+
+// AdviseRetry tells the client how long to wait, if the error says.
+func AdviseRetry(w http.ResponseWriter, err error) {
+	if marked, ok := errors.AsType[*apierr.Error](err); ok && marked.RetryAfter > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(marked.RetryAfter.Seconds()))))
+	}
+}
+
+// Describe gives what a client may know of an error. The rest goes to the log.
+func Describe(err error) rest.Error { return describe(err) }
+
+func describe(err error, logged ...any) rest.Error {
+	if marked, ok := errors.AsType[*apierr.Error](err); ok {
+		return rest.Error{Code: statuses[marked.Kind], Message: marked.Error(), ErrorCode: marked.Code}
+	}
+	if errors.Is(err, context.Canceled) {
+		return rest.Error{Code: http.StatusServiceUnavailable, Message: "the request was cut short; try again"}
+	}
+	slog.Error("a request failed", append(logged, "error", err)...)
+	return rest.Error{Code: http.StatusInternalServerError, Message: "the server failed; its log has the cause", ErrorCode: "internal_server_error"}
+}
