@@ -52,7 +52,7 @@ func (f *failure) from(node string) error {
 	case f == nil:
 		return nil
 	case f.Elsewhere != "":
-		return &apierr.NotOwnerError{f.Elsewhere}
+		return &apierr.NotOwnerError{Node: f.Elsewhere}
 	case f.Kind == apierr.Internal:
 		return fmt.Errorf("on node %s: %s", model.NodeName(node), f.Message)
 	}

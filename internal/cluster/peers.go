@@ -143,7 +143,7 @@ func (n *Node) RedirectIfDraining() error {
 		return nil
 	}
 	if other := n.anyReady(); other != "" {
-		return &apierr.NotOwnerError{other}
+		return &apierr.NotOwnerError{Node: other}
 	}
 	return ErrDraining
 }

@@ -60,10 +60,10 @@ func (n *Node) ProjectLeader(ctx context.Context, project string) error {
 	case err != nil && !vacant:
 		return err
 	case !vacant && steward != n.ID:
-		return &apierr.NotOwnerError{steward}
+		return &apierr.NotOwnerError{Node: steward}
 	case vacant && n.Status().State != model.NodeReady:
 		if other := n.anyReady(); other != "" {
-			return &apierr.NotOwnerError{other}
+			return &apierr.NotOwnerError{Node: other}
 		}
 	}
 	return n.becomeSteward(project)
@@ -84,7 +84,7 @@ func (n *Node) becomeSteward(project string) error {
 		return err
 	}
 	if steward != n.ID {
-		return &apierr.NotOwnerError{steward}
+		return &apierr.NotOwnerError{Node: steward}
 	}
 	s.stalled[project] = true
 	if err := s.takeOver(n.ctx, project); err != nil {

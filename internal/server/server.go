@@ -250,7 +250,7 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 		MaxLifetime:     config.MaxLifetime,
 		MaxProcesses:    config.MaxProcesses,
 		DemandPoolSize:  2 * config.PoolSize,
-		PauseLinger:     config.PauseLinger,
+		StandbyTime:     config.PauseLinger,
 		ReserveDisks:    config.ReserveDisks,
 		Cluster:         node,
 		Depot:           s.member.depot,

@@ -17,7 +17,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/host/runtime/link"
+	"cubby/internal/host/runtime"
 	"cubby/internal/proto/agentapi"
 	"cubby/internal/proto/controlpb"
 	"cubby/internal/proto/controlpb/controlpbconnect"
@@ -34,7 +34,7 @@ const (
 
 // Client reaches a machine's agent and its other ports.
 type Client struct {
-	link         *link.Link
+	link         runtime.Link
 	pendingDials atomic.Int32
 	carrier      http.RoundTripper
 	// HaltedSince, if it is set, reports whether the machine has waited for the host's memory since then.
@@ -55,7 +55,7 @@ func URL(port int) string { return "http://" + Address(port) }
 func Address(port int) string { return net.JoinHostPort(agentapi.GuestIP, strconv.Itoa(port)) }
 
 // New returns a client that works until the link is closed.
-func New(wire *link.Link) *Client {
+func New(wire runtime.Link) *Client {
 	c := Through(nil)
 	c.link, c.Transport, c.DirectTransport = wire, newTransport(c.Dial), newTransport(c.dialDirect)
 	c.carrier = c.Transport
@@ -72,7 +72,7 @@ func Through(carrier http.RoundTripper) *Client {
 	return c
 }
 
-func newTransport(dial func(ctx context.Context, port int) (*link.Conn, error)) *http.Transport {
+func newTransport(dial func(ctx context.Context, port int) (runtime.Conn, error)) *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			_, digits, _ := net.SplitHostPort(address)

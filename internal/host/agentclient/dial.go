@@ -11,14 +11,14 @@ import (
 	"testing/iotest"
 	"time"
 
-	"cubby/internal/host/runtime/link"
+	"cubby/internal/host/runtime"
 	"cubby/internal/proto/agentapi"
 )
 
 // Dial connects to a port of the machine, also one that is bound to its loopback
 // only. If nothing listens, the error is syscall.ECONNREFUSED.
-func (c *Client) Dial(ctx context.Context, port int) (*link.Conn, error) {
-	return c.withDialTimeout(ctx, func(ctx context.Context) (*link.Conn, error) {
+func (c *Client) Dial(ctx context.Context, port int) (runtime.Conn, error) {
+	return c.withDialTimeout(ctx, func(ctx context.Context) (runtime.Conn, error) {
 		conn, err := c.connect(ctx, port)
 		if errors.Is(err, syscall.ECONNREFUSED) && port != agentapi.ControlPort && port != agentapi.EnvdPort {
 			return c.tunnel(ctx, port)
@@ -28,7 +28,7 @@ func (c *Client) Dial(ctx context.Context, port int) (*link.Conn, error) {
 }
 
 // withDialTimeout tries again if the host had halted the machine, which then could not answer.
-func (c *Client) withDialTimeout(ctx context.Context, dial func(context.Context) (*link.Conn, error)) (*link.Conn, error) {
+func (c *Client) withDialTimeout(ctx context.Context, dial func(context.Context) (runtime.Conn, error)) (runtime.Conn, error) {
 	for {
 		began := time.Now()
 		attempt, cancel := context.WithTimeout(ctx, dialTimeout)
@@ -43,8 +43,8 @@ func (c *Client) withDialTimeout(ctx context.Context, dial func(context.Context)
 // ErrLoopbackHidden is how DirectTransport reports a port that is closed, or open only on loopback.
 var ErrLoopbackHidden = errors.New("nothing listens on the machine's own address")
 
-func (c *Client) dialDirect(ctx context.Context, port int) (*link.Conn, error) {
-	conn, err := c.withDialTimeout(ctx, func(ctx context.Context) (*link.Conn, error) { return c.connect(ctx, port) })
+func (c *Client) dialDirect(ctx context.Context, port int) (runtime.Conn, error) {
+	conn, err := c.withDialTimeout(ctx, func(ctx context.Context) (runtime.Conn, error) { return c.connect(ctx, port) })
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, ErrLoopbackHidden
 	}
@@ -54,7 +54,7 @@ func (c *Client) dialDirect(ctx context.Context, port int) (*link.Conn, error) {
 // maxPendingDials bounds what a server that accepts nothing can cost. A dial outlives a request that is given up.
 const maxPendingDials = 1024
 
-func (c *Client) connect(ctx context.Context, port int) (*link.Conn, error) {
+func (c *Client) connect(ctx context.Context, port int) (runtime.Conn, error) {
 	if port != agentapi.ControlPort && port != agentapi.EnvdPort {
 		defer c.pendingDials.Add(-1)
 		if c.pendingDials.Add(1) > maxPendingDials {
@@ -64,7 +64,7 @@ func (c *Client) connect(ctx context.Context, port int) (*link.Conn, error) {
 	return c.link.Dial(ctx, port)
 }
 
-func (c *Client) tunnel(ctx context.Context, port int) (*link.Conn, error) {
+func (c *Client) tunnel(ctx context.Context, port int) (runtime.Conn, error) {
 	conn, err := c.link.Dial(ctx, agentapi.ControlPort)
 	if err != nil {
 		return nil, err

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"cubby/internal/host/runtime/link"
+	"cubby/internal/host/runtime"
 )
 
 func TestADialOutlastsAHaltAndNothingElse(t *testing.T) {
@@ -14,7 +14,7 @@ func TestADialOutlastsAHaltAndNothingElse(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			answersAt, haltEnds := time.Now().Add(3*dialTimeout/2), time.Now().Add(halt)
 			c := &Client{HaltedSince: func(at time.Time) bool { return at.Before(haltEnds) }}
-			_, err := c.withDialTimeout(t.Context(), func(ctx context.Context) (*link.Conn, error) {
+			_, err := c.withDialTimeout(t.Context(), func(ctx context.Context) (runtime.Conn, error) {
 				select {
 				case <-time.After(time.Until(answersAt)):
 					return nil, nil

@@ -10,9 +10,9 @@ import (
 	"cubby/internal/proto/agentapi"
 )
 
-// Furnishing is what programs in a sandbox need to work with its network. It
+// GuestConfig is what programs in a sandbox need to work with its network. It
 // lies in agent.NetworkDir, so none of it ends up in a template or a diff.
-type Furnishing struct {
+type GuestConfig struct {
 	Env map[string]string
 	// Certificates are trusted on top of the image's own.
 	Certificates []byte
@@ -20,16 +20,16 @@ type Furnishing struct {
 }
 
 // GuestConfig is empty for most sandboxes, whose programs are then spared the reading.
-func (g *Gateway) GuestConfig(network model.Network) Furnishing {
+func (g *Gateway) GuestConfig(network model.Network) GuestConfig {
 	sources := g.sourcesFor(network)
 	certificates := slices.Concat(g.Dialer.certificates, sources.certificates)
 	if len(network.Rules)+len(sources.logins) > 0 {
 		certificates = append(certificates, g.authority.pem...)
 	}
 	if len(certificates) == 0 && sources == noSources {
-		return Furnishing{}
+		return GuestConfig{}
 	}
-	f := Furnishing{Certificates: certificates, Files: map[string]string{}, Env: map[string]string{"NODE_EXTRA_CA_CERTS": agentapi.ExtraRootsPath}}
+	f := GuestConfig{Certificates: certificates, Files: map[string]string{}, Env: map[string]string{"NODE_EXTRA_CA_CERTS": agentapi.ExtraRootsPath}}
 	for _, variable := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO"} {
 		f.Env[variable] = agentapi.AllRootsPath
 	}
@@ -43,7 +43,7 @@ func (g *Gateway) GuestConfig(network model.Network) Furnishing {
 
 // Over gives an image's variables together with the furnishing's. The image's win,
 // but for those that name the system's CAs, which the furnishing's take in.
-func (f Furnishing) Over(image map[string]string) map[string]string {
+func (f GuestConfig) Over(image map[string]string) map[string]string {
 	env := map[string]string{}
 	maps.Copy(env, image)
 	for name, value := range f.Env {
@@ -56,6 +56,6 @@ func (f Furnishing) Over(image map[string]string) map[string]string {
 	return env
 }
 
-func (f Furnishing) addFile(variable, name, content string) {
+func (f GuestConfig) addFile(variable, name, content string) {
 	f.Env[variable], f.Files[name] = path.Join(agentapi.NetworkDir, name), content
 }

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"cubby/internal/host/runtime/link"
+	"cubby/internal/host/runtime"
 	"cubby/internal/model"
 	"cubby/internal/util/metrics"
 	"cubby/internal/util/wait"
@@ -24,7 +24,7 @@ const retryPause = 100 * time.Millisecond
 // SandboxProxy is one machine's way out.
 type SandboxProxy struct {
 	*Gateway
-	link    *link.Link
+	link    runtime.Link
 	streams *net.TCPListener
 	packets *net.UDPConn
 	names   nameBook
@@ -61,7 +61,7 @@ type flow struct {
 }
 
 // Open gives a machine its way out. Until then, nothing answers it.
-func (g *Gateway) Open(wire *link.Link, owner Owner, network model.Network) (*SandboxProxy, error) {
+func (g *Gateway) Open(wire runtime.Link, owner Owner, network model.Network) (*SandboxProxy, error) {
 	gate := &SandboxProxy{Gateway: g, link: wire, flows: map[*flow]struct{}{}, conversations: map[[2]netip.AddrPort]chan []byte{}}
 	if err := gate.Apply(owner, network); err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (g *Gateway) Open(wire *link.Link, owner Owner, network model.Network) (*Sa
 }
 
 // Probe says whether the kernel can give a link a gate.
-func Probe(wire *link.Link) error { return wire.InGateway(capture) }
+func Probe(wire runtime.Link) error { return wire.InGateway(capture) }
 
 // Apply replaces the policy, and cuts the flows that the new one would not admit as they are.
 func (g *SandboxProxy) Apply(owner Owner, network model.Network) error {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"time"
 
-	"cubby/internal/host/runtime/link"
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
 )
@@ -113,7 +112,7 @@ type MemoryKill func(processGroups []int32)
 
 // Machine is one isolated kernel with the agent as its first process.
 type Machine interface {
-	Link() *link.Link
+	Link() Link
 	// Share adds to the shares of a running machine.
 	Share(Shares) error
 	// Place follows the agent's Mount, and does whatever of it the agent is not

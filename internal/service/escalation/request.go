@@ -130,16 +130,16 @@ func (s *Service) startingProfiles(ctx context.Context, caller project.Caller, s
 
 // judge takes policy's step, unless that is to wait for a person.
 func (s *Service) judge(e model.Escalation, caller project.Caller, from []string) model.Escalation {
-	policy := s.Profiles.PolicyFor(from, e.Profile, e.Duration)
+	rule := s.Profiles.PolicyFor(from, e.Profile, e.Duration)
 	switch {
 	case caller.Admin && len(from) == 0 || slices.Contains(caller.Profiles, e.Profile):
 		return step(e, model.EscalationApproved, byPolicy, "The caller may use this profile anyway")
-	case policy.Decision == policy.Grant:
+	case rule.Decision == policy.Grant:
 		return step(e, model.EscalationApproved, byPolicy, "")
-	case policy.Decision == policy.Hold:
+	case rule.Decision == policy.Hold:
 		return e
-	case policy.MaxDuration != 0:
-		return step(e, model.EscalationDenied, byPolicy, fmt.Sprintf("The profile %s is given for %s at most", e.Profile, policy.MaxDuration))
+	case rule.MaxDuration != 0:
+		return step(e, model.EscalationDenied, byPolicy, fmt.Sprintf("The profile %s is given for %s at most", e.Profile, rule.MaxDuration))
 	}
 	return step(e, model.EscalationDenied, byPolicy, fmt.Sprintf("No escalation leads from %s to %s", strings.Join(from, " or "), e.Profile))
 }

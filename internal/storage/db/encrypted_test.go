@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"cubby/internal/model"
+	"cubby/internal/storage/db"
 	"cubby/internal/util/hostname"
 )
 
@@ -27,20 +28,20 @@ func sandboxWithCredential(id string) model.Sandbox {
 }
 
 // storeCredential puts it in every kind of record that can hold one.
-func storeCredential(t *testing.T, s *Store, id string) {
+func storeCredential(t *testing.T, s *db.Store, id string) {
 	ctx := t.Context()
 	_, buildErr := s.AddBuild(ctx, model.Build{
 		ID: id, Tag: "default", Template: model.Template{ID: id, Name: id, Project: "default", Kind: model.KindSnapshot},
 		Spec: model.MachineSpec{Env: credentialEnv, StartEnv: credentialEnv},
 	})
-	_, keyErr := s.ReserveKey(ctx, IdempotencyKey{Project: "default", Name: id, RequestHash: credential})
+	_, keyErr := s.ReserveKey(ctx, db.IdempotencyKey{Project: "default", Name: id, RequestHash: credential})
 	task := model.Task{ID: id, Project: "default", Owner: "ann", Session: id, Place: model.TaskPlace{Headers: credentialRules}}
 	must(t, buildErr, keyErr, s.InsertSandbox(ctx, sandboxWithCredential(id)),
-		s.InsertTask(ctx, NewTask{Task: task, Input: []byte(credential), IdempotencyKey: id, RequestHash: credential}),
-		s.UpdateTask(ctx, TaskChange{Task: task}))
+		s.InsertTask(ctx, db.NewTask{Task: task, Input: []byte(credential), IdempotencyKey: id, RequestHash: credential}),
+		s.UpdateTask(ctx, db.TaskChange{Task: task}))
 }
 
-func requireCredential(t *testing.T, s *Store, id string) {
+func requireCredential(t *testing.T, s *db.Store, id string) {
 	t.Helper()
 	ctx := t.Context()
 	sandbox, err := s.Sandbox(ctx, id)
@@ -50,7 +51,7 @@ func requireCredential(t *testing.T, s *Store, id string) {
 	session, sessionErr := s.TaskSession(ctx, "default", "ann", id)
 	input, inputErr := s.TaskInput(ctx, id)
 	_, hash, hashErr := s.TaskWithKey(ctx, "default", "ann", id)
-	key, keyErr := s.ReserveKey(ctx, IdempotencyKey{Project: "default", Name: id})
+	key, keyErr := s.ReserveKey(ctx, db.IdempotencyKey{Project: "default", Name: id})
 	must(t, buildErr, taskErr, sessionErr, inputErr, hashErr, keyErr)
 	for i, value := range []string{
 		build.Spec.Env["KEY"], task.Place.Headers["a.example"]["KEY"], session.Place.Headers["a.example"]["KEY"], string(input), hash, key.RequestHash,
@@ -61,15 +62,15 @@ func requireCredential(t *testing.T, s *Store, id string) {
 	}
 }
 
-func openIn(t *testing.T, dir string) *Store {
-	s, err := Open(t.Context(), filepath.Join(dir, FileName))
+func openIn(t *testing.T, dir string) *db.Store {
+	s, err := db.Open(t.Context(), filepath.Join(dir, db.FileName))
 	must(t, err)
 	t.Cleanup(func() { s.Close() })
 	return s
 }
 
 func writeKey(t *testing.T, dir, key string) {
-	must(t, os.WriteFile(filepath.Join(dir, KeyFileName), []byte(key), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, db.KeyFileName), []byte(key), 0o600))
 }
 
 func holdsCredential(t *testing.T, dir string) (found bool) {
@@ -110,7 +111,7 @@ func TestOldRecordsAreEncryptedWithoutATrace(t *testing.T) {
 	}
 
 	elsewhere := t.TempDir()
-	path := filepath.Join(elsewhere, FileName)
+	path := filepath.Join(elsewhere, db.FileName)
 	must(t, s.CopyTo(ctx, path))
 	fails(t, got(openIn(t, elsewhere).Sandbox(ctx, "new")).err, "it is encrypted")
 	copied, err := s.OpenCopy(ctx, path)
@@ -124,13 +125,13 @@ func TestOldRecordsAreEncryptedWithoutATrace(t *testing.T) {
 
 func TestARecordOpensOnlyWithItsKeyAndInItsRow(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
-	path := filepath.Join(dir, FileName)
+	path := filepath.Join(dir, db.FileName)
 	writeKey(t, dir, "the key")
 	s := openIn(t, dir)
 	must(t, s.InsertSandbox(ctx, sandboxWithCredential("a")), s.InsertSandbox(ctx, sandboxWithCredential("b")))
 
 	writeKey(t, dir, "another key")
-	fails(t, got(Open(ctx, path)).err, "server.key is not the key that")
+	fails(t, got(db.Open(ctx, path)).err, "server.key is not the key that")
 
 	db, err := sql.Open("sqlite", path)
 	must(t, err)
@@ -146,7 +147,7 @@ func TestADamagedRecordHidesNoOther(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	writeKey(t, dir, "the key")
 	s := openIn(t, dir)
-	db, err := sql.Open("sqlite", filepath.Join(dir, FileName))
+	db, err := sql.Open("sqlite", filepath.Join(dir, db.FileName))
 	must(t, err)
 	defer db.Close()
 	for _, id := range []string{"a", "b", "c"} {
@@ -156,10 +157,10 @@ func TestADamagedRecordHidesNoOther(t *testing.T) {
 		must(t, got(db.Exec(fmt.Sprintf(`UPDATE %s SET %s = %[2]s || 'A' WHERE id = 'c'`, table, column))).err)
 	}
 	count(s.UnfinishedTasks(ctx, "")).is(t, 2)
-	page(s.Snapshots(ctx, SnapshotFilter{Project: "default"}, Page{})).is(t, 2)
+	page(s.Snapshots(ctx, db.SnapshotFilter{Project: "default"}, db.Page{})).is(t, 2)
 	var listed []string
-	for next := (Page{Limit: 1}); ; {
-		found, token, err := s.Sandboxes(ctx, SandboxFilter{Project: "default"}, next)
+	for next := (db.Page{Limit: 1}); ; {
+		found, token, err := s.Sandboxes(ctx, db.SandboxFilter{Project: "default"}, next)
 		must(t, err)
 		for _, each := range found {
 			listed = append(listed, each.ID)
@@ -176,7 +177,7 @@ func TestADamagedRecordHidesNoOther(t *testing.T) {
 
 func TestTheOnlyRecordsDamageIsToldFromAWrongKey(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
-	path := filepath.Join(dir, FileName)
+	path := filepath.Join(dir, db.FileName)
 	writeKey(t, dir, "the key")
 	must(t, openIn(t, dir).InsertSandbox(ctx, sandboxWithCredential("a")))
 	db, err := sql.Open("sqlite", path)
@@ -184,7 +185,7 @@ func TestTheOnlyRecordsDamageIsToldFromAWrongKey(t *testing.T) {
 	defer db.Close()
 	must(t, got(db.Exec(`UPDATE sandboxes SET record = record || 'A'`)).err)
 	writeKey(t, dir, "another key")
-	fails(t, got(Open(ctx, path)).err, "server.key is not the key that")
+	fails(t, got(db.Open(ctx, path)).err, "server.key is not the key that")
 	writeKey(t, dir, "the key")
 	fails(t, got(openIn(t, dir).Sandbox(ctx, "a")).err, "the record is damaged")
 }
@@ -192,5 +193,5 @@ func TestTheOnlyRecordsDamageIsToldFromAWrongKey(t *testing.T) {
 func TestAnEmptyServerKeyIsToBePutBack(t *testing.T) {
 	dir := t.TempDir()
 	writeKey(t, dir, "\n")
-	fails(t, got(Open(t.Context(), filepath.Join(dir, FileName))).err, "put the original back")
+	fails(t, got(db.Open(t.Context(), filepath.Join(dir, db.FileName))).err, "put the original back")
 }

@@ -16,13 +16,14 @@ import (
 
 	"cubby/internal/bench/backend/backendtest"
 	"cubby/internal/model"
+	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
 
 func TestMain(m *testing.M) { backendtest.Main(m) }
 
-func join(t *testing.T, url, node string, lease time.Duration) *Shared {
-	s, err := Connect(t.Context(), url, node)
+func join(t *testing.T, url, node string, lease time.Duration) *db.Shared {
+	s, err := db.Connect(t.Context(), url, node)
 	must(t, err)
 	t.Cleanup(func() { s.Close() })
 	must(t, s.UseKey("the key"), s.Join(t.Context(), "address", lease, model.NodeStatus{}), got(s.BeginEncrypting(t.Context())).err)
@@ -32,7 +33,7 @@ func join(t *testing.T, url, node string, lease time.Duration) *Shared {
 func TestEncryptionWaitsForTheLastOldNode(t *testing.T) {
 	url, ctx := backendtest.Database(t), t.Context()
 	// Without a key it reads and writes as a node of a release without encryption does.
-	old, err := Connect(ctx, url, "old/1")
+	old, err := db.Connect(ctx, url, "old/1")
 	must(t, err)
 	defer old.Close()
 	must(t, old.Join(ctx, "address", time.Hour, model.NodeStatus{}))
@@ -63,7 +64,7 @@ func TestEncryptionWaitsForTheLastOldNode(t *testing.T) {
 }
 
 func TestPostgres(t *testing.T) {
-	runSuite(t, func(t *testing.T) *Store { return join(t, backendtest.Database(t), "a/1", time.Hour).Store })
+	runSuite(t, func(t *testing.T) *db.Store { return join(t, backendtest.Database(t), "a/1", time.Hour).Store })
 }
 
 func TestNodesThatStartTogetherMigrateOnce(t *testing.T) {
@@ -71,7 +72,7 @@ func TestNodesThatStartTogetherMigrateOnce(t *testing.T) {
 	var starting sync.WaitGroup
 	for range 4 {
 		starting.Go(func() {
-			if s, err := Connect(t.Context(), url, ""); err != nil {
+			if s, err := db.Connect(t.Context(), url, ""); err != nil {
 				t.Error(err)
 			} else {
 				s.Close()
@@ -99,7 +100,7 @@ func TestABuriedNodeCommitsNothing(t *testing.T) {
 	must(t, a.Renew(ctx, -time.Minute, model.NodeStatus{}), b.EvictNode(ctx, "a/1", time.Second))
 	running.State = model.Paused
 	for _, err := range []error{a.Renew(ctx, time.Hour, model.NodeStatus{}), a.UpdateSandbox(ctx, running), a.DeleteSandbox(ctx, paused), a.AddProject(ctx, model.Project{Name: "p"})} {
-		if !errors.Is(err, ErrEvicted) {
+		if !errors.Is(err, db.ErrEvicted) {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"cubby/internal/model"
+	"cubby/internal/storage/db"
 )
 
 var (
 	then       = time.UnixMicro(1_700_000_000_000_000).UTC()
-	everything = Page{}
+	everything = db.Page{}
 )
 
 func sandboxRecords(t *testing.T, open opener) {
@@ -39,14 +40,14 @@ func sandboxRecords(t *testing.T, open opener) {
 	got(s.CountRunning(ctx, "default", "key:other")).is(t, 0)
 	count(s.OrphanedSandboxes(ctx)).is(t, 1)
 	count(s.UnpausedSandboxes(ctx)).is(t, 1)
-	got(s.Counts(ctx)).is(t, Counts{Sandboxes: map[string]int{"running": 1}, Tasks: map[string]int{}})
+	got(s.Counts(ctx)).is(t, db.Counts{Sandboxes: map[string]int{"running": 1}, Tasks: map[string]int{}})
 
 	record.State, record.Spec.Snapshot = model.Paused, model.Snapshot{ID: "saved", Binary: "build", Bytes: 5 << 30}
 	must(t, s.UpdateSandbox(ctx, record))
 	found, err := s.Sandbox(ctx, "s")
 	found.Node = ""
 	got(found, err).is(t, record)
-	page(s.Sandboxes(ctx, SandboxFilter{Project: "default", Creator: "sandbox:gone", Template: "base", StartedAfter: then, Metadata: record.Settings.Metadata}, everything)).is(t, 1)
+	page(s.Sandboxes(ctx, db.SandboxFilter{Project: "default", Creator: "sandbox:gone", Template: "base", StartedAfter: then, Metadata: record.Settings.Metadata}, everything)).is(t, 1)
 	got(s.WakingSandboxIDs(ctx)).is(t, []string{"s"})
 	count(s.ExpiredSandboxIDs(ctx, then)).is(t, 0)
 	count(s.ExpiredSandboxIDs(ctx, then.Add(time.Hour))).is(t, 1)
@@ -56,14 +57,14 @@ func sandboxRecords(t *testing.T, open opener) {
 	must(t, s.AddDecisions(ctx, []model.Decision{decision, decision}))
 	decision.Host, decision.Count = "\ufffd.test", 4
 	got(s.Decisions(ctx, "default", "s")).is(t, []model.Decision{decision})
-	page(s.AuditLog(ctx, AuditFilter{Project: "default", Action: "egress", Actor: "sandbox:s", Target: decision.Host, Since: then}, everything)).is(t, 1)
+	page(s.AuditLog(ctx, db.AuditFilter{Project: "default", Action: "egress", Actor: "sandbox:s", Target: decision.Host, Since: then}, everything)).is(t, 1)
 
-	session := ExecuteSession{ExecuteSessionKey: ExecuteSessionKey{Project: "default", Owner: "me", Name: "chat"}, SandboxID: "s"}
-	key := IdempotencyKey{Project: "default", Name: "key", RequestHash: "hash", Result: "first"}
+	session := db.ExecuteSession{ExecuteSessionKey: db.ExecuteSessionKey{Project: "default", Owner: "me", Name: "chat"}, SandboxID: "s"}
+	key := db.IdempotencyKey{Project: "default", Name: "key", RequestHash: "hash", Result: "first"}
 	must(t, s.PutExecuteSession(ctx, session))
 	got(s.ExecuteSession(ctx, session.ExecuteSessionKey)).is(t, session)
 	got(s.ReserveKey(ctx, key)).is(t, key)
-	got(s.ReserveKey(ctx, IdempotencyKey{Project: "default", Name: "key"})).is(t, key)
+	got(s.ReserveKey(ctx, db.IdempotencyKey{Project: "default", Name: "key"})).is(t, key)
 	got(s.KeyMayBeInUse(ctx, key, "s", time.Now())).is(t, true)
 
 	must(t, s.DeleteSandbox(ctx, record), s.DeleteVolume(ctx, volume))
@@ -106,15 +107,15 @@ func projectRecords(t *testing.T, open opener) {
 	must(t, s.MoveEscalation(ctx, model.EscalationPending, e))
 	fails(t, s.MoveEscalation(ctx, model.EscalationPending, e), "no such record")
 	got(s.Escalation(ctx, "p", "e")).is(t, e)
-	page(s.Escalations(ctx, EscalationFilter{Project: "p", Requester: "me", Status: e.Status}, everything)).is(t, 1)
+	page(s.Escalations(ctx, db.EscalationFilter{Project: "p", Requester: "me", Status: e.Status}, everything)).is(t, 1)
 	must(t, s.PruneEscalations(ctx, time.Now()))
-	page(s.Escalations(ctx, EscalationFilter{Project: "p"}, everything)).is(t, 0)
+	page(s.Escalations(ctx, db.EscalationFilter{Project: "p"}, everything)).is(t, 0)
 
 	for i := range 3 {
 		must(t, s.Audit(ctx, model.AuditEntry{Project: "p", At: time.Now().Add(time.Duration(i) * time.Second), Outcome: model.AuditRefused}))
 	}
 	must(t, s.PruneAudit(ctx, then.Add(time.Hour), 2))
-	page(s.AuditLog(ctx, AuditFilter{Project: "p"}, everything)).is(t, 2)
+	page(s.AuditLog(ctx, db.AuditFilter{Project: "p"}, everything)).is(t, 2)
 
 	fails(t, s.DeleteProject(ctx, "p"), "secrets (1)")
 	must(t, s.DeleteSecret(ctx, secret), s.DeleteProject(ctx, "p"))
@@ -132,7 +133,7 @@ func templateRecords(t *testing.T, open opener) {
 	must(t, err, s.BeginAttempt(ctx, "b"), s.AddLogLines(ctx, "b", 0, lines), s.FinishAttempt(ctx, build, attempt.Tags), s.FailAttempt(ctx, "b", "", "too late"))
 	got(s.LogLines(ctx, "b", nil, 1, 9)).is(t, lines[1:])
 	got(s.LogLines(ctx, "b", []string{"warn", "error"}, 0, 9)).is(t, lines[1:])
-	page(s.Attempts(ctx, template, AttemptFilter{ID: "b", Statuses: []string{"ready"}, Tags: []string{"default", "other"}}, everything)).is(t, 1)
+	page(s.Attempts(ctx, template, db.AttemptFilter{ID: "b", Statuses: []string{"ready"}, Tags: []string{"default", "other"}}, everything)).is(t, 1)
 	got(s.TaggedBuild(ctx, "default", "web", "default")).is(t, build)
 	got(s.Build(ctx, "default", "b")).is(t, build)
 	_, err = s.PublicBuild(ctx, "default", "web", "b")
@@ -154,7 +155,7 @@ func templateRecords(t *testing.T, open opener) {
 	fails(t, err, "taken")
 	saved.Template.Name = "saved"
 	got(s.AddBuild(ctx, saved)).is(t, saved)
-	page(s.Snapshots(ctx, SnapshotFilter{Project: "default", Owner: "me", SandboxID: "s", Name: "saved", Tag: "default"}, everything)).is(t, 1)
+	page(s.Snapshots(ctx, db.SnapshotFilter{Project: "default", Owner: "me", SandboxID: "s", Name: "saved", Tag: "default"}, everything)).is(t, 1)
 	page(s.Templates(ctx, "default", everything)).is(t, 1)
 	got(s.CountTemplates(ctx, "default")).is(t, 1)
 }
@@ -162,26 +163,26 @@ func templateRecords(t *testing.T, open opener) {
 func taskRecords(t *testing.T, open opener) {
 	s, ctx := open(t), t.Context()
 	task := model.Task{ID: "t", Project: "default", Owner: "me", Session: "chat", SandboxID: "s", Status: "queued", CreatedAt: then}
-	first := TaskEvents{First: 1, Last: 2, Lines: []byte("a\nb\n")}
-	must(t, s.InsertTask(ctx, NewTask{Task: task, Input: []byte(`{"a":"\\"}`), IdempotencyKey: "key", RequestHash: "hash", Events: first}))
+	first := db.TaskEvents{First: 1, Last: 2, Lines: []byte("a\nb\n")}
+	must(t, s.InsertTask(ctx, db.NewTask{Task: task, Input: []byte(`{"a":"\\"}`), IdempotencyKey: "key", RequestHash: "hash", Events: first}))
 	got(s.TaskInput(ctx, "t")).is(t, []byte(`{"a":"\\"}`))
 	id, hash, err := s.TaskWithKey(ctx, "default", "me", "key")
 	got(id+" "+hash, err).is(t, "t hash")
-	got(s.TaskEventsAfter(ctx, "t", 1)).is(t, []TaskEvents{first})
+	got(s.TaskEventsAfter(ctx, "t", 1)).is(t, []db.TaskEvents{first})
 	for project, want := range map[string]int{"": 1, "default": 1, "other": 0} {
 		count(s.UnfinishedTasks(ctx, project)).is(t, want)
 	}
 
-	session := TaskSession{Project: "default", Owner: "me", Name: "chat", SandboxID: "next", Used: true}
+	session := db.TaskSession{Project: "default", Owner: "me", Name: "chat", SandboxID: "next", Used: true}
 	task.Status, task.EndedAt, task.Cancelled, task.Delivery, task.Log.StoredBytes = "cancelled", then, true, model.TaskDelivery{Attempts: 1}, 3<<30
-	sealed := TaskEvents{First: 1, Last: 3}
-	fails(t, s.UpdateTask(ctx, TaskChange{Task: task, Also: func(*sql.Tx) error { return errors.New("undone") }}), "undone")
-	must(t, s.CancelTask(ctx, "t"), s.UpdateTask(ctx, TaskChange{Task: task, Events: sealed, Session: &session}), s.SetTaskDelivery(ctx, "t", task.Delivery), s.PruneTaskSessions(ctx))
+	sealed := db.TaskEvents{First: 1, Last: 3}
+	fails(t, s.UpdateTask(ctx, db.TaskChange{Task: task, Also: func(*sql.Tx) error { return errors.New("undone") }}), "undone")
+	must(t, s.CancelTask(ctx, "t"), s.UpdateTask(ctx, db.TaskChange{Task: task, Events: sealed, Session: &session}), s.SetTaskDelivery(ctx, "t", task.Delivery), s.PruneTaskSessions(ctx))
 	got(s.Task(ctx, "default", "t")).is(t, task)
-	got(s.TaskEventsAfter(ctx, "t", 0)).is(t, []TaskEvents{sealed})
+	got(s.TaskEventsAfter(ctx, "t", 0)).is(t, []db.TaskEvents{sealed})
 	got(s.TaskSession(ctx, "default", "me", "chat")).is(t, session)
 	got(s.TaskOwners(ctx)).is(t, [][2]string{{"default", "t"}})
-	page(s.Tasks(ctx, TaskFilter{Project: "default", Owner: "me", Session: "chat", Statuses: []string{"failed", "cancelled"}}, everything)).is(t, 1)
+	page(s.Tasks(ctx, db.TaskFilter{Project: "default", Owner: "me", Session: "chat", Statuses: []string{"failed", "cancelled"}}, everything)).is(t, 1)
 
 	var removed []string
 	remove := func(_, id string) error { removed = append(removed, id); return nil }

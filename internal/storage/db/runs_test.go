@@ -12,13 +12,14 @@ import (
 	"time"
 
 	"cubby/internal/model"
+	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
 
 // books is a model of one project's quota and usage.
 type books struct {
 	*testing.T
-	records   *Store
+	records   *db.Store
 	quota     model.Quota
 	sandboxes map[string]model.Sandbox
 	starts    []time.Time

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"cubby/internal/model"
+	"cubby/internal/storage/db"
 )
 
 func pagesGiveEveryMatchOnceInOrder(t *testing.T, open opener) {
@@ -27,12 +28,12 @@ func pagesGiveEveryMatchOnceInOrder(t *testing.T, open opener) {
 		all = append(all, record)
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		filter := SandboxFilter{
+		filter := db.SandboxFilter{
 			Project:  "default",
 			State:    rapid.SampledFrom([]model.State{"", model.Running, model.Paused}).Draw(t, "state"),
 			Metadata: rapid.MapOf(rapid.SampledFrom([]string{"a", "b"}), rapid.SampledFrom([]string{"0", "1"})).Draw(t, "metadata"),
 		}
-		page := Page{Limit: rapid.IntRange(0, 20).Draw(t, "limit"), Ascending: rapid.Bool().Draw(t, "ascending")}
+		page := db.Page{Limit: rapid.IntRange(0, 20).Draw(t, "limit"), Ascending: rapid.Bool().Draw(t, "ascending")}
 		var want, got []string
 		for _, record := range all {
 			shown := map[model.State]model.State{model.Running: model.Running, model.Suspended: model.Running, model.Paused: model.Paused}[record.State]
@@ -67,7 +68,7 @@ func pruneKeepsTheLogsThatMatter(t *testing.T, open opener) {
 	s, ctx := open(t), t.Context()
 	paused, ended, recent := model.Sandbox{ID: "paused", Project: "default", State: model.Paused}, model.Sandbox{ID: "ended", Project: "default"}, model.Sandbox{ID: "recent", Project: "default"}
 	var long []model.Event
-	for i := range MaxEvents + 5 {
+	for i := range db.MaxEvents + 5 {
 		long = append(long, model.Event{At: time.UnixMicro(int64(i))})
 	}
 	for _, err := range []error{
@@ -78,8 +79,8 @@ func pruneKeepsTheLogsThatMatter(t *testing.T, open opener) {
 			t.Fatal(err)
 		}
 	}
-	for id, want := range map[string]int{"paused": MaxEvents, "ended": 0, "recent": 2} {
-		if log, err := s.Events(ctx, "default", id, time.Unix(0, 0), 2*MaxEvents); err != nil || len(log) != want {
+	for id, want := range map[string]int{"paused": db.MaxEvents, "ended": 0, "recent": 2} {
+		if log, err := s.Events(ctx, "default", id, time.Unix(0, 0), 2*db.MaxEvents); err != nil || len(log) != want {
 			t.Errorf("%s has %d events and %v, want %d", id, len(log), err, want)
 		}
 	}

@@ -6,10 +6,12 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"cubby/internal/storage/db"
 )
 
 // opener gives an empty store, until the test ends.
-type opener func(t *testing.T) *Store
+type opener func(t *testing.T) *db.Store
 
 // runSuite is all that both databases must do alike.
 func runSuite(t *testing.T, open opener) {
@@ -31,10 +33,10 @@ func runSuite(t *testing.T, open opener) {
 }
 
 func TestSQLite(t *testing.T) {
-	runSuite(t, func(t *testing.T) *Store {
+	runSuite(t, func(t *testing.T) *db.Store {
 		dir := t.TempDir()
 		writeKey(t, dir, "the key")
-		s, err := Open(t.Context(), filepath.Join(dir, "a folder?#%.db"))
+		s, err := db.Open(t.Context(), filepath.Join(dir, "a folder?#%.db"))
 		must(t, err)
 		t.Cleanup(func() { s.Close() })
 		return s

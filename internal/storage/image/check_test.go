@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"cubby/internal/storage/image"
+	. "cubby/internal/storage/image/imagetest"
 )
 
 func overwrite(t *testing.T, path string, at int64) {
@@ -23,9 +26,9 @@ func overwrite(t *testing.T, path string, at int64) {
 func TestADamagedImageIsRefusedUntilItIsMadeAgain(t *testing.T) {
 	store := open(t, t.TempDir())
 	digest := commit(t, store, File("a", "1"))
-	Must(t, errors.Join(store.Remember("p", "key", Image{Digest: digest}), store.Check(t.Context(), digest)))
+	Must(t, errors.Join(store.Remember("p", "key", image.Image{Digest: digest}), store.Check(t.Context(), digest)))
 	overwrite(t, store.Path(digest), 5)
-	if err := store.Check(t.Context(), digest); !errors.Is(err, ErrDamaged) {
+	if err := store.Check(t.Context(), digest); !errors.Is(err, image.ErrDamaged) {
 		t.Fatal(err)
 	}
 	if _, ok := store.Lookup("p", "key"); ok {
@@ -37,8 +40,8 @@ func TestADamagedImageIsRefusedUntilItIsMadeAgain(t *testing.T) {
 func TestADamagedCacheEntryIsAMiss(t *testing.T) {
 	dir := t.TempDir()
 	store := open(t, dir)
-	Must(t, store.Remember("p", "image", Image{Digest: commit(t, store, File("a", "1")), User: "someone"}))
-	recipes, _ := filepath.Glob(filepath.Join(dir, RecipePattern))
+	Must(t, store.Remember("p", "image", image.Image{Digest: commit(t, store, File("a", "1")), User: "someone"}))
+	recipes, _ := filepath.Glob(filepath.Join(dir, image.RecipePattern))
 	recipe, err := os.ReadFile(recipes[0])
 	Must(t, err)
 	overwrite(t, recipes[0], int64(bytes.Index(recipe, []byte("someone"))))
@@ -67,7 +70,7 @@ func writeText(w io.Writer) error {
 func rottenImage(t *testing.T) (dir, digest string) {
 	first, dir := t.TempDir(), t.TempDir()
 	digest = commit(t, open(t, first), File("large", strings.Repeat("x", 32<<20)))
-	Share(first, dir)
+	image.Share(first, dir)
 	path := open(t, dir).Path(digest)
 	before, err := os.Stat(path)
 	Must(t, err)
@@ -78,7 +81,7 @@ func rottenImage(t *testing.T) (dir, digest string) {
 
 func TestAVerdictExpires(t *testing.T) {
 	dir, digest := rottenImage(t)
-	path := filepath.Join(dir, FileName(digest)+".checked")
+	path := filepath.Join(dir, image.FileName(digest)+".checked")
 	fresh, err := os.ReadFile(path)
 	Must(t, err)
 	for field, value := range map[string]string{"boot": "another", "at": time.Now().Add(-25 * time.Hour).Format(time.RFC3339)} {
@@ -88,7 +91,7 @@ func TestAVerdictExpires(t *testing.T) {
 		Must(t, store.Check(t.Context(), digest))
 		store.RecheckExpired(t.Context())
 		for _, err := range []error{store.Check(t.Context(), digest), open(t, dir).Check(t.Context(), digest)} {
-			if !errors.Is(err, ErrDamaged) {
+			if !errors.Is(err, image.ErrDamaged) {
 				t.Errorf("with %s %s: %v", field, value, err)
 			}
 		}
@@ -102,7 +105,7 @@ func TestAFreshVerdictIsDoubtedOnlyByVerify(t *testing.T) {
 	Must(t, store.Check(t.Context(), digest))
 
 	for _, err := range []error{store.Verify(t.Context(), digest), store.Check(t.Context(), digest), open(t, linked).Check(t.Context(), digest)} {
-		if !errors.Is(err, ErrDamaged) {
+		if !errors.Is(err, image.ErrDamaged) {
 			t.Error(err)
 		}
 	}

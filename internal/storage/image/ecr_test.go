@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"cubby/internal/storage/image"
 )
 
 // amazon stands in for ECR's API. Its password names the host that was asked, and the region that was signed for.
@@ -28,7 +30,7 @@ func (amazon) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func TestAWSKeyIsTradedForALogin(t *testing.T) {
-	for key, want := range map[AWSKey]string{
+	for key, want := range map[image.AWSKey]string{
 		{ID: "known", Region: "eu-west-1"}:    "AWS api.ecr.eu-west-1.amazonaws.com:eu-west-1 <nil>",
 		{ID: "known", Region: "cn-north-1"}:   "AWS api.ecr.cn-north-1.amazonaws.com.cn:cn-north-1 <nil>",
 		{ID: "other", Region: "eu-west-1"}:    "no login from Amazon ECR: no such key",

@@ -14,12 +14,15 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"cubby/internal/storage/image"
+	. "cubby/internal/storage/image/imagetest"
 )
 
-func pull(t *testing.T, registry Registry, reference string) (Image, string, error) {
+func pull(t *testing.T, registry image.Registry, reference string) (image.Image, string, error) {
 	source, err := registry.Find(t.Context(), reference)
 	if err != nil {
-		return Image{}, "", err
+		return image.Image{}, "", err
 	}
 	draft := open(t, t.TempDir()).New()
 	defer draft.Close()
@@ -27,7 +30,7 @@ func pull(t *testing.T, registry Registry, reference string) (Image, string, err
 	return img, List(t, draft.Files), err
 }
 
-func wantError(t *testing.T, registry Registry, reference, want string) {
+func wantError(t *testing.T, registry image.Registry, reference, want string) {
 	t.Helper()
 	if _, _, err := pull(t, registry, reference); err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want %q", err, want)
@@ -43,14 +46,14 @@ func TestPullTakesTheHostsPlatform(t *testing.T) {
 		mutate.IndexAddendum{Add: foreign, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}},
 		mutate.IndexAddendum{Add: ours, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}})
 
-	img, files, err := pull(t, Registry{}, Serve(t, index, nil))
+	img, files, err := pull(t, image.Registry{}, Serve(t, index, nil))
 	Must(t, err)
-	want := Image{Env: map[string]string{"A": "b=c", "EMPTY": ""}, User: "app", Workdir: "/srv"}
+	want := image.Image{Env: map[string]string{"A": "b=c", "EMPTY": ""}, User: "app", Workdir: "/srv"}
 	if files != "b=3" || !reflect.DeepEqual(img, want) {
 		t.Errorf("got %s and %+v", files, img)
 	}
-	wantError(t, Registry{}, Serve(t, foreign, nil), "the image is for linux/s390x")
-	wantError(t, Registry{}, "Not A Name", "not an image name")
+	wantError(t, image.Registry{}, Serve(t, foreign, nil), "the image is for linux/s390x")
+	wantError(t, image.Registry{}, "Not A Name", "not an image name")
 }
 
 type countingTransport struct{ requests atomic.Int32 }
@@ -71,10 +74,10 @@ func TestPullUsesTheCallersLoginAndTransport(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 	})
-	wantError(t, Registry{}, reference, "401")
+	wantError(t, image.Registry{}, reference, "401")
 
 	var transport countingTransport
-	_, files, err := pull(t, Registry{Auth: &authn.Basic{Username: "u", Password: "dummy"}, Transport: &transport}, reference)
+	_, files, err := pull(t, image.Registry{Auth: &authn.Basic{Username: "u", Password: "dummy"}, Transport: &transport}, reference)
 	if err != nil || files != "a=1" || transport.requests.Load() == 0 {
 		t.Errorf("got %q, %v after %d requests", files, err, transport.requests.Load())
 	}
@@ -96,5 +99,5 @@ func TestPullRefusesALayerThatFailsItsDigest(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 	})
-	wantError(t, Registry{}, reference, "checksum")
+	wantError(t, image.Registry{}, reference, "checksum")
 }

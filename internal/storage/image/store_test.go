@@ -12,17 +12,20 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"cubby/internal/storage/image"
+	. "cubby/internal/storage/image/imagetest"
 )
 
 const day = 24 * time.Hour
 
-func open(t *testing.T, dir string) *Store {
-	store, err := Open(dir)
+func open(t *testing.T, dir string) *image.Store {
+	store, err := image.Open(dir)
 	Must(t, err)
 	return store
 }
 
-func commit(t *testing.T, store *Store, members ...Member) string {
+func commit(t *testing.T, store *image.Store, members ...Member) string {
 	draft := store.New()
 	defer draft.Close()
 	Must(t, draft.AddTar(t.Context(), bytes.NewReader(Tar(t, members...))))
@@ -94,14 +97,14 @@ func TestUnfinishedWorkLeavesNothing(t *testing.T) {
 func TestRecipesLastAndBelongToAProject(t *testing.T) {
 	dir := t.TempDir()
 	store := open(t, dir)
-	want := Image{Digest: commit(t, store), Env: map[string]string{"A": "b"}, User: "u", Workdir: "/w"}
+	want := image.Image{Digest: commit(t, store), Env: map[string]string{"A": "b"}, User: "u", Workdir: "/w"}
 	Must(t, store.Remember("one", "../key", want))
 
 	cloneDir := t.TempDir()
 	for _, name := range names(t, dir) {
 		Must(t, os.Link(name, filepath.Join(cloneDir, filepath.Base(name))))
 	}
-	Must(t, open(t, cloneDir).Remember("one", "../key", Image{Digest: want.Digest}))
+	Must(t, open(t, cloneDir).Remember("one", "../key", image.Image{Digest: want.Digest}))
 
 	store = open(t, dir)
 	if got, ok := store.Lookup("one", "../key"); !ok || !reflect.DeepEqual(got, want) {
@@ -124,7 +127,7 @@ func TestCollect(t *testing.T) {
 		for _, name := range []string{"in use", "orphan", "stale", "recalled"} {
 			digests[name] = commit(t, store, File(name, ""))
 			if name != "orphan" {
-				Must(t, store.Remember("p", name, Image{Digest: digests[name]}))
+				Must(t, store.Remember("p", name, image.Image{Digest: digests[name]}))
 			}
 		}
 		time.Sleep(6 * day)

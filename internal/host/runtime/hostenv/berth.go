@@ -107,7 +107,7 @@ func (b *Env) Watch() error {
 }
 
 // Link implements runtime.Machine.
-func (b *Env) Link() *link.Link { return b.link }
+func (b *Env) Link() runtime.Link { return b.link }
 
 // Done implements runtime.Machine.
 func (b *Env) Done() <-chan struct{} { return b.Alive.Done() }

@@ -10,19 +10,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/host/runtime/idmap"
 	"cubby/internal/storage/blockdev"
 	"cubby/internal/util/osthread"
 )
 
 func TestRangesDoNotOverlap(t *testing.T) {
-	last, number := max(VMM, FileServer), 0
+	last, number := max(idmap.VMM, idmap.FileServer), 0
 	for ; ; number++ {
-		ids, err := Nth(number)
+		ids, err := idmap.Nth(number)
 		if err != nil {
 			break
 		}
 		// Many programs take an id for a signed number.
-		if ids < last+Size || ids+Size > math.MaxInt32 {
+		if ids < last+idmap.Size || ids+idmap.Size > math.MaxInt32 {
 			t.Fatalf("range %d is %#x, after %#x", number, ids, last)
 		}
 		last = ids
@@ -44,17 +45,17 @@ func TestEachRangeSeesTheSameFilesAsItsOwn(t *testing.T) {
 	}
 	defer device.Close()
 	const disk, first, second = hostenv.Stage + "/disk", hostenv.Stage + "/first", hostenv.Stage + "/second"
-	one, _ := Nth(0)
-	other, _ := Nth(1)
+	one, _ := idmap.Nth(0)
+	other, _ := idmap.Nth(1)
 	err = osthread.RunDisposable(func() error {
 		if err := hostenv.UnshareMounts(); err != nil {
 			return err
 		}
 		err := errors.Join(hostenv.Mount(device.Name(), disk, "ext4", 0, ""), one.Show(disk, first), other.Show(disk, second),
-			os.WriteFile(disk+"/file", nil, 0o600), os.Chown(disk+"/file", 5, 5), os.Chown(first+"/file", int(one)+1000, int(one)+Size-1))
-		for dir, root := range map[string]Range{disk: 0, first: one, second: other} {
+			os.WriteFile(disk+"/file", nil, 0o600), os.Chown(disk+"/file", 5, 5), os.Chown(first+"/file", int(one)+1000, int(one)+idmap.Size-1))
+		for dir, root := range map[string]idmap.Range{disk: 0, first: one, second: other} {
 			var stat unix.Stat_t
-			if err = errors.Join(err, unix.Stat(dir+"/file", &stat)); stat.Uid != uint32(root)+1000 || stat.Gid != uint32(root)+Size-1 {
+			if err = errors.Join(err, unix.Stat(dir+"/file", &stat)); stat.Uid != uint32(root)+1000 || stat.Gid != uint32(root)+idmap.Size-1 {
 				t.Errorf("in %s the owner is %#x:%#x", dir, stat.Uid, stat.Gid)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/host/runtime"
 	"cubby/internal/proto/agentapi"
 )
 
@@ -59,7 +60,7 @@ func (l *Link) InGateway(work func() error) error {
 }
 
 // Dial connects to a TCP port of the machine.
-func (l *Link) Dial(ctx context.Context, port int) (*Conn, error) {
+func (l *Link) Dial(ctx context.Context, port int) (runtime.Conn, error) {
 	dialed, err := l.connect(ctx, port)
 	if err != nil {
 		return nil, err

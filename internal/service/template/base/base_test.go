@@ -14,6 +14,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"cubby/internal/storage/image"
+	. "cubby/internal/storage/image/imagetest"
 )
 
 var bash = []Member{File("usr/bin/bash", "elf").WithMode(0o755), Symlink("bin", "usr/bin")}

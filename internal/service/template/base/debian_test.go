@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	. "cubby/internal/storage/image/imagetest"
 )
 
 func TestCheckSaysHowToInstall(t *testing.T) {

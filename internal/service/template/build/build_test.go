@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"cubby/internal/service/template/base"
+	. "cubby/internal/storage/image/imagetest"
 	"cubby/internal/storage/image/tree"
 )
 

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"cubby/internal/storage/image"
+	"cubby/internal/storage/image/changes"
+	. "cubby/internal/storage/image/imagetest"
 )
 
 var original = []Member{
@@ -28,8 +30,8 @@ func imageOf(t *testing.T, members ...Member) string {
 	return store.Path(digest)
 }
 
-func compare(t *testing.T, request Request) Report {
-	report, err := Compare(t.Context(), request)
+func compare(t *testing.T, request changes.Request) changes.Report {
+	report, err := changes.Compare(t.Context(), request)
 	Must(t, err)
 	return report
 }
@@ -70,7 +72,7 @@ func TestListing(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			request := Request{Image: root, Current: TarFile(t, c.current...), Prefix: c.prefix}
+			request := changes.Request{Image: root, Current: TarFile(t, c.current...), Prefix: c.prefix}
 			if c.baseline != nil {
 				request.Baseline = TarFile(t, c.baseline...)
 			}
@@ -92,7 +94,7 @@ func TestPatchApplies(t *testing.T) {
 		File("edit", "a\nB\nc"), File("crlf", "a\r\nc\r\n"),
 		File("new/two words", "x\n"), File("отчёт", "да\n"), File("line\n+++ break", "y\n"),
 	}
-	report := compare(t, Request{Image: imageOf(t, before...), Current: TarFile(t, append(after, Whiteout("gone"))...), Patch: true})
+	report := compare(t, changes.Request{Image: imageOf(t, before...), Current: TarFile(t, append(after, Whiteout("gone"))...), Patch: true})
 
 	dir := t.TempDir()
 	for _, member := range before {
@@ -111,8 +113,8 @@ func TestPatchApplies(t *testing.T) {
 }
 
 func TestPatchOnlyNamesBinaryAndLargeFiles(t *testing.T) {
-	report := compare(t, Request{Image: imageOf(t, original...), Patch: true, Current: TarFile(t,
-		File("big", strings.Repeat("x", MaxPatchFileBytes+1)),
+	report := compare(t, changes.Request{Image: imageOf(t, original...), Patch: true, Current: TarFile(t,
+		File("big", strings.Repeat("x", changes.MaxPatchFileBytes+1)),
 		File("etc/motd", "\x00"), File("latin1", "caf\xe9"), File("src/a", "one\n").WithMode(0o755),
 	)})
 	want := "Large files /dev/null and b/big differ\nBinary files a/etc/motd and b/etc/motd differ\nBinary files /dev/null and b/latin1 differ\n"
@@ -122,23 +124,23 @@ func TestPatchOnlyNamesBinaryAndLargeFiles(t *testing.T) {
 }
 
 func TestTotalsAreBounded(t *testing.T) {
-	copies := func(content string, count int) Report {
+	copies := func(content string, count int) changes.Report {
 		members := []Member{File("0", content)}
 		for i := 1; i < count; i++ {
 			members = append(members, Link(fmt.Sprint(i), "0"))
 		}
-		report := compare(t, Request{Image: imageOf(t), Current: TarFile(t, members...), Patch: true})
+		report := compare(t, changes.Request{Image: imageOf(t), Current: TarFile(t, members...), Patch: true})
 		if !report.Truncated {
 			t.Errorf("%d files of %d bytes were not cut short", count, len(content))
 		}
 		return report
 	}
-	if got := len(copies("", MaxChanges+1).Changes); got != MaxChanges {
+	if got := len(copies("", changes.MaxChanges+1).Changes); got != changes.MaxChanges {
 		t.Errorf("listed %d changes", got)
 	}
-	report := copies(strings.Repeat("x", MaxPatchFileBytes-1)+"\n", 20)
-	if len(report.Changes) != 20 || len(report.Patch) > MaxPatchBytes || !strings.HasSuffix(report.Patch, "x\n") {
+	report := copies(strings.Repeat("x", changes.MaxPatchFileBytes-1)+"\n", 20)
+	if len(report.Changes) != 20 || len(report.Patch) > changes.MaxPatchBytes || !strings.HasSuffix(report.Patch, "x\n") {
 		t.Errorf("%d changes, and a patch of %d bytes", len(report.Changes), len(report.Patch))
 	}
-	copies(strings.Repeat("\x00", MaxPatchFileBytes), MaxPatchInput/MaxPatchFileBytes+1)
+	copies(strings.Repeat("\x00", changes.MaxPatchFileBytes), changes.MaxPatchInput/changes.MaxPatchFileBytes+1)
 }

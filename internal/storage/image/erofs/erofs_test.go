@@ -17,13 +17,15 @@ import (
 	disk "gvisor.dev/gvisor/pkg/erofs"
 	"pgregory.net/rapid"
 
+	"cubby/internal/storage/image/erofs"
+	. "cubby/internal/storage/image/imagetest"
 	"cubby/internal/storage/image/tree"
 )
 
 // roundTrip checks that gVisor finds every node of files, by name, in its image.
 func roundTrip(t testing.TB, path string, files *tree.Tree) error {
 	var first, second bytes.Buffer
-	Must(t, Write(t.Context(), &first, files))
+	Must(t, erofs.Write(t.Context(), &first, files))
 	Must(t, os.WriteFile(path, first.Bytes(), 0o600))
 	file, err := os.Open(path)
 	Must(t, err)
@@ -41,9 +43,9 @@ func roundTrip(t testing.TB, path string, files *tree.Tree) error {
 		}
 	}
 
-	read, err := Read(file)
+	read, err := erofs.Read(file)
 	Must(t, err)
-	Must(t, Write(t.Context(), &second, read))
+	Must(t, erofs.Write(t.Context(), &second, read))
 	if !bytes.Equal(first.Bytes(), second.Bytes()) {
 		return errors.New("an image that was read and written again differs")
 	}
@@ -180,7 +182,7 @@ func TestAFullDiskIsReported(t *testing.T) {
 	}
 	root.Children["file"] = tree.File(0o644, make([]byte, 3<<20))
 	for room := 0; room < 7<<20; room += 1 << 20 {
-		if err := Write(t.Context(), &fullDisk{room}, tree.New(root)); !errors.Is(err, syscall.ENOSPC) {
+		if err := erofs.Write(t.Context(), &fullDisk{room}, tree.New(root)); !errors.Is(err, syscall.ENOSPC) {
 			t.Errorf("with room for %d bytes: %v", room, err)
 		}
 	}

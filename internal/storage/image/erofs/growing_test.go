@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"cubby/internal/storage/image/erofs"
 	"cubby/internal/storage/image/imagetest"
 	"cubby/internal/storage/image/tree"
 )
@@ -19,7 +20,7 @@ func TestGrowingImageFollowsItsTree(t *testing.T) {
 		file, err := os.Create(path)
 		imagetest.Must(t, err)
 		defer file.Close()
-		files, growing := tree.New(tree.Dir(0o755)), NewGrowing(file)
+		files, growing := tree.New(tree.Dir(0o755)), erofs.NewGrowing(file)
 		name := rapid.StringMatching(`[ab](/[ab]){0,2}`)
 		r.Repeat(map[string]func(*rapid.T){
 			// A name beneath a file is refused, which changes nothing.
@@ -36,7 +37,7 @@ func TestGrowingImageFollowsItsTree(t *testing.T) {
 			"remove": func(r *rapid.T) { files.Remove(name.Draw(r, "name")) },
 			"update": func(r *rapid.T) {
 				imagetest.Must(t, growing.Update(t.Context(), files))
-				read, err := Read(file)
+				read, err := erofs.Read(file)
 				imagetest.Must(t, err)
 				if imagetest.List(t, read) != imagetest.List(t, files) {
 					r.Fatal("the image differs from its tree")
@@ -50,7 +51,7 @@ func TestGrowingImageWritesContentOnce(t *testing.T) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "image"))
 	imagetest.Must(t, err)
 	defer file.Close()
-	files, growing := tree.New(tree.Dir(0o755)), NewGrowing(file)
+	files, growing := tree.New(tree.Dir(0o755)), erofs.NewGrowing(file)
 	imagetest.Must(t, files.Put("large", tree.File(0o644, make([]byte, 1<<20))))
 	for i := range 10 {
 		imagetest.Must(t, files.Put(fmt.Sprint(i), tree.File(0o644, []byte("x"))))

@@ -12,6 +12,9 @@ import (
 	"testing"
 	"testing/fstest"
 	"time"
+
+	. "cubby/internal/storage/image/imagetest"
+	"cubby/internal/storage/image/tree"
 )
 
 func tempFile(t testing.TB, content []byte) *os.File {
@@ -23,8 +26,8 @@ func tempFile(t testing.TB, content []byte) *os.File {
 	return file
 }
 
-func treeOf(t *testing.T, members ...Member) *Tree {
-	files := New(Dir(0o755))
+func treeOf(t *testing.T, members ...Member) *tree.Tree {
+	files := tree.New(tree.Dir(0o755))
 	Must(t, files.AddTar(t.Context(), bytes.NewReader(Tar(t, members...)), tempFile(t, nil)))
 	return files
 }
@@ -64,12 +67,12 @@ func TestLayers(t *testing.T) {
 
 func TestBadArchivesAreRefusedWithTheCause(t *testing.T) {
 	var huge bytes.Buffer
-	Must(t, tar.NewWriter(&huge).WriteHeader(&tar.Header{Name: "huge", Size: MaxBytes + 1}))
+	Must(t, tar.NewWriter(&huge).WriteHeader(&tar.Header{Name: "huge", Size: tree.MaxBytes + 1}))
 	stranger := File("f", "")
 	stranger.Uid = 1 << 32
 	for want, archive := range map[string][]byte{
 		"more than 64 GiB":           huge.Bytes(),
-		"more than 256 deep":         Tar(t, File(strings.Repeat("d/", MaxDepth)+"f", "")),
+		"more than 256 deep":         Tar(t, File(strings.Repeat("d/", tree.MaxDepth)+"f", "")),
 		"nested":                     Tar(t, Symlink("l", strings.Repeat("d/", 200)), File("l/"+strings.Repeat("d/", 200)+"f", "")),
 		"longer than 4095":           Tar(t, Symlink("l", strings.Repeat("x", 5000))),
 		"name too long":              Tar(t, File(strings.Repeat("x", 256), "")),
@@ -93,13 +96,13 @@ func TestBadArchivesAreRefusedWithTheCause(t *testing.T) {
 }
 
 func TestEntriesAreBounded(t *testing.T) {
-	files, node := treeOf(t), File(0o644, nil)
-	for range MaxEntries {
+	files, node := treeOf(t), tree.File(0o644, nil)
+	for range tree.MaxEntries {
 		if err := files.Put("f", node); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if err := files.AddUpper(t.Context(), tempFile(t, Tar(t, Dir("d")))); !errors.Is(err, ErrLimit) {
+	if err := files.AddUpper(t.Context(), tempFile(t, Tar(t, Dir("d")))); !errors.Is(err, tree.ErrLimit) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -107,10 +110,10 @@ func TestEntriesAreBounded(t *testing.T) {
 func TestSkimCountsEntries(t *testing.T) {
 	block := bytes.Repeat(Tar(t, Dir("d"))[:512], 1000)
 	var endless []io.Reader
-	for range MaxEntries/1000 + 1 {
+	for range tree.MaxEntries/1000 + 1 {
 		endless = append(endless, bytes.NewReader(block))
 	}
-	if err := Skim(t.Context(), io.MultiReader(endless...), func(int64) error { return nil }); !errors.Is(err, ErrLimit) {
+	if err := tree.Skim(t.Context(), io.MultiReader(endless...), func(int64) error { return nil }); !errors.Is(err, tree.ErrLimit) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -16,10 +16,5 @@ func IsOutage(err error) bool {
 
 // RetryOutages repeats work, at least once, for as long as an outage makes it fail and ctx lasts.
 func RetryOutages(ctx context.Context, work func() error) error {
-	for {
-		err := work()
-		if !IsOutage(err) || wait.For(ctx, time.Second) != nil {
-			return err
-		}
-	}
+	return wait.Retry(ctx, wait.Backoff{Min: time.Second}, IsOutage, work)
 }
