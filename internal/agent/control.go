@@ -15,11 +15,10 @@ import (
 	"cubby/internal/util/layer"
 )
 
-// protocolVersion rises with each addition to what the control port serves.
-const protocolVersion = 5
-
 // Init replaces the sandbox-wide settings.
-func (s *server) Init(ctx context.Context, req *connect.Request[controlpb.InitRequest]) (*connect.Response[controlpb.InitResponse], error) {
+func (s *server) Init(
+	ctx context.Context, req *connect.Request[controlpb.InitRequest],
+) (*connect.Response[controlpb.InitResponse], error) {
 	values := settings.Values{Env: req.Msg.GetEnv(), User: req.Msg.GetDefaultUser(), Workdir: req.Msg.GetDefaultWorkdir()}
 	if err := s.settings.Replace(values); err != nil {
 		return nil, err
@@ -27,18 +26,20 @@ func (s *server) Init(ctx context.Context, req *connect.Request[controlpb.InitRe
 	if err := s.spawner.LimitProcesses(req.Msg.GetMaxProcesses()); err != nil {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 	}
-	if err := furnishNetwork(s.root, req.Msg.GetCertificates(), req.Msg.GetNetworkFiles()); err != nil {
-		// A sandbox that has filled that folder must still resume.
+	if err := writeCertificates(s.root, req.Msg.GetCertificates(), req.Msg.GetNetworkFiles()); err != nil {
+		// A sandbox that has filled that directory must still resume.
 		slog.Warn("cannot write the certificates of the network", "error", err)
 	}
 	if req.Msg.GetRestored() {
-		s.gate.closeOthers(ctx)
+		s.peers.closeOthers(ctx)
 	}
-	return connect.NewResponse(&controlpb.InitResponse{ProtocolVersion: protocolVersion}), nil
+	return connect.NewResponse(&controlpb.InitResponse{}), nil
 }
 
 // Usage reports how full the sandbox's disk is.
-func (s *server) Usage(context.Context, *connect.Request[controlpb.UsageRequest]) (*connect.Response[controlpb.UsageResponse], error) {
+func (s *server) Usage(
+	context.Context, *connect.Request[controlpb.UsageRequest],
+) (*connect.Response[controlpb.UsageResponse], error) {
 	used, total, err := diskUsage(s.root)
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInternal, err)
@@ -46,8 +47,10 @@ func (s *server) Usage(context.Context, *connect.Request[controlpb.UsageRequest]
 	return connect.NewResponse(&controlpb.UsageResponse{DiskUsed: used, DiskTotal: total}), nil
 }
 
-// KillForMemory kills the process groups that the host's memory guard has picked.
-func (s *server) KillForMemory(_ context.Context, req *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error) {
+// KillForMemory kills the process groups that the host's OOM watcher has picked.
+func (s *server) KillForMemory(
+	_ context.Context, req *connect.Request[controlpb.KillForMemoryRequest],
+) (*connect.Response[controlpb.KillForMemoryResponse], error) {
 	if err := checkGroups(req.Msg.GetProcessGroups()); err != nil {
 		return nil, err
 	}
@@ -55,12 +58,15 @@ func (s *server) KillForMemory(_ context.Context, req *connect.Request[controlpb
 	return connect.NewResponse(&controlpb.KillForMemoryResponse{}), nil
 }
 
-// KillForHost kills the process groups that the host has no memory for.
-func (s *server) KillForHost(_ context.Context, req *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error) {
+// KillForHost kills process groups because the host, not the sandbox, is out of memory.
+func (s *server) KillForHost(
+	_ context.Context, req *connect.Request[controlpb.KillForHostRequest],
+) (*connect.Response[controlpb.KillForHostResponse], error) {
 	if err := checkGroups(req.Msg.GetProcessGroups()); err != nil {
 		return nil, err
 	}
-	s.spawner.KillGroups(req.Msg.GetProcessGroups(), "out of memory: the host has none left, though the sandbox is within its limit")
+	const reason = "out of memory: the host has none left, though the sandbox is within its limit"
+	s.spawner.KillGroups(req.Msg.GetProcessGroups(), reason)
 	return connect.NewResponse(&controlpb.KillForHostResponse{}), nil
 }
 
@@ -73,12 +79,12 @@ func checkGroups(groups []int32) error {
 	return nil
 }
 
-// applyLayer serves PUT /layer, which puts a paused sandbox's files into a freshly booted one.
+// applyLayer serves PUT /layer, which restores a filesystem snapshot into a newly booted sandbox.
 func (s *server) applyLayer(w http.ResponseWriter, r *http.Request) {
 	switch err := layer.Apply(s.root, r.Body); {
 	case err == nil:
-		if s.kernel != nil {
-			// The host cannot write back a virtual machine's cache, and is about to drop its own copy.
+		if s.vmKernel != nil {
+			// The host is about to delete its copy of the layer, and cannot flush a VM's page cache.
 			unix.Sync()
 		}
 		w.WriteHeader(http.StatusNoContent)

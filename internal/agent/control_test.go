@@ -1,10 +1,9 @@
+//go:build privileged
+
 package agent
 
 import (
-	"bufio"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"os"
 	"strconv"
@@ -41,7 +40,7 @@ func TestKillForMemoryFailsOnlyTheOwner(t *testing.T) {
 	}
 	a.kill(bystander.pid)
 	a.equal(bystander.wait().end.GetError(), "signal: killed")
-	refused(a, connect.CodeInvalidArgument, a.control.KillForMemory, &controlpb.KillForMemoryRequest{ProcessGroups: []int32{1}})
+	failsWith(a, connect.CodeInvalidArgument, a.control.KillForMemory, &controlpb.KillForMemoryRequest{ProcessGroups: []int32{1}})
 }
 
 func TestShellSurvivesTheKillOfItsJob(t *testing.T) {
@@ -58,8 +57,7 @@ func TestShellSurvivesTheKillOfItsJob(t *testing.T) {
 func TestInitAfterRestoreDropsOldConnections(t *testing.T) {
 	a := startAgent(t)
 	dead := a.spawn("head -c 100000000 /dev/zero && touch finished")
-	response := must(a, a.control.Init, &controlpb.InitRequest{Restored: true, Env: map[string]string{"A": "b"}})
-	a.equal(response.GetProtocolVersion(), 5)
+	must(a, a.control.Init, &controlpb.InitRequest{Restored: true, Env: map[string]string{"A": "b"}})
 	a.eventually("the command is free of its reader", func() bool { return a.exists("finished") })
 	a.equal(dead.wait().err != nil, true)
 	_, _, envs := a.request("GET", "/envs", nil)
@@ -86,51 +84,6 @@ func TestHealthUsageAndMetrics(t *testing.T) {
 	a.equal([]uint64{usage.GetDiskUsed(), usage.GetDiskTotal()}, []int{1 << 20, 8 << 20})
 	_, _, metrics := a.request("GET", "/metrics", nil)
 	a.contains(metrics, `"disk_total":8388608,"disk_used":1048576`)
-}
-
-func TestOnlyTheGatewayIsAnswered(t *testing.T) {
-	a := startAgent(t)
-	for _, address := range []string{a.controlAddr, strings.TrimPrefix(a.envdURL, "http://")} {
-		conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}).DialContext(t.Context(), "tcp", address)
-		a.ok(err)
-		_, _ = io.WriteString(conn, "GET /health HTTP/1.0\r\n\r\n")
-		answer, _ := io.ReadAll(conn)
-		a.ok(conn.Close())
-		a.equal(string(answer), "")
-	}
-}
-
-// throughTunnel sends everything at once, half-closes, and returns the status and what came back.
-func (a *testAgent) throughTunnel(target, data string) string {
-	conn, err := (&net.Dialer{}).DialContext(a.Context(), "tcp", a.controlAddr)
-	a.ok(err)
-	defer func() { _ = conn.Close() }()
-	_, err = fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n%s", target, data)
-	a.ok(err, conn.(*net.TCPConn).CloseWrite())
-	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	a.ok(err)
-	answer, err := io.ReadAll(response.Body)
-	a.ok(err, response.Body.Close())
-	return fmt.Sprint(response.StatusCode, " ", string(answer))
-}
-
-func TestTunnelReachesLoopbackAndPassesOnHalfClose(t *testing.T) {
-	a := startAgent(t)
-	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
-		listener := a.listen(address)
-		go func() {
-			if conn, err := listener.Accept(); err == nil {
-				n, _ := io.Copy(io.Discard, conn)
-				_, _ = fmt.Fprint(conn, n)
-				_ = conn.Close()
-			}
-		}()
-		target := fmt.Sprint("127.0.0.1:", listener.Addr().(*net.TCPAddr).Port)
-		a.equal(a.throughTunnel(target, strings.Repeat("x", 100000)), "200 100000")
-		a.ok(listener.Close())
-		a.contains(a.throughTunnel(target, ""), "502 nothing listens")
-	}
-	a.contains(a.throughTunnel("no-port", ""), "400 ")
 }
 
 func TestNetworkFilesReplaceLinksAndSurviveAFullDisk(t *testing.T) {

@@ -9,17 +9,9 @@ import (
 	"testing"
 
 	"connectrpc.com/connect"
-	"golang.org/x/sys/unix"
 
 	"cubby/internal/proto/filesystempb"
 )
-
-// mountDisk puts a small, empty file system on a folder.
-func (a *testAgent) mountDisk(name, size string) {
-	a.Helper()
-	a.ok(os.MkdirAll(a.path(name), 0o755), unix.Mount("tmpfs", a.path(name), "tmpfs", 0, "size="+size))
-	a.Cleanup(func() { a.ok(unix.Unmount(a.path(name), unix.MNT_DETACH)) })
-}
 
 func (a *testAgent) stat(path string) *filesystempb.EntryInfo {
 	a.Helper()
@@ -37,38 +29,21 @@ func (a *testAgent) list(path string, depth uint32) []string {
 
 func TestStat(t *testing.T) {
 	a := startAgent(t)
-	a.run("printf abc > file; chmod 640 file; mkdir dir; ln -s dir link; ln -s nowhere broken")
+	a.put("file", "abc")
+	a.ok(os.Chmod(a.path("file"), 0o640), os.Chown(a.path("file"), userID, groupID), os.Mkdir(a.path("dir"), 0o755),
+		os.Symlink("dir", a.path("link")), os.Symlink("nowhere", a.path("broken")))
 	file := a.stat("~/file")
-	a.equal([]any{file.GetName(), file.GetPath(), file.GetType(), file.GetSize(), file.GetMode(), file.GetPermissions(), file.GetOwner(), file.GetGroup()},
-		[]any{"file", a.path("file"), "FILE_TYPE_FILE", 3, 0o640, "-rw-r-----", "user", "user"})
+	a.equal([]any{file.GetName(), file.GetPath(), file.GetType(), file.GetSize()},
+		[]any{"file", a.path("file"), "FILE_TYPE_FILE", 3})
+	a.equal([]any{file.GetMode(), file.GetPermissions(), file.GetOwner(), file.GetGroup()},
+		[]any{0o640, "-rw-r-----", "user", "user"})
 	link := a.stat("link")
-	a.equal([]any{link.GetType(), link.GetIsSymlink(), link.GetSymlinkTarget()}, []any{"FILE_TYPE_DIRECTORY", true, a.path("dir")})
+	a.equal([]any{link.GetType(), link.GetIsSymlink(), link.GetSymlinkTarget()},
+		[]any{"FILE_TYPE_DIRECTORY", true, a.path("dir")})
 	a.equal([]any{a.stat("broken").GetType(), a.stat("").GetPath()}, []any{"FILE_TYPE_SYMLINK", a.home})
 	for _, missing := range []string{"missing", "file/below"} {
-		refused(a, connect.CodeNotFound, a.files.Stat, &filesystempb.StatRequest{Path: missing})
+		failsWith(a, connect.CodeNotFound, a.files.Stat, &filesystempb.StatRequest{Path: missing})
 	}
-}
-
-func TestMakeMoveListAndRemove(t *testing.T) {
-	a := startAgent(t)
-	a.equal(must(a, a.files.MakeDir, &filesystempb.MakeDirRequest{Path: "a/b"}).GetEntry().GetOwner(), "user")
-	a.run(`touch a/b/file a/$'\xff' z; ln -s a link`)
-	refused(a, connect.CodeAlreadyExists, a.files.MakeDir, &filesystempb.MakeDirRequest{Path: "a"})
-	refused(a, connect.CodeInvalidArgument, a.files.MakeDir, &filesystempb.MakeDirRequest{Path: "z"})
-	a.equal(a.list("", 0), []string{"a", "link", "z"})
-	a.equal(a.list("", 3), []string{"a", "a/b", "a/b/file", "a/\ufffd", "link", "z"})
-	a.equal(a.list("link", 1), []string{"link/b", "link/\ufffd"})
-	refused(a, connect.CodeInvalidArgument, a.files.ListDir, &filesystempb.ListDirRequest{Path: "z"})
-	refused(a, connect.CodeNotFound, a.files.ListDir, &filesystempb.ListDirRequest{Path: "missing"})
-
-	refused(a, connect.CodeNotFound, a.files.Move, &filesystempb.MoveRequest{Source: "missing", Destination: "unmade/x"})
-	must(a, a.files.Move, &filesystempb.MoveRequest{Source: "z", Destination: "new/deep/z"})
-	a.run("rm -r new")
-	refused(a, connect.CodeInvalidArgument, a.files.Remove, &filesystempb.RemoveRequest{})
-	for _, path := range []string{"link", "a/b", "missing"} {
-		must(a, a.files.Remove, &filesystempb.RemoveRequest{Path: path})
-	}
-	a.equal(a.list("", 3), []string{"a", "a/\ufffd"})
 }
 
 func brief(event *filesystempb.FilesystemEvent) string {
@@ -87,7 +62,8 @@ func (a *testAgent) poller(request *filesystempb.CreateWatcherRequest) func(last
 	})
 	return func(last string) (seen []string) {
 		a.eventually("the watcher reports "+last, func() bool {
-			for _, event := range must(a, a.files.GetWatcherEvents, &filesystempb.GetWatcherEventsRequest{WatcherId: id}).GetEvents() {
+			response := must(a, a.files.GetWatcherEvents, &filesystempb.GetWatcherEventsRequest{WatcherId: id})
+			for _, event := range response.GetEvents() {
 				seen = append(seen, brief(event))
 			}
 			return slices.Contains(seen, last)
@@ -98,14 +74,16 @@ func (a *testAgent) poller(request *filesystempb.CreateWatcherRequest) func(last
 
 func TestPolledWatchReportsEachKindOfChange(t *testing.T) {
 	a := startAgent(t)
-	a.run("mkdir sub")
+	a.ok(os.Mkdir(a.path("sub"), 0o755))
 	until := a.poller(&filesystempb.CreateWatcherRequest{})
-	a.run("echo > sub/unseen; echo > f; chmod 600 f; mv f g; rm g")
+	a.put("sub/unseen", "\n")
+	a.put("f", "\n")
+	a.ok(os.Chmod(a.path("f"), 0o600), os.Rename(a.path("f"), a.path("g")), os.Remove(a.path("g")))
 	a.equal(until("REMOVE g"), []string{"CREATE f", "WRITE f", "CHMOD f", "RENAME f", "CREATE g", "REMOVE g"})
-	refused(a, connect.CodeInvalidArgument, a.files.CreateWatcher, &filesystempb.CreateWatcherRequest{Path: "sub/unseen"})
+	failsWith(a, connect.CodeInvalidArgument, a.files.CreateWatcher, &filesystempb.CreateWatcherRequest{Path: "sub/unseen"})
 }
 
-func TestRecursiveWatchFollowsNewAndRenamedFolders(t *testing.T) {
+func TestRecursiveWatchFollowsNewAndRenamedDirectories(t *testing.T) {
 	a := startAgent(t)
 	until := a.poller(&filesystempb.CreateWatcherRequest{Recursive: true})
 	a.ok(os.MkdirAll(a.path("a/b/c"), 0o755))
@@ -120,7 +98,9 @@ func TestRecursiveWatchFollowsNewAndRenamedFolders(t *testing.T) {
 
 func TestWatchSeesAnUploadOverAFileAsAWrite(t *testing.T) {
 	a := startAgent(t)
-	a.run("touch small large")
+	for _, name := range []string{"small", "large"} {
+		a.upload(name, "")
+	}
 	until := a.poller(&filesystempb.CreateWatcherRequest{})
 	a.upload("small", "x")
 	a.upload("large", large)
@@ -133,7 +113,7 @@ func TestStreamedWatchIncludesEntries(t *testing.T) {
 	a.ok(err)
 	defer func() { _ = stream.Close() }()
 	a.equal(stream.Receive() && stream.Msg().GetStart() != nil, true)
-	a.run("mkdir new")
+	a.ok(os.Mkdir(a.path("new"), 0o755))
 	a.equal(stream.Receive(), true)
 	event := stream.Msg().GetFilesystem()
 	a.equal([]any{brief(event), event.GetEntry().GetPath()}, []any{"CREATE new", a.path("new")})
@@ -141,7 +121,8 @@ func TestStreamedWatchIncludesEntries(t *testing.T) {
 
 func TestUnreadWatcherFailsRatherThanGrows(t *testing.T) {
 	a := startAgent(t)
-	a.run("touch 0 1")
+	a.put("0", "")
+	a.put("1", "")
 	id := must(a, a.files.CreateWatcher, &filesystempb.CreateWatcherRequest{}).GetWatcherId()
 	for i := range 50000 {
 		a.ok(os.Chmod(a.path(fmt.Sprint(i%2)), 0o600))

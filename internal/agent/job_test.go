@@ -1,3 +1,5 @@
+//go:build privileged
+
 package agent
 
 import (
@@ -28,7 +30,8 @@ func (a *testAgent) readJob(request *jobpb.ReadRequest, afterEach func(next uint
 	log := &jobLog{next: request.GetOffset()}
 	for stream.Receive() {
 		chunk, gap := stream.Msg().GetChunk(), stream.Msg().GetGap()
-		if log.end = stream.Msg().GetEnd(); log.end == nil {
+		log.end = stream.Msg().GetEnd()
+		if log.end == nil {
 			a.equal(chunk.GetOffset()+gap.GetOffset(), log.next)
 		}
 		log.text.Write(chunk.GetData())
@@ -59,13 +62,13 @@ func TestJobRunsOnceForItsKey(t *testing.T) {
 	start := &jobpb.StartRequest{Key: "k", Process: bash("echo ran >> runs; echo oops >&2; exit 4")}
 	first, second := must(a, a.jobs.Start, start), must(a, a.jobs.Start, start)
 	a.equal([]any{first.GetStarted(), second.GetStarted(), second.GetPid()}, []any{true, false, first.GetPid()})
-	refused(a, connect.CodeAlreadyExists, a.jobs.Start, &jobpb.StartRequest{Key: "k", Process: bash("other")})
-	refused(a, connect.CodeInvalidArgument, a.jobs.Start, &jobpb.StartRequest{Process: bash("true")})
+	failsWith(a, connect.CodeAlreadyExists, a.jobs.Start, &jobpb.StartRequest{Key: "k", Process: bash("other")})
+	failsWith(a, connect.CodeInvalidArgument, a.jobs.Start, &jobpb.StartRequest{Process: bash("true")})
 
 	log := a.followJob("k")
 	a.equal([]any{log.stderr.String(), log.end.GetExitCode()}, []any{"oops\n", 4})
 	a.equal(a.readJob(&jobpb.ReadRequest{Key: "k", Offset: 2}, nil).text.String(), "ps\n")
-	refused(a, connect.CodeOutOfRange, a.jobs.Acknowledge, &jobpb.AcknowledgeRequest{Key: "k", Offset: 6})
+	failsWith(a, connect.CodeOutOfRange, a.jobs.Acknowledge, &jobpb.AcknowledgeRequest{Key: "k", Offset: 6})
 	must(a, a.jobs.Acknowledge, &jobpb.AcknowledgeRequest{Key: "k", Offset: 3})
 	log = a.followJob("k")
 	a.equal([]any{log.lost, log.text.String()}, []any{3, "s\n"})
@@ -73,8 +76,8 @@ func TestJobRunsOnceForItsKey(t *testing.T) {
 	for range 2 {
 		must(a, a.jobs.Acknowledge, &jobpb.AcknowledgeRequest{Key: "k", End: true})
 	}
-	refused(a, connect.CodeFailedPrecondition, a.jobs.Start, start)
-	refused(a, connect.CodeNotFound, a.jobs.Signal, &jobpb.SignalRequest{Key: "unknown", Signal: 9})
+	failsWith(a, connect.CodeFailedPrecondition, a.jobs.Start, start)
+	failsWith(a, connect.CodeNotFound, a.jobs.Signal, &jobpb.SignalRequest{Key: "unknown", Signal: 9})
 	a.equal([]any{a.get("runs"), len(must(a, a.jobs.List, &jobpb.ListRequest{}).GetJobs())}, []any{"ran\n", 0})
 }
 
@@ -84,19 +87,20 @@ func TestJobInputIsIdempotent(t *testing.T) {
 	for range 2 {
 		must(a, a.jobs.WriteStdin, &jobpb.WriteStdinRequest{Key: "k", Data: []byte("abc")})
 	}
-	refused(a, connect.CodeOutOfRange, a.jobs.WriteStdin, &jobpb.WriteStdinRequest{Key: "k", Offset: 4, Data: []byte("e")})
-	refused(a, connect.CodeFailedPrecondition, a.jobs.Acknowledge, &jobpb.AcknowledgeRequest{Key: "k", End: true})
+	failsWith(a, connect.CodeOutOfRange, a.jobs.WriteStdin, &jobpb.WriteStdinRequest{Key: "k", Offset: 4, Data: []byte("e")})
+	failsWith(a, connect.CodeFailedPrecondition, a.jobs.Acknowledge, &jobpb.AcknowledgeRequest{Key: "k", End: true})
 	a.equal(a.readJob(&jobpb.ReadRequest{Key: "k"}, nil).end == nil, true)
 	for range 2 {
-		reply := must(a, a.jobs.WriteStdin, &jobpb.WriteStdinRequest{Key: "k", Offset: 1, Data: []byte("bcde"), Close: true})
-		a.equal([]any{reply.GetOffset(), reply.GetClosed()}, []any{5, true})
+		response := must(a, a.jobs.WriteStdin, &jobpb.WriteStdinRequest{Key: "k", Offset: 1, Data: []byte("bcde"), Close: true})
+		a.equal([]any{response.GetOffset(), response.GetClosed()}, []any{5, true})
 	}
 	a.equal(a.followJob("k").text.String(), "abcde")
 }
 
 func TestJobEndsBySignalOrTimeout(t *testing.T) {
 	a := startAgent(t)
-	must(a, a.jobs.Start, &jobpb.StartRequest{Key: "signal", Process: &processpb.ProcessConfig{Cmd: "sleep", Args: []string{"300"}}})
+	sleep := &processpb.ProcessConfig{Cmd: "sleep", Args: []string{"300"}}
+	must(a, a.jobs.Start, &jobpb.StartRequest{Key: "signal", Process: sleep})
 	must(a, a.jobs.Signal, &jobpb.SignalRequest{Key: "signal", Signal: 15})
 	a.equal(a.followJob("signal").end.GetStatus(), "signal: terminated")
 	must(a, a.jobs.Start, &jobpb.StartRequest{Key: "timeout", Process: bash("sleep 300"), TimeoutMs: 50})
@@ -107,7 +111,7 @@ const floodBytes = 80 << 20
 
 var flood = bash(fmt.Sprint("head -c ", floodBytes, " /dev/zero"))
 
-func TestFullSpoolHoldsAJobUntilAcknowledged(t *testing.T) {
+func TestFullSpoolBlocksAJobUntilAcknowledged(t *testing.T) {
 	a := startAgent(t)
 	must(a, a.jobs.Start, &jobpb.StartRequest{Key: "k", Process: flood})
 	a.eventually("the spool is full", func() bool { return a.onlyJob().GetNextOffset() > 63<<20 })

@@ -1,7 +1,6 @@
-// Package agent is the agent that runs as PID 1 in every sandbox. It serves
-// commands and files on one port, code cells on a second, and the host's own
-// calls on a third. It checks no tokens: the host does that, and is the only
-// peer that it answers.
+// Package agent runs as PID 1 in every sandbox. It serves commands and files on one port, code cells on a second, and
+// the host's control RPCs on a third. It checks no tokens: the host does that, and is the only peer that the agent
+// accepts.
 package agent
 
 import (
@@ -22,9 +21,8 @@ import (
 	"cubby/internal/proto/agentapi"
 )
 
-// maxThreadsRunning keeps Go's cost for each processor, in memory and in
-// wake-ups, from growing with the size of the sandbox.
-const maxThreadsRunning = 2
+// maxProcs keeps the Go runtime's per-CPU memory and wake-ups from growing with the size of the sandbox.
+const maxProcs = 2
 
 // Main prepares the sandbox and serves until the sandbox is destroyed. It never returns.
 func Main() {
@@ -36,18 +34,18 @@ func run() error {
 	if os.Getpid() != 1 {
 		return errors.New("it rewrites files in /etc, so it runs only as the first process of a sandbox")
 	}
-	runtime.GOMAXPROCS(min(runtime.NumCPU(), maxThreadsRunning))
+	runtime.GOMAXPROCS(min(runtime.NumCPU(), maxProcs))
 	unix.Umask(0o022)
-	disarmSignals()
+	discardSignals()
 	// Libraries linked in for the host's side open descriptors as they load, which commands must not inherit.
 	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return os.NewSyscallError("close_range", err)
 	}
-	s, err := settleIn()
+	s, err := setUpForRuntime()
 	if err != nil {
 		return err
 	}
-	// A sandbox with a full or odd disk must still come up, so that its user can mend it.
+	// A sandbox with a full or unusual disk must still boot, so that its user can repair it.
 	if err := errors.Join(moveTmpToDisk("/tmp"), writeNetworkFiles("/etc")); err != nil {
 		slog.Warn("the sandbox is not fully prepared", "error", err)
 	}
@@ -63,7 +61,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	// The host takes an answer on this port to mean that the others are open too.
+	// Opened last: the host takes a response on this port to mean that the other ports are open too.
 	control, err := config.Listen(context.Background(), "tcp4", fmt.Sprintf(":%d", agentapi.ControlPort))
 	if err != nil {
 		return err
@@ -71,8 +69,8 @@ func run() error {
 	return s.serve(envd, interpreter, control)
 }
 
-// settleIn does what the machine's runtime leaves to the agent.
-func settleIn() (*server, error) {
+// setUpForRuntime does the set-up that the sandbox's runtime leaves to the agent.
+func setUpForRuntime() (*server, error) {
 	s := newServer("/", netip.MustParseAddr(agentapi.GatewayIP))
 	switch os.Getenv(agentapi.HomeVariable) {
 	case agentapi.InContainer:
@@ -80,19 +78,19 @@ func settleIn() (*server, error) {
 		return s, s.spawner.UseHostGroups(3, 4, 5)
 	case agentapi.InVM:
 		kernel, err := vm.Boot(s.spawner.KillForMemory)
-		s.kernel = kernel
+		s.vmKernel = kernel
 		return s, err
 	}
 	return s, nil
 }
 
-// disarmSignals catches, and drops, whatever a process in the sandbox might
-// send. Ignoring them instead would be inherited by every command.
-func disarmSignals() {
+// discardSignals catches and drops every signal that a process in the sandbox might send. SIG_IGN would be inherited
+// by every command.
+func discardSignals() {
 	const lastSignal = 64
 	unread := make(chan os.Signal, 1)
 	for number := unix.Signal(1); number <= lastSignal; number++ {
-		// These two are harmless and frequent, so they are spared the trip through a channel.
+		// These two are harmless and frequent, so they skip the channel.
 		if number != unix.SIGCHLD && number != unix.SIGURG {
 			signal.Notify(unread, number)
 		}

@@ -10,13 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/agent/files"
 	"cubby/internal/agent/procfs"
+	"cubby/internal/agent/rpc"
 )
 
-// gauges serves GET /metrics. It measures only when asked, so its share of
-// the CPU is that since the previous request.
-type gauges struct {
+// metricsHandler serves GET /metrics. It measures only on request, so CPU usage is averaged since the previous
+// request.
+type metricsHandler struct {
 	root string
 
 	mu      sync.Mutex
@@ -24,19 +24,21 @@ type gauges struct {
 	lastCPU time.Duration
 }
 
-func newGauges(root string) *gauges { return &gauges{root: root, lastAt: time.Now()} }
+func newMetricsHandler(root string) *metricsHandler {
+	return &metricsHandler{root: root, lastAt: time.Now()}
+}
 
-func (g *gauges) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+func (h *metricsHandler) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	var memory unix.Sysinfo_t
-	diskUsed, diskTotal, err := diskUsage(g.root)
+	diskUsed, diskTotal, err := diskUsage(h.root)
 	if err := errors.Join(err, unix.Sysinfo(&memory)); err != nil {
-		files.WriteError(w, http.StatusInternalServerError, err.Error())
+		rpc.WriteError(w, http.StatusInternalServerError, err.Error())
 		return
 	}
-	files.WriteJSON(w, http.StatusOK, map[string]any{
+	rpc.WriteJSON(w, http.StatusOK, map[string]any{
 		"ts":           time.Now().Unix(),
 		"cpu_count":    runtime.NumCPU(),
-		"cpu_used_pct": g.cpuPercent(),
+		"cpu_used_pct": h.cpuPercent(),
 		"mem_total":    memory.Totalram * uint64(memory.Unit),
 		"mem_used":     (memory.Totalram - memory.Freeram) * uint64(memory.Unit),
 		"disk_used":    diskUsed,
@@ -45,15 +47,15 @@ func (g *gauges) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 }
 
 // cpuPercent adds up the processes, because gVisor's /proc/stat holds only zeros.
-func (g *gauges) cpuPercent() float64 {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+func (h *metricsHandler) cpuPercent() float64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	var total time.Duration
 	for _, process := range procfs.List() {
 		total += process.CPU
 	}
-	share := float64(total-g.lastCPU) / float64(time.Since(g.lastAt)+1) / float64(runtime.NumCPU())
-	g.lastAt, g.lastCPU = time.Now(), total
+	share := float64(total-h.lastCPU) / float64(time.Since(h.lastAt)+1) / float64(runtime.NumCPU())
+	h.lastAt, h.lastCPU = time.Now(), total
 	return 100 * min(max(share, 0), 1)
 }
 

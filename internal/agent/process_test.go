@@ -1,3 +1,5 @@
+//go:build privileged
+
 package agent
 
 import (
@@ -18,20 +20,13 @@ func as(user string) []string {
 	return []string{"Authorization", "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"))}
 }
 
-func sequence(n int) string {
-	var lines strings.Builder
-	for i := 1; i <= n; i++ {
-		fmt.Fprintln(&lines, i)
-	}
-	return lines.String()
-}
-
 func terminal(cols, rows uint32) *processpb.PTY {
 	return &processpb.PTY{Size: &processpb.PTY_Size{Cols: cols, Rows: rows}}
 }
 
-func (a *testAgent) shell() *session {
-	return a.start(&processpb.StartRequest{Process: &processpb.ProcessConfig{Cmd: "bash", Args: []string{"--norc", "-i"}}, Pty: terminal(80, 24)})
+func (a *testAgent) shell() *eventStream {
+	config := &processpb.ProcessConfig{Cmd: "bash", Args: []string{"--norc", "-i"}}
+	return a.start(&processpb.StartRequest{Process: config, Pty: terminal(80, 24)})
 }
 
 func stdin(text string) *processpb.ProcessInput {
@@ -42,17 +37,19 @@ func TestCommandReportsOutputAndStatus(t *testing.T) {
 	a := startAgent(t)
 	s := a.spawn("echo out; echo err > /dev/stderr; exit 3").wait()
 	a.equal([]any{s.stdout.String(), s.stderr.String(), s.err}, []any{"out\n", "err\n", nil})
-	a.equal([]any{s.end.GetExitCode(), s.end.GetExited(), s.end.GetStatus(), s.end.GetError()}, []any{3, true, "exit status 3", "exit status 3"})
+	a.equal([]any{s.end.GetExitCode(), s.end.GetExited(), s.end.GetStatus(), s.end.GetError()},
+		[]any{3, true, "exit status 3", "exit status 3"})
 	a.equal(a.spawn("true").wait().end.Error == nil, true)
 	a.equal(a.connect(s.pid).wait().end.GetExitCode(), 3)
 }
 
-func TestCommandGetsItsUserFolderAndVariables(t *testing.T) {
+func TestCommandGetsItsUserDirectoryAndEnvironment(t *testing.T) {
 	a := startAgent(t)
 	t.Setenv("AGENTS_OWN", "leaked")
 	a.equal(a.run("id -u; id -G; pwd; echo $USER $AGENTS_OWN"), fmt.Sprintf("%d\n%[1]d 777\n%s\nuser\n", userID, a.home))
 
-	must(a, a.control.Init, &controlpb.InitRequest{DefaultUser: "user", DefaultWorkdir: a.root, Env: map[string]string{"A": "sandbox", "B": "sandbox"}})
+	must(a, a.control.Init, &controlpb.InitRequest{DefaultUser: "user", DefaultWorkdir: a.root,
+		Env: map[string]string{"A": "sandbox", "B": "sandbox"}})
 	config := bash("echo $A $B $PWD")
 	config.Envs = map[string]string{"B": "request"}
 	a.equal(a.start(&processpb.StartRequest{Process: config}).wait().stdout.String(), "sandbox request "+a.root+"\n")
@@ -63,7 +60,7 @@ func TestCommandGetsItsUserFolderAndVariables(t *testing.T) {
 	a.equal(a.run("id -u", as("late")...), "54322\n")
 }
 
-func TestBadCommandsAreRefusedWithTheCause(t *testing.T) {
+func TestBadCommandsFailWithTheCause(t *testing.T) {
 	a := startAgent(t)
 	for cause, config := range map[string]*processpb.ProcessConfig{
 		"is empty":        nil,
@@ -119,7 +116,7 @@ func TestBackgroundChildOutlivesItsCommand(t *testing.T) {
 	a.eventually("the child has written", func() bool { return a.exists("survived") })
 }
 
-func TestSoleSlowReaderHoldsTheCommandAndLosesNothing(t *testing.T) {
+func TestSoleSlowReaderBlocksTheCommandAndLosesNothing(t *testing.T) {
 	a := startAgent(t)
 	s := a.spawn("(until [ -e go ]; do sleep .02; done) & seq 5000000; touch finished")
 	time.Sleep(500 * time.Millisecond)
@@ -129,7 +126,7 @@ func TestSoleSlowReaderHoldsTheCommandAndLosesNothing(t *testing.T) {
 	a.awaitDeath(a.run(fmt.Sprintf("grep -l ') . [0-9]* %d ' /proc/[0-9]*/stat 2>/dev/null | cut -d/ -f3", s.pid)))
 }
 
-func TestStalledReaderDoesNotHoldOthers(t *testing.T) {
+func TestStalledReaderDoesNotBlockOthers(t *testing.T) {
 	a := startAgent(t)
 	stalled := a.spawn("yes")
 	fast := a.connect(stalled.pid)
@@ -141,9 +138,9 @@ func TestStalledReaderDoesNotHoldOthers(t *testing.T) {
 	a.equal(fast.wait().end.GetStatus(), "signal: killed")
 }
 
-func TestCommandRunsOnWithNoReader(t *testing.T) {
+func TestCommandContinuesWithNoReader(t *testing.T) {
 	a := startAgent(t)
-	a.spawn("head -c 100000000 /dev/zero && touch finished").hangUp()
+	a.spawn("head -c 100000000 /dev/zero && touch finished").disconnect()
 	a.eventually("the command has finished", func() bool { return a.exists("finished") })
 }
 
@@ -154,13 +151,13 @@ func TestKillEndsTheWholeTree(t *testing.T) {
 	s := a.start(&processpb.StartRequest{Process: bash(family), Tag: new("family")})
 	children := s.await("ready")
 	a.equal(must(a, a.processes.List, &processpb.ListRequest{}).GetProcesses()[0].GetTag(), "family")
-
-	kill := &processpb.SendSignalRequest{Process: &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Tag{Tag: "family"}}}
-	refused(a, connect.CodeUnimplemented, a.processes.SendSignal, kill)
+	byTag := &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Tag{Tag: "family"}}
+	kill := &processpb.SendSignalRequest{Process: byTag}
+	failsWith(a, connect.CodeUnimplemented, a.processes.SendSignal, kill)
 	kill.Signal = processpb.Signal_SIGNAL_SIGKILL
 	must(a, a.processes.SendSignal, kill)
 	a.equal(len(must(a, a.processes.List, &processpb.ListRequest{}).GetProcesses()), 0)
-	refused(a, connect.CodeNotFound, a.processes.SendSignal, kill)
+	failsWith(a, connect.CodeNotFound, a.processes.SendSignal, kill)
 	end := s.wait().end
 	a.equal([]any{end.GetExitCode(), end.GetExited(), end.GetError()}, []any{-1, false, "signal: killed"})
 	a.awaitDeath(children)
@@ -176,7 +173,8 @@ func TestTerminationCanBeCaught(t *testing.T) {
 
 func TestTimeoutEndsTheWholeTree(t *testing.T) {
 	a := startAgent(t)
-	status, _, body := a.request("POST", "/process.Process/Start", envelope(`{"process":{"cmd":"bash","args":["-c","(`+family+`) > pids"]}}`),
+	request := envelope(`{"process":{"cmd":"bash","args":["-c","(` + family + `) > pids"]}}`)
+	status, _, body := a.request("POST", "/process.Process/Start", request,
 		"Content-Type", "application/connect+json", "Connect-Timeout-Ms", "2500", "Keepalive-Ping-Interval", "1")
 	a.equal(status, 200)
 	a.contains(body, `"keepalive"`)
@@ -195,15 +193,18 @@ func TestStdin(t *testing.T) {
 	s := a.start(&processpb.StartRequest{Process: bash("cat; sleep 300")})
 	must(a, a.processes.SendInput, &processpb.SendInputRequest{Process: byPid(s.pid), Input: stdin("one ")})
 	stream := a.processes.StreamInput(t.Context())
+	start := &processpb.StreamInputRequest_StartEvent{Process: byPid(s.pid)}
+	data := &processpb.StreamInputRequest_DataEvent{Input: stdin("two")}
 	a.ok(
-		stream.Send(&processpb.StreamInputRequest{Event: &processpb.StreamInputRequest_Start{Start: &processpb.StreamInputRequest_StartEvent{Process: byPid(s.pid)}}}),
-		stream.Send(&processpb.StreamInputRequest{Event: &processpb.StreamInputRequest_Data{Data: &processpb.StreamInputRequest_DataEvent{Input: stdin("two")}}}),
+		stream.Send(&processpb.StreamInputRequest{Event: &processpb.StreamInputRequest_Start{Start: start}}),
+		stream.Send(&processpb.StreamInputRequest{Event: &processpb.StreamInputRequest_Data{Data: data}}),
 	)
 	s.await("one two")
 	_, err := stream.CloseAndReceive()
 	a.ok(err)
 	must(a, a.processes.CloseStdin, &processpb.CloseStdinRequest{Process: byPid(s.pid)})
-	refused(a, connect.CodeInternal, a.processes.SendInput, &processpb.SendInputRequest{Process: byPid(s.pid), Input: stdin("late")})
+	failsWith(a, connect.CodeInternal, a.processes.SendInput,
+		&processpb.SendInputRequest{Process: byPid(s.pid), Input: stdin("late")})
 	a.kill(s.pid)
 }
 
@@ -213,8 +214,8 @@ func TestTerminal(t *testing.T) {
 	s.typeIn("stty size\n")
 	s.await("24 80")
 	must(a, a.processes.Update, &processpb.UpdateRequest{Process: byPid(s.pid), Pty: terminal(100, 30)})
-	refused(a, connect.CodeInvalidArgument, a.processes.CloseStdin, &processpb.CloseStdinRequest{Process: byPid(s.pid)})
-	s.hangUp()
+	failsWith(a, connect.CodeInvalidArgument, a.processes.CloseStdin, &processpb.CloseStdinRequest{Process: byPid(s.pid)})
+	s.disconnect()
 
 	s = a.connect(s.pid)
 	s.typeIn("sh -c 'stty size; exec sleep 300'\n")

@@ -9,10 +9,10 @@ const readAheadBytes = 512 << 10
 
 var readAheadBuffers = sync.Pool{New: func() any { return new([readAheadBytes]byte) }}
 
-// readAhead turns the small reads of a chunked upload into few system calls,
-// which are dear here. A connection holds a buffer only while data is piling up.
+// readAhead turns the small reads of a chunked upload into few system calls, which are expensive under gVisor. A
+// connection holds a buffer only while data is backing up.
 type readAhead struct {
-	// backlog says that the last read from the source left more waiting.
+	// backlog is true if the last read from the source probably left more data waiting.
 	backlog bool
 	buffer  *[readAheadBytes]byte
 	unread  []byte
@@ -20,7 +20,7 @@ type readAhead struct {
 
 func (r *readAhead) read(source io.Reader, into []byte) (int, error) {
 	if len(r.unread) == 0 {
-		// net/http waits for a hang-up by reading one byte.
+		// net/http detects a disconnect by reading one byte.
 		if !r.backlog || len(into) == 1 || len(into) >= readAheadBytes/4 {
 			count, err := source.Read(into)
 			r.backlog = count == len(into)
@@ -35,7 +35,8 @@ func (r *readAhead) read(source io.Reader, into []byte) (int, error) {
 		}
 	}
 	count := copy(into, r.unread)
-	if r.unread = r.unread[count:]; len(r.unread) == 0 {
+	r.unread = r.unread[count:]
+	if len(r.unread) == 0 {
 		r.release()
 	}
 	return count, nil

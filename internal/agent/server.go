@@ -25,7 +25,7 @@ import (
 	"cubby/internal/proto/processpb/processpbconnect"
 )
 
-// maxMessageBytes bounds one RPC message, of which input for a command is the largest.
+// maxMessageBytes bounds one RPC message. The largest are a command's stdin.
 const maxMessageBytes = 64 << 20
 
 var rpcOptions = connect.WithHandlerOptions(
@@ -34,19 +34,19 @@ var rpcOptions = connect.WithHandlerOptions(
 	connect.WithCompression("gzip", nil, nil),
 )
 
-// server ties the agent's parts together.
+// server wires the agent's services to its three ports, and implements the Control service.
 type server struct {
-	// root is the top of the sandbox's disk.
-	root      string
-	gate      *gate
-	settings  *settings.Store
-	spawner   *spawn.Spawner
-	processes *process.Service
-	kernels   *interpreter.Service
-	envd      http.Handler
-	volumes   volumeMounts
-	// kernel is nil unless the agent runs in a virtual machine.
-	kernel controlpbconnect.KernelHandler
+	// root is the path of the sandbox's root directory.
+	root        string
+	peers       *peerFilter
+	settings    *settings.Store
+	spawner     *spawn.Spawner
+	processes   *process.Service
+	interpreter *interpreter.Service
+	envd        http.Handler
+	volumes     volumeMounts
+	// vmKernel controls the Linux kernel of a microVM. It is nil under other runtimes.
+	vmKernel controlpbconnect.KernelHandler
 
 	firstWarmUp sync.Once
 }
@@ -54,23 +54,23 @@ type server struct {
 func newServer(root string, peer netip.Addr) *server {
 	s := &server{
 		root:     root,
-		gate:     newGate(peer),
+		peers:    newPeerFilter(peer),
 		settings: settings.New(users.Open(filepath.Join(root, "etc"))),
 		spawner:  spawn.New(filepath.Join(root, agentapi.Dir, "cgroup")),
 	}
 	s.processes = process.NewService(s.settings, s.spawner)
-	s.kernels = interpreter.NewService(s.settings, s.spawner, filepath.Join(root, agentapi.Dir, "kernels"))
+	s.interpreter = interpreter.NewService(s.settings, s.spawner, filepath.Join(root, agentapi.Dir, "kernels"))
 	s.envd = s.envdRoutes()
 	return s
 }
 
 // serve returns when any listener fails.
-func (s *server) serve(envd, interpreter, control net.Listener) error {
+func (s *server) serve(envd, cells, control net.Listener) error {
 	failed := make(chan error, 3)
 	trim := new(trimmer)
-	go func() { failed <- s.gate.serve(envd, trim.watch(s.envd)) }()
-	go func() { failed <- s.gate.serve(interpreter, trim.watch(s.kernels.Routes())) }()
-	go func() { failed <- s.gate.serve(control, s.controlRoutes()) }()
+	go func() { failed <- s.peers.serve(envd, trim.watch(s.envd)) }()
+	go func() { failed <- s.peers.serve(cells, trim.watch(s.interpreter.Routes())) }()
+	go func() { failed <- s.peers.serve(control, s.controlRoutes()) }()
 	return <-failed
 }
 
@@ -85,12 +85,12 @@ func (s *server) envdRoutes() http.Handler {
 	mux.HandleFunc("GET /files", fileService.Download)
 	mux.HandleFunc("POST /files", fileService.Upload)
 	mux.HandleFunc("POST /files/compose", fileService.Compose)
-	mux.Handle("GET /metrics", newGauges(s.root))
+	mux.Handle("GET /metrics", newMetricsHandler(s.root))
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("GET /envs", func(w http.ResponseWriter, _ *http.Request) {
 		env := map[string]string{}
 		maps.Copy(env, s.settings.Env())
-		files.WriteJSON(w, http.StatusOK, env)
+		rpc.WriteJSON(w, http.StatusOK, env)
 	})
 	return mux
 }
@@ -98,8 +98,8 @@ func (s *server) envdRoutes() http.Handler {
 func (s *server) controlRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(controlpbconnect.NewControlHandler(s, rpcOptions))
-	if s.kernel != nil {
-		mux.Handle(controlpbconnect.NewKernelHandler(s.kernel, rpcOptions))
+	if s.vmKernel != nil {
+		mux.Handle(controlpbconnect.NewKernelHandler(s.vmKernel, rpcOptions))
 	}
 	mux.HandleFunc("PUT /layer", s.applyLayer)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

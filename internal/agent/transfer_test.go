@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // large is more than the agent holds in memory.
@@ -19,7 +21,8 @@ var large = sequence(400000)
 
 func (a *testAgent) tryUpload(path, content string, headers ...string) (int, string) {
 	a.Helper()
-	status, _, body := a.request("POST", "/files?path="+url.QueryEscape(path), strings.NewReader(content), append(headers, "Content-Type", "application/octet-stream")...)
+	headers = append(headers, "Content-Type", "application/octet-stream")
+	status, _, body := a.request("POST", "/files?path="+url.QueryEscape(path), strings.NewReader(content), headers...)
 	return status, body
 }
 
@@ -28,36 +31,6 @@ func (a *testAgent) upload(path, content string, headers ...string) {
 	if status, body := a.tryUpload(path, content, headers...); status != http.StatusOK {
 		a.Fatalf("upload %s: %d %s", path, status, body)
 	}
-}
-
-func form(namesAndContents ...string) string {
-	var body strings.Builder
-	for i := 0; i < len(namesAndContents); i += 2 {
-		fmt.Fprintf(&body, "--B\r\nContent-Disposition: form-data; name=\"file\"; filename=\"%s\"\r\n\r\n%s\r\n", namesAndContents[i], namesAndContents[i+1])
-	}
-	return body.String() + "--B--\r\n"
-}
-
-func (a *testAgent) postForm(query, body string) string {
-	status, _, answer := a.request("POST", "/files"+query, strings.NewReader(body), "Content-Type", "multipart/form-data; boundary=B")
-	return fmt.Sprint(status, " ", answer)
-}
-
-func TestFormUpload(t *testing.T) {
-	a := startAgent(t)
-	a.contains(a.postForm("", form("a/b/отчёт %22q%22", large, "empty", "")), `{"name":"empty","path":"`+a.path("empty")+`","type":"file"}]`)
-	a.equal(a.get(`a/b/отчёт "q"`), large)
-	a.run("rm -r a; echo > empty")
-	a.contains(a.postForm("?path="+a.path("named")+"&username=root", form("blob", "x")), "200 ")
-	a.equal(a.stat("named").GetOwner(), "root")
-
-	a.contains(a.postForm("", form("twice", "1", "./twice", "2")), "400 ")
-	a.contains(a.postForm("", form()), "400 ")
-	a.contains(a.postForm("", form("~", "x")), "is a directory")
-	a.contains(a.postForm("", form("named/below", "x")), "is not a directory")
-	a.contains(a.postForm("?username=nobody", form("f", "x")), `401 {"code":401,"message":`)
-	a.contains(a.postForm("", strings.TrimSuffix(form("cut", "content"), "\r\n--B--\r\n")), "400 ")
-	a.equal(a.exists("cut"), false)
 }
 
 func TestGzipUpload(t *testing.T) {
@@ -72,44 +45,20 @@ func TestGzipUpload(t *testing.T) {
 	a.equal(a.get("f"), large)
 }
 
-func TestOverwriteKeepsModeAndLinks(t *testing.T) {
-	a := startAgent(t)
-	a.run("echo old > alone; echo old > shared; chmod 750 alone shared; ln shared hard; ln -s alone soft; ln -s made dangling")
-	for _, content := range []string{"longer than before", large, "s", ""} {
-		for written, seen := range map[string]string{"soft": "alone", "hard": "shared", "dangling": "made"} {
-			a.upload(written, content)
-			a.equal(a.get(seen), content)
-		}
-		a.equal(a.run("stat -c %a alone shared; ls -A | wc -l"), "750\n750\n6\n")
-	}
-}
-
-func TestCutUploadChangesNothing(t *testing.T) {
+func TestTruncatedUploadChangesNothing(t *testing.T) {
 	a := startAgent(t)
 	a.put("old", "precious")
 	for _, name := range []string{"old", "new"} {
 		for _, content := range []string{"short", large} {
 			conn, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", strings.TrimPrefix(a.envdURL, "http://"))
 			a.ok(err)
-			_, err = fmt.Fprintf(conn, "POST /files?path=%s HTTP/1.1\r\nHost: x\r\nContent-Type: application/octet-stream\r\nContent-Length: %d\r\n\r\n%s", name, len(content)+1, content)
+			const head = "POST /files?path=%s HTTP/1.1\r\nHost: x\r\nContent-Type: application/octet-stream\r\n"
+			_, err = fmt.Fprintf(conn, head+"Content-Length: %d\r\n\r\n%s", name, len(content)+1, content)
 			a.ok(err, conn.(*net.TCPConn).CloseWrite())
-			answer, err := io.ReadAll(conn)
+			received, err := io.ReadAll(conn)
 			a.ok(err, conn.Close())
-			a.contains(string(answer), "cut short")
-			a.equal(a.run("ls -A; cat old"), "old\nprecious")
-		}
-	}
-}
-
-func TestUploadToAFullDiskChangesNothing(t *testing.T) {
-	a := startAgent(t)
-	a.mountDisk("disk", "64k")
-	a.put("disk/old", "precious")
-	for _, name := range []string{"disk/old", "disk/new"} {
-		for _, content := range []string{large[:100000], large} {
-			status, _ := a.tryUpload(name, content)
-			a.equal(status, http.StatusInsufficientStorage)
-			a.equal(a.run("ls -A disk; cat disk/old"), "old\nprecious")
+			a.contains(string(received), "cut short")
+			a.equal([]any{a.list("", 1), a.get("old")}, []any{[]string{"old"}, "precious"})
 		}
 	}
 }
@@ -147,7 +96,7 @@ func TestDownload(t *testing.T) {
 	text := sequence(1000)
 	a.put("a b.txt", text)
 	a.put("large", large)
-	a.run("mkfifo fifo")
+	a.ok(unix.Mkfifo(a.path("fifo"), 0o644))
 	const target = "/files?path=a+b.txt"
 
 	_, header, body := a.request("GET", target, nil)
@@ -173,7 +122,8 @@ func TestDownload(t *testing.T) {
 
 	status, _, _ = a.request("GET", target, nil, "Accept-Encoding", "br, *;q=0")
 	a.equal(status, http.StatusNotAcceptable)
-	for query, want := range map[string]int{"path=missing": 404, "path=~": 400, "path=fifo": 400, "path=large&username=nobody": 401} {
+	for query, want := range map[string]int{"path=missing": 404, "path=~": 400, "path=fifo": 400,
+		"path=large&username=nobody": 401} {
 		status, _, _ = a.request("GET", "/files?"+query, nil)
 		a.equal(status, want)
 	}

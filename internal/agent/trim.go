@@ -10,44 +10,48 @@ import (
 )
 
 const (
-	// quietTime without a finished request counts as being idle.
-	quietTime = 5 * time.Second
-	// trimAfterBytes of allocation make a collection worth its cost.
+	// The agent is idle once no request has finished for idleDelay.
+	idleDelay = 5 * time.Second
+	// A garbage collection is worth its cost once trimAfterBytes have been allocated.
 	trimAfterBytes = 1 << 20
 )
 
-// trimmer hands the agent's spare memory back once a burst of work is over. Go
-// would keep it for minutes, in each of hundreds of idle sandboxes.
+// trimmer returns the agent's free heap to the kernel after a burst of requests. Go would keep that memory for
+// minutes, in each of hundreds of idle sandboxes.
 type trimmer struct {
-	mu            sync.Mutex
-	waiting, busy bool
-	allocated     uint64
+	mu sync.Mutex
+	// scheduled is true while a check is pending, and busy if a request has finished since it was scheduled.
+	scheduled, busy bool
+	// allocated is the total of heap allocations at the last trim.
+	allocated uint64
 }
 
 func (t *trimmer) watch(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		defer t.noteWork()
+		defer t.requestFinished()
 		handler.ServeHTTP(w, r)
 	})
 }
 
-func (t *trimmer) noteWork() {
+func (t *trimmer) requestFinished() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.busy = t.waiting; !t.waiting {
-		t.waiting = true
-		time.AfterFunc(quietTime, t.check)
+	if t.scheduled {
+		t.busy = true
+		return
 	}
+	t.scheduled = true
+	time.AfterFunc(idleDelay, t.check)
 }
 
 func (t *trimmer) check() {
 	if t.due() {
-		returnMemory()
+		freeOSMemory()
 	}
 }
 
-func returnMemory() {
-	// Pooled buffers survive one collection.
+func freeOSMemory() {
+	// Buffers in a sync.Pool survive one garbage collection, so this runs two.
 	runtime.GC()
 	debug.FreeOSMemory()
 }
@@ -55,10 +59,12 @@ func returnMemory() {
 func (t *trimmer) due() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.waiting, t.busy = t.busy, false; t.waiting {
-		time.AfterFunc(quietTime, t.check)
+	if t.busy {
+		t.busy = false
+		time.AfterFunc(idleDelay, t.check)
 		return false
 	}
+	t.scheduled = false
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(sample)
 	if sample[0].Value.Uint64()-t.allocated < trimAfterBytes {

@@ -25,7 +25,7 @@ func tunnel(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "a tunnel leads only to 127.0.0.1:PORT", http.StatusBadRequest)
 		return
 	}
-	// A client that has already sent all it has, and half-closed, looks to net/http as if it had gone.
+	// net/http cancels the context of a client that has sent all its data and half-closed.
 	inside, err := dialLoopback(context.WithoutCancel(r.Context()), target.Port())
 	if err != nil {
 		http.Error(w, fmt.Sprintf("nothing listens on port %d", target.Port()), http.StatusBadGateway)

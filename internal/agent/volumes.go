@@ -18,24 +18,26 @@ import (
 	"cubby/internal/proto/controlpb"
 )
 
-// volumeMounts is what the agent has bound into place. A memory snapshot carries it to the next sandbox.
+// volumeMounts records the volumes that are bind-mounted. A memory snapshot carries it to the next sandbox.
 type volumeMounts struct {
-	// boundByHost leaves the agent, which may not mount, only the mount points to make.
+	// boundByHost is true in a container, where the agent may not mount and only creates the mount points.
 	boundByHost bool
 
 	mu sync.Mutex
-	// shares maps a path to the name of its volume in agent.VolumesDir.
+	// shares maps a mount point to the name of its volume in agentapi.VolumesDir.
 	shares map[string]string
 }
 
-// Mount makes the sandbox's volume mounts exactly those that are asked for.
-func (s *server) Mount(_ context.Context, req *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error) {
+// Mount makes the sandbox's volume mounts match the request.
+func (s *server) Mount(
+	_ context.Context, req *connect.Request[controlpb.MountRequest],
+) (*connect.Response[controlpb.MountResponse], error) {
 	mounts, wanted := &s.volumes, req.Msg.GetShares()
 	mounts.mu.Lock()
 	defer mounts.mu.Unlock()
 	for path, share := range mounts.shares {
 		if wanted[path] != share {
-			// It fails if a user has unmounted it already.
+			// Unmount fails if a user has already unmounted the volume.
 			_ = unix.Unmount(filepath.Join(s.root, path), unix.MNT_DETACH)
 		}
 	}
@@ -56,7 +58,8 @@ func (s *server) Mount(_ context.Context, req *connect.Request[controlpb.MountRe
 	return connect.NewResponse(&controlpb.MountResponse{}), nil
 }
 
-// makeMountPoint gives each folder that it makes to the owner of the one above, so that a home stays its user's.
+// makeMountPoint creates missing directories with the owner of their parent, so that a user still owns all of their
+// home.
 func makeMountPoint(dir string) error {
 	info, err := os.Stat(dir)
 	switch {

@@ -17,7 +17,7 @@ import (
 
 const warmTag = "cubby-warm-up"
 
-// directClient hands requests straight to a handler, since the agent's ports refuse the sandbox itself.
+// directClient calls a handler in process, since the agent's ports reject connections from inside the sandbox.
 type directClient struct{ handler http.Handler }
 
 func (c directClient) Do(r *http.Request) (*http.Response, error) {
@@ -26,10 +26,11 @@ func (c directClient) Do(r *http.Request) (*http.Response, error) {
 	return recorder.Result(), r.Body.Close()
 }
 
-// Warm runs a command just as an SDK would, so that all that the first one
-// loads and builds, in the agent and in the kernel, is in the snapshot. It
-// does the same for a Python cell.
-func (s *server) Warm(ctx context.Context, _ *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error) {
+// Warm runs a command as an SDK would, and then a Python cell. Whatever the first of each loads and initialises, in
+// the agent and in the kernel, is then part of the memory snapshot.
+func (s *server) Warm(
+	ctx context.Context, _ *connect.Request[controlpb.WarmRequest],
+) (*connect.Response[controlpb.WarmResponse], error) {
 	defer s.processes.Forget(warmTag)
 	client := processpbconnect.NewProcessClient(directClient{s.envd}, "http://localhost", connect.WithProtoJSON())
 	events, err := client.Start(ctx, connect.NewRequest(&processpb.StartRequest{
@@ -38,7 +39,7 @@ func (s *server) Warm(ctx context.Context, _ *connect.Request[controlpb.WarmRequ
 		Stdin:   new(false),
 	}))
 	if err == nil {
-		// How the user's profile fares is not the warm-up's concern.
+		// The exit status is ignored: it depends on the user's shell profile.
 		for events.Receive() {
 			continue
 		}
@@ -47,11 +48,11 @@ func (s *server) Warm(ctx context.Context, _ *connect.Request[controlpb.WarmRequ
 	if err != nil {
 		return nil, rpc.Errorf(connect.CodeFailedPrecondition, "run a login shell: %s", rpc.Message(err))
 	}
-	// A template whose kernel is broken still runs commands, and its first cell gets the cause.
-	if err := s.kernels.Warm(ctx); err != nil {
+	// A template with a broken Jupyter kernel still runs commands, and its first cell reports the error.
+	if err := s.interpreter.Warm(ctx); err != nil {
 		slog.Warn("the Python kernel is not warm", "error", err)
 	}
 	// The first warm-up comes before a snapshot, and every clone would carry its garbage.
-	s.firstWarmUp.Do(returnMemory)
+	s.firstWarmUp.Do(freeOSMemory)
 	return connect.NewResponse(&controlpb.WarmResponse{}), nil
 }

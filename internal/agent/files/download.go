@@ -20,8 +20,8 @@ import (
 	"cubby/internal/agent/rpc"
 )
 
-// Nearly every client accepts gzip, but compressing a large file is slower than
-// sending it, so only files between these sizes are compressed by choice.
+// Nearly every client accepts gzip, but compressing a large file is slower than sending it, so only files between
+// these sizes are compressed unless the client requires gzip.
 const (
 	minGzipSize = 1 << 10
 	maxGzipSize = 128 << 10
@@ -48,7 +48,8 @@ func (s *Service) Download(w http.ResponseWriter, r *http.Request) {
 	whole := !slices.ContainsFunc(partialOrConditional, func(name string) bool { return r.Header.Get(name) != "" })
 	compress := gzipOK && whole && (!plainOK || minGzipSize <= info.Size() && info.Size() <= maxGzipSize)
 	if !compress && !plainOK {
-		WriteError(w, http.StatusNotAcceptable, "accept the identity encoding, or gzip for a request without ranges and conditions")
+		rpc.WriteError(w, http.StatusNotAcceptable,
+			"accept the identity encoding, or gzip for a request without ranges and conditions")
 		return
 	}
 
@@ -73,12 +74,12 @@ func (s *Service) Download(w http.ResponseWriter, r *http.Request) {
 		http.ServeContent(w, r, "", info.ModTime(), file)
 	}
 	if err != nil {
-		// Cuts the connection, so that a part cannot pass for the whole.
+		// Abort the connection, so that the client cannot mistake a part for the whole file.
 		panic(http.ErrAbortHandler)
 	}
 }
 
-// sendGzip uses the compressor that keeps no megabyte of tables.
+// sendGzip uses stateless compression, which avoids a megabyte of tables.
 func sendGzip(w io.Writer, content io.Reader) error {
 	compressor, err := gzip.NewWriterLevel(w, gzip.StatelessCompression)
 	if err != nil {
@@ -90,7 +91,7 @@ func sendGzip(w io.Writer, content io.Reader) error {
 	return compressor.Close()
 }
 
-// openRegular refuses what might never end, or never begin: devices and pipes.
+// openRegular rejects devices and pipes, where a read might block or never end.
 func openRegular(path string) (*os.File, fs.FileInfo, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
@@ -110,7 +111,7 @@ func openRegular(path string) (*os.File, fs.FileInfo, error) {
 	return nil, nil, err
 }
 
-// acceptedEncodings reads an Accept-Encoding header as RFC 9110, 12.5.3 has it.
+// acceptedEncodings parses an Accept-Encoding header (RFC 9110, 12.5.3).
 func acceptedEncodings(header string) (plainOK, gzipOK bool) {
 	accepted := map[string]bool{}
 	for item := range strings.SplitSeq(strings.ToLower(header), ",") {
@@ -118,7 +119,7 @@ func acceptedEncodings(header string) (plainOK, gzipOK bool) {
 		quality, err := strconv.ParseFloat(strings.TrimPrefix(strings.TrimSpace(weight), "q="), 64)
 		accepted[strings.TrimSpace(name)] = err != nil || quality > 0
 	}
-	verdict := func(name string, otherwise bool) bool {
+	isAccepted := func(name string, otherwise bool) bool {
 		for _, key := range []string{name, "*"} {
 			if ok, named := accepted[key]; named {
 				return ok
@@ -126,5 +127,5 @@ func acceptedEncodings(header string) (plainOK, gzipOK bool) {
 		}
 		return otherwise
 	}
-	return verdict("identity", true), verdict("gzip", false)
+	return isAccepted("identity", true), isAccepted("gzip", false)
 }

@@ -15,7 +15,7 @@ import (
 	"cubby/internal/proto/filesystempb"
 )
 
-// describe returns the entry for a path. A link has its target's type and mode.
+// describe returns the entry for a path. A symlink has its target's type and mode.
 func describe(path string, accounts *users.Accounts) (*filesystempb.EntryInfo, error) {
 	info, err := os.Lstat(path)
 	if err != nil {
@@ -32,7 +32,7 @@ func describe(path string, accounts *users.Accounts) (*filesystempb.EntryInfo, e
 		IsSymlink:   info.Mode()&fs.ModeSymlink != 0,
 		Metadata:    readMetadata(path),
 	}
-	// A time that JSON cannot hold would fail the whole reply.
+	// A timestamp that JSON cannot represent would fail the whole response.
 	if modified := timestamppb.New(info.ModTime()); modified.IsValid() {
 		entry.ModifiedTime = modified
 	}
@@ -49,7 +49,7 @@ func describe(path string, accounts *users.Accounts) (*filesystempb.EntryInfo, e
 	return entry, nil
 }
 
-// typeOf calls pipes, sockets and devices files, since the SDKs drop entries that have no type.
+// typeOf reports pipes, sockets and devices as files, since the SDKs drop entries that have no type.
 func typeOf(mode fs.FileMode) filesystempb.FileType {
 	switch {
 	case mode.IsDir():
@@ -60,24 +60,24 @@ func typeOf(mode fs.FileMode) filesystempb.FileType {
 	return filesystempb.FileType_FILE_TYPE_FILE
 }
 
-// makeFolders makes a folder and its parents for an owner, and reports whether the folder is new.
-func makeFolders(path string, owner users.User) (bool, error) {
+// makeDirs creates a directory and its parents for an owner, and reports whether the directory is new.
+func makeDirs(path string, owner users.User) (bool, error) {
 	if info, err := os.Stat(path); err == nil {
-		return false, refuseFile(path, info)
+		return false, errUnlessDir(path, info)
 	}
 	if parent := filepath.Dir(path); parent != path {
-		if _, err := makeFolders(parent, owner); err != nil {
+		if _, err := makeDirs(parent, owner); err != nil {
 			return false, err
 		}
 	}
 	err := os.Mkdir(path, 0o755)
 	if errors.Is(err, fs.ErrExist) {
-		// Another request has just made it, or it is a link to nowhere.
+		// Another request has just created the directory, or the path is a dangling symlink.
 		info, err := os.Stat(path)
 		if err != nil {
 			return false, rpc.Errorf(connect.CodeInvalidArgument, "%q is a link that leads to no directory", path)
 		}
-		return false, refuseFile(path, info)
+		return false, errUnlessDir(path, info)
 	}
 	if err != nil {
 		return false, err
@@ -85,7 +85,7 @@ func makeFolders(path string, owner users.User) (bool, error) {
 	return true, os.Lchown(path, int(owner.UID), int(owner.GID))
 }
 
-func refuseFile(path string, info fs.FileInfo) error {
+func errUnlessDir(path string, info fs.FileInfo) error {
 	if info.IsDir() {
 		return nil
 	}

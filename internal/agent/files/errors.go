@@ -1,7 +1,6 @@
 package files
 
 import (
-	"encoding/json"
 	"errors"
 	"net/http"
 
@@ -12,13 +11,14 @@ import (
 	"cubby/internal/agent/watch"
 )
 
-// coded gives a file system's error the code that tells an SDK which exception to raise.
-func coded(err error) error {
+// withCode adds to a file system error the RPC code that tells an SDK which exception to raise.
+func withCode(err error) error {
 	if _, ok := errors.AsType[*connect.Error](err); ok {
 		return err
 	}
 	code := connect.CodeInternal
-	switch errno, _ := errors.AsType[unix.Errno](err); {
+	errno, _ := errors.AsType[unix.Errno](err)
+	switch {
 	case errors.Is(err, watch.ErrLimit), isDiskFull(err):
 		code = connect.CodeResourceExhausted
 	case errno == unix.ENOENT, errno == unix.ENOTDIR:
@@ -35,10 +35,11 @@ func coded(err error) error {
 
 func isDiskFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
-// fail answers a /files request with an error.
+// fail writes the error response of a /files request.
 func fail(w http.ResponseWriter, err error) {
 	status := http.StatusInternalServerError
-	switch code := connect.CodeOf(coded(err)); {
+	code := connect.CodeOf(withCode(err))
+	switch {
 	case isDiskFull(err):
 		status = http.StatusInsufficientStorage
 	case code == connect.CodeInvalidArgument:
@@ -52,18 +53,5 @@ func fail(w http.ResponseWriter, err error) {
 	case code == connect.CodeAlreadyExists:
 		status = http.StatusConflict
 	}
-	WriteError(w, status, rpc.Message(err))
-}
-
-// WriteError answers a plain HTTP request with an error in the form that the SDKs read.
-func WriteError(w http.ResponseWriter, status int, message string) {
-	WriteJSON(w, status, map[string]any{"code": status, "message": message})
-}
-
-// WriteJSON answers a plain HTTP request with a value.
-func WriteJSON(w http.ResponseWriter, status int, value any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	// It fails only if the client has gone.
-	_ = json.NewEncoder(w).Encode(value)
+	rpc.WriteError(w, status, rpc.Message(err))
 }

@@ -2,15 +2,15 @@ package files
 
 import "sync"
 
-// pathLocks lets one upload at a time change a path, so that two never mix.
+// pathLocks serialises uploads to the same path, so that their contents never interleave.
 type pathLocks struct {
 	mu sync.Mutex
 	// held has a channel for each locked path, which is closed on unlocking.
 	held map[string]chan struct{}
 }
 
-// writing is global because the file system is.
-var writing = pathLocks{held: map[string]chan struct{}{}}
+// uploadLocks is global because the file system is.
+var uploadLocks = pathLocks{held: map[string]chan struct{}{}}
 
 func (l *pathLocks) lock(path string) (unlock func()) {
 	l.mu.Lock()

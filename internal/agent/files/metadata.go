@@ -14,7 +14,7 @@ import (
 const (
 	metadataHeader    = "x-metadata-"
 	metadataAttribute = "user.e2b."
-	// maxMetadataKey is what Linux's 255 bytes for an attribute's name leave after the prefix.
+	// maxMetadataKey is Linux's limit of 255 bytes for an xattr name, less the prefix.
 	maxMetadataKey   = 255 - len(metadataAttribute)
 	maxMetadataBytes = 4096
 )
@@ -29,7 +29,8 @@ func parseMetadata(header http.Header) (map[string]string, error) {
 			continue
 		}
 		if key == "" || len(key) > maxMetadataKey {
-			return nil, rpc.Errorf(connect.CodeInvalidArgument, "a metadata key must have 1 to %d bytes, not %d", maxMetadataKey, len(key))
+			return nil, rpc.Errorf(connect.CodeInvalidArgument,
+				"a metadata key must have 1 to %d bytes, not %d", maxMetadataKey, len(key))
 		}
 		value := strings.Join(values, ", ")
 		if strings.ContainsFunc(key+value, func(r rune) bool { return r < ' ' || r > '~' }) {
@@ -39,7 +40,8 @@ func parseMetadata(header http.Header) (map[string]string, error) {
 		size += len(key) + len(value)
 	}
 	if size > maxMetadataBytes {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "a file's metadata may have %d bytes in all, not %d", maxMetadataBytes, size)
+		return nil, rpc.Errorf(connect.CodeInvalidArgument,
+			"a file's metadata may have %d bytes in all, not %d", maxMetadataBytes, size)
 	}
 	return metadata, nil
 }
@@ -57,7 +59,7 @@ func readMetadata(path string) map[string]string {
 	return metadata
 }
 
-// replaceMetadata makes metadata the file's whole set. Its other attributes stay.
+// replaceMetadata replaces all of the file's metadata. Its other extended attributes stay.
 func replaceMetadata(path string, metadata map[string]string) error {
 	for key, value := range metadata {
 		if err := unix.Setxattr(path, metadataAttribute+key, []byte(value), 0); err != nil {
@@ -75,21 +77,21 @@ func replaceMetadata(path string, metadata map[string]string) error {
 	return nil
 }
 
-// readAttributes returns a file's extended attributes; none, where they are not supported.
+// readAttributes returns a file's extended attributes, or nil where they are not supported.
 func readAttributes(path string) map[string]string {
-	names := sized(func(buffer []byte) (int, error) { return unix.Listxattr(path, buffer) })
+	names := readSized(func(buffer []byte) (int, error) { return unix.Listxattr(path, buffer) })
 	if names == "" {
 		return nil
 	}
 	attributes := map[string]string{}
 	for name := range strings.SplitSeq(strings.TrimSuffix(names, "\x00"), "\x00") {
-		attributes[name] = sized(func(buffer []byte) (int, error) { return unix.Getxattr(path, name, buffer) })
+		attributes[name] = readSized(func(buffer []byte) (int, error) { return unix.Getxattr(path, name, buffer) })
 	}
 	return attributes
 }
 
-// sized makes a call that, given no buffer, tells how large a one it needs.
-func sized(call func([]byte) (int, error)) string {
+// readSized makes an xattr system call twice: first to learn the size, then to read.
+func readSized(call func([]byte) (int, error)) string {
 	size, err := call(nil)
 	if err != nil || size == 0 {
 		return ""

@@ -20,20 +20,20 @@ import (
 )
 
 const (
-	// transferSize is large because a system call is dear under gVisor.
+	// transferSize is large because system calls are expensive under gVisor.
 	transferSize = 1 << 20
-	// maxLinks is Linux's own bound on a chain of links.
+	// maxLinks is Linux's own limit on a chain of symlinks.
 	maxLinks = 40
 )
 
 var transferBuffers = sync.Pool{New: func() any { return new([transferSize]byte) }}
 
-// save writes content to a path, through any links. If the content cannot all
-// be read or stored, an old file stays as it was and no new one is left.
+// save writes content to a path, following symlinks. If the content cannot all be read or stored, an existing file is
+// unchanged and no new file is left.
 func save(path string, content io.Reader, owner users.User, metadata map[string]string) error {
 	buffer := transferBuffers.Get().(*[transferSize]byte)
 	defer transferBuffers.Put(buffer)
-	source := &blocks{reader: content, buffer: buffer[:]}
+	source := &blockReader{reader: content, buffer: buffer[:]}
 	if err := source.next(); err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func save(path string, content io.Reader, owner users.User, metadata map[string]
 	if err != nil {
 		return err
 	}
-	defer writing.lock(path)()
+	defer uploadLocks.lock(path)()
 	old, err := os.Lstat(path)
 	switch {
 	case err != nil:
@@ -58,7 +58,7 @@ func save(path string, content io.Reader, owner users.User, metadata map[string]
 	if err != nil {
 		return err
 	}
-	if err := handOver(path, owner); err != nil {
+	if err := ensureOwner(path, owner); err != nil {
 		return err
 	}
 	return replaceMetadata(path, metadata)
@@ -68,24 +68,25 @@ func save(path string, content io.Reader, owner users.User, metadata map[string]
 func followLinks(path string) (string, error) {
 	for range maxLinks {
 		target, err := os.Readlink(path)
-		if isLink := err == nil; !isLink {
+		if err != nil {
+			// The path is missing or is not a symlink.
 			return path, nil
 		}
 		if !filepath.IsAbs(target) {
-			// ".." in the target starts from where the link really is.
-			folder, err := filepath.EvalSymlinks(filepath.Dir(path))
+			// ".." in the target is relative to the symlink's real directory.
+			dir, err := filepath.EvalSymlinks(filepath.Dir(path))
 			if err != nil {
 				return "", err
 			}
-			target = filepath.Join(folder, target)
+			target = filepath.Join(dir, target)
 		}
 		path = target
 	}
 	return "", &fs.PathError{Op: "write", Path: path, Err: unix.ELOOP}
 }
 
-func create(path string, source *blocks, owner users.User, metadata map[string]string) error {
-	if _, err := makeFolders(filepath.Dir(path), owner); err != nil {
+func create(path string, source *blockReader, owner users.User, metadata map[string]string) error {
+	if _, err := makeDirs(filepath.Dir(path), owner); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
@@ -106,7 +107,7 @@ func create(path string, source *blocks, owner users.User, metadata map[string]s
 }
 
 // writeSpecial writes to a device or a pipe, without waiting for a pipe to get a reader.
-func writeSpecial(path string, source *blocks) error {
+func writeSpecial(path string, source *blockReader) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
 		return err
@@ -114,9 +115,8 @@ func writeSpecial(path string, source *blocks) error {
 	return errors.Join(source.writeTo(file), file.Close())
 }
 
-// overwrite changes a file in place, so that its hard links and those who have
-// it open see the change. The part that needs new space is written first: a
-// full disk is met while the old content is still whole.
+// overwrite changes a file in place, so that hard links and open descriptors see the change. The part that needs new
+// space is written first, so a full disk fails the write while the old content is intact.
 func overwrite(path string, content io.ReaderAt, size int64) (err error) {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
@@ -143,8 +143,8 @@ func overwrite(path string, content io.ReaderAt, size int64) (err error) {
 	return file.Truncate(size)
 }
 
-// replace stages large content beside the old file, which it touches only once all has arrived.
-func replace(path string, old fs.FileInfo, source *blocks) error {
+// replace writes large content to a temporary file, and touches the old file only once all content has arrived.
+func replace(path string, old fs.FileInfo, source *blockReader) error {
 	staged, err := os.CreateTemp(filepath.Dir(path), watch.StagingPrefix)
 	if err != nil {
 		return err
@@ -156,7 +156,7 @@ func replace(path string, old fs.FileInfo, source *blocks) error {
 	if err := source.writeTo(staged); err != nil {
 		return fmt.Errorf("%q is unchanged: %w", path, err)
 	}
-	// A rename would part the file from its hard links, and fails on a mount point.
+	// A rename would break the file's hard links, and fails on a mount point.
 	if stat := old.Sys().(*syscall.Stat_t); stat.Nlink == 1 {
 		if err := errors.Join(staged.Chown(int(stat.Uid), int(stat.Gid)), staged.Chmod(old.Mode())); err != nil {
 			return err
@@ -177,8 +177,8 @@ func replace(path string, old fs.FileInfo, source *blocks) error {
 	return overwrite(path, staged, info.Size())
 }
 
-// handOver gives a file to its new owner, unless that would change nothing.
-func handOver(path string, owner users.User) error {
+// ensureOwner skips the chown if the file already has that owner.
+func ensureOwner(path string, owner users.User) error {
 	var stat unix.Stat_t
 	if unix.Stat(path, &stat) == nil && stat.Uid == owner.UID && stat.Gid == owner.GID {
 		return nil

@@ -1,6 +1,5 @@
-// Package files serves the sandbox's files to the E2B SDKs: the Filesystem
-// calls, uploads and downloads. It acts as root; the acting user decides only
-// where relative paths start and who owns what is made.
+// Package files serves the sandbox's files to the E2B SDKs: the Filesystem RPCs, uploads and downloads. It acts as
+// root; the acting user decides only where relative paths start and who owns new files.
 package files
 
 import (
@@ -27,7 +26,7 @@ const maxListed = 100_000
 // Service implements filesystem.Filesystem and the /files routes.
 type Service struct {
 	settings *settings.Store
-	// watching counts the watches of both kinds.
+	// watching counts both streamed and polled watchers.
 	watching atomic.Int32
 
 	mu     sync.Mutex
@@ -47,41 +46,47 @@ func (s *Service) resolve(header http.Header, path string) (settings.Actor, stri
 	return actor, actor.Resolve(path), nil
 }
 
-// Stat describes one path.
-func (s *Service) Stat(_ context.Context, req *connect.Request[filesystempb.StatRequest]) (*connect.Response[filesystempb.StatResponse], error) {
+// Stat returns the entry for one path.
+func (s *Service) Stat(
+	_ context.Context, req *connect.Request[filesystempb.StatRequest],
+) (*connect.Response[filesystempb.StatResponse], error) {
 	actor, path, err := s.resolve(req.Header(), req.Msg.GetPath())
 	if err != nil {
 		return nil, err
 	}
 	entry, err := describe(path, actor.Accounts)
 	if err != nil {
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	return connect.NewResponse(&filesystempb.StatResponse{Entry: entry}), nil
 }
 
-// MakeDir makes a folder and its parents.
-func (s *Service) MakeDir(_ context.Context, req *connect.Request[filesystempb.MakeDirRequest]) (*connect.Response[filesystempb.MakeDirResponse], error) {
+// MakeDir creates a directory and its parents.
+func (s *Service) MakeDir(
+	_ context.Context, req *connect.Request[filesystempb.MakeDirRequest],
+) (*connect.Response[filesystempb.MakeDirResponse], error) {
 	actor, path, err := s.resolve(req.Header(), req.Msg.GetPath())
 	if err != nil {
 		return nil, err
 	}
-	made, err := makeFolders(path, actor.User)
+	made, err := makeDirs(path, actor.User)
 	if err != nil {
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	if !made {
 		return nil, rpc.Errorf(connect.CodeAlreadyExists, "directory %q already exists", path)
 	}
 	entry, err := describe(path, actor.Accounts)
 	if err != nil {
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	return connect.NewResponse(&filesystempb.MakeDirResponse{Entry: entry}), nil
 }
 
-// Move renames a path, and makes the destination's parents.
-func (s *Service) Move(_ context.Context, req *connect.Request[filesystempb.MoveRequest]) (*connect.Response[filesystempb.MoveResponse], error) {
+// Move renames a path, and creates the destination's parents.
+func (s *Service) Move(
+	_ context.Context, req *connect.Request[filesystempb.MoveRequest],
+) (*connect.Response[filesystempb.MoveResponse], error) {
 	if req.Msg.GetSource() == "" || req.Msg.GetDestination() == "" {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "name both the source and the destination")
 	}
@@ -91,29 +96,32 @@ func (s *Service) Move(_ context.Context, req *connect.Request[filesystempb.Move
 	}
 	destination := actor.Resolve(req.Msg.GetDestination())
 	if _, err := os.Lstat(source); err != nil {
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
-	if _, err := makeFolders(filepath.Dir(destination), actor.User); err != nil {
-		return nil, coded(err)
+	if _, err := makeDirs(filepath.Dir(destination), actor.User); err != nil {
+		return nil, withCode(err)
 	}
 	switch err := os.Rename(source, destination); {
 	case errors.Is(err, unix.EXDEV):
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "%q cannot be renamed to %q, which takes a copy: run mv instead", source, destination)
+		return nil, rpc.Errorf(connect.CodeInvalidArgument,
+			"%q cannot be renamed to %q, which takes a copy: run mv instead", source, destination)
 	case errors.Is(err, unix.ENOTDIR):
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "the directory %q cannot replace the file %q", source, destination)
 	case err != nil:
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	entry, err := describe(destination, actor.Accounts)
 	if err != nil {
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	return connect.NewResponse(&filesystempb.MoveResponse{Entry: entry}), nil
 }
 
-// Remove deletes a path and all below it. A missing path is no error.
-func (s *Service) Remove(_ context.Context, req *connect.Request[filesystempb.RemoveRequest]) (*connect.Response[filesystempb.RemoveResponse], error) {
-	// Elsewhere the empty path is the working folder, which an unset variable must not cost.
+// Remove deletes a path recursively. A missing path is not an error.
+func (s *Service) Remove(
+	_ context.Context, req *connect.Request[filesystempb.RemoveRequest],
+) (*connect.Response[filesystempb.RemoveResponse], error) {
+	// Elsewhere the empty path means the working directory, which a caller's unset variable must not delete.
 	if req.Msg.GetPath() == "" {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "name the path to remove")
 	}
@@ -122,32 +130,35 @@ func (s *Service) Remove(_ context.Context, req *connect.Request[filesystempb.Re
 		return nil, err
 	}
 	if err := os.RemoveAll(path); err != nil && !errors.Is(err, unix.ENOTDIR) {
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	return connect.NewResponse(&filesystempb.RemoveResponse{}), nil
 }
 
-// ListDir lists a folder depth first, in lexical order, without following the links in it.
-func (s *Service) ListDir(ctx context.Context, req *connect.Request[filesystempb.ListDirRequest]) (*connect.Response[filesystempb.ListDirResponse], error) {
+// ListDir lists a directory depth first, in lexical order, without following symlinks.
+func (s *Service) ListDir(
+	ctx context.Context, req *connect.Request[filesystempb.ListDirRequest],
+) (*connect.Response[filesystempb.ListDirResponse], error) {
 	actor, root, err := s.resolve(req.Header(), req.Msg.GetPath())
 	if err != nil {
 		return nil, err
 	}
-	if err := requireFolder(root); err != nil {
+	if err := requireDir(root); err != nil {
 		return nil, err
 	}
 	list := &filesystempb.ListDirResponse{}
-	var visit func(folder string, depth uint32) error
-	visit = func(folder string, depth uint32) error {
-		children, err := os.ReadDir(folder)
+	var visit func(dir string, depth uint32) error
+	visit = func(dir string, depth uint32) error {
+		children, err := os.ReadDir(dir)
 		if err != nil {
 			return err
 		}
 		if len(list.GetEntries())+len(children) > maxListed {
-			return rpc.Errorf(connect.CodeResourceExhausted, "%q holds more than %d entries: list a smaller depth or folder", root, maxListed)
+			return rpc.Errorf(connect.CodeResourceExhausted,
+				"%q holds more than %d entries: list a smaller depth or folder", root, maxListed)
 		}
 		for _, child := range children {
-			path := filepath.Join(folder, child.Name())
+			path := filepath.Join(dir, child.Name())
 			entry, err := describe(path, actor.Accounts)
 			if err == nil {
 				list.Entries = append(list.Entries, entry)
@@ -155,7 +166,7 @@ func (s *Service) ListDir(ctx context.Context, req *connect.Request[filesystempb
 					err = visit(path, depth-1)
 				}
 			}
-			// Files come and go while a program runs.
+			// A running program may delete files during the listing.
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
@@ -163,15 +174,15 @@ func (s *Service) ListDir(ctx context.Context, req *connect.Request[filesystempb
 		return ctx.Err()
 	}
 	if err := visit(root, req.Msg.GetDepth()); err != nil {
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	return connect.NewResponse(list), nil
 }
 
-func requireFolder(path string) error {
+func requireDir(path string) error {
 	info, err := os.Stat(path)
 	if err != nil {
-		return coded(err)
+		return withCode(err)
 	}
 	if !info.IsDir() {
 		return rpc.Errorf(connect.CodeInvalidArgument, "%q is not a directory", path)

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// readAhead spares the system calls of parsers that read 4 KB at a time.
+	// readAhead saves system calls for parsers that read 4 KB at a time.
 	readAhead = 256 << 10
-	// maxDrained is how much of a refused upload is read and dropped. Most
-	// clients look at the answer only after they have sent everything.
+	// maxDrained is how much of a rejected upload is read and discarded. Most clients read the response only after
+	// they have sent the whole body.
 	maxDrained = 1 << 30
 
 	maxComposeRequest = 1 << 20
@@ -32,8 +32,8 @@ const (
 // formEscapes undoes what HTML forms do to a file's name.
 var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
 
-// written describes a saved file to the client.
-type written struct {
+// savedFile is one entry of an upload's response.
+type savedFile struct {
 	Name     string            `json:"name"`
 	Path     string            `json:"path"`
 	Type     string            `json:"type"`
@@ -44,7 +44,7 @@ type written struct {
 type upload struct {
 	actor    settings.Actor
 	metadata map[string]string
-	files    []written
+	files    []savedFile
 	paths    map[string]bool
 }
 
@@ -60,23 +60,23 @@ func (u *upload) save(name string, content io.Reader) error {
 		return err
 	}
 	u.paths[path] = true
-	u.files = append(u.files, written{Name: filepath.Base(path), Path: path, Type: "file", Metadata: u.metadata})
+	u.files = append(u.files, savedFile{Name: filepath.Base(path), Path: path, Type: "file", Metadata: u.metadata})
 	return nil
 }
 
 // Upload serves POST /files.
 func (s *Service) Upload(w http.ResponseWriter, r *http.Request) {
 	files, err := s.receive(r)
-	// Also after success: a form may have an epilogue, and the connection is worth keeping.
+	// Drain after a success too: a form may have an epilogue, and the connection can then be reused.
 	_, _ = io.CopyN(io.Discard, r.Body, maxDrained)
 	if err != nil {
 		fail(w, err)
 		return
 	}
-	WriteJSON(w, http.StatusOK, files)
+	rpc.WriteJSON(w, http.StatusOK, files)
 }
 
-func (s *Service) receive(r *http.Request) ([]written, error) {
+func (s *Service) receive(r *http.Request) ([]savedFile, error) {
 	query := r.URL.Query()
 	actor, err := s.settings.Actor(query.Get("username"))
 	if err != nil {
@@ -91,13 +91,15 @@ func (s *Service) receive(r *http.Request) ([]written, error) {
 		return nil, err
 	}
 	u := &upload{actor: actor, metadata: metadata, paths: map[string]bool{}}
-	switch mediaType, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType {
+	mediaType, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	switch mediaType {
 	case "application/octet-stream":
 		err = u.save(query.Get("path"), body)
 	case "multipart/form-data":
 		err = u.saveForm(multipart.NewReader(buffered(body, r.ContentLength), params["boundary"]), query.Get("path"))
 	default:
-		err = rpc.Errorf(connect.CodeInvalidArgument, "send files as multipart/form-data or application/octet-stream, not %q", mediaType)
+		err = rpc.Errorf(connect.CodeInvalidArgument,
+			"send files as multipart/form-data or application/octet-stream, not %q", mediaType)
 	}
 	return u.files, err
 }
@@ -124,19 +126,19 @@ func decodedBody(r *http.Request) (io.Reader, error) {
 	}
 }
 
-// saveForm saves each part named "file": to path if that is given, and else to
-// the part's file name. A path that ends in a slash is the folder for that name.
+// saveForm saves each part named "file" to path or, if path is empty, to the part's file name. A path that ends in a
+// slash is the directory for that name.
 func (u *upload) saveForm(form *multipart.Reader, path string) error {
 	for {
 		part, err := form.NextPart()
-		// Only the bare value is the form's proper end; a form that is cut short wraps it.
+		// Only a bare io.EOF is the form's proper end; a truncated form returns a wrapped io.EOF.
 		if err == io.EOF { //nolint:errorlint // See above.
 			break
 		}
 		if err != nil {
 			return rpc.Errorf(connect.CodeInvalidArgument, "the form is cut short or damaged: %w", err)
 		}
-		// Part.FileName would strip the folders.
+		// Part.FileName would strip the directories.
 		_, params, err := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
 		if err != nil {
 			return rpc.Errorf(connect.CodeInvalidArgument, "a part of the form has a bad Content-Disposition: %w", err)
@@ -148,7 +150,8 @@ func (u *upload) saveForm(form *multipart.Reader, path string) error {
 		if path == "" {
 			name = sent
 		} else if strings.HasSuffix(path, "/") {
-			if sent = filepath.Base(sent); sent == "." || sent == ".." || sent == "/" {
+			sent = filepath.Base(sent)
+			if sent == "." || sent == ".." || sent == "/" {
 				return rpc.Errorf(connect.CodeInvalidArgument, "%q is a directory, so each file of the form needs a name", path)
 			}
 			name += sent
@@ -163,44 +166,44 @@ func (u *upload) saveForm(form *multipart.Reader, path string) error {
 	return nil
 }
 
-// Compose serves POST /files/compose, which joins files into one and leaves them in place.
+// Compose serves POST /files/compose, which concatenates files and keeps the sources.
 func (s *Service) Compose(w http.ResponseWriter, r *http.Request) {
 	file, err := s.compose(http.MaxBytesReader(w, r.Body, maxComposeRequest))
 	if err != nil {
 		fail(w, err)
 		return
 	}
-	WriteJSON(w, http.StatusOK, file)
+	rpc.WriteJSON(w, http.StatusOK, file)
 }
 
-func (s *Service) compose(body io.Reader) (written, error) {
+func (s *Service) compose(body io.Reader) (savedFile, error) {
 	var request struct {
 		SourcePaths []string `json:"source_paths"`
 		Destination string   `json:"destination"`
 		Username    string   `json:"username"`
 	}
 	if err := json.NewDecoder(body).Decode(&request); err != nil {
-		return written{}, rpc.Errorf(connect.CodeInvalidArgument, "read the request's JSON: %w", err)
+		return savedFile{}, rpc.Errorf(connect.CodeInvalidArgument, "read the request's JSON: %w", err)
 	}
 	if n := len(request.SourcePaths); n == 0 || n > maxComposeSources {
-		return written{}, rpc.Errorf(connect.CodeInvalidArgument, "name 1 to %d source_paths, not %d", maxComposeSources, n)
+		return savedFile{}, rpc.Errorf(connect.CodeInvalidArgument, "name 1 to %d source_paths, not %d", maxComposeSources, n)
 	}
 	actor, err := s.settings.Actor(request.Username)
 	if err != nil {
-		return written{}, err
+		return savedFile{}, err
 	}
 	var sources []io.Reader
 	for _, path := range request.SourcePaths {
 		file, _, err := openRegular(actor.Resolve(path))
 		if err != nil {
-			return written{}, err
+			return savedFile{}, err
 		}
 		defer closeQuietly(file)
 		sources = append(sources, file)
 	}
 	u := &upload{actor: actor, paths: map[string]bool{}}
 	if err := u.save(request.Destination, io.MultiReader(sources...)); err != nil {
-		return written{}, err
+		return savedFile{}, err
 	}
 	return u.files[0], nil
 }

@@ -17,7 +17,7 @@ import (
 
 const maxWatchers = 128
 
-// watchRequest is what the two ways to begin a watch have in common.
+// watchRequest is what WatchDirRequest and CreateWatcherRequest have in common.
 type watchRequest interface {
 	GetPath() string
 	GetRecursive() bool
@@ -37,12 +37,13 @@ func (s *Service) startWatcher(header http.Header, request watchRequest) (*watch
 	if err != nil {
 		return nil, err
 	}
-	if err := requireFolder(root); err != nil {
+	if err := requireDir(root); err != nil {
 		return nil, err
 	}
 	if !request.GetAllowNetworkMounts() && isNetworkMount(root) {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument,
-			"%q is on a shared mount, where changes made from outside go unseen: set allow_network_mounts to watch it anyway", root)
+			"%q is on a shared mount, where changes made from outside go unseen: "+
+				"set allow_network_mounts to watch it anyway", root)
 	}
 	if s.watching.Add(1) > maxWatchers {
 		s.watching.Add(-1)
@@ -51,7 +52,7 @@ func (s *Service) startWatcher(header http.Header, request watchRequest) (*watch
 	changes, err := watch.Start(root, request.GetRecursive())
 	if err != nil {
 		s.watching.Add(-1)
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	return &watcher{Watcher: changes, root: root, includeEntry: request.GetIncludeEntry(), accounts: actor.Accounts}, nil
 }
@@ -67,7 +68,8 @@ func isNetworkMount(path string) bool {
 		return false
 	}
 	switch stat.Type {
-	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.V9FS_MAGIC:
+	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC,
+		unix.FUSE_SUPER_MAGIC, unix.V9FS_MAGIC:
 		return true
 	}
 	return false
@@ -76,13 +78,14 @@ func isNetworkMount(path string) bool {
 func (w *watcher) events() ([]*filesystempb.FilesystemEvent, error) {
 	changes, err := w.Take()
 	if err != nil {
-		return nil, coded(err)
+		return nil, withCode(err)
 	}
 	events := make([]*filesystempb.FilesystemEvent, len(changes))
 	for i, change := range changes {
 		events[i] = &filesystempb.FilesystemEvent{Name: rpc.Text(change.Name), Type: change.Type}
-		// Whatever has the name after a removal or a rename is another file.
-		gone := change.Type == filesystempb.EventType_EVENT_TYPE_REMOVE || change.Type == filesystempb.EventType_EVENT_TYPE_RENAME
+		// After a removal or a rename, any file with that name is a different file.
+		gone := change.Type == filesystempb.EventType_EVENT_TYPE_REMOVE ||
+			change.Type == filesystempb.EventType_EVENT_TYPE_RENAME
 		if w.includeEntry && !gone {
 			events[i].Entry, _ = describe(filepath.Join(w.root, change.Name), w.accounts)
 		}
@@ -90,8 +93,11 @@ func (w *watcher) events() ([]*filesystempb.FilesystemEvent, error) {
 	return events, nil
 }
 
-// WatchDir streams the changes in a folder.
-func (s *Service) WatchDir(ctx context.Context, req *connect.Request[filesystempb.WatchDirRequest], stream *connect.ServerStream[filesystempb.WatchDirResponse]) error {
+// WatchDir streams the changes in a directory.
+func (s *Service) WatchDir(
+	ctx context.Context, req *connect.Request[filesystempb.WatchDirRequest],
+	stream *connect.ServerStream[filesystempb.WatchDirResponse],
+) error {
 	w, err := s.startWatcher(req.Header(), req.Msg)
 	if err != nil {
 		return err
@@ -114,15 +120,18 @@ func (s *Service) WatchDir(ctx context.Context, req *connect.Request[filesystemp
 			return err
 		}
 		for _, event := range events {
-			if err := stream.Send(&filesystempb.WatchDirResponse{Event: &filesystempb.WatchDirResponse_Filesystem{Filesystem: event}}); err != nil {
+			change := &filesystempb.WatchDirResponse_Filesystem{Filesystem: event}
+			if err := stream.Send(&filesystempb.WatchDirResponse{Event: change}); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-// CreateWatcher begins a watch whose changes are polled for.
-func (s *Service) CreateWatcher(_ context.Context, req *connect.Request[filesystempb.CreateWatcherRequest]) (*connect.Response[filesystempb.CreateWatcherResponse], error) {
+// CreateWatcher starts a watcher that the client polls with GetWatcherEvents.
+func (s *Service) CreateWatcher(
+	_ context.Context, req *connect.Request[filesystempb.CreateWatcherRequest],
+) (*connect.Response[filesystempb.CreateWatcherResponse], error) {
 	w, err := s.startWatcher(req.Header(), req.Msg)
 	if err != nil {
 		return nil, err
@@ -135,7 +144,9 @@ func (s *Service) CreateWatcher(_ context.Context, req *connect.Request[filesyst
 }
 
 // GetWatcherEvents returns the changes since the last call.
-func (s *Service) GetWatcherEvents(_ context.Context, req *connect.Request[filesystempb.GetWatcherEventsRequest]) (*connect.Response[filesystempb.GetWatcherEventsResponse], error) {
+func (s *Service) GetWatcherEvents(
+	_ context.Context, req *connect.Request[filesystempb.GetWatcherEventsRequest],
+) (*connect.Response[filesystempb.GetWatcherEventsResponse], error) {
 	s.mu.Lock()
 	w, ok := s.polled[req.Msg.GetWatcherId()]
 	s.mu.Unlock()
@@ -149,8 +160,10 @@ func (s *Service) GetWatcherEvents(_ context.Context, req *connect.Request[files
 	return connect.NewResponse(&filesystempb.GetWatcherEventsResponse{Events: events}), nil
 }
 
-// RemoveWatcher ends a polled watch.
-func (s *Service) RemoveWatcher(_ context.Context, req *connect.Request[filesystempb.RemoveWatcherRequest]) (*connect.Response[filesystempb.RemoveWatcherResponse], error) {
+// RemoveWatcher stops a polled watcher.
+func (s *Service) RemoveWatcher(
+	_ context.Context, req *connect.Request[filesystempb.RemoveWatcherRequest],
+) (*connect.Response[filesystempb.RemoveWatcherResponse], error) {
 	s.mu.Lock()
 	w, ok := s.polled[req.Msg.GetWatcherId()]
 	delete(s.polled, req.Msg.GetWatcherId())

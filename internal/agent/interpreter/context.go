@@ -14,7 +14,7 @@ import (
 
 // The names of the errors that come from the agent, and not from a cell's code.
 const (
-	// restartingError is the name by which E2B's clients know a kernel's death.
+	// restartingError is the name by which E2B's clients recognise that a Jupyter kernel has died.
 	restartingError = "ContextRestarting"
 	contextError    = "ContextError"
 )
@@ -24,65 +24,67 @@ var (
 	errRemoved   = errors.New("the context was removed")
 )
 
-// codeContext runs cells one at a time, in a kernel that it starts whenever it lacks one.
+// codeContext runs cells one at a time in a Jupyter kernel, which it starts on demand.
 type codeContext struct {
 	interpreterapi.Context
 	service *Service
 	spec    jupyter.Spec
 	dialect dialect
 
-	// turn is held by whoever may send code to the kernel. Those who wait get it in order.
-	turn    chan struct{}
-	waiting atomic.Int32
+	// execLock is held while code is sent to the Jupyter kernel. It is a channel, so waiters are served in order and
+	// can cancel.
+	execLock chan struct{}
+	waiting  atomic.Int32
 
-	mu      sync.Mutex
-	kernel  *kernel
-	removed bool
+	mu            sync.Mutex
+	jupyterKernel *jupyterKernel
+	removed       bool
 }
 
-// ensure returns a kernel that is alive or starting. If the one before it died
-// with no cell there to report it, lost is the cause.
-func (c *codeContext) ensure() (_ *kernel, lost, err error) {
+// ensureKernel returns a Jupyter kernel that is running or starting. If the previous kernel died while no cell was
+// running, lost is the cause.
+func (c *codeContext) ensureKernel() (_ *jupyterKernel, lost, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.removed {
 		return nil, nil, errRemoved
 	}
-	if c.kernel != nil {
-		if lost = context.Cause(c.kernel.life); lost == nil {
-			return c.kernel, nil, nil
+	if c.jupyterKernel != nil {
+		if lost = context.Cause(c.jupyterKernel.lifetime); lost == nil {
+			return c.jupyterKernel, nil, nil
 		}
 	}
-	c.kernel, err = c.launch()
-	return c.kernel, lost, err
+	c.jupyterKernel, err = c.launch()
+	return c.jupyterKernel, lost, err
 }
 
-// start returns once the context has a kernel that is ready.
-func (c *codeContext) start(ctx context.Context) (*kernel, error) {
-	k, _, err := c.ensure()
+// start returns once the context has a Jupyter kernel that is ready.
+func (c *codeContext) start(ctx context.Context) (*jupyterKernel, error) {
+	k, _, err := c.ensureKernel()
 	if err != nil {
 		return nil, err
 	}
-	if err = k.await(ctx); err != nil && ctx.Err() == nil {
+	if err = k.awaitReady(ctx); err != nil && ctx.Err() == nil {
 		c.forget(k)
 	}
 	return k, err
 }
 
-// forget drops a dead kernel whose death has been reported.
-func (c *codeContext) forget(k *kernel) {
+// forget drops a dead Jupyter kernel whose death has been reported.
+func (c *codeContext) forget(k *jupyterKernel) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.kernel == k {
-		c.kernel = nil
+	if c.jupyterKernel == k {
+		c.jupyterKernel = nil
 	}
 }
 
-// stop kills the kernel, and fails its running cell with the cause.
+// stop kills the Jupyter kernel, and fails its running cell with the cause.
 func (c *codeContext) stop(cause error) {
 	c.mu.Lock()
-	k := c.kernel
-	c.kernel, c.removed = nil, c.removed || errors.Is(cause, errRemoved)
+	k := c.jupyterKernel
+	c.jupyterKernel = nil
+	c.removed = c.removed || errors.Is(cause, errRemoved)
 	c.mu.Unlock()
 	if k != nil {
 		k.stop(cause)
@@ -90,25 +92,25 @@ func (c *codeContext) stop(cause error) {
 	}
 }
 
-func (c *codeContext) takeTurn(ctx context.Context) bool {
+func (c *codeContext) lockExec(ctx context.Context) bool {
 	c.waiting.Add(1)
 	defer c.waiting.Add(-1)
 	select {
-	case c.turn <- struct{}{}:
+	case c.execLock <- struct{}{}:
 		return true
 	case <-ctx.Done():
 		return false
 	}
 }
 
-func (c *codeContext) endTurn() { <-c.turn }
+func (c *codeContext) unlockExec() { <-c.execLock }
 
-// run reports all that becomes of a cell, failures included.
+// run executes a cell and reports all its events, including errors.
 func (c *codeContext) run(ctx context.Context, cell interpreterapi.Cell, report func(interpreterapi.Event)) {
-	if !c.takeTurn(ctx) {
+	if !c.lockExec(ctx) {
 		return
 	}
-	k, lost, err := c.ensure()
+	k, lost, err := c.ensureKernel()
 	if lost != nil {
 		report(output(interpreterapi.TypeStderr, fmt.Sprintf("The context lost its state before this cell: %v.\n", lost)))
 	}
@@ -116,12 +118,12 @@ func (c *codeContext) run(ctx context.Context, cell interpreterapi.Cell, report 
 		k, err = c.start(ctx)
 	}
 	if err != nil {
-		c.endTurn()
+		c.unlockExec()
 		report(failure(contextError, rpc.Message(err)))
 		return
 	}
 
-	if err = k.adjust(c.service.settings, cell.Env); err != nil {
+	if err = k.syncEnv(c.service.settings, cell.Env); err != nil {
 		err = fmt.Errorf("the cell was not run, because its variables cannot be set: %w", err)
 	} else if ctx.Err() == nil {
 		err = k.runCell(ctx, cell.Code, report, func() bool { return c.waiting.Load() > 0 })
@@ -129,19 +131,19 @@ func (c *codeContext) run(ctx context.Context, cell interpreterapi.Cell, report 
 	if err != nil {
 		c.reportFailure(ctx, k, err, report)
 	}
-	if len(cell.Env) == 0 || k.life.Err() != nil {
-		c.endTurn()
+	if len(cell.Env) == 0 || k.lifetime.Err() != nil {
+		c.unlockExec()
 		return
 	}
-	// The client need not wait while the cell's variables are taken back.
+	// The client need not wait while the cell's environment variables are reverted.
 	go func() {
-		defer c.endTurn()
-		_ = k.adjust(c.service.settings, nil)
+		defer c.unlockExec()
+		_ = k.syncEnv(c.service.settings, nil)
 	}()
 }
 
-func (c *codeContext) reportFailure(ctx context.Context, k *kernel, err error, report func(interpreterapi.Event)) {
-	switch death := context.Cause(k.life); {
+func (c *codeContext) reportFailure(ctx context.Context, k *jupyterKernel, err error, report func(interpreterapi.Event)) {
+	switch death := context.Cause(k.lifetime); {
 	case death == nil:
 		report(failure(contextError, rpc.Message(err)))
 	case errors.Is(death, errRemoved):
@@ -151,16 +153,16 @@ func (c *codeContext) reportFailure(ctx context.Context, k *kernel, err error, r
 		event.Traceback = k.lastLog()
 		report(event)
 		c.forget(k)
-		// It starts while the client reads the error. If it cannot, the next cell says so.
-		_, _, _ = c.ensure()
+		// Restart the Jupyter kernel while the client reads the error. If that fails, the next cell reports it.
+		_, _, _ = c.ensureKernel()
 	}
 }
 
-// warm readies the kernel for its first cell, unless a cell is running.
+// warm prepares the Jupyter kernel for its first cell, unless a cell is running.
 func (c *codeContext) warm(ctx context.Context) error {
 	select {
-	case c.turn <- struct{}{}:
-		defer c.endTurn()
+	case c.execLock <- struct{}{}:
+		defer c.unlockExec()
 	default:
 		return nil
 	}

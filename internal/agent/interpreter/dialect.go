@@ -4,7 +4,6 @@ import (
 	_ "embed"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,41 +20,43 @@ var (
 	denoOutput string
 )
 
-// dialect is what Cubby knows of a language and its kernel beyond Jupyter's
-// protocol. Any part may be missing.
+// dialect is what Cubby knows about a language and its Jupyter kernel beyond the Jupyter protocol. Every field is
+// optional.
 type dialect struct {
 	// command returns what to run in place of the spec's command.
 	command     func(argv []string) []string
 	unixSockets bool
-	// interruptByMessage overrides a spec that leaves it to a signal.
+	// interruptByMessage overrides a kernel spec that asks for SIGINT.
 	interruptByMessage bool
-	// mayBeLeftBusy is for a kernel that only drives another program, which may
-	// still be busy with a cell that ended without a reply.
+	// mayBeLeftBusy is for a Jupyter kernel that only drives another program, which may still be busy with a cell
+	// that ended without a reply.
 	mayBeLeftBusy bool
-	// pipeOutput returns code that sends all output to a named pipe, for a kernel
-	// whose broadcasts cannot be relied on. It runs before startup.
+	// pipeOutput returns code that sends all output to a named pipe, for a Jupyter kernel whose IOPub channel is
+	// unreliable. It runs before startup.
 	pipeOutput func(path string) string
-	// startup runs once in a new kernel, and warmUp before a sandbox is handed out.
+	// startup runs once in a new Jupyter kernel, and warmUp before a sandbox is given to a user.
 	startup, warmUp string
-	// reseed gives the language's random generators a new state.
+	// reseed is code that reseeds the language's random generators.
 	reseed string
-	// setEnv and unsetEnv return a statement.
+	// setEnv and unsetEnv return a statement that changes an environment variable.
 	setEnv   func(name, value string) string
 	unsetEnv func(name string) string
-	// names matches the variables that can be set, if not all can.
+	// names matches the names of the variables that can be set. Nil matches all.
 	names *regexp.Regexp
 	// wrap returns what to send for a cell's code.
 	wrap func(code string) string
-	// printLast returns code that prints a mark behind all earlier output, for
-	// a kernel that can call itself idle before that output has arrived.
-	printLast func(mark string) string
-	// diagnose returns code that throws the cause, for a cell that failed without naming one.
+	// printLast returns code that prints a marker after all earlier output, for a Jupyter kernel that can report idle
+	// before that output has arrived.
+	printLast func(marker string) string
+	// diagnose returns code that throws the error of a cell that failed without reporting one.
 	diagnose func(code string) string
 }
 
 func dialectOf(spec jupyter.Spec) dialect {
 	runs := func(names ...string) bool {
-		return slices.ContainsFunc(spec.Argv, func(arg string) bool { return slices.Contains(names, arg[strings.LastIndex(arg, "/")+1:]) })
+		return slices.ContainsFunc(spec.Argv, func(arg string) bool {
+			return slices.Contains(names, arg[strings.LastIndex(arg, "/")+1:])
+		})
 	}
 	switch spec.Language {
 	case "python":
@@ -89,45 +90,49 @@ func python() dialect {
 }
 
 func ipython() dialect {
-	// The start-up code is a module of its own, so the user's names stay the user's.
+	// The start-up code is a module of its own, so it adds nothing to the user's namespace.
 	const module = `__import__("_cubby")`
+	const newModule = `__import__("sys").modules.setdefault("_cubby", __import__("types").ModuleType("_cubby"))`
 	return dialect{
 		command:     ipythonCommand,
 		unixSockets: true,
-		startup: fmt.Sprintf(`exec(compile(%s, "<cubby>", "exec"), vars(__import__("sys").modules.setdefault("_cubby", __import__("types").ModuleType("_cubby"))))`,
-			literal(ipythonStartup)),
-		warmUp:   module + ".warm_up()",
-		reseed:   module + ".reseed()",
-		setEnv:   statement2(module+".set_variable(%s, %s)", literal),
-		unsetEnv: statement(module+".set_variable(%s, None)", literal),
+		startup:     fmt.Sprintf(`exec(compile(%s, "<cubby>", "exec"), vars(%s))`, literal(ipythonStartup), newModule),
+		warmUp:      module + ".warm_up()",
+		reseed:      module + ".reseed()",
+		setEnv:      statement2(module+".set_variable(%s, %s)", literal),
+		unsetEnv:    statement(module+".set_variable(%s, None)", literal),
 	}
 }
 
 // withoutDebugger launches ipykernel as if debugpy were missing, which would hold 14 MB in every sandbox.
-const withoutDebugger = `import runpy, sys; sys.modules["debugpy"] = None; runpy.run_module("ipykernel_launcher", run_name="__main__", alter_sys=True)`
+const withoutDebugger = `import runpy, sys; sys.modules["debugpy"] = None; ` +
+	`runpy.run_module("ipykernel_launcher", run_name="__main__", alter_sys=True)`
 
 func ipythonCommand(argv []string) []string {
 	if at := slices.Index(argv, "ipykernel_launcher"); at > 0 && argv[at-1] == "-m" {
 		argv[at-1], argv[at] = "-c", withoutDebugger
 	}
 	return append(argv,
-		"--HistoryManager.enabled=False",        // It would write to a database for each cell.
+		"--HistoryManager.enabled=False",        // History writes to a database for each cell.
 		"--InteractiveShell.display_page=True",  // Help would go to a pager.
-		"--IPKernelApp.capture_fd_output=False", // The start-up code does it.
+		"--IPKernelApp.capture_fd_output=False", // The start-up code captures this output.
 	)
 }
 
 func javascript() dialect {
-	return dialect{setEnv: statement2("globalThis.process.env[%s] = %s;", literal), unsetEnv: statement("delete globalThis.process.env[%s];", literal)}
+	return dialect{
+		setEnv:   statement2("globalThis.process.env[%s] = %s;", literal),
+		unsetEnv: statement("delete globalThis.process.env[%s];", literal),
+	}
 }
 
 func deno() dialect {
 	d := javascript()
-	// SIGINT would end it.
+	// SIGINT would kill Deno.
 	d.startup, d.interruptByMessage = denoStartup, true
 	d.pipeOutput = func(path string) string { return fmt.Sprintf("{ const pipePath = %s\n%s};", literal(path), denoOutput) }
 	d.printLast = statement("globalThis.Deno[globalThis.Deno.internal].cubbyPrint(%s)", literal)
-	// Deno's kernel does not say what is wrong with code that it cannot parse. This does, and runs none of it.
+	// Deno's Jupyter kernel does not report syntax errors. This call throws them, without running the code.
 	d.diagnose = statement(`(await import("node:module")).stripTypeScriptTypes(%s, {mode: "transform"})`, literal)
 	return d
 }
@@ -139,10 +144,10 @@ func bash() dialect {
 		names:         regexp.MustCompile(`^[A-Za-z_]\w*$`),
 		setEnv:        statement2("export %s=%s", bashLiteral),
 		unsetEnv:      statement("unset -- %s", bashLiteral),
-		// The kernel types a cell into a terminal, line by line. There a tab would complete,
-		// a "!" would search the history, and a program would read the next line as its input.
+		// The Jupyter kernel types a cell into a terminal, line by line. There a tab would complete, a "!" would
+		// search the history, and a program would read the next line as its input.
 		wrap: func(code string) string {
-			// Other languages take CRLF for a line's end by themselves.
+			// Other languages accept CRLF line endings by themselves.
 			return "eval " + bashLiteral(strings.ReplaceAll(code, "\r\n", "\n")) + " </dev/null"
 		},
 	}
@@ -173,31 +178,4 @@ func bashLiteral(text string) string {
 		}
 	}
 	return string(quoted) + "'"
-}
-
-func (d dialect) canName(variable string) bool {
-	return d.names == nil || d.names.MatchString(variable)
-}
-
-// adjustment returns the code that takes a kernel from one set of variables to another.
-func (d dialect) adjustment(from, to map[string]string) string {
-	if d.setEnv == nil || maps.Equal(from, to) {
-		return ""
-	}
-	var lines []string
-	// A new id means a new sandbox, which must not repeat the random numbers of its origin.
-	if from[sandboxIDVariable] != to[sandboxIDVariable] && d.reseed != "" {
-		lines = append(lines, d.reseed)
-	}
-	for name := range from {
-		if _, kept := to[name]; !kept && d.canName(name) {
-			lines = append(lines, d.unsetEnv(name))
-		}
-	}
-	for name, value := range to {
-		if old, known := from[name]; (!known || old != value) && d.canName(name) {
-			lines = append(lines, d.setEnv(name, value))
-		}
-	}
-	return strings.Join(lines, "\n")
 }

@@ -15,12 +15,13 @@ import (
 
 var colourCode = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*m") })
 
-// eventOf translates what a kernel broadcasts, if a client has any use for it.
+// eventOf translates an IOPub message, and returns false for a message that clients do not need.
 func eventOf(message jupyter.Message) (_ interpreterapi.Event, ok bool) {
 	var event interpreterapi.Event
 	switch message.Type {
 	case "stream":
-		if event = output(interpreterapi.TypeStdout, message.Text); message.Stream == "stderr" {
+		event = output(interpreterapi.TypeStdout, message.Text)
+		if message.Stream == "stderr" {
 			event.Type = interpreterapi.TypeStderr
 		}
 		ok = message.Text != ""
@@ -32,7 +33,8 @@ func eventOf(message jupyter.Message) (_ interpreterapi.Event, ok bool) {
 		return event, false
 	}
 	if message.TooLarge {
-		return failure("OutputTooLarge", fmt.Sprintf("the cell gave more than %d MiB in one piece, which was dropped: write it to a file instead", jupyter.MaxMessageBytes>>20)), true
+		const tooLarge = "the cell gave more than %d MiB in one piece, which was dropped: write it to a file instead"
+		return failure("OutputTooLarge", fmt.Sprintf(tooLarge, jupyter.MaxMessageBytes>>20)), true
 	}
 	return event, ok
 }
@@ -47,7 +49,7 @@ func failure(name, value string) interpreterapi.Event {
 
 func errorOf(content jupyter.Content) *interpreterapi.Error {
 	return &interpreterapi.Error{
-		// Bash gives only the exit status, as the value.
+		// Bash sends only the exit status, as the value.
 		Name:      cmp.Or(content.ErrorName, "Error"),
 		Value:     content.ErrorValue,
 		Traceback: withoutColour(strings.Join(content.Traceback, "\n")),
@@ -74,7 +76,7 @@ func resultOf(data map[string]json.RawMessage, main bool) interpreterapi.Event {
 	return event
 }
 
-// unquote shows a string as its text, and not as the literal that a kernel prints.
+// unquote strips the quotes that a Jupyter kernel prints around a string result.
 func unquote(text string) string {
 	if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '"' || text[0] == '\'') {
 		return text[1:last]

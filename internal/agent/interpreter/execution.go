@@ -13,32 +13,32 @@ import (
 )
 
 const (
-	// stubbornSeconds is how long an abandoned cell may keep the next one waiting.
-	stubbornSeconds = 10
-	// silentTimeout bounds Cubby's own code in a kernel.
+	// interruptGraceSeconds is how long a cancelled cell may keep the next cell waiting.
+	interruptGraceSeconds = 10
+	// silentTimeout bounds the run time of Cubby's own code in a Jupyter kernel.
 	silentTimeout = 2 * time.Minute
 )
 
-// execution is one piece of code in a kernel.
+// execution is one execute request and its progress.
 type execution struct {
 	code   string
 	silent bool
 	report func(interpreterapi.Event)
-	// awaited reports whether another cell is waiting for the kernel.
-	awaited func() bool
+	// hasWaiters reports whether another cell is waiting for the Jupyter kernel.
+	hasWaiters func() bool
 
-	// mark, until it has been printed, keeps the execution from ending.
-	mark string
+	// marker, if set, must appear in the output before the execution ends.
+	marker string
 
-	// begun, replied and idle are the steps that the kernel has announced.
+	// begun, replied and idle record the execute_input, execute_reply and idle status subscription.
 	begun, replied, idle bool
 	failed               bool
 	reply                jupyter.Content
 }
 
-// run returns when the kernel has finished, or with the cause of its death.
-// Ending ctx interrupts the code, which must still finish before more can run.
-func (k *kernel) run(ctx context.Context, exchange *jupyter.Exchange, e *execution) error {
+// run returns when the Jupyter kernel has finished the code, or with the cause of the kernel's death. Cancelling ctx
+// interrupts the code, which must still finish before more code can run.
+func (k *jupyterKernel) run(ctx context.Context, subscription *jupyter.Subscription, e *execution) error {
 	code := e.code
 	if k.dialect.wrap != nil {
 		code = k.dialect.wrap(code)
@@ -46,45 +46,46 @@ func (k *kernel) run(ctx context.Context, exchange *jupyter.Exchange, e *executi
 	id, err := k.client.Execute(code, e.silent)
 	if err != nil {
 		k.loseConnection(err)
-		return context.Cause(k.life)
+		return context.Cause(k.lifetime)
 	}
 
-	var straggler, nag <-chan time.Time
-	roll := rollCall{ping: k.client.Ping}
-	abandoned, interrupted, keptWaiting := ctx.Done(), false, 0
-	for !e.replied || !e.idle || e.mark != "" && e.reply.Status == "ok" {
+	var probeTimer, cancelTicks <-chan time.Time
+	probe := channelProbe{ping: k.client.Ping}
+	cancelled, interrupted, keptWaiting := ctx.Done(), false, 0
+	for !e.replied || !e.idle || e.marker != "" && e.reply.Status == "ok" {
 		select {
-		case message := <-exchange.Messages:
-			e.take(message, message.Parent == id || message.Piped)
-			if roll.take(message) && e.replied != e.idle {
-				return k.giveUpOnEnding(e)
+		case message := <-subscription.Messages:
+			e.handle(message, message.Parent == id || message.Piped)
+			if probe.handle(message) && e.replied != e.idle {
+				return k.finishIncomplete(e)
 			}
-			if straggler = nil; e.replied != e.idle {
-				straggler = time.After(stragglerWait)
+			probeTimer = nil
+			if e.replied != e.idle {
+				probeTimer = time.After(probeInterval)
 			}
 		case text := <-k.notices:
 			e.report(output(interpreterapi.TypeStderr, text+"\n"))
-		case <-straggler:
-			if err := roll.call(); err != nil {
+		case <-probeTimer:
+			if err := probe.send(); err != nil {
 				k.loseConnection(err)
 			}
-			straggler = time.After(stragglerWait)
-		case <-k.life.Done():
-			return context.Cause(k.life)
-		case <-abandoned:
-			abandoned, nag = nil, time.Tick(time.Second)
-		case <-nag:
-			// Code that cleans up after an interrupt is left in peace for as long as nobody needs the kernel.
-			if e.awaited() {
+			probeTimer = time.After(probeInterval)
+		case <-k.lifetime.Done():
+			return context.Cause(k.lifetime)
+		case <-cancelled:
+			cancelled, cancelTicks = nil, time.Tick(time.Second)
+		case <-cancelTicks:
+			// Code that cleans up after an interrupt may take as long as it likes while no other cell is waiting.
+			if e.hasWaiters() {
 				interrupted, e.begun = false, true
 				keptWaiting++
 			}
-			if keptWaiting > stubbornSeconds {
-				k.stop(fmt.Errorf("an earlier cell ignored its interrupt for %d seconds", stubbornSeconds))
+			if keptWaiting > interruptGraceSeconds {
+				k.stop(fmt.Errorf("an earlier cell ignored its interrupt for %d seconds", interruptGraceSeconds))
 			}
 		}
-		// A kernel ignores an interrupt that comes before it has begun.
-		if nag != nil && e.begun && !interrupted && !e.replied && !e.idle {
+		// A Jupyter kernel ignores an interrupt that arrives before the code has begun.
+		if cancelTicks != nil && e.begun && !interrupted && !e.replied && !e.idle {
 			interrupted = true
 			k.interrupt()
 		}
@@ -92,20 +93,21 @@ func (k *kernel) run(ctx context.Context, exchange *jupyter.Exchange, e *executi
 	return nil
 }
 
-// take handles a message. One that is not own answers an earlier request.
-func (e *execution) take(message jupyter.Message, own bool) {
-	// Threads and timers print in the name of the cell that made them, and their output belongs on the screen all the same.
-	if !own && message.Type != "stream" && (e.mark == "" || message.Type == "status" || message.Type == "execute_reply") {
+// handle processes a message. own is false if the message belongs to an earlier request.
+func (e *execution) handle(message jupyter.Message, own bool) {
+	// Output from threads and timers is attributed to the cell that started them, and must still be shown.
+	if !own && message.Type != "stream" && (e.marker == "" || message.Type == "status" || message.Type == "execute_reply") {
 		return
 	}
-	if e.mark != "" && strings.Contains(message.Text, e.mark) {
-		message.Text, e.mark = strings.Replace(message.Text, e.mark, "", 1), ""
+	if e.marker != "" && strings.Contains(message.Text, e.marker) {
+		message.Text, e.marker = strings.Replace(message.Text, e.marker, "", 1), ""
 	}
 	switch message.Type {
 	case "status":
 		e.idle = e.idle || message.State == "idle"
 	case "execute_input":
-		if e.begun = true; !e.silent {
+		e.begun = true
+		if !e.silent {
 			e.report(interpreterapi.Event{Type: interpreterapi.TypeCount, Count: message.Count})
 		}
 	case "execute_reply":
@@ -118,25 +120,28 @@ func (e *execution) take(message jupyter.Message, own bool) {
 	}
 }
 
-// giveUpOnEnding is for an ending of which one half will never come.
-func (k *kernel) giveUpOnEnding(e *execution) error {
+// finishIncomplete ends an execution whose execute_reply or idle status will never arrive.
+func (k *jupyterKernel) finishIncomplete(e *execution) error {
 	if !e.idle {
-		e.report(output(interpreterapi.TypeStderr, "The kernel dropped messages, so some of this cell's output may be missing.\n"))
+		e.report(output(interpreterapi.TypeStderr,
+			"The kernel dropped messages, so some of this cell's output may be missing.\n"))
 	} else if k.dialect.mayBeLeftBusy {
 		k.stop(errors.New("the kernel gave up on a cell that may still have been running"))
 	}
-	return context.Cause(k.life)
+	return context.Cause(k.lifetime)
 }
 
-// runCell runs a user's code, and makes sure that a failure is reported as one.
-func (k *kernel) runCell(ctx context.Context, code string, report func(interpreterapi.Event), awaited func() bool) error {
-	e := &execution{code: code, report: report, awaited: awaited}
-	exchange := k.client.Listen()
-	err := k.run(ctx, exchange, e)
+// runCell runs a user's code, and makes sure that a failure produces an error event.
+func (k *jupyterKernel) runCell(
+	ctx context.Context, code string, report func(interpreterapi.Event), hasWaiters func() bool,
+) error {
+	e := &execution{code: code, report: report, hasWaiters: hasWaiters}
+	subscription := k.client.Subscribe()
+	err := k.run(ctx, subscription, e)
 	if err == nil && k.dialect.printLast != nil {
-		err = k.collectLateOutput(ctx, exchange, e)
+		err = k.collectLateOutput(ctx, subscription, e)
 	}
-	exchange.Close()
+	subscription.Close()
 	if err != nil || e.failed || !e.replied || e.reply.Status == "ok" || ctx.Err() != nil {
 		return err
 	}
@@ -150,19 +155,21 @@ func (k *kernel) runCell(ctx context.Context, code string, report func(interpret
 	return nil
 }
 
-// collectLateOutput reports what a kernel has still to send of a cell that it calls finished.
-func (k *kernel) collectLateOutput(ctx context.Context, exchange *jupyter.Exchange, of *execution) error {
+// collectLateOutput reports the output that a Jupyter kernel sends after it has reported a cell as finished.
+func (k *jupyterKernel) collectLateOutput(ctx context.Context, subscription *jupyter.Subscription, of *execution) error {
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), silentTimeout)
 		defer cancel()
 	}
-	mark := rand.Text()
-	return k.run(ctx, exchange, &execution{code: k.dialect.printLast(mark), silent: true, report: of.report, awaited: of.awaited, mark: mark})
+	marker := rand.Text()
+	return k.run(ctx, subscription, &execution{
+		code: k.dialect.printLast(marker), silent: true, report: of.report, hasWaiters: of.hasWaiters, marker: marker,
+	})
 }
 
-// runSilently runs code of Cubby's own, which may be empty.
-func (k *kernel) runSilently(code string) error {
+// runSilently runs Cubby's own code and discards its output. Empty code is skipped.
+func (k *jupyterKernel) runSilently(code string) error {
 	if code == "" {
 		return nil
 	}
@@ -173,13 +180,14 @@ func (k *kernel) runSilently(code string) error {
 	return err
 }
 
-func (k *kernel) failureOf(code string) (*interpreterapi.Error, error) {
+// failureOf runs code silently, and returns the error that the code raised, if any.
+func (k *jupyterKernel) failureOf(code string) (*interpreterapi.Error, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), silentTimeout)
 	defer cancel()
-	e := &execution{code: code, silent: true, report: func(interpreterapi.Event) {}, awaited: func() bool { return true }}
-	exchange := k.client.Listen()
-	defer exchange.Close()
-	if err := k.run(ctx, exchange, e); err != nil || !e.replied || e.reply.Status == "ok" {
+	e := &execution{code: code, silent: true, report: func(interpreterapi.Event) {}, hasWaiters: func() bool { return true }}
+	subscription := k.client.Subscribe()
+	defer subscription.Close()
+	if err := k.run(ctx, subscription, e); err != nil || !e.replied || e.reply.Status == "ok" {
 		return nil, err
 	}
 	return errorOf(e.reply), nil

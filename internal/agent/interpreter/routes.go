@@ -13,7 +13,7 @@ import (
 	"cubby/internal/proto/interpreterapi"
 )
 
-// maxRequestBytes is large because agent frameworks send their data as code.
+// maxRequestBytes is large because AI frameworks embed their data in the code.
 const maxRequestBytes = 64 << 20
 
 var statuses = map[connect.Code]int{
@@ -87,7 +87,8 @@ func (s *Service) checkVariables(c *codeContext, env map[string]string) error {
 		return nil
 	}
 	if c.dialect.setEnv == nil {
-		return rpc.Errorf(connect.CodeInvalidArgument, "variables cannot be set for one cell of %s: give them when you create the sandbox", c.Language)
+		return rpc.Errorf(connect.CodeInvalidArgument,
+			"variables cannot be set for one cell of %s: give them when you create the sandbox", c.Language)
 	}
 	for name := range env {
 		if !c.dialect.canName(name) {
@@ -138,11 +139,12 @@ func (s *Service) removeContext(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, c.Context)
 }
 
-// readBody reads to the very end, since only then does the server watch for a disconnect.
+// readBody reads to EOF, since only then does net/http watch for a disconnect.
 func readBody(w http.ResponseWriter, r *http.Request, into any) error {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return rpc.Errorf(connect.CodeInvalidArgument, "a request has at most %d MiB: upload large data as a file", maxRequestBytes>>20)
+		return rpc.Errorf(connect.CodeInvalidArgument,
+			"a request has at most %d MiB: upload large data as a file", maxRequestBytes>>20)
 	}
 	if err == nil && len(body) > 0 {
 		err = json.Unmarshal(body, into)
@@ -154,8 +156,6 @@ func readBody(w http.ResponseWriter, r *http.Request, into any) error {
 }
 
 func reply(w http.ResponseWriter, body any) error {
-	w.Header().Set("Content-Type", "application/json")
-	// A client that has gone cannot be told.
-	_ = json.NewEncoder(w).Encode(body)
+	rpc.WriteJSON(w, http.StatusOK, body)
 	return nil
 }

@@ -23,26 +23,26 @@ import (
 
 const (
 	defaultLanguage = "python"
-	// maxContexts is more than fit into the memory of a large sandbox.
+	// maxContexts is more Jupyter kernels than fit in a large sandbox's memory.
 	maxContexts = 256
 )
 
 var (
 	aliases = map[string]string{"js": "javascript", "ts": "typescript"}
 
-	errNoKernel = errors.New("this sandbox has no Jupyter kernel")
+	errNoJupyterKernel = errors.New("this sandbox has no Jupyter kernel")
 )
 
 // Service holds a sandbox's contexts.
 type Service struct {
 	settings *settings.Store
 	spawner  *spawn.Spawner
-	// dir takes each kernel's connection file and sockets.
+	// dir holds each Jupyter kernel's connection file and sockets.
 	dir string
 
 	mu       sync.Mutex
 	contexts []*codeContext
-	// defaults holds the context that a cell gets by naming only its language.
+	// defaults holds each language's default context, for cells that name no context.
 	defaults map[string]*codeContext
 }
 
@@ -51,10 +51,10 @@ func NewService(settings *settings.Store, spawner *spawn.Spawner, dir string) *S
 	return &Service{settings: settings, spawner: spawner, dir: dir, defaults: map[string]*codeContext{}}
 }
 
-// Warm starts the default Python kernel, if there is one, and loads what most cells need.
+// Warm starts the default Jupyter kernel for Python, if one is installed, and imports what most cells need.
 func (s *Service) Warm(ctx context.Context) error {
 	c, err := s.defaultContext(defaultLanguage)
-	if errors.Is(err, errNoKernel) {
+	if errors.Is(err, errNoJupyterKernel) {
 		return nil
 	} else if err != nil {
 		return err
@@ -101,37 +101,38 @@ func (s *Service) addLocked(language, cwd string) (*codeContext, error) {
 	}
 	c := &codeContext{
 		Context: interpreterapi.Context{ID: uuid.NewString(), Language: language, Cwd: actor.Resolve(cwd)},
-		service: s, spec: spec, dialect: dialectOf(spec), turn: make(chan struct{}, 1),
+		service: s, spec: spec, dialect: dialectOf(spec), execLock: make(chan struct{}, 1),
 	}
 	s.contexts = append(s.contexts, c)
 	return c, nil
 }
 
-// findSpec looks anew each time, so a kernel works as soon as it is installed.
+// findSpec does not cache, so a Jupyter kernel works as soon as it is installed.
 func findSpec(actor settings.Actor, language string) (jupyter.Spec, error) {
 	env, err := environment(actor, nil)
 	if err != nil {
 		return jupyter.Spec{}, err
 	}
-	specs, faults := jupyter.FindSpecs(env)
+	specs, specErrs := jupyter.FindSpecs(env)
 	var installed []string
 	for _, spec := range specs {
 		installed = append(installed, spec.Language)
 	}
 	found := slices.Index(installed, language)
 	if found < 0 && language == "javascript" {
-		// JavaScript is TypeScript, and Deno installs itself under that name alone.
+		// JavaScript is valid TypeScript, and Deno registers itself under that language only.
 		found = slices.Index(installed, "typescript")
 	}
 	if found >= 0 {
 		return specs[found], nil
 	}
 	advice := "create it from the template code-interpreter-v1, or install one (for Python: pip install ipykernel)"
-	if slices.Sort(installed); len(installed) > 0 {
+	if len(installed) > 0 {
+		slices.Sort(installed)
 		advice = "it has kernels for " + strings.Join(slices.Compact(installed), ", ")
 	}
-	missing := fmt.Errorf("%w for the language %.100q: %s", errNoKernel, language, advice)
-	return jupyter.Spec{}, connect.NewError(connect.CodeInvalidArgument, errors.Join(missing, faults))
+	missing := fmt.Errorf("%w for the language %.100q: %s", errNoJupyterKernel, language, advice)
+	return jupyter.Spec{}, connect.NewError(connect.CodeInvalidArgument, errors.Join(missing, specErrs))
 }
 
 func (s *Service) find(id string) (*codeContext, error) {
@@ -156,7 +157,7 @@ func (s *Service) remove(c *codeContext) {
 }
 
 func (s *Service) list() []interpreterapi.Context {
-	// Clients expect these two from the start. Their kernels still start only on first use.
+	// Clients expect these two contexts from the start. Their Jupyter kernels still start only on first use.
 	for _, language := range []string{defaultLanguage, "javascript"} {
 		_, _ = s.defaultContext(language)
 	}

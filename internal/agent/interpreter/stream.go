@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// flushDelay lets all the events of a quick cell leave in one packet.
+	// flushDelay lets all the events of a quick cell go out in one packet.
 	flushDelay        = 20 * time.Millisecond
 	keepaliveInterval = 5 * time.Second
 )
 
-// stream writes a cell's events, one to a line. While the client does not read, send blocks.
+// stream writes a cell's events as NDJSON. send blocks while the client does not read.
 type stream struct {
 	mu        sync.Mutex
 	w         http.ResponseWriter
@@ -37,20 +37,20 @@ func openStream(w http.ResponseWriter) *stream {
 func (s *stream) send(event interpreterapi.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.write(event)
+	s.writeLocked(event)
 	if !s.unflushed {
 		s.unflushed = true
 		s.timer.Reset(flushDelay)
 	}
 }
 
-func (s *stream) write(event interpreterapi.Event) {
+func (s *stream) writeLocked(event interpreterapi.Event) {
 	if s.closed {
 		return
 	}
-	// It cannot fail: the raw parts of an event have been parsed before.
+	// Marshal cannot fail: the raw JSON in an event has already been parsed.
 	line, _ := json.Marshal(event)
-	// The Python SDK splits lines at this character too. Go has escaped the others that it splits at.
+	// The Python SDK also splits lines at U+0085. Go already escapes the SDK's other line separators.
 	if nextLine := []byte("\u0085"); bytes.Contains(line, nextLine) {
 		line = bytes.ReplaceAll(line, nextLine, []byte(`\u0085`))
 	}
@@ -62,9 +62,12 @@ func (s *stream) flush() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.unflushed {
-		s.write(interpreterapi.Event{Type: interpreterapi.TypeKeepalive})
+		s.writeLocked(interpreterapi.Event{Type: interpreterapi.TypeKeepalive})
 	}
-	if s.closed = s.closed || http.NewResponseController(s.w).Flush() != nil; !s.closed {
+	if !s.closed {
+		s.closed = http.NewResponseController(s.w).Flush() != nil
+	}
+	if !s.closed {
 		s.unflushed = false
 		s.timer.Reset(keepaliveInterval)
 	}
@@ -74,7 +77,7 @@ func (s *stream) flush() {
 func (s *stream) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.write(interpreterapi.Event{Type: interpreterapi.TypeEnd})
+	s.writeLocked(interpreterapi.Event{Type: interpreterapi.TypeEnd})
 	s.closed = true
 	s.timer.Stop()
 }

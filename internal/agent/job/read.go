@@ -12,13 +12,15 @@ import (
 	"cubby/internal/proto/jobpb"
 )
 
-// Read streams a job's log from an offset, and then its end.
-func (s *Service) Read(ctx context.Context, req *connect.Request[jobpb.ReadRequest], stream *connect.ServerStream[jobpb.ReadResponse]) error {
+// Read streams a job's log from an offset, followed by its end event.
+func (s *Service) Read(
+	ctx context.Context, req *connect.Request[jobpb.ReadRequest], stream *connect.ServerStream[jobpb.ReadResponse],
+) error {
 	j, err := s.find(req.Msg.GetKey())
 	if err != nil {
 		return err
 	}
-	// Sends the headers, so that the client of a quiet job knows that it is attached.
+	// Send the headers, so that the client of a silent job knows that it is attached.
 	if err := stream.Send(nil); err != nil {
 		return err
 	}

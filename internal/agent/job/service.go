@@ -1,5 +1,5 @@
-// Package job serves commands that survive a lost connection: each runs once
-// for its key, and its output and exit status wait until they are acknowledged.
+// Package job serves commands that survive a lost connection. Each runs once per idempotency key, and its output and
+// exit status are kept until they are acknowledged.
 package job
 
 import (
@@ -26,7 +26,7 @@ import (
 
 const (
 	maxKeyBytes = 256
-	// maxJobs bounds the jobs that are not forgotten, and maxTombstones the keys of those that are.
+	// maxJobs bounds the jobs that are kept, and maxTombstones the remembered keys of deleted jobs.
 	maxJobs       = 1024
 	maxTombstones = 4096
 	maxSignal     = 64
@@ -58,7 +58,7 @@ type Service struct {
 	mu      sync.Mutex
 	jobs    map[string]*job
 	started uint64
-	// tombstones holds the keys of forgotten jobs, oldest first.
+	// tombstones holds the keys of jobs that were deleted on acknowledgement, oldest first.
 	tombstones []string
 }
 
@@ -68,7 +68,9 @@ func NewService(store *settings.Store, spawner *spawn.Spawner, spoolDir string) 
 }
 
 // Start runs a command, unless its key has been used.
-func (s *Service) Start(_ context.Context, req *connect.Request[jobpb.StartRequest]) (*connect.Response[jobpb.StartResponse], error) {
+func (s *Service) Start(
+	_ context.Context, req *connect.Request[jobpb.StartRequest],
+) (*connect.Response[jobpb.StartResponse], error) {
 	request, key := req.Msg, req.Msg.GetKey()
 	if err := normalize(request); err != nil {
 		return nil, err
@@ -82,14 +84,16 @@ func (s *Service) Start(_ context.Context, req *connect.Request[jobpb.StartReque
 	j, repeated := s.jobs[key]
 	switch {
 	case repeated && (j.user != actor.Name || !proto.Equal(j.request, request)):
-		return nil, rpc.Errorf(connect.CodeAlreadyExists, "job %q was started with another command, user or options: choose a new key", key)
+		return nil, rpc.Errorf(connect.CodeAlreadyExists,
+			"job %q was started with another command, user or options: choose a new key", key)
 	case repeated:
 	case slices.Contains(s.tombstones, key):
-		return nil, forgottenError(key)
+		return nil, deletedError(key)
 	case len(s.jobs) >= maxJobs:
-		return nil, rpc.Errorf(connect.CodeResourceExhausted, "the sandbox holds %d jobs: acknowledge the end of some first", maxJobs)
+		return nil, rpc.Errorf(connect.CodeResourceExhausted,
+			"the sandbox holds %d jobs: acknowledge the end of some first", maxJobs)
 	default:
-		if j, err = s.start(request, actor); err != nil {
+		if j, err = s.startLocked(request, actor); err != nil {
 			return nil, err
 		}
 		s.jobs[key] = j
@@ -97,7 +101,7 @@ func (s *Service) Start(_ context.Context, req *connect.Request[jobpb.StartReque
 	return connect.NewResponse(&jobpb.StartResponse{Pid: uint32(j.process.Pid()), Started: !repeated}), nil
 }
 
-// normalize checks a request, and gives requests that mean the same one form.
+// normalize validates a request and fills in defaults, so that equivalent requests compare equal.
 func normalize(request *jobpb.StartRequest) error {
 	if n := len(request.GetKey()); n == 0 || n > maxKeyBytes {
 		return rpc.Errorf(connect.CodeInvalidArgument, "a job's key must have 1 to %d bytes, not %d", maxKeyBytes, n)
@@ -115,13 +119,13 @@ func normalize(request *jobpb.StartRequest) error {
 	return nil
 }
 
-func (s *Service) start(request *jobpb.StartRequest, actor settings.Actor) (*job, error) {
+func (s *Service) startLocked(request *jobpb.StartRequest, actor settings.Actor) (*job, error) {
 	s.started++
 	j := &job{
 		request: request,
 		user:    actor.Name,
 		serial:  s.started,
-		stdin:   stdin{turn: make(chan struct{}, 1)},
+		stdin:   stdin{lock: make(chan struct{}, 1)},
 		log: spool.New(spool.Options{
 			PageSize:    pageSize,
 			MaxPages:    spoolBytes / pageSize,
@@ -152,17 +156,19 @@ func (s *Service) find(key string) (*job, error) {
 		return j, nil
 	}
 	if slices.Contains(s.tombstones, key) {
-		return nil, forgottenError(key)
+		return nil, deletedError(key)
 	}
 	return nil, rpc.Errorf(connect.CodeNotFound, "no job has the key %q", key)
 }
 
-func forgottenError(key string) error {
+func deletedError(key string) error {
 	return rpc.Errorf(connect.CodeFailedPrecondition, "job %q has already run, and its end was acknowledged", key)
 }
 
 // Signal sends a signal to a job's command and its descendants.
-func (s *Service) Signal(_ context.Context, req *connect.Request[jobpb.SignalRequest]) (*connect.Response[jobpb.SignalResponse], error) {
+func (s *Service) Signal(
+	_ context.Context, req *connect.Request[jobpb.SignalRequest],
+) (*connect.Response[jobpb.SignalResponse], error) {
 	signal := req.Msg.GetSignal()
 	if signal < 1 || signal > maxSignal {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "a signal is a number from 1 to %d, not %d", maxSignal, signal)
@@ -175,16 +181,18 @@ func (s *Service) Signal(_ context.Context, req *connect.Request[jobpb.SignalReq
 	return connect.NewResponse(&jobpb.SignalResponse{}), nil
 }
 
-// Acknowledge frees a job's output up to an offset, or forgets the job.
-func (s *Service) Acknowledge(_ context.Context, req *connect.Request[jobpb.AcknowledgeRequest]) (*connect.Response[jobpb.AcknowledgeResponse], error) {
+// Acknowledge frees a job's output up to an offset, or deletes a job that has ended.
+func (s *Service) Acknowledge(
+	_ context.Context, req *connect.Request[jobpb.AcknowledgeRequest],
+) (*connect.Response[jobpb.AcknowledgeResponse], error) {
 	j, err := s.find(req.Msg.GetKey())
 	switch {
 	case connect.CodeOf(err) == connect.CodeFailedPrecondition:
-		// A repeat of the call that forgot the job.
+		// This is a retry of the call that deleted the job.
 		err = nil
 	case err != nil:
 	case req.Msg.GetEnd():
-		err = s.forget(j)
+		err = s.deleteEnded(j)
 	default:
 		err = logError(j.log.Free(req.Msg.GetOffset()))
 	}
@@ -194,7 +202,7 @@ func (s *Service) Acknowledge(_ context.Context, req *connect.Request[jobpb.Ackn
 	return connect.NewResponse(&jobpb.AcknowledgeResponse{}), nil
 }
 
-func (s *Service) forget(j *job) error {
+func (s *Service) deleteEnded(j *job) error {
 	key := j.request.GetKey()
 	if j.end.Load() == nil {
 		return rpc.Errorf(connect.CodeFailedPrecondition, "job %q has not ended: read it to its end first", key)
@@ -210,15 +218,17 @@ func (s *Service) forget(j *job) error {
 	return j.log.Free(next)
 }
 
-// List returns the jobs that are not forgotten, oldest first.
+// List returns the jobs whose end has not been acknowledged, oldest first.
 func (s *Service) List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error) {
 	s.mu.Lock()
 	jobs := slices.SortedFunc(maps.Values(s.jobs), func(a, b *job) int { return cmp.Compare(a.serial, b.serial) })
 	s.mu.Unlock()
 	list := &jobpb.ListResponse{}
 	for _, j := range jobs {
-		// The end is read first, so that with it the offsets are final.
-		info := &jobpb.JobInfo{Key: j.request.GetKey(), Pid: uint32(j.process.Pid()), Process: j.request.GetProcess(), End: j.end.Load()}
+		// The end event is read first: if it is set, the offsets that follow are final.
+		info := &jobpb.JobInfo{
+			Key: j.request.GetKey(), Pid: uint32(j.process.Pid()), Process: j.request.GetProcess(), End: j.end.Load(),
+		}
 		info.FirstOffset, info.NextOffset = j.log.Range()
 		list.Jobs = append(list.Jobs, info)
 	}

@@ -11,16 +11,18 @@ import (
 	"cubby/internal/proto/jobpb"
 )
 
-// stdin is how far a job's input has come.
+// stdin tracks how much input a job has accepted.
 type stdin struct {
-	// turn guards the rest. It is a channel so that a waiting call can give up.
-	turn   chan struct{}
-	taken  uint64
-	closed bool
+	// lock guards the other fields. It is a channel so that waiting can be cancelled.
+	lock     chan struct{}
+	accepted uint64
+	closed   bool
 }
 
-// WriteStdin feeds a job the part of the data that it does not have yet.
-func (s *Service) WriteStdin(ctx context.Context, req *connect.Request[jobpb.WriteStdinRequest]) (*connect.Response[jobpb.WriteStdinResponse], error) {
+// WriteStdin writes the part of the data that the job has not yet received, so a retry is safe.
+func (s *Service) WriteStdin(
+	ctx context.Context, req *connect.Request[jobpb.WriteStdinRequest],
+) (*connect.Response[jobpb.WriteStdinResponse], error) {
 	j, err := s.find(req.Msg.GetKey())
 	if err != nil {
 		return nil, err
@@ -29,8 +31,8 @@ func (s *Service) WriteStdin(ctx context.Context, req *connect.Request[jobpb.Wri
 		return nil, rpc.Errorf(connect.CodeFailedPrecondition, "job %q was started without stdin", req.Msg.GetKey())
 	}
 	select {
-	case j.stdin.turn <- struct{}{}:
-		defer func() { <-j.stdin.turn }()
+	case j.stdin.lock <- struct{}{}:
+		defer func() { <-j.stdin.lock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -39,18 +41,20 @@ func (s *Service) WriteStdin(ctx context.Context, req *connect.Request[jobpb.Wri
 			return nil, err
 		}
 	}
-	return connect.NewResponse(&jobpb.WriteStdinResponse{Offset: j.stdin.taken, Closed: j.stdin.closed}), nil
+	return connect.NewResponse(&jobpb.WriteStdinResponse{Offset: j.stdin.accepted, Closed: j.stdin.closed}), nil
 }
 
 func (in *stdin) write(ctx context.Context, process *spawn.Process, request *jobpb.WriteStdinRequest) error {
 	offset, data := request.GetOffset(), request.GetData()
-	if offset > in.taken {
-		return rpc.Errorf(connect.CodeOutOfRange, "the job has %d bytes of input, so the next cannot be at %d", in.taken, offset)
+	if offset > in.accepted {
+		return rpc.Errorf(connect.CodeOutOfRange,
+			"the job has %d bytes of input, so the next cannot be at %d", in.accepted, offset)
 	}
-	if known := in.taken - offset; known < uint64(len(data)) {
+	if known := in.accepted - offset; known < uint64(len(data)) {
 		n, err := process.Write(ctx, data[known:])
-		in.taken += uint64(n)
-		if in.closed = errors.Is(err, spawn.ErrInputClosed); err != nil && !in.closed {
+		in.accepted += uint64(n)
+		in.closed = errors.Is(err, spawn.ErrInputClosed)
+		if err != nil && !in.closed {
 			return err
 		}
 	}

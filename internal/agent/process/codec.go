@@ -10,14 +10,14 @@ import (
 	"cubby/internal/proto/processpb"
 )
 
-// JSONCodec is protobuf JSON with a short cut for a command's output, which
-// protojson would copy several times and search for characters to escape.
+// JSONCodec is protobuf JSON with a fast path for a command's output, which protojson would copy several times and
+// scan for characters to escape.
 type JSONCodec struct{}
 
 // Name implements connect.Codec.
 func (JSONCodec) Name() string { return "json" }
 
-// Unmarshal implements connect.Codec. Newer clients may send fields that we do not know.
+// Unmarshal implements connect.Codec. It ignores unknown fields, which newer clients may send.
 func (JSONCodec) Unmarshal(data []byte, value any) error {
 	message, ok := value.(proto.Message)
 	if !ok {

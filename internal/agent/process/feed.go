@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	// paceBytes is how far a command may run ahead of its fastest reader.
-	paceBytes = 256 << 10
-	// maxLagBytes is how far a reader may fall behind before it is cut.
+	// backpressureBytes is how far a command may run ahead of its fastest reader.
+	backpressureBytes = 256 << 10
+	// maxLagBytes is how far a reader may fall behind before it is dropped.
 	maxLagBytes = 8 << 20
 	// maxChunkBytes bounds the merging of output into one event.
 	maxChunkBytes = 64 << 10
-	// chunkOverhead is charged for each chunk, so that tiny ones are bounded too.
+	// chunkOverhead is charged for each chunk, so that the number of tiny chunks is bounded too.
 	chunkOverhead = 64
 )
 
@@ -28,28 +28,29 @@ type chunk struct {
 	data   []byte
 }
 
-// feed passes one command's output to whoever is reading at the time.
+// feed broadcasts one command's output to its current readers.
 type feed struct {
 	mu sync.Mutex
-	// room is signalled when a reader catches up, arrives or leaves.
-	room    sync.Cond
+	// drained is signalled when a reader catches up, subscribes or unsubscribes.
+	drained sync.Cond
 	readers []*reader
-	// unfinished holds, for each stream, the start of a character whose rest is still to come.
+	// unfinished holds, for each stream, a trailing incomplete UTF-8 character. Some clients decode each event
+	// separately.
 	unfinished [spawn.Terminal + 1][]byte
 	end        *processpb.ProcessEvent_EndEvent
 }
 
-// reader is one client's place in a feed. The feed's lock guards it.
+// reader is one client's subscription to a feed. It is guarded by feed.mu.
 type reader struct {
-	ready  chan struct{}
-	queue  []chunk
-	behind int
-	cut    bool
+	ready   chan struct{}
+	queue   []chunk
+	behind  int
+	dropped bool
 }
 
 func newFeed() *feed {
 	f := &feed{}
-	f.room.L = &f.mu
+	f.drained.L = &f.mu
 	return f
 }
 
@@ -59,9 +60,9 @@ func (f *feed) subscribe() *reader {
 	r := &reader{ready: make(chan struct{}, 1)}
 	f.readers = append(f.readers, r)
 	if f.end != nil {
-		rpc.Wake(r.ready)
+		rpc.Notify(r.ready)
 	}
-	f.room.Broadcast()
+	f.drained.Broadcast()
 	return r
 }
 
@@ -69,69 +70,69 @@ func (f *feed) unsubscribe(r *reader) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.readers = slices.DeleteFunc(f.readers, func(other *reader) bool { return other == r })
-	f.room.Broadcast()
+	f.drained.Broadcast()
 }
 
-// publish waits until some reader has room. With no reader, output is lost.
+// publish blocks until some reader has buffer space. With no reader, output is discarded.
 func (f *feed) publish(stream spawn.Stream, data []byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for len(f.readers) > 0 && !slices.ContainsFunc(f.readers, (*reader).hasRoom) {
-		f.room.Wait()
+	for len(f.readers) > 0 && !slices.ContainsFunc(f.readers, (*reader).hasSpace) {
+		f.drained.Wait()
 	}
 	if held := f.unfinished[stream]; len(held) > 0 {
 		data = append(held, data...)
 	}
 	whole := wholeCharacters(data)
 	f.unfinished[stream] = slices.Clone(data[whole:])
-	f.enqueue(stream, data[:whole])
+	f.enqueueLocked(stream, data[:whole])
 }
 
 func (f *feed) finish(end *processpb.ProcessEvent_EndEvent) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for stream, held := range f.unfinished {
-		f.enqueue(spawn.Stream(stream), held)
+		f.enqueueLocked(spawn.Stream(stream), held)
 	}
 	f.end = end
 	for _, r := range f.readers {
-		rpc.Wake(r.ready)
+		rpc.Notify(r.ready)
 	}
 }
 
-func (f *feed) enqueue(stream spawn.Stream, data []byte) {
+func (f *feed) enqueueLocked(stream spawn.Stream, data []byte) {
 	if len(data) == 0 {
 		return
 	}
 	for _, r := range f.readers {
 		r.add(stream, data)
 	}
-	f.readers = slices.DeleteFunc(f.readers, func(r *reader) bool { return r.cut })
+	f.readers = slices.DeleteFunc(f.readers, func(r *reader) bool { return r.dropped })
 }
 
-// take returns the output that waits for a reader and, if that is the last, the end.
+// take returns a reader's queued output, and the end event if no more output will follow.
 func (f *feed) take(r *reader) ([]chunk, *processpb.ProcessEvent_EndEvent, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if r.cut {
+	if r.dropped {
 		return nil, nil, rpc.Errorf(connect.CodeResourceExhausted,
 			"this reader fell more than %d MB behind another reader of the command: connect again", maxLagBytes>>20)
 	}
 	chunks := r.queue
 	r.queue, r.behind = nil, 0
-	f.room.Broadcast()
+	f.drained.Broadcast()
 	return chunks, f.end, nil
 }
 
-func (r *reader) hasRoom() bool { return r.behind < paceBytes }
+func (r *reader) hasSpace() bool { return r.behind < backpressureBytes }
 
 func (r *reader) add(stream spawn.Stream, data []byte) {
-	defer rpc.Wake(r.ready)
+	defer rpc.Notify(r.ready)
 	r.behind += len(data)
 	last := len(r.queue) - 1
 	switch {
 	case r.behind > maxLagBytes:
-		r.queue, r.cut = nil, true
+		r.queue, r.dropped = nil, true
 	case last >= 0 && r.queue[last].stream == stream && len(r.queue[last].data)+len(data) <= maxChunkBytes:
 		r.queue[last].data = append(r.queue[last].data, data...)
 	default:
@@ -140,8 +141,7 @@ func (r *reader) add(stream spawn.Stream, data []byte) {
 	}
 }
 
-// wholeCharacters returns the length of data without a last UTF-8 character
-// that is only begun. Some clients decode each event by itself.
+// wholeCharacters returns the length of data without a trailing incomplete UTF-8 character.
 func wholeCharacters(data []byte) int {
 	for start := len(data) - 1; start >= 0 && start > len(data)-utf8.UTFMax; start-- {
 		if utf8.RuneStart(data[start]) {

@@ -31,7 +31,8 @@ func FuzzFeedKeepsBytesAndCharacters(f *testing.F) {
 			collect()
 		}
 		feed.finish(&processpb.ProcessEvent_EndEvent{})
-		if collect(); !bytes.Equal(got, output) {
+		collect()
+		if !bytes.Equal(got, output) {
 			t.Fatalf("got %q", got)
 		}
 	})

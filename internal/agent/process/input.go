@@ -12,7 +12,9 @@ import (
 )
 
 // SendInput writes to a command's input or terminal.
-func (s *Service) SendInput(ctx context.Context, req *connect.Request[processpb.SendInputRequest]) (*connect.Response[processpb.SendInputResponse], error) {
+func (s *Service) SendInput(
+	ctx context.Context, req *connect.Request[processpb.SendInputRequest],
+) (*connect.Response[processpb.SendInputResponse], error) {
 	process, err := s.findRunning(req.Msg.GetProcess())
 	if err != nil {
 		return nil, err
@@ -24,7 +26,9 @@ func (s *Service) SendInput(ctx context.Context, req *connect.Request[processpb.
 }
 
 // StreamInput writes each piece of input as it arrives.
-func (s *Service) StreamInput(ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest]) (*connect.Response[processpb.StreamInputResponse], error) {
+func (s *Service) StreamInput(
+	ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest],
+) (*connect.Response[processpb.StreamInputResponse], error) {
 	var process *spawn.Process
 	for stream.Receive() {
 		var err error
@@ -48,7 +52,9 @@ func (s *Service) StreamInput(ctx context.Context, stream *connect.ClientStream[
 }
 
 // CloseStdin ends a command's input.
-func (s *Service) CloseStdin(_ context.Context, req *connect.Request[processpb.CloseStdinRequest]) (*connect.Response[processpb.CloseStdinResponse], error) {
+func (s *Service) CloseStdin(
+	_ context.Context, req *connect.Request[processpb.CloseStdinRequest],
+) (*connect.Response[processpb.CloseStdinResponse], error) {
 	process, err := s.findRunning(req.Msg.GetProcess())
 	if err != nil {
 		return nil, err

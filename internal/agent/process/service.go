@@ -21,9 +21,9 @@ type Service struct {
 	settings *settings.Store
 	spawner  *spawn.Spawner
 
-	// mu is held across a start, so that a command is listed before it is retired.
+	// mu is held across a start, so that a command is in live before markEnded runs.
 	mu sync.Mutex
-	// Both are in order of arrival.
+	// Both lists are oldest first.
 	live, ended []*command
 }
 
@@ -32,8 +32,11 @@ func NewService(store *settings.Store, spawner *spawn.Spawner) *Service {
 	return &Service{settings: store, spawner: spawner}
 }
 
-// Start runs a command and streams its events. The command outlives the stream, but not its deadline.
-func (s *Service) Start(ctx context.Context, req *connect.Request[processpb.StartRequest], stream *connect.ServerStream[processpb.StartResponse]) error {
+// Start runs a command and streams its events. The command survives a disconnect, but is killed at the request's
+// deadline.
+func (s *Service) Start(
+	ctx context.Context, req *connect.Request[processpb.StartRequest], stream *connect.ServerStream[processpb.StartResponse],
+) error {
 	actor, err := s.settings.ActorOf(req.Header())
 	if err != nil {
 		return err
@@ -57,7 +60,7 @@ func (s *Service) Start(ctx context.Context, req *connect.Request[processpb.Star
 		Timeout:  timeout,
 		Output:   c.feed.publish,
 		Ended: func(end *processpb.ProcessEvent_EndEvent) {
-			s.retire(c)
+			s.markEnded(c)
 			c.feed.finish(end)
 		},
 	})
@@ -69,7 +72,7 @@ func (s *Service) Start(ctx context.Context, req *connect.Request[processpb.Star
 		return err
 	}
 	return c.relay(ctx, req.Header(), reader, func(event *processpb.ProcessEvent) error {
-		// The kill may be noticed before the deadline is, and must not pass for an ordinary failure.
+		// The end event may arrive before ctx expires, and a timeout must not look like an ordinary failure.
 		if end := event.GetEnd(); end != nil && c.process.TimedOut() {
 			return rpc.Errorf(connect.CodeDeadlineExceeded, "%s", end.GetError())
 		}
@@ -78,7 +81,10 @@ func (s *Service) Start(ctx context.Context, req *connect.Request[processpb.Star
 }
 
 // Connect streams a command's events from now on.
-func (s *Service) Connect(ctx context.Context, req *connect.Request[processpb.ConnectRequest], stream *connect.ServerStream[processpb.ConnectResponse]) error {
+func (s *Service) Connect(
+	ctx context.Context, req *connect.Request[processpb.ConnectRequest],
+	stream *connect.ServerStream[processpb.ConnectResponse],
+) error {
 	c, err := s.find(req.Msg.GetProcess())
 	if err != nil {
 		return err
@@ -96,7 +102,8 @@ func (c *command) relay(ctx context.Context, header http.Header, r *reader, send
 		return err
 	}
 	pacer := rpc.NewPacer(header, func() error {
-		return send(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Keepalive{Keepalive: &processpb.ProcessEvent_KeepAlive{}}})
+		keepalive := &processpb.ProcessEvent_Keepalive{Keepalive: &processpb.ProcessEvent_KeepAlive{}}
+		return send(&processpb.ProcessEvent{Event: keepalive})
 	})
 	for {
 		if err := pacer.Wait(ctx, r.ready); err != nil {
@@ -131,20 +138,25 @@ func (c chunk) event() *processpb.ProcessEvent {
 }
 
 // List returns the running commands, oldest first.
-func (s *Service) List(context.Context, *connect.Request[processpb.ListRequest]) (*connect.Response[processpb.ListResponse], error) {
+func (s *Service) List(
+	context.Context, *connect.Request[processpb.ListRequest],
+) (*connect.Response[processpb.ListResponse], error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	list := &processpb.ListResponse{}
 	for _, c := range s.live {
 		if c.process.Running() {
-			list.Processes = append(list.Processes, &processpb.ProcessInfo{Config: c.config, Pid: uint32(c.process.Pid()), Tag: c.tag})
+			list.Processes = append(list.Processes,
+				&processpb.ProcessInfo{Config: c.config, Pid: uint32(c.process.Pid()), Tag: c.tag})
 		}
 	}
 	return connect.NewResponse(list), nil
 }
 
 // Update resizes a terminal.
-func (s *Service) Update(_ context.Context, req *connect.Request[processpb.UpdateRequest]) (*connect.Response[processpb.UpdateResponse], error) {
+func (s *Service) Update(
+	_ context.Context, req *connect.Request[processpb.UpdateRequest],
+) (*connect.Response[processpb.UpdateResponse], error) {
 	process, err := s.findRunning(req.Msg.GetProcess())
 	if err != nil {
 		return nil, err
@@ -157,8 +169,10 @@ func (s *Service) Update(_ context.Context, req *connect.Request[processpb.Updat
 	return connect.NewResponse(&processpb.UpdateResponse{}), nil
 }
 
-// SendSignal signals a command and its descendants. After SIGKILL it answers once the command is gone.
-func (s *Service) SendSignal(ctx context.Context, req *connect.Request[processpb.SendSignalRequest]) (*connect.Response[processpb.SendSignalResponse], error) {
+// SendSignal signals a command and its descendants. For SIGKILL it returns once the command has exited.
+func (s *Service) SendSignal(
+	ctx context.Context, req *connect.Request[processpb.SendSignalRequest],
+) (*connect.Response[processpb.SendSignalResponse], error) {
 	process, err := s.findRunning(req.Msg.GetProcess())
 	if err != nil {
 		return nil, err
@@ -174,7 +188,8 @@ func (s *Service) SendSignal(ctx context.Context, req *connect.Request[processpb
 			return nil, ctx.Err()
 		}
 	default:
-		return nil, rpc.Errorf(connect.CodeUnimplemented, "only SIGNAL_SIGKILL and SIGNAL_SIGTERM can be sent, not %v", req.Msg.GetSignal())
+		return nil, rpc.Errorf(connect.CodeUnimplemented,
+			"only SIGNAL_SIGKILL and SIGNAL_SIGTERM can be sent, not %v", req.Msg.GetSignal())
 	}
 	return connect.NewResponse(&processpb.SendSignalResponse{}), nil
 }

@@ -12,19 +12,19 @@ import (
 )
 
 const (
-	// endKeptFor is how long Connect still reports how a command ended.
-	endKeptFor = 30 * time.Second
-	// maxEndsKept bounds those records in a sandbox that runs commands very fast.
-	maxEndsKept = 4096
+	// endedRetention is how long Connect still reports how a command ended.
+	endedRetention = 30 * time.Second
+	// maxEnded bounds the records of ended commands in a sandbox that runs very many.
+	maxEnded = 4096
 )
 
-// command is a process as clients know it.
+// command is a process with its tag and output feed.
 type command struct {
 	process *spawn.Process
 	feed    *feed
 	tag     *string
 
-	// The service's lock guards these two. The config is dropped at the end.
+	// These two are guarded by Service.mu. config is dropped when the command ends.
 	config  *processpb.ProcessConfig
 	endedAt time.Time
 }
@@ -36,38 +36,38 @@ func (c *command) matches(selector *processpb.ProcessSelector) bool {
 	return c.process.Pid() == int(selector.GetPid())
 }
 
-// retire moves a command to the ended ones.
-func (s *Service) retire(c *command) {
+// markEnded moves a command from live to ended.
+func (s *Service) markEnded(c *command) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.live = slices.DeleteFunc(s.live, func(other *command) bool { return other == c })
 	c.config, c.endedAt = nil, time.Now()
 	s.ended = append(s.ended, c)
-	s.expire()
+	s.expireLocked()
 }
 
-// expire runs on use rather than on a timer, so that an idle agent never wakes.
-func (s *Service) expire() {
-	for len(s.ended) > maxEndsKept || len(s.ended) > 0 && time.Since(s.ended[0].endedAt) > endKeptFor {
+// expireLocked runs on use rather than on a timer, so that an idle agent never wakes.
+func (s *Service) expireLocked() {
+	for len(s.ended) > maxEnded || len(s.ended) > 0 && time.Since(s.ended[0].endedAt) > endedRetention {
 		s.ended[0], s.ended = nil, s.ended[1:]
 	}
 }
 
-// Forget drops the record of the ended commands with a tag.
+// Forget drops the records of ended commands that have the tag.
 func (s *Service) Forget(tag string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ended = slices.DeleteFunc(s.ended, func(c *command) bool { return c.tag != nil && *c.tag == tag })
 }
 
-// find returns the newest command that matches, preferring those that have not ended.
+// find returns the newest command that matches, preferring running commands.
 func (s *Service) find(selector *processpb.ProcessSelector) (*command, error) {
 	if selector.GetSelector() == nil {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "name a process by its pid or its tag")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.expire()
+	s.expireLocked()
 	for _, commands := range [][]*command{s.live, s.ended} {
 		for _, c := range slices.Backward(commands) {
 			if c.matches(selector) {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tick is the unit of times in /proc, the same on every architecture we run on.
+// tick is the unit of times in /proc (USER_HZ), the same on every supported architecture.
 const tick = 10 * time.Millisecond
 
 // Process is a line of /proc/PID/stat.
@@ -20,7 +20,7 @@ type Process struct {
 	CPU time.Duration
 }
 
-// List returns every process that does not vanish while it looks.
+// List returns every process, skipping any that exits during the scan.
 func List() []Process {
 	entries, _ := os.ReadDir("/proc")
 	var processes []Process
@@ -61,6 +61,6 @@ func parseStat(line string) (Process, bool) {
 	for _, ticks := range fields[11:15] {
 		process.CPU += time.Duration(number(ticks)) * tick
 	}
-	// gVisor shows one that is being reaped as pid 0, which would pass for the parent of init.
+	// gVisor shows a process that is being reaped as pid 0, which would be mistaken for init's parent.
 	return process, valid && process.Pid > 0
 }

@@ -11,28 +11,28 @@ const defaultKeepalive = 90 * time.Second
 
 type flusherKey struct{}
 
-// heldWriter ignores the flush that Connect asks for after each message.
-type heldWriter struct{ http.ResponseWriter }
+// noFlushWriter ignores the flush that Connect requests after each message.
+type noFlushWriter struct{ http.ResponseWriter }
 
-func (heldWriter) Flush() {}
+func (noFlushWriter) Flush() {}
 
 // Batched makes a service's streams flush only when their Pacer is about to
 // wait, so that messages which are ready together cost one write.
 func Batched(service http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx := context.WithValue(r.Context(), flusherKey{}, w)
-		service.ServeHTTP(heldWriter{w}, r.WithContext(ctx))
+		service.ServeHTTP(noFlushWriter{w}, r.WithContext(ctx))
 	})
 }
 
-// Pacer does the waiting of one server stream.
+// Pacer flushes one server stream and sends its keepalives while the stream waits for events.
 type Pacer struct {
 	interval  time.Duration
 	keepalive func() error
 }
 
-// NewPacer returns a pacer that calls keepalive after each spell of silence,
-// as long as the request's header asks for.
+// NewPacer returns a pacer that calls keepalive whenever the stream has been idle for the interval in the request's
+// header.
 func NewPacer(header http.Header, keepalive func() error) Pacer {
 	interval := defaultKeepalive
 	if seconds, err := strconv.ParseUint(header.Get("Keepalive-Ping-Interval"), 10, 31); err == nil && seconds > 0 {
@@ -41,7 +41,7 @@ func NewPacer(header http.Header, keepalive func() error) Pacer {
 	return Pacer{interval: interval, keepalive: keepalive}
 }
 
-// Wait returns once it receives from ready, or the request is over.
+// Wait blocks until it receives from ready or ctx ends.
 func (p Pacer) Wait(ctx context.Context, ready <-chan struct{}) error {
 	select {
 	case <-ready:
@@ -65,8 +65,8 @@ func (p Pacer) Wait(ctx context.Context, ready <-chan struct{}) error {
 	}
 }
 
-// Wake signals on a channel with room for one, unless a signal is waiting there.
-func Wake(ready chan<- struct{}) {
+// Notify signals on a channel of capacity one, without blocking.
+func Notify(ready chan<- struct{}) {
 	select {
 	case ready <- struct{}{}:
 	default:

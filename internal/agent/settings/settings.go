@@ -25,7 +25,7 @@ type Values struct {
 	Env map[string]string
 	// User is the default user; empty means root.
 	User string
-	// Workdir is the default folder; empty means the acting user's home.
+	// Workdir is the default directory; empty means the acting user's home.
 	Workdir string
 }
 
@@ -54,10 +54,10 @@ func (s *Store) Replace(values Values) error {
 // Env returns the sandbox-wide variables, which the caller must not change.
 func (s *Store) Env() map[string]string { return s.values.Load().Env }
 
-// Actor is a user at work under the settings of one moment.
+// Actor is the user that a request acts as, with the settings in force when the request arrived.
 type Actor struct {
 	users.User
-	// Accounts is the view in which the user was found.
+	// Accounts is the version of the passwd and group files in which the user was found.
 	Accounts *users.Accounts
 	values   *Values
 }
@@ -80,13 +80,14 @@ func (s *Store) Actor(name string) (Actor, error) {
 func (s *Store) ActorOf(header http.Header) (Actor, error) {
 	name, _, ok := (&http.Request{Header: header}).BasicAuth()
 	if scheme, _, _ := strings.Cut(header.Get("Authorization"), " "); !ok && strings.EqualFold(scheme, "Basic") {
-		return Actor{}, connect.NewError(connect.CodeUnauthenticated, errors.New(`the Authorization header must hold "<user>:" in base64`))
+		return Actor{}, connect.NewError(connect.CodeUnauthenticated,
+			errors.New(`the Authorization header must hold "<user>:" in base64`))
 	}
 	return s.Actor(name)
 }
 
 // Resolve makes a path absolute. Relative paths and "~" start at the user's
-// home; the empty path is the default folder.
+// home; the empty path is the default directory.
 func (a Actor) Resolve(path string) string {
 	path = cmp.Or(path, a.values.Workdir)
 	if filepath.IsAbs(path) {
@@ -98,8 +99,8 @@ func (a Actor) Resolve(path string) string {
 	return filepath.Join("/", a.Home, path)
 }
 
-// Environ returns a command's variables as sorted NAME=value pairs. The
-// sandbox's variables win over the user's own, and extra over both.
+// Environ returns a command's environment as sorted NAME=value pairs. The sandbox's variables override the user's
+// defaults, and extra overrides both.
 func (a Actor) Environ(extra map[string]string) ([]string, error) {
 	if err := checkEnv(extra); err != nil {
 		return nil, err

@@ -7,28 +7,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// forker is a thread that stays in one of the host's cgroups, where its
-// children are then born. A container's seccomp filter allows no other way in.
-type forker chan func()
+// forkThread is an OS thread that stays in one of the host's cgroups, so that its children start there. A container's
+// seccomp filter allows no other way to enter a cgroup.
+type forkThread chan func()
 
-// UseHostGroups has commands start in cgroups that the host has made and
-// limited. It takes the descriptors that agent.InContainer describes.
+// UseHostGroups makes commands start in cgroups that the host has created and limited. It takes the file descriptors
+// that agentapi.InContainer describes.
 func (s *Spawner) UseHostGroups(commands, reserve, count int) error {
 	l := &s.limit
-	l.commands, l.reserve, l.count, l.forkers = commands, reserve, count, map[int]forker{}
+	l.commands, l.reserve, l.count, l.forkThreads = commands, reserve, count, map[int]forkThread{}
 	for _, group := range []int{commands, reserve} {
-		thread, entered := make(forker), make(chan error)
+		thread, entered := make(forkThread), make(chan error)
 		go thread.serve(group, entered)
 		if err := <-entered; err != nil {
 			return fmt.Errorf("enter the cgroup for commands: %w", err)
 		}
-		l.forkers[group] = thread
+		l.forkThreads[group] = thread
 	}
 	return nil
 }
 
-// Go makes no new thread from one that is locked, so the limit never stops the agent itself.
-func (f forker) serve(group int, entered chan<- error) {
+// Go never creates a thread from a locked thread, so the process limit cannot stop the agent itself.
+func (f forkThread) serve(group int, entered chan<- error) {
 	runtime.LockOSThread()
 	_, err := unix.Write(group, []byte("0"))
 	entered <- err
@@ -37,7 +37,7 @@ func (f forker) serve(group int, entered chan<- error) {
 	}
 }
 
-func (f forker) run(start func()) {
+func (f forkThread) run(start func()) {
 	done := make(chan struct{})
 	f <- func() { start(); close(done) }
 	<-done

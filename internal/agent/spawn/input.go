@@ -12,18 +12,18 @@ import (
 	"cubby/internal/proto/processpb"
 )
 
-// ErrInputClosed means that a process takes no more input.
+// ErrInputClosed means that a process accepts no more input.
 var ErrInputClosed = errors.New("stdin is closed, or was not enabled when the command started")
 
-// Write feeds the process's input or terminal, and waits while that is full.
-// It returns how much was taken, also with an error.
+// Write writes to the process's stdin or terminal, and blocks while that is full. It returns the number of bytes
+// written, even with an error.
 func (p *Process) Write(ctx context.Context, data []byte) (int, error) {
 	if p.input == nil {
 		return 0, ErrInputClosed
 	}
 	select {
-	case p.inputTurn <- struct{}{}:
-		defer func() { <-p.inputTurn }()
+	case p.inputLock <- struct{}{}:
+		defer func() { <-p.inputLock }()
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
@@ -46,7 +46,7 @@ func (p *Process) Write(ctx context.Context, data []byte) (int, error) {
 	return n, ErrInputClosed
 }
 
-// CloseInput ends the process's input. It may be repeated.
+// CloseInput closes the process's stdin. It is idempotent.
 func (p *Process) CloseInput() error {
 	if p.isTerminal {
 		return rpc.Errorf(connect.CodeInvalidArgument, "a terminal's input cannot be closed: send Ctrl+D (0x04) instead")

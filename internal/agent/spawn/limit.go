@@ -16,41 +16,40 @@ import (
 
 const (
 	commandsGroup = "commands"
-	// reserveGroup takes the commands that start while the other group is full.
+	// reserveGroup holds the commands that start while commandsGroup is full.
 	reserveGroup = "reserve"
-	// headroom is the least room worth starting a shell in.
+	// headroom is the fewest free pids with which a shell is useful.
 	headroom = 16
 )
 
-// processLimit bounds commands with the pids controller of the sandbox's own
-// kernel, which unlike RLIMIT_NPROC also binds root. Each command is cloned
-// straight into a cgroup; the agent stays outside, since Go dies if it cannot
-// make a thread.
+// processLimit limits commands with the pids controller of the sandbox's own kernel, which unlike RLIMIT_NPROC also
+// applies to root. Each command is cloned straight into a cgroup; the agent stays outside, since Go aborts if it
+// cannot create a thread.
 //
-// It takes cgroup v2. In v1, gVisor checks each fork against just one of the
-// task's hierarchies, picked at random, so a loop that retries gets through.
+// It needs cgroup v2. In v1, gVisor checks each fork against just one of the task's hierarchies, picked at random, so
+// a loop that retries gets through.
 type processLimit struct {
 	dir string
 
 	mu    sync.Mutex
 	limit uint32
-	// These are descriptors of the two cgroups and of the first one's count.
-	// They stay open once a limit has been set.
+	// File descriptors of the two cgroups and of commandsGroup's pids.current. They stay open once a limit has been
+	// set.
 	commands, reserve, count int
 	ready                    bool
-	// forkers is set if the groups are the host's. It is keyed by their descriptors.
-	forkers map[int]forker
+	// forkThreads is set if the cgroups are the host's. It is keyed by their file descriptors.
+	forkThreads map[int]forkThread
 }
 
 func (l *processLimit) set(limit uint32) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if limit == l.limit || l.forkers != nil {
+	if limit == l.limit || l.forkThreads != nil {
 		l.limit = limit
 		return nil
 	}
 	if !l.ready {
-		if err := l.setUp(); err != nil {
+		if err := l.setUpLocked(); err != nil {
 			return fmt.Errorf("this sandbox's kernel cannot limit processes: %w", err)
 		}
 		l.ready = true
@@ -66,11 +65,11 @@ func (l *processLimit) set(limit uint32) error {
 	return nil
 }
 
-func (l *processLimit) setUp() (err error) {
+func (l *processLimit) setUpLocked() (err error) {
 	if err := os.MkdirAll(l.dir, 0o700); err != nil {
 		return err
 	}
-	// A virtual machine's is there already.
+	// A VM has mounted it at boot.
 	if unix.Access(filepath.Join(l.dir, "cgroup.procs"), unix.F_OK) != nil {
 		if err := unix.Mount("cgroup2", l.dir, "cgroup2", 0, ""); err != nil {
 			return fmt.Errorf("mount cgroup v2: %w", err)
@@ -101,12 +100,12 @@ func (l *processLimit) forkExec(program string, argv []string, attributes *sysca
 		return syscall.ForkExec(program, argv, attributes)
 	}
 	groups := []int{l.commands, l.reserve}
-	if l.nearlyFull() {
+	if l.nearlyFullLocked() {
 		groups = []int{l.reserve, l.commands}
 	}
 	for _, group := range groups {
 		start := func() { pid, err = syscall.ForkExec(program, argv, attributes) }
-		if thread := l.forkers[group]; thread != nil {
+		if thread := l.forkThreads[group]; thread != nil {
 			thread.run(start)
 		} else {
 			attributes.Sys.UseCgroupFD, attributes.Sys.CgroupFD = true, group
@@ -119,9 +118,9 @@ func (l *processLimit) forkExec(program string, argv []string, attributes *sysca
 	return pid, err
 }
 
-// nearlyFull matters because a fork loop that exits frees one place, where a
+// nearlyFullLocked reports whether fewer than headroom pids are free. A fork loop that exits frees one pid, with which a
 // shell would start and then be unable to run anything.
-func (l *processLimit) nearlyFull() bool {
+func (l *processLimit) nearlyFullLocked() bool {
 	var text [16]byte
 	n, err := unix.Pread(l.count, text[:], 0)
 	if err != nil || n == 0 {

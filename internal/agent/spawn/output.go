@@ -18,13 +18,13 @@ const (
 
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
-// pump reports one stream's output until it closes, or until lingerTime after the exit.
+// pump forwards one stream's output until the stream closes, or until drainTimeout after the process exits.
 func (p *Process) pump(stream Stream, file *os.File) {
 	report := func(data []byte) { p.output(stream, data) }
 	err := readAll(file, report)
-	lingering := errors.Is(err, os.ErrDeadlineExceeded)
-	if lingering {
-		// The time may have gone on a slow reader, with the process's own output still in the pipe.
+	heldOpen := errors.Is(err, os.ErrDeadlineExceeded)
+	if heldOpen {
+		// A slow reader may have used up the timeout while the process's own output is still in the pipe.
 		_ = file.SetReadDeadline(time.Time{})
 		for left := maxPipeSize; left > 0; {
 			n, err := readOnce(file, false, report)
@@ -39,12 +39,12 @@ func (p *Process) pump(stream Stream, file *os.File) {
 	p.mu.Unlock()
 	p.release()
 
-	if lingering {
+	if heldOpen {
 		// Closing now would kill the descendants with SIGPIPE when they next write.
 		_ = readAll(file, func([]byte) {})
 	}
 	if p.isTerminal {
-		// Closing sooner would hang up on a process that has only redirected its output.
+		// Closing sooner would send SIGHUP to a process that has only redirected its output.
 		<-p.exited
 	}
 	_ = file.Close()

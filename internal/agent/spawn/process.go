@@ -11,59 +11,58 @@ import (
 	"cubby/internal/proto/processpb"
 )
 
-// lingerTime is how long output is still taken after a process has exited, if
-// its descendants hold the pipes open. It lets a filter such as >(tee log)
-// finish, yet keeps "server &" prompt.
-const lingerTime = 100 * time.Millisecond
+// drainTimeout is how long output is still read after a process has exited, if its descendants hold the pipes open.
+// It lets a filter such as >(tee log) finish, yet "server &" still returns promptly.
+const drainTimeout = 100 * time.Millisecond
 
 // Process is a command that has started.
 type Process struct {
-	pid      int
-	output   func(Stream, []byte)
-	partLost func(string)
-	ended    func(*processpb.ProcessEvent_EndEvent)
+	pid               int
+	output            func(Stream, []byte)
+	descendantsKilled func(string)
+	ended             func(*processpb.ProcessEvent_EndEvent)
 
 	input      *os.File
 	isTerminal bool
-	// inputTurn is held by the one call that may write to input.
-	inputTurn chan struct{}
+	// inputLock serialises writes to input. It is a channel so that waiting can be cancelled.
+	inputLock chan struct{}
 	exited    chan struct{}
 
 	mu sync.Mutex
 	// outputs holds the streams that may still have something to report.
 	outputs map[Stream]*os.File
-	// pending counts what must come before the end: the exit, each output, and notices.
+	// pending counts what must finish before the end event: the exit, each output stream, and each notice.
 	pending  int
 	deadline *time.Timer
 	timedOut bool
 	status   unix.WaitStatus
-	// failure is why the agent killed the process, or a part of it.
+	// failure is why the agent killed the process or some of its descendants.
 	failure string
-	// lastWords go to the output just before the end.
-	lastWords string
+	// finalNotice is written to the output just before the end event.
+	finalNotice string
 }
 
 func newProcess(command Command, streams *stdio) *Process {
 	return &Process{
-		output:     command.Output,
-		partLost:   command.PartLost,
-		ended:      command.Ended,
-		input:      streams.input,
-		isTerminal: command.Terminal != nil,
-		inputTurn:  make(chan struct{}, 1),
-		exited:     make(chan struct{}),
-		outputs:    streams.outputs,
-		pending:    1 + len(streams.outputs),
+		output:            command.Output,
+		descendantsKilled: command.DescendantsKilled,
+		ended:             command.Ended,
+		input:             streams.input,
+		isTerminal:        command.Terminal != nil,
+		inputLock:         make(chan struct{}, 1),
+		exited:            make(chan struct{}),
+		outputs:           streams.outputs,
+		pending:           1 + len(streams.outputs),
 	}
 }
 
-// Pid returns the id of the process, and of its group and session.
+// Pid returns the process id, which is also its process group id and Unix session id.
 func (p *Process) Pid() int { return p.pid }
 
 // IsTerminal reports whether the process runs on a terminal.
 func (p *Process) IsTerminal() bool { return p.isTerminal }
 
-// Exited is closed once the process is gone. Output may still be on its way.
+// Exited returns a channel that is closed once the process has exited. More output may follow.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
 // Running reports whether the process has yet to exit.
@@ -90,54 +89,19 @@ func (p *Process) Signal(signal unix.Signal) {
 	}
 }
 
-func (p *Process) follow(timeout time.Duration) {
+// monitor starts to forward the output and to count down the timeout.
+func (p *Process) monitor(timeout time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for stream, file := range p.outputs {
 		go p.pump(stream, file)
 	}
 	if timeout > 0 {
-		p.countDown(timeout, timeout)
+		p.countDownLocked(timeout, timeout)
 	}
 }
 
-// The clock runs on through a pause, which must not use up a command's time. So
-// that is counted in steps, and a step that comes far too late does not count.
-const (
-	countdownStep = 2 * time.Second
-	pauseSign     = 2 * time.Second
-)
-
-// countDown needs p.mu held.
-func (p *Process) countDown(timeout, left time.Duration) {
-	step, began := min(left, countdownStep), time.Now()
-	p.deadline = time.AfterFunc(step, func() {
-		if passed := time.Since(began); passed < step+pauseSign {
-			left -= passed
-		}
-		if left <= 0 {
-			p.expire(timeout)
-			return
-		}
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if p.Running() {
-			p.countDown(timeout, left)
-		}
-	})
-}
-
-func (p *Process) expire(timeout time.Duration) {
-	p.mu.Lock()
-	if p.Running() {
-		p.timedOut = true
-		p.failure = fmt.Sprintf("timed out: the command was killed after %v", timeout.Round(10*time.Millisecond))
-	}
-	p.mu.Unlock()
-	p.Signal(unix.SIGKILL)
-}
-
-// reaped runs on the reaper's goroutine, which must never wait for a reader.
+// reaped runs on the reaper's goroutine, which must never block on a reader.
 func (p *Process) reaped(status unix.WaitStatus) {
 	p.mu.Lock()
 	p.status = status
@@ -146,9 +110,9 @@ func (p *Process) reaped(status unix.WaitStatus) {
 		p.deadline.Stop()
 	}
 	for _, file := range p.outputs {
-		_ = file.SetReadDeadline(time.Now().Add(lingerTime))
+		_ = file.SetReadDeadline(time.Now().Add(drainTimeout))
 	}
-	mayBlock := p.lastWords != ""
+	mayBlock := p.finalNotice != ""
 	p.mu.Unlock()
 	if mayBlock {
 		go p.release()
@@ -157,7 +121,7 @@ func (p *Process) reaped(status unix.WaitStatus) {
 	}
 }
 
-// release strikes off one pending thing, and reports the end after the last.
+// release decrements pending, and reports the end event when that reaches zero.
 func (p *Process) release() {
 	p.mu.Lock()
 	p.pending--
@@ -166,8 +130,8 @@ func (p *Process) release() {
 	if !last {
 		return
 	}
-	if p.lastWords != "" {
-		p.announce(p.lastWords)
+	if p.finalNotice != "" {
+		p.writeNotice(p.finalNotice)
 	}
 	p.ended(endEvent(p.status, p.failure))
 	if !p.isTerminal {
@@ -175,8 +139,8 @@ func (p *Process) release() {
 	}
 }
 
-// announce puts a line of the agent's own where the user reads errors.
-func (p *Process) announce(line string) {
+// writeNotice writes a line from the agent to the process's stderr or terminal.
+func (p *Process) writeNotice(line string) {
 	if p.isTerminal {
 		p.output(Terminal, []byte("\r\n"+line+"\r\n"))
 	} else {
@@ -187,7 +151,7 @@ func (p *Process) announce(line string) {
 func endEvent(status unix.WaitStatus, failure string) *processpb.ProcessEvent_EndEvent {
 	end := &processpb.ProcessEvent_EndEvent{ExitCode: int32(status.ExitStatus()), Exited: status.Exited()}
 	if failure != "" && end.GetExitCode() == 0 {
-		// Clients look only at the code, and a command that lost a part has not succeeded.
+		// Clients look only at the exit code, and a command whose descendants were killed has not succeeded.
 		end.ExitCode = 128 + int32(unix.SIGKILL)
 	}
 	if status.Exited() {

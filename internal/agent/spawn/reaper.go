@@ -7,21 +7,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// children is global because wait4 is: a second reaper would steal from the first.
+// children is global because wait4 is: a second reaper would take exit statuses from the first.
 var children = reaper{waiting: map[int]func(unix.WaitStatus){}}
 
-// reaper collects every child, orphans included. It sleeps in wait4 while
-// there are any, and does not run at all otherwise.
+// reaper waits for every child, orphans included. It blocks in wait4 while there are children, and has no goroutine
+// otherwise.
 type reaper struct {
 	// mu is held across a fork, so that a child is known before its exit is handled.
 	mu      sync.Mutex
 	waiting map[int]func(unix.WaitStatus)
 	active  bool
-	// forked says that a child may have appeared since wait4 last found none.
+	// forked is true if a child may have appeared since wait4 last found none.
 	forked bool
 }
 
-// add calls fork, and later exited with the status of the child that it made.
+// add calls fork, and later calls exited with the status of the new child.
 func (r *reaper) add(fork func() (int, error), exited func(unix.WaitStatus)) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -47,7 +47,7 @@ func (r *reaper) run() {
 			if exited := r.claim(pid); exited != nil {
 				exited(status)
 			}
-		case !errors.Is(err, unix.EINTR) && r.retire():
+		case !errors.Is(err, unix.EINTR) && r.stopIfIdle():
 			return
 		}
 	}
@@ -61,7 +61,8 @@ func (r *reaper) claim(pid int) func(unix.WaitStatus) {
 	return exited
 }
 
-func (r *reaper) retire() bool {
+// stopIfIdle reports whether the reaper's goroutine should return.
+func (r *reaper) stopIfIdle() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.active, r.forked = r.forked, false

@@ -1,7 +1,7 @@
-// Package spawn starts every process in the sandbox, follows it to its end,
-// and ends it with all its descendants.
+// Package spawn starts every process in the sandbox, forwards its output and exit status, and kills it together with
+// its descendants.
 //
-// It collects the exit status of every child of this program, as PID 1 must.
+// The package reaps every child of the agent, as PID 1 must.
 // Nothing else in the agent may start or wait for a process, so no os/exec.
 package spawn
 
@@ -26,30 +26,30 @@ import (
 // Stream names a source of output.
 type Stream uint8
 
-// A process has either the first two or the last.
+// A process has either Stdout and Stderr, or a Terminal.
 const (
 	Stdout Stream = iota
 	Stderr
 	Terminal
 )
 
-// Command says what to run, and who hears of it.
+// Command describes a process to start, and the callbacks for its events.
 type Command struct {
 	Config *processpb.ProcessConfig
 	Actor  settings.Actor
-	// Stdin gives the process an input to write to. Otherwise its input is empty.
+	// Stdin gives the process a pipe as its stdin. Otherwise stdin is /dev/null.
 	Stdin bool
 	// Terminal, if set, is the process's input and output.
 	Terminal *processpb.PTY
 	// Timeout, unless zero, kills a process that runs longer, and its descendants.
 	Timeout time.Duration
 
-	// Output is called from several goroutines, and must copy what it keeps.
-	// While it blocks, the process is held up.
+	// Output is called from several goroutines, and must copy any data that it keeps. Blocking applies backpressure
+	// to the process.
 	Output func(Stream, []byte)
-	// PartLost, if set, is told why descendants are being killed while the process
-	// lives on, and then their loss is no failure of its own. It must not block.
-	PartLost func(reason string)
+	// DescendantsKilled, if set, receives the reason when descendants are killed but the process survives. The kill
+	// then does not fail the process. It must not block.
+	DescendantsKilled func(reason string)
 	// Ended is called once, after the last Output. It must not block for long.
 	Ended func(*processpb.ProcessEvent_EndEvent)
 }
@@ -69,11 +69,11 @@ func New(cgroupDir string) *Spawner {
 	return &Spawner{limit: processLimit{dir: cgroupDir}, running: map[int]*Process{}}
 }
 
-// LimitProcesses bounds the processes and threads of all later commands taken
-// together; 0 lifts the bound. Repeating the current limit costs nothing.
+// LimitProcesses limits the total of processes and threads of all later commands; 0 removes the limit. Setting the
+// current limit again costs nothing.
 func (s *Spawner) LimitProcesses(limit uint32) error { return s.limit.set(limit) }
 
-// Start runs a command as the leader of a new session.
+// Start runs a command as the leader of a new Unix session.
 func (s *Spawner) Start(command Command) (*Process, error) {
 	config, actor := command.Config, command.Actor
 	env, err := actor.Environ(config.GetEnvs())
@@ -104,7 +104,7 @@ func (s *Spawner) Start(command Command) (*Process, error) {
 	argv := append([]string{config.GetCmd()}, config.GetArgs()...)
 	process := newProcess(command, streams)
 
-	// The lock keeps news of an early exit waiting until the process is set up.
+	// The lock delays the handling of an early exit until the process is set up.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	process.pid, err = children.add(
@@ -120,7 +120,7 @@ func (s *Spawner) Start(command Command) (*Process, error) {
 		return nil, explainStartFailure(err, program, dir, actor.Name)
 	}
 	s.running[process.pid] = process
-	process.follow(command.Timeout)
+	process.monitor(command.Timeout)
 	return process, nil
 }
 
@@ -137,11 +137,11 @@ func findProgram(name, dir string, env []string) (string, error) {
 		if !isPath {
 			continue
 		}
-		for _, folder := range filepath.SplitList(search) {
-			if !filepath.IsAbs(folder) {
-				folder = filepath.Join(dir, folder)
+		for _, binDir := range filepath.SplitList(search) {
+			if !filepath.IsAbs(binDir) {
+				binDir = filepath.Join(dir, binDir)
 			}
-			program := filepath.Join(folder, name)
+			program := filepath.Join(binDir, name)
 			if info, err := os.Stat(program); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
 				return program, nil
 			}
@@ -150,13 +150,16 @@ func findProgram(name, dir string, env []string) (string, error) {
 	return "", rpc.Errorf(connect.CodeInvalidArgument, "cannot run %q: there is no such program on the PATH", name)
 }
 
-// explainStartFailure looks for the cause only now, which spares a start that works the checks.
+// explainStartFailure looks for the cause after the fact, so that a successful start pays for no checks.
 func explainStartFailure(err error, program, dir, user string) error {
-	switch info, statErr := os.Stat(dir); {
+	info, statErr := os.Stat(dir)
+	switch {
 	case errors.Is(err, unix.EAGAIN):
-		return rpc.Errorf(connect.CodeResourceExhausted, "the sandbox has reached its limit of processes: kill some, then try again")
+		return rpc.Errorf(connect.CodeResourceExhausted,
+			"the sandbox has reached its limit of processes: kill some, then try again")
 	case errors.Is(err, unix.ENOMEM):
-		return rpc.Errorf(connect.CodeResourceExhausted, "the sandbox has no memory for another process: kill some, then try again")
+		return rpc.Errorf(connect.CodeResourceExhausted,
+			"the sandbox has no memory for another process: kill some, then try again")
 	case statErr != nil:
 		return rpc.Errorf(connect.CodeInvalidArgument, "cwd %q does not exist", dir)
 	case !info.IsDir():

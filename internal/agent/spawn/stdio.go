@@ -14,18 +14,18 @@ import (
 	"cubby/internal/proto/processpb"
 )
 
-// emptyInput is opened once for all commands.
-var emptyInput = sync.OnceValues(func() (int, error) {
+// devNull is opened once for all commands.
+var devNull = sync.OnceValues(func() (int, error) {
 	return unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 })
 
-// stdio is both sides of a new process's input and output. The child's side
-// is bare descriptors, which saves the system calls that an os.File costs.
+// stdio holds both ends of a new process's input and output. The child's ends are raw file descriptors, which saves
+// the system calls that an os.File costs.
 type stdio struct {
 	child     [3]uintptr
 	childEnds []int
 
-	// input is nil if the input is empty. A terminal is both input and the only output.
+	// input is nil if stdin is /dev/null. A terminal is both input and the only output.
 	input   *os.File
 	outputs map[Stream]*os.File
 }
@@ -53,7 +53,7 @@ func openStdio(command Command) (*stdio, error) {
 func (s *stdio) openPipes(stdin bool, uid, gid int) error {
 	for fd := range s.child {
 		if fd == unix.Stdin && !stdin {
-			null, err := emptyInput()
+			null, err := devNull()
 			if err != nil {
 				return err
 			}
@@ -90,8 +90,8 @@ func (s *stdio) openPipes(stdin bool, uid, gid int) error {
 	return nil
 }
 
-// openTerminal keeps the master non-blocking, which the usual library does not:
-// a read of it must cost no thread, and must be able to time out.
+// openTerminal keeps the master non-blocking, which pty libraries do not: a read must not occupy a thread, and must
+// be able to time out.
 func (s *stdio) openTerminal(size *unix.Winsize, uid, gid int) error {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 	master, err := unix.Open("/dev/ptmx", flags|unix.O_NONBLOCK, 0)
@@ -121,7 +121,8 @@ func (s *stdio) openTerminal(size *unix.Winsize, uid, gid int) error {
 func windowSize(terminal *processpb.PTY) (*unix.Winsize, error) {
 	cols, rows := terminal.GetSize().GetCols(), terminal.GetSize().GetRows()
 	if cols > math.MaxUint16 || rows > math.MaxUint16 {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "a terminal has at most %d columns and rows, not %d by %d", math.MaxUint16, cols, rows)
+		return nil, rpc.Errorf(connect.CodeInvalidArgument,
+			"a terminal has at most %d columns and rows, not %d by %d", math.MaxUint16, cols, rows)
 	}
 	return &unix.Winsize{Col: uint16(cols), Row: uint16(rows)}, nil
 }

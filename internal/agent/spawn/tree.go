@@ -9,11 +9,11 @@ import (
 	"cubby/internal/agent/procfs"
 )
 
-// maxSweeps bounds the chase after a tree that forks into new groups faster than it is stopped.
+// maxSweeps bounds the rescans of a process tree that forks into new groups faster than it is stopped.
 const maxSweeps = 16
 
-// treeOf returns the members of a leader's session and all their descendants.
-// A daemon that has left both its session and its parent is no part of it.
+// treeOf returns the members of a leader's Unix session and all their descendants. A daemon that has left both the
+// session and its parent is not included.
 func treeOf(leader int, all []procfs.Process) []procfs.Process {
 	var tree []procfs.Process
 	outsiders := map[int][]procfs.Process{}
@@ -30,8 +30,8 @@ func treeOf(leader int, all []procfs.Process) []procfs.Process {
 	return tree
 }
 
-// signalTree signals whole groups, which no fork can slip out of. A group never
-// spans sessions, and every session in a tree was begun from within it.
+// signalTree signals whole process groups, which a concurrent fork cannot escape. A group never spans Unix sessions,
+// and every session in a tree was created from within the tree.
 func signalTree(leader int, signal unix.Signal) {
 	groups := map[int]bool{leader: true}
 	if signal == unix.SIGKILL {
@@ -49,8 +49,8 @@ func signalTree(leader int, signal unix.Signal) {
 	signalGroup(leader, signal)
 }
 
-// stopTree freezes a tree and adds its groups to groups. Killing them as they
-// are found would orphan descendants not yet seen, and so hide them.
+// stopTree sends SIGSTOP to a process tree and adds its process groups to groups. Killing them as they are found
+// would orphan descendants not yet seen, and so hide them.
 func stopTree(leader int, groups map[int]bool) {
 	signalGroup(leader, unix.SIGSTOP)
 	for range maxSweeps {
@@ -68,25 +68,25 @@ func stopTree(leader int, groups map[int]bool) {
 }
 
 func signalGroup(group int, signal unix.Signal) {
-	// To kill, 0 is the agent's own group and -1 is every process.
+	// In kill(2), 0 means the agent's own group and -1 means every process.
 	if group > 1 {
 		_ = unix.Kill(-group, signal)
 	}
 }
 
-// KillForMemory kills process groups that have passed the sandbox's limit.
+// KillForMemory kills process groups because the sandbox is over its memory limit.
 func (s *Spawner) KillForMemory(groups []int32, limitBytes uint64) {
 	s.KillGroups(groups, fmt.Sprintf("out of memory: the sandbox's limit is %d MB", limitBytes>>20))
 }
 
-// KillGroups kills process groups, and tells the commands that own them why.
+// KillGroups kills process groups, and reports the reason to the commands that own them.
 func (s *Spawner) KillGroups(groups []int32, reason string) {
-	doomed := func(process procfs.Process) bool { return slices.Contains(groups, int32(process.Group)) }
+	targeted := func(process procfs.Process) bool { return slices.Contains(groups, int32(process.Group)) }
 	all := procfs.List()
 	s.mu.Lock()
 	for pid, process := range s.running {
-		if slices.ContainsFunc(treeOf(pid, all), doomed) {
-			process.blame(reason, slices.Contains(groups, int32(pid)))
+		if slices.ContainsFunc(treeOf(pid, all), targeted) {
+			process.recordKill(reason, slices.Contains(groups, int32(pid)))
 		}
 	}
 	s.mu.Unlock()
@@ -95,22 +95,22 @@ func (s *Spawner) KillGroups(groups []int32, reason string) {
 	}
 }
 
-// blame records that the process, or a part of it, is about to be killed.
-func (p *Process) blame(reason string, leaderDies bool) {
+// recordKill records why the process, or some of its descendants, are about to be killed.
+func (p *Process) recordKill(reason string, leaderDies bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case !p.Running():
-	case p.partLost != nil && !leaderDies:
-		p.partLost(reason)
+	case p.descendantsKilled != nil && !leaderDies:
+		p.descendantsKilled(reason)
 	case p.isTerminal && !leaderDies:
-		// A shell outlives its job, so its user is told now and its own end is untouched.
+		// An interactive shell outlives its job, so its user is told now and its own exit status is unchanged.
 		p.pending++
 		go func() {
 			defer p.release()
-			p.announce(reason)
+			p.writeNotice(reason)
 		}()
 	default:
-		p.failure, p.lastWords = reason, reason
+		p.failure, p.finalNotice = reason, reason
 	}
 }

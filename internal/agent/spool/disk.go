@@ -13,8 +13,7 @@ type File interface {
 	io.Closer
 }
 
-// UnlinkedFile returns a file that takes space in dir but has no name there.
-// gVisor has no O_TMPFILE.
+// UnlinkedFile creates a file in dir and unlinks it, because gVisor has no O_TMPFILE.
 func UnlinkedFile(dir string) (File, error) {
 	file, err := os.CreateTemp(dir, ".cubby-spool-")
 	if err != nil {
@@ -26,7 +25,7 @@ func UnlinkedFile(dir string) (File, error) {
 	return file, nil
 }
 
-// disk keeps pages in the equal slots of one file, which exists only while it holds any.
+// disk stores pages in fixed-size slots of one file, which exists only while it holds a page.
 type disk struct {
 	open     func() (File, error)
 	slotSize int
@@ -38,7 +37,7 @@ type disk struct {
 
 func (d *disk) used() int { return d.slots - len(d.free) }
 
-// store moves a page out of memory. If it fails, the page is as it was.
+// store moves a page from memory to disk. On failure the page is unchanged.
 func (d *disk) store(p *page) error {
 	if d.file == nil {
 		file, err := d.open()

@@ -2,7 +2,7 @@ package spool
 
 import "encoding/binary"
 
-// headerSize is that of a record: one byte for the stream, four for the length of the data.
+// headerSize is the size of a record's header: one byte for the stream, four for the length of the data.
 const headerSize = 5
 
 // page is a run of records, in memory or in one slot of the file. Since the
@@ -18,7 +18,7 @@ type page struct {
 	slot, size int
 }
 
-// add takes as much of data as fits in capacity, and returns how much that was.
+// add appends as much of data as fits in capacity, and returns the number of bytes appended.
 func (p *page) add(stream byte, data []byte, capacity int) int {
 	if len(p.records) == 0 || p.records[p.lastHeader] != stream {
 		if len(p.records)+headerSize >= capacity {
@@ -34,7 +34,7 @@ func (p *page) add(stream byte, data []byte, capacity int) int {
 	return n
 }
 
-// decode returns the part of a page's records from an offset on. They begin at start.
+// decode returns a page's chunks from the log offset from on. The page begins at the log offset start.
 func decode(records []byte, start, from uint64) []Chunk {
 	var chunks []Chunk
 	for len(records) > headerSize {

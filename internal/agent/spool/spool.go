@@ -16,15 +16,15 @@ var ErrBeyondEnd = errors.New("the offset is beyond the end of the output")
 // is short, or promptly freed, never touches it.
 const workingPages = 2
 
-// Options size a spool.
+// Options configure a spool.
 type Options struct {
-	// PageSize is the unit of storing and of dropping.
+	// PageSize is the unit in which output is written to disk or dropped.
 	PageSize int
 	// MaxPages bounds the whole spool.
 	MaxPages int
 	// MemoryPages bounds the part in memory, which grows while the disk is full.
 	MemoryPages int
-	// DropOldest makes a full spool lose its oldest page, rather than hold the writer.
+	// DropOldest makes a full spool drop its oldest page, rather than block the writer.
 	DropOldest bool
 	// OpenFile is called whenever the spool begins to need the disk.
 	OpenFile func() (File, error)
@@ -42,7 +42,7 @@ type Spool struct {
 	options Options
 
 	mu sync.Mutex
-	// pages are in order, and those on disk come first.
+	// pages are in log order; the pages on disk come first.
 	pages []*page
 	disk  disk
 	// The log holds the bytes from first up to next.
@@ -57,10 +57,10 @@ func New(options Options) *Spool {
 	return &Spool{options: options, disk: disk{open: options.OpenFile, slotSize: options.PageSize}}
 }
 
-// Write appends data. Unless the spool drops, it waits for Free while the spool is full.
+// Write appends data. Without DropOldest, it blocks while the spool is full, until Free makes space.
 func (s *Spool) Write(stream byte, data []byte) {
 	for {
-		n, changed := s.offer(stream, data)
+		n, changed := s.tryWrite(stream, data)
 		if data = data[n:]; len(data) == 0 {
 			return
 		}
@@ -68,8 +68,8 @@ func (s *Spool) Write(stream byte, data []byte) {
 	}
 }
 
-// offer appends what fits. If that is not all, the channel says when to try again.
-func (s *Spool) offer(stream byte, data []byte) (int, <-chan struct{}) {
+// tryWrite appends what fits. If data is left over, the returned channel is closed when a retry may succeed.
+func (s *Spool) tryWrite(stream byte, data []byte) (int, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	taken := 0
@@ -78,21 +78,21 @@ func (s *Spool) offer(stream byte, data []byte) (int, <-chan struct{}) {
 		if len(s.pages) > 0 {
 			n = s.pages[len(s.pages)-1].add(stream, data[taken:], s.options.PageSize)
 		}
-		if n == 0 && !s.addPage() {
-			return taken, s.nextChange()
+		if n == 0 && !s.addPageLocked() {
+			return taken, s.nextChangeLocked()
 		}
 		if n > 0 {
 			taken += n
 			s.next += uint64(n)
-			s.announce()
+			s.notifyLocked()
 		}
 	}
 	return taken, nil
 }
 
-func (s *Spool) addPage() bool {
+func (s *Spool) addPageLocked() bool {
 	for {
-		if len(s.pages) < s.options.MaxPages && s.makeRoomInMemory() {
+		if len(s.pages) < s.options.MaxPages && s.spillToDiskLocked() {
 			p := &page{start: s.next, end: s.next}
 			if s.next >= uint64(s.options.PageSize) {
 				// Output that has filled one page is likely to fill another.
@@ -104,13 +104,14 @@ func (s *Spool) addPage() bool {
 		if !s.options.DropOldest {
 			return false
 		}
-		s.discard(s.pages[0].end)
+		s.discardLocked(s.pages[0].end)
 	}
 }
 
-func (s *Spool) makeRoomInMemory() bool {
+// spillToDiskLocked moves old pages to disk, and reports whether another page fits in memory.
+func (s *Spool) spillToDiskLocked() bool {
 	for len(s.pages)-s.disk.used() >= workingPages {
-		// A full disk is no error here: the output that says so must still get through.
+		// A full disk is not an error here: the command's message about the full disk must still get through.
 		if s.disk.store(s.pages[s.disk.used()]) != nil {
 			break
 		}
@@ -118,7 +119,7 @@ func (s *Spool) makeRoomInMemory() bool {
 	return len(s.pages)-s.disk.used() < s.options.MemoryPages
 }
 
-func (s *Spool) discard(offset uint64) {
+func (s *Spool) discardLocked(offset uint64) {
 	s.first = max(s.first, offset)
 	for len(s.pages) > 0 && s.pages[0].end <= s.first {
 		if s.pages[0].records == nil {
@@ -133,18 +134,18 @@ func (s *Spool) Finish() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.finished = true
-	s.announce()
+	s.notifyLocked()
 }
 
-// Free gives up the bytes before an offset.
+// Free discards the bytes before an offset.
 func (s *Spool) Free(offset uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.check(offset); err != nil {
+	if err := s.checkOffsetLocked(offset); err != nil {
 		return err
 	}
-	s.discard(offset)
-	s.announce()
+	s.discardLocked(offset)
+	s.notifyLocked()
 	return nil
 }
 
@@ -157,29 +158,29 @@ func (s *Spool) Range() (first, next uint64) {
 
 // Batch is the result of one Read.
 type Batch struct {
-	// Lost counts the bytes that are gone between the offset asked for and the chunks.
+	// Lost counts the discarded bytes between the requested offset and the first chunk.
 	Lost   uint64
 	Chunks []Chunk
 	// Next is the offset to read next.
 	Next uint64
-	// Finished says that Next is the end of the log for good.
+	// Finished is true if Next is the final end of the log.
 	Finished bool
-	// Changed is set if Next is the end for now. It is closed when that may be so no longer.
+	// Changed is set if Next is the current end of an unfinished log. It is closed at the next change.
 	Changed <-chan struct{}
 }
 
-// Read returns at most a page from an offset on, without waiting.
+// Read returns at most a page from an offset, without blocking.
 func (s *Spool) Read(offset uint64) (Batch, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.check(offset); err != nil {
+	if err := s.checkOffsetLocked(offset); err != nil {
 		return Batch{}, err
 	}
 	from := max(offset, s.first)
 	batch := Batch{Lost: from - offset, Next: from}
 	if from < s.next {
 		p := s.pages[sort.Search(len(s.pages), func(i int) bool { return s.pages[i].end > from })]
-		// A page's data is only ever added to, so chunks can share its memory.
+		// A page is append-only, so chunks can share its memory.
 		records := p.records
 		if records == nil {
 			var err error
@@ -190,28 +191,29 @@ func (s *Spool) Read(offset uint64) (Batch, error) {
 		batch.Chunks, batch.Next = decode(records, p.start, from), p.end
 	}
 	if batch.Next == s.next {
-		if batch.Finished = s.finished; !s.finished {
-			batch.Changed = s.nextChange()
+		batch.Finished = s.finished
+		if !s.finished {
+			batch.Changed = s.nextChangeLocked()
 		}
 	}
 	return batch, nil
 }
 
-func (s *Spool) check(offset uint64) error {
+func (s *Spool) checkOffsetLocked(offset uint64) error {
 	if offset > s.next {
 		return fmt.Errorf("%w: %d is past %d", ErrBeyondEnd, offset, s.next)
 	}
 	return nil
 }
 
-func (s *Spool) nextChange() <-chan struct{} {
+func (s *Spool) nextChangeLocked() <-chan struct{} {
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
 	return s.changed
 }
 
-func (s *Spool) announce() {
+func (s *Spool) notifyLocked() {
 	if s.changed != nil {
 		close(s.changed)
 		s.changed = nil

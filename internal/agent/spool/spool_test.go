@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// faultyFile is a real file on a disk that can be declared full.
+// faultyFile is a real file on a disk that a test can make full.
 type faultyFile struct {
 	File
 	disk *faultyDisk
@@ -57,7 +57,7 @@ func TestSpoolMatchesAPlainLog(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"write": func(t *rapid.T) {
 				stream, more := rapid.ByteMax(1).Draw(t, "stream"), rapid.SliceOfN(rapid.Byte(), 1, 100).Draw(t, "data")
-				n, _ := s.offer(stream, more)
+				n, _ := s.tryWrite(stream, more)
 				if n < len(more) && options.DropOldest || n == 0 && freed == uint64(len(data)) {
 					t.Fatalf("the spool took only %d of %d bytes", n, len(more))
 				}
@@ -80,7 +80,8 @@ func TestSpoolMatchesAPlainLog(t *testing.T) {
 					offset += batch.Lost
 					for _, chunk := range batch.Chunks {
 						end := offset + uint64(len(chunk.Data))
-						if chunk.Offset != offset || !bytes.Equal(chunk.Data, data[offset:end]) || bytes.Count(streams[offset:end], []byte{chunk.Stream}) != len(chunk.Data) {
+						if chunk.Offset != offset || !bytes.Equal(chunk.Data, data[offset:end]) ||
+							bytes.Count(streams[offset:end], []byte{chunk.Stream}) != len(chunk.Data) {
 							t.Fatalf("%+v is not the log at %d", chunk, offset)
 						}
 						offset = end

@@ -53,7 +53,7 @@ func records(text string, minFields int) iter.Seq[[]string] {
 	}
 }
 
-// parseID refuses the largest number, which system calls take as "no change".
+// parseID rejects the largest number, which system calls treat as "no change".
 func parseID(text string) (uint32, bool) {
 	id, err := strconv.ParseUint(text, 10, 32)
 	return uint32(id), err == nil && id != math.MaxUint32

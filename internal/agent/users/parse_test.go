@@ -13,7 +13,7 @@ const (
 	group  = "users:x:100:ann\nsudo:x:27:bob,ann\n"
 )
 
-func TestFilesAsPeopleSaveThemGiveTheSameUser(t *testing.T) {
+func TestBOMAndCRLFAreIgnored(t *testing.T) {
 	want := User{Name: "ann", Home: "/home/ann", UID: 1000, GID: 100, Groups: []uint32{27, 100}}
 	windows := func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") }
 	for _, accounts := range []*Accounts{parse(passwd, group), parse(windows(passwd), windows(group))} {

@@ -27,7 +27,7 @@ type User struct {
 	Groups []uint32
 }
 
-// Database serves the accounts of one etc folder.
+// Database caches the accounts of one etc directory.
 type Database struct {
 	passwdPath, groupPath string
 
@@ -48,7 +48,7 @@ func Open(etcDir string) *Database {
 	return &Database{passwdPath: filepath.Join(etcDir, "passwd"), groupPath: filepath.Join(etcDir, "group")}
 }
 
-// Current returns the accounts as they are now.
+// Current returns the accounts, and rereads the files if they have changed.
 func (d *Database) Current() (*Accounts, error) {
 	versions := [2]version{versionOf(d.passwdPath), versionOf(d.groupPath)}
 	d.mu.Lock()
@@ -84,7 +84,7 @@ func readIfPresent(path string) (string, error) {
 	return string(data), err
 }
 
-// Accounts is one unchanging view of the users and groups.
+// Accounts is an immutable view of the users and groups.
 type Accounts struct {
 	byName      map[string]User
 	userNames   map[uint32]string

@@ -1,5 +1,5 @@
-// Package vm is what the agent does when it is the first process of a Linux
-// kernel of its own: all that a container runtime would have done before it.
+// Package vm is what the agent does as init of a microVM: the set-up that a container runtime would otherwise do, and
+// the control of the Linux kernel that the host cannot do from outside.
 package vm
 
 import (
@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// newRoot is the sandbox's root while the initial ramdisk is still the agent's.
+	// newRoot is where the sandbox's root is mounted while the agent's root is still the initial ramdisk.
 	newRoot    = "/new"
 	modulesDir = agentapi.Dir + "/kernel"
 	cgroupRoot = "/sys/fs/cgroup"
@@ -26,7 +26,7 @@ const (
 	confined = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 )
 
-// Boot turns the initial ramdisk into a sandbox. It calls kill for commands that take too much memory.
+// Boot turns the initial ramdisk into a sandbox. It calls kill when commands exceed the memory limit.
 func Boot(kill func(groups []int32, limitBytes uint64)) (*Kernel, error) {
 	memoryMB, err := strconv.ParseInt(os.Getenv(agentapi.MemoryVariable), 10, 64)
 	if err != nil {
@@ -36,13 +36,14 @@ func Boot(kill func(groups []int32, limitBytes uint64)) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{enterRoot, func() error { return mountSystem(memoryMB) }, mountShares, setLimits, raiseNetwork} {
+	steps := []func() error{enterRoot, func() error { return mountSystem(memoryMB) }, mountShares, setLimits, configureNetwork}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, err
 		}
 	}
 	k := &Kernel{upper: upper, killed: make(chan []int32, 16)}
-	return k, k.guardMemory(memoryMB<<20, kill)
+	return k, k.startOOMWatcher(memoryMB<<20, kill)
 }
 
 type mount struct {
@@ -53,7 +54,7 @@ type mount struct {
 
 func mountAll(mounts ...mount) error {
 	for _, m := range mounts {
-		// A target that is a file is there already, and one that cannot be made fails the mount.
+		// The error is ignored: a target that is a file already exists, and any other failure also fails the mount.
 		_ = os.MkdirAll(m.target, 0o755)
 		if err := unix.Mount(m.source, m.target, m.kind, m.flags, m.options); err != nil {
 			return fmt.Errorf("mount %s on %s: %w", m.source, m.target, err)
@@ -62,11 +63,11 @@ func mountAll(mounts ...mount) error {
 	return nil
 }
 
-// mountRoot returns the upper folder, which has no path once the root is entered.
+// mountRoot mounts the overlay and returns its upper directory, which has no path after enterRoot.
 func mountRoot() (*os.File, error) {
 	err := mountAll(
 		mount{vmlayout.Image.Device(), "/image", "erofs", unix.MS_RDONLY, ""},
-		// With discard, the host gets back the room of a file that is removed, and a snapshot does not carry it.
+		// With discard, the host reclaims the space of deleted files, and snapshots do not include it.
 		mount{vmlayout.Scratch.Device(), "/disk", "ext4", unix.MS_NOATIME, "noinit_itable,nobarrier,discard"})
 	if err == nil {
 		err = layer.MountOverlay("/image", "/disk", newRoot, 0)
@@ -78,7 +79,8 @@ func mountRoot() (*os.File, error) {
 		err = os.WriteFile(newRoot+agentapi.BinaryPath, nil, 0o755)
 	}
 	if err == nil {
-		err = errors.Join(mountAll(mount{os.Args[0], newRoot + agentapi.BinaryPath, "", unix.MS_BIND, ""}), mountModules(newRoot+modulesDir))
+		binary := mount{os.Args[0], newRoot + agentapi.BinaryPath, "", unix.MS_BIND, ""}
+		err = errors.Join(mountAll(binary), mountModules(newRoot+modulesDir))
 	}
 	if err != nil {
 		return nil, err
@@ -90,7 +92,7 @@ func mountModules(target string) error {
 	return mountAll(mount{vmlayout.Modules.Device(), target, "erofs", unix.MS_RDONLY, ""})
 }
 
-// enterRoot moves the root onto the ramdisk's, since under a mere chroot the kernel refuses user namespaces.
+// enterRoot moves the new root over the ramdisk's, since the kernel forbids user namespaces under a plain chroot.
 func enterRoot() error {
 	if err := unix.Chdir(newRoot); err != nil {
 		return err
@@ -111,7 +113,7 @@ func mountSystem(memoryMB int64) error {
 		mount{"cgroup2", cgroupRoot, "cgroup2", confined, ""},
 		mount{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=755,size=4m"},
 		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-		// No process owns what is in a tmpfs, so no kill could free it: each has a size.
+		// Killing a process does not free a tmpfs, so each tmpfs has a size limit.
 		mount{"tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, fmt.Sprintf("mode=1777,size=%dm", memoryMB/2)})
 	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
 		err = errors.Join(err, os.Symlink("/proc/self/fd"+target, "/dev/"+name))
@@ -119,8 +121,8 @@ func mountSystem(memoryMB int64) error {
 	return errors.Join(err,
 		unix.Sethostname([]byte(agentapi.Hostname)),
 		// The image has no modules, so the kernel loads them from their own disk as it needs them.
-		setControl("/proc/sys/kernel/modprobe", modulesDir+vmlayout.Modprobe),
-		setControl(cgroupRoot+"/cgroup.subtree_control", "+cpu +memory +pids"),
+		writeSetting("/proc/sys/kernel/modprobe", modulesDir+vmlayout.Modprobe),
+		writeSetting(cgroupRoot+"/cgroup.subtree_control", "+cpu +memory +pids"),
 		os.Mkdir(commandsCgroup, 0o755),
 		mountAll(mount{commandsCgroup, agentapi.Dir + "/cgroup", "", unix.MS_BIND, ""}))
 }
@@ -132,17 +134,17 @@ func mountShares() error {
 	return mountAll(mount{vmlayout.SharesTag, agentapi.VolumesDir, "virtiofs", unix.MS_NOSUID | unix.MS_NODEV, ""})
 }
 
-// setLimits replaces what the kernel derives from the size of its memory.
+// setLimits overrides the limits that the kernel derives from the size of memory.
 func setLimits() error {
 	return errors.Join(
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 65536, Max: 1 << 20}),
 		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}),
-		// For the sake of huge pages the kernel would keep a twentieth of the memory from the commands.
-		setControl("/proc/sys/vm/min_free_kbytes", 8<<10),
-		setControl("/proc/sys/kernel/threads-max", 1<<17),
-		setControl("/proc/sys/fs/file-max", 1<<20))
+		// The default reserves a twentieth of the memory for huge pages.
+		writeSetting("/proc/sys/vm/min_free_kbytes", 8<<10),
+		writeSetting("/proc/sys/kernel/threads-max", 1<<17),
+		writeSetting("/proc/sys/fs/file-max", 1<<20))
 }
 
-func setControl(path string, value any) error {
+func writeSetting(path string, value any) error {
 	return os.WriteFile(path, fmt.Append(nil, value), 0)
 }

@@ -19,19 +19,19 @@ import (
 const watchMask = unix.IN_CREATE | unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_DELETE | unix.IN_MOVE |
 	unix.IN_DELETE_SELF | unix.IN_MOVE_SELF | unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
 
-// notice is a struct inotify_event.
-type notice struct {
+// inotifyEvent is a decoded struct inotify_event.
+type inotifyEvent struct {
 	watch        int32
 	mask, cookie uint32
 	name         string
 }
 
-func parseNotices(data []byte) []notice {
-	var notices []notice
+func parseInotifyEvents(data []byte) []inotifyEvent {
+	var events []inotifyEvent
 	for len(data) >= unix.SizeofInotifyEvent {
 		header, rest := data[:unix.SizeofInotifyEvent], data[unix.SizeofInotifyEvent:]
 		length := min(int(binary.NativeEndian.Uint32(header[12:])), len(rest))
-		notices = append(notices, notice{
+		events = append(events, inotifyEvent{
 			watch:  int32(binary.NativeEndian.Uint32(header)),
 			mask:   binary.NativeEndian.Uint32(header[4:]),
 			cookie: binary.NativeEndian.Uint32(header[8:]),
@@ -39,53 +39,55 @@ func parseNotices(data []byte) []notice {
 		})
 		data = rest[length:]
 	}
-	return notices
+	return events
 }
 
-// tree turns notices into events, and keeps a watch on each folder.
+// tree turns inotify events into Events, and keeps a watch on each directory.
 type tree struct {
 	inotify   syscall.RawConn
 	root      string
 	recursive bool
 	report    func(Event) error
 
-	// names gives each watch's folder, relative to the root.
+	// names maps a watch descriptor to its directory, relative to the root.
 	names map[int32]string
-	// found holds what was reported on looking into a new folder, lest a notice report it again.
+	// found holds the paths reported by scanning a new directory, so that an inotify event does not report them
+	// again.
 	found map[string]bool
-	// stagingCookie pairs the latest rename of a staging file with its other half.
+	// stagingCookie pairs the latest IN_MOVED_FROM of a staging file with its IN_MOVED_TO.
 	stagingCookie uint32
 }
 
-// add watches a folder and, if recursive, those below it. A new folder may
-// have been filled before its watch began, so its contents are reported.
-func (t *tree) add(folder string, isNew bool) error {
-	if len(t.names) >= maxFolders {
-		return fmt.Errorf("%w: there are more than %d folders; watch a smaller tree", ErrLimit, maxFolders)
+// add watches a directory and, if recursive, its subdirectories. A new directory may have been filled before its
+// watch began, so its contents are reported.
+func (t *tree) add(dir string, isNew bool) error {
+	if len(t.names) >= maxDirs {
+		return fmt.Errorf("%w: there are more than %d folders; watch a smaller tree", ErrLimit, maxDirs)
 	}
-	path, mask := filepath.Join(t.root, folder), uint32(watchMask)
-	if folder != "." {
+	path, mask := filepath.Join(t.root, dir), uint32(watchMask)
+	if dir != "." {
 		mask |= unix.IN_DONT_FOLLOW
 	}
 	var watch int
 	var err error
-	if closedErr := t.inotify.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), path, mask) }); closedErr != nil {
+	closedErr := t.inotify.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), path, mask) })
+	if closedErr != nil {
 		return closedErr
 	}
 	switch {
-	case folder != "." && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)):
+	case dir != "." && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)):
 		return nil
 	case err != nil:
 		return &fs.PathError{Op: "watch", Path: path, Err: err}
 	}
-	t.names[int32(watch)] = folder
+	t.names[int32(watch)] = dir
 	if !t.recursive {
 		return nil
 	}
-	// A folder that cannot be listed has just gone, and a notice will say so.
+	// A directory that cannot be listed has just been removed, which inotify will report.
 	entries, _ := os.ReadDir(path)
 	for _, entry := range entries {
-		name := filepath.Join(folder, entry.Name())
+		name := filepath.Join(dir, entry.Name())
 		if isNew && !t.found[name] && !strings.HasPrefix(entry.Name(), StagingPrefix) {
 			if err := t.reportFound(name, entry); err != nil {
 				return err
@@ -100,7 +102,7 @@ func (t *tree) add(folder string, isNew bool) error {
 	return nil
 }
 
-// reportFound reports what the notices would have, had the watch begun in time.
+// reportFound reports the events that inotify would have sent, had the watch begun in time.
 func (t *tree) reportFound(name string, entry fs.DirEntry) error {
 	if len(t.found) >= maxQueued {
 		clear(t.found)
@@ -115,9 +117,9 @@ func (t *tree) reportFound(name string, entry fs.DirEntry) error {
 	return nil
 }
 
-// remove ends the watches on a folder that has moved away, and on those below it.
-func (t *tree) remove(folder string) {
-	within := func(name string) bool { return name == folder || strings.HasPrefix(name, folder+"/") }
+// remove ends the watches on a directory that has moved away, and on its subdirectories.
+func (t *tree) remove(dir string) {
+	within := func(name string) bool { return name == dir || strings.HasPrefix(name, dir+"/") }
 	for watch, name := range t.names {
 		if within(name) {
 			delete(t.names, watch)
@@ -131,8 +133,8 @@ func (t *tree) remove(folder string) {
 	}
 }
 
-func (t *tree) handleAll(notices []notice) error {
-	for _, n := range notices {
+func (t *tree) handleAll(events []inotifyEvent) error {
+	for _, n := range events {
 		if err := t.handle(n); err != nil {
 			return err
 		}
@@ -140,16 +142,16 @@ func (t *tree) handleAll(notices []notice) error {
 	return nil
 }
 
-func (t *tree) handle(n notice) error {
-	folder, watched := t.names[n.watch]
+func (t *tree) handle(n inotifyEvent) error {
+	dir, watched := t.names[n.watch]
 	switch {
 	case n.mask&unix.IN_Q_OVERFLOW != 0:
 		return fmt.Errorf("%w: files changed faster than they could be reported; watch again", ErrLimit)
 	case n.mask&unix.IN_IGNORED != 0:
 		delete(t.names, n.watch)
 		return nil
-	case !watched, n.name == "" && folder != ".":
-		// What happens to an inner folder itself is reported by its parent.
+	case !watched, n.name == "" && dir != ".":
+		// Events on a subdirectory itself are reported by its parent's watch.
 		return nil
 	case strings.HasPrefix(n.name, StagingPrefix):
 		if n.mask&unix.IN_MOVED_FROM != 0 {
@@ -157,10 +159,10 @@ func (t *tree) handle(n notice) error {
 		}
 		return nil
 	}
-	return t.translate(n, filepath.Join(folder, n.name))
+	return t.translate(n, filepath.Join(dir, n.name))
 }
 
-func (t *tree) translate(n notice, name string) error {
+func (t *tree) translate(n inotifyEvent, name string) error {
 	isSubtree := t.recursive && n.mask&unix.IN_ISDIR != 0 && n.name != ""
 	switch {
 	case n.mask&unix.IN_MODIFY != 0, n.mask&unix.IN_MOVED_TO != 0 && n.cookie == t.stagingCookie:
@@ -185,6 +187,6 @@ func (t *tree) translate(n notice, name string) error {
 	if err := t.report(Event{name, filesystempb.EventType_EVENT_TYPE_CREATE}); err != nil || !isSubtree {
 		return err
 	}
-	// What a moved folder holds is not new.
+	// The contents of a moved directory are not new.
 	return t.add(name, n.mask&unix.IN_CREATE != 0)
 }

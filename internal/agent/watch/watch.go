@@ -1,7 +1,7 @@
-// Package watch reports changes in a folder, or in a whole tree.
+// Package watch reports changes in a directory, or in a whole tree.
 //
-// It speaks to inotify itself: following a tree through renames, and telling
-// an upload's final rename from a new file, need details that fsnotify hides.
+// It uses inotify directly: following a tree through renames, and telling an upload's final rename from a new file,
+// need details that fsnotify hides.
 package watch
 
 import (
@@ -21,16 +21,16 @@ const (
 	// A watcher hides it, and reports the replacement as a write.
 	StagingPrefix = ".cubby-upload-"
 
-	maxQueued  = 16384
-	maxFolders = 65536
+	maxQueued = 16384
+	maxDirs   = 65536
 )
 
-// ErrLimit means that a watcher cannot keep its promise to report every change.
+// ErrLimit means that a watcher has hit a limit and can no longer report every change.
 var ErrLimit = errors.New("the watch is over its limit")
 
 // Event is one change.
 type Event struct {
-	// Name is relative to the watched folder.
+	// Name is relative to the watched directory.
 	Name string
 	Type filesystempb.EventType
 }
@@ -46,7 +46,7 @@ type Watcher struct {
 	err   error
 }
 
-// Start watches a folder. Changes made after it returns are reported.
+// Start watches a directory. Changes made after it returns are reported.
 func Start(root string, recursive bool) (*Watcher, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
@@ -57,29 +57,31 @@ func Start(root string, recursive bool) (*Watcher, error) {
 	if err != nil {
 		return nil, errors.Join(err, w.file.Close())
 	}
-	folders := &tree{inotify: raw, root: root, recursive: recursive, report: w.push, names: map[int32]string{}, found: map[string]bool{}}
-	if err := folders.add(".", false); err != nil {
+	dirs := &tree{
+		inotify: raw, root: root, recursive: recursive, report: w.push, names: map[int32]string{}, found: map[string]bool{},
+	}
+	if err := dirs.add(".", false); err != nil {
 		return nil, errors.Join(err, w.file.Close())
 	}
-	go w.run(folders)
+	go w.run(dirs)
 	return w, nil
 }
 
-func (w *Watcher) run(folders *tree) {
+func (w *Watcher) run(dirs *tree) {
 	defer close(w.stopped)
 	buffer := make([]byte, 16<<10)
 	var err error
 	for err == nil {
 		var n int
 		if n, err = w.file.Read(buffer); err == nil {
-			err = folders.handleAll(parseNotices(buffer[:n]))
+			err = dirs.handleAll(parseInotifyEvents(buffer[:n]))
 		}
 	}
 	_ = w.file.Close()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.err = err
-	rpc.Wake(w.ready)
+	rpc.Notify(w.ready)
 }
 
 func (w *Watcher) push(event Event) error {
@@ -92,14 +94,14 @@ func (w *Watcher) push(event Event) error {
 		return fmt.Errorf("%w: more than %d changes were waiting; watch again and read them sooner", ErrLimit, maxQueued)
 	}
 	w.queue = append(w.queue, event)
-	rpc.Wake(w.ready)
+	rpc.Notify(w.ready)
 	return nil
 }
 
 // Ready signals when Take may have something new.
 func (w *Watcher) Ready() <-chan struct{} { return w.ready }
 
-// Take empties the queue. A watcher that has failed says so once its queue is empty.
+// Take returns and clears the queued events. A failed watcher returns its error once its queue is empty.
 func (w *Watcher) Take() ([]Event, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -109,7 +111,7 @@ func (w *Watcher) Take() ([]Event, error) {
 		return nil, w.err
 	}
 	if w.err != nil {
-		rpc.Wake(w.ready)
+		rpc.Notify(w.ready)
 	}
 	return events, nil
 }

@@ -1,4 +1,4 @@
-// Package footprint chooses whom to kill when a sandbox is over its memory.
+// Package footprint measures the memory of processes, and chooses which to kill when a sandbox is over its limit.
 package footprint
 
 import (
@@ -11,13 +11,12 @@ import (
 	"strings"
 )
 
-// Largest picks process groups that together hold about wanted bytes. It takes
-// whole groups, because a command that lost only some of its workers would
-// carry on, and might even succeed.
+// Largest picks process groups that together hold about wanted bytes. It picks whole groups, because a command that
+// lost only some of its workers would continue, and might even succeed.
 func Largest(sizes map[int32]int64, wanted int64) []int32 {
 	groups := slices.SortedFunc(maps.Keys(sizes), func(a, b int32) int { return cmp.Compare(sizes[b], sizes[a]) })
 	for i, group := range groups {
-		// Killing the small would not help; what is missing is not theirs.
+		// Groups far smaller than the largest are not the cause, so killing them would not help.
 		if wanted <= 0 || sizes[group] < sizes[groups[0]]/8 {
 			return groups[:i]
 		}
@@ -26,15 +25,14 @@ func Largest(sizes map[int32]int64, wanted int64) []int32 {
 	return groups
 }
 
-// Of gives a Linux process's group, as its own PID namespace numbers it, and the
-// memory that it keeps from being reclaimed. It is not ok for the agent, a
-// thread of the kernel, or a process that has ended.
+// Of returns a Linux process's group id, as numbered in its own PID namespace, and its unreclaimable memory. ok is
+// false for the agent, a kernel thread, or a process that has exited.
 func Of(pid int) (group int32, bytes int64, ok bool) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	return parseStatus(string(status))
 }
 
-// The kernel escapes line ends in a process's name, so none can forge a line.
+// The kernel escapes newlines in a process's name, so a process cannot forge a line.
 func parseStatus(status string) (group int32, bytes int64, ok bool) {
 	for line := range strings.Lines(status) {
 		fields := strings.Fields(line)

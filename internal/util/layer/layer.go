@@ -1,5 +1,5 @@
-// Package layer writes an overlay's upper layer to a tar archive, in the form
-// that gVisor does, and applies such an archive onto a live file system.
+// Package layer writes an overlay's upper layer to a tar archive, in the format that gVisor uses, and applies such an
+// archive to a live file system.
 package layer
 
 import (
@@ -24,7 +24,7 @@ import (
 
 const (
 	attributeRecord = "SCHILY.xattr."
-	// escapedRecord is for a name with "=", which a record's key cannot hold.
+	// escapedRecord is for an xattr name with "=", which a PAX record's key cannot hold.
 	escapedRecord    = "CUBBY.xattr."
 	overlayAttribute = "trusted.overlay."
 	aclAttribute     = "system.posix_acl_"
@@ -32,21 +32,21 @@ const (
 	holeSize         = 64 << 10
 )
 
-// mounted holds the folders that are no part of a sandbox's files.
+// mounted holds the mount points, which are excluded from a layer.
 var mounted = []string{agentapi.Dir, "/proc", "/sys", "/dev"}
 
 var zeros [holeSize]byte
 
-// Apply unpacks an archive onto root, where each entry replaces whatever has its
-// name. The archive must list a folder before what it holds. It comes from the
-// same sandbox that it is unpacked in, so it is trusted as far as that is.
+// Apply unpacks an archive onto root, where each entry replaces any file of the same name. The archive must list a
+// directory before its contents. It comes from the sandbox that it is unpacked in, so it needs no more trust than
+// that sandbox has.
 func Apply(root string, archive io.Reader) error {
-	// Any other kernel refuses these, and has no such limit.
+	// Other kernels reject these calls, and have no such limit.
 	_ = unix.Prctl(agentapi.RestoringFilesOption, 1, 0, 0, 0)
 	defer func() { _ = unix.Prctl(agentapi.RestoringFilesOption, 0, 0, 0, 0) }()
 	entries := tar.NewReader(bufio.NewReaderSize(archive, bufferSize))
 	buffer := make([]byte, bufferSize)
-	var folders []*tar.Header
+	var dirs []*tar.Header
 	whiteouts := whiteoutSet{}
 	for {
 		header, err := entries.Next()
@@ -61,8 +61,8 @@ func Apply(root string, archive io.Reader) error {
 		switch {
 		case isMounted(header.Name):
 		case header.Typeflag == tar.TypeDir:
-			folders = append(folders, header)
-			err = applyFolder(root, header)
+			dirs = append(dirs, header)
+			err = applyDir(root, header)
 		case header.Name == "/":
 			err = errors.New("the root must be a folder")
 		case removed:
@@ -74,8 +74,8 @@ func Apply(root string, archive io.Reader) error {
 			return fmt.Errorf("restore %s: %w", header.Name, err)
 		}
 	}
-	// Last, since filling a folder changes its time, and its children would inherit from it.
-	for _, header := range slices.Backward(folders) {
+	// Last, since filling a directory changes its mtime, and its children would inherit its attributes.
+	for _, header := range slices.Backward(dirs) {
 		if err := setAttributes(filepath.Join(root, header.Name), header); err != nil {
 			return fmt.Errorf("restore %s: %w", header.Name, err)
 		}
@@ -86,8 +86,8 @@ func Apply(root string, archive io.Reader) error {
 // whiteoutSet holds the names of the entries that are the device 0:0.
 type whiteoutSet map[string]bool
 
-// note reports whether an entry stands for a removed file. gVisor writes the
-// first such entry as a device, and the rest as hard links to it.
+// note records a whiteout, and reports whether the entry is a whiteout. gVisor writes the first whiteout as a device,
+// and the rest as hard links to it.
 func (w whiteoutSet) note(header *tar.Header) bool {
 	if header.Typeflag == tar.TypeChar && header.Devmajor == 0 && header.Devminor == 0 {
 		w[header.Name] = true
@@ -97,10 +97,10 @@ func (w whiteoutSet) note(header *tar.Header) bool {
 }
 
 func isMounted(name string) bool {
-	return slices.ContainsFunc(mounted, func(folder string) bool { return name == folder || strings.HasPrefix(name, folder+"/") })
+	return slices.ContainsFunc(mounted, func(dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") })
 }
 
-func applyFolder(root string, header *tar.Header) error {
+func applyDir(root string, header *tar.Header) error {
 	path := filepath.Join(root, header.Name)
 	if info, err := os.Lstat(path); err != nil || !info.IsDir() {
 		return replace(path, func() error { return os.Mkdir(path, 0o700) })
@@ -141,7 +141,7 @@ func applyFile(root string, header *tar.Header, content io.Reader, buffer []byte
 		err = fmt.Errorf("a layer holds no entries of type %q", header.Typeflag)
 	}
 	if errors.Is(err, unix.EPERM) && (header.Typeflag == tar.TypeBlock || header.Typeflag == tar.TypeChar) {
-		// A container can neither make a device nor use one, and must not lose its other files for that.
+		// A container can neither create nor use a device, which must not fail the restore of its other files.
 		return nil
 	}
 	if err != nil {
@@ -150,7 +150,7 @@ func applyFile(root string, header *tar.Header, content io.Reader, buffer []byte
 	return setAttributes(path, header)
 }
 
-// replace clears the way only if something is in it; most of a layer is new.
+// replace removes the path only if create finds it taken; most files of a layer are new.
 func replace(path string, create func() error) error {
 	if err := create(); !errors.Is(err, fs.ErrExist) {
 		return err
@@ -161,8 +161,8 @@ func replace(path string, create func() error) error {
 	return create()
 }
 
-// writeFile leaves holes for runs of zeros: the archive spells out a sparse
-// file, which in full might not fit on the disk that it came from.
+// writeFile leaves holes for runs of zeros: the archive stores a sparse file in full, which might not fit on the disk
+// that it came from.
 func writeFile(path string, content io.Reader, size int64, buffer []byte) (err error) {
 	// os.OpenFile would make four more system calls, to find that a file cannot be polled.
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)

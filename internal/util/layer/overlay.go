@@ -10,12 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// UpperDir is the folder of a machine's disk that Write takes.
+// UpperDir is the directory on a machine's disk that Write archives.
 const UpperDir = "upper"
 
-// MountOverlay lays a disk, empty or used, over an image, as a root that owner owns. The
-// folders that get mounts are made in the upper layer, where they hide any link
-// that the image has in their place.
+// MountOverlay mounts an overlay of a disk, empty or used, over an image. The root belongs to owner. Mount points are
+// created in the upper layer, where they hide any symlink that the image has in their place.
 func MountOverlay(image, disk, target string, owner int) error {
 	upper, work := filepath.Join(disk, UpperDir), filepath.Join(disk, "work")
 	err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o700), os.Mkdir(target, 0o755))
@@ -25,7 +24,7 @@ func MountOverlay(image, disk, target string, owner int) error {
 	if err != nil {
 		return err
 	}
-	// Without redirects and metacopy the upper layer says all that has changed.
+	// Without redirects and metacopy, the upper layer alone describes every change.
 	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,redirect_dir=off,metacopy=off,index=off", image, upper, work)
 	if err := unix.Mount("overlay", target, "overlay", unix.MS_NOATIME, options); err != nil {
 		return fmt.Errorf("mounting an overlay: %w", err)

@@ -18,22 +18,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// attributeBytes is the most that Linux lets a list of names, or one value, take.
+// attributeBytes is Linux's limit on a list of xattr names, and on one value.
 const attributeBytes = 64 << 10
 
 const (
-	// headerBytes is what an entry takes of the archive, beside its names and attributes.
+	// headerBytes is the size of an entry in the archive, besides its names and attributes.
 	headerBytes = 3 * 512
-	// maxLinkedNameBytes bounds the memory for files that have several names. A million ordinary ones fit.
+	// maxLinkedNameBytes bounds the memory for the paths of hard-linked files. A million ordinary paths fit.
 	maxLinkedNameBytes = 256 << 20
 )
 
-// Write archives the upper folder of a Linux overlay that has neither redirects
-// nor metacopy. Nothing may change it meanwhile. It follows no link, since the
-// folder may be a hostile sandbox's.
+// Write archives the upper directory of a Linux overlay that has neither redirects nor metacopy. Nothing may change
+// the directory meanwhile. Write follows no symlink, since the directory may be a hostile sandbox's.
 func Write(ctx context.Context, output io.Writer, upper *os.File, maxBytes int64) error {
 	buffered := bufio.NewWriterSize(output, bufferSize)
-	w := writer{archive: tar.NewWriter(buffered), room: maxBytes, headerRoom: max(maxBytes/2, bufferSize), firstNames: map[uint64]string{}, buffer: make([]byte, bufferSize)}
+	w := writer{
+		archive: tar.NewWriter(buffered), contentBudget: maxBytes, headerBudget: max(maxBytes/2, bufferSize),
+		firstNames: map[uint64]string{}, buffer: make([]byte, bufferSize),
+	}
 	if err := w.add(ctx, upper, ".", "/"); err != nil {
 		return err
 	}
@@ -43,17 +45,20 @@ func Write(ctx context.Context, output io.Writer, upper *os.File, maxBytes int64
 	return buffered.Flush()
 }
 
+var nodeTypes = map[uint32]byte{unix.S_IFIFO: tar.TypeFifo, unix.S_IFCHR: tar.TypeChar, unix.S_IFBLK: tar.TypeBlock}
+
 type writer struct {
 	archive *tar.Writer
-	// room is for the files' contents. Headers have their own, since on the disk a link takes next to nothing.
-	room, headerRoom int64
-	linkedNameBytes  int
-	// firstNames maps the inodes that have several names to the one that was written.
+	// The bytes left for file contents and for headers. Headers have their own budget, since on disk a link takes
+	// almost no space.
+	contentBudget, headerBudget int64
+	linkedNameBytes             int
+	// firstNames maps each hard-linked inode to the path that was archived first.
 	firstNames map[uint64]string
 	buffer     []byte
 }
 
-// add writes the entry with that name in parent, which the sandbox knows by full.
+// add archives the entry called name in parent. full is its path inside the sandbox.
 func (w *writer) add(ctx context.Context, parent *os.File, name, full string) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -80,8 +85,10 @@ func (w *writer) add(ctx context.Context, parent *os.File, name, full string) er
 		header.Typeflag, header.Linkname = tar.TypeLink, first
 		return w.writeHeader(header)
 	case kind != unix.S_IFDIR && stat.Nlink > 1:
-		if w.linkedNameBytes += len(header.Name); w.linkedNameBytes > maxLinkedNameBytes {
-			return fmt.Errorf("the paths of files with several names, such as %.200q, take more than %d MB: remove some first", full, maxLinkedNameBytes>>20)
+		w.linkedNameBytes += len(header.Name)
+		if w.linkedNameBytes > maxLinkedNameBytes {
+			return fmt.Errorf("the paths of files with several names, such as %.200q, take more than %d MB: remove some first",
+				full, maxLinkedNameBytes>>20)
 		}
 		w.firstNames[stat.Ino] = header.Name
 	}
@@ -95,7 +102,7 @@ func (w *writer) add(ctx context.Context, parent *os.File, name, full string) er
 		}
 		header.Typeflag, header.Linkname = tar.TypeSymlink, string(w.buffer[:length])
 	default:
-		header.Typeflag = map[uint32]byte{unix.S_IFIFO: tar.TypeFifo, unix.S_IFCHR: tar.TypeChar, unix.S_IFBLK: tar.TypeBlock}[kind]
+		header.Typeflag = nodeTypes[kind]
 		header.Devmajor, header.Devminor = int64(unix.Major(stat.Rdev)), int64(unix.Minor(stat.Rdev))
 	}
 	return w.writeHeader(header)
@@ -106,8 +113,10 @@ func (w *writer) writeHeader(header *tar.Header) error {
 	for name, value := range header.PAXRecords {
 		size += len(name) + len(value)
 	}
-	if w.headerRoom -= int64(size); w.headerRoom < 0 {
-		return fmt.Errorf("names and links such as %.200q would take more room than half the sandbox's disk: remove some first", header.Name[1:])
+	w.headerBudget -= int64(size)
+	if w.headerBudget < 0 {
+		return fmt.Errorf("names and links such as %.200q would take more room than half the sandbox's disk: remove some first",
+			header.Name[1:])
 	}
 	return w.archive.WriteHeader(header)
 }
@@ -126,7 +135,8 @@ func (w *writer) addOpened(ctx context.Context, parent *os.File, name, full stri
 	if stat.Mode&unix.S_IFMT == unix.S_IFREG {
 		header.Typeflag, header.Size = tar.TypeReg, stat.Size
 	}
-	if w.room -= header.Size; w.room < 0 {
+	w.contentBudget -= header.Size
+	if w.contentBudget < 0 {
 		return fmt.Errorf("sparse files such as %q are far larger than the sandbox's disk: remove them first", full)
 	}
 	if err := w.writeHeader(header); err != nil {
@@ -153,7 +163,7 @@ func (w *writer) attributes(fd int) (map[string]string, error) {
 	}
 	records := map[string]string{}
 	for name := range strings.SplitSeq(string(w.buffer[:length-1]), "\x00") {
-		// The rest of the overlay's notes are about this one mount.
+		// The overlay's other attributes are specific to this mount.
 		if strings.HasPrefix(name, overlayAttribute) && name != overlayAttribute+"opaque" || name == "security.selinux" {
 			continue
 		}

@@ -1,5 +1,5 @@
-// Package jupyter speaks Jupyter's messaging protocol to one kernel, and finds
-// the kernels that are installed. An idle client has no timer running.
+// Package jupyter is a client of the Jupyter messaging protocol, and finds the installed Jupyter kernels. An idle
+// client runs no timer.
 package jupyter
 
 import (
@@ -16,38 +16,38 @@ import (
 	"github.com/go-zeromq/zmq4"
 )
 
-// subscribeWait is how long after a kernel's first reply its broadcast may follow.
-const subscribeWait = 100 * time.Millisecond
+// subscribeTimeout is how long after a Jupyter kernel's first reply its IOPub status may follow.
+const subscribeTimeout = 100 * time.Millisecond
 
-// Client is connected to a kernel. It serves one exchange at a time.
+// Client is a connection to one Jupyter kernel. It serves one Subscription at a time.
 type Client struct {
-	key, session          string
+	key, sessionID        string
 	shell, control, iopub *socket
-	current               atomic.Pointer[Exchange]
+	current               atomic.Pointer[Subscription]
 	broken                func(error)
 }
 
-// Exchange takes all that the kernel says until it is closed.
-type Exchange struct {
-	// Messages has no queue: while nobody receives, nothing is read from the kernel.
+// Subscription receives all of the Jupyter kernel's messages until it is closed.
+type Subscription struct {
+	// Messages is unbuffered, so a slow receiver applies backpressure to the Jupyter kernel.
 	Messages chan Message
 	closed   chan struct{}
 }
 
-// Listen opens an exchange. The one before it must be closed.
-func (c *Client) Listen() *Exchange {
-	exchange := &Exchange{Messages: make(chan Message), closed: make(chan struct{})}
-	c.current.Store(exchange)
-	return exchange
+// Subscribe opens a subscription. The previous subscription must be closed.
+func (c *Client) Subscribe() *Subscription {
+	subscription := &Subscription{Messages: make(chan Message), closed: make(chan struct{})}
+	c.current.Store(subscription)
+	return subscription
 }
 
-// Close drops whatever the kernel says from now on.
-func (e *Exchange) Close() { close(e.closed) }
+// Close discards all later messages.
+func (s *Subscription) Close() { close(s.closed) }
 
-// Connect returns once a starting kernel is ready for code. It calls broken,
-// which must end ctx, for each channel that fails before Close.
-func Connect(ctx context.Context, to Connection, broken func(error)) (_ *Client, err error) {
-	c := &Client{key: to.Key, session: rand.Text(), broken: broken}
+// Dial returns once a starting Jupyter kernel is ready for code. It calls broken, which must cancel ctx, for each
+// channel that fails before Close.
+func Dial(ctx context.Context, to Connection, broken func(error)) (_ *Client, err error) {
+	c := &Client{key: to.Key, sessionID: rand.Text(), broken: broken}
 	defer func() {
 		if err != nil {
 			c.Close()
@@ -58,9 +58,13 @@ func Connect(ctx context.Context, to Connection, broken func(error)) (_ *Client,
 		socket **socket
 		port   int
 		kind   zmq4.SocketType
-	}{{"shell", &c.shell, to.Shell, zmq4.Dealer}, {"control", &c.control, to.Control, zmq4.Dealer}, {"iopub", &c.iopub, to.IOPub, zmq4.Sub}} {
+	}{
+		{"shell", &c.shell, to.Shell, zmq4.Dealer},
+		{"control", &c.control, to.Control, zmq4.Dealer},
+		{"iopub", &c.iopub, to.IOPub, zmq4.Sub},
+	} {
 		network, address := to.address(channel.port)
-		if *channel.socket, err = dial(ctx, network, address, channel.kind, c.session); err != nil {
+		if *channel.socket, err = dialSocket(ctx, network, address, channel.kind, c.sessionID); err != nil {
 			return nil, err
 		}
 		go c.receive(channel.name, *channel.socket)
@@ -69,29 +73,29 @@ func Connect(ctx context.Context, to Connection, broken func(error)) (_ *Client,
 	if err := c.iopub.send([]byte{subscribeToAll}); err != nil {
 		return nil, err
 	}
-	for heard := false; !heard; {
-		if heard, err = c.probe(ctx); err != nil {
+	for received := false; !received; {
+		if received, err = c.probe(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return c, nil
 }
 
-// probe reports whether broadcasts arrive. A kernel drops those that it makes
-// before it has noticed the subscription.
+// probe reports whether IOPub messages arrive. A Jupyter kernel drops what it publishes before it has noticed the
+// ZeroMQ subscription.
 func (c *Client) probe(ctx context.Context) (bool, error) {
-	exchange := c.Listen()
-	defer exchange.Close()
+	subscription := c.Subscribe()
+	defer subscription.Close()
 	if _, err := c.Ping(); err != nil {
 		return false, err
 	}
 	var tooLate <-chan time.Time
-	for heard := false; !heard || tooLate == nil; {
+	for received := false; !received || tooLate == nil; {
 		select {
-		case message := <-exchange.Messages:
-			heard = heard || message.Type == "status"
+		case message := <-subscription.Messages:
+			received = received || message.Type == "status"
 			if message.Type == "kernel_info_reply" {
-				tooLate = time.After(subscribeWait)
+				tooLate = time.After(subscribeTimeout)
 			}
 		case <-tooLate:
 			return false, nil
@@ -106,7 +110,7 @@ func (c *Client) receive(channel string, from *socket) {
 	for {
 		frames, err := readFrames(from.conn.in, MaxMessageBytes)
 		if err != nil {
-			c.lose(channel, err)
+			c.reportBroken(channel, err)
 			return
 		}
 		if message, ok := decode(frames); ok {
@@ -116,18 +120,18 @@ func (c *Client) receive(channel string, from *socket) {
 }
 
 func (c *Client) deliver(message Message) {
-	if exchange := c.current.Load(); exchange != nil {
+	if subscription := c.current.Load(); subscription != nil {
 		select {
-		case exchange.Messages <- message:
-		case <-exchange.closed:
+		case subscription.Messages <- message:
+		case <-subscription.closed:
 		}
 	}
 }
 
-func (c *Client) lose(channel string, err error) {
+func (c *Client) reportBroken(channel string, err error) {
 	switch {
 	case errors.Is(err, net.ErrClosed), errors.Is(err, os.ErrClosed):
-		// This side has hung up.
+		// Close was called.
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		c.broken(fmt.Errorf("its %s channel was closed", channel))
 	default:
@@ -135,13 +139,13 @@ func (c *Client) lose(channel string, err error) {
 	}
 }
 
-// Ping sends a request that runs nothing, and returns its id. A kernel answers with a reply and a status.
+// Ping sends a kernel_info_request and returns its id. The Jupyter kernel responds with a reply and a status.
 func (c *Client) Ping() (id string, err error) {
 	return c.send(c.shell, "kernel_info_request", struct{}{})
 }
 
-// Execute sends code, and returns the request's id. Silent code is not counted
-// or remembered, and has no result.
+// Execute sends code, and returns the request's id. Silent code is not counted or stored in the history, and has no
+// result.
 func (c *Client) Execute(code string, silent bool) (id string, err error) {
 	return c.send(c.shell, "execute_request", map[string]any{
 		"code": code, "silent": silent, "store_history": !silent,
@@ -149,7 +153,7 @@ func (c *Client) Execute(code string, silent bool) (id string, err error) {
 	})
 }
 
-// Interrupt is for kernels that take a message in place of a signal.
+// Interrupt is for Jupyter kernels that take a message in place of SIGINT.
 func (c *Client) Interrupt() error {
 	_, err := c.send(c.control, "interrupt_request", struct{}{})
 	return err
@@ -157,14 +161,14 @@ func (c *Client) Interrupt() error {
 
 func (c *Client) send(to *socket, kind string, content any) (id string, err error) {
 	id = rand.Text()
-	frames, err := encode(c.key, c.session, id, kind, content)
+	frames, err := encode(c.key, c.sessionID, id, kind, content)
 	if err != nil {
 		return "", err
 	}
 	return id, to.send(frames...)
 }
 
-// Close hangs up, and leaves the kernel running.
+// Close closes the sockets, and leaves the Jupyter kernel running.
 func (c *Client) Close() {
 	for _, each := range []*socket{c.shell, c.control, c.iopub} {
 		if each != nil {

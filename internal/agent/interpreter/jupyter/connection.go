@@ -7,11 +7,10 @@ import (
 	"strconv"
 )
 
-// kernelIP is on the loopback, but is not the address that the host's tunnel
-// leads to, so no preview URL reaches a kernel.
+// kernelIP is a loopback address that the host's tunnel does not dial, so no preview URL reaches a Jupyter kernel.
 const kernelIP = "127.77.0.1"
 
-// Connection is a kernel's connection file, which tells it where to listen.
+// Connection is the connection file that tells a Jupyter kernel where to listen.
 type Connection struct {
 	Transport       string `json:"transport"`
 	IP              string `json:"ip"`
@@ -25,13 +24,16 @@ type Connection struct {
 	Heartbeat int `json:"hb_port"`
 }
 
-// OverUnixSockets puts the sockets at paths that begin with prefix. It is the
-// faster transport, but not every kernel has it.
+// OverUnixSockets puts the sockets at paths that begin with prefix. This is the faster transport, but not every
+// Jupyter kernel supports it.
 func OverUnixSockets(prefix string) Connection {
-	return Connection{Transport: "ipc", IP: prefix, Key: rand.Text(), SignatureScheme: "hmac-sha256", Shell: 1, IOPub: 2, Control: 3, Stdin: 4, Heartbeat: 5}
+	return Connection{
+		Transport: "ipc", IP: prefix, Key: rand.Text(), SignatureScheme: "hmac-sha256",
+		Shell: 1, IOPub: 2, Control: 3, Stdin: 4, Heartbeat: 5,
+	}
 }
 
-// OverTCP picks ports that are free.
+// OverTCP returns a connection with free TCP ports.
 func OverTCP(ctx context.Context) (Connection, error) {
 	c := OverUnixSockets("")
 	c.Transport, c.IP = "tcp", kernelIP
@@ -40,7 +42,7 @@ func OverTCP(ctx context.Context) (Connection, error) {
 		if err != nil {
 			return Connection{}, err
 		}
-		// Each stays taken until all are chosen.
+		// Each port stays bound until all are chosen, so that they differ.
 		defer listener.Close()
 		*port = listener.Addr().(*net.TCPAddr).Port
 	}

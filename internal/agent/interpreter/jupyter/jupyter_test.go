@@ -92,10 +92,11 @@ func TestFindSpecs(t *testing.T) {
 	root := t.TempDir()
 	for name, text := range map[string]string{
 		"venv/bin/python3": "",
-		"venv/share/jupyter/kernels/python3/kernel.json":  `{"language":"python","argv":["python","-f","{connection_file}"]}`,
-		"venv/share/jupyter/kernels/cut/kernel.json":      `{"language":`,
-		"venv/share/jupyter/kernels/README":               "",
-		"home/.local/share/jupyter/kernels/r/kernel.json": "\ufeff{\r\n" + `"language":"R","argv":["{resource_dir}/r"],"env":{"A":"${HOME}/a"}}`,
+		"venv/share/jupyter/kernels/python3/kernel.json": `{"language":"python","argv":["python","-f","{connection_file}"]}`,
+		"venv/share/jupyter/kernels/cut/kernel.json":     `{"language":`,
+		"venv/share/jupyter/kernels/README":              "",
+		"home/.local/share/jupyter/kernels/r/kernel.json": "\ufeff{\r\n" +
+			`"language":"R","argv":["{resource_dir}/r"],"env":{"A":"${HOME}/a"}}`,
 	} {
 		path := filepath.Join(root, name)
 		if os.MkdirAll(filepath.Dir(path), 0o755) != nil || os.WriteFile(path, []byte(text), 0o644) != nil {
@@ -103,12 +104,16 @@ func TestFindSpecs(t *testing.T) {
 		}
 	}
 	env := map[string]string{"HOME": root + "/home", "PATH": root + "/venv/bin"}
-	specs, faults := FindSpecs(env)
-	if len(specs) < 2 || faults == nil || !strings.Contains(faults.Error(), "cut/kernel.json") || strings.Contains(faults.Error(), "README") {
-		t.Fatalf("got %+v, %v", specs, faults)
+	specs, err := FindSpecs(env)
+	if len(specs) < 2 || err == nil || !strings.Contains(err.Error(), "cut/kernel.json") || strings.Contains(err.Error(),
+		"README") {
+		t.Fatalf("got %+v, %v", specs, err)
 	}
-	got := slices.Concat([]string{specs[0].Language, specs[0].Environment(env)["A"]}, specs[0].Command("c"), specs[1].Command("c"))
-	want := []string{"r", root + "/home/a", root + "/home/.local/share/jupyter/kernels/r/r", root + "/venv/bin/python3", "-f", "c"}
+	got := []string{specs[0].Language, specs[0].Environment(env)["A"]}
+	got = slices.Concat(got, specs[0].Command("c"), specs[1].Command("c"))
+	want := []string{
+		"r", root + "/home/a", root + "/home/.local/share/jupyter/kernels/r/r", root + "/venv/bin/python3", "-f", "c",
+	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -15,19 +15,19 @@ const (
 	delimiter = "<IDS|MSG>"
 )
 
-// Message is something that a kernel said.
+// Message is a message from a Jupyter kernel.
 type Message struct {
 	Type string
-	// Parent is the id of the request that caused it.
+	// Parent is the id of the request that caused the message.
 	Parent string
-	// Piped says that it came through ReceivePipe, and so names no parent.
+	// Piped is true if the message came through ReceivePipe, and so has no Parent.
 	Piped bool
-	// TooLarge says that the content was over MaxMessageBytes, and is missing.
+	// TooLarge is true if the content was over MaxMessageBytes, and was dropped.
 	TooLarge bool
 	Content
 }
 
-// Content has the fields that Cubby reads, of every type of message.
+// Content is the union of the fields that Cubby reads from all message types.
 type Content struct {
 	// State is "busy" or "idle", in a status.
 	State string `json:"execution_state"`
@@ -38,7 +38,7 @@ type Content struct {
 	// Stream is "stdout" or "stderr".
 	Stream string `json:"name"`
 	Text   string `json:"text"`
-	// Data holds the forms of a result, by MIME type.
+	// Data holds the representations of a result, by MIME type.
 	Data map[string]json.RawMessage `json:"data"`
 
 	ErrorName  string   `json:"ename"`
@@ -55,13 +55,15 @@ type header struct {
 	Version  string `json:"version"`
 }
 
-func encode(key, session, id, kind string, content any) ([][]byte, error) {
+func encode(key, sessionID, id, kind string, content any) ([][]byte, error) {
 	body, err := json.Marshal(content)
 	if err != nil {
 		return nil, err
 	}
 	date := time.Now().UTC().Format("2006-01-02T15:04:05.000000Z")
-	head, err := json.Marshal(header{ID: id, Type: kind, Session: session, Username: "cubby", Date: date, Version: protocolVersion})
+	head, err := json.Marshal(header{
+		ID: id, Type: kind, Session: sessionID, Username: "cubby", Date: date, Version: protocolVersion,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +75,7 @@ func encode(key, session, id, kind string, content any) ([][]byte, error) {
 	return append([][]byte{[]byte(delimiter), hex.AppendEncode(nil, signature.Sum(nil))}, signed...), nil
 }
 
-// decode checks no signature: the kernel runs the sandbox's code, so its word is untrusted either way.
+// decode checks no signature: the Jupyter kernel runs the sandbox's code, so its messages are untrusted either way.
 func decode(frames [][]byte) (_ Message, ok bool) {
 	start := slices.IndexFunc(frames, func(frame []byte) bool { return string(frame) == delimiter })
 	if start < 0 || len(frames) < start+6 {

@@ -8,21 +8,21 @@ import (
 	"io"
 )
 
-// ReceivePipe adds what arrives on a pipe to the kernel's broadcasts, until the pipe is closed.
-// Each line is a message: its type, a space, and its content as JSON.
+// ReceivePipe delivers the messages on a pipe as if they came from IOPub, until the pipe is closed. Each line is a
+// message: its type, a space, and its content as JSON.
 func (c *Client) ReceivePipe(pipe io.Reader) {
 	in := bufio.NewReaderSize(pipe, 64<<10)
 	for {
 		message, err := readPiped(in, MaxMessageBytes)
 		if err != nil {
-			c.lose("output", err)
+			c.reportBroken("output", err)
 			return
 		}
 		c.deliver(message)
 	}
 }
 
-// readPiped returns the next message. It skips a line that is cut short, as an interrupt can leave one.
+// readPiped returns the next message. It skips truncated lines, which an interrupt can leave.
 func readPiped(in *bufio.Reader, limit int) (Message, error) {
 	for {
 		line, err := readLine(in, limit)
@@ -43,7 +43,7 @@ func readPiped(in *bufio.Reader, limit int) (Message, error) {
 	}
 }
 
-// readLine keeps only the start of a line once that is over limit bytes.
+// readLine truncates a line soon after limit bytes.
 func readLine(in *bufio.Reader, limit int) ([]byte, error) {
 	var parts [][]byte
 	for size := 0; ; {

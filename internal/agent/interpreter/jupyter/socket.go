@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// MaxMessageBytes bounds what one message of a kernel makes the agent hold.
+	// MaxMessageBytes bounds the agent's memory for one message.
 	MaxMessageBytes = 64 << 20
-	// maxFrames is far more than a message has, leaving aside the buffers of widgets.
+	// maxFrames is far more than a message has, apart from widget buffers.
 	maxFrames = 32
 
 	redialInterval = 10 * time.Millisecond
@@ -35,15 +35,14 @@ const (
 
 var errFraming = errors.New("it carried something that is no ZeroMQ frame")
 
-// socket is one ZeroMQ connection. The library's own sockets would not do: they
-// accept messages of any size, make two system calls for each frame, and send
-// TCP keep-alive probes, which wake an idle sandbox.
+// socket is one ZeroMQ connection. The library's own sockets are unsuitable: they accept messages of any size, make
+// two system calls for each frame, and send TCP keep-alive probes, which wake an idle sandbox.
 type socket struct {
 	conn *bufferedConn
 	zmtp *zmq4.Conn
 }
 
-// bufferedConn holds what is written until a flush, or a read of the handshake.
+// bufferedConn buffers writes until a flush, or until the handshake reads.
 type bufferedConn struct {
 	net.Conn
 	in  *bufio.Reader
@@ -59,21 +58,22 @@ func (c *bufferedConn) Read(data []byte) (int, error) {
 	return c.in.Read(data)
 }
 
-// dial waits until a starting kernel listens.
-func dial(ctx context.Context, network, address string, kind zmq4.SocketType, identity string) (*socket, error) {
+// dialSocket retries until a starting Jupyter kernel listens.
+func dialSocket(ctx context.Context, network, address string, kind zmq4.SocketType, identity string) (*socket, error) {
 	dialer := net.Dialer{KeepAlive: -1}
 	dialer.SetMultipathTCP(false)
-	for {
-		if conn, err := dialer.DialContext(ctx, network, address); err == nil {
-			return shakeHands(ctx, conn, kind, identity)
-		}
-		if wait.For(ctx, redialInterval) != nil {
-			return nil, context.Cause(ctx)
-		}
+	var conn net.Conn
+	err := wait.Retry(ctx, wait.Backoff{Min: redialInterval}, wait.Always, func() (err error) {
+		conn, err = dialer.DialContext(ctx, network, address)
+		return err
+	})
+	if err != nil {
+		return nil, context.Cause(ctx)
 	}
+	return handshake(ctx, conn, kind, identity)
 }
 
-func shakeHands(ctx context.Context, conn net.Conn, kind zmq4.SocketType, identity string) (*socket, error) {
+func handshake(ctx context.Context, conn net.Conn, kind zmq4.SocketType, identity string) (*socket, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	buffered := &bufferedConn{conn, bufio.NewReaderSize(conn, 32<<10), bufio.NewWriter(conn)}
 	zmtp, err := zmq4.Open(buffered, null.Security(), kind, zmq4.SocketIdentity(identity), false, nil)
@@ -91,8 +91,7 @@ func (s *socket) send(frames ...[]byte) error {
 	return s.conn.out.Flush()
 }
 
-// readFrames reads one message. Frames that would take it past limit bytes are
-// skipped, and come back as nil.
+// readFrames reads one message. Frames that would take the message past limit bytes are skipped, and returned as nil.
 func readFrames(in *bufio.Reader, limit uint64) ([][]byte, error) {
 	var frames [][]byte
 	for {
@@ -124,7 +123,7 @@ func readFrameHeader(in *bufio.Reader) (flags byte, size uint64, err error) {
 	if flags, err = in.ReadByte(); err != nil {
 		return 0, 0, err
 	}
-	// No byte of a JSON text passes, so this notices a message that ran past its length.
+	// No byte of JSON text is a valid flags byte, so this detects a message that ran past its length.
 	if flags&^knownFlags != 0 {
 		return 0, 0, errFraming
 	}

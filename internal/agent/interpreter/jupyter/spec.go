@@ -15,7 +15,7 @@ import (
 
 const maxSpecBytes = 1 << 20
 
-// Spec is an installed kernel's kernel.json.
+// Spec is the kernel.json of an installed Jupyter kernel.
 type Spec struct {
 	Argv []string `json:"argv"`
 	// Language is in lower case.
@@ -26,38 +26,40 @@ type Spec struct {
 	dir string
 }
 
-// FindSpecs lists the kernels that Jupyter would find under these variables, the
-// preferred first. The error names those that cannot be read; the rest are still returned.
+// FindSpecs lists the kernel specs that Jupyter would find with this environment, in order of preference. The error
+// names the specs that cannot be read; the rest are still returned.
 func FindSpecs(env map[string]string) ([]Spec, error) {
 	var specs []Spec
-	var faults error
-	for _, folder := range dataFolders(env) {
-		// Most of the folders do not exist.
-		kernels, _ := os.ReadDir(filepath.Join(folder, "kernels"))
-		for _, kernel := range kernels {
-			dir := filepath.Join(folder, "kernels", kernel.Name())
-			switch spec, err := readSpec(dir); {
+	var errs error
+	for _, dataDir := range dataDirs(env) {
+		// Most of the directories do not exist.
+		entries, _ := os.ReadDir(filepath.Join(dataDir, "kernels"))
+		for _, entry := range entries {
+			dir := filepath.Join(dataDir, "kernels", entry.Name())
+			spec, err := readSpec(dir)
+			switch {
 			case err == nil:
 				specs = append(specs, spec)
 			case !errors.Is(err, os.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR):
-				faults = errors.Join(faults, fmt.Errorf("%s/kernel.json cannot be used: %w", dir, err))
+				errs = errors.Join(errs, fmt.Errorf("%s/kernel.json cannot be used: %w", dir, err))
 			}
 		}
 	}
-	return specs, faults
+	return specs, errs
 }
 
-// dataFolders takes each folder on the PATH for a possible installation of
-// Python, where Jupyter looks only at the one that it runs in.
-func dataFolders(env map[string]string) []string {
-	folders := append(filepath.SplitList(env["JUPYTER_PATH"]), env["JUPYTER_DATA_DIR"], filepath.Join(env["HOME"], ".local/share/jupyter"))
+// dataDirs treats each directory on the PATH as a possible Python installation, whereas Jupyter looks only at the
+// installation that it runs in.
+func dataDirs(env map[string]string) []string {
+	dirs := filepath.SplitList(env["JUPYTER_PATH"])
+	dirs = append(dirs, env["JUPYTER_DATA_DIR"], filepath.Join(env["HOME"], ".local/share/jupyter"))
 	for _, bin := range append(filepath.SplitList(env["PATH"]), "/usr/local/bin", "/usr/bin") {
-		folders = append(folders, filepath.Join(bin, "../share/jupyter"))
+		dirs = append(dirs, filepath.Join(bin, "../share/jupyter"))
 	}
 	var distinct []string
-	for _, folder := range folders {
-		if filepath.IsAbs(folder) && !slices.Contains(distinct, folder) {
-			distinct = append(distinct, folder)
+	for _, dataDir := range dirs {
+		if filepath.IsAbs(dataDir) && !slices.Contains(distinct, dataDir) {
+			distinct = append(distinct, dataDir)
 		}
 	}
 	return distinct
@@ -77,20 +79,21 @@ func readSpec(dir string) (Spec, error) {
 	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &spec); err != nil {
 		return Spec{}, err
 	}
-	if spec.Language = strings.ToLower(spec.Language); spec.Language == "" || len(spec.Argv) == 0 {
+	spec.Language = strings.ToLower(spec.Language)
+	if spec.Language == "" || len(spec.Argv) == 0 {
 		return Spec{}, errors.New(`it needs a "language" and an "argv"`)
 	}
 	return spec, nil
 }
 
-// Command returns the program and arguments that start the kernel.
+// Command returns the program and arguments that start the Jupyter kernel.
 func (s Spec) Command(connectionFile string) []string {
 	placeholders := strings.NewReplacer("{connection_file}", connectionFile, "{resource_dir}", s.dir)
 	argv := make([]string, len(s.Argv))
 	for i, arg := range s.Argv {
 		argv[i] = placeholders.Replace(arg)
 	}
-	// ipykernel's spec says only "python", and means the one that it was installed for.
+	// ipykernel's spec says only "python", and means the interpreter that it was installed for.
 	if argv[0] == "python" || argv[0] == "python3" {
 		beside := filepath.Join(s.dir, "../../../../bin/python3")
 		if _, err := os.Stat(beside); err == nil {
@@ -102,8 +105,8 @@ func (s Spec) Command(connectionFile string) []string {
 	return argv
 }
 
-// Environment returns the variables that the spec adds to env. As in Jupyter,
-// their values may name others as ${NAME}.
+// Environment returns the variables that the spec adds to env. As in Jupyter, their values may refer to other
+// variables as ${NAME}.
 func (s Spec) Environment(env map[string]string) map[string]string {
 	added := map[string]string{}
 	for name, value := range s.Env {

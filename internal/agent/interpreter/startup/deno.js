@@ -1,4 +1,4 @@
-// Runs once in each of Deno's kernels. The block keeps its names from the user's cells.
+// Runs once in each Deno Jupyter kernel. The block hides its names from the user's cells.
 {
   const { createRequire } = await import('node:module')
   const { Deno, process } = globalThis
@@ -14,7 +14,7 @@
     })
   }
 
-  // The kernel passes on what console prints, but not what is written to the streams.
+  // The Jupyter kernel forwards console output, but not writes to the streams.
   for (const name of ['stdout', 'stderr']) {
     const decoder = new TextDecoder()
     const print = (data) => {

@@ -1,5 +1,5 @@
-// Sends a cell's output and results through Cubby's pipe. Deno's kernel broadcasts them and its own
-// status from two tasks at once, so one lands inside the other whenever the socket is full.
+// Sends a cell's output and results through Cubby's pipe. Deno's Jupyter kernel publishes them and its
+// own status from two tasks at once, so the messages interleave whenever the socket is full.
 /* global pipePath */
 {
   const { Deno, console } = globalThis

@@ -39,7 +39,7 @@ shell = get_ipython()
 
 
 def set_variable(name: str, value: str | None) -> None:
-    """Sets or removes a variable, and does for it what Python does only as it starts."""
+    """Sets or removes a variable, and applies the effects that Python applies only at start-up."""
     old = os.environ.pop(name, "")
     if value is not None:
         os.environ[name] = value
@@ -58,12 +58,12 @@ def reseed() -> None:
 
 
 def is_a(value: object, module: str, name: str) -> bool:
-    """Is isinstance for a class whose module may not be imported."""
+    """Like isinstance, for a class whose module may not be imported."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def plain_value(value: Any) -> object:
-    """Stands in for a value that JSON has no type for."""
+    """Returns a substitute for a value that JSON has no type for."""
     pandas = sys.modules.get("pandas")
     if pandas and (value is pandas.NaT or value is pandas.NA):
         return None
@@ -113,7 +113,7 @@ def add_structured_forms() -> None:
 
     def format_value(value: object, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         forms, metadata = usual_format(value, *args, **kwargs)
-        # A value that has no structured form keeps its usual ones.
+        # A value that has no structured form keeps its usual representations.
         with contextlib.suppress(Exception):
             forms = forms and {**structured_forms(value), **forms}
         return forms, metadata
@@ -166,7 +166,7 @@ class AfterImport:
 
         def exec_module(module: ModuleType) -> None:
             usual_exec(module)
-            # A version that is built otherwise must still import.
+            # A version with different internals must still import.
             with contextlib.suppress(AttributeError, KeyError):
                 self.action(module)
 
@@ -175,7 +175,7 @@ class AfterImport:
 
 
 class Capture:
-    """Makes a cell's output of what child processes and C code write to a descriptor.
+    """Turns what child processes and C code write to a file descriptor into a cell's output.
 
     ipykernel's own capture lets a cell end before its output is read, and splits characters.
     """
@@ -196,7 +196,7 @@ class Capture:
             pass
 
     def forward(self) -> bool:
-        """Passes on all that the pipe holds, and returns whether it is still open."""
+        """Forwards all that the pipe holds, and returns whether the pipe is still open."""
         with self.lock:
             try:
                 data = os.read(self.pipe, PIPE_BYTES)
@@ -226,14 +226,14 @@ def survive_exit() -> None:
 
 
 def warm_up() -> None:
-    """Does what a first cell would wait for. It leaves nothing that a cell can see."""
+    """Does the slow work of a first cell in advance, without any effect that a cell can see."""
     preload()
     shell.display_formatter.format(2)
 
 
 @functools.cache
 def preload() -> None:
-    # A kernel that has run cells is somebody's, and comes from a snapshot.
+    # A Jupyter kernel that has run cells was restored from a user's snapshot.
     if shell.execution_count > 1:
         return
     for name in PRELOADED:
@@ -250,12 +250,12 @@ def preload() -> None:
         json.loads("")
     except ValueError:
         shell.InteractiveTB.structured_traceback(*sys.exc_info())
-    # The collector would otherwise walk all of this, and so page it in, in every sandbox.
+    # The garbage collector would otherwise walk all of this, and so page it in, in every sandbox.
     gc.collect()
     gc.freeze()
 
 
-# It was hidden only from ipykernel's launch.
+# debugpy was hidden only for ipykernel's launch.
 if sys.modules.get("debugpy", True) is None:
     del sys.modules["debugpy"]
 add_structured_forms()

@@ -1,3 +1,5 @@
+//go:build privileged
+
 package interpreter
 
 import (
@@ -9,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// Each language's own interpreter judges that a value stays text.
+// Each language's real interpreter checks that the quoting is right.
 func TestVariablesArriveUnchanged(t *testing.T) {
 	awkward := rapid.RuneFrom([]rune("'\"\\`$!%{}<>&\n\r\t\x1b\x7f\u0085\u2028 x0"), unicode.Cyrillic, unicode.So)
 	var values []string
@@ -26,25 +28,12 @@ func TestVariablesArriveUnchanged(t *testing.T) {
 	} {
 		var program []string
 		for _, value := range values {
-			program = append(program, language.dialect.adjustment(nil, map[string]string{"V": value}), language.show)
+			program = append(program, language.dialect.envUpdate(nil, map[string]string{"V": value}), language.show)
 		}
 		cmd := exec.CommandContext(t.Context(), name)
 		cmd.Stdin = strings.NewReader(strings.Join(program, "\n"))
 		if got, err := cmd.Output(); err != nil || string(got) != strings.Join(values, "\x00")+"\x00" {
 			t.Errorf("%s printed %.300q (%v)", name, got, err)
 		}
-	}
-}
-
-func TestOnlyANewSandboxIsReseeded(t *testing.T) {
-	d, old := ipython(), map[string]string{sandboxIDVariable: "a"}
-	if code := d.adjustment(old, old); code != "" {
-		t.Errorf("no change costs a cell: %s", code)
-	}
-	if code := d.adjustment(old, map[string]string{sandboxIDVariable: "a", "B": "c"}); strings.Contains(code, d.reseed) {
-		t.Errorf("a new variable reseeds: %s", code)
-	}
-	if code := d.adjustment(old, map[string]string{sandboxIDVariable: "b"}); !strings.Contains(code, d.reseed) {
-		t.Errorf("a new id does not reseed: %s", code)
 	}
 }

@@ -17,11 +17,11 @@ var networkFiles = map[string]string{
 	"resolv.conf": "nameserver " + agentapi.GatewayIP + "\n",
 }
 
-// moveTmpToDisk removes the tmpfs that gVisor puts on an empty /tmp. Files in it
-// would count as memory, and be missing from an export of the sandbox's files.
+// moveTmpToDisk unmounts the tmpfs that gVisor puts on an empty /tmp. Files in a tmpfs would count as memory, and be
+// missing from a filesystem snapshot.
 func moveTmpToDisk(tmp string) error {
 	const mode = fs.ModeDir | fs.ModeSticky | 0o777
-	// It fails if nothing is mounted there, which is as good.
+	// Unmount fails if nothing is mounted there, which is fine.
 	_ = unix.Unmount(tmp, unix.MNT_DETACH)
 	if info, err := os.Stat(tmp); err == nil && info.Mode() == mode {
 		return nil
@@ -40,7 +40,7 @@ func writeNetworkFiles(etc string) error {
 	return err
 }
 
-// replaceFile replaces a link rather than its target, and keeps the old file if the disk is full.
+// replaceFile replaces a symlink rather than its target, and keeps the old file if the disk is full.
 func replaceFile(path, content string) error {
 	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
 		if old, err := os.ReadFile(path); err == nil && string(old) == content {

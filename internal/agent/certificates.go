@@ -10,29 +10,30 @@ import (
 	"cubby/internal/proto/agentapi"
 )
 
-// imageRoots are where distributions keep their CAs: Debian and Alpine, Fedora, and SUSE.
-var imageRoots = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
+// imageCABundles are where distributions keep their CAs: Debian and Alpine, Fedora, and SUSE.
+var imageCABundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
 
-// furnishNetwork writes the files that the host's variables name. Earlier ones
-// stay, for the processes that were started with those variables.
-func furnishNetwork(root string, certificates []byte, files map[string]string) error {
+// writeCertificates writes the CA bundles and package manager settings that the host's environment variables point
+// to. Files from earlier calls stay, because running processes may still use them.
+func writeCertificates(root string, certificates []byte, files map[string]string) error {
 	if len(certificates)+len(files) == 0 {
 		return nil
 	}
 	var all, extra []byte
-	for _, path := range imageRoots {
+	for _, path := range imageCABundles {
 		if all, _ = os.ReadFile(filepath.Join(root, path)); len(all) > 0 {
 			break
 		}
 	}
-	// Every TLS client parses every certificate as it starts, so none is there twice.
+	// Every TLS client parses every certificate at start-up, so duplicates are left out.
 	known := map[string]bool{}
 	for block := range pemBlocks(all) {
 		known[string(block.Bytes)] = true
 	}
 	for block := range pemBlocks(certificates) {
 		if !known[string(block.Bytes)] {
-			known[string(block.Bytes)], extra = true, append(extra, pem.EncodeToMemory(block)...)
+			known[string(block.Bytes)] = true
+			extra = append(extra, pem.EncodeToMemory(block)...)
 		}
 	}
 	err := errors.Join(

@@ -9,24 +9,25 @@ import (
 	"cubby/internal/agent/rpc"
 )
 
-// blocks reads content a full buffer at a time, however it trickles in.
-type blocks struct {
+// blockReader reads a full buffer at a time, however small the underlying reads are.
+type blockReader struct {
 	reader io.Reader
 	buffer []byte
 
-	// block is what was read last, and last says that nothing follows it.
+	// block is the block that was read last, and last is true if nothing follows it.
 	block []byte
 	last  bool
 }
 
-// next does not use io.ReadFull, which reports a short last block just as an
-// HTTP body reports being cut off.
-func (b *blocks) next() error {
+// next reads a block. It cannot use io.ReadFull, which returns the same error for a short last block as a truncated
+// HTTP body does.
+func (b *blockReader) next() error {
 	filled := 0
 	for filled < len(b.buffer) && !b.last {
 		n, err := b.reader.Read(b.buffer[filled:])
 		filled += n
-		if b.last = errors.Is(err, io.EOF); err != nil && !b.last {
+		b.last = errors.Is(err, io.EOF)
+		if err != nil && !b.last {
 			return rpc.Errorf(connect.CodeInvalidArgument, "the content is cut short or damaged: %w", err)
 		}
 	}
@@ -35,7 +36,7 @@ func (b *blocks) next() error {
 }
 
 // writeTo writes the current block and all that follow.
-func (b *blocks) writeTo(w io.Writer) error {
+func (b *blockReader) writeTo(w io.Writer) error {
 	for {
 		if _, err := w.Write(b.block); err != nil || b.last {
 			return err
