@@ -7,8 +7,8 @@ import (
 	"cubby/internal/proto/processpb"
 )
 
-// linuxSignals holds Go's description of each Linux signal, which is how an
-// agent names it. This machine's own numbers may differ.
+// linuxSignals holds Go's description of each Linux signal, as an end event spells it. Package syscall cannot be
+// used, since a client may run on another OS.
 var linuxSignals = []string{
 	1: "hangup", "interrupt", "quit", "illegal instruction", "trace/breakpoint trap", "aborted", "bus error",
 	"floating point exception", "killed", "user defined signal 1", "segmentation fault", "user defined signal 2",
@@ -18,7 +18,7 @@ var linuxSignals = []string{
 	"I/O possible", "power failure", "bad system call",
 }
 
-// ExitCode is what a shell would report: the exit code, or 128 plus the signal's number.
+// ExitCode returns what a shell would report: the exit code, or 128 plus the signal's number.
 func ExitCode(end *processpb.ProcessEvent_EndEvent) int {
 	if end.GetExited() {
 		return int(end.GetExitCode())

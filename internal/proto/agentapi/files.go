@@ -1,7 +1,6 @@
 package agentapi
 
-// RestoringFilesOption is an option of prctl that only Cubby's gVisor knows, and
-// takes only from the agent. With the argument 1 it raises the limit on files,
-// so that saved files which pass it come back whole. With 0 it lowers the limit
-// again, but not below the files that are there.
+// RestoringFilesOption is a prctl option that only Cubby's gVisor runtime implements, and accepts only from the agent.
+// With the argument 1 it raises the limit on the number of files, so that a snapshot over the limit is restored whole.
+// With 0 it lowers the limit again, but not below the current number of files.
 const RestoringFilesOption = 0x43554259

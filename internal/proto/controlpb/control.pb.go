@@ -4,8 +4,9 @@
 // 	protoc        (unknown)
 // source: cubby/control/v1/control.proto
 
-// What the host asks of a sandbox's agent. Old agents live on in snapshots, so
-// this protocol only grows, and each addition raises protocol_version.
+// The host's RPCs to a sandbox's agent. Old agents keep running in snapshots, so
+// RPCs and fields may be added but never changed. An old agent returns
+// unimplemented for a new RPC, and ignores a new field.
 
 package controlpb
 
@@ -32,13 +33,13 @@ type InitRequest struct {
 	DefaultUser string `protobuf:"bytes,2,opt,name=default_user,json=defaultUser,proto3" json:"default_user,omitempty"`
 	// Empty means the acting user's home.
 	DefaultWorkdir string `protobuf:"bytes,3,opt,name=default_workdir,json=defaultWorkdir,proto3" json:"default_workdir,omitempty"`
-	// The most processes and threads that commands may have in all. 0 means no limit.
+	// The limit on the total of commands' processes and threads. 0 means no limit.
 	MaxProcesses uint32 `protobuf:"varint,4,opt,name=max_processes,json=maxProcesses,proto3" json:"max_processes,omitempty"`
-	// The sandbox came from a memory snapshot: close every other connection from outside.
+	// The sandbox was restored from a memory snapshot: close every other connection to the agent.
 	Restored bool `protobuf:"varint,5,opt,name=restored,proto3" json:"restored,omitempty"`
 	// PEM certificates to put in /.cubby/network, alone and with the image's own.
 	Certificates []byte `protobuf:"bytes,6,opt,name=certificates,proto3" json:"certificates,omitempty"`
-	// Other files for that folder, by name.
+	// Other files for that directory, by name.
 	NetworkFiles  map[string]string `protobuf:"bytes,7,rep,name=network_files,json=networkFiles,proto3" json:"network_files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -124,10 +125,9 @@ func (x *InitRequest) GetNetworkFiles() map[string]string {
 }
 
 type InitResponse struct {
-	state           protoimpl.MessageState `protogen:"open.v1"`
-	ProtocolVersion uint32                 `protobuf:"varint,1,opt,name=protocol_version,json=protocolVersion,proto3" json:"protocol_version,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InitResponse) Reset() {
@@ -158,13 +158,6 @@ func (x *InitResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use InitResponse.ProtoReflect.Descriptor instead.
 func (*InitResponse) Descriptor() ([]byte, []int) {
 	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *InitResponse) GetProtocolVersion() uint32 {
-	if x != nil {
-		return x.ProtocolVersion
-	}
-	return 0
 }
 
 type UsageRequest struct {
@@ -500,7 +493,7 @@ func (*WarmResponse) Descriptor() ([]byte, []int) {
 
 type MountRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Maps a path in the sandbox to the name of a folder in /.cubby/volumes.
+	// Maps a mount point in the sandbox to the name of a directory in /.cubby/volumes.
 	Shares        map[string]string `protobuf:"bytes,1,rep,name=shares,proto3" json:"shares,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -744,7 +737,7 @@ type WakeRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	UnixNanos int64                  `protobuf:"varint,1,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
 	Seed      []byte                 `protobuf:"bytes,2,opt,name=seed,proto3" json:"seed,omitempty"`
-	// The disk of kernel modules is not the one that the machine booted with.
+	// The disk of kernel modules differs from the disk that the VM booted with.
 	ModulesReplaced bool `protobuf:"varint,3,opt,name=modules_replaced,json=modulesReplaced,proto3" json:"modules_replaced,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -935,9 +928,8 @@ const file_cubby_control_v1_control_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
 	"\x11NetworkFilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"9\n" +
-	"\fInitResponse\x12)\n" +
-	"\x10protocol_version\x18\x01 \x01(\rR\x0fprotocolVersion\"\x0e\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"&\n" +
+	"\fInitResponseJ\x04\b\x01\x10\x02R\x10protocol_version\"\x0e\n" +
 	"\fUsageRequest\"K\n" +
 	"\rUsageResponse\x12\x1b\n" +
 	"\tdisk_used\x18\x01 \x01(\x04R\bdiskUsed\x12\x1d\n" +

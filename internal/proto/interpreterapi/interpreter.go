@@ -1,5 +1,5 @@
-// Package interpreterapi holds the bodies of the code interpreter's routes, as
-// E2B's SDKs spell them.
+// Package interpreterapi holds the request and response bodies of the code interpreter's routes, as E2B's SDKs define
+// them.
 package interpreterapi
 
 import "encoding/json"
@@ -9,13 +9,13 @@ type Cell struct {
 	Code string `json:"code"`
 	// ContextID names the context to run in.
 	ContextID string `json:"context_id,omitempty"`
-	// Language stands for that language's default context.
+	// Language selects that language's default context.
 	Language string `json:"language,omitempty"`
 	// Env holds variables for this cell alone.
 	Env map[string]string `json:"env_vars,omitempty"`
 }
 
-// Context is one kernel's state, which lasts from cell to cell.
+// Context is the state of one Jupyter kernel, which lasts from cell to cell.
 type Context struct {
 	ID       string `json:"id"`
 	Language string `json:"language"`
@@ -36,18 +36,18 @@ const (
 	TypeEnd       EventType = "end_of_execution"
 )
 
-// Event is one line of the answer to POST /execute.
+// Event is one line of the response to POST /execute.
 type Event struct {
 	Type  EventType `json:"type"`
 	Count int       `json:"execution_count,omitempty"`
-	// Text is a piece of output, or the plain form of a result.
+	// Text is a piece of output, or a result as plain text.
 	Text      *string `json:"text,omitempty"`
 	Timestamp string  `json:"timestamp,omitempty"`
 	*Formats
 	*Error
 }
 
-// Formats are the forms of a result besides plain text. Images and PDF are in base64.
+// Formats are the representations of a result besides plain text. Images and PDF are in base64.
 type Formats struct {
 	// Main is true for the value of the cell's last expression, and false for what it displays.
 	Main       bool   `json:"is_main_result"`
@@ -64,8 +64,14 @@ type Formats struct {
 	// Data is a data frame, as lists of values by column.
 	Data  json.RawMessage `json:"data,omitempty"`
 	Chart json.RawMessage `json:"chart,omitempty"`
-	// Extra holds every other form, by MIME type.
+	// Extra holds every other representation, by MIME type.
 	Extra map[string]json.RawMessage `json:"extra,omitempty"`
+}
+
+// Result is a cell's value or displayed object, in all its representations.
+type Result struct {
+	Text string `json:"text,omitempty"`
+	Formats
 }
 
 // Error is why a cell failed.

@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: cubby/job/v1/job.proto
 
-// Commands that survive a lost connection: every call may be repeated.
+// Commands that survive a lost connection: every RPC is safe to retry.
 
 package jobpb
 
@@ -128,7 +128,7 @@ func (Stream) EnumDescriptor() ([]byte, []int) {
 
 type StartRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Chosen by the caller: 1 to 256 bytes.
+	// The idempotency key, chosen by the caller: 1 to 256 bytes.
 	Key     string                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Process *processpb.ProcessConfig `protobuf:"bytes,2,opt,name=process,proto3" json:"process,omitempty"`
 	// Whether WriteStdin feeds the command. Otherwise its input is empty.
@@ -438,7 +438,7 @@ func (*ReadResponse_Keepalive) isReadResponse_Event() {}
 type WriteStdinRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// Of the first byte of data, in the whole input.
+	// The offset of the first byte of data in the whole input.
 	Offset uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	Data   []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// Ends the input after data.
@@ -507,9 +507,9 @@ func (x *WriteStdinRequest) GetClose() bool {
 
 type WriteStdinResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How much input the job has taken.
+	// How many bytes of input the job has accepted.
 	Offset uint64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The job takes no more input: it was closed, or the command has stopped reading.
+	// The job accepts no more input: stdin was closed, or the command has stopped reading.
 	Closed        bool `protobuf:"varint,2,opt,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -652,7 +652,7 @@ type AcknowledgeRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Key    string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Offset uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	// Forgets all output and the exit status of a job that has ended. Its key
+	// Deletes all output and the exit status of a job that has ended. Its key
 	// is still remembered, so that a late Start does not run it again.
 	End           bool `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -914,7 +914,7 @@ func (x *JobInfo) GetEnd() *processpb.ProcessEvent_EndEvent {
 
 type ReadResponse_Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of the first byte of data.
+	// The log offset of the first byte of data.
 	Offset        uint64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
 	Stream        Stream `protobuf:"varint,2,opt,name=stream,proto3,enum=cubby.job.v1.Stream" json:"stream,omitempty"`
 	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`

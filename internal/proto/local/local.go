@@ -1,5 +1,4 @@
-// Package local names the files through which a server makes itself known to
-// clients on its own machine.
+// Package local names the files by which clients on the same machine discover a server.
 package local
 
 const (

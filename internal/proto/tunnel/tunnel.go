@@ -1,6 +1,6 @@
-// Package tunnel carries one TCP connection in a WebSocket, which passes any
-// proxy that previews pass. Binary messages hold the bytes, and a text message
-// ends its sender's direction. A WebSocket that ends otherwise is a reset.
+// Package tunnel carries one TCP connection over a WebSocket, so it passes through any proxy that preview URLs pass
+// through. Binary messages hold the bytes, and a text message is a half-close. A WebSocket that ends in any other way
+// is a TCP reset.
 package tunnel
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/coder/websocket"
 )
 
-// Protocol is the subprotocol by which a request for a sandbox's port asks for a tunnel.
+// Protocol is the WebSocket subprotocol that requests a tunnel to a sandbox's port.
 const Protocol = "tcp.v1.cubby"
 
 const (
@@ -37,7 +37,7 @@ func Join(ctx context.Context, socket *websocket.Conn, conn Conn) error {
 	go func() { ended <- send(ctx, socket, conn) }()
 	go func() {
 		ended <- receive(ctx, socket, conn)
-		// A peer that has sent all may still die while we are sending.
+		// A peer that has half-closed may still die while this side is sending.
 		if _, _, err := socket.Reader(ctx); websocket.CloseStatus(err) != websocket.StatusNormalClosure {
 			ended <- errors.Join(net.ErrClosed, err)
 		}
@@ -50,7 +50,7 @@ func Join(ctx context.Context, socket *websocket.Conn, conn Conn) error {
 			err = ctx.Err()
 		}
 		if err != nil {
-			// A plain close would pass a cut stream off as a whole one.
+			// Reset the connection: a normal close would make a truncated stream look complete.
 			_ = conn.SetLinger(0)
 			return err
 		}
@@ -84,11 +84,11 @@ func receive(ctx context.Context, socket *websocket.Conn, conn Conn) error {
 		}
 		if kind == websocket.MessageText {
 			_, err := io.Copy(io.Discard, message)
-			// It fails only if the connection is gone, which send finds.
+			// CloseWrite fails only if the connection is gone, which send detects.
 			_ = conn.CloseWrite()
 			return err
 		}
-		// The wrapper keeps the connection from making a buffer for each message.
+		// The wrapper hides ReadFrom, which would allocate a buffer for each message.
 		if _, err := io.CopyBuffer(struct{ io.Writer }{conn}, message, buffer); err != nil {
 			return err
 		}

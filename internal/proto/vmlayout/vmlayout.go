@@ -1,22 +1,22 @@
-// Package vmlayout holds what a VMM, the initial ramdisk and the agent must
-// agree on. Paused sandboxes carry it in their memory, so none may ever change.
+// Package vmlayout holds the constants that a VMM, the initial ramdisk and the agent must agree on. Paused sandboxes
+// carry them in their memory, so no value may ever change.
 package vmlayout
 
-// Disk is the place of one of a machine's disks.
+// Disk is the index of one of a VM's disks.
 type Disk byte
 
-// The disks, in the order in which the kernel finds them. Only Scratch can be written.
+// The disks, in the order in which the kernel finds them. Only Scratch is writable.
 const (
 	// Agent holds AgentFile and nothing else.
 	Agent Disk = iota
 	Image
 	Modules
 	Scratch
-	// Disks is their number.
+	// Disks is the number of disks.
 	Disks
 )
 
-// Device is the disk's path in the machine.
+// Device returns the disk's device path inside the VM.
 func (d Disk) Device() string { return "/dev/vd" + string('a'+rune(d)) }
 
 const (

@@ -2,8 +2,9 @@
 //
 // Source: cubby/control/v1/control.proto
 
-// What the host asks of a sandbox's agent. Old agents live on in snapshots, so
-// this protocol only grows, and each addition raises protocol_version.
+// The host's RPCs to a sandbox's agent. Old agents keep running in snapshots, so
+// RPCs and fields may be added but never changed. An old agent returns
+// unimplemented for a new RPC, and ignores a new field.
 package controlpbconnect
 
 import (
@@ -61,19 +62,20 @@ const (
 
 // ControlClient is a client for the cubby.control.v1.Control service.
 type ControlClient interface {
-	// Init replaces the sandbox-wide settings. It is cheap and may be repeated.
+	// Init replaces the sandbox-wide settings. It is cheap and idempotent.
 	Init(context.Context, *connect.Request[controlpb.InitRequest]) (*connect.Response[controlpb.InitResponse], error)
+	// Usage reports how full the sandbox's disk is.
 	Usage(context.Context, *connect.Request[controlpb.UsageRequest]) (*connect.Response[controlpb.UsageResponse], error)
 	// KillForMemory kills process groups, and fails the commands that own them
 	// with the reason.
 	KillForMemory(context.Context, *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error)
-	// KillForHost is KillForMemory when it is the host that lacks memory. An
-	// agent that does not know it gives no reason, rather than a false one.
+	// KillForHost is KillForMemory for a host that is out of memory. It is its own
+	// RPC so that an older agent cannot blame the sandbox's limit.
 	KillForHost(context.Context, *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error)
 	// Warm runs a throw-away command, so that the first real one after a memory
 	// snapshot is fast.
 	Warm(context.Context, *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error)
-	// Mount makes the sandbox's volume mounts exactly those given. It fails with
+	// Mount makes the sandbox's volume mounts match the request. It fails with
 	// failed_precondition if a path cannot be mounted on.
 	Mount(context.Context, *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error)
 }
@@ -170,19 +172,20 @@ func (c *controlClient) Mount(ctx context.Context, req *connect.Request[controlp
 
 // ControlHandler is an implementation of the cubby.control.v1.Control service.
 type ControlHandler interface {
-	// Init replaces the sandbox-wide settings. It is cheap and may be repeated.
+	// Init replaces the sandbox-wide settings. It is cheap and idempotent.
 	Init(context.Context, *connect.Request[controlpb.InitRequest]) (*connect.Response[controlpb.InitResponse], error)
+	// Usage reports how full the sandbox's disk is.
 	Usage(context.Context, *connect.Request[controlpb.UsageRequest]) (*connect.Response[controlpb.UsageResponse], error)
 	// KillForMemory kills process groups, and fails the commands that own them
 	// with the reason.
 	KillForMemory(context.Context, *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error)
-	// KillForHost is KillForMemory when it is the host that lacks memory. An
-	// agent that does not know it gives no reason, rather than a false one.
+	// KillForHost is KillForMemory for a host that is out of memory. It is its own
+	// RPC so that an older agent cannot blame the sandbox's limit.
 	KillForHost(context.Context, *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error)
 	// Warm runs a throw-away command, so that the first real one after a memory
 	// snapshot is fast.
 	Warm(context.Context, *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error)
-	// Mount makes the sandbox's volume mounts exactly those given. It fails with
+	// Mount makes the sandbox's volume mounts match the request. It fails with
 	// failed_precondition if a path cannot be mounted on.
 	Mount(context.Context, *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error)
 }
@@ -279,16 +282,16 @@ func (UnimplementedControlHandler) Mount(context.Context, *connect.Request[contr
 
 // KernelClient is a client for the cubby.control.v1.Kernel service.
 type KernelClient interface {
-	// Freeze stops every command until Wake, so that none runs in a copy before
-	// that has its own clock and random state. It also leaves the disk clean, and
-	// holds up all writes to it.
+	// Freeze stops every command until Wake, so that no command runs in a clone
+	// before the clone has its own clock and random state. It also flushes and
+	// freezes the disk.
 	Freeze(context.Context, *connect.Request[controlpb.FreezeRequest]) (*connect.Response[controlpb.FreezeResponse], error)
 	// SaveFiles follows Freeze, and sends the tar of the overlay's upper layer.
 	SaveFiles(context.Context, *connect.Request[controlpb.SaveFilesRequest]) (*connect.ServerStreamForClient[controlpb.SaveFilesResponse], error)
-	// Wake sets the clock, reseeds the kernel's random generator, and then lets
-	// go whatever is frozen.
+	// Wake sets the clock, reseeds the kernel's random generator, and then thaws
+	// the commands and the disk.
 	Wake(context.Context, *connect.Request[controlpb.WakeRequest]) (*connect.Response[controlpb.WakeResponse], error)
-	// AwaitMemoryKill answers once the agent has killed process groups for memory.
+	// AwaitMemoryKill returns once the agent's OOM watcher has killed process groups.
 	AwaitMemoryKill(context.Context, *connect.Request[controlpb.AwaitMemoryKillRequest]) (*connect.Response[controlpb.AwaitMemoryKillResponse], error)
 }
 
@@ -360,16 +363,16 @@ func (c *kernelClient) AwaitMemoryKill(ctx context.Context, req *connect.Request
 
 // KernelHandler is an implementation of the cubby.control.v1.Kernel service.
 type KernelHandler interface {
-	// Freeze stops every command until Wake, so that none runs in a copy before
-	// that has its own clock and random state. It also leaves the disk clean, and
-	// holds up all writes to it.
+	// Freeze stops every command until Wake, so that no command runs in a clone
+	// before the clone has its own clock and random state. It also flushes and
+	// freezes the disk.
 	Freeze(context.Context, *connect.Request[controlpb.FreezeRequest]) (*connect.Response[controlpb.FreezeResponse], error)
 	// SaveFiles follows Freeze, and sends the tar of the overlay's upper layer.
 	SaveFiles(context.Context, *connect.Request[controlpb.SaveFilesRequest], *connect.ServerStream[controlpb.SaveFilesResponse]) error
-	// Wake sets the clock, reseeds the kernel's random generator, and then lets
-	// go whatever is frozen.
+	// Wake sets the clock, reseeds the kernel's random generator, and then thaws
+	// the commands and the disk.
 	Wake(context.Context, *connect.Request[controlpb.WakeRequest]) (*connect.Response[controlpb.WakeResponse], error)
-	// AwaitMemoryKill answers once the agent has killed process groups for memory.
+	// AwaitMemoryKill returns once the agent's OOM watcher has killed process groups.
 	AwaitMemoryKill(context.Context, *connect.Request[controlpb.AwaitMemoryKillRequest]) (*connect.Response[controlpb.AwaitMemoryKillResponse], error)
 }
 

@@ -2,7 +2,7 @@
 //
 // Source: cubby/job/v1/job.proto
 
-// Commands that survive a lost connection: every call may be repeated.
+// Commands that survive a lost connection: every RPC is safe to retry.
 package jobpbconnect
 
 import (
@@ -50,10 +50,10 @@ const (
 
 // JobsClient is a client for the cubby.job.v1.Jobs service.
 type JobsClient interface {
-	// Start runs a command once for a key. A repeat returns the same job; the
+	// Start runs a command once per key. A retry returns the same job; the
 	// same key with other settings is already_exists.
 	Start(context.Context, *connect.Request[jobpb.StartRequest]) (*connect.Response[jobpb.StartResponse], error)
-	// Read streams the job's log from an offset, and then its end.
+	// Read streams the job's log from an offset, followed by its end event.
 	Read(context.Context, *connect.Request[jobpb.ReadRequest]) (*connect.ServerStreamForClient[jobpb.ReadResponse], error)
 	// WriteStdin skips the bytes that the job already has. An offset beyond
 	// them is out_of_range.
@@ -63,7 +63,7 @@ type JobsClient interface {
 	Signal(context.Context, *connect.Request[jobpb.SignalRequest]) (*connect.Response[jobpb.SignalResponse], error)
 	// Acknowledge frees the log up to an offset.
 	Acknowledge(context.Context, *connect.Request[jobpb.AcknowledgeRequest]) (*connect.Response[jobpb.AcknowledgeResponse], error)
-	// List returns the jobs that are not forgotten, oldest first.
+	// List returns the jobs whose end has not been acknowledged, oldest first.
 	List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error)
 }
 
@@ -159,10 +159,10 @@ func (c *jobsClient) List(ctx context.Context, req *connect.Request[jobpb.ListRe
 
 // JobsHandler is an implementation of the cubby.job.v1.Jobs service.
 type JobsHandler interface {
-	// Start runs a command once for a key. A repeat returns the same job; the
+	// Start runs a command once per key. A retry returns the same job; the
 	// same key with other settings is already_exists.
 	Start(context.Context, *connect.Request[jobpb.StartRequest]) (*connect.Response[jobpb.StartResponse], error)
-	// Read streams the job's log from an offset, and then its end.
+	// Read streams the job's log from an offset, followed by its end event.
 	Read(context.Context, *connect.Request[jobpb.ReadRequest], *connect.ServerStream[jobpb.ReadResponse]) error
 	// WriteStdin skips the bytes that the job already has. An offset beyond
 	// them is out_of_range.
@@ -172,7 +172,7 @@ type JobsHandler interface {
 	Signal(context.Context, *connect.Request[jobpb.SignalRequest]) (*connect.Response[jobpb.SignalResponse], error)
 	// Acknowledge frees the log up to an offset.
 	Acknowledge(context.Context, *connect.Request[jobpb.AcknowledgeRequest]) (*connect.Response[jobpb.AcknowledgeResponse], error)
-	// List returns the jobs that are not forgotten, oldest first.
+	// List returns the jobs whose end has not been acknowledged, oldest first.
 	List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error)
 }
 
