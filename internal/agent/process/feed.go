@@ -3,13 +3,13 @@ package process
 import (
 	"slices"
 	"sync"
-	"unicode/utf8"
 
 	"connectrpc.com/connect"
 
 	"cubby/internal/agent/rpc"
 	"cubby/internal/agent/spawn"
 	"cubby/internal/proto/processpb"
+	"cubby/internal/util/textcut"
 )
 
 const (
@@ -83,9 +83,9 @@ func (f *feed) publish(stream spawn.Stream, data []byte) {
 	if held := f.unfinished[stream]; len(held) > 0 {
 		data = append(held, data...)
 	}
-	whole := wholeCharacters(data)
-	f.unfinished[stream] = slices.Clone(data[whole:])
-	f.enqueueLocked(stream, data[:whole])
+	whole := textcut.TrimEnd(data)
+	f.unfinished[stream] = slices.Clone(data[len(whole):])
+	f.enqueueLocked(stream, whole)
 }
 
 func (f *feed) finish(end *processpb.ProcessEvent_EndEvent) {
@@ -139,17 +139,4 @@ func (r *reader) add(stream spawn.Stream, data []byte) {
 		r.queue = append(r.queue, chunk{stream, slices.Clone(data)})
 		r.behind += chunkOverhead
 	}
-}
-
-// wholeCharacters returns the length of data without a trailing incomplete UTF-8 character.
-func wholeCharacters(data []byte) int {
-	for start := len(data) - 1; start >= 0 && start > len(data)-utf8.UTFMax; start-- {
-		if utf8.RuneStart(data[start]) {
-			if !utf8.FullRune(data[start:]) {
-				return start
-			}
-			break
-		}
-	}
-	return len(data)
 }
