@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 40m
-  build-tags: [cluster, kubernetes, long, microvm, soak]
+  build-tags: [cluster, kubernetes, long, microvm, privileged, soak]
 
 linters:
   default: standard

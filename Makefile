@@ -9,10 +9,14 @@ PREFIX := /usr/local
 DIST := dist
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-# For example: make test PACKAGES=./e2e TESTFLAGS='-v -run TestLimits'
+# For example: make test PACKAGES=./e2e/resources TESTFLAGS='-v -run TestLimits'
 PACKAGES := ./...
 TESTFLAGS :=
-GO_TEST := CUBBY_TEST_BINARY="$(CURDIR)/bin/cubby" go test -exec '"$(CURDIR)/scripts/as-root"' -count=1 -timeout=45m
+AS_ROOT := -exec '"$(CURDIR)/scripts/as-root"' -count=1 -timeout=45m
+UNDER_TEST := CUBBY_TEST_BINARY="$(CURDIR)/bin/cubby"
+GO_TEST := $(UNDER_TEST) go test -p 1 $(AS_ROOT)
+# $(call tagged,TAG) lists the packages that have tests under a build tag.
+tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?$(1)\b' ./e2e ./internal)))
 
 .PHONY: build install dist image run test test-long test-cluster test-kubernetes test-microvm test-cgroup2 soak fuzz lint generate clean
 
@@ -45,19 +49,18 @@ run: build
 # Run every test, with real sandboxes and real SDKs.
 test: build
 	@scripts/install host clients
-	$(GO_TEST) $(TESTFLAGS) $(PACKAGES)
+	$(UNDER_TEST) scripts/test '$(PACKAGES)' $(AS_ROOT) -tags privileged $(TESTFLAGS)
 
 # Run the tests that take too long for CI.
 test-long: build
 	@scripts/install host clients
-	$(GO_TEST) -tags long -run '^TestLong' $(TESTFLAGS) ./e2e
+	$(GO_TEST) -tags long -run '^TestLong' $(TESTFLAGS) $(call tagged,long)
 
 # Run the tests of a cluster: three nodes in network namespaces, with PostgreSQL and SeaweedFS.
 test-cluster: export PATH := $(CURDIR)/.tools/cluster/bin:$(PATH)
 test-cluster: build
 	@scripts/install host clients cluster
-	$(GO_TEST) -tags cluster -run Cluster $(TESTFLAGS) ./e2e
-	$(GO_TEST) -tags cluster $(TESTFLAGS) ./internal/storage/db ./internal/storage/blob ./internal/storage/artifact/remote
+	$(GO_TEST) -tags cluster,privileged $(TESTFLAGS) $(call tagged,cluster)
 
 # Install the Helm chart on three Kubernetes nodes, and upgrade it.
 test-kubernetes: build image
@@ -68,13 +71,16 @@ test-kubernetes: build image
 # Run the contract and the SDKs' tests on microVMs, which are emulated where there is no KVM.
 test-microvm: build
 	@scripts/install host clients microvm
-	$(GO_TEST) -tags microvm -run MicroVM -parallel 1 $(TESTFLAGS) ./e2e ./internal/host/runtime/microvm
+	$(GO_TEST) -tags microvm,privileged -run MicroVM -parallel 1 $(TESTFLAGS) $(call tagged,microvm)
 
 # Run the tests of limits and of containers on cgroup v2, in a QEMU guest.
+# For example: make test-cgroup2 AREAS=./e2e/volume PATTERN=TestVolumes
+AREAS := ./e2e/resources ./e2e/runtime
+PATTERN :=
 test-cgroup2: build
 	@scripts/install host qemu
-	go test -c -o .tools/e2e/e2e.test ./e2e
-	@scripts/as-root scripts/test-cgroup2
+	rm -rf .tools/e2e/areas && go test -c -o .tools/e2e/areas/ ./e2e/sandbox $(AREAS)
+	@scripts/as-root scripts/test-cgroup2 '$(PATTERN)'
 
 # Put a server under load and faults, and check that it loses nothing.
 SEED := 1

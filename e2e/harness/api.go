@@ -28,7 +28,7 @@ func (r Reply) String() string { return fmt.Sprintf("%d %s", r.Status, bytes.Tri
 // JSON and the reply is decoded into out.
 func (s *Server) Call(t testing.TB, method, path string, in, out any) {
 	t.Helper()
-	must(t, s.call(method, path, in, out))
+	Must(t, s.call(method, path, in, out))
 }
 
 // Try makes an API call and returns the reply, whatever its status. It fails no
@@ -98,7 +98,7 @@ func (s *Server) Connect(t testing.TB, id string) *Sandbox {
 func (s *Server) List(t testing.TB) []string {
 	t.Helper()
 	ids, err := s.list()
-	must(t, err)
+	Must(t, err)
 	return ids
 }
 

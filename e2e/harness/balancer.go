@@ -33,7 +33,7 @@ func Balance(t testing.TB, options Options, nodes []*Server) *Server {
 	t.Cleanup(func() { balancer.Close() })
 
 	s := &Server{Options: options, URL: "http://" + listener.Addr().String(), HTTP: &http.Client{Transport: options.Transport}, t: t, scratch: t.TempDir()}
-	must(t, os.Mkdir(s.home(), 0o700))
+	Must(t, os.Mkdir(s.home(), 0o700))
 	s.crash = func() (err error) {
 		for _, node := range nodes {
 			err = errors.Join(err, node.signal(syscall.SIGKILL))

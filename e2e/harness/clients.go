@@ -57,7 +57,7 @@ func Run(t testing.TB, cmd *exec.Cmd) Result {
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
-		must(t, err)
+		Must(t, err)
 	}
 	return Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
 }
@@ -79,7 +79,7 @@ func NodeModules(t testing.TB) string {
 
 func install(t testing.TB, args ...string) {
 	t.Helper()
-	must(t, exclusively(Path(t, ".tools", "install.lock"), func() error {
+	Must(t, exclusively(Path(t, ".tools", "install.lock"), func() error {
 		return runQuietly(exec.Command(Path(t, "scripts", "install"), args...))
 	}))
 }
@@ -123,5 +123,5 @@ func (s *Server) runSuite(t testing.TB, env []string, name string, args ...strin
 	cmd.Env = slices.Concat(cmd.Env, []string{"CUBBY_TEST_CRASH_URL=" + crash.URL, "CUBBY_TEST_RUNTIME=" + cmp.Or(s.Options.Runtime, "gvisor")}, env)
 	out, err := cmd.CombinedOutput()
 	t.Logf("\n%s", out)
-	must(t, err)
+	Must(t, err)
 }

@@ -29,7 +29,7 @@ const Timeout = 2 * time.Minute
 // Eventually waits until check returns nil, and fails with its last error if it never does.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	must(t, poll(Timeout, check))
+	Must(t, poll(Timeout, check))
 }
 
 // InOrder walks a table of cases by name, so that those which share a server meet it the same way in each run.
@@ -47,7 +47,7 @@ func InOrder[Case any](cases map[string]Case) iter.Seq2[string, Case] {
 func Path(t testing.TB, elem ...string) string {
 	t.Helper()
 	root, err := sourceRoot()
-	must(t, err)
+	Must(t, err)
 	return filepath.Join(append([]string{root}, elem...)...)
 }
 
@@ -55,7 +55,7 @@ func Path(t testing.TB, elem ...string) string {
 func Binary(t testing.TB) string {
 	t.Helper()
 	path, err := binary()
-	must(t, err)
+	Must(t, err)
 	return path
 }
 
@@ -123,7 +123,8 @@ func poll(limit time.Duration, check func() error) error {
 	}
 }
 
-func must(t testing.TB, err error) {
+// Must ends the test if err is not nil.
+func Must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

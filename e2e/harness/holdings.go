@@ -7,6 +7,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 // Holdings is everything that a server has on the host, in a form that is the
@@ -59,4 +63,36 @@ func (s *Server) Holdings() Holdings {
 	slices.Sort(h.Descriptors)
 	h.Namespaces = slices.Compact(slices.Sorted(slices.Values(h.Namespaces)))
 	return h
+}
+
+// IdleHoldings uses one sandbox first, so that whatever is made on first use exists.
+func IdleHoldings(t *testing.T, server *Server) Holdings {
+	t.Helper()
+	sandbox := server.Create(t, nil)
+	sandbox.Run(t, "true")
+	busy := server.Holdings()
+	sandbox.Kill(t)
+	var idle Holdings
+	Eventually(t, func() error {
+		earlier := server.Holdings()
+		time.Sleep(500 * time.Millisecond)
+		if idle = server.Holdings(); idle.Processes != 1 || !cmp.Equal(earlier, idle) {
+			return fmt.Errorf("the server has not come to rest: %+v", idle)
+		}
+		return nil
+	})
+	if busy.Processes <= idle.Processes || len(busy.Cgroups) <= len(idle.Cgroups) || len(busy.Files) <= len(idle.Files) {
+		t.Fatalf("a sandbox does not show, so neither would a leak: %+v", busy)
+	}
+	return idle
+}
+
+func AwaitHoldings(t *testing.T, server *Server, want Holdings) {
+	t.Helper()
+	Eventually(t, func() error {
+		if diff := cmp.Diff(want, server.Holdings()); diff != "" {
+			return fmt.Errorf("the server holds (-before +now):\n%s", diff)
+		}
+		return nil
+	})
 }

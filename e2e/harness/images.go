@@ -32,11 +32,11 @@ func SeedImages(t testing.TB, dataDir string, templates ...string) {
 	defer cached.Unlock()
 	for _, name := range append([]string{"base"}, templates...) {
 		if !cached.templates[name] {
-			must(t, exclusively(cache+".lock", func() error { return fillCache(t, Binary(t), cache, name) }))
+			Must(t, exclusively(cache+".lock", func() error { return fillCache(t, Binary(t), cache, name) }))
 			cached.templates[name] = true
 		}
 	}
-	must(t, linkImages(cache, filepath.Join(dataDir, "images")))
+	Must(t, linkImages(cache, filepath.Join(dataDir, "images")))
 }
 
 func imageCache(t testing.TB) string {
@@ -48,7 +48,7 @@ func imageCache(t testing.TB) string {
 
 func userCache(t testing.TB) string {
 	dir, err := os.UserCacheDir()
-	must(t, err)
+	Must(t, err)
 	return filepath.Join(dir, "cubby")
 }
 

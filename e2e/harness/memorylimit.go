@@ -28,18 +28,18 @@ type MemoryLimit struct {
 func LimitMemory(t testing.TB, megabytes int) *MemoryLimit {
 	t.Helper()
 	own, err := cgroup.Own()
-	must(t, err)
+	Must(t, err)
 	group, err := own.MakeParent("small-host-" + rand.Text()[:8])
-	must(t, err)
+	Must(t, err)
 	// On v2 a group that hands controllers down holds no process, and the server takes this name for its own.
 	leaf := group.Child("cubby-leaf")
 	t.Cleanup(func() {
-		must(t, poll(Timeout, func() error { return errors.Join(leaf.Remove(), group.Remove()) }))
+		Must(t, poll(Timeout, func() error { return errors.Join(leaf.Remove(), group.Remove()) }))
 	})
 	limit := &MemoryLimit{dir: group.Dirs["memory"], unified: group.Unified}
 	joined := limit.dir
 	if group.Unified {
-		must(t, leaf.MakeUnlimited())
+		Must(t, leaf.MakeUnlimited())
 		joined = leaf.Dirs["memory"]
 	}
 	limit.Prefix = []string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(joined, "cgroup.procs")}
@@ -51,7 +51,7 @@ func LimitMemory(t testing.TB, megabytes int) *MemoryLimit {
 func (l *MemoryLimit) Take(t testing.TB, bytes int64) (giveBack func()) {
 	t.Helper()
 	fd, err := unix.MemfdCreate("ballast", unix.MFD_CLOEXEC)
-	must(t, err)
+	Must(t, err)
 	ballast := os.NewFile(uintptr(fd), "ballast")
 	giveBack = func() { ballast.Close() }
 	t.Cleanup(giveBack)
@@ -72,5 +72,5 @@ func (l *MemoryLimit) Set(t testing.TB, megabytes int) {
 	if l.unified {
 		file = "memory.max"
 	}
-	must(t, os.WriteFile(filepath.Join(l.dir, file), fmt.Append(nil, megabytes<<20), 0))
+	Must(t, os.WriteFile(filepath.Join(l.dir, file), fmt.Append(nil, megabytes<<20), 0))
 }

@@ -14,14 +14,14 @@ import (
 func Release(t testing.TB, commit string) string {
 	t.Helper()
 	path := filepath.Join(userCache(t), "releases", commit, "cubby")
-	must(t, exclusively(path+".lock", func() error {
+	Must(t, exclusively(path+".lock", func() error {
 		if _, err := os.Stat(path); err == nil {
 			return nil
 		}
 		return buildCommit(Path(t), commit, path)
 	}))
 	images := imageCache(t)
-	must(t, exclusively(images+".lock", func() error { return fillCache(t, path, images, "base") }))
+	Must(t, exclusively(images+".lock", func() error { return fillCache(t, path, images, "base") }))
 	return path
 }
 

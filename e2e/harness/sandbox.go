@@ -114,7 +114,7 @@ func (sb *Sandbox) Header() http.Header {
 func (sb *Sandbox) Request(t testing.TB, method, path string, body io.Reader) *http.Request {
 	t.Helper()
 	request, err := http.NewRequest(method, sb.server.URL+path, body)
-	must(t, err)
+	Must(t, err)
 	request.Header = sb.Header()
 	return request
 }

@@ -84,7 +84,7 @@ func Start(t testing.TB, options Options) *Server {
 	if options.Runtime == "microvm" {
 		SeedImages(t, s.DataDir, guestKernel)
 	}
-	must(t, s.launch())
+	Must(t, s.launch())
 	return s
 }
 
@@ -95,7 +95,7 @@ func Restore(t testing.TB, options Options, backup, says string) *Server {
 	if got := s.CLI(t, "restore", backup); got.ExitCode != 0 || !strings.Contains(got.Stderr, says) {
 		t.Fatalf("want a restore that says %q, got %s", says, got)
 	}
-	must(t, s.launch())
+	Must(t, s.launch())
 	return s
 }
 
@@ -110,7 +110,7 @@ func newServer(t testing.TB, options Options) *Server {
 	}
 	// Unlike /tmp, /var/tmp is on a disk everywhere.
 	scratch, err := os.MkdirTemp("/var/tmp", "cubby-test-")
-	must(t, err)
+	Must(t, err)
 	s := &Server{
 		Options: options,
 		DataDir: filepath.Join(cmp.Or(options.Disk, scratch), "data"),
@@ -120,7 +120,7 @@ func newServer(t testing.TB, options Options) *Server {
 	}
 	s.crash = func() error { return errors.Join(s.signal(syscall.SIGKILL), s.launch()) }
 	t.Cleanup(s.close)
-	must(t, errors.Join(os.Mkdir(s.DataDir, 0o700), os.Mkdir(s.home(), 0o700)))
+	Must(t, errors.Join(os.Mkdir(s.DataDir, 0o700), os.Mkdir(s.home(), 0o700)))
 	return s
 }
 
@@ -139,20 +139,20 @@ func (s *Server) Exited() <-chan struct{} { return s.exited }
 // Kill9 ends the server as a crash would. Its sandboxes run on.
 func (s *Server) Kill9(t testing.TB) {
 	t.Helper()
-	must(t, s.signal(syscall.SIGKILL))
+	Must(t, s.signal(syscall.SIGKILL))
 }
 
 // PowerOff ends the server and all its sandboxes at once.
 func (s *Server) PowerOff(t testing.TB) {
 	t.Helper()
 	s.Kill9(t)
-	must(t, removeLeftovers(s.DataDir))
+	Must(t, removeLeftovers(s.DataDir))
 }
 
 // Stop sends SIGTERM, and requires a clean exit that leaves no process, mount or cgroup.
 func (s *Server) Stop(t testing.TB) {
 	t.Helper()
-	must(t, s.stop())
+	Must(t, s.stop())
 }
 
 // Restart starts the server again on the same port and folder, after a Stop if it still runs.
@@ -161,7 +161,7 @@ func (s *Server) Restart(t testing.TB) {
 	if s.running() {
 		s.Stop(t)
 	}
-	must(t, s.launch())
+	Must(t, s.launch())
 }
 
 func (s *Server) home() string    { return filepath.Join(s.scratch, "home") }

@@ -1,0 +1,2 @@
+// Package cli tests the cubby command: sandboxes, exec, files and run.
+package cli

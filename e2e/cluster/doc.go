@@ -1,0 +1,2 @@
+// Package cluster tests three nodes with a real PostgreSQL and bucket. Run it with make test-cluster.
+package cluster

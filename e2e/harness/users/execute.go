@@ -1,0 +1,25 @@
+package users
+
+import (
+	"net/http"
+	"testing"
+
+	"cubby/e2e/harness"
+	"cubby/internal/client"
+	"cubby/internal/proto/rest"
+)
+
+func Execute(t *testing.T, server *harness.Server, request harness.JSON) (answer rest.ExecuteResponse) {
+	t.Helper()
+	server.Call(t, http.MethodPost, "/api/execute", request, &answer)
+	return answer
+}
+
+func Client(t *testing.T, server *harness.Server) *client.Client {
+	api, err := client.New(server.URL, harness.APIKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(api.Close)
+	return api
+}

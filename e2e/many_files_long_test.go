@@ -1,9 +1,0 @@
-//go:build long
-
-package e2e
-
-import "testing"
-
-func TestLongADefaultSandboxWith300000FilesSurvivesEverySave(t *testing.T) {
-	manyFilesSurviveEverySave(t, 1024, 300_000, 600)
-}

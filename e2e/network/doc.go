@@ -1,0 +1,2 @@
+// Package network tests egress policy, secrets, ingress and custom domains.
+package network

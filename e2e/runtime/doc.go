@@ -1,0 +1,2 @@
+// Package runtime tests the contract that gVisor, containers and microVMs share, and how a runtime is chosen.
+package runtime

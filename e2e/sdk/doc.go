@@ -1,0 +1,2 @@
+// Package sdk tests the E2B SDKs and command line, the code interpreter and the examples.
+package sdk

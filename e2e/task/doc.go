@@ -1,0 +1,2 @@
+// Package task tests tasks and one-call execution, with their sessions.
+package task

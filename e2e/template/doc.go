@@ -1,0 +1,2 @@
+// Package template tests template builds, imports and the built-in templates.
+package template

@@ -1,0 +1,2 @@
+// Package tenancy tests projects, keys, quotas, profiles and escalations.
+package tenancy
