@@ -1,5 +1,4 @@
-// Package agentclient is the host's side of the talk with one machine's agent.
-// Whatever comes back is untrusted, so all of it is bounded.
+// Package agentclient is the server's client of one machine's agent. Every response is untrusted, so its size is bounded.
 package agentclient
 
 import (
@@ -36,36 +35,37 @@ const (
 type Client struct {
 	link         runtime.Link
 	pendingDials atomic.Int32
-	carrier      http.RoundTripper
-	// HaltedSince, if it is set, reports whether the machine has waited for the host's memory since then.
+	roundTripper http.RoundTripper
+	// HaltedSince, if set, reports whether the machine has been halted to wait for host memory since the given time.
 	HaltedSince func(time.Time) bool
-	// Transport reaches any port, named as in URL.
+	// Transport reaches any port of the machine, addressed as by URL.
 	Transport *http.Transport
-	// DirectTransport is the same, but leaves out ports that are bound only to loopback.
+	// DirectTransport is Transport without the ports that are bound only to the machine's loopback.
 	DirectTransport *http.Transport
 	Control         controlpbconnect.ControlClient
 	Processes       processpbconnect.ProcessClient
 	Jobs            jobpbconnect.JobsClient
 }
 
-// URL is the root of a port of any machine.
+// URL returns the base URL of a machine's port. It is the same for every machine: the transport selects the machine.
 func URL(port int) string { return "http://" + Address(port) }
 
-// Address is the host and port of a port of any machine.
+// Address returns the host and port that URL uses.
 func Address(port int) string { return net.JoinHostPort(agentapi.GuestIP, strconv.Itoa(port)) }
 
 // New returns a client that works until the link is closed.
-func New(wire runtime.Link) *Client {
+func New(link runtime.Link) *Client {
 	c := Through(nil)
-	c.link, c.Transport, c.DirectTransport = wire, newTransport(c.Dial), newTransport(c.dialDirect)
-	c.carrier = c.Transport
+	c.link, c.Transport, c.DirectTransport = link, newTransport(c.Dial), newTransport(c.dialDirect)
+	c.roundTripper = c.Transport
 	return c
 }
 
-// Through returns a client of another node's machine. It can make requests of the agent, but has neither Dial nor transports.
-func Through(carrier http.RoundTripper) *Client {
-	c := &Client{carrier: carrier}
-	bounded := connect.WithClientOptions(connect.WithReadMaxBytes(maxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))
+// Through returns a client for a machine on another node. It can call the agent, but has no Dial and no transports.
+func Through(roundTripper http.RoundTripper) *Client {
+	c := &Client{roundTripper: roundTripper}
+	bounded := connect.WithClientOptions(connect.WithReadMaxBytes(maxMessageBytes),
+		connect.WithAcceptCompression("gzip", nil, nil))
 	c.Control = controlpbconnect.NewControlClient(c, URL(agentapi.ControlPort), bounded)
 	c.Processes = processpbconnect.NewProcessClient(c, URL(agentapi.EnvdPort), bounded)
 	c.Jobs = jobpbconnect.NewJobsClient(c, URL(agentapi.EnvdPort), bounded)
@@ -93,10 +93,10 @@ func newTransport(dial func(ctx context.Context, port int) (runtime.Conn, error)
 
 // Do sends a request to the machine. It follows no redirect.
 func (c *Client) Do(request *http.Request) (*http.Response, error) {
-	return c.carrier.RoundTrip(request)
+	return c.roundTripper.RoundTrip(request)
 }
 
-// AwaitListening returns once a machine that has just booted answers on both of its agent's ports.
+// AwaitListening waits until the agent of a machine that has just booted accepts calls on both of its ports.
 func (c *Client) AwaitListening(ctx context.Context) error {
 	for {
 		// The control port is the last to open.
@@ -110,12 +110,12 @@ func (c *Client) AwaitListening(ctx context.Context) error {
 	}
 }
 
-// Ping checks that the agent answers, and leaves a connection open for the next request.
+// Ping checks that the agent responds, and leaves a connection open for the next request.
 func (c *Client) Ping(ctx context.Context) error {
 	return c.expectNoContent(ctx, http.MethodGet, URL(agentapi.EnvdPort)+"/health", nil)
 }
 
-// ApplyLayer lays saved files over the root of a machine that has just booted.
+// ApplyLayer writes saved files over the root file system of a machine that has just booted.
 func (c *Client) ApplyLayer(ctx context.Context, layer io.Reader) error {
 	return c.expectNoContent(ctx, http.MethodPut, URL(agentapi.ControlPort)+"/layer", layer)
 }

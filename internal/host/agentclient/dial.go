@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"syscall"
-	"testing/iotest"
 	"time"
 
 	"cubby/internal/host/runtime"
@@ -19,7 +18,7 @@ import (
 // only. If nothing listens, the error is syscall.ECONNREFUSED.
 func (c *Client) Dial(ctx context.Context, port int) (runtime.Conn, error) {
 	return c.withDialTimeout(ctx, func(ctx context.Context) (runtime.Conn, error) {
-		conn, err := c.connect(ctx, port)
+		conn, err := c.dialLink(ctx, port)
 		if errors.Is(err, syscall.ECONNREFUSED) && port != agentapi.ControlPort && port != agentapi.EnvdPort {
 			return c.tunnel(ctx, port)
 		}
@@ -27,7 +26,7 @@ func (c *Client) Dial(ctx context.Context, port int) (runtime.Conn, error) {
 	})
 }
 
-// withDialTimeout tries again if the host had halted the machine, which then could not answer.
+// withDialTimeout retries a dial that timed out while the host had the machine halted, since it could not respond.
 func (c *Client) withDialTimeout(ctx context.Context, dial func(context.Context) (runtime.Conn, error)) (runtime.Conn, error) {
 	for {
 		began := time.Now()
@@ -44,17 +43,17 @@ func (c *Client) withDialTimeout(ctx context.Context, dial func(context.Context)
 var ErrLoopbackHidden = errors.New("nothing listens on the machine's own address")
 
 func (c *Client) dialDirect(ctx context.Context, port int) (runtime.Conn, error) {
-	conn, err := c.withDialTimeout(ctx, func(ctx context.Context) (runtime.Conn, error) { return c.connect(ctx, port) })
+	conn, err := c.withDialTimeout(ctx, func(ctx context.Context) (runtime.Conn, error) { return c.dialLink(ctx, port) })
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, ErrLoopbackHidden
 	}
 	return conn, err
 }
 
-// maxPendingDials bounds what a server that accepts nothing can cost. A dial outlives a request that is given up.
+// maxPendingDials bounds the cost of a listener that never accepts, since a dial outlives a cancelled request.
 const maxPendingDials = 1024
 
-func (c *Client) connect(ctx context.Context, port int) (runtime.Conn, error) {
+func (c *Client) dialLink(ctx context.Context, port int) (runtime.Conn, error) {
 	if port != agentapi.ControlPort && port != agentapi.EnvdPort {
 		defer c.pendingDials.Add(-1)
 		if c.pendingDials.Add(1) > maxPendingDials {
@@ -69,12 +68,12 @@ func (c *Client) tunnel(ctx context.Context, port int) (runtime.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	keep := context.AfterFunc(ctx, func() { conn.Close() })
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	fmt.Fprintf(conn, "CONNECT 127.0.0.1:%d HTTP/1.1\r\nHost: 127.0.0.1:%[1]d\r\n\r\n", port)
-	// Byte by byte, since what follows the header belongs to the caller.
-	header := bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, 1024)))
-	response, err := http.ReadResponse(header, &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // The body is the tunnel.
-	if !keep() {
+	header := bufio.NewReader(oneByteReader{io.LimitReader(conn, 1024)})
+	request := &http.Request{Method: http.MethodConnect}
+	response, err := http.ReadResponse(header, request) //nolint:bodyclose // The body is the tunnel.
+	if !stop() {
 		return nil, context.Cause(ctx)
 	}
 	if err == nil && response.StatusCode != http.StatusOK {
@@ -86,3 +85,8 @@ func (c *Client) tunnel(ctx context.Context, port int) (runtime.Conn, error) {
 	}
 	return conn, nil
 }
+
+// oneByteReader keeps a bufio.Reader from reading past a header, into bytes that belong to the tunnel's caller.
+type oneByteReader struct{ io.Reader }
+
+func (r oneByteReader) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 1)]) }

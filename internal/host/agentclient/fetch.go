@@ -11,10 +11,10 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-const maxRefusalBytes = 4 << 10
+const maxErrorBytes = 4 << 10
 
-// Fetch makes a plain request of the agent's file or interpreter routes, and
-// gives the body of a 200. The agent's refusal of a request is fault.Invalid.
+// Fetch sends an HTTP request to the agent's file or interpreter routes, and returns the body of a 200 response. Any
+// other status below 500 becomes an apierr.Invalid error.
 func (c *Client) Fetch(ctx context.Context, method, url, contentType string, body io.Reader) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, body)
 	if err != nil {
@@ -31,14 +31,14 @@ func (c *Client) Fetch(ctx context.Context, method, url, contentType string, bod
 		return response.Body, nil
 	}
 	defer response.Body.Close()
-	text, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusalBytes))
-	var refusal struct{ Message string }
-	// The file routes refuse in JSON, and the interpreter in plain text.
-	if json.Unmarshal(text, &refusal) != nil {
-		refusal.Message = string(bytes.TrimSpace(text))
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes))
+	var agentErr struct{ Message string }
+	// The file routes send errors as JSON, and the interpreter as plain text.
+	if json.Unmarshal(text, &agentErr) != nil {
+		agentErr.Message = string(bytes.TrimSpace(text))
 	}
 	if response.StatusCode < http.StatusInternalServerError {
-		return nil, apierr.New(apierr.Invalid, "%s", refusal.Message)
+		return nil, apierr.New(apierr.Invalid, "%s", agentErr.Message)
 	}
-	return nil, errors.New(refusal.Message)
+	return nil, errors.New(agentErr.Message)
 }

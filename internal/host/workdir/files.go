@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// MaxFiles bounds the files that go in, and those that Find gives.
+	// MaxFiles bounds the input files of a request, and the files that Find returns.
 	MaxFiles = 1000
 	// MaxBytes bounds all the files that travel in one JSON body.
 	MaxBytes = 16 << 20
@@ -30,7 +30,7 @@ type File struct {
 	Content []byte
 }
 
-// Decode checks the files of a request.
+// Decode validates and decodes the files of a request.
 func Decode(sent []rest.ExecuteFile) ([]File, error) {
 	if len(sent) > MaxFiles {
 		return nil, apierr.New(apierr.TooLarge, "files may have %d entries at most; send an archive", MaxFiles)
@@ -44,8 +44,10 @@ func Decode(sent []rest.ExecuteFile) ([]File, error) {
 		if seen[file.Path] {
 			return nil, apierr.New(apierr.Invalid, "files has %.200q twice", file.Path)
 		}
-		if total += len(file.Content); total > MaxBytes {
-			return nil, apierr.New(apierr.TooLarge, "the files are over the limit of %d MiB in all; create a sandbox and upload them to it", MaxBytes>>20)
+		total += len(file.Content)
+		if total > MaxBytes {
+			return nil, apierr.New(apierr.TooLarge,
+				"the files are over the limit of %d MiB in all; create a sandbox and upload them to it", MaxBytes>>20)
 		}
 		files[i], seen[file.Path] = file, true
 	}
@@ -56,7 +58,8 @@ func decode(sent rest.ExecuteFile) (file File, err error) {
 	if err := CheckPath(sent.Path); err != nil {
 		return file, err
 	}
-	if file.Path = path.Clean(sent.Path); file.Path == "." || strings.HasSuffix(sent.Path, "/") {
+	file.Path = path.Clean(sent.Path)
+	if file.Path == "." || strings.HasSuffix(sent.Path, "/") {
 		return file, apierr.New(apierr.Invalid, "%.200q names a folder; files takes files, and makes their folders", sent.Path)
 	}
 	switch sent.Encoding {
@@ -67,20 +70,22 @@ func decode(sent rest.ExecuteFile) (file File, err error) {
 			return file, apierr.New(apierr.Invalid, "the content of %.200q is not base64: %w", file.Path, err)
 		}
 	default:
-		return file, apierr.New(apierr.Invalid, "the encoding of %.200q is %.50q, and must be text or base64", file.Path, sent.Encoding)
+		return file, apierr.New(apierr.Invalid, "the encoding of %.200q is %.50q, and must be text or base64",
+			file.Path, sent.Encoding)
 	}
 	return file, nil
 }
 
-// Encode gives a file as text, if JSON can carry it so exactly.
+// Encode returns the file as text if JSON can carry it exactly, and otherwise as base64.
 func (f File) Encode() rest.ExecuteFile {
 	if utf8.Valid(f.Content) && bytes.IndexByte(f.Content, 0) < 0 {
 		return rest.ExecuteFile{Path: f.Path, Content: string(f.Content), Encoding: rest.ExecuteEncodingText}
 	}
-	return rest.ExecuteFile{Path: f.Path, Content: base64.StdEncoding.EncodeToString(f.Content), Encoding: rest.ExecuteEncodingBase64}
+	encoded := base64.StdEncoding.EncodeToString(f.Content)
+	return rest.ExecuteFile{Path: f.Path, Content: encoded, Encoding: rest.ExecuteEncodingBase64}
 }
 
-// CheckPatterns checks the artifacts of a request.
+// CheckPatterns validates the artifact patterns of a request.
 func CheckPatterns(patterns []string) error {
 	if len(patterns) > MaxPatterns {
 		return apierr.New(apierr.TooLarge, "artifacts may have %d entries at most; use a glob", MaxPatterns)
@@ -93,7 +98,7 @@ func CheckPatterns(patterns []string) error {
 	return nil
 }
 
-// CheckPath refuses a path that, read as text, leaves the working directory.
+// CheckPath rejects a path that lexically leaves the working directory.
 func CheckPath(name string) error {
 	// The agent would read a leading "~/" as the user's home.
 	if !filepath.IsLocal(name) || strings.HasPrefix(path.Clean(name)+"/", "~/") ||

@@ -2,14 +2,14 @@ package workdir
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/proto/processpb"
 	"cubby/internal/proto/rest"
+	"cubby/internal/util/agentstream"
 )
 
 // listMatches prints the files that each argument names, each followed by NUL,
@@ -24,13 +24,13 @@ for pattern; do
 	printf '\0'
 done`
 
-// NoMatch is the reason for a pattern that gave no file, and met no trouble.
+// NoMatch is the omission reason for a pattern that matched no file, with no error.
 const NoMatch = "no file matches"
 
 const maxListingBytes = MaxFiles * maxPathBytes
 
-// Find gives the clean path of each file that the paths, folders and globs name,
-// once. Missed holds the patterns that gave no file, or not all of theirs.
+// Find returns the clean path of each file that the paths, folders and globs match, without duplicates. missed holds
+// the patterns that matched no file, or that have matches which are not returned.
 func (d Dir) Find(ctx context.Context, patterns []string) (names []string, missed []rest.ExecuteOmission) {
 	if len(patterns) == 0 {
 		return nil, nil
@@ -44,17 +44,27 @@ func (d Dir) Find(ctx context.Context, patterns []string) (names []string, misse
 }
 
 func (d Dir) list(ctx context.Context, patterns []string) (string, error) {
-	config := &processpb.ProcessConfig{Cmd: "/bin/bash", Args: append([]string{"-c", listMatches, "bash"}, patterns...), Cwd: &d.Path}
-	stream, err := d.Guest.Processes.Start(ctx, connect.NewRequest(&processpb.StartRequest{Process: config, Stdin: new(false)}))
-	if err != nil {
-		return "", err
+	args := append([]string{"-c", listMatches, "bash"}, patterns...)
+	config := &processpb.ProcessConfig{Cmd: "/bin/bash", Args: args, Cwd: &d.Path}
+	var listing listingBuffer
+	_, err := agentstream.Run(ctx, d.Guest.Processes, config, "", agentstream.Output{Stdout: &listing})
+	if errors.Is(err, errListingFull) || errors.Is(err, agentstream.ErrNoEnd) {
+		err = nil // readListing reports the patterns that an incomplete listing lacks.
 	}
-	defer stream.Close()
-	var listing strings.Builder
-	for listing.Len() < maxListingBytes && stream.Receive() {
-		listing.Write(stream.Msg().GetEvent().GetData().GetStdout())
+	return listing.String(), err
+}
+
+var errListingFull = errors.New("the listing is full")
+
+// listingBuffer stops the read once it holds maxListingBytes.
+type listingBuffer struct{ strings.Builder }
+
+func (b *listingBuffer) Write(data []byte) (int, error) {
+	b.Builder.Write(data)
+	if b.Len() >= maxListingBytes {
+		return len(data), errListingFull
 	}
-	return listing.String(), stream.Err()
+	return len(data), nil
 }
 
 func readListing(listing string, patterns []string, cutShort string) (names []string, missed []rest.ExecuteOmission) {

@@ -6,7 +6,7 @@ import (
 	"net/http"
 )
 
-// Version gives a short text that changes whenever a file is written.
+// Version returns a short text that changes whenever the file is written.
 func (d Dir) Version(ctx context.Context, name string) (string, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodHead, d.url(name), nil)
 	if err != nil {
@@ -20,6 +20,6 @@ func (d Dir) Version(ctx context.Context, name string) (string, error) {
 	if response.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("it cannot be read: the sandbox answered %d", response.StatusCode)
 	}
-	// The agent makes this of the file's size and the nanosecond of its last change.
+	// The agent derives the ETag from the file's size and its time of change, in nanoseconds.
 	return fmt.Sprintf("%.64s", response.Header.Get("ETag")), nil
 }

@@ -1,6 +1,5 @@
-// Package workdir puts a job's input files in a sandbox's working directory,
-// and finds and reads its artifacts there. The guest does the work, so the host
-// follows no path of a sandbox's; what it answers is untrusted.
+// Package workdir writes a command's input files to a sandbox's working directory, and finds and reads its artifacts
+// there. The agent does the work, so the host never follows a sandbox's path. The agent's responses are untrusted.
 package workdir
 
 import (
@@ -19,7 +18,7 @@ import (
 // Dir is a sandbox's working directory. Its methods wait as long as their context allows.
 type Dir struct {
 	Guest *agentclient.Client
-	// Path is the blueprint's Workdir, which is empty for the user's home.
+	// Path is the machine spec's Workdir, which is empty for the user's home.
 	Path string
 }
 
