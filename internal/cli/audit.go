@@ -31,7 +31,7 @@ func auditCommand() *cobra.Command {
 	cmd.Flags().StringVar(&query.Actor, "actor", "", "only what this one did, such as key:agent or sandbox:ID")
 	cmd.Flags().StringVar(&query.Action, "action", "", "only this action or kind, such as sandbox.kill or egress")
 	cmd.Flags().StringVar(&query.Target, "target", "", "only what was done to this id or name")
-	cmd.Flags().Var((*moment)(&query.Since), "since", "a date, a time, or a duration ago")
+	cmd.Flags().Var((*timeFlag)(&query.Since), "since", "a date, a time, or a duration ago")
 	cmd.Flags().Var((*count)(&query.Limit), "limit", "how many of the latest entries")
 	return cmd
 }

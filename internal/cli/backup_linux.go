@@ -16,7 +16,8 @@ import (
 func backupCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "backup FILE", Short: "Save the data of the server that runs on this machine",
-		Long:    "Save the data of the server that runs on this machine. Running sandboxes are saved as paused ones, and run on.\nThe file holds the server's keys, which open its secrets. - is standard output.",
+		Long: "Save the data of the server that runs on this machine. Running sandboxes are saved as paused ones, and run on.\n" +
+			"The file holds the server's keys, which open its secrets. - is standard output.",
 		Example: "  sudo cubby backup cubby.tar.zst",
 		Args:    arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -28,32 +29,33 @@ func backupCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				tellOfBackup(cmd, "saved", manifest)
+				reportBackup(cmd, "saved", manifest)
 				return failIfFlawed(manifest)
 			}
 			earlier, _ := os.Lstat(args[0])
 			if earlier != nil && !earlier.Mode().IsRegular() {
 				return errors.New(args[0] + " is no plain file; to write to a device or a pipe, give - and redirect")
 			}
-			// An earlier backup is replaced only by a whole one.
-			draft, err := os.CreateTemp(filepath.Dir(args[0]), "."+filepath.Base(args[0])+".partial-")
+			// An earlier backup is replaced only by a complete one.
+			temp, err := os.CreateTemp(filepath.Dir(args[0]), "."+filepath.Base(args[0])+".partial-")
 			if err != nil {
 				return err
 			}
-			defer os.Remove(draft.Name())
-			manifest, err := server.Backup(cmd.Context(), dataDir(cmd), draft)
-			if err = errors.Join(err, draft.Close()); err != nil {
+			defer os.Remove(temp.Name())
+			manifest, err := server.Backup(cmd.Context(), dataDir(cmd), temp)
+			if err = errors.Join(err, temp.Close()); err != nil {
 				return err
 			}
 			target := args[0]
 			if earlier != nil && len(manifest.Flaws) > 0 {
 				target += ".incomplete"
-				notice(cmd, "%s is kept, since it may have the only good copy of what is named below; this backup is %s", args[0], target)
+				notice(cmd, "%s is kept, since it may have the only good copy of what is named below; this backup is %s",
+					args[0], target)
 			}
-			if err := durable.Publish(draft.Name(), target); err != nil {
+			if err := durable.Publish(temp.Name(), target); err != nil {
 				return err
 			}
-			tellOfBackup(cmd, "saved", manifest)
+			reportBackup(cmd, "saved", manifest)
 			return errors.Join(show(cmd, manifest), failIfFlawed(manifest))
 		},
 	}
@@ -77,14 +79,15 @@ func restoreCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			tellOfBackup(cmd, "restored", manifest)
+			reportBackup(cmd, "restored", manifest)
 			return show(cmd, manifest)
 		},
 	}
 }
 
-func tellOfBackup(cmd *cobra.Command, verb string, manifest backup.Manifest) {
-	notice(cmd, "%s the data of %s; paused sandboxes: %d, volumes: %d", verb, formatTime(manifest.TakenAt), manifest.Paused, manifest.Volumes)
+func reportBackup(cmd *cobra.Command, verb string, manifest backup.Manifest) {
+	notice(cmd, "%s the data of %s; paused sandboxes: %d, volumes: %d",
+		verb, formatTime(manifest.TakenAt), manifest.Paused, manifest.Volumes)
 	if len(manifest.Interrupted) > 0 {
 		notice(cmd, "of those, %d were running; %d of them have their files only", len(manifest.Interrupted), manifest.FilesOnly)
 	}
@@ -96,7 +99,7 @@ func tellOfBackup(cmd *cobra.Command, verb string, manifest backup.Manifest) {
 	}
 }
 
-// failIfFlawed lets a script that reads only the exit code know.
+// failIfFlawed makes the exit code non-zero for an incomplete backup, since a script may read nothing else.
 func failIfFlawed(manifest backup.Manifest) error {
 	if len(manifest.Flaws) == 0 {
 		return nil

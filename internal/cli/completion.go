@@ -33,12 +33,23 @@ func fromServer(list func(context.Context, *client.Client) ([]string, error)) co
 	}
 }
 
-// sandboxIDs completes the sandboxes in a state, or all if it is empty.
+// fromList is fromServer with one candidate for each item of a list.
+func fromList[T any](list func(*client.Client, context.Context) ([]T, error), candidate func(T) string) cobra.CompletionFunc {
+	return fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
+		items, err := list(api, ctx)
+		for _, item := range items {
+			candidates = append(candidates, candidate(item))
+		}
+		return candidates, err
+	})
+}
+
+// sandboxIDs completes the ids of the sandboxes in a state. An empty state matches all.
 func sandboxIDs(state rest.SandboxState) cobra.CompletionFunc {
 	return fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
 		sandboxes, err := api.List(ctx, client.Filter{State: state})
 		for _, s := range sandboxes {
-			candidates = append(candidates, s.SandboxID+"\t"+harmless(cmp.Or(s.Alias, s.TemplateID)+", "+string(s.State), ""))
+			candidates = append(candidates, s.SandboxID+"\t"+sanitize(cmp.Or(s.Alias, s.TemplateID)+", "+string(s.State), ""))
 		}
 		return candidates, err
 	})
@@ -52,7 +63,7 @@ var (
 	anySnapshot = fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
 		snapshots, err := api.Snapshots(ctx, "", "")
 		for _, s := range snapshots {
-			candidates = append(candidates, harmless(s.SnapshotID, "")+"\t"+formatTime(s.CreatedAt))
+			candidates = append(candidates, sanitize(s.SnapshotID, "")+"\t"+formatTime(s.CreatedAt))
 		}
 		return candidates, err
 	})
@@ -75,4 +86,9 @@ func inOrder(completers ...cobra.CompletionFunc) cobra.CompletionFunc {
 func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc) {
 	// It fails only for a flag that we forgot to declare.
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, complete))
+}
+
+// oneOf completes a word from a fixed list.
+func oneOf(words ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 }

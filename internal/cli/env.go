@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
+	"cubby/internal/util/shellquote"
 )
 
 func envCommand() *cobra.Command {
@@ -18,7 +19,8 @@ func envCommand() *cobra.Command {
 		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 			if api.Project() != "" {
-				return fmt.Errorf("the E2B SDKs cannot select a project: give them a key of its own, from `cubby key create NAME --admin --project %s`", api.Project())
+				return fmt.Errorf("the E2B SDKs cannot select a project: give them a key of its own, "+
+					"from `cubby key create NAME --admin --project %s`", api.Project())
 			}
 			server, err := url.Parse(api.URL())
 			if err != nil {
@@ -36,7 +38,7 @@ func envCommand() *cobra.Command {
 				{"E2B_DOMAIN", domainOf(server)},
 			} {
 				values[v[0]] = v[1]
-				fmt.Fprintf(&exports, "export %s=%s\n", v[0], shellQuote(v[1]))
+				fmt.Fprintf(&exports, "export %s=%s\n", v[0], shellquote.Quote(v[1]))
 			}
 			if wantJSON(cmd) {
 				return printJSON(cmd, values)
@@ -47,12 +49,10 @@ func envCommand() *cobra.Command {
 	}
 }
 
-// domainOf says localhost for this machine, since the SDKs put labels in front of the domain.
+// domainOf returns localhost for this machine, since the SDKs put labels in front of the domain.
 func domainOf(server *url.URL) string {
 	if ip := net.ParseIP(server.Hostname()); !ip.IsLoopback() && !ip.IsUnspecified() {
 		return strings.TrimPrefix(server.Host, "api.")
 	}
 	return strings.TrimSuffix("localhost:"+server.Port(), ":")
 }
-
-func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -24,7 +24,7 @@ var anyEscalation = fromServer(func(ctx context.Context, api *client.Client) (ca
 			return nil, err
 		}
 		for _, e := range found {
-			candidates = append(candidates, harmless(e.EscalationID, "")+"\t"+harmless(e.Requester+" for "+e.Profile, ""))
+			candidates = append(candidates, sanitize(e.EscalationID, "")+"\t"+sanitize(e.Requester+" for "+e.Profile, ""))
 		}
 	}
 	return candidates, nil
@@ -33,7 +33,8 @@ var anyEscalation = fromServer(func(ctx context.Context, api *client.Client) (ca
 func escalationCommand() *cobra.Command {
 	return group("escalation", "Ask for a sandbox of a stronger profile, and decide on such requests",
 		escalationRequestCommand(), escalationListCommand(), escalationInfoCommand(),
-		escalationVerdictCommand("approve", "Grant a pending request, which another key made", (*client.Client).ApproveEscalation),
+		escalationVerdictCommand("approve", "Grant a pending request, which another key made",
+			(*client.Client).ApproveEscalation),
 		escalationVerdictCommand("deny", "Refuse a pending request", (*client.Client).DenyEscalation),
 		escalationReleaseCommand())
 }
@@ -53,17 +54,17 @@ func escalationRequestCommand() *cobra.Command {
 			}
 			request.Profile, request.DurationSeconds = args[0], *length.seconds
 			e, err := api.RequestEscalation(cmd.Context(), request)
-			if err == nil && wait && isUndecided(e) {
+			if err == nil && wait && client.IsUndecided(e) {
 				notice(cmd, "waiting for an admin to run `cubby escalation approve %s`", e.EscalationID)
 				e, err = awaitDecision(cmd.Context(), api, e)
 			}
 			if err == nil {
 				err = showEscalation(cmd, e)
 			}
-			if err != nil || isUndecided(e) || e.Status == rest.EscalationStatusGranted {
+			if err != nil || client.IsUndecided(e) || e.Status == rest.EscalationStatusGranted {
 				return err
 			}
-			return outcomeOf(e)
+			return notGrantedError(e)
 		}),
 	}
 	flags := cmd.Flags()
@@ -76,12 +77,8 @@ func escalationRequestCommand() *cobra.Command {
 	return cmd
 }
 
-func isUndecided(e rest.Escalation) bool {
-	return e.Status == rest.EscalationStatusPending || e.Status == rest.EscalationStatusApproved
-}
-
 func awaitDecision(ctx context.Context, api *client.Client, e rest.Escalation) (_ rest.Escalation, err error) {
-	for err == nil && isUndecided(e) {
+	for err == nil && client.IsUndecided(e) {
 		if err = wait.For(ctx, decisionPollInterval); err == nil {
 			e, err = api.Escalation(ctx, e.EscalationID)
 		}
@@ -89,7 +86,7 @@ func awaitDecision(ctx context.Context, api *client.Client, e rest.Escalation) (
 	return e, err
 }
 
-func outcomeOf(e rest.Escalation) error {
+func notGrantedError(e rest.Escalation) error {
 	var note string
 	for _, step := range e.Steps {
 		note = step.Note
@@ -154,7 +151,9 @@ func showEscalation(cmd *cobra.Command, e rest.Escalation) error {
 	return show(cmd, e, rows...)
 }
 
-func escalationVerdictCommand(verb, short string, decide func(*client.Client, context.Context, string, string) (rest.Escalation, error)) *cobra.Command {
+func escalationVerdictCommand(
+	verb, short string, decide func(*client.Client, context.Context, string, string) (rest.Escalation, error),
+) *cobra.Command {
 	var note string
 	cmd := &cobra.Command{
 		Use: verb + " ID", Short: short,
@@ -166,7 +165,7 @@ func escalationVerdictCommand(verb, short string, decide func(*client.Client, co
 				err = showEscalation(cmd, e)
 			}
 			if err == nil && e.Status == rest.EscalationStatusFailed {
-				return outcomeOf(e)
+				return notGrantedError(e)
 			}
 			return err
 		}),

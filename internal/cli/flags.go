@@ -126,3 +126,18 @@ func memoryUnless(filesOnly bool) *bool {
 	}
 	return nil
 }
+
+// timeFlag takes a date or a time, which the server parses, or a duration before now.
+type timeFlag string
+
+func (m *timeFlag) Set(text string) error {
+	if ago, err := duration.Parse(text); err == nil {
+		text = time.Now().Add(-ago).UTC().Format(time.RFC3339Nano)
+	}
+	*m = timeFlag(text)
+	return nil
+}
+
+func (m *timeFlag) String() string { return string(*m) }
+
+func (*timeFlag) Type() string { return "time" }

@@ -2,34 +2,16 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
 	"cubby/internal/proto/rest"
-	"cubby/internal/util/duration"
 )
 
-var anyKey = fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
-	keys, err := api.Keys(ctx)
-	for _, key := range keys {
-		candidates = append(candidates, harmless(key.Name, ""))
-	}
-	return candidates, err
-})
-
-var anyProfile = fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
-	profiles, err := api.Profiles(ctx)
-	for _, p := range profiles {
-		candidates = append(candidates, harmless(p.Name, ""))
-	}
-	return candidates, err
-})
+var anyKey = fromList((*client.Client).Keys, func(key rest.Key) string { return sanitize(key.Name, "") })
 
 func keyCommand() *cobra.Command {
 	return group("key", "Make and revoke a project's API keys", keyCreateCommand(), keyListCommand(), keyRevokeCommand())
@@ -55,7 +37,8 @@ func keyCreateCommand() *cobra.Command {
 			return show(cmd, key, row(key.Key))
 		}),
 	}
-	cmd.Flags().StringSliceVar(&request.Profiles, "profile", nil, "a profile that it may use; the first is its default (repeatable)")
+	cmd.Flags().StringSliceVar(&request.Profiles, "profile", nil,
+		"a profile that it may use; the first is its default (repeatable)")
 	cmd.Flags().BoolVar(&request.Admin, "admin", false, "let it do everything in its project, such as approve escalations")
 	completeFlag(cmd, "profile", anyProfile)
 	return cmd
@@ -89,46 +72,4 @@ func keyRevokeCommand() *cobra.Command {
 			return forEach(cmd, args, func(name string) error { return api.RevokeKey(cmd.Context(), name) })
 		}),
 	}
-}
-
-func profileCommand() *cobra.Command {
-	return group("profile", "See the trust profiles of the server's configuration", &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the profiles that this key may use",
-		Example: "  cubby profile list --json",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			profiles, err := api.Profiles(cmd.Context())
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"NAME", "TEMPLATE", "NETWORK", "LIFETIME", "ESCALATION"}}
-			for _, p := range profiles {
-				rows = append(rows, profileRow(p))
-			}
-			return show(cmd, profiles, rows...)
-		}),
-	})
-}
-
-func profileRow(p rest.Profile) []string {
-	network, life, policies := "none", "-", map[string]string{}
-	switch {
-	case p.Internet && len(p.DenyOut) > 0:
-		network = fmt.Sprintf("internet, %d denied", len(p.DenyOut))
-	case p.Internet:
-		network = "internet"
-	case len(p.AllowOut) > 0:
-		network = fmt.Sprintf("%d allowed", len(p.AllowOut))
-	}
-	if p.MaxLifetimeSeconds > 0 {
-		life = formatSeconds(p.MaxLifetimeSeconds)
-	}
-	for _, policy := range p.Escalations {
-		policies[policy.Profile] = policy.Decision
-	}
-	return row(p.Name, cmp.Or(p.Template, "any"), network, life, cmp.Or(formatPairs(policies), "-"))
-}
-
-func formatSeconds(count int) string {
-	return duration.Flag(new(time.Duration(count) * time.Second)).String()
 }

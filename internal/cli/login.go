@@ -18,7 +18,8 @@ func loginCommand() *cobra.Command {
 		Args:    arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flag("project").Changed {
-				return usageError(cmd, errors.New("a login keeps no project: log in with that project's key, or set "+client.ProjectVariable))
+				return usageError(cmd,
+					errors.New("a login keeps no project: log in with that project's key, or set "+client.ProjectVariable))
 			}
 			key, err := readHidden(cmd, "API key")
 			if err != nil {

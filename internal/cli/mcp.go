@@ -34,7 +34,8 @@ sandboxes. The server also offers these tools over HTTP, at /mcp.`,
 			return mcp.ServeStdio(cmd.Context(), api, git)
 		}),
 	}
-	cmd.PersistentFlags().String("git-host", "", "the host that gets $"+gitTokenVariable+" (default $"+gitHostVariable+" or github.com)")
+	cmd.PersistentFlags().String("git-host", "",
+		"the host that gets $"+gitTokenVariable+" (default $"+gitHostVariable+" or github.com)")
 	cmd.AddCommand(mcpConfigCommand())
 	return cmd
 }
@@ -46,7 +47,8 @@ func gitHost(cmd *cobra.Command) string {
 func mcpConfigCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "config CLIENT", Short: "Print the set-up that adds Cubby to a client",
-		Long:    "Print the set-up that adds Cubby to a client. It holds your API key.\n\nClients: " + strings.Join(mcp.Clients(), ", ") + ".",
+		Long: "Print the set-up that adds Cubby to a client. " +
+			"It holds your API key.\n\nClients: " + strings.Join(mcp.Clients(), ", ") + ".",
 		Example: "  cubby mcp config cursor",
 		Args:    arguments(1, 1), ValidArgs: mcp.Clients(),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
@@ -55,7 +57,8 @@ func mcpConfigCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			launch := mcp.Launch{Command: program, Args: []string{"mcp"}, Env: map[string]string{client.URLVariable: api.URL(), client.KeyVariable: api.Key()}}
+			env := map[string]string{client.URLVariable: api.URL(), client.KeyVariable: api.Key()}
+			launch := mcp.Launch{Command: program, Args: []string{"mcp"}, Env: env}
 			if api.Project() != "" {
 				launch.Env[client.ProjectVariable] = api.Project()
 			}

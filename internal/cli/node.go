@@ -21,7 +21,8 @@ func nodeCommand() *cobra.Command {
 			}
 			rows := [][]string{{"NAME", "STATE", "SANDBOXES", "PROMISED", "MEMORY", "ARCH", "RUNTIMES", "VERSION", "ADDRESS"}}
 			for _, n := range nodes {
-				rows = append(rows, row(n.Name, string(n.State), fmt.Sprint(n.Sandboxes), formatMB(n.PromisedMB), formatMB(n.MemoryMB), n.Arch, strings.Join(n.Runtimes, ","), n.Version, n.Address))
+				rows = append(rows, row(n.Name, string(n.State), fmt.Sprint(n.Sandboxes),
+					formatMB(n.PromisedMB), formatMB(n.MemoryMB), n.Arch, strings.Join(n.Runtimes, ","), n.Version, n.Address))
 			}
 			return show(cmd, nodes, rows...)
 		}),

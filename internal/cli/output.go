@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -18,22 +19,24 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"cubby/internal/util/duration"
 )
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
-// dangerous reports whether a character can drive a terminal or reorder its text.
-func dangerous(r rune) bool {
+// isControl reports whether a character can drive a terminal or reorder its text.
+func isControl(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// harmless shows the dangerous characters of untrusted text as escapes, except those in keep.
-func harmless(text, keep string) string {
+// sanitize escapes the control characters of untrusted text, except those in keep.
+func sanitize(text, keep string) string {
 	var out strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
 		char := text[:size]
-		if (dangerous(r) && !strings.ContainsRune(keep, r)) || !utf8.ValidString(char) {
+		if (isControl(r) && !strings.ContainsRune(keep, r)) || !utf8.ValidString(char) {
 			char = strings.Trim(strconv.QuoteToASCII(char), `"`)
 		}
 		out.WriteString(char)
@@ -44,7 +47,7 @@ func harmless(text, keep string) string {
 
 // notice tells the user something on standard error.
 func notice(cmd *cobra.Command, format string, args ...any) {
-	fmt.Fprintln(cmd.ErrOrStderr(), "cubby:", harmless(fmt.Sprintf(format, args...), "\n\t"))
+	fmt.Fprintln(cmd.ErrOrStderr(), "cubby:", sanitize(fmt.Sprintf(format, args...), "\n\t"))
 }
 
 func printJSON(cmd *cobra.Command, value any) error { return writeJSON(cmd.OutOrStdout(), value) }
@@ -59,7 +62,7 @@ func writeJSON(w io.Writer, value any) error {
 	}
 	// JSON itself escapes only the characters below a space.
 	for _, r := range encoded.String() {
-		if r > '~' && dangerous(r) {
+		if r > '~' && isControl(r) {
 			fmt.Fprintf(&out, `\u%04x`, r)
 		} else {
 			out.WriteRune(r)
@@ -79,7 +82,7 @@ func show(cmd *cobra.Command, value any, rows ...[]string) error {
 	for _, cells := range rows {
 		shown := make([]string, len(cells))
 		for i, cell := range cells {
-			shown[i] = harmless(cell, "")
+			shown[i] = sanitize(cell, "")
 		}
 		fmt.Fprintln(table, strings.TrimRight(strings.Join(shown, "\t"), "\t"))
 	}
@@ -102,4 +105,43 @@ func formatPairs(pairs map[string]string) string {
 		texts = append(texts, key+"="+pairs[key])
 	}
 	return strings.Join(texts, " ")
+}
+
+func printJSONLine(cmd *cobra.Command, value any) error {
+	var indented, line bytes.Buffer
+	if err := writeJSON(&indented, value); err != nil {
+		return err
+	}
+	if err := json.Compact(&line, indented.Bytes()); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), line.String())
+	return err
+}
+
+// forEach calls do for each name, continues after a failure, and prints the names that succeeded.
+func forEach(cmd *cobra.Command, names []string, do func(name string) error) error {
+	var done []string
+	var failures []error
+	for _, name := range names {
+		if err := do(name); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", name, err))
+		} else {
+			done = append(done, name)
+		}
+	}
+	return errors.Join(append(failures, showNames(cmd, done))...)
+}
+
+// showNames prints one name a line, or a JSON array.
+func showNames(cmd *cobra.Command, names []string) error {
+	rows := make([][]string, len(names))
+	for i, name := range names {
+		rows[i] = row(name)
+	}
+	return show(cmd, append([]string{}, names...), rows...)
+}
+
+func formatSeconds(count int) string {
+	return duration.Flag(new(time.Duration(count) * time.Second)).String()
 }

@@ -22,7 +22,8 @@ func poolCommand() *cobra.Command {
 			rows := [][]string{{"TEMPLATE", "RUNTIME", "CPUS", "MEMORY", "DISK", "READY", "HITS", "MISSES", "ERROR"}}
 			for _, p := range pools {
 				rows = append(rows, row(cmp.Or(p.Alias, p.TemplateID), p.Runtime, fmt.Sprint(p.CPUCount), formatMB(p.MemoryMB),
-					formatMB(p.DiskSizeMB), fmt.Sprintf("%d/%d", p.Ready, p.Target), fmt.Sprint(p.Hits), fmt.Sprint(p.Misses), p.Error))
+					formatMB(p.DiskSizeMB), fmt.Sprintf("%d/%d", p.Ready, p.Target), fmt.Sprint(p.Hits),
+					fmt.Sprint(p.Misses), p.Error))
 			}
 			return show(cmd, pools, rows...)
 		}),

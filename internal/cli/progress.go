@@ -8,6 +8,7 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
+	"cubby/internal/client"
 	"cubby/internal/client/transfer"
 )
 
@@ -18,11 +19,11 @@ type copied struct {
 	transfer.Report
 }
 
-// copyWithProgress runs a transfer, with a bar if standard error is a terminal, and tells what it left out.
+// copyWithProgress runs a transfer, with a progress bar if standard error is a terminal, and reports skipped entries.
 func copyWithProgress(cmd *cobra.Command, from, to string, run func(transfer.Progress) (transfer.Report, error)) (copied, error) {
 	progress, finish := transfer.Progress(nil), func() {}
 	if isTerminal(os.Stderr) && !wantJSON(cmd) {
-		progress, finish = progressBar(harmless(from, ""))
+		progress, finish = progressBar(sanitize(from, ""))
 	}
 	report, err := run(progress)
 	finish()
@@ -33,6 +34,12 @@ func copyWithProgress(cmd *cobra.Command, from, to string, run func(transfer.Pro
 		err = fmt.Errorf("copy %s: %w", from, err)
 	}
 	return copied{From: from, To: to, Report: report}, err
+}
+
+func getWithProgress(cmd *cobra.Command, sandbox *client.Sandbox, remote, local string, maxSize megabytes) (copied, error) {
+	return copyWithProgress(cmd, remote, local, func(progress transfer.Progress) (transfer.Report, error) {
+		return transfer.Get(cmd.Context(), sandbox, remote, local, maxSize.bytes(), progress)
+	})
 }
 
 func progressBar(name string) (progress transfer.Progress, finish func()) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -13,32 +12,28 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-var anyProject = fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
-	projects, err := api.Projects(ctx)
-	for _, p := range projects {
-		candidates = append(candidates, harmless(p.Name, ""))
-	}
-	return candidates, err
-})
+var anyProject = fromList((*client.Client).Projects, func(p rest.Project) string { return sanitize(p.Name, "") })
 
 func projectCommand() *cobra.Command {
-	return group("project", "Keep tenants apart, each within its quota", projectCreateCommand(), projectListCommand(), projectQuotaCommand(), projectDeleteCommand())
+	return group("project", "Keep tenants apart, each within its quota", projectCreateCommand(),
+		projectListCommand(), projectQuotaCommand(), projectDeleteCommand())
 }
 
-// bound is a flag that sets one part of a quota.
-type bound struct {
+// quotaFlag sets one limit of a quota.
+type quotaFlag struct {
 	quota  rest.Quota
 	name   string
 	isSize bool
 }
 
-func (b bound) Set(text string) error {
+func (b quotaFlag) Set(text string) error {
 	if strings.EqualFold(text, "unlimited") {
 		b.quota[b.name] = nil
 		return nil
 	}
 	value, err := strconv.ParseInt(text, 10, 64)
-	if size := megabytes(0); err != nil && b.isSize {
+	if err != nil && b.isSize {
+		var size megabytes
 		err = size.Set(text)
 		value = int64(size)
 	} else if err != nil {
@@ -48,18 +43,24 @@ func (b bound) Set(text string) error {
 	return err
 }
 
-func (bound) String() string { return "" }
-func (b bound) Type() string { return map[bool]string{true: "size", false: "number"}[b.isSize] }
+func (quotaFlag) String() string { return "" }
+func (b quotaFlag) Type() string {
+	if b.isSize {
+		return "size"
+	}
+	return "number"
+}
 
 func quotaFlags(cmd *cobra.Command) rest.Quota {
 	quota, flags := rest.Quota{}, cmd.Flags()
-	flags.Var(bound{quota, "sandboxes", false}, "sandboxes", "the most sandboxes that run at once")
-	flags.Var(bound{quota, "cpus", false}, "cpus", "the most CPUs of those, in all")
-	flags.Var(bound{quota, "memoryMB", true}, "memory", "the most memory of those, in all")
-	flags.Var(bound{quota, "storageMB", true}, "storage", "the most that it stores")
-	flags.Var(bound{quota, "startsPerMinute", false}, "starts-per-minute", "the most creates, forks and resumes in any minute")
-	flags.Var(bound{quota, "startsPerHour", false}, "starts-per-hour", "the same in any hour")
-	flags.Var(bound{quota, "startsPerDay", false}, "starts-per-day", "the same in any 24 hours")
+	flags.Var(quotaFlag{quota, "sandboxes", false}, "sandboxes", "the most sandboxes that run at once")
+	flags.Var(quotaFlag{quota, "cpus", false}, "cpus", "the most CPUs of those, in all")
+	flags.Var(quotaFlag{quota, "memoryMB", true}, "memory", "the most memory of those, in all")
+	flags.Var(quotaFlag{quota, "storageMB", true}, "storage", "the most that it stores")
+	flags.Var(quotaFlag{quota, "startsPerMinute", false}, "starts-per-minute",
+		"the most creates, forks and resumes in any minute")
+	flags.Var(quotaFlag{quota, "startsPerHour", false}, "starts-per-hour", "the same in any hour")
+	flags.Var(quotaFlag{quota, "startsPerDay", false}, "starts-per-day", "the same in any 24 hours")
 	return quota
 }
 

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"strings"
 	"syscall"
@@ -16,21 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
-	"cubby/internal/client/transfer"
 	"cubby/internal/proto/local"
 )
-
-const (
-	// ownFailure is Cubby's exit code where the others belong to the user's command.
-	ownFailure = 125
-	// passesExitCode marks, as an annotation, the commands that use ownFailure.
-	passesExitCode = "passesExitCode"
-)
-
-// exitCode is an error that ends the program with that code, and prints nothing.
-type exitCode int
-
-func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
 
 // Main runs the command that os.Args names, and returns the exit code.
 func Main() int {
@@ -42,7 +28,8 @@ func Main() int {
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
 	}
-	if signal, ok := errors.AsType[interrupted](context.Cause(ctx)); ok && (errors.Is(err, context.Canceled) || errors.Is(err, signal)) {
+	signal, signaled := errors.AsType[interrupted](context.Cause(ctx))
+	if signaled && (errors.Is(err, context.Canceled) || errors.Is(err, signal)) {
 		return 128 + int(signal)
 	}
 	if write, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(write, syscall.EPIPE) {
@@ -50,7 +37,7 @@ func Main() int {
 	}
 	printError(cmd, err)
 	if _, ok := cmd.Annotations[passesExitCode]; ok {
-		return ownFailure
+		return failureExitCode
 	}
 	return 1
 }
@@ -71,13 +58,17 @@ Commands use the server that CUBBY_URL and CUBBY_API_KEY name, or else that of
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().Bool("json", false, "print JSON")
-	root.PersistentFlags().String("data-dir", "", "the server's data directory (default $"+local.DataDirVariable+" or "+local.DefaultDataDir+")")
-	root.PersistentFlags().String("project", "", "act in this project, with an operator's key (default $"+client.ProjectVariable+" or the key's own)")
+	root.PersistentFlags().String("data-dir", "",
+		"the server's data directory (default $"+local.DataDirVariable+" or "+local.DefaultDataDir+")")
+	root.PersistentFlags().String("project", "",
+		"act in this project, with an operator's key (default $"+client.ProjectVariable+" or the key's own)")
 	completeFlag(root, "project", anyProject)
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(runCommand(), sandboxCommand(), taskCommand(), snapshotCommand(), volumeCommand(), secretCommand(), templateCommand(), runtimeCommand(), poolCommand(), nodeCommand(), envCommand())
-	root.AddCommand(keyCommand(), profileCommand(), escalationCommand())
-	root.AddCommand(projectCommand(), usageCommand(), auditCommand(), verifyCommand(), loginCommand(), logoutCommand(), mcpCommand(), versionCommand())
+	root.AddCommand(
+		runCommand(), sandboxCommand(), taskCommand(), snapshotCommand(), volumeCommand(), secretCommand(), templateCommand(),
+		runtimeCommand(), poolCommand(), nodeCommand(), envCommand(), keyCommand(), profileCommand(), escalationCommand(),
+		projectCommand(), usageCommand(), auditCommand(), verifyCommand(), loginCommand(), logoutCommand(), mcpCommand(),
+		versionCommand())
 	for _, command := range hostCommands() {
 		command.PersistentPreRunE = refuseProject
 		root.AddCommand(command)
@@ -96,7 +87,7 @@ func refuseProject(cmd *cobra.Command, _ []string) error {
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name, Short: short, SuggestionsMinimumDistance: 2,
-		// Without this, cobra answers a mistyped command with help and success.
+		// Without this, cobra responds to a mistyped command with help and success.
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cmd.Help()
@@ -111,11 +102,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func usageError(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w\nUsage: %s\nSee `%s --help`.", err, cmd.UseLine(), cmd.CommandPath())
-}
-
-// unlimited is the most for arguments when any number will do.
+// unlimited, as the maximum of arguments, allows any number.
 const unlimited = -1
 
 // arguments checks how many arguments a command got, and that none is empty.
@@ -162,28 +149,4 @@ func withClient(run func(cmd *cobra.Command, api *client.Client, args []string) 
 		defer api.Close()
 		return run(cmd, api, args)
 	}
-}
-
-func printError(cmd *cobra.Command, err error) {
-	message := err.Error()
-	refusal, refused := errors.AsType[*client.Error](err)
-	if _, unreachable := errors.AsType[*client.UnreachableError](err); unreachable {
-		message += "\nStart it with `sudo cubby serve`, or check that " + client.URLVariable + " names the right one."
-	} else if refused && refusal.Status == http.StatusUnauthorized && refusal.Code != "unauthenticated" {
-		message += "\nCheck " + client.KeyVariable + ", or the key that `cubby login` saved."
-	} else if errors.Is(err, transfer.ErrTooLarge) {
-		message += "; --max-size raises it"
-	}
-	if !wantJSON(cmd) {
-		notice(cmd, "%s", message)
-		return
-	}
-	failure := map[string]any{"message": message}
-	if refused {
-		failure["code"] = refusal.Status
-		if refusal.Code != "" {
-			failure["error_code"] = refusal.Code
-		}
-	}
-	_ = writeJSON(os.Stderr, map[string]any{"error": failure})
 }

@@ -18,9 +18,9 @@ const (
 	cleanUpTimeout = 30 * time.Second
 )
 
-// oneRun is one `cubby run`.
-type oneRun struct {
-	machine machineFlags
+// runFlags holds the flags of `cubby run`.
+type runFlags struct {
+	spec    sandboxFlags
 	command commandFlags
 	files   runFiles
 }
@@ -33,7 +33,7 @@ type runOutcome struct {
 }
 
 func runCommand() *cobra.Command {
-	r := &oneRun{command: commandFlags{dir: workspace}}
+	r := &runFlags{command: commandFlags{dir: workspace}}
 	cmd := &cobra.Command{
 		Use: "run [flags] [--] PROGRAM [ARG...]", Short: "Run one command in a fresh sandbox",
 		Long: `Run one command in /workspace of a fresh sandbox, which is removed afterwards.
@@ -67,7 +67,7 @@ that name is moved to NAME.previous, unless it is an input too.
 			return r.run(cmd, api, command, argv)
 		},
 	}
-	r.machine.declare(cmd)
+	r.spec.declare(cmd)
 	r.command.declare(cmd)
 	r.files.declare(cmd)
 	return cmd
@@ -90,8 +90,8 @@ func findOrStartServer(cmd *cobra.Command) (api *client.Client, stop func(), err
 	return api, func() { api.Close(); stopServer() }, nil
 }
 
-func (r *oneRun) run(cmd *cobra.Command, api *client.Client, command client.Command, argv []string) error {
-	sandbox, err := createWhenBuilt(cmd, api, r.machine.request())
+func (r *runFlags) run(cmd *cobra.Command, api *client.Client, command client.Command, argv []string) error {
+	sandbox, err := createWhenBuilt(cmd, api, r.spec.request())
 	if err != nil {
 		return err
 	}

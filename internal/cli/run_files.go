@@ -27,7 +27,7 @@ type runFiles struct {
 // runFile is one file or folder, on both sides.
 type runFile struct {
 	local, remote string
-	// stale is the time of a result that was already there before the command ran.
+	// stale is the modification time of a result that was already there before the command ran.
 	stale   time.Time
 	fetched bool
 }
@@ -38,7 +38,7 @@ func (f *runFiles) declare(cmd *cobra.Command) {
 	maxSizeFlag(cmd, &f.maxSize)
 }
 
-// plan gives each file its place on the other side.
+// plan works out the local and the remote path of each file.
 func (f *runFiles) plan() error {
 	if slices.Contains(f.putFlags, "") || slices.Contains(f.getFlags, "") {
 		return errors.New("--put and --get need a path, but one is empty")
@@ -48,7 +48,8 @@ func (f *runFiles) plan() error {
 		if i := slices.IndexFunc(f.inputs, func(other *runFile) bool { return other.remote == input.remote }); i < 0 {
 			f.inputs = append(f.inputs, input)
 		} else if other := f.inputs[i].local; filepath.Clean(other) != filepath.Clean(local) {
-			return fmt.Errorf("--put %s and --put %s would both become %s: rename one, or put their folders", other, local, input.remote)
+			return fmt.Errorf("--put %s and --put %s would both become %s: rename one, or put their folders",
+				other, local, input.remote)
 		}
 	}
 	for _, remote := range f.getFlags {
@@ -59,7 +60,8 @@ func (f *runFiles) plan() error {
 		if i := slices.IndexFunc(f.results, func(other *runFile) bool { return other.local == result.local }); i < 0 {
 			f.results = append(f.results, result)
 		} else if other := f.results[i].remote; other != result.remote {
-			return fmt.Errorf("--get %s and --get %s would both become %s: have the command rename one", other, remote, result.local)
+			return fmt.Errorf("--get %s and --get %s would both become %s: have the command rename one",
+				other, remote, result.local)
 		}
 	}
 	return nil
@@ -96,7 +98,7 @@ func (f *runFiles) put(cmd *cobra.Command, sandbox *client.Sandbox) error {
 		if slices.ContainsFunc(f.inputs, func(input *runFile) bool { return input.remote == result.remote }) {
 			continue
 		}
-		if entry, err := sandbox.Stat(cmd.Context(), result.remote); err == nil && !transfer.IsFolder(entry) {
+		if entry, err := sandbox.Stat(cmd.Context(), result.remote); err == nil && !client.IsFolder(entry) {
 			result.stale = entry.GetModifiedTime().AsTime()
 		}
 	}
@@ -115,9 +117,7 @@ func (f *runFiles) get(cmd *cobra.Command, sandbox *client.Sandbox) ([]copied, e
 		}
 	}
 	for _, result := range f.results {
-		done, err := copyWithProgress(cmd, result.remote, result.local, func(progress transfer.Progress) (transfer.Report, error) {
-			return transfer.Get(cmd.Context(), sandbox, result.remote, result.local, f.maxSize.bytes(), progress)
-		})
+		done, err := getWithProgress(cmd, sandbox, result.remote, result.local, f.maxSize)
 		if err != nil {
 			return fetched, err
 		}
@@ -132,7 +132,8 @@ func (f *runFiles) setAsideUnfetched(cmd *cobra.Command) {
 		if _, err := os.Lstat(result.local); err != nil || result.fetched {
 			continue
 		}
-		if result.local == "." || slices.ContainsFunc(f.inputs, func(input *runFile) bool { return overlap(input.local, result.local) }) {
+		isInput := slices.ContainsFunc(f.inputs, func(input *runFile) bool { return overlap(input.local, result.local) })
+		if result.local == "." || isInput {
 			notice(cmd, "%s is not this run's result; it stays because it is an input too", result.local)
 		} else if aside, err := setAside(result.local); err != nil {
 			notice(cmd, "%s is not this run's result, and could not be moved aside: %v", result.local, err)

@@ -7,10 +7,10 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// runtimeFlag takes a usage that says what the default is.
+// runtimeFlag declares --runtime. usage should name the default.
 func runtimeFlag(cmd *cobra.Command, name *string, usage string) {
 	cmd.Flags().StringVar(name, "runtime", "", "container, gvisor or microvm: "+usage)
-	completeFlag(cmd, "runtime", cobra.FixedCompletions([]string{"container", "gvisor", "microvm"}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "runtime", oneOf("container", "gvisor", "microvm"))
 }
 
 const sandboxRuntimeUsage = "what isolates it (default: the profile's or the template's)"

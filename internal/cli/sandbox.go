@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -21,8 +20,7 @@ func sandboxCommand() *cobra.Command {
 		pauseCommand(), resumeCommand(), forkCommand(), rollbackCommand(), diffCommand(), urlCommand(), portForwardCommand())
 }
 
-// attach returns the handle of a sandbox, which it resumes if it is paused.
-// A running sandbox's life stays as it is.
+// attach returns the handle of a sandbox, and resumes the sandbox if it is paused. A running sandbox's timeout stays as it is.
 func attach(cmd *cobra.Command, api *client.Client, id, user string) (*client.Sandbox, error) {
 	info, err := api.Info(cmd.Context(), id)
 	if err != nil {
@@ -47,36 +45,13 @@ func showSandbox(cmd *cobra.Command, api *client.Client, id string, rows ...[]st
 		return show(cmd, nil, rows...)
 	}
 	info, err := api.Info(cmd.Context(), id)
-	if client.IsNotFound(err) { // Its life was that short.
+	if client.IsNotFound(err) { // It has already expired.
 		return printJSON(cmd, map[string]string{"sandboxID": id})
 	} else if err != nil {
 		return err
 	}
 	info.EnvdAccessToken = "" // Output ends up in logs.
 	return printJSON(cmd, info)
-}
-
-// forEach does something to each name, carries on after a failure, and shows those that it did.
-func forEach(cmd *cobra.Command, names []string, do func(name string) error) error {
-	var done []string
-	var failures []error
-	for _, name := range names {
-		if err := do(name); err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", name, err))
-		} else {
-			done = append(done, name)
-		}
-	}
-	return errors.Join(append(failures, showNames(cmd, done))...)
-}
-
-// showNames prints one name a line, or a JSON array.
-func showNames(cmd *cobra.Command, names []string) error {
-	rows := make([][]string, len(names))
-	for i, name := range names {
-		rows[i] = row(name)
-	}
-	return show(cmd, append([]string{}, names...), rows...)
 }
 
 func listCommand() *cobra.Command {
@@ -89,7 +64,8 @@ func listCommand() *cobra.Command {
   cubby sandbox list -q | xargs -r cubby sandbox kill`,
 		Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			sandboxes, err := api.List(cmd.Context(), client.Filter{State: rest.SandboxState(state), Template: template, Metadata: metadata})
+			filter := client.Filter{State: rest.SandboxState(state), Template: template, Metadata: metadata}
+			sandboxes, err := api.List(cmd.Context(), filter)
 			if err != nil {
 				return err
 			}
@@ -112,7 +88,7 @@ func listCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&template, "template", "t", "", "only those of this template")
 	cmd.Flags().VarP(&metadata, "metadata", "m", "only those with this label (repeatable)")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only ids")
-	completeFlag(cmd, "state", cobra.FixedCompletions([]string{"running", "paused"}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "state", oneOf("running", "paused"))
 	return cmd
 }
 
@@ -165,7 +141,8 @@ func timeoutCommand() *cobra.Command {
 			if err := api.SetTimeout(cmd.Context(), args[0], life); err != nil {
 				return err
 			}
-			return showSandbox(cmd, api, args[0], row(fmt.Sprintf("%s ends in %v", args[0], time.Duration(client.Seconds(life))*time.Second)))
+			rounded := time.Duration(client.Seconds(life)) * time.Second
+			return showSandbox(cmd, api, args[0], row(fmt.Sprintf("%s ends in %v", args[0], rounded)))
 		}),
 	}
 }

@@ -17,8 +17,8 @@ import (
 
 const baseTemplate = "base"
 
-// machineFlags describe a new sandbox, for create and for run.
-type machineFlags struct {
+// sandboxFlags describe a new sandbox, for create and for run.
+type sandboxFlags struct {
 	template string
 	profile  string
 	runtime  string
@@ -28,9 +28,9 @@ type machineFlags struct {
 	network  networkFlags
 }
 
-func (m *machineFlags) declare(cmd *cobra.Command) {
+func (m *sandboxFlags) declare(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVarP(&m.template, "template", "t", "", "the template or snapshot to start from (default: the profile's, or base)")
+	templateFlag(cmd, &m.template)
 	flags.StringVar(&m.profile, "profile", "", "the trust profile (default: the key's first, or none for an admin)")
 	runtimeFlag(cmd, &m.runtime, sandboxRuntimeUsage)
 	completeFlag(cmd, "profile", anyProfile)
@@ -38,17 +38,25 @@ func (m *machineFlags) declare(cmd *cobra.Command) {
 	m.size.declare(cmd)
 	m.network.declare(cmd)
 	flags.VarP(&m.volumes, "volume", "v", "mount a volume (repeatable)")
-	completeFlag(cmd, "template", anyOrigin)
 }
 
-func (m *machineFlags) request() rest.NewSandbox {
-	request := rest.NewSandbox{TemplateID: m.template, Profile: m.profile, Runtime: m.runtime, Metadata: m.metadata, Size: m.size.name, CPUCount: int(m.size.cpus), MemoryMB: int(m.size.memory), DiskSizeMB: int(m.size.disk), VolumeMounts: m.volumes}
+func templateFlag(cmd *cobra.Command, name *string) {
+	cmd.Flags().StringVarP(name, "template", "t", "", "the template or snapshot to start from (default: the profile's, or base)")
+	completeFlag(cmd, "template", anyTemplateOrSnapshot)
+}
+
+func (m *sandboxFlags) request() rest.NewSandbox {
+	request := rest.NewSandbox{
+		TemplateID: m.template, Profile: m.profile, Runtime: m.runtime, Metadata: m.metadata,
+		Size: m.size.name, CPUCount: int(m.size.cpus), MemoryMB: int(m.size.memory),
+		DiskSizeMB: int(m.size.disk), VolumeMounts: m.volumes,
+	}
 	m.network.addTo(&request)
 	return request
 }
 
 func createCommand() *cobra.Command {
-	var machine machineFlags
+	var spec sandboxFlags
 	var life lifetime
 	var env variables
 	var autoPause, autoResume bool
@@ -56,15 +64,15 @@ func createCommand() *cobra.Command {
 		Use: "create [TEMPLATE]", Short: "Start a sandbox and print its id",
 		Example: `  id=$(cubby sandbox create --timeout 1h --memory 4G --env MODE=test)
   cubby sandbox create my-snapshot --auto-pause --auto-resume`,
-		Args: arguments(0, 1), ValidArgsFunction: inOrder(anyOrigin),
+		Args: arguments(0, 1), ValidArgsFunction: inOrder(anyTemplateOrSnapshot),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if len(args) == 1 {
 				if cmd.Flags().Changed("template") {
 					return usageError(cmd, errors.New("the template is named twice"))
 				}
-				machine.template = args[0]
+				spec.template = args[0]
 			}
-			request := machine.request()
+			request := spec.request()
 			request.Timeout, request.EnvVars, request.AutoPause = life.seconds, env.pairs, autoPause
 			if autoResume {
 				request.AutoResume = &rest.AutoResume{Enabled: true}
@@ -76,7 +84,7 @@ func createCommand() *cobra.Command {
 			return showSandbox(cmd, api, sandbox.ID, row(sandbox.ID))
 		}),
 	}
-	machine.declare(cmd)
+	spec.declare(cmd)
 	cmd.Flags().Var(&life, "timeout", "how long it lives (default 5m)")
 	cmd.Flags().VarP(&env, "env", "e", variablesUsage)
 	cmd.Flags().BoolVar(&autoPause, "auto-pause", false, "at the end of its life, pause it instead of killing it")
@@ -111,25 +119,29 @@ func createWhenBuilt(cmd *cobra.Command, api *client.Client, request rest.NewSan
 	return create(ctx, api, request)
 }
 
-// templateOf guesses what the server chose for a create that it refused.
+// templateOf guesses the template that the server chose for a create that failed.
 func templateOf(ctx context.Context, api *client.Client, request rest.NewSandbox) string {
 	if request.TemplateID == "" && request.Profile != "" {
-		profiles, _ := api.Profiles(ctx) // Without them, the refusal stands.
-		if i := slices.IndexFunc(profiles, func(p rest.Profile) bool { return strings.EqualFold(p.Name, request.Profile) }); i >= 0 {
+		profiles, _ := api.Profiles(ctx) // Without them, the create's error stands.
+		isChosen := func(p rest.Profile) bool { return strings.EqualFold(p.Name, request.Profile) }
+		if i := slices.IndexFunc(profiles, isChosen); i >= 0 {
 			request.TemplateID = profiles[i].Template
 		}
 	}
 	return cmp.Or(request.TemplateID, baseTemplate)
 }
 
-// create outlasts a Ctrl-C by a moment, since only the answer names the sandbox to remove.
+// create continues briefly after a Ctrl-C, since only the response names the sandbox to remove.
 func create(ctx context.Context, api *client.Client, request rest.NewSandbox) (*client.Sandbox, error) {
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpTimeout, cancel) })()
-	sandbox, err := api.Create(patient, request)
+	sandbox, err := api.Create(detached, request)
 	if err == nil && ctx.Err() != nil {
-		return nil, cmp.Or(api.Kill(patient, sandbox.ID), ctx.Err())
+		if err := api.Kill(detached, sandbox.ID); err != nil {
+			return nil, err
+		}
+		return nil, ctx.Err()
 	}
 	return sandbox, err
 }

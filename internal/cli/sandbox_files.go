@@ -43,7 +43,7 @@ func argumentOr(args []string, i int, fallback string) string {
 	return fallback
 }
 
-// nameInside is the name that a copy of source gets inside a folder; "." stands for the folder itself.
+// nameInside returns the name of a copy of source inside a folder; "." stands for the folder itself.
 func nameInside(source string) string {
 	if name := path.Base(source); name != ".." && name != "/" && path.Clean(source) != remoteHome {
 		return name
@@ -73,7 +73,7 @@ func putCommand() *cobra.Command {
 			if err != nil && !client.IsNotFound(err) {
 				return err
 			}
-			if transfer.IsFolder(entry) || strings.HasSuffix(remote, "/") {
+			if client.IsFolder(entry) || strings.HasSuffix(remote, "/") {
 				if local == standardStream {
 					return fmt.Errorf("%s is a folder: name the file that standard input should become", remote)
 				}
@@ -122,9 +122,7 @@ and links that lead out of the folder are left out, with a warning.`,
 			if info, err := os.Stat(local); (err == nil && info.IsDir()) || strings.HasSuffix(local, "/") {
 				local = filepath.Join(local, nameInside(remote))
 			}
-			result, err := copyWithProgress(cmd, remote, local, func(progress transfer.Progress) (transfer.Report, error) {
-				return transfer.Get(ctx, sandbox, remote, local, maxSize.bytes(), progress)
-			})
+			result, err := getWithProgress(cmd, sandbox, remote, local, maxSize)
 			if err != nil {
 				return err
 			}
@@ -155,7 +153,7 @@ func listedOf(e *client.Entry) listed {
 	switch {
 	case e.GetIsSymlink():
 		kind = "symlink"
-	case transfer.IsFolder(e):
+	case client.IsFolder(e):
 		kind = "dir"
 	case e.GetType() == filesystempb.FileType_FILE_TYPE_FILE:
 		kind = "file"
@@ -181,7 +179,7 @@ func lsCommand() *cobra.Command {
 			remote := argumentOr(args, 1, remoteHome)
 			top, err := sandbox.Stat(cmd.Context(), remote)
 			entries := []*client.Entry{top}
-			if transfer.IsFolder(top) {
+			if client.IsFolder(top) {
 				entries, err = sandbox.ListDir(cmd.Context(), remote, uint32(min(depth, 4096)))
 			}
 			if err != nil {

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
@@ -45,12 +43,13 @@ not its commands' output. With --follow, --json prints one entry a line.`,
 }
 
 func logRow(entry rest.LogEntry) []string {
-	return row(formatTime(entry.Timestamp), fmt.Sprintf("%-5s", entry.Level), strings.TrimSpace(entry.Message+" "+formatPairs(entry.Fields)))
+	return row(formatTime(entry.Timestamp), fmt.Sprintf("%-5s", entry.Level),
+		strings.TrimSpace(entry.Message+" "+formatPairs(entry.Fields)))
 }
 
 func followLog(cmd *cobra.Command, log *logReader) error {
 	for {
-		// Asking first means that the last entries are read after the end.
+		// Checking for the end first ensures that the last entries are read.
 		_, err := log.api.Info(cmd.Context(), log.id)
 		ended := client.IsNotFound(err)
 		entries, err := log.unread(cmd)
@@ -72,21 +71,13 @@ func followLog(cmd *cobra.Command, log *logReader) error {
 }
 
 func printLogLine(cmd *cobra.Command, entry rest.LogEntry) error {
-	if !wantJSON(cmd) {
-		return show(cmd, nil, logRow(entry))
+	if wantJSON(cmd) {
+		return printJSONLine(cmd, entry)
 	}
-	var indented, line bytes.Buffer
-	if err := writeJSON(&indented, entry); err != nil {
-		return err
-	}
-	if err := json.Compact(&line, indented.Bytes()); err != nil {
-		return err
-	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), &line)
-	return err
+	return show(cmd, nil, logRow(entry))
 }
 
-// logReader pages by time. Pages overlap in their first millisecond, so it counts what it has seen of that.
+// logReader pages by time. Pages overlap in their first millisecond, so seen counts the entries already read from it.
 type logReader struct {
 	api   *client.Client
 	id    string

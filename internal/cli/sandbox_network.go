@@ -24,7 +24,8 @@ func (n *networkFlags) declare(cmd *cobra.Command) {
 	flags.BoolVar(&n.offline, "offline", false, "let it reach nothing")
 	flags.StringSliceVar(&n.allow, "allow", nil, "let it reach only these names, *.names, addresses and ranges (repeatable)")
 	flags.StringSliceVar(&n.deny, "deny", nil, "keep it from these addresses and ranges (repeatable)")
-	flags.Var(&n.headers, "header", "set a header on its HTTPS requests to a host, as 'HOST=Name: ${e2b.secrets.NAME}' (repeatable)")
+	flags.Var(&n.headers, "header",
+		"set a header on its HTTPS requests to a host, as 'HOST=Name: ${e2b.secrets.NAME}' (repeatable)")
 }
 
 func (n *networkFlags) update() rest.NetworkUpdate {
@@ -58,7 +59,8 @@ func (h *headerRules) Set(text string) error {
 	if *h == nil {
 		*h = headerRules{}
 	}
-	if host = strings.ToLower(host); (*h)[host] == nil {
+	host = strings.ToLower(host)
+	if (*h)[host] == nil {
 		(*h)[host] = []rest.NetworkRule{{Transform: rest.NetworkTransform{Headers: map[string]string{}}}}
 	}
 	(*h)[host][0].Transform.Headers[strings.TrimSpace(name)] = value
@@ -79,8 +81,12 @@ func networkCommand() *cobra.Command {
 			decisions = slices.DeleteFunc(decisions, func(d rest.NetworkDecision) bool { return onlyDenied && d.Allowed })
 			rows := [][]string{row("LAST", "TIMES", "PROTOCOL", "HOST", "ADDRESS", "DECISION", "REASON")}
 			for _, d := range decisions {
-				decision := map[bool]string{true: "allowed", false: "denied"}[d.Allowed]
-				rows = append(rows, row(formatTime(d.LastAt), fmt.Sprint(d.Count), d.Protocol, d.Host, d.Address, decision, d.Reason))
+				decision := "denied"
+				if d.Allowed {
+					decision = "allowed"
+				}
+				rows = append(rows,
+					row(formatTime(d.LastAt), fmt.Sprint(d.Count), d.Protocol, d.Host, d.Address, decision, d.Reason))
 			}
 			return show(cmd, decisions, rows...)
 		}),
@@ -93,7 +99,8 @@ func setNetworkCommand() *cobra.Command {
 	var network networkFlags
 	cmd := &cobra.Command{
 		Use: "set-network ID", Short: "Replace what a running sandbox may reach",
-		Long:    "Replace what a running sandbox may reach, and cut the connections that it no longer\nmay have. With no flag, it may reach the public internet.",
+		Long: "Replace what a running sandbox may reach, and cut the connections that it no longer\nmay have. " +
+			"With no flag, it may reach the public internet.",
 		Example: "  cubby sandbox set-network $id --allow api.example.com\n  cubby sandbox set-network $id --offline",
 		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {

@@ -36,7 +36,8 @@ func urlCommand() *cobra.Command {
 				return err
 			}
 			if port.TrafficAccessToken != "" && !wantJSON(cmd) {
-				notice(cmd, "this sandbox is private: send E2b-Traffic-Access-Token, which --json shows, or use `cubby sandbox port-forward`")
+				notice(cmd, "this sandbox is private: send E2b-Traffic-Access-Token, which --json shows, "+
+					"or use `cubby sandbox port-forward`")
 			}
 			return show(cmd, port, row(port.URL))
 		}),
@@ -113,7 +114,9 @@ func portForwardCommand() *cobra.Command {
 }
 
 // serve outlives a closed port, a pause and a restart of the server, but not the sandbox.
-func (f forwarding) serve(ctx context.Context, cmd *cobra.Command, api *client.Client, sandbox *client.Sandbox, stop context.CancelCauseFunc) {
+func (f forwarding) serve(
+	ctx context.Context, cmd *cobra.Command, api *client.Client, sandbox *client.Sandbox, stop context.CancelCauseFunc,
+) {
 	for {
 		conn, err := f.listener.AcceptTCP()
 		if err != nil {

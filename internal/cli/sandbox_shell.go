@@ -109,7 +109,7 @@ func runTerminal(ctx context.Context, sandbox *client.Sandbox, command client.Co
 		if cause == nil {
 			resize()
 		}
-		fmt.Fprintf(os.Stderr, "\r\ncubby: %s\r\n", harmless(contactNews(cause), ""))
+		fmt.Fprintf(os.Stderr, "\r\ncubby: %s\r\n", sanitize(connectionNotice(cause), ""))
 	})
 	if err != nil && !detached.Load() {
 		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)

@@ -20,10 +20,12 @@ func pauseCommand() *cobra.Command {
 		Args:    arguments(1, unlimited), ValidArgsFunction: runningSandbox,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			return forEach(cmd, args, func(id string) error {
-				if err := api.Pause(cmd.Context(), id, rest.PauseRequest{Memory: memoryUnless(filesOnly)}); err != nil || filesOnly {
+				request := rest.PauseRequest{Memory: memoryUnless(filesOnly)}
+				if err := api.Pause(cmd.Context(), id, request); err != nil || filesOnly {
 					return err
 				}
-				if info, err := api.Info(cmd.Context(), id); err == nil && info.PauseMode == rest.SandboxDetailPauseModeFilesystem {
+				info, err := api.Info(cmd.Context(), id)
+				if err == nil && info.PauseMode == rest.SandboxDetailPauseModeFilesystem {
 					noticeFilesOnly(cmd, id)
 				}
 				return nil
@@ -47,7 +49,8 @@ func resumeCommand() *cobra.Command {
 		Args:    arguments(1, unlimited), ValidArgsFunction: pausedSandbox,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			return forEach(cmd, args, func(id string) error {
-				_, err := api.Resume(cmd.Context(), id, rest.ConnectRequest{Timeout: life.seconds, Memory: memoryUnless(filesOnly)})
+				request := rest.ConnectRequest{Timeout: life.seconds, Memory: memoryUnless(filesOnly)}
+				_, err := api.Resume(cmd.Context(), id, request)
 				return err
 			})
 		}),
@@ -121,7 +124,7 @@ func diffCommand() *cobra.Command {
 			}
 			if options.Patch && !wantJSON(cmd) {
 				if isTerminal(os.Stdout) { // In a file it must stay exact, to apply.
-					diff.Patch = harmless(diff.Patch, "\n\t")
+					diff.Patch = sanitize(diff.Patch, "\n\t")
 				}
 				_, err := io.WriteString(cmd.OutOrStdout(), diff.Patch)
 				return err

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"strconv"
 	"strings"
@@ -15,12 +14,8 @@ import (
 
 const hostUsage = "send it only to this name or *.wildcard (repeatable)"
 
-var anySecret = fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
-	secrets, err := api.Secrets(ctx)
-	for _, s := range secrets {
-		candidates = append(candidates, harmless(s.Name, "")+"\t"+harmless(formatBinding(s), ""))
-	}
-	return candidates, err
+var anySecret = fromList((*client.Client).Secrets, func(s rest.Secret) string {
+	return sanitize(s.Name, "") + "\t" + sanitize(formatBinding(s), "")
 })
 
 func formatBinding(secret rest.Secret) string {
@@ -32,10 +27,11 @@ func secretCommand() *cobra.Command {
 		secretCreateCommand(), secretUpdateCommand(), secretListCommand(), secretInfoCommand(), secretDeleteCommand())
 }
 
-// onlySecretName refuses a value among the arguments without printing it.
+// onlySecretName rejects a value among the arguments, without printing it.
 func onlySecretName(cmd *cobra.Command, args []string) error {
 	if len(args) > 1 || len(args) == 1 && strings.Contains(args[0], "=") {
-		return usageError(cmd, errors.New("give only the name here: other users can see arguments, so the value comes from standard input or a prompt"))
+		return usageError(cmd, errors.New("give only the name here: other users can see arguments, "+
+			"so the value comes from standard input or a prompt"))
 	}
 	return arguments(1, 1)(cmd, args)
 }
@@ -70,7 +66,8 @@ func secretUpdateCommand() *cobra.Command {
 	var unbind bool
 	cmd := &cobra.Command{
 		Use: "update NAME", Short: "Replace a secret's value from standard input or a prompt",
-		Long:    "Replace a secret's value from standard input or a prompt. Running sandboxes use\nthe new one from their next request. Hosts and labels stay unless you give others.",
+		Long: "Replace a secret's value from standard input or a prompt. Running sandboxes use\n" +
+			"the new one from their next request. Hosts and labels stay unless you give others.",
 		Example: "  cubby secret update anthropic < key.txt",
 		Args:    onlySecretName, ValidArgsFunction: inOrder(anySecret),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) (err error) {
@@ -125,7 +122,8 @@ func secretInfoCommand() *cobra.Command {
 			}
 			return show(cmd, s, row("ID", s.SecretID), row("Name", s.Name), row("Placeholder", s.Placeholder),
 				row("Hosts", formatBinding(s)), row("Version", strconv.Itoa(s.CurrentVersion)),
-				row("Created", formatTime(s.CreatedAt)), row("Updated", formatTime(s.UpdatedAt)), row("Metadata", formatPairs(s.Metadata)))
+				row("Created", formatTime(s.CreatedAt)), row("Updated", formatTime(s.UpdatedAt)),
+				row("Metadata", formatPairs(s.Metadata)))
 		}),
 	}
 }

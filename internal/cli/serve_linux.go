@@ -51,7 +51,8 @@ func serve(ctx context.Context, config server.Config) error {
 		if err != nil {
 			return err
 		}
-		slog.Info("listening; the console is at this URL, and `cubby env` prints the lines to export", "url", running.URL, "data", config.DataDir)
+		slog.Info("listening; the console is at this URL, and `cubby env` prints the lines to export",
+			"url", running.URL, "data", config.DataDir)
 		select {
 		case <-ctx.Done():
 			slog.Info("saving the running sandboxes and stopping")
@@ -61,7 +62,7 @@ func serve(ctx context.Context, config server.Config) error {
 			return errors.Join(err, running.Close())
 		case <-running.Evicted():
 			slog.Error("the cluster has given this node up for dead; destroying its sandboxes, and joining afresh")
-			// It can store nothing more, which is no reason to stay out.
+			// An evicted node cannot write to the database, so Close may fail. The node joins again regardless.
 			if err := running.Close(); err != nil {
 				slog.Debug("the node could not finish all its work", "error", err)
 			}

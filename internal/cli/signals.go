@@ -17,10 +17,10 @@ type interrupted syscall.Signal
 
 func (i interrupted) Error() string { return "stopped by the signal " + syscall.Signal(i).String() }
 
-// Is lets the cause pass for what it stands for; net/http returns it in place of ctx.Err().
+// Is makes the cause match context.Canceled, since net/http returns the cause in place of ctx.Err().
 func (interrupted) Is(target error) bool { return target == context.Canceled }
 
-// diverted, if set, takes the next signal in place of the context.
+// diverted, if set, receives the next signal, which then does not cancel the context.
 var diverted atomic.Pointer[chan int]
 
 // watchSignals returns a context that ends on SIGINT, SIGTERM or SIGHUP.
@@ -49,8 +49,8 @@ func watchSignals(ctx context.Context) context.Context {
 	return ctx
 }
 
-// divertSignal delivers the next signal's number, which is the same on Linux and
-// macOS, instead of ending the context. The one after that ends it.
+// divertSignal sends the next signal's number, which is the same on Linux and macOS, to a channel. Only the signal
+// after that cancels the context.
 func divertSignal() (numbers <-chan int, undo func()) {
 	target := make(chan int, 1)
 	diverted.Store(&target)

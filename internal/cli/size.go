@@ -15,5 +15,5 @@ func (s *sizeFlags) declare(cmd *cobra.Command) {
 	flags.Var(&s.cpus, "cpus", "CPUs (default: the template's)")
 	flags.Var(&s.memory, "memory", "memory, like 512M or 4G (default: the template's)")
 	flags.Var(&s.disk, "disk", "room for files, like 20G (default: the template's)")
-	completeFlag(cmd, "size", cobra.FixedCompletions([]string{"small", "medium", "large"}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "size", oneOf("small", "medium", "large"))
 }

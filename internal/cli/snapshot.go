@@ -24,7 +24,8 @@ func snapshotCreateCommand() *cobra.Command {
   cubby sandbox create deps`,
 		Args: arguments(1, 1), ValidArgsFunction: inOrder(runningSandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			snapshot, err := api.CreateSnapshot(cmd.Context(), args[0], rest.SnapshotRequest{Name: name, Memory: memoryUnless(filesOnly)})
+			request := rest.SnapshotRequest{Name: name, Memory: memoryUnless(filesOnly)}
+			snapshot, err := api.CreateSnapshot(cmd.Context(), args[0], request)
 			if err != nil {
 				return err
 			}
@@ -56,7 +57,8 @@ func snapshotListCommand() *cobra.Command {
 				if s.Memory {
 					holds = "files and memory"
 				}
-				rows = append(rows, row(s.SnapshotID, cmp.Or(strings.Join(s.Names, ","), "-"), s.SandboxID, formatTime(s.CreatedAt), s.Runtime, holds))
+				rows = append(rows, row(s.SnapshotID, cmp.Or(strings.Join(s.Names, ","), "-"),
+					s.SandboxID, formatTime(s.CreatedAt), s.Runtime, holds))
 			}
 			return show(cmd, snapshots, rows...)
 		}),

@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -21,7 +19,7 @@ func taskIDs(statuses ...string) cobra.CompletionFunc {
 	return fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
 		tasks, err := api.Tasks(ctx, "", statuses...)
 		for _, task := range tasks {
-			candidates = append(candidates, harmless(task.ID, "")+"\t"+harmless(summarize(task.Command), ""))
+			candidates = append(candidates, sanitize(task.ID, "")+"\t"+sanitize(summarize(task.Command), ""))
 		}
 		return candidates, err
 	})
@@ -29,7 +27,8 @@ func taskIDs(statuses ...string) cobra.CompletionFunc {
 
 func taskCommand() *cobra.Command {
 	return group("task", "Run commands that outlast their caller and the server",
-		taskRunCommand(), taskListCommand(), taskLogsCommand(), taskGetCommand(), taskCancelCommand(), taskDeleteCommand(), taskEndSessionCommand())
+		taskRunCommand(), taskListCommand(), taskLogsCommand(), taskGetCommand(), taskCancelCommand(),
+		taskDeleteCommand(), taskEndSessionCommand())
 }
 
 func summarize(command string) string {
@@ -54,12 +53,14 @@ func taskListCommand() *cobra.Command {
 			}
 			rows := [][]string{{"ID", "STATUS", "CREATED", "SESSION", "COMMAND"}}
 			for _, task := range tasks {
-				rows = append(rows, row(task.ID, string(task.Status), formatTime(task.CreatedAt), cmp.Or(task.Session, "-"), summarize(task.Command)))
+				rows = append(rows, row(task.ID, string(task.Status), formatTime(task.CreatedAt),
+					cmp.Or(task.Session, "-"), summarize(task.Command)))
 			}
 			return show(cmd, tasks, rows...)
 		}),
 	}
-	cmd.Flags().StringSliceVar(&statuses, "status", nil, "only those that are queued, running, succeeded, failed, cancelled or timed_out")
+	cmd.Flags().StringSliceVar(&statuses, "status", nil,
+		"only those that are queued, running, succeeded, failed, cancelled or timed_out")
 	cmd.Flags().StringVar(&session, "session", "", "only those of the session with this `name`")
 	return cmd
 }
@@ -73,7 +74,8 @@ func taskLogsCommand() *cobra.Command {
 		Args:    arguments(1, 1), ValidArgsFunction: inOrder(taskIDs()),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if wantJSON(cmd) {
-				return api.TaskEvents(cmd.Context(), args[0], options, func(event rest.TaskEvent) error { return printJSONLine(cmd, event) })
+				printEvent := func(event rest.TaskEvent) error { return printJSONLine(cmd, event) }
+				return api.TaskEvents(cmd.Context(), args[0], options, printEvent)
 			}
 			return printTaskOutput(cmd, api, args[0], options)
 		}),
@@ -83,17 +85,8 @@ func taskLogsCommand() *cobra.Command {
 	return cmd
 }
 
-func printJSONLine(cmd *cobra.Command, value any) error {
-	var indented, line bytes.Buffer
-	if err := cmp.Or(writeJSON(&indented, value), json.Compact(&line, indented.Bytes())); err != nil {
-		return err
-	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), line.String())
-	return err
-}
-
 func printTaskOutput(cmd *cobra.Command, api *client.Client, id string, options client.TaskEventOptions) error {
-	options.Lost = func(cause error) { notice(cmd, "%s", contactNews(cause)) }
+	options.Lost = func(cause error) { notice(cmd, "%s", connectionNotice(cause)) }
 	return api.TaskEvents(cmd.Context(), id, options, func(event rest.TaskEvent) error {
 		if event.Status == rest.TaskStatusQueued && event.Error != nil {
 			notice(cmd, "attempt %d follows, since %s", event.Attempt, event.Error.Message)

@@ -11,7 +11,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,18 +22,19 @@ import (
 	"cubby/internal/client/transfer"
 	"cubby/internal/proto/rest"
 	"cubby/internal/util/duration"
+	"cubby/internal/util/shellquote"
 )
 
 const (
 	// webhookSecretVariable keeps the secret off the command line.
 	webhookSecretVariable = "CUBBY_WEBHOOK_SECRET"
-	// overdue is the exit code of timeout(1).
-	overdue = 124
+	// timeoutExitCode is the exit code of timeout(1).
+	timeoutExitCode = 124
 	// maxInputBytes is the server's limit, known here so as not to read a huge folder in vain.
 	maxInputBytes = 16 << 20
 )
 
-// taskFlags is one `cubby task run`.
+// taskFlags holds the flags of `cubby task run`.
 type taskFlags struct {
 	task                 rest.NewTask
 	size                 sizeFlags
@@ -60,14 +60,12 @@ The exit code is 0 if the task succeeded, the command's own if that failed, 124
 at the deadline, and 125 for any other failure.`,
 		Example: `  cubby task run --put report.py --artifact report.json -o results -- python report.py
   id=$(cubby task run -d --git https://github.com/you/app --timeout 30m -c 'npm ci && npm test')`,
-		Annotations: map[string]string{passesExitCode: ""},
-		Args:        cobra.ArbitraryArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.ArbitraryArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(f.run),
 	}
 	flags := cmd.Flags()
-	flags.SetInterspersed(false) // Flags after the program's name are its own.
-	flags.StringVarP(&f.task.Command, "command", "c", "", "shell `text` to run, in place of a program and arguments")
-	flags.StringVarP(&f.task.Template, "template", "t", "", "the template or snapshot to start from (default: the profile's, or base)")
+	commandTextFlag(cmd, &f.task.Command)
+	templateFlag(cmd, &f.task.Template)
 	flags.StringVar(&f.task.Profile, "profile", "", "the profile to run under")
 	runtimeFlag(cmd, &f.task.Runtime, sandboxRuntimeUsage)
 	f.size.declare(cmd)
@@ -76,7 +74,8 @@ at the deadline, and 125 for any other failure.`,
 	flags.StringArrayVar(&f.put, "put", nil, "copy this file or folder in first (repeatable)")
 	flags.StringVar(&f.git.URL, "git", "", "clone the repository at this `URL`, and work in it")
 	flags.StringVar(&f.git.Ref, "git-ref", "", "the branch, tag or commit to check out")
-	flags.StringArrayVar(&f.secrets, "secret", nil, "add a secret to requests to its hosts, as `NAME[@HOST][:HEADER[=PREFIX]]`; by default a bearer token (repeatable)")
+	flags.StringArrayVar(&f.secrets, "secret", nil,
+		"add a secret to requests to its hosts, as `NAME[@HOST][:HEADER[=PREFIX]]`; by default a bearer token (repeatable)")
 	flags.Var(duration.Flag(&f.timeout), "timeout", "give the task up after this long, waiting included (default 1h)")
 	flags.StringArrayVarP(&f.task.Artifacts, "artifact", "a", nil, "a `path` or glob that the command must write (repeatable)")
 	flags.Var(&f.expect, "expect", "the JSON that an artifact must hold, as PATH=JSON (repeatable)")
@@ -88,7 +87,6 @@ at the deadline, and 125 for any other failure.`,
 	flags.StringVarP(&f.folder, "output", "o", "", "after success, save the artifacts beneath this `folder`")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "print the task's id, and leave it to run")
 	cmd.MarkFlagsMutuallyExclusive("detach", "output")
-	completeFlag(cmd, "template", anyOrigin)
 	return cmd
 }
 
@@ -121,23 +119,23 @@ func (f *taskFlags) run(cmd *cobra.Command, api *client.Client, argv []string) e
 	if f.folder != "" && task.Error == nil {
 		err = transfer.GetArtifacts(cmd.Context(), api, task, f.folder)
 	}
-	return cmp.Or(show(cmd, task), err, taskVerdict(cmd, task))
-}
-
-func taskVerdict(cmd *cobra.Command, task rest.Task) error {
-	if task.Error == nil {
-		return nil
-	}
-	if !wantJSON(cmd) {
+	showErr := show(cmd, task)
+	if task.Error != nil && !wantJSON(cmd) {
 		notice(cmd, "%s", task.Error.Message)
 	}
+	return cmp.Or(showErr, err, taskExitError(task))
+}
+
+func taskExitError(task rest.Task) error {
 	switch {
+	case task.Error == nil:
+		return nil
 	case task.Error.Code == "command_failed" && task.ExitCode != nil && *task.ExitCode > 0 && *task.ExitCode < 256:
 		return exitCode(*task.ExitCode)
 	case task.Status == rest.TaskStatusTimedOut:
-		return exitCode(overdue)
+		return exitCode(timeoutExitCode)
 	}
-	return exitCode(ownFailure)
+	return exitCode(failureExitCode)
 }
 
 func (f *taskFlags) request(cmd *cobra.Command, argv []string) (task rest.NewTask, err error) {
@@ -146,7 +144,7 @@ func (f *taskFlags) request(cmd *cobra.Command, argv []string) (task rest.NewTas
 		return task, err
 	}
 	if len(argv) > 0 {
-		task.Command = shellText(argv)
+		task.Command = shellquote.Join(argv, "%")
 	}
 	if !utf8.ValidString(task.Command) {
 		return task, errors.New("the command is not UTF-8: pass such bytes in a file")
@@ -160,7 +158,8 @@ func (f *taskFlags) request(cmd *cobra.Command, argv []string) (task rest.NewTas
 		task.TimeoutMs = new(f.timeout.Milliseconds())
 	}
 	if f.webhook != "" {
-		if task.Webhook = (&rest.NewTaskWebhook{URL: f.webhook, Secret: strings.TrimSpace(os.Getenv(webhookSecretVariable))}); task.Webhook.Secret == "" {
+		task.Webhook = &rest.NewTaskWebhook{URL: f.webhook, Secret: strings.TrimSpace(os.Getenv(webhookSecretVariable))}
+		if task.Webhook.Secret == "" {
 			return task, errors.New("--webhook needs the secret to sign with, in " + webhookSecretVariable)
 		}
 	}
@@ -181,26 +180,14 @@ func parseTaskSecret(text string) (secret rest.TaskSecret) {
 	which, how, _ := strings.Cut(text, ":")
 	secret.Header, secret.Prefix, _ = strings.Cut(how, "=")
 	name, host, hasHost := strings.Cut(which, "@")
-	if secret.Name = name; hasHost {
+	secret.Name = name
+	if hasHost {
 		secret.Hosts = []string{host}
 	}
 	return secret
 }
 
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./:@%+,-]+$`)
-
-// shellText quotes arguments so that a shell passes them on as they are.
-func shellText(argv []string) string {
-	words := slices.Clone(argv)
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
-}
-
-// readInputs gives files and folders the names that `cubby run --put` does.
+// readInputs reads files and folders, and names them as `cubby run --put` does.
 func readInputs(paths []string) (files []rest.ExecuteFile, err error) {
 	room := int64(maxInputBytes)
 	add := func(local, remote string) error {
@@ -211,11 +198,14 @@ func readInputs(paths []string) (files []rest.ExecuteFile, err error) {
 		if !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a plain file", local)
 		}
-		if room -= info.Size(); room < 0 {
-			return fmt.Errorf("a task takes %s of files at most; put more in a repository or a template", formatBytes(maxInputBytes))
+		room -= info.Size()
+		if room < 0 {
+			return fmt.Errorf("a task takes %s of files at most; put more in a repository or a template",
+				formatBytes(maxInputBytes))
 		}
 		content, err := os.ReadFile(local)
-		files = append(files, rest.ExecuteFile{Path: remote, Content: base64.StdEncoding.EncodeToString(content), Encoding: rest.ExecuteEncodingBase64})
+		encoded := base64.StdEncoding.EncodeToString(content)
+		files = append(files, rest.ExecuteFile{Path: remote, Content: encoded, Encoding: rest.ExecuteEncodingBase64})
 		return err
 	}
 	for _, given := range paths {

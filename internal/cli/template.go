@@ -10,7 +10,8 @@ import (
 
 func templateCommand() *cobra.Command {
 	return group("template", "Manage what sandboxes start from",
-		templateBuildCommand(), templateImportCommand(), templateListCommand(), templateLogsCommand(), templateDeleteCommand(), templatePrepareCommand())
+		templateBuildCommand(), templateImportCommand(), templateListCommand(), templateLogsCommand(),
+		templateDeleteCommand(), templatePrepareCommand())
 }
 
 func templatePrepareCommand() *cobra.Command {
@@ -33,7 +34,7 @@ any template for that runtime, so that its first create is quick.`,
 // prepare waits for a template, and shows the progress on standard error.
 func prepare(cmd *cobra.Command, api *client.Client, name, runtime string) error {
 	_, err := api.PrepareUnder(cmd.Context(), name, runtime, func(line string) {
-		fmt.Fprintln(cmd.ErrOrStderr(), harmless(name+": "+line, "\t"))
+		fmt.Fprintln(cmd.ErrOrStderr(), sanitize(name+": "+line, "\t"))
 	})
 	return err
 }

@@ -36,7 +36,8 @@ type buildFlags struct {
 
 func (b *buildFlags) declare(cmd *cobra.Command) {
 	b.size.declare(cmd)
-	runtimeFlag(cmd, &b.runtime, "what isolates its steps and its sandboxes (default: that of the template that it starts from, or gvisor)")
+	runtimeFlag(cmd, &b.runtime,
+		"what isolates its steps and its sandboxes (default: that of the template that it starts from, or gvisor)")
 	flags := cmd.Flags()
 	flags.StringSliceVar(&b.tags, "tag", nil, "give the build this tag in place of default (repeatable)")
 	flags.StringVar(&b.startCmd, "start-cmd", "", "a service that every sandbox has running from its start")
@@ -50,11 +51,14 @@ type upload struct {
 	write func(io.Writer) error
 }
 
-// run builds a template, and shows its log on standard error. Locate says where a step came from, if it can.
-func (b *buildFlags) run(cmd *cobra.Command, api *client.Client, name string, plan rest.BuildPlan, uploads []upload, locate func(step int) string) error {
+// run builds a template, and shows its log on standard error. locate returns a step's place in its Dockerfile, or "".
+func (b *buildFlags) run(
+	cmd *cobra.Command, api *client.Client, name string, plan rest.BuildPlan, uploads []upload, locate func(step int) string,
+) error {
 	ctx := cmd.Context()
 	build, err := api.RequestBuild(ctx, rest.NewBuild{
-		Name: name, Tags: b.tags, Runtime: b.runtime, Size: b.size.name, CPUCount: int(b.size.cpus), MemoryMB: int(b.size.memory), DiskSizeMB: int(b.size.disk),
+		Name: name, Tags: b.tags, Runtime: b.runtime, Size: b.size.name, CPUCount: int(b.size.cpus),
+		MemoryMB: int(b.size.memory), DiskSizeMB: int(b.size.disk),
 	})
 	if err != nil {
 		return err
@@ -70,14 +74,14 @@ func (b *buildFlags) run(cmd *cobra.Command, api *client.Client, name string, pl
 	if err == nil {
 		outcome, err = build.Logs(ctx, true, func(entry rest.BuildLogEntry) {
 			if entry.Level != "error" { // The failure follows.
-				fmt.Fprintln(cmd.ErrOrStderr(), harmless(entry.Message, "\t"))
+				fmt.Fprintln(cmd.ErrOrStderr(), sanitize(entry.Message, "\t"))
 			}
 		})
 	}
 	if err != nil {
-		patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
+		detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 		defer cancel()
-		_ = build.Cancel(patient) // The first error says more.
+		_ = build.Cancel(detached) // The first error says more.
 		return err
 	}
 	if reason := outcome.Reason; reason != nil {
@@ -116,7 +120,7 @@ CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 			if err != nil {
 				return err
 			}
-			plan, err := originOf(cmd.Context(), api, parsed.From, username)
+			plan, err := basePlan(cmd.Context(), api, parsed.From, username)
 			if err != nil {
 				return err
 			}
@@ -144,7 +148,7 @@ CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 				plan.Steps = append(plan.Steps, step.BuildStep)
 			}
 			plan.StartCmd, plan.ReadyCmd = parsed.StartCmd, parsed.ReadyCmd
-			return flags.run(cmd, api, append(args, filepath.Base(dir))[0], plan, uploads, locate)
+			return flags.run(cmd, api, argumentOr(args, 0, filepath.Base(dir)), plan, uploads, locate)
 		}),
 	}
 	flags.declare(cmd)
@@ -171,9 +175,9 @@ func parseDockerfile(cmd *cobra.Command, name string, buildArgs map[string]strin
 	return parsed, nil
 }
 
-// originOf takes FROM as a template if one has that name, as Docker prefers a
-// local image. An alias does not count: FROM python means the image.
-func originOf(ctx context.Context, api *client.Client, from, username string) (rest.BuildPlan, error) {
+// basePlan takes FROM as a template if a template has that name, as Docker prefers a local image. An alias does not
+// count: FROM python means the image.
+func basePlan(ctx context.Context, api *client.Client, from, username string) (rest.BuildPlan, error) {
 	if username != "" {
 		login := rest.RegistryLogin{Type: "registry", Username: username, Password: os.Getenv(passwordVariable)}
 		if login.Password == "" {
@@ -187,7 +191,8 @@ func originOf(ctx context.Context, api *client.Client, from, username string) (r
 	case client.Status(err) == http.StatusNotFound:
 	case err != nil:
 		return rest.BuildPlan{}, err
-	case found.IsDefault && found.TemplateID == name && tag == "", !found.IsDefault && slices.Contains(found.Tags, cmp.Or(tag, "default")):
+	case found.IsDefault && found.TemplateID == name && tag == "",
+		!found.IsDefault && slices.Contains(found.Tags, cmp.Or(tag, "default")):
 		return rest.BuildPlan{FromTemplate: from}, nil
 	}
 	return rest.BuildPlan{FromImage: from}, nil

@@ -23,15 +23,15 @@ func templateNames(list func(*client.Client, context.Context) ([]rest.Template, 
 		templates, err := list(api, ctx)
 		for _, t := range templates {
 			for _, name := range t.Aliases {
-				candidates = append(candidates, harmless(name, "")+"\t"+statusOf(t))
+				candidates = append(candidates, sanitize(name, "")+"\t"+statusOf(t))
 			}
 		}
 		return candidates, err
 	})
 }
 
-// anyOrigin completes all that a sandbox can be created from.
-func anyOrigin(cmd *cobra.Command, args []string, prefix string) (all []string, directive cobra.ShellCompDirective) {
+// anyTemplateOrSnapshot completes all that a sandbox can be created from.
+func anyTemplateOrSnapshot(cmd *cobra.Command, args []string, prefix string) (all []string, directive cobra.ShellCompDirective) {
 	for _, complete := range []cobra.CompletionFunc{builtInTemplate, ownTemplate, anySnapshot} {
 		var some []string
 		some, directive = complete(cmd, args, prefix)
@@ -71,7 +71,8 @@ func templateListCommand() *cobra.Command {
 				if t.IsDefault {
 					updated = "built in"
 				}
-				rows = append(rows, row(strings.Join(t.Aliases, ","), cmp.Or(strings.Join(t.Tags, ","), "-"), statusOf(t), strconv.Itoa(t.CPUCount), formatMB(t.MemoryMB), cmp.Or(t.Runtime, "-"), updated))
+				rows = append(rows, row(strings.Join(t.Aliases, ","), cmp.Or(strings.Join(t.Tags, ","), "-"),
+					statusOf(t), strconv.Itoa(t.CPUCount), formatMB(t.MemoryMB), cmp.Or(t.Runtime, "-"), updated))
 			}
 			return show(cmd, templates, rows...)
 		}),
@@ -104,19 +105,21 @@ func templateLogsCommand() *cobra.Command {
 				return fmt.Errorf("%s is built in: `cubby template prepare %[1]s` shows its build", args[0])
 			}
 			entries := []rest.BuildLogEntry{}
-			build := api.Build(found.TemplateID, append(args, found.LatestBuild.BuildID)[1])
+			build := api.Build(found.TemplateID, argumentOr(args, 1, found.LatestBuild.BuildID))
 			outcome, err := build.Logs(cmd.Context(), follow, func(entry rest.BuildLogEntry) {
-				if entries = append(entries, entry); !wantJSON(cmd) {
-					fmt.Fprintln(cmd.OutOrStdout(), formatTime(entry.Timestamp), harmless(entry.Message, "\t"))
+				entries = append(entries, entry)
+				if !wantJSON(cmd) {
+					fmt.Fprintln(cmd.OutOrStdout(), formatTime(entry.Timestamp), sanitize(entry.Message, "\t"))
 				}
 			})
-			switch outcome.LogEntries = entries; {
+			outcome.LogEntries = entries
+			switch {
 			case err != nil:
 				return err
 			case wantJSON(cmd):
 				return printJSON(cmd, outcome)
 			case outcome.Reason != nil && (len(entries) == 0 || entries[len(entries)-1].Level != "error"):
-				// A build that was refused, or cut short by a crash, could not log that.
+				// A build that was rejected, or cut short by a crash, could not log the reason.
 				notice(cmd, "%s", outcome.Reason.Message)
 			}
 			return nil

@@ -32,25 +32,25 @@ func FuzzSize(f *testing.F) {
 	})
 }
 
-func FuzzOutputIsHarmless(f *testing.F) {
+func FuzzOutputIsSanitized(f *testing.F) {
 	for _, seed := range []string{"отчёт 报告", "\x1b]0;title\a", "a\u009b31m\x7f", "a\u202eb", "\x9b\xff", "a\nb\tc"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		shown := harmless(text, "")
-		if strings.ContainsFunc(shown, dangerous) || !utf8.ValidString(shown) {
+		shown := sanitize(text, "")
+		if strings.ContainsFunc(shown, isControl) || !utf8.ValidString(shown) {
 			t.Errorf("%q is shown as %q", text, shown)
 		}
 		if !utf8.ValidString(text) {
 			return
 		}
-		if !strings.ContainsFunc(text, dangerous) && shown != text {
+		if !strings.ContainsFunc(text, isControl) && shown != text {
 			t.Errorf("%q is needlessly changed to %q", text, shown)
 		}
 		var encoded bytes.Buffer
 		var decoded string
 		if writeJSON(&encoded, text) != nil || json.Unmarshal(encoded.Bytes(), &decoded) != nil || decoded != text ||
-			bytes.ContainsFunc(bytes.TrimSpace(encoded.Bytes()), dangerous) {
+			bytes.ContainsFunc(bytes.TrimSpace(encoded.Bytes()), isControl) {
 			t.Errorf("%q is encoded as %q", text, &encoded)
 		}
 	})

@@ -11,29 +11,15 @@ import (
 
 	"cubby/internal/client"
 	"cubby/internal/proto/rest"
-	"cubby/internal/util/duration"
 )
-
-// moment is a flag for a date or a time, which the server reads, or a duration before now.
-type moment string
-
-func (m *moment) Set(text string) error {
-	if ago, err := duration.Parse(text); err == nil {
-		text = time.Now().Add(-ago).UTC().Format(time.RFC3339Nano)
-	}
-	*m = moment(text)
-	return nil
-}
-
-func (m *moment) String() string { return string(*m) }
-func (*moment) Type() string     { return "time" }
 
 func usageCommand() *cobra.Command {
 	var query client.UsageQuery
 	var asCSV bool
 	cmd := &cobra.Command{
 		Use: "usage", Short: "Report running time, storage and cost",
-		Long:    "Report running time, storage and cost, by default for this month. Dates and periods are in UTC. A paused sandbox costs only its storage.",
+		Long: "Report running time, storage and cost, by default for this month. Dates and periods are in UTC. " +
+			"A paused sandbox costs only its storage.",
 		Example: "  cubby usage --by day\n  cubby usage --all --from 2026-01-01 --to 2026-02-01 --csv",
 		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
@@ -50,18 +36,20 @@ func usageCommand() *cobra.Command {
 			return show(cmd, report, usageRows(report)...)
 		}),
 	}
-	cmd.Flags().Var((*moment)(&query.From), "from", "a date, a time, or a duration ago (default: the start of this month)")
-	cmd.Flags().Var((*moment)(&query.To), "to", "the same, not included (default: now)")
+	cmd.Flags().Var((*timeFlag)(&query.From), "from", "a date, a time, or a duration ago (default: the start of this month)")
+	cmd.Flags().Var((*timeFlag)(&query.To), "to", "the same, not included (default: now)")
 	cmd.Flags().StringVar(&query.By, "by", "total", "a row for each hour, day or month, or one total")
 	cmd.Flags().BoolVar(&query.All, "all", false, "every project")
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
-	completeFlag(cmd, "by", cobra.FixedCompletions([]string{"hour", "day", "month", "total"}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "by", oneOf("hour", "day", "month", "total"))
 	return cmd
 }
 
 // usageRecords needs no guard against formulas: a project's name cannot start like one.
 func usageRecords(report rest.UsageReport) [][]string {
-	records := [][]string{{"project", "start", "starts", "running_seconds", "cpu_hours", "memory_gb_hours", "storage_gb_hours", "cost"}}
+	records := [][]string{
+		{"project", "start", "starts", "running_seconds", "cpu_hours", "memory_gb_hours", "storage_gb_hours", "cost"},
+	}
 	for _, r := range report.Rows {
 		record := row(r.Project, r.Start.Format(time.RFC3339), strconv.FormatInt(r.Starts, 10))
 		for _, amount := range []float64{r.RunningSeconds, r.CPUHours, r.MemoryGBHours, r.StorageGBHours, r.Cost} {
@@ -78,8 +66,10 @@ func usageRows(report rest.UsageReport) [][]string {
 	for _, r := range report.Rows {
 		cost += r.Cost
 		seconds := int64(r.RunningSeconds + 0.5)
-		rows = append(rows, row(r.Project, r.Start.Format("2006-01-02 15:04"), strconv.FormatInt(r.Starts, 10), fmt.Sprintf("%d:%02d:%02d", seconds/3600, seconds/60%60, seconds%60),
-			fmt.Sprintf("%.2f", r.CPUHours), fmt.Sprintf("%.2f", r.MemoryGBHours), fmt.Sprintf("%.2f", r.StorageGBHours), fmt.Sprintf("%.4f", r.Cost)))
+		running := fmt.Sprintf("%d:%02d:%02d", seconds/3600, seconds/60%60, seconds%60)
+		rows = append(rows, row(r.Project, r.Start.Format("2006-01-02 15:04"), strconv.FormatInt(r.Starts, 10), running,
+			fmt.Sprintf("%.2f", r.CPUHours), fmt.Sprintf("%.2f", r.MemoryGBHours),
+			fmt.Sprintf("%.2f", r.StorageGBHours), fmt.Sprintf("%.4f", r.Cost)))
 	}
 	if len(report.Rows) > 1 {
 		rows = append(rows, row("in all", "", "", "", "", "", "", fmt.Sprintf("%.4f", cost)))

@@ -29,7 +29,8 @@ of the database, or on the disk of a running sandbox: those have no checksums.`,
 			}
 			counts := map[rest.FindingStatus]int{}
 			for _, f := range verification.Findings {
-				if counts[f.Status]++; f.Node != "" {
+				counts[f.Status]++
+				if f.Node != "" {
 					f.Detail = "on node " + f.Node + ": " + f.Detail
 				}
 				rows = append(rows, row(string(f.Status), string(f.Kind), cmp.Or(f.Project, "-"), f.Name, f.Detail))
@@ -38,7 +39,8 @@ of the database, or on the disk of a running sandbox: those have no checksums.`,
 				return err
 			}
 			notice(cmd, "looked at %d things; damaged: %d, without checksums: %d, not checked: %d",
-				verification.Checked, counts[rest.FindingStatusDamaged], counts[rest.FindingStatusUnsummed], counts[rest.FindingStatusUnchecked])
+				verification.Checked, counts[rest.FindingStatusDamaged], counts[rest.FindingStatusUnsummed],
+				counts[rest.FindingStatusUnchecked])
 			if counts[rest.FindingStatusDamaged] > 0 {
 				return exitCode(1)
 			}

@@ -14,7 +14,8 @@ func versionCommand() *cobra.Command {
 		Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			build := version.Get()
-			return show(cmd, build, row("cubby", build.Version), row("gVisor", cmp.Or(build.GVisor, "none: this build is a client")), row("Go", build.Go+" "+build.Platform))
+			return show(cmd, build, row("cubby", build.Version),
+				row("gVisor", cmp.Or(build.GVisor, "none: this build is a client")), row("Go", build.Go+" "+build.Platform))
 		},
 	}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"path"
 	"strings"
@@ -39,12 +38,8 @@ func (v *volumeMounts) String() string {
 
 func (*volumeMounts) Type() string { return "NAME:PATH" }
 
-var anyVolume = fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
-	volumes, err := api.Volumes(ctx)
-	for _, v := range volumes {
-		candidates = append(candidates, harmless(v.Name, "")+"\t"+formatMB(v.SizeMB))
-	}
-	return candidates, err
+var anyVolume = fromList((*client.Client).Volumes, func(v rest.Volume) string {
+	return sanitize(v.Name, "") + "\t" + formatMB(v.SizeMB)
 })
 
 func volumeCommand() *cobra.Command {
@@ -118,7 +113,8 @@ func volumeInfoCommand() *cobra.Command {
 				rest.VolumeUsage
 			}{v.Volume, usage}
 			return show(cmd, both, row("ID", v.VolumeID), row("Name", v.Name), row("Created", formatTime(v.CreatedAt)),
-				row("Size", formatMB(v.SizeMB)), row("Used", formatBytes(usage.UsedBytes)), row("Free", formatBytes(usage.FreeBytes)))
+				row("Size", formatMB(v.SizeMB)), row("Used", formatBytes(usage.UsedBytes)),
+				row("Free", formatBytes(usage.FreeBytes)))
 		}),
 	}
 }

@@ -28,7 +28,8 @@ func volumePutCommand() *cobra.Command {
 		Args:    arguments(2, 3), ValidArgsFunction: inOrder(anyVolume, localFiles),
 		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, args []string) error {
 			ctx, local, remote := cmd.Context(), args[0], argumentOr(args, 1, "/")
-			if entry, _ := volume.Stat(ctx, remote); entry.Type == rest.VolumeEntryTypeDirectory || strings.HasSuffix(remote, "/") {
+			entry, _ := volume.Stat(ctx, remote)
+			if entry.Type == rest.VolumeEntryTypeDirectory || strings.HasSuffix(remote, "/") {
 				if local == standardStream {
 					return fmt.Errorf("%s is a folder: name the file that standard input should become", remote)
 				}
@@ -78,7 +79,7 @@ func volumeGetCommand() *cobra.Command {
 			} else if err == nil && !info.Mode().IsRegular() {
 				return fmt.Errorf("%s is not a regular file: use - for standard output", local)
 			}
-			size, err := saveWhole(local, content)
+			size, err := saveAtomically(local, content)
 			if err != nil {
 				return err
 			}
@@ -87,18 +88,18 @@ func volumeGetCommand() *cobra.Command {
 	}
 }
 
-// saveWhole replaces a local file only by a complete one.
-func saveWhole(local string, content io.Reader) (int64, error) {
-	draft, err := os.Create(filepath.Join(filepath.Dir(local), ".cubby-"+ids.New()))
+// saveAtomically replaces a local file only when all of the content has arrived.
+func saveAtomically(local string, content io.Reader) (int64, error) {
+	temp, err := os.Create(filepath.Join(filepath.Dir(local), ".cubby-"+ids.New()))
 	if err != nil {
 		return 0, fmt.Errorf("cannot write %s: %w", local, errors.Unwrap(err))
 	}
-	defer os.Remove(draft.Name())
-	size, err := io.Copy(draft, content)
-	if err := errors.Join(err, draft.Close()); err != nil {
+	defer os.Remove(temp.Name())
+	size, err := io.Copy(temp, content)
+	if err := errors.Join(err, temp.Close()); err != nil {
 		return 0, err
 	}
-	return size, os.Rename(draft.Name(), local)
+	return size, os.Rename(temp.Name(), local)
 }
 
 func volumeLsCommand() *cobra.Command {
@@ -117,7 +118,8 @@ func volumeLsCommand() *cobra.Command {
 				if e.Target != "" {
 					e.Path += " -> " + e.Target
 				}
-				rows = append(rows, row(string(e.Type), fmt.Sprintf("%04o", e.Mode), fmt.Sprintf("%d:%d", e.UID, e.GID), formatBytes(e.Size), formatTime(e.Mtime), e.Path))
+				rows = append(rows, row(string(e.Type), fmt.Sprintf("%04o", e.Mode),
+					fmt.Sprintf("%d:%d", e.UID, e.GID), formatBytes(e.Size), formatTime(e.Mtime), e.Path))
 			}
 			return show(cmd, entries, rows...)
 		}),

@@ -10,12 +10,14 @@ import (
 	"cubby/internal/proto/processpb"
 )
 
-func TestRefusalsAreTyped(t *testing.T) {
+func TestErrorResponsesAreTyped(t *testing.T) {
 	for body, want := range map[string]Error{
-		`{"code":503,"message":"no room","error_code":"sandbox_capacity_unavailable"}`: {503, "no room", "sandbox_capacity_unavailable"},
-		`{"code":"not_found","message":"no such file"}`:                                {404, "no such file", "not_found"},
-		`<html>a proxy's page</html>`:                                                  {502, "the server answered 502 Bad Gateway", ""},
-		`a redirect, which must not be followed`:                                       {307, "the server answered 307 Temporary Redirect", ""},
+		`{"code":503,"message":"no room","error_code":"sandbox_capacity_unavailable"}`: {
+			503, "no room", "sandbox_capacity_unavailable",
+		},
+		`{"code":"not_found","message":"no such file"}`: {404, "no such file", "not_found"},
+		`<html>a proxy's page</html>`:                   {502, "the server answered 502 Bad Gateway", ""},
+		`a redirect, which must not be followed`:        {307, "the server answered 307 Temporary Redirect", ""},
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Header.Get("E2b-Sandbox-Id") != "" && r.Header.Get("X-API-Key") != "" {

@@ -3,15 +3,13 @@ package client
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"unicode/utf8"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/proto/agentapi"
 	"cubby/internal/proto/processpb"
+	"cubby/internal/util/agentstream"
 )
 
 const (
@@ -29,13 +27,12 @@ type Command struct {
 	Dir string
 }
 
-// Shell is the command that has a login shell interpret text.
+// Shell returns the command that runs text in a login shell.
 func Shell(text string) Command {
 	return Command{Program: loginShell, Args: []string{"-l", "-c", text}}
 }
 
-// Argv is the command that runs a program with a login shell's environment.
-// No argument is interpreted.
+// Argv returns the command that runs a program with a login shell's environment. No argument is interpreted.
 func Argv(argv ...string) Command {
 	command := Shell(`exec -- "$@"`)
 	command.Args = append(append(command.Args, "bash"), argv...)
@@ -49,7 +46,8 @@ func (c Command) config() (*processpb.ProcessConfig, error) {
 	}
 	for _, text := range texts {
 		if !utf8.ValidString(text) {
-			return nil, fmt.Errorf("%q is not UTF-8, which a command must be: pass such bytes in a file or on standard input", text)
+			return nil, fmt.Errorf("%q is not UTF-8, which a command must be: "+
+				"pass such bytes in a file or on standard input", text)
 		}
 	}
 	config := &processpb.ProcessConfig{Cmd: c.Program, Args: c.Args, Envs: c.Env}
@@ -80,11 +78,15 @@ func (s *Sandbox) Run(ctx context.Context, command Command, stdout, stderr io.Wr
 	if err != nil {
 		return Exit{}, err
 	}
-	stream, err := s.processes().Start(ctx, connect.NewRequest(&processpb.StartRequest{Process: config, Stdin: new(false)}))
+	return s.processResult(agentstream.Run(ctx, s.processes(), config, "", agentstream.Output{Stdout: stdout, Stderr: stderr}))
+}
+
+// processResult converts the outcome of an agentstream reader to this package's types.
+func (s *Sandbox) processResult(end *agentstream.End, err error) (Exit, error) {
 	if err != nil {
 		return Exit{}, s.rpcError(err)
 	}
-	return copyEvents(s, stream, (*processpb.StartResponse).GetEvent, stdout, stderr)
+	return exitOf(end), nil
 }
 
 // Output is Run for a command that must succeed. It returns up to 16 MiB of standard output.
@@ -105,39 +107,4 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 	}
 	*b = append(*b, p...)
 	return len(p), nil
-}
-
-var errStreamCut = errors.New("the stream closed before the command had ended")
-
-// copyEvents passes a process's output on until it ends, and closes the stream.
-func copyEvents[T any](s *Sandbox, stream *connect.ServerStreamForClient[T], eventOf func(*T) *processpb.ProcessEvent, stdout, stderr io.Writer) (Exit, error) {
-	defer func() { _ = stream.Close() }()
-	for stream.Receive() {
-		event := eventOf(stream.Msg())
-		var err error
-		switch output := event.GetData().GetOutput().(type) {
-		case *processpb.ProcessEvent_DataEvent_Stdout:
-			_, err = stdout.Write(output.Stdout)
-		case *processpb.ProcessEvent_DataEvent_Pty:
-			_, err = stdout.Write(output.Pty)
-		case *processpb.ProcessEvent_DataEvent_Stderr:
-			_, err = stderr.Write(output.Stderr)
-		}
-		if err != nil {
-			return Exit{}, err
-		}
-		if end := event.GetEnd(); end != nil {
-			stream.Receive() // Reading the last frame keeps the connection reusable.
-			return exitOf(end), nil
-		}
-	}
-	return Exit{}, s.streamError(stream.Err())
-}
-
-// streamError explains a stream that stopped before its end event.
-func (s *Sandbox) streamError(err error) error {
-	if err == nil {
-		return &UnreachableError{URL: s.client.url, Cause: errStreamCut}
-	}
-	return s.rpcError(err)
 }

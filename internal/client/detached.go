@@ -8,6 +8,7 @@ import (
 
 	"cubby/internal/proto/jobpb"
 	"cubby/internal/proto/processpb"
+	"cubby/internal/util/agentstream"
 )
 
 // Job is a command whose output waits in the sandbox, in one log of both streams.
@@ -37,8 +38,10 @@ func (s *Sandbox) StartJob(ctx context.Context, key string, command Command, tim
 	if err != nil {
 		return 0, err
 	}
-	request := &jobpb.StartRequest{Key: key, Process: config, TimeoutMs: uint64(timeout.Milliseconds()), Overflow: jobpb.Overflow_OVERFLOW_DROP_OLDEST}
-	err = s.persist(ctx, nil, func(func()) error {
+	request := &jobpb.StartRequest{
+		Key: key, Process: config, TimeoutMs: uint64(timeout.Milliseconds()), Overflow: jobpb.Overflow_OVERFLOW_DROP_OLDEST,
+	}
+	err = s.retryRPC(ctx, nil, func(func()) error {
 		resp, err := s.jobs().Start(ctx, connect.NewRequest(request))
 		if err == nil {
 			pid = int(resp.Msg.GetPid())
@@ -48,38 +51,29 @@ func (s *Sandbox) StartJob(ctx context.Context, key string, command Command, tim
 	return pid, err
 }
 
-// ReadJob gives read the log from an offset on: what there is or, with follow,
-// all until the command ends. The Exit is nil if it has not. Like Exec it carries
-// on across lost connections. An error from read ends it.
-func (s *Sandbox) ReadJob(ctx context.Context, key string, offset int64, follow bool, read func(Piece) error) (exit *Exit, err error) {
-	err = s.persist(ctx, nil, func(func()) error {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		stream, err := s.jobs().Read(ctx, connect.NewRequest(&jobpb.ReadRequest{Key: key, Offset: uint64(offset), Follow: follow}))
-		if err != nil {
-			return err
+// ReadJob calls read with the log from an offset on: what is there now or, with follow, all until the command ends. The
+// Exit is nil if the command still runs. Like Exec it continues across lost connections. An error from read stops it.
+func (s *Sandbox) ReadJob(
+	ctx context.Context, key string, offset int64, follow bool, read func(Piece) error,
+) (exit *Exit, err error) {
+	deliver := func(piece Piece) error {
+		piece.Offset = offset
+		offset += int64(len(piece.Data)) + piece.Lost
+		return read(piece)
+	}
+	output := agentstream.JobOutput{
+		Chunk: func(chunk *jobpb.ReadResponse_Chunk) error {
+			return deliver(Piece{Data: chunk.GetData(), Stderr: chunk.GetStream() == jobpb.Stream_STREAM_STDERR})
+		},
+		Gap: func(length uint64) error { return deliver(Piece{Lost: max(int64(length), 0)}) },
+	}
+	err = s.retryRPC(ctx, nil, func(func()) error {
+		request := &jobpb.ReadRequest{Key: key, Offset: uint64(offset), Follow: follow}
+		end, err := agentstream.ReadJob(ctx, s.jobs(), request, output)
+		if end != nil {
+			exit = new(exitOf(end))
 		}
-		defer func() { cancel(); _ = stream.Close() }()
-		for stream.Receive() {
-			event := stream.Msg()
-			if end := event.GetEnd(); end != nil {
-				stream.Receive() // Reading the last frame keeps the connection reusable.
-				exit = new(exitOf(end))
-				return nil
-			}
-			piece := Piece{
-				Offset: offset, Data: event.GetChunk().GetData(), Lost: max(int64(event.GetGap().GetLength()), 0),
-				Stderr: event.GetChunk().GetStream() == jobpb.Stream_STREAM_STDERR,
-			}
-			offset += int64(len(piece.Data)) + piece.Lost
-			if err := read(piece); err != nil {
-				return err
-			}
-		}
-		if stream.Err() == nil && !follow {
-			return nil
-		}
-		return s.streamError(stream.Err())
+		return err
 	})
 	return exit, err
 }
@@ -123,7 +117,7 @@ type Process struct {
 	Command Command
 }
 
-// Processes lists them.
+// Processes lists the running commands that are not jobs.
 func (s *Sandbox) Processes(ctx context.Context) ([]Process, error) {
 	resp, err := s.processes().List(ctx, connect.NewRequest(&processpb.ListRequest{}))
 	if err != nil {
@@ -136,7 +130,7 @@ func (s *Sandbox) Processes(ctx context.Context) ([]Process, error) {
 	return processes, nil
 }
 
-// KillProcess kills one of Processes.
+// KillProcess kills a command that Processes lists.
 func (s *Sandbox) KillProcess(ctx context.Context, pid int) error {
 	_, err := s.processes().SendSignal(ctx, connect.NewRequest(&processpb.SendSignalRequest{
 		Process: &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Pid{Pid: uint32(pid)}},

@@ -32,9 +32,8 @@ func DataDir(given string) string {
 	return cmp.Or(given, os.Getenv(local.DataDirVariable), local.DefaultDataDir)
 }
 
-// Discover returns a client for CUBBY_URL and CUBBY_API_KEY. What they leave
-// open it takes from the user's login, unless a data directory is named, and
-// otherwise from the server that runs on DataDir(dataDir).
+// Discover returns a client for CUBBY_URL and CUBBY_API_KEY. If either is unset, it falls back to the user's login
+// (unless a data directory is named), and then to the server that runs on DataDir(dataDir).
 func Discover(dataDir string) (*Client, error) {
 	serverURL := strings.TrimRight(strings.TrimSpace(os.Getenv(URLVariable)), "/")
 	key := strings.TrimSpace(os.Getenv(KeyVariable))
@@ -52,9 +51,10 @@ func Discover(dataDir string) (*Client, error) {
 	}
 	dataDir = DataDir(dataDir)
 	localURL, err := LocalServer(dataDir)
-	// The key on disk belongs to the server named beside it, and goes to no other.
+	// The key on disk belongs to the local server, and must not be sent to another.
 	if serverURL != "" && serverURL != localURL {
-		return nil, fmt.Errorf("%s is set but %s is not: set both (`sudo cubby env` on the server's machine prints them)", URLVariable, KeyVariable)
+		return nil, fmt.Errorf("%s is set but %s is not: set both (`sudo cubby env` on the server's machine prints them)",
+			URLVariable, KeyVariable)
 	}
 	if err != nil {
 		return nil, err
@@ -62,7 +62,8 @@ func Discover(dataDir string) (*Client, error) {
 	if key == "" {
 		saved, err := os.ReadFile(filepath.Join(dataDir, local.AdminKeyFile))
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("the server keeps no key in %s: set %s to the key that it was started with", dataDir, KeyVariable)
+			return nil, fmt.Errorf("the server keeps no key in %s: set %s to the key that it was started with",
+				dataDir, KeyVariable)
 		} else if err != nil {
 			return nil, unreadable(err)
 		}
@@ -71,9 +72,10 @@ func Discover(dataDir string) (*Client, error) {
 	return New(localURL, key)
 }
 
-// LocalServer gives the URL of the server that runs on a data directory.
+// LocalServer returns the URL of the server that runs on a data directory.
 func LocalServer(dataDir string) (string, error) {
-	none := fmt.Errorf("%w on %s: start one with `sudo cubby serve`, or name another with `cubby login` or with %s and %s", ErrNoServer, dataDir, URLVariable, KeyVariable)
+	none := fmt.Errorf("%w on %s: start one with `sudo cubby serve`, "+
+		"or name another with `cubby login` or with %s and %s", ErrNoServer, dataDir, URLVariable, KeyVariable)
 	path := filepath.Join(dataDir, local.ServerFile)
 	saved, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -91,8 +93,8 @@ func LocalServer(dataDir string) (string, error) {
 	return strings.TrimRight(server.URL, "/"), nil
 }
 
-// alive sees through the file that a crash leaves: since then another program
-// may have taken the port, or the process id.
+// alive detects a stale server file, which a crash leaves. It checks both the process id and the port, since another
+// program may have reused either.
 func alive(server local.Server) bool {
 	if server.PID <= 0 || errors.Is(syscall.Kill(server.PID, 0), syscall.ESRCH) {
 		return false

@@ -17,7 +17,7 @@ func TestDiscover(t *testing.T) {
 	listening, closed := httptest.NewServer(nil), httptest.NewServer(nil)
 	defer listening.Close()
 	closed.Close()
-	ended := exec.Command("true")
+	ended := exec.Command(os.Args[0], "-test.run=^$")
 	if err := ended.Run(); err != nil {
 		t.Fatal(err)
 	}

@@ -11,13 +11,15 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+
+	"cubby/internal/util/agentstream"
 )
 
 const maxErrorBytes = 64 << 10
 
-// Error is a refusal by the server or by a sandbox's agent.
+// Error is an error response from the server or from a sandbox's agent.
 type Error struct {
-	// Status is the HTTP status, or the one that a stream's error code stands for.
+	// Status is the HTTP status. For an error in a stream, it is the status that the Connect code maps to.
 	Status int
 	// Message names the cause. It may come from a sandbox, and is then untrusted.
 	Message string
@@ -27,7 +29,7 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// UnreachableError says that a call got no answer. It may still have taken effect.
+// UnreachableError means that a call got no response. The call may still have taken effect.
 type UnreachableError struct {
 	URL   string
 	Cause error
@@ -45,13 +47,13 @@ func (e *UnreachableError) Unwrap() error { return e.Cause }
 
 // Status returns the status of the Error in err, or 0 if it holds none.
 func Status(err error) int {
-	if refusal, ok := errors.AsType[*Error](err); ok {
-		return refusal.Status
+	if apiErr, ok := errors.AsType[*Error](err); ok {
+		return apiErr.Status
 	}
 	return 0
 }
 
-// IsNotFound reports whether what the call named does not exist.
+// IsNotFound reports whether err is a 404 response.
 func IsNotFound(err error) bool { return Status(err) == http.StatusNotFound }
 
 func readError(resp *http.Response) *Error {
@@ -61,7 +63,7 @@ func readError(resp *http.Response) *Error {
 		ErrorCode string `json:"error_code"`
 	}
 	text, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-	// The interpreter answers in plain text. For a proxy's page, the status speaks alone.
+	// The interpreter sends errors as plain text. For a proxy's HTML page, only the status is reported.
 	isPlain := strings.HasPrefix(resp.Header.Get("Content-Type"), "text/plain")
 	if json.Unmarshal(text, &body) != nil && isPlain && resp.StatusCode >= http.StatusBadRequest {
 		body.Message = strings.TrimSpace(string(text))
@@ -90,14 +92,19 @@ var streamStatus = map[connect.Code]int{
 	connect.CodeDeadlineExceeded:   http.StatusGatewayTimeout,
 }
 
-// rpcError gives an RPC's failure the same types as any other call's.
+var errStreamCut = errors.New("the stream closed before the command had ended")
+
+// rpcError converts an RPC's error to the error types of the other calls.
 func (s *Sandbox) rpcError(err error) error {
+	if errors.Is(err, agentstream.ErrNoEnd) {
+		return &UnreachableError{URL: s.client.url, Cause: errStreamCut}
+	}
 	failure, ok := errors.AsType[*connect.Error](err)
 	if !ok {
 		return err
 	}
-	if refusal, ok := errors.AsType[*Error](err); ok {
-		return refusal
+	if apiErr, ok := errors.AsType[*Error](err); ok {
+		return apiErr
 	}
 	if unreachable, ok := errors.AsType[*UnreachableError](err); ok {
 		return unreachable

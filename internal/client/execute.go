@@ -7,8 +7,8 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// Execute runs a command or code in a sandbox that the server provides and
-// cleans up. One that fails or times out is no error here: see the answer.
+// Execute runs a command or code in a sandbox that the server creates and cleans up. A failure or timeout of the
+// command is reported in the response, not as an error.
 func (c *Client) Execute(ctx context.Context, request rest.ExecuteRequest) (rest.ExecuteResponse, error) {
 	return fetch[rest.ExecuteResponse](ctx, c, http.MethodPost, "/api/execute", request)
 }

@@ -20,7 +20,8 @@ func InProcess(server http.Handler, origin *http.Request, key string) *Client {
 	if origin.TLS != nil || origin.Header.Get("X-Forwarded-Proto") == "https" {
 		scheme = "https"
 	}
-	return &Client{url: scheme + "://" + origin.Host, key: key, project: origin.Header.Get(rest.ProjectHeader), http: &http.Client{
+	project := origin.Header.Get(rest.ProjectHeader)
+	return &Client{url: scheme + "://" + origin.Host, key: key, project: project, http: &http.Client{
 		Transport:     handlerTransport{server, origin},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -35,11 +36,11 @@ type handlerTransport struct {
 func (t handlerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(t.origin.Context()))
 	reader, writer := io.Pipe()
-	hangUp := func(cause error) {
+	abort := func(cause error) {
 		cancel()
 		writer.CloseWithError(cause)
 	}
-	stop := context.AfterFunc(req.Context(), func() { hangUp(req.Context().Err()) })
+	stop := context.AfterFunc(req.Context(), func() { abort(req.Context().Err()) })
 
 	inbound := req.Clone(ctx)
 	inbound.Header.Set("X-Forwarded-Proto", req.URL.Scheme)
@@ -54,14 +55,14 @@ func (t handlerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	go func() {
 		defer func() {
 			var cause error
-			// As under net/http, a panic only cuts the answer; a proxy does so on purpose.
+			// As under net/http, a panic only aborts the response; a reverse proxy does so on purpose.
 			if failure := recover(); failure != nil {
 				cause = fmt.Errorf("the answer was cut: %v", failure)
 			} else {
 				w.WriteHeader(http.StatusOK)
 			}
 			stop()
-			hangUp(cause)
+			abort(cause)
 			_ = inbound.Body.Close()
 			close(w.sent)
 		}()

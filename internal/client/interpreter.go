@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -14,18 +13,20 @@ import (
 
 	"cubby/internal/proto/agentapi"
 	"cubby/internal/proto/interpreterapi"
+	"cubby/internal/util/agentstream"
 )
 
-// maxEventBytes leaves room for the largest message of a kernel to grow as it is encoded again.
+// maxEventBytes leaves room for a Jupyter kernel's largest message to grow as it is encoded again.
 const maxEventBytes = 2 * maxMessageBytes
 
-// ErrTooMuchOutput means that a cell gave more than RunCode keeps.
-var ErrTooMuchOutput = fmt.Errorf("the cell was interrupted after %d MiB of output: write large results to a file", maxMessageBytes>>20)
+// ErrTooMuchOutput means that a cell produced more output than RunCode keeps.
+var ErrTooMuchOutput = fmt.Errorf("the cell was interrupted after %d MiB of output: write large results to a file",
+	maxMessageBytes>>20)
 
 // Cell is code to run in a sandbox's interpreter.
 type Cell = interpreterapi.Cell
 
-// Execution is all that a cell gave. Every field is untrusted.
+// Execution is the output of a cell. Every field is untrusted.
 type Execution struct {
 	Count   int          `json:"execution_count"`
 	Stdout  string       `json:"stdout"`
@@ -51,9 +52,8 @@ func (e Execution) Text() string {
 	return ""
 }
 
-// RunCode runs a cell to its end. Code that fails is no error here: see
-// Execution.Error. Ending ctx interrupts the cell and keeps the context's
-// state; what the cell gave until then is returned with the error.
+// RunCode runs a cell to its end. A failure of the code is reported in Execution.Error, not as an error. Ending ctx
+// interrupts the cell and keeps the interpreter's state; the output until then is returned with the error.
 func (s *Sandbox) RunCode(ctx context.Context, cell Cell) (Execution, error) {
 	execution := Execution{Results: []CellResult{}}
 	var stdout, stderr strings.Builder
@@ -63,7 +63,8 @@ func (s *Sandbox) RunCode(ctx context.Context, cell Cell) (Execution, error) {
 		if event.Type == interpreterapi.TypeStdout || event.Type == interpreterapi.TypeStderr {
 			size = len(text)
 		}
-		if kept += size; kept > maxMessageBytes {
+		kept += size
+		if kept > maxMessageBytes {
 			return ErrTooMuchOutput
 		}
 		switch event.Type {
@@ -106,27 +107,23 @@ func (s *Sandbox) streamCode(ctx context.Context, cell Cell, report func(event i
 	}
 	defer func() { _ = resp.Body.Close() }()
 
-	lines := bufio.NewScanner(resp.Body)
-	lines.Buffer(nil, maxEventBytes)
-	ended := false
-	// A stream that is cut yields its unfinished line too, with the error already set.
-	for lines.Scan() && lines.Err() == nil {
-		var event interpreterapi.Event
-		if err := json.Unmarshal(lines.Bytes(), &event); err != nil {
-			return fmt.Errorf("sandbox %s does not answer like a code interpreter: %w", s.ID, err)
-		}
-		ended = event.Type == interpreterapi.TypeEnd
-		if err := report(event, len(lines.Bytes())); err != nil {
-			return err
-		}
-	}
+	var reportErr error
+	err = agentstream.ReadCell(resp.Body, maxEventBytes, func(event interpreterapi.Event, size int) error {
+		reportErr = report(event, size)
+		return reportErr
+	})
 	switch {
-	case ended:
+	case err == nil:
+		_, _ = io.CopyN(io.Discard, resp.Body, maxErrorBytes) // Keeps the connection reusable.
 		return nil
+	case reportErr != nil:
+		return reportErr
+	case errors.Is(err, agentstream.ErrNotInterpreter):
+		return fmt.Errorf("sandbox %s %w", s.ID, err)
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case errors.Is(lines.Err(), bufio.ErrTooLong):
+	case errors.Is(err, agentstream.ErrEventTooLarge):
 		return ErrTooMuchOutput
 	}
-	return &UnreachableError{URL: s.client.url, Cause: cmp.Or(lines.Err(), io.ErrUnexpectedEOF)}
+	return &UnreachableError{URL: s.client.url, Cause: err}
 }

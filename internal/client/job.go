@@ -15,15 +15,16 @@ import (
 
 	"cubby/internal/proto/jobpb"
 	"cubby/internal/proto/jobpb/jobpbconnect"
+	"cubby/internal/util/agentstream"
 	"cubby/internal/util/wait"
 )
 
 const (
 	stdinChunkBytes = 256 << 10
-	// acknowledgeEvery spares a chatty command one call for each line.
-	acknowledgeEvery = 10 * time.Millisecond
-	// farewell bounds the calls that tidy up after a job.
-	farewell = 5 * time.Second
+	// acknowledgeInterval batches acknowledgements, so that a chatty command does not cost one RPC for each line.
+	acknowledgeInterval = 10 * time.Millisecond
+	// cleanUpTimeout bounds the calls that clean up after a job.
+	cleanUpTimeout = 5 * time.Second
 
 	sigkill = 9
 )
@@ -37,13 +38,12 @@ type ExecOptions struct {
 	Timeout time.Duration
 	// Signals carries Linux signal numbers to the command and its descendants.
 	Signals <-chan int
-	// Lost is told when contact is lost, and with nil when it is back.
+	// Lost is called with the cause when the connection is lost, and with nil when it is restored.
 	Lost func(cause error)
 }
 
-// Exec runs a command exactly once. It carries on across lost connections,
-// pauses and restarts of the server, and neither loses nor repeats a byte in
-// either direction. If Exec fails, or ctx ends, it tries to kill the command.
+// Exec runs a command exactly once. It continues across lost connections, pauses and restarts of the server, and
+// neither loses nor repeats a byte in either direction. If Exec fails, or ctx ends, it tries to kill the command.
 func (s *Sandbox) Exec(ctx context.Context, command Command, options ExecOptions) (Exit, error) {
 	config, err := command.config()
 	if err != nil {
@@ -73,7 +73,7 @@ type job struct {
 func (j *job) run(ctx context.Context, request *jobpb.StartRequest) (Exit, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	err := j.sandbox.persist(ctx, j.options.Lost, func(func()) error {
+	err := j.sandbox.retryRPC(ctx, j.options.Lost, func(func()) error {
 		_, err := j.rpc.Start(ctx, connect.NewRequest(request))
 		return err
 	})
@@ -88,8 +88,8 @@ func (j *job) run(ctx context.Context, request *jobpb.StartRequest) (Exit, error
 		}()
 	}
 	var exit Exit
-	err = j.sandbox.persist(ctx, j.options.Lost, func(inTouch func()) (err error) {
-		exit, err = j.read(ctx, inTouch)
+	err = j.sandbox.retryRPC(ctx, j.options.Lost, func(connected func()) (err error) {
+		exit, err = j.read(ctx, connected)
 		return err
 	})
 	if err != nil {
@@ -99,38 +99,13 @@ func (j *job) run(ctx context.Context, request *jobpb.StartRequest) (Exit, error
 }
 
 // read delivers the log from where the last read stopped.
-func (j *job) read(ctx context.Context, inTouch func()) (Exit, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := j.rpc.Read(ctx, connect.NewRequest(&jobpb.ReadRequest{Key: j.key, Offset: j.delivered.Load(), Follow: true}))
-	if err != nil {
-		return Exit{}, err
-	}
-	defer func() { cancel(); _ = stream.Close() }()
-	// A quiet command sends no event, so the answer's header has to show that contact is back.
-	if len(stream.ResponseHeader()) > 0 {
-		inTouch()
-	}
-	for stream.Receive() {
-		switch event := stream.Msg().GetEvent().(type) {
-		case *jobpb.ReadResponse_Chunk_:
-			if err := j.deliver(event.Chunk); err != nil {
-				return Exit{}, err
-			}
-		case *jobpb.ReadResponse_Gap_:
-			return Exit{}, fmt.Errorf("the sandbox has lost %d bytes of the command's output", event.Gap.GetLength())
-		case *jobpb.ReadResponse_End:
-			stream.Receive() // Reading the last frame keeps the connection reusable.
-			return exitOf(event.End), nil
-		}
-	}
-	return Exit{}, j.sandbox.streamError(stream.Err())
+func (j *job) read(ctx context.Context, connected func()) (Exit, error) {
+	request := &jobpb.ReadRequest{Key: j.key, Offset: j.delivered.Load(), Follow: true}
+	output := agentstream.JobOutput{Chunk: j.deliver, Connected: connected}
+	return j.sandbox.processResult(agentstream.ReadJob(ctx, j.rpc, request, output))
 }
 
 func (j *job) deliver(chunk *jobpb.ReadResponse_Chunk) error {
-	if want := j.delivered.Load(); chunk.GetOffset() != want {
-		return fmt.Errorf("the sandbox sent output from byte %d, not %d", chunk.GetOffset(), want)
-	}
 	w := j.options.Stdout
 	if chunk.GetStream() == jobpb.Stream_STREAM_STDERR {
 		w = j.options.Stderr
@@ -148,7 +123,7 @@ func (j *job) deliver(chunk *jobpb.ReadResponse_Chunk) error {
 	return nil
 }
 
-// acknowledge frees delivered output, without which the command would soon wait.
+// acknowledge lets the agent free delivered output. Without it the log would fill, and the command would block.
 func (j *job) acknowledge(ctx context.Context) error {
 	for {
 		select {
@@ -156,11 +131,12 @@ func (j *job) acknowledge(ctx context.Context) error {
 			return nil
 		case <-j.advanced:
 		}
-		if err := wait.For(ctx, acknowledgeEvery); err != nil {
+		if err := wait.For(ctx, acknowledgeInterval); err != nil {
 			return err
 		}
-		err := j.sandbox.persist(ctx, nil, func(func()) error {
-			_, err := j.rpc.Acknowledge(ctx, connect.NewRequest(&jobpb.AcknowledgeRequest{Key: j.key, Offset: j.delivered.Load()}))
+		err := j.sandbox.retryRPC(ctx, nil, func(func()) error {
+			request := &jobpb.AcknowledgeRequest{Key: j.key, Offset: j.delivered.Load()}
+			_, err := j.rpc.Acknowledge(ctx, connect.NewRequest(request))
 			return err
 		})
 		if err != nil {
@@ -169,7 +145,7 @@ func (j *job) acknowledge(ctx context.Context) error {
 	}
 }
 
-// feed sends the input, each piece until the job has taken it.
+// feed sends standard input, and repeats each piece until the job has accepted it.
 func (j *job) feed(ctx context.Context) error {
 	if j.options.Stdin == nil {
 		return nil
@@ -184,8 +160,9 @@ func (j *job) feed(ctx context.Context) error {
 		}
 		for data := buffer[:n]; len(data) > 0 || last; {
 			var taken *jobpb.WriteStdinResponse
-			err := j.sandbox.persist(ctx, nil, func(func()) error {
-				resp, err := j.rpc.WriteStdin(ctx, connect.NewRequest(&jobpb.WriteStdinRequest{Key: j.key, Offset: offset, Data: data, Close: last}))
+			err := j.sandbox.retryRPC(ctx, nil, func(func()) error {
+				request := &jobpb.WriteStdinRequest{Key: j.key, Offset: offset, Data: data, Close: last}
+				resp, err := j.rpc.WriteStdin(ctx, connect.NewRequest(request))
 				if err == nil {
 					taken = resp.Msg
 				}
@@ -209,7 +186,7 @@ func (j *job) forwardSignals(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case number := <-j.options.Signals:
-			if err := j.sandbox.persist(ctx, nil, func(func()) error { return j.signal(ctx, number) }); err != nil {
+			if err := j.sandbox.retryRPC(ctx, nil, func(func()) error { return j.signal(ctx, number) }); err != nil {
 				return err
 			}
 		}
@@ -221,9 +198,9 @@ func (j *job) signal(ctx context.Context, number int) error {
 	return err
 }
 
-// release has the agent forget the job. It is a courtesy: what it misses goes with the sandbox.
+// release makes the agent forget the job. It is best effort: a job that remains is freed with the sandbox.
 func (j *job) release(ctx context.Context, kill bool) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
 	if kill {
 		if j.signal(ctx, sigkill) != nil {
@@ -233,5 +210,6 @@ func (j *job) release(ctx context.Context, kill bool) {
 		j.options.Stdout, j.options.Stderr = nil, nil
 		_, _ = j.read(ctx, func() {})
 	}
-	_, _ = j.rpc.Acknowledge(ctx, connect.NewRequest(&jobpb.AcknowledgeRequest{Key: j.key, Offset: j.delivered.Load(), End: true}))
+	request := &jobpb.AcknowledgeRequest{Key: j.key, Offset: j.delivered.Load(), End: true}
+	_, _ = j.rpc.Acknowledge(ctx, connect.NewRequest(request))
 }

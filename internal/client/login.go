@@ -37,7 +37,7 @@ func (l Login) Save() error {
 	return durable.WriteFile(path, encoded)
 }
 
-// loadLogin gives the zero Login if the user has none.
+// loadLogin returns the zero Login if the user has none.
 func loadLogin() (login Login, err error) {
 	path, err := LoginPath()
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// SetNetwork replaces all that a running sandbox may reach.
+// SetNetwork replaces the whole network policy of a running sandbox.
 func (c *Client) SetNetwork(ctx context.Context, id string, req rest.NetworkUpdate) error {
 	return c.call(ctx, http.MethodPut, route("/sandboxes/%s/network", id), req, nil)
 }

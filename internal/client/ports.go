@@ -11,7 +11,7 @@ import (
 	"cubby/internal/proto/tunnel"
 )
 
-// Port says where a port of a sandbox is reached.
+// Port returns the address at which a sandbox's port is reached.
 func (c *Client) Port(ctx context.Context, id string, port int) (rest.Port, error) {
 	return fetch[rest.Port](ctx, c, http.MethodGet, route("/api/sandboxes/%s/ports/%s", id, strconv.Itoa(port)), nil)
 }
@@ -23,7 +23,9 @@ func (s *Sandbox) Forward(ctx context.Context, conn tunnel.Conn, port int) error
 	socket, resp, err := websocket.Dial(ctx, s.client.url, &websocket.DialOptions{
 		HTTPClient:   s.client.http,
 		Subprotocols: []string{tunnel.Protocol},
-		HTTPHeader:   http.Header{"E2b-Sandbox-Id": {s.ID}, "E2b-Sandbox-Port": {strconv.Itoa(port)}, "X-Access-Token": {s.token}},
+		HTTPHeader: http.Header{
+			"E2b-Sandbox-Id": {s.ID}, "E2b-Sandbox-Port": {strconv.Itoa(port)}, "X-Access-Token": {s.token},
+		},
 	})
 	if err == nil {
 		return tunnel.Join(ctx, socket, conn)

@@ -13,7 +13,7 @@ func (c *Client) Whoami(ctx context.Context) (rest.Identity, error) {
 	return fetch[rest.Identity](ctx, c, http.MethodGet, "/api/whoami", nil)
 }
 
-// Projects lists those that the key may see.
+// Projects lists the projects that the key may see.
 func (c *Client) Projects(ctx context.Context) ([]rest.Project, error) {
 	return fetch[[]rest.Project](ctx, c, http.MethodGet, "/api/projects", nil)
 }
@@ -23,17 +23,17 @@ func (c *Client) CreateProject(ctx context.Context, req rest.NewProject) (rest.P
 	return fetch[rest.Project](ctx, c, http.MethodPost, "/api/projects", req)
 }
 
-// ChangeQuota sets the bounds that changes names, and lifts those that are nil.
+// ChangeQuota sets the limits in changes, and removes those whose value is nil.
 func (c *Client) ChangeQuota(ctx context.Context, project string, changes rest.Quota) (rest.Project, error) {
 	return fetch[rest.Project](ctx, c, http.MethodPatch, route("/api/projects/%s/quota", project), changes)
 }
 
-// DeleteProject closes an empty project.
+// DeleteProject deletes an empty project.
 func (c *Client) DeleteProject(ctx context.Context, name string) error {
 	return c.call(ctx, http.MethodDelete, route("/api/projects/%s", name), nil, nil)
 }
 
-// UsageQuery chooses a report. The server has a default for each part.
+// UsageQuery selects a usage report. The server has a default for each field.
 type UsageQuery struct {
 	From, To, By string
 	All          bool
@@ -45,13 +45,14 @@ func (c *Client) Usage(ctx context.Context, q UsageQuery) (rest.UsageReport, err
 	return fetch[rest.UsageReport](ctx, c, http.MethodGet, "/api/usage?"+values.Encode(), nil)
 }
 
-// AuditQuery narrows the audit log. Its zero fields narrow nothing.
+// AuditQuery filters the audit log. A zero field matches all.
 type AuditQuery struct {
 	Actor, Action, Target, Since string
 	Limit                        int
 }
 
-// Audit lists entries, newest first.
+// Audit lists the audit log's entries, newest first.
 func (c *Client) Audit(ctx context.Context, q AuditQuery) ([]rest.AuditEntry, error) {
-	return fetchSome[rest.AuditEntry](ctx, c, "/api/audit", query("actor", q.Actor, "action", q.Action, "target", q.Target, "since", q.Since), q.Limit)
+	values := query("actor", q.Actor, "action", q.Action, "target", q.Target, "since", q.Since)
+	return fetchSome[rest.AuditEntry](ctx, c, "/api/audit", values, q.Limit)
 }

@@ -12,7 +12,7 @@ import (
 	"cubby/internal/proto/processpb/processpbconnect"
 )
 
-// maxMessageBytes bounds what one answer of an agent, which is untrusted, can make us hold.
+// maxMessageBytes bounds one response from an agent, which is untrusted.
 const maxMessageBytes = 64 << 20
 
 // Sandbox calls the agent of one sandbox. It never sends the API key.
@@ -36,7 +36,7 @@ func (s *Sandbox) As(user string) *Sandbox {
 	return &other
 }
 
-// Do sends a request to the sandbox's agent. Any answer but a success is an error.
+// Do sends a request to the sandbox's agent. Any status but 2xx is an error.
 func (s *Sandbox) Do(req *http.Request) (*http.Response, error) {
 	return s.sendTo(agentapi.EnvdPort, req)
 }

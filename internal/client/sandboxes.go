@@ -24,12 +24,12 @@ func (c *Client) Create(ctx context.Context, req rest.NewSandbox) (*Sandbox, err
 	return c.fetchSandbox(ctx, "/api/sandboxes", req)
 }
 
-// Connect resumes a sandbox if it is paused, and only ever lengthens its life.
+// Connect is E2B's connect call: it resumes a sandbox if it is paused, and may extend its timeout but never shortens it.
 func (c *Client) Connect(ctx context.Context, id string, req rest.ConnectRequest) (*Sandbox, error) {
 	return c.fetchSandbox(ctx, route("/v2/sandboxes/%s/connect", id), req)
 }
 
-// Resume is Connect for a paused sandbox; one that runs gives status 409.
+// Resume is Connect for a paused sandbox. It returns status 409 if the sandbox is running.
 func (c *Client) Resume(ctx context.Context, id string, req rest.ConnectRequest) (*Sandbox, error) {
 	return c.fetchSandbox(ctx, route("/sandboxes/%s/resume", id), req)
 }
@@ -42,12 +42,12 @@ func (c *Client) fetchSandbox(ctx context.Context, path string, req any) (*Sandb
 	return c.Sandbox(sandbox.SandboxID, sandbox.EnvdAccessToken), nil
 }
 
-// Info describes a sandbox, token included, without waking it or lengthening its life.
+// Info describes a sandbox, token included, without resuming it or extending its timeout.
 func (c *Client) Info(ctx context.Context, id string) (rest.SandboxDetail, error) {
 	return fetch[rest.SandboxDetail](ctx, c, http.MethodGet, route("/sandboxes/%s", id), nil)
 }
 
-// Filter narrows a list of sandboxes. Its zero value matches all.
+// Filter selects sandboxes. Its zero value matches all.
 type Filter struct {
 	State    rest.SandboxState
 	Template string
@@ -69,7 +69,7 @@ func (c *Client) Kill(ctx context.Context, id string) error {
 	return c.call(ctx, http.MethodDelete, route("/sandboxes/%s", id), nil, nil)
 }
 
-// SetTimeout ends a sandbox's life after the given time, counted from now.
+// SetTimeout makes a sandbox expire after the given time, counted from now.
 func (c *Client) SetTimeout(ctx context.Context, id string, life time.Duration) error {
 	return c.call(ctx, http.MethodPost, route("/sandboxes/%s/timeout", id), rest.TimeoutRequest{Timeout: new(Seconds(life))}, nil)
 }
@@ -88,16 +88,6 @@ func (c *Client) Logs(ctx context.Context, id string, since time.Time) ([]rest.L
 // Metrics returns a sandbox's samples of the last hour, oldest first.
 func (c *Client) Metrics(ctx context.Context, id string) ([]rest.Metric, error) {
 	return fetch[[]rest.Metric](ctx, c, http.MethodGet, route("/sandboxes/%s/metrics", id), nil)
-}
-
-// Pools describes the pools of ready sandboxes.
-func (c *Client) Pools(ctx context.Context) ([]rest.Pool, error) {
-	return fetch[[]rest.Pool](ctx, c, http.MethodGet, "/api/pools", nil)
-}
-
-// Runtimes says which the server can run.
-func (c *Client) Runtimes(ctx context.Context) ([]rest.Runtime, error) {
-	return fetch[[]rest.Runtime](ctx, c, http.MethodGet, "/api/runtimes", nil)
 }
 
 // Newest returns the first page of all sandboxes.

@@ -7,7 +7,7 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// CreateSecret stores a secret; a name that is taken gives status 409.
+// CreateSecret stores a secret. It returns status 409 if the name is taken.
 func (c *Client) CreateSecret(ctx context.Context, req rest.NewSecret) (rest.Secret, error) {
 	return fetch[rest.Secret](ctx, c, http.MethodPost, "/secrets", req)
 }
@@ -32,8 +32,9 @@ func (c *Client) DeleteSecret(ctx context.Context, name string) error {
 	return c.call(ctx, http.MethodDelete, route("/secrets/%s", name), nil, nil)
 }
 
-// Seal gives a placeholder that holds a value, encrypted, for header rules for one host.
+// Seal returns a placeholder that holds value, encrypted, for use in header rules for one host.
 func (c *Client) Seal(ctx context.Context, host, value string) (string, error) {
-	sealed, err := fetch[rest.SealedValue](ctx, c, http.MethodPost, "/api/sealed-values", rest.NewSealedValue{Host: host, Value: value})
+	request := rest.NewSealedValue{Host: host, Value: value}
+	sealed, err := fetch[rest.SealedValue](ctx, c, http.MethodPost, "/api/sealed-values", request)
 	return sealed.Placeholder, err
 }

@@ -7,12 +7,12 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// Pause saves a sandbox to disk and stops it; one that is paused gives status 409.
+// Pause saves a sandbox to disk and stops it. It returns status 409 if the sandbox is already paused.
 func (c *Client) Pause(ctx context.Context, id string, req rest.PauseRequest) error {
 	return c.call(ctx, http.MethodPost, route("/sandboxes/%s/pause", id), req, nil)
 }
 
-// Fork starts copies of a running sandbox. Each can fail alone.
+// Fork starts copies of a running sandbox. Each copy succeeds or fails by itself.
 func (c *Client) Fork(ctx context.Context, id string, req rest.ForkRequest) ([]rest.ForkResult, error) {
 	return fetch[[]rest.ForkResult](ctx, c, http.MethodPost, route("/sandboxes/%s/fork", id), req)
 }
@@ -42,7 +42,7 @@ func (c *Client) Rollback(ctx context.Context, id, snapshotID string) (rest.Sand
 type DiffOptions struct {
 	Since string // A snapshot; empty means the sandbox's template.
 	Path  string // An absolute path; empty means all files.
-	Patch bool   // Also give a patch of text files.
+	Patch bool   // Also return a patch of text files.
 }
 
 // Diff lists the files that a sandbox has added, changed and removed.

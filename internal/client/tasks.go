@@ -14,13 +14,11 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"cubby/internal/proto/rest"
-	"cubby/internal/util/wait"
 )
 
-// SubmitTask stores a task, once for each idempotency key. An empty key is given a random one.
+// SubmitTask stores a task, once for each idempotency key. An empty key is replaced by a random key.
 func (c *Client) SubmitTask(ctx context.Context, task rest.NewTask, idempotencyKey string) (rest.Task, error) {
 	body, err := json.Marshal(task)
 	if err != nil {
@@ -30,32 +28,17 @@ func (c *Client) SubmitTask(ctx context.Context, task rest.NewTask, idempotencyK
 	return decodeBody[rest.Task](c.open(ctx, http.MethodPost, "/api/tasks", header, bytes.NewReader(body)))
 }
 
-// open makes a call whose answer is read as a stream. The caller closes it.
-func (c *Client) open(ctx context.Context, method, path string, header http.Header, body io.Reader) (io.ReadCloser, error) {
-	req, err := http.NewRequestWithContext(ctx, method, c.url+path, body)
-	if err != nil {
-		return nil, err
-	}
-	req.Header = header
-	c.identify(req)
-	resp, err := c.send(req)
-	if err != nil {
-		return nil, err
-	}
-	return resp.Body, nil
-}
-
-// Task shows a task.
+// Task returns the current state of a task.
 func (c *Client) Task(ctx context.Context, id string) (rest.Task, error) {
 	return fetch[rest.Task](ctx, c, http.MethodGet, route("/api/tasks/%s", id), nil)
 }
 
-// Tasks lists tasks, newest first. An empty session, or no status, narrows nothing.
+// Tasks lists tasks, newest first. An empty session, or no status, matches all.
 func (c *Client) Tasks(ctx context.Context, session string, statuses ...string) ([]rest.Task, error) {
 	return fetchPages[rest.Task](ctx, c, "/api/tasks", query("session", session, "status", strings.Join(statuses, ",")))
 }
 
-// CancelTask cancels a task, and gives it as it is afterwards.
+// CancelTask cancels a task, and returns its new state.
 func (c *Client) CancelTask(ctx context.Context, id string) (rest.Task, error) {
 	return fetch[rest.Task](ctx, c, http.MethodPost, route("/api/tasks/%s/cancel", id), nil)
 }
@@ -75,52 +58,33 @@ func (c *Client) TaskArtifact(ctx context.Context, id, path string) (io.ReadClos
 	return c.open(ctx, http.MethodGet, route("/api/tasks/%s/artifacts/%s", id, path), http.Header{}, nil)
 }
 
-// TaskEventOptions says which of a task's events are wanted.
+// TaskEventOptions selects a task's events.
 type TaskEventOptions struct {
-	// After is the id of the last event that is not.
+	// After skips the events up to and including this id.
 	After int64
 	// Follow waits for the task's end, across lost connections and restarts of the server.
 	Follow bool
-	// Lost is told when contact is lost, and with nil when it is back. It may be nil.
+	// Lost, if set, is called with the cause when the connection is lost, and with nil when it is restored.
 	Lost func(cause error)
 }
 
 // TaskEvents passes a task's events to handle, each once and in order.
 func (c *Client) TaskEvents(ctx context.Context, id string, options TaskEventOptions, handle func(rest.TaskEvent) error) error {
-	var lostAt time.Time
-	report := func(at time.Time, cause error) {
-		if at.IsZero() == lostAt.IsZero() {
-			return
-		}
-		if lostAt = at; options.Lost != nil {
-			options.Lost(cause)
-		}
-	}
-	for {
+	return reconnect(ctx, options.Lost, func(connected func()) (bool, error) {
 		values := query("after", strconv.FormatInt(options.After, 10), "follow", strconv.FormatBool(options.Follow))
 		stream, err := c.open(ctx, http.MethodGet, route("/api/tasks/%s/events?", id)+values.Encode(), http.Header{}, nil)
 		if err == nil {
-			report(time.Time{}, nil)
+			connected()
 			err = c.readTaskEvents(stream, &options, handle)
 		}
 		if ctx.Err() != nil {
-			return ctx.Err()
+			return false, ctx.Err()
 		}
-		if !options.Follow || !transient(err) {
-			return err
-		}
-		report(time.Now(), err)
-		waited := time.Since(lostAt)
-		if waited > Timeout {
-			return fmt.Errorf("gave up after %v: %w", Timeout, err)
-		}
-		if err := wait.For(ctx, min(max(waited/2, firstRetry), slowestRetry)); err != nil {
-			return err
-		}
-	}
+		return options.Follow && transient(err), err
+	})
 }
 
-// readTaskEvents moves options.After on. It counts on the server to put an event's data on one line.
+// readTaskEvents advances options.After. It relies on the server to put an event's data on one line.
 func (c *Client) readTaskEvents(stream io.ReadCloser, options *TaskEventOptions, handle func(rest.TaskEvent) error) error {
 	defer stream.Close()
 	lines := bufio.NewReader(stream)
@@ -151,7 +115,7 @@ func IsFinal(status rest.TaskStatus) bool {
 	return status != "" && status != rest.TaskStatusQueued && status != rest.TaskStatusRunning
 }
 
-// OutputOf gives the bytes of a stdout or stderr event.
+// OutputOf returns the bytes of a stdout or stderr event.
 func OutputOf(event rest.TaskEvent) ([]byte, error) {
 	if event.Encoding == rest.ExecuteEncodingBase64 {
 		return base64.StdEncoding.DecodeString(event.Data)

@@ -16,18 +16,18 @@ func preparationRoute(name, runtime string) string {
 	return route("/api/templates/%s/prepare?", name) + query("runtime", runtime).Encode()
 }
 
-// Preparation says how far Prepare has come.
+// Preparation returns the progress of Prepare.
 func (c *Client) Preparation(ctx context.Context, name, runtime string) (rest.Preparation, error) {
 	return fetch[rest.Preparation](ctx, c, http.MethodGet, preparationRoute(name, runtime), nil)
 }
 
-// Prepare has a built-in template built unless it is ready, and waits for it.
-// Each line of the progress goes to progress once.
+// Prepare builds a built-in template unless it is ready, and waits for the build. It calls progress once with each line
+// of the build's progress.
 func (c *Client) Prepare(ctx context.Context, name string, progress func(line string)) (rest.Preparation, error) {
 	return c.PrepareUnder(ctx, name, "", progress)
 }
 
-// PrepareUnder is Prepare that, given a runtime, readies any template for that.
+// PrepareUnder is Prepare that, given a runtime, warms up any template for that runtime.
 func (c *Client) PrepareUnder(ctx context.Context, name, runtime string, progress func(line string)) (rest.Preparation, error) {
 	state, err := fetch[rest.Preparation](ctx, c, http.MethodPost, preparationRoute(name, runtime), nil)
 	if err != nil || state.Status == rest.PreparationStatusReady {
@@ -53,4 +53,24 @@ func (c *Client) PrepareUnder(ctx context.Context, name, runtime string, progres
 			return state, err
 		}
 	}
+}
+
+// Templates lists the project's own templates, newest first.
+func (c *Client) Templates(ctx context.Context) ([]rest.Template, error) {
+	return fetchPages[rest.Template](ctx, c, "/v2/templates", query())
+}
+
+// BuiltInTemplates lists the templates that every project has.
+func (c *Client) BuiltInTemplates(ctx context.Context) ([]rest.Template, error) {
+	return fetch[[]rest.Template](ctx, c, http.MethodGet, "/api/templates/built-in", nil)
+}
+
+// Template describes a template or a snapshot.
+func (c *Client) Template(ctx context.Context, name string) (rest.Template, error) {
+	return fetch[rest.Template](ctx, c, http.MethodGet, route("/v2/templates/%s", name), nil)
+}
+
+// DeleteTemplate deletes a template, or with "name:tag" one of its tags.
+func (c *Client) DeleteTemplate(ctx context.Context, name string) error {
+	return c.call(ctx, http.MethodDelete, route("/templates/%s", name), nil, nil)
 }

@@ -1,12 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"io"
 
 	"connectrpc.com/connect"
 
 	"cubby/internal/proto/processpb"
+	"cubby/internal/util/agentstream"
 )
 
 // Terminal is a command on a pseudo-terminal in a sandbox.
@@ -29,34 +31,39 @@ func (s *Sandbox) OpenTerminal(ctx context.Context, command Command, columns, ro
 	if err != nil {
 		return nil, err
 	}
-	stream, err := s.processes().Start(ctx, connect.NewRequest(&processpb.StartRequest{Process: config, Pty: ptyOf(columns, rows)}))
+	request := &processpb.StartRequest{Process: config, Pty: ptyOf(columns, rows)}
+	stream, err := s.processes().Start(ctx, connect.NewRequest(request))
 	if err != nil {
 		return nil, s.rpcError(err)
 	}
 	if !stream.Receive() {
 		defer func() { _ = stream.Close() }()
-		return nil, s.streamError(stream.Err())
+		return nil, s.rpcError(cmp.Or(stream.Err(), agentstream.ErrNoEnd))
 	}
 	pid := &processpb.ProcessSelector_Pid{Pid: stream.Msg().GetEvent().GetStart().GetPid()}
 	return &Terminal{sandbox: s, selector: &processpb.ProcessSelector{Selector: pid}, stream: stream}, nil
 }
 
-// Wait copies the screen's bytes until the command ends. After a lost connection
-// it tells lost, as Exec does, and attaches again; what was printed meanwhile is missed.
+// Wait copies the terminal's output to screen until the command ends. After a lost connection it calls lost, as Exec
+// does, and attaches again; output that was printed meanwhile is missed.
 func (t *Terminal) Wait(ctx context.Context, screen io.Writer, lost func(cause error)) (Exit, error) {
-	exit, err := copyEvents(t.sandbox, t.stream, (*processpb.StartResponse).GetEvent, screen, screen)
+	output := agentstream.Output{Stdout: screen, Stderr: screen}
+	exit, err := t.sandbox.processResult(agentstream.ReadProcess(t.stream, (*processpb.StartResponse).GetEvent, output))
+	_ = t.stream.Close()
 	if !transient(err) {
 		return exit, err
 	}
-	err = t.sandbox.persist(ctx, lost, func(inTouch func()) error {
+	err = t.sandbox.retryRPC(ctx, lost, func(connected func()) error {
 		stream, err := t.sandbox.processes().Connect(ctx, connect.NewRequest(&processpb.ConnectRequest{Process: t.selector}))
 		if err != nil {
 			return err
 		}
-		exit, err = copyEvents(t.sandbox, stream, func(m *processpb.ConnectResponse) *processpb.ProcessEvent {
-			inTouch()
-			return m.GetEvent()
-		}, screen, screen)
+		defer func() { _ = stream.Close() }()
+		eventOf := func(message *processpb.ConnectResponse) *processpb.ProcessEvent {
+			connected()
+			return message.GetEvent()
+		}
+		exit, err = t.sandbox.processResult(agentstream.ReadProcess(stream, eventOf, output))
 		return err
 	})
 	return exit, err
@@ -65,13 +72,15 @@ func (t *Terminal) Wait(ctx context.Context, screen io.Writer, lost func(cause e
 // Type sends keys.
 func (t *Terminal) Type(ctx context.Context, keys []byte) error {
 	input := &processpb.ProcessInput{Input: &processpb.ProcessInput_Pty{Pty: keys}}
-	_, err := t.sandbox.processes().SendInput(ctx, connect.NewRequest(&processpb.SendInputRequest{Process: t.selector, Input: input}))
+	request := &processpb.SendInputRequest{Process: t.selector, Input: input}
+	_, err := t.sandbox.processes().SendInput(ctx, connect.NewRequest(request))
 	return t.sandbox.rpcError(err)
 }
 
 // Resize changes the terminal's size.
 func (t *Terminal) Resize(ctx context.Context, columns, rows int) error {
-	_, err := t.sandbox.processes().Update(ctx, connect.NewRequest(&processpb.UpdateRequest{Process: t.selector, Pty: ptyOf(columns, rows)}))
+	request := &processpb.UpdateRequest{Process: t.selector, Pty: ptyOf(columns, rows)}
+	_, err := t.sandbox.processes().Update(ctx, connect.NewRequest(request))
 	return t.sandbox.rpcError(err)
 }
 

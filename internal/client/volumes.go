@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 	"net/url"
@@ -21,7 +20,7 @@ func (c *Client) Volumes(ctx context.Context) ([]rest.Volume, error) {
 	return fetch[[]rest.Volume](ctx, c, http.MethodGet, "/volumes", nil)
 }
 
-// DeleteVolume removes a volume; one that a sandbox has gives status 409.
+// DeleteVolume removes a volume. It returns status 409 if a sandbox has the volume mounted.
 func (c *Client) DeleteVolume(ctx context.Context, name string) error {
 	return c.call(ctx, http.MethodDelete, route("/volumes/%s", name), nil, nil)
 }
@@ -39,7 +38,8 @@ func (c *Client) Volume(ctx context.Context, name string) (*Volume, error) {
 }
 
 func (v *Volume) send(ctx context.Context, method, kind string, values url.Values, body io.Reader) (io.ReadCloser, error) {
-	req, err := http.NewRequestWithContext(ctx, method, v.client.url+route("/volumecontent/%s/%s", v.VolumeID, kind)+"?"+values.Encode(), body)
+	path := route("/volumecontent/%s/%s?", v.VolumeID, kind) + values.Encode()
+	req, err := http.NewRequestWithContext(ctx, method, v.client.url+path, body)
 	if err != nil {
 		return nil, err
 	}
@@ -49,15 +49,6 @@ func (v *Volume) send(ctx context.Context, method, kind string, values url.Value
 		return nil, err
 	}
 	return resp.Body, nil
-}
-
-func decodeBody[T any](body io.ReadCloser, err error) (value T, _ error) {
-	if err != nil {
-		return value, err
-	}
-	defer body.Close()
-	err = json.NewDecoder(body).Decode(&value)
-	return value, err
 }
 
 // Usage says how full the volume is.
@@ -72,7 +63,8 @@ func (v *Volume) Stat(ctx context.Context, path string) (rest.VolumeEntry, error
 
 // List describes what is in a folder, down to a depth of 1 or more.
 func (v *Volume) List(ctx context.Context, path string, depth int) ([]rest.VolumeEntry, error) {
-	return decodeBody[[]rest.VolumeEntry](v.send(ctx, http.MethodGet, "dir", query("path", path, "depth", strconv.Itoa(depth)), nil))
+	values := query("path", path, "depth", strconv.Itoa(depth))
+	return decodeBody[[]rest.VolumeEntry](v.send(ctx, http.MethodGet, "dir", values, nil))
 }
 
 // Read opens a file. The caller closes it.
@@ -80,7 +72,7 @@ func (v *Volume) Read(ctx context.Context, path string) (io.ReadCloser, error) {
 	return v.send(ctx, http.MethodGet, "file", query("path", path), nil)
 }
 
-// Write puts a whole file in place, and makes missing parents. A mode of zero leaves that to the server.
+// Write replaces a file atomically, and makes missing parents. A zero mode selects the server's default.
 func (v *Volume) Write(ctx context.Context, path string, from io.Reader, mode uint32) (rest.VolumeEntry, error) {
 	values := query("path", path)
 	if mode != 0 {

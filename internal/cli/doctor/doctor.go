@@ -2,7 +2,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +30,7 @@ const (
 	Failed Status = "failed"
 )
 
-// Finding says what was seen or, for a fault, how to mend it.
+// Finding is the result of one check: what was seen or, for a problem, how to fix it.
 type Finding struct {
 	Check  string `json:"check"`
 	Status Status `json:"status"`
@@ -43,7 +42,7 @@ func Examine(ctx context.Context, dataDir string) []Finding {
 	var findings []Finding
 	for _, check := range []struct {
 		name    string
-		ifWrong Status
+		onError Status
 		run     func() (string, error)
 	}{
 		{"root", Failed, checkRoot},
@@ -51,13 +50,13 @@ func Examine(ctx context.Context, dataDir string) []Finding {
 		{"cgroups", Failed, checkCgroups},
 		{"namespaces", Failed, checkNamespaces},
 		{"data", Failed, func() (string, error) { return checkDataDir(dataDir) }},
-		{"room", Warned, func() (string, error) { return checkRoom(dataDir) }},
+		{"room", Warned, func() (string, error) { return checkCapacity(dataDir) }},
 		{"volumes", Warned, func() (string, error) { return "mkfs.ext4 and loop devices are here", disk.Check() }},
 		{"base image", Warned, func() (string, error) { return "Debian can be built here", base.Check() }},
 	} {
 		detail, err := check.run()
 		if err != nil {
-			findings = append(findings, Finding{check.name, check.ifWrong, oneLine(err)})
+			findings = append(findings, Finding{check.name, check.onError, oneLine(err)})
 		} else {
 			findings = append(findings, Finding{check.name, Passed, detail})
 		}
@@ -72,12 +71,15 @@ func checkRoot() (string, error) {
 	if os.Geteuid() != 0 {
 		return "", errors.New("the server needs root: run it, and this check, with sudo")
 	}
-	var powers [2]unix.CapUserData
-	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &powers[0]); err != nil {
+	var capabilities [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); err != nil {
 		return "", err
 	}
-	for name, bit := range map[string]int{"SYS_ADMIN": unix.CAP_SYS_ADMIN, "NET_ADMIN": unix.CAP_NET_ADMIN, "NET_RAW": unix.CAP_NET_RAW, "SYS_PTRACE": unix.CAP_SYS_PTRACE} {
-		if powers[0].Effective&(1<<bit) == 0 {
+	for name, bit := range map[string]int{
+		"SYS_ADMIN": unix.CAP_SYS_ADMIN, "NET_ADMIN": unix.CAP_NET_ADMIN,
+		"NET_RAW": unix.CAP_NET_RAW, "SYS_PTRACE": unix.CAP_SYS_PTRACE,
+	} {
+		if capabilities[0].Effective&(1<<bit) == 0 {
 			return "", fmt.Errorf("root here lacks CAP_%s: in a container, run it as privileged", name)
 		}
 	}
@@ -90,7 +92,7 @@ func checkKernel() (string, error) {
 		return "", err
 	}
 	release := unix.ByteSliceToString(system.Release[:])
-	// The newest thing that Cubby uses.
+	// A non-blocking pidfd is the newest Linux feature that Cubby uses.
 	fd, err := unix.PidfdOpen(os.Getpid(), unix.PIDFD_NONBLOCK)
 	if err != nil {
 		return "", fmt.Errorf("Linux %s cannot watch processes as Cubby does (%w): upgrade to 5.10 or later", release, err)
@@ -108,7 +110,11 @@ func checkCgroups() (string, error) {
 			return "", fmt.Errorf("%s cannot be written (%w): run as root, with /sys/fs/cgroup mounted read-write", dir, err)
 		}
 	}
-	return map[bool]string{false: "v1", true: "v2"}[own.Unified] + ", with memory, cpu and pids", nil
+	version := "v1"
+	if own.Unified {
+		version = "v2"
+	}
+	return version + ", with memory, cpu and pids", nil
 }
 
 func checkNamespaces() (string, error) {
@@ -124,15 +130,15 @@ func checkNamespaces() (string, error) {
 	}
 	defer os.RemoveAll(scratch)
 	pin := filepath.Join(scratch, "net")
-	wire, guest, err := link.Create(pin)
+	hostEnd, guest, err := link.Create(pin)
 	if err != nil {
 		return "", fmt.Errorf("%w: run as root, and `modprobe veth`", err)
 	}
-	defer wire.Close()
-	return "a private network and its gateway can be made", errors.Join(egress.Probe(wire), guest.Close(), link.Unpin(pin))
+	defer hostEnd.Close()
+	return "a private network and its gateway can be made", errors.Join(egress.Probe(hostEnd), guest.Close(), link.Unpin(pin))
 }
 
-// nearestExisting is where the data directory would be made.
+// nearestExisting returns dir, or its closest ancestor that exists.
 func nearestExisting(dir string) string {
 	for unix.Access(dir, unix.F_OK) != nil && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
@@ -143,7 +149,11 @@ func nearestExisting(dir string) string {
 func checkDataDir(dataDir string) (string, error) {
 	var disk unix.Statfs_t
 	dir := nearestExisting(dataDir)
-	if err := cmp.Or(unix.Statfs(dir, &disk), unix.Access(dir, unix.W_OK)); err != nil {
+	err := unix.Statfs(dir, &disk)
+	if err == nil {
+		err = unix.Access(dir, unix.W_OK)
+	}
+	if err != nil {
 		return "", fmt.Errorf("%s cannot be written (%w): run as root, or choose another --data-dir", dir, err)
 	}
 	if disk.Flags&unix.ST_NOEXEC != 0 {
@@ -152,7 +162,7 @@ func checkDataDir(dataDir string) (string, error) {
 	return dataDir, nil
 }
 
-func checkRoom(dataDir string) (string, error) {
+func checkCapacity(dataDir string) (string, error) {
 	measure, err := capacity.OfHost(nearestExisting(dataDir))
 	if err != nil {
 		return "", err

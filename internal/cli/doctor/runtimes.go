@@ -13,7 +13,7 @@ import (
 	"cubby/internal/proto/vmlayout"
 )
 
-// examineRuntimes gives a row for each runtime. Only gVisor must work, and it needs no more than the basics.
+// examineRuntimes returns a finding for each runtime. Only gVisor must work, and it needs no more than the basic checks.
 func examineRuntimes(basics []Finding, checkContainers func() error, vms vmHost) []Finding {
 	if i := slices.IndexFunc(basics, func(f Finding) bool { return f.Status == Failed }); i >= 0 {
 		// The runtimes' own checks would blame the wrong thing, such as a module that only root can see.
@@ -27,11 +27,11 @@ func examineRuntimes(basics []Finding, checkContainers func() error, vms vmHost)
 	}
 }
 
-func optional(name, ifWell string, err error) Finding {
+func optional(name, okDetail string, err error) Finding {
 	if err != nil {
 		return Finding{name, Warned, oneLine(err)}
 	}
-	return Finding{name, Passed, ifWell}
+	return Finding{name, Passed, okDetail}
 }
 
 func cannotRun(cause error) error {
@@ -41,7 +41,7 @@ func cannotRun(cause error) error {
 	return fmt.Errorf("cannot run: %w", cause)
 }
 
-// vmHost is what can be asked of a host about microVMs.
+// vmHost holds a host's checks for microVMs, so that tests can replace them.
 type vmHost struct {
 	checkHost, checkKVM, findKernel, probeKVM, checkFileServer func() error
 }
@@ -65,16 +65,18 @@ func (h vmHost) check() error {
 		// Whoever is about to install QEMU should know what it will be good for.
 		return cannotRun(errors.Join(err, noKVM))
 	}
-	var doubt error
+	var warning error
 	switch {
 	case noKVM != nil:
 	case h.findKernel() != nil:
-		doubt = errors.New("KVM is here, but not proven yet: run `cubby template prepare --runtime microvm base` to fetch a kernel, and then this check again")
+		warning = errors.New("KVM is here, but not proven yet: " +
+			"run `cubby template prepare --runtime microvm base` to fetch a kernel, and then this check again")
 	default:
 		noKVM = h.probeKVM()
 	}
 	if noKVM != nil {
-		doubt = fmt.Errorf("can run only with `cubby serve --allow-emulation`, which is slow and no hardware boundary: %w", noKVM)
+		warning = fmt.Errorf("can run only with `cubby serve --allow-emulation`, "+
+			"which is slow and no hardware boundary: %w", noKVM)
 	}
-	return errors.Join(doubt, h.checkFileServer())
+	return errors.Join(warning, h.checkFileServer())
 }

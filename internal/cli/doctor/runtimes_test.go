@@ -34,7 +34,8 @@ func TestRuntimeRows(t *testing.T) {
 		asked := map[string]bool{}
 		has := func(part string) func() error {
 			return func() error {
-				if asked[part] = true; slices.Contains(strings.Fields(test.lacks), part) {
+				asked[part] = true
+				if slices.Contains(strings.Fields(test.lacks), part) {
 					return errors.New("no " + part)
 				}
 				return nil
@@ -44,7 +45,8 @@ func TestRuntimeRows(t *testing.T) {
 		if has("root")() != nil {
 			basics = append(basics, Finding{Check: "root", Status: Failed})
 		}
-		rows := examineRuntimes(basics, has("runc"), vmHost{has("qemu"), has("kvm"), has("kernel"), has("boot"), has("virtiofsd")})
+		vms := vmHost{has("qemu"), has("kvm"), has("kernel"), has("boot"), has("virtiofsd")}
+		rows := examineRuntimes(basics, has("runc"), vms)
 		row := rows[slices.IndexFunc(rows, func(f Finding) bool { return f.Check == test.runtime })]
 		if row.Status != test.status || !strings.Contains(row.Detail, test.detail) || asked["boot"] != test.boots {
 			t.Errorf("without %q: got %+v, and a boot: %v", test.lacks, row, asked["boot"])

@@ -17,11 +17,13 @@ import (
 //go:embed web/*.* web/lib web/pages web/vendor/*.js web/vendor/*.css
 var files embed.FS
 
-// policy lets the page run no code but ours, and turn no text into markup. The terminal writes its own styles.
-const policy = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types lit-html"
+// policy is the Content-Security-Policy: the page runs only our scripts, and turns no text into markup. Inline styles
+// are allowed because the terminal writes its own.
+const policy = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self' 'unsafe-inline'; " +
+	"img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'; trusted-types lit-html"
 
-// Before answers the requests for the console's files, and gives next the others.
+// Before serves the console's files, and passes all other requests to next.
 func Before(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name := fileFor(r)
@@ -46,7 +48,8 @@ func Before(next http.Handler) http.Handler {
 }
 
 func fileFor(r *http.Request) string {
-	switch name, isAsset := strings.CutPrefix(r.URL.Path, "/console/"); {
+	name, isAsset := strings.CutPrefix(r.URL.Path, "/console/")
+	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 	case isAsset:
 		return name

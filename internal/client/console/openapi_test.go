@@ -44,7 +44,8 @@ func joinOpenAPI(t *testing.T) object {
 		for path, methods := range part.Paths {
 			for method, value := range methods {
 				if operation, isOne := value.(object); isOne && method != "parameters" {
-					if operation["tags"] = []string{tag}; operation["security"] == nil {
+					operation["tags"] = []string{tag}
+					if operation["security"] == nil {
 						operation["security"] = append([]any{}, part.Security...)
 					}
 				}
@@ -62,7 +63,10 @@ func joinOpenAPI(t *testing.T) object {
 			}
 		}
 	}
-	return object{"openapi": "3.0.3", "info": object{"title": "Cubby", "version": "1"}, "tags": tags, "paths": paths, "components": components}
+	return object{
+		"openapi": "3.0.3", "info": object{"title": "Cubby", "version": "1"}, "tags": tags, "paths": paths,
+		"components": components,
+	}
 }
 
 func add(t *testing.T, to object, name string, value any) {

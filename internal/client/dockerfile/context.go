@@ -56,7 +56,7 @@ func readIgnored(name string) (*patternmatcher.PatternMatcher, error) {
 	return patternmatcher.New(patterns)
 }
 
-// Close lets go of the folder.
+// Close closes the folder.
 func (c *Context) Close() error { return c.root.Close() }
 
 // Bundle is the files of one COPY, named as they will be in its destination.
@@ -93,7 +93,7 @@ func (c *Context) Pack(sources []string) (*Bundle, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", source, err)
 		}
-		// As in Docker, a pattern may match nothing if another source gives something.
+		// As in Docker, a pattern may match nothing if there are other sources.
 		if len(b.members) == before && (len(sources) == 1 || !strings.ContainsAny(pattern, "*?[")) {
 			return nil, fmt.Errorf("%s is not in %s, or .dockerignore leaves it out", source, c.root.Name())
 		}
@@ -114,7 +114,8 @@ func (c *Context) gather(b *Bundle, start string) error {
 			return err
 		}
 		ignored, err := c.ignored.MatchesOrParentMatches(name)
-		switch ignored = ignored && name != "."; {
+		ignored = ignored && name != "."
+		switch {
 		case ignored && entry.IsDir() && !c.ignored.Exclusions():
 			return fs.SkipDir
 		case err != nil || ignored || entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0:
@@ -133,7 +134,8 @@ func (c *Context) gather(b *Bundle, start string) error {
 			return err
 		}
 		header.Uid, header.Gid, header.Uname, header.Gname = 0, 0, "", ""
-		switch header.Name = strings.TrimPrefix(name, start+"/"); {
+		header.Name = strings.TrimPrefix(name, start+"/")
+		switch {
 		case name == start && entry.IsDir():
 			header.Name = "."
 		case name == start:
@@ -153,7 +155,7 @@ func (b *Bundle) Write(w io.Writer) error {
 	return err
 }
 
-// write also gives a hash of the files, which leaves out their times.
+// write also returns a hash of the files, which leaves out their times.
 func (b *Bundle) write(w io.Writer) (string, error) {
 	hash, archive := sha256.New(), tar.NewWriter(w)
 	for _, each := range b.members {

@@ -29,11 +29,11 @@ type File struct {
 	Steps []Step
 	// StartCmd comes from ENTRYPOINT and CMD, and ReadyCmd from HEALTHCHECK.
 	StartCmd, ReadyCmd string
-	// Notes tell of what has no effect on a template.
+	// Notes describe the instructions that have no effect on a template.
 	Notes []string
 }
 
-// Step is a step of the API. That of a COPY lacks its source and its hash until its Sources are packed.
+// Step is a build step of the API. A COPY step lacks its source and its hash until its Sources are packed.
 type Step struct {
 	rest.BuildStep
 	Sources []string
@@ -50,7 +50,7 @@ func readText(r io.Reader) (string, error) {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
 }
 
-// Parse reads a Dockerfile. Arguments gives values to its ARG instructions.
+// Parse reads a Dockerfile. arguments holds the values for its ARG instructions.
 func Parse(r io.Reader, arguments map[string]string) (File, error) {
 	text, err := readText(r)
 	if err != nil {
@@ -60,7 +60,8 @@ func Parse(r io.Reader, arguments map[string]string) (File, error) {
 		return File{}, fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", strings.Count(text[:at], "\n")+1)
 	}
 	parsed, err := parser.Parse(strings.NewReader(text))
-	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
+	located, ok := errors.AsType[*parser.LocationError](err)
+	if ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
 		return File{}, fmt.Errorf("line %d: %w", max(located.Locations[0][0].Start.Line, 1), err)
 	} else if err != nil {
 		return File{}, err
@@ -79,7 +80,7 @@ func Parse(r io.Reader, arguments map[string]string) (File, error) {
 	return t.finish()
 }
 
-// notUTF8 gives the place of the first byte that JSON or a shell could not carry, or -1.
+// notUTF8 returns the index of the first byte that JSON or a shell could not carry, or -1.
 func notUTF8(text string) int {
 	return strings.IndexFunc(text, func(r rune) bool { return r == 0 || r == '\uFFFD' })
 }

@@ -57,12 +57,14 @@ func TestParse(t *testing.T) {
 	want := []string{
 		`0 USER ["root"]`, `0 WORKDIR ["/"]`, `4 ARG ["TAG" "3.13"]`, `5 ARG ["TOKEN" "a\\$b"]`,
 		`6 ENV ["A" "x y" "PATH" "/opt/3/bin:$PATH" "PRICE" "\\$5"]`, `9 ENV ["OLD" "style value"]`, `10 WORKDIR ["/srv/3.13"]`,
-		`11 COPY ["" "./" "user" "755"]a+b/`, `12 RUN ["echo one  && echo two"]`, `14 RUN ["echo \"$A\"\n"]`, `17 RUN ["echo 'it'\\''s'"]`, `18 USER ["user"]`,
+		`11 COPY ["" "./" "user" "755"]a+b/`, `12 RUN ["echo one  && echo two"]`, `14 RUN ["echo \"$A\"\n"]`,
+		`17 RUN ["echo 'it'\\''s'"]`, `18 USER ["user"]`,
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got\n%s", strings.Join(got, "\n"))
 	}
-	if file.From != "python:3.13" || file.StartCmd != "python3 -m http.server" || file.ReadyCmd != "curl localhost:8000" || len(file.Notes) != 1 {
+	if file.From != "python:3.13" || file.StartCmd != "python3 -m http.server" ||
+		file.ReadyCmd != "curl localhost:8000" || len(file.Notes) != 1 {
 		t.Errorf("got %+v", file)
 	}
 }
@@ -75,14 +77,17 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 		lower = strings.ReplaceAll(lower, word+" ", strings.ToLower(word)+" ")
 	}
 	want := parse(t, sample, nil)
-	for name, text := range map[string]string{"CRLF": crlf, "BOM": "\ufeff" + sample, "UTF-16": utf16, "lower case": lower, "no last newline": strings.TrimSpace(sample)} {
+	for name, text := range map[string]string{
+		"CRLF": crlf, "BOM": "\ufeff" + sample, "UTF-16": utf16, "lower case": lower,
+		"no last newline": strings.TrimSpace(sample),
+	} {
 		if got := parse(t, text, nil); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 }
 
-func TestRefusalsNameTheLine(t *testing.T) {
+func TestErrorsNameTheLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"FROM a\n\nVOLUME /data":               `line 3: the instruction "VOLUME" is not supported`,
 		"FROM a\nrunn x":                       `line 2: the instruction "runn"`,
@@ -105,7 +110,8 @@ func TestRefusalsNameTheLine(t *testing.T) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
 		}
 	}
-	if _, err := Parse(strings.NewReader("FROM a"), map[string]string{"TYPO": "1"}); err == nil || !strings.Contains(err.Error(), "no ARG for TYPO") {
+	_, err := Parse(strings.NewReader("FROM a"), map[string]string{"TYPO": "1"})
+	if err == nil || !strings.Contains(err.Error(), "no ARG for TYPO") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
+
+	"cubby/internal/util/shellquote"
 )
 
 func (t *translator) translate(node *parser.Node) error {
@@ -20,7 +22,7 @@ func (t *translator) translate(node *parser.Node) error {
 		"FROM": t.from, "ARG": t.arg, "ENV": t.env, "RUN": t.run, "COPY": t.copy, "ADD": t.copy,
 		"WORKDIR": t.setting, "USER": t.setting, "SHELL": t.setShell,
 		"CMD": t.start, "ENTRYPOINT": t.start, "HEALTHCHECK": t.healthcheck,
-		"EXPOSE": t.remark, "LABEL": t.remark, "MAINTAINER": t.remark,
+		"EXPOSE": t.ignore, "LABEL": t.ignore, "MAINTAINER": t.ignore,
 	}[name]
 	switch {
 	case translate == nil:
@@ -43,13 +45,15 @@ func unsupportedFlag(node *parser.Node, flag string) error {
 func (t *translator) from(node *parser.Node, args []string) (err error) {
 	switch {
 	case t.From != "":
-		return errors.New("a second FROM is not supported: build this file with Docker, and give `docker save` of it to `cubby template import`")
+		return errors.New("a second FROM is not supported: build this file with Docker, " +
+			"and give `docker save` of it to `cubby template import`")
 	case len(node.Flags) > 0:
 		return unsupportedFlag(node, node.Flags[0])
 	case len(args) != 1 && (len(args) != 3 || !strings.EqualFold(args[1], "AS")):
 		return errors.New("FROM takes an image or a template")
 	}
-	if t.From, err = t.here(args[0]); err == nil && (t.From == "" || t.From == "scratch") {
+	t.From, err = t.expandNow(args[0])
+	if err == nil && (t.From == "" || t.From == "scratch") {
 		err = errors.New("FROM needs an image that has bash")
 	}
 	t.global, t.known = t.known, map[string]string{}
@@ -78,7 +82,8 @@ func (t *translator) arg(_ *parser.Node, args []string) error {
 				return err
 			}
 		}
-		if t.set(name, result); t.From != "" {
+		t.set(name, result)
+		if t.From != "" {
 			t.add("ARG", name, result.forServer)
 		}
 	}
@@ -88,9 +93,9 @@ func (t *translator) arg(_ *parser.Node, args []string) error {
 func (t *translator) env(_ *parser.Node, args []string) error {
 	var pairs []string
 	results := map[string]expansion{}
-	// The parser gives a name, a value and what stood between them.
+	// The parser returns triples: a name, a value and the separator between them.
 	for each := range slices.Chunk(args, 3) {
-		name, nameErr := t.here(each[0])
+		name, nameErr := t.expandNow(each[0])
 		result, valueErr := t.expand(each[1], true)
 		if err := errors.Join(nameErr, valueErr); err != nil {
 			return err
@@ -108,7 +113,7 @@ func (t *translator) env(_ *parser.Node, args []string) error {
 func (t *translator) setting(node *parser.Node, args []string) error {
 	kind := strings.ToUpper(node.Value)
 	if kind == "USER" {
-		name, err := t.here(args[0])
+		name, err := t.expandNow(args[0])
 		t.add(kind, name)
 		return err
 	}
@@ -117,7 +122,7 @@ func (t *translator) setting(node *parser.Node, args []string) error {
 	return err
 }
 
-func (t *translator) remark(node *parser.Node, _ []string) error {
+func (t *translator) ignore(node *parser.Node, _ []string) error {
 	t.note(strings.ToUpper(node.Value) + " has no effect on a template")
 	return nil
 }
@@ -136,7 +141,8 @@ func (t *translator) copy(node *parser.Node, args []string) error {
 		case "--chown":
 			owner, err = t.expand(value, true)
 		case "--chmod":
-			if mode, err = t.here(value); err == nil && (mode == "" || strings.Trim(mode, "01234567") != "") {
+			mode, err = t.expandNow(value)
+			if err == nil && (mode == "" || strings.Trim(mode, "01234567") != "") {
 				err = errors.New("--chmod needs an octal mode such as 755")
 			}
 		case "--link": // It changes only how Docker caches.
@@ -146,7 +152,8 @@ func (t *translator) copy(node *parser.Node, args []string) error {
 	}
 	sources := args[:len(args)-1]
 	for i := 0; err == nil && i < len(sources); i++ {
-		if sources[i], err = t.here(sources[i]); err == nil && strings.EqualFold(node.Value, "ADD") && isMoreThanCopy(sources[i]) {
+		sources[i], err = t.expandNow(sources[i])
+		if err == nil && strings.EqualFold(node.Value, "ADD") && isMoreThanCopy(sources[i]) {
 			err = errors.New("ADD of a URL or an archive is not supported: fetch or unpack it with RUN")
 		}
 	}
@@ -172,16 +179,7 @@ func (i invocation) words() []string {
 	return i.argv
 }
 
-func quote(words []string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@"
-		if quoted[i] = word; word == "" || strings.Trim(word, plain) != "" {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
-}
+func quote(words []string) string { return shellquote.Join(words, "") }
 
 func (t *translator) invocation(node *parser.Node, args []string) invocation {
 	if node.Attributes["json"] {
@@ -210,7 +208,8 @@ func script(heredoc parser.Heredoc) string {
 	if !strings.HasPrefix(text, "#!") {
 		return text
 	}
-	return `script=$(mktemp) && trap 'rm "$script"' EXIT && printf %s ` + quote([]string{text}) + ` >"$script" && chmod +x "$script" && "$script"`
+	return `script=$(mktemp) && trap 'rm "$script"' EXIT && printf %s ` + quote([]string{text}) +
+		` >"$script" && chmod +x "$script" && "$script"`
 }
 
 func (t *translator) run(node *parser.Node, args []string) error {
@@ -219,7 +218,8 @@ func (t *translator) run(node *parser.Node, args []string) error {
 }
 
 func (t *translator) setShell(node *parser.Node, args []string) error {
-	if t.shell = args; !node.Attributes["json"] || len(args) == 0 {
+	t.shell = args
+	if !node.Attributes["json"] || len(args) == 0 {
 		return errors.New(`SHELL needs a list such as ["/bin/bash", "-c"]`)
 	}
 	return nil

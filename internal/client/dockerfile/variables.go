@@ -20,9 +20,9 @@ type variables struct {
 
 // expansion is a word with its quotes removed and its known variables replaced.
 type expansion struct {
-	// forServer is as the API takes it: with the other variables, and \$ for a plain dollar sign.
+	// forServer is the word as the API takes it: with the unknown variables left in, and \$ for a plain dollar sign.
 	forServer string
-	// value is all of it, if it is complete.
+	// value is the fully expanded word, if complete is true.
 	value    string
 	complete bool
 }
@@ -31,7 +31,7 @@ func literal(value string) expansion {
 	return expansion{forServer: strings.ReplaceAll(value, "$", `\$`), value: value, complete: true}
 }
 
-// Get and Keys are what the lexer asks.
+// Get and Keys implement the lexer's shell.EnvGetter.
 func (v variables) Get(name string) (string, bool) {
 	value, set := v.known[name]
 	return value, set
@@ -41,13 +41,14 @@ func (v variables) Keys() []string { return slices.Collect(maps.Keys(v.known)) }
 
 func (v variables) set(name string, to expansion) {
 	delete(v.known, name)
-	if v.deferred[name] = !to.complete; to.complete {
+	v.deferred[name] = !to.complete
+	if to.complete {
 		v.known[name] = to.value
 	}
 }
 
-// here expands a word that is needed before the image is.
-func (v variables) here(word string) (string, error) {
+// expandNow expands a word that is needed before the image's variables are known.
+func (v variables) expandNow(word string) (string, error) {
 	result, err := v.expand(word, false)
 	return result.value, err
 }
@@ -63,7 +64,8 @@ func (v variables) expand(word string, mayDefer bool) (expansion, error) {
 			return expansion{}, fmt.Errorf("$%s depends on the image's own variables, which cannot be used here", name)
 		}
 		if mayDefer && (strings.Contains(whole.Result, "$") || !serverExpands(word, name)) {
-			return expansion{}, fmt.Errorf("$%s may come from the image, so it can only be used as $%[1]s, ${%[1]s:-word} or ${%[1]s:+word}, and not beside a plain $", name)
+			return expansion{}, fmt.Errorf("$%s may come from the image, so it can only be used as $%[1]s, "+
+				"${%[1]s:-word} or ${%[1]s:+word}, and not beside a plain $", name)
 		}
 	}
 	if err != nil || !mayDefer || len(whole.Unmatched) == 0 {

@@ -11,23 +11,25 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"cubby/internal/client"
+	"cubby/internal/util/textcut"
 )
 
 const maxEditedBytes = 16 << 20
 
 func addContentTools(s *sdk.Server) {
-	add(s, tool{"sandbox_file_read", "Read a file", reads,
-		"Read a text file. One over 200 KB gives its start and end; offset and limit read any part of it."}, inside(readFile))
-	add(s, tool{"sandbox_file_write", "Write a file", destroys | repeatable,
-		"Write text to a file, replacing what it held, and make its directories."}, inside(writeFile))
-	add(s, tool{"sandbox_file_edit", "Edit a file", destroys,
-		"Replace exact text in a file. Unless replaceAll is set, the text must occur once; otherwise nothing changes."}, inside(editFile))
+	add(s, tool{"sandbox_file_read", "Read a file", readOnly,
+		"Read a text file. One over 200 KB gives its start and end; offset and limit read any part of it."}, inSandbox(readFile))
+	add(s, tool{"sandbox_file_write", "Write a file", destructive | idempotent,
+		"Write text to a file, replacing what it held, and make its directories."}, inSandbox(writeFile))
+	add(s, tool{"sandbox_file_edit", "Edit a file", destructive,
+		"Replace exact text in a file. Unless replaceAll is set, the text must occur once; otherwise nothing changes."},
+		inSandbox(editFile))
 }
 
 var fileLocks locker.Locker
 
-// lockFiles makes calls that look and then change take turns. Agents send
-// several edits of one file at once, and would keep only the last.
+// lockFiles serializes read-modify-write calls on a sandbox's files. AI agents send several edits of one file at once,
+// and without the lock only the last edit would survive.
 func lockFiles(sandbox *client.Sandbox) (unlock func()) {
 	fileLocks.Lock(sandbox.ID)
 	return func() { _ = fileLocks.Unlock(sandbox.ID) }
@@ -65,7 +67,7 @@ func readFile(ctx context.Context, sandbox *client.Sandbox, in readInput) (conte
 	case len(data) == 0 && size >= 0 && offset > size:
 		return out, fmt.Errorf("offset %d is past the end: %q has %d bytes", offset, in.Path, size)
 	case offset > 0:
-		whole := wholeStart(data)
+		whole := textcut.TrimStart(data)
 		skipped := len(data) - len(whole)
 		data, offset, limit = whole, offset+int64(skipped), limit-skipped
 	}
@@ -73,7 +75,7 @@ func readFile(ctx context.Context, sandbox *client.Sandbox, in readInput) (conte
 	case len(data) <= limit:
 		out.Content = asText(data)
 	case in.Offset != nil || in.Limit > 0 || size <= maxFileBytes:
-		data = wholeEnd(data[:limit])
+		data = textcut.TrimEnd(data[:limit])
 		out.Content, out.NextOffset = asText(data), offset+int64(len(data))
 		out.notice = fmt.Sprintf("\n[... more bytes follow. Call again with offset %d ...]", out.NextOffset)
 		if size > out.NextOffset {
@@ -95,9 +97,10 @@ type writeInput struct {
 	Content string `json:"content" min:"0"`
 }
 
-func writeFile(ctx context.Context, sandbox *client.Sandbox, in writeInput) (sentence, error) {
+func writeFile(ctx context.Context, sandbox *client.Sandbox, in writeInput) (confirmation, error) {
 	defer lockFiles(sandbox)()
-	return say("File written: %s (%d bytes)", in.Path, len(in.Content)), sandbox.Upload(ctx, in.Path, strings.NewReader(in.Content))
+	err := sandbox.Upload(ctx, in.Path, strings.NewReader(in.Content))
+	return confirm("File written: %s (%d bytes)", in.Path, len(in.Content)), err
 }
 
 type editInput struct {

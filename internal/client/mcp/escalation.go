@@ -14,12 +14,12 @@ import (
 const escalationPoll = 500 * time.Millisecond
 
 func addEscalationTools(s *sdk.Server) {
-	add(s, tool{"request_escalation", "Ask for a stronger sandbox", adds | reachesOut,
+	add(s, tool{"request_escalation", "Ask for a stronger sandbox", additive | openWorld,
 		"Ask for a separate sandbox of a stronger profile, for a limited time, when yours may not do what the task needs. " +
 			"Policy grants or denies it, or holds it for a person."}, caller.requestEscalation)
-	add(s, tool{"escalation_status", "Check an escalation", reads,
+	add(s, tool{"escalation_status", "Check an escalation", readOnly,
 		"Say where an escalation stands, and optionally wait for a person's decision."}, caller.escalationStatus)
-	add(s, tool{"release_escalation", "Release an escalation", destroys | repeatable,
+	add(s, tool{"release_escalation", "Release an escalation", destructive | idempotent,
 		"Delete a granted sandbox once its work is done, or withdraw a pending request."}, caller.releaseEscalation)
 }
 
@@ -33,7 +33,9 @@ type escalation struct {
 }
 
 func describeEscalation(e rest.Escalation, err error) (escalation, error) {
-	out := escalation{EscalationID: e.EscalationID, Status: e.Status, Profile: e.Profile, SandboxID: e.SandboxID, ExpiresAt: e.ExpiresAt}
+	out := escalation{
+		EscalationID: e.EscalationID, Status: e.Status, Profile: e.Profile, SandboxID: e.SandboxID, ExpiresAt: e.ExpiresAt,
+	}
 	for _, step := range e.Steps {
 		if step.Note != "" && step.Status != rest.EscalationStatusPending {
 			out.Note = step.Note
@@ -70,8 +72,7 @@ type escalationStatusInput struct {
 func (c caller) escalationStatus(ctx context.Context, in escalationStatusInput) (escalation, error) {
 	for deadline := time.Now().Add(milliseconds(in.WaitMs)); ; {
 		e, err := c.api.Escalation(ctx, in.EscalationID)
-		undecided := e.Status == rest.EscalationStatusPending || e.Status == rest.EscalationStatusApproved
-		if !undecided || time.Now().After(deadline) {
+		if !client.IsUndecided(e) || time.Now().After(deadline) {
 			return describeEscalation(e, err)
 		}
 		if err := wait.For(ctx, min(escalationPoll, time.Until(deadline))); err != nil {

@@ -10,22 +10,21 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"cubby/internal/client"
-	"cubby/internal/proto/filesystempb"
 )
 
 func addFileTools(s *sdk.Server) {
-	add(s, tool{"sandbox_file_list", "List a directory", reads,
-		"List one level of a directory by name, 1,000 entries at a time."}, inside(listDir))
-	add(s, tool{"sandbox_file_mkdir", "Make a directory", adds | repeatable,
-		"Make a directory and its parents. It may exist already."}, inside(makeDir))
-	add(s, tool{"sandbox_file_remove", "Remove a path", destroys | repeatable,
-		"Delete a file, or a directory with all that it holds. A missing path is an error."}, inside(remove))
-	add(s, tool{"sandbox_file_info", "Describe a path", reads,
-		"Give the type, size, mode, owner and time of a file, directory or link."}, inside(statPath))
-	add(s, tool{"sandbox_file_exists", "Check a path", reads,
-		"Say whether a path exists."}, inside(checkPath))
-	add(s, tool{"sandbox_file_rename", "Rename a path", adds,
-		"Rename or move a file or directory. The new path must not exist."}, inside(rename))
+	add(s, tool{"sandbox_file_list", "List a directory", readOnly,
+		"List one level of a directory by name, 1,000 entries at a time."}, inSandbox(listDir))
+	add(s, tool{"sandbox_file_mkdir", "Make a directory", additive | idempotent,
+		"Make a directory and its parents. It may exist already."}, inSandbox(makeDir))
+	add(s, tool{"sandbox_file_remove", "Remove a path", destructive | idempotent,
+		"Delete a file, or a directory with all that it holds. A missing path is an error."}, inSandbox(remove))
+	add(s, tool{"sandbox_file_info", "Describe a path", readOnly,
+		"Give the type, size, mode, owner and time of a file, directory or link."}, inSandbox(statPath))
+	add(s, tool{"sandbox_file_exists", "Check a path", readOnly,
+		"Say whether a path exists."}, inSandbox(checkPath))
+	add(s, tool{"sandbox_file_rename", "Rename a path", additive,
+		"Rename or move a file or directory. The new path must not exist."}, inSandbox(rename))
 }
 
 type pathInput struct {
@@ -33,15 +32,11 @@ type pathInput struct {
 	Path string `json:"path" jsonschema:"Absolute, or relative to /home/user"`
 }
 
-func isDir(entry *client.Entry) bool {
-	return entry.GetType() == filesystempb.FileType_FILE_TYPE_DIRECTORY
-}
-
 func typeOf(entry *client.Entry) string {
 	switch {
 	case entry.GetIsSymlink():
 		return "symlink"
-	case isDir(entry):
+	case client.IsFolder(entry):
 		return "dir"
 	}
 	return "file"
@@ -60,7 +55,7 @@ type listed struct {
 
 type listing struct {
 	Entries []listed `json:"entries"`
-	more
+	pagination
 }
 
 func (l listing) text() string {
@@ -76,8 +71,8 @@ var oneLine = strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace
 
 func listDir(ctx context.Context, sandbox *client.Sandbox, in listDirInput) (out listing, err error) {
 	entries, err := sandbox.ListDir(ctx, in.Path, 1)
-	out.Entries, out.more = page(entries, in.Offset, func(entry *client.Entry) listed {
-		if isDir(entry) {
+	out.Entries, out.pagination = page(entries, in.Offset, func(entry *client.Entry) listed {
+		if client.IsFolder(entry) {
 			return listed{entry.GetName(), "dir"}
 		}
 		return listed{entry.GetName(), "file"}
@@ -85,19 +80,19 @@ func listDir(ctx context.Context, sandbox *client.Sandbox, in listDirInput) (out
 	return out, err
 }
 
-func makeDir(ctx context.Context, sandbox *client.Sandbox, in pathInput) (sentence, error) {
+func makeDir(ctx context.Context, sandbox *client.Sandbox, in pathInput) (confirmation, error) {
 	err := sandbox.MakeDir(ctx, in.Path)
 	if client.Status(err) == http.StatusConflict {
 		_, err = sandbox.Stat(ctx, in.Path) // The conflict may also be with a pause.
 	}
-	return say("Directory created: %s", in.Path), err
+	return confirm("Directory created: %s", in.Path), err
 }
 
-func remove(ctx context.Context, sandbox *client.Sandbox, in pathInput) (sentence, error) {
+func remove(ctx context.Context, sandbox *client.Sandbox, in pathInput) (confirmation, error) {
 	if _, err := sandbox.Stat(ctx, in.Path); err != nil {
-		return sentence{}, err
+		return confirmation{}, err
 	}
-	return say("Removed: %s", in.Path), sandbox.Remove(ctx, in.Path)
+	return confirm("Removed: %s", in.Path), sandbox.Remove(ctx, in.Path)
 }
 
 type fileInfo struct {

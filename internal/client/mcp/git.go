@@ -12,6 +12,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"cubby/internal/client"
+	"cubby/internal/util/textcut"
 )
 
 const (
@@ -20,40 +21,42 @@ const (
 )
 
 func addGitTools(s *sdk.Server) {
-	add(s, tool{"sandbox_git_clone", "Clone a repository", adds | reachesOut,
-		"Clone a repository into the sandbox. With a git token set up, private HTTPS repositories work; put no credential in the URL."}, withGitAccess(clone))
-	add(s, tool{"sandbox_git_status", "Show git's status", reads,
-		"Give the branch, how far it is from its upstream, and the changed files."}, inside(gitStatus))
-	add(s, tool{"sandbox_git_commit", "Commit", adds,
-		"Stage files, by default all changes, and commit."}, inside(commit))
-	add(s, tool{"sandbox_git_push", "Push", adds | reachesOut,
+	add(s, tool{"sandbox_git_clone", "Clone a repository", additive | openWorld,
+		"Clone a repository into the sandbox. With a git token set up, private HTTPS repositories work; " +
+			"put no credential in the URL."}, withGitAccess(clone))
+	add(s, tool{"sandbox_git_status", "Show git's status", readOnly,
+		"Give the branch, how far it is from its upstream, and the changed files."}, inSandbox(gitStatus))
+	add(s, tool{"sandbox_git_commit", "Commit", additive,
+		"Stage files, by default all changes, and commit."}, inSandbox(commit))
+	add(s, tool{"sandbox_git_push", "Push", additive | openWorld,
 		"Push a branch to a remote. It never forces."}, withGitAccess(push))
-	add(s, tool{"sandbox_git_branch", "List, create or switch branches", adds,
-		"List the local branches, create one without switching to it, or check one out."}, inside(branch))
-	add(s, tool{"sandbox_git_pull", "Pull", adds | reachesOut,
+	add(s, tool{"sandbox_git_branch", "List, create or switch branches", additive,
+		"List the local branches, create one without switching to it, or check one out."}, inSandbox(branch))
+	add(s, tool{"sandbox_git_pull", "Pull", additive | openWorld,
 		"Fetch a branch, by default the upstream, and merge it into the current one."}, withGitAccess(pull))
-	add(s, tool{"sandbox_git_init", "Start a repository", adds | repeatable,
-		"Make an empty repository, and its directory."}, inside(gitInit))
+	add(s, tool{"sandbox_git_init", "Start a repository", additive | idempotent,
+		"Make an empty repository, and its directory."}, inSandbox(gitInit))
 }
 
 // git runs git in a repository and returns what it printed. No shell sees the arguments.
 func git(ctx context.Context, sandbox *client.Sandbox, repo string, args ...string) (string, error) {
 	command := client.Argv(append([]string{"git"}, args...)...)
 	command.Dir, command.Env = repo, map[string]string{"GIT_TERMINAL_PROMPT": "0"}
-	stdout, stderr := &ends{limit: maxEditedBytes}, &ends{limit: maxStreamBytes}
+	stdout, stderr := &textcut.HeadTail{Limit: maxEditedBytes}, &textcut.HeadTail{Limit: maxStreamBytes}
 	exit, err := sandbox.Exec(ctx, command, client.ExecOptions{Stdout: stdout, Stderr: stderr, Timeout: gitTimeout})
 	switch {
 	case err != nil:
 		return "", err
 	case exit.Code != 0:
-		return "", fmt.Errorf("git failed (%s):\n%s", exit.Reason, strings.TrimSpace(stderr.text(nil)+stdout.text(nil)))
-	case stdout.cut():
+		return "", fmt.Errorf("git failed (%s):\n%s", exit.Reason,
+			strings.TrimSpace(bufferText(stderr, nil)+bufferText(stdout, nil)))
+	case stdout.Truncated():
 		return "", fmt.Errorf("git printed more than %d MiB: run it with sandbox_exec", maxEditedBytes>>20)
 	}
-	return stdout.text(nil), nil
+	return bufferText(stdout, nil), nil
 }
 
-// checkNames refuses what git would read as an option, or as an order to force or delete.
+// checkNames rejects names that git would read as an option, or as a refspec that forces or deletes.
 func checkNames(names ...string) error {
 	for _, name := range names {
 		if strings.HasPrefix(name, "-") || strings.HasPrefix(name, "+") || strings.HasPrefix(name, ":") {
@@ -141,14 +144,14 @@ type remoteInput struct {
 	Branch string `json:"branch,omitempty" jsonschema:"By default the current one"`
 }
 
-type exchanged struct {
+type remoteResult struct {
 	Message string `json:"message"`
 	Remote  string `json:"remote"`
 	Branch  string `json:"branch"`
 }
 
-func (in remoteInput) result(message string) exchanged {
-	return exchanged{message, cmp.Or(in.Remote, defaultRemote), cmp.Or(in.Branch, "current")}
+func (in remoteInput) result(message string) remoteResult {
+	return remoteResult{message, cmp.Or(in.Remote, defaultRemote), cmp.Or(in.Branch, "current")}
 }
 
 type pushInput struct {
@@ -156,7 +159,7 @@ type pushInput struct {
 	SetUpstream bool `json:"setUpstream,omitempty" default:"true" jsonschema:"Make the pushed branch the upstream"`
 }
 
-func push(ctx context.Context, sandbox *client.Sandbox, in pushInput) (exchanged, error) {
+func push(ctx context.Context, sandbox *client.Sandbox, in pushInput) (remoteResult, error) {
 	out := in.result("Pushed")
 	if err := checkNames(in.Remote, in.Branch); err != nil {
 		return out, err
@@ -182,7 +185,7 @@ func track(ctx context.Context, sandbox *client.Sandbox, repo, remote, branch st
 	return err
 }
 
-func pull(ctx context.Context, sandbox *client.Sandbox, in remoteInput) (exchanged, error) {
+func pull(ctx context.Context, sandbox *client.Sandbox, in remoteInput) (remoteResult, error) {
 	out := in.result("Pulled")
 	if err := checkNames(in.Remote, in.Branch); err != nil {
 		return out, err
@@ -213,14 +216,16 @@ type branches struct {
 	Message       string   `json:"message,omitempty" jsonschema:"For create and checkout"`
 	Branches      []string `json:"branches,omitzero"`
 	CurrentBranch string   `json:"currentBranch,omitempty"`
-	more
+	pagination
 }
 
 func (b branches) text() string { return cmp.Or(b.Message, indented(b)) }
 
 func branch(ctx context.Context, sandbox *client.Sandbox, in branchInput) (out branches, err error) {
-	switch err = checkNames(in.BranchName); {
-	case err != nil:
+	if err := checkNames(in.BranchName); err != nil {
+		return out, err
+	}
+	switch {
 	case in.Action == "list":
 		return listBranches(ctx, sandbox, in)
 	case in.BranchName == "":
@@ -242,7 +247,7 @@ func listBranches(ctx context.Context, sandbox *client.Sandbox, in branchInput) 
 		return out, err
 	}
 	current, err := git(ctx, sandbox, in.RepoPath, "branch", "--show-current")
-	out.Branches, out.more = page(strings.Fields(names), in.Offset, same)
+	out.Branches, out.pagination = page(strings.Fields(names), in.Offset, identity)
 	out.CurrentBranch = strings.TrimSpace(current)
 	return out, err
 }

@@ -22,13 +22,12 @@ const (
 	// gitUser is the name that GitHub wants beside a token. Most hosts take any.
 	gitUser      = "x-access-token"
 	secretPrefix = "mcp-git-"
-	// The headers that we set begin like these.
+	// The prefixes of the Authorization values that grantGit sets.
 	secretHeader = "Basic ${e2b.secrets." + secretPrefix
 	sealedHeader = "Basic ${e2b.sealed."
 )
 
-// GitAccess is a credential for one git host, which the gateway adds to a
-// sandbox's requests. The zero value gives none.
+// GitAccess is a credential for one git host, which the gateway adds to a sandbox's requests. The zero value grants no access.
 type GitAccess struct {
 	host string
 	// login is the value of Basic authentication.
@@ -42,7 +41,8 @@ func NewGitAccess(token, host string) (GitAccess, error) {
 	if !valid {
 		return GitAccess{}, fmt.Errorf("the git host %.100q is not a name like %s", given, defaultGitHost)
 	}
-	if token = strings.TrimSpace(token); token == "" {
+	token = strings.TrimSpace(token)
+	if token == "" {
 		return GitAccess{}, nil
 	}
 	if !strings.Contains(token, ":") {
@@ -53,7 +53,7 @@ func NewGitAccess(token, host string) (GitAccess, error) {
 
 var errNoGitToken = errors.New("no git token is set (GITHUB_TOKEN for cubby mcp, or the " + GitTokenHeader + " header)")
 
-// gitAuth gives a sandbox the caller's access, and says how that went.
+// gitAuth grants a sandbox the caller's git access, and returns the outcome as text.
 func (c caller) gitAuth(ctx context.Context, info rest.SandboxDetail, isNew bool) string {
 	if err := c.grantGit(ctx, info, isNew); err != nil {
 		return "not configured: " + err.Error()
@@ -81,7 +81,8 @@ func (c caller) grantGit(ctx context.Context, info rest.SandboxDetail, isNew boo
 			return fmt.Errorf("the sandbox has its own rule for %s", c.git.host)
 		}
 	}
-	rules[c.git.host] = []rest.NetworkRule{{Transform: rest.NetworkTransform{Headers: map[string]string{"Authorization": header}}}}
+	headers := map[string]string{"Authorization": header}
+	rules[c.git.host] = []rest.NetworkRule{{Transform: rest.NetworkTransform{Headers: headers}}}
 	// An update replaces everything, and the API never shows a proxy's password or some headers.
 	if !isNew && (network.EgressProxy != nil || len(rules) > 1) {
 		return errors.New("the sandbox has its own proxy or header rules, which an update would lose")
@@ -92,13 +93,14 @@ func (c caller) grantGit(ctx context.Context, info rest.SandboxDetail, isNew boo
 	})
 }
 
-// gitHeader stores the login as a secret that is bound to the host, and names it.
+// gitHeader stores the login as a secret that is bound to the host, and returns a header value that refers to it.
 func (c caller) gitHeader(ctx context.Context) (string, error) {
-	// Each token has its own secret, under a name that gives no way to test guesses.
+	// Each token has its own secret. The name is a keyed hash, so it cannot be used to test guesses at the token.
 	digest := hmac.New(sha256.New, []byte(c.api.Key()))
 	digest.Write([]byte(c.git.host + " " + c.git.login))
 	suffix := fmt.Sprintf("%.12x", digest.Sum(nil))
-	_, err := c.api.CreateSecret(ctx, rest.NewSecret{Name: secretPrefix + suffix, Value: c.git.login, Hosts: []string{c.git.host}})
+	secret := rest.NewSecret{Name: secretPrefix + suffix, Value: c.git.login, Hosts: []string{c.git.host}}
+	_, err := c.api.CreateSecret(ctx, secret)
 	switch client.Status(err) {
 	case http.StatusForbidden: // Only an admin's key stores secrets.
 		placeholder, err := c.api.Seal(ctx, c.git.host, c.git.login)
@@ -109,18 +111,18 @@ func (c caller) gitHeader(ctx context.Context) (string, error) {
 	return secretHeader + suffix + "}", err
 }
 
-// withGitAccess is inside for a tool that talks to a remote. That may need no
-// token, so a failure to grant access matters only if the tool fails too.
-func withGitAccess[In interface{ id() string }, Out any](run func(context.Context, *client.Sandbox, In) (Out, error)) func(caller, context.Context, In) (Out, error) {
+// withGitAccess is inSandbox for a tool that talks to a remote. A public remote needs no token, so a failure to grant
+// access is reported only if the tool fails too.
+func withGitAccess[In sandboxInput, Out any](run sandboxFunc[In, Out]) toolFunc[In, Out] {
 	return func(c caller, ctx context.Context, in In) (out Out, err error) {
 		info, err := c.running(ctx, in.id())
 		if err != nil {
 			return out, err
 		}
-		ungranted := c.grantGit(ctx, info, false)
+		grantErr := c.grantGit(ctx, info, false)
 		out, err = run(ctx, c.api.Sandbox(info.SandboxID, info.EnvdAccessToken), in)
-		if err != nil && ungranted != nil {
-			err = fmt.Errorf("%w\nIf the remote needs a login: %v", err, ungranted)
+		if err != nil && grantErr != nil {
+			err = fmt.Errorf("%w\nIf the remote needs a login: %v", err, grantErr)
 		}
 		return out, err
 	}

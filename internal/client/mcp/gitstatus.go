@@ -39,13 +39,13 @@ type repoStatus struct {
 	UnstagedCount  int          `json:"unstagedCount"`
 	UntrackedCount int          `json:"untrackedCount"`
 	ConflictCount  int          `json:"conflictCount"`
-	more
+	pagination
 }
 
 func gitStatus(ctx context.Context, sandbox *client.Sandbox, in statusInput) (repoStatus, error) {
 	printed, err := git(ctx, sandbox, in.RepoPath, "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-z")
 	status := parseStatus(printed)
-	status.FileStatus, status.more = page(status.FileStatus, in.Offset, same)
+	status.FileStatus, status.pagination = page(status.FileStatus, in.Offset, identity)
 	return status, err
 }
 
@@ -88,7 +88,8 @@ func parseStatus(printed string) (s repoStatus) {
 func (s *repoStatus) readHeader(header string) {
 	switch name, value, _ := strings.Cut(header, " "); name {
 	case "branch.head":
-		if s.Detached = value == "(detached)"; !s.Detached {
+		s.Detached = value == "(detached)"
+		if !s.Detached {
 			s.CurrentBranch = value
 		}
 	case "branch.upstream":
@@ -112,7 +113,7 @@ func (s *repoStatus) add(file fileStatus) {
 	}
 }
 
-// statusWord names the weightier of a file's two changes. Git's letter is the word's first.
+// statusWord names the more significant of a file's two changes. Git's status letter is the word's first letter.
 func statusWord(letters string) string {
 	for _, word := range []string{"renamed", "copied", "deleted", "added", "modified", "typechange"} {
 		if strings.Contains(letters, strings.ToUpper(word[:1])) {

@@ -15,25 +15,26 @@ import (
 )
 
 func addLifecycleTools(s *sdk.Server) {
-	add(s, tool{"sandbox_create", "Create a sandbox", adds,
-		"Start an isolated Linux machine with Python, Node, git and a compiler. It is deleted when its time runs out."}, caller.create)
-	add(s, tool{"sandbox_list", "List sandboxes", reads,
+	add(s, tool{"sandbox_create", "Create a sandbox", additive,
+		"Start an isolated Linux machine with Python, Node, git and a compiler. It is deleted when its time runs out."},
+		caller.create)
+	add(s, tool{"sandbox_list", "List sandboxes", readOnly,
 		"List the sandboxes that this key can use, newest first, whoever created them."}, caller.list)
-	add(s, tool{"sandbox_info", "Describe a sandbox", reads,
+	add(s, tool{"sandbox_info", "Describe a sandbox", readOnly,
 		"Give a sandbox's template, runtime, state, metadata and deadline."}, caller.describe)
-	add(s, tool{"sandbox_kill", "Delete a sandbox", destroys | repeatable,
+	add(s, tool{"sandbox_kill", "Delete a sandbox", destructive | idempotent,
 		"Delete a running or paused sandbox, with its files and processes."}, caller.kill)
-	add(s, tool{"sandbox_keep_alive", "Set a sandbox's lifetime", adds,
+	add(s, tool{"sandbox_keep_alive", "Set a sandbox's lifetime", additive,
 		"Set how much longer a sandbox lives, counted from now."}, caller.keepAlive)
-	add(s, tool{"sandbox_pause", "Pause a sandbox", adds | repeatable,
+	add(s, tool{"sandbox_pause", "Pause a sandbox", additive | idempotent,
 		"Stop a sandbox and keep its files until sandbox_resume, and its memory and processes if its runtime can."}, caller.pause)
-	add(s, tool{"sandbox_resume", "Resume a sandbox", adds | repeatable,
+	add(s, tool{"sandbox_resume", "Resume a sandbox", additive | idempotent,
 		"Continue a paused sandbox where it stopped. One that runs is kept alive."}, caller.resume)
 }
 
 func milliseconds(count int64) time.Duration { return time.Duration(count) * time.Millisecond }
 
-// lifetime leaves a zero to the server's default.
+// lifetime converts milliseconds to the API's seconds. Zero selects the server's default.
 func lifetime(ms int64) *int {
 	if ms == 0 {
 		return nil
@@ -54,7 +55,8 @@ type summary struct {
 
 func summarize(info rest.SandboxDetail) summary {
 	s := summary{
-		SandboxID: info.SandboxID, TemplateID: cmp.Or(info.Alias, info.TemplateID), Runtime: info.Runtime, Emulated: info.Emulated,
+		SandboxID: info.SandboxID, TemplateID: cmp.Or(info.Alias, info.TemplateID),
+		Runtime: info.Runtime, Emulated: info.Emulated,
 		CreatedAt: info.StartedAt, Metadata: info.Metadata, State: info.State,
 	}
 	if s.Metadata == nil {
@@ -100,7 +102,7 @@ type listInput struct {
 
 type sandboxList struct {
 	Sandboxes []summary `json:"sandboxes"`
-	more
+	pagination
 }
 
 func (l sandboxList) text() string {
@@ -116,7 +118,7 @@ func (c caller) list(ctx context.Context, in listInput) (out sandboxList, err er
 		filter.State = rest.SandboxState(in.State)
 	}
 	all, err := c.api.List(ctx, filter)
-	out.Sandboxes, out.more = page(all, in.Offset, summarize)
+	out.Sandboxes, out.pagination = page(all, in.Offset, summarize)
 	return out, err
 }
 
@@ -125,8 +127,8 @@ func (c caller) describe(ctx context.Context, in target) (summary, error) {
 	return summarize(info), err
 }
 
-func (c caller) kill(ctx context.Context, in target) (sentence, error) {
-	return say("Sandbox %s killed.", in.SandboxID), explainMissing(in.SandboxID, c.api.Kill(ctx, in.SandboxID))
+func (c caller) kill(ctx context.Context, in target) (confirmation, error) {
+	return confirm("Sandbox %s killed.", in.SandboxID), explainMissing(in.SandboxID, c.api.Kill(ctx, in.SandboxID))
 }
 
 type keepAliveInput struct {
@@ -134,12 +136,13 @@ type keepAliveInput struct {
 	TimeoutMs int64 `json:"timeoutMs" min:"1" jsonschema:"The lifetime from now on"`
 }
 
-func (c caller) keepAlive(ctx context.Context, in keepAliveInput) (sentence, error) {
+func (c caller) keepAlive(ctx context.Context, in keepAliveInput) (confirmation, error) {
 	if _, err := c.running(ctx, in.SandboxID); err != nil {
-		return sentence{}, err
+		return confirmation{}, err
 	}
 	life := milliseconds(in.TimeoutMs)
-	return say("Sandbox %s will live for %d seconds from now.", in.SandboxID, client.Seconds(life)), c.api.SetTimeout(ctx, in.SandboxID, life)
+	err := c.api.SetTimeout(ctx, in.SandboxID, life)
+	return confirm("Sandbox %s will live for %d seconds from now.", in.SandboxID, client.Seconds(life)), err
 }
 
 type paused struct {
@@ -150,7 +153,7 @@ type paused struct {
 
 func (c caller) pause(ctx context.Context, in target) (paused, error) {
 	err := c.api.Pause(ctx, in.SandboxID, rest.PauseRequest{})
-	info, _ := c.api.Info(ctx, in.SandboxID) // It only adds to the answer.
+	info, _ := c.api.Info(ctx, in.SandboxID) // It only adds detail to the result.
 	if client.Status(err) == http.StatusConflict && info.State == rest.SandboxStatePaused {
 		err = nil
 	}
@@ -183,7 +186,7 @@ func (c caller) resume(ctx context.Context, in resumeInput) (resumed, error) {
 	return resumed{"Sandbox resumed", in.SandboxID, c.gitAuth(ctx, info, false)}, nil
 }
 
-// running describes a sandbox that runs, or that traffic wakes.
+// running describes a sandbox, and fails if it is paused and does not auto-resume.
 func (c caller) running(ctx context.Context, id string) (rest.SandboxDetail, error) {
 	info, err := c.info(ctx, id)
 	if err == nil && info.State == rest.SandboxStatePaused && !info.Lifecycle.AutoResume {
@@ -197,7 +200,7 @@ func (c caller) info(ctx context.Context, id string) (rest.SandboxDetail, error)
 	return info, explainMissing(id, err)
 }
 
-// explainMissing is for calls in which only the sandbox can be what is not found.
+// explainMissing rewords a 404, for calls in which only the sandbox can be missing.
 func explainMissing(id string, err error) error {
 	if client.IsNotFound(err) || err != nil && !ids.Valid(id) {
 		return fmt.Errorf("Sandbox %q not found. It may have expired: see sandbox_list, or call sandbox_create.", id)

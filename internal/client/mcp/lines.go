@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"regexp"
+
+	"cubby/internal/util/textcut"
 )
 
 const (
@@ -17,14 +19,14 @@ var errFull = errors.New("the result is full")
 
 // lines splits a stream that arrives in pieces.
 type lines struct {
-	// each gets a line without its end, and the offset of its first byte.
+	// each is called with a line, without its line end, and the offset of its first byte.
 	each func(line []byte, offset int64) error
 
 	pending []byte
 	began   int64
 }
 
-// add takes the piece that lies at an offset.
+// add consumes the piece of the stream that starts at offset.
 func (l *lines) add(data []byte, offset int64) error {
 	for len(data) > 0 {
 		if len(l.pending) == 0 {
@@ -45,7 +47,7 @@ func (l *lines) add(data []byte, offset int64) error {
 // Write is add for a stream whose offsets do not matter.
 func (l *lines) Write(data []byte) (int, error) { return len(data), l.add(data, 0) }
 
-// flush gives a last line that has no end.
+// flush emits a last line that has no line end.
 func (l *lines) flush() error {
 	if len(l.pending) == 0 {
 		return nil
@@ -70,17 +72,16 @@ func excerpt(line []byte, pattern *regexp.Regexp) string {
 			from = min(max(at[0]-maxLineBytes/2, 0), len(line)-maxLineBytes)
 		}
 	}
-	return asText(wholeStart(wholeEnd(line[from:from+maxLineBytes])), []byte(" [part of a longer line]"))
+	return asText(textcut.TrimStart(textcut.TrimEnd(line[from:from+maxLineBytes])), []byte(" [part of a longer line]"))
 }
 
-// room counts what a list of matches may still take.
-type room struct{ entries, bytes int }
+// matchBudget counts the entries and bytes that a list of matches has used.
+type matchBudget struct{ entries, bytes int }
 
-func (r *room) take(size int) error {
-	if r.entries++; r.entries > maxEntries {
-		return errFull
-	}
-	if r.bytes += size; r.bytes > maxStreamBytes {
+func (r *matchBudget) take(size int) error {
+	r.entries++
+	r.bytes += size
+	if r.entries > maxEntries || r.bytes > maxStreamBytes {
 		return errFull
 	}
 	return nil

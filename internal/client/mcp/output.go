@@ -10,12 +10,13 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"cubby/internal/client"
+	"cubby/internal/util/textcut"
 )
 
 func addOutputTool(s *sdk.Server) {
-	add(s, tool{"sandbox_process_output", "Read a command's output", reads,
+	add(s, tool{"sandbox_process_output", "Read a command's output", readOnly,
 		"Read or search the output of a background command, or the part that sandbox_exec cut, 100 KB at a time. " +
-			"Pass nextOffset as the next call's offset to get only what is new."}, inside(readOutput))
+			"Pass nextOffset as the next call's offset to get only what is new."}, inSandbox(readOutput))
 }
 
 type outputInput struct {
@@ -41,7 +42,8 @@ func readOutput(ctx context.Context, sandbox *client.Sandbox, in outputInput) (o
 	case err != nil:
 		return output{}, err
 	case !found:
-		return output{}, fmt.Errorf("Process %d not found. Output is kept for background commands and for those that were cut, until %d more have ended.", in.PID, keptLogs)
+		return output{}, fmt.Errorf("Process %d not found. "+
+			"Output is kept for background commands and for those that were cut, until %d more have ended.", in.PID, keptLogs)
 	case in.Offset > job.Next:
 		return output{}, fmt.Errorf("offset %d is past the end: process %d has printed %d bytes", in.Offset, in.PID, job.Next)
 	}
@@ -61,12 +63,12 @@ func readOutput(ctx context.Context, sandbox *client.Sandbox, in outputInput) (o
 		return reader.add(piece)
 	}
 	exit, err := sandbox.ReadJob(ctx, job.Key, in.Offset, false, take)
-	if err == nil && exit == nil && in.WaitMs > 0 && !reader.answered() {
+	if err == nil && exit == nil && in.WaitMs > 0 && !reader.done() {
 		wait, cancel := context.WithTimeout(ctx, milliseconds(in.WaitMs))
 		defer cancel()
 		exit, err = sandbox.ReadJob(wait, job.Key, out.NextOffset, true, func(piece client.Piece) error {
 			err := take(piece)
-			if reader.answered() {
+			if reader.done() {
 				cancel()
 			}
 			return err
@@ -80,7 +82,8 @@ func readOutput(ctx context.Context, sandbox *client.Sandbox, in outputInput) (o
 	}
 	out.TotalBytes = max(job.Next, out.NextOffset)
 	reader.finish(&out, exit != nil)
-	if exit = cmp.Or(exit, job.Exit); exit != nil {
+	exit = cmp.Or(exit, job.Exit)
+	if exit != nil {
 		out.ExitCode = &exit.Code
 	}
 	out.Running = exit == nil
@@ -91,8 +94,8 @@ func readOutput(ctx context.Context, sandbox *client.Sandbox, in outputInput) (o
 type logReader interface {
 	// add returns errFull when it can take no more.
 	add(client.Piece) error
-	// answered reports whether there is no need to wait for more.
-	answered() bool
+	// done reports whether there is no need to wait for more output.
+	done() bool
 	// finish fills in the streams, and moves NextOffset back over what it has not used.
 	finish(out *output, ended bool)
 }
@@ -106,22 +109,24 @@ type pager struct {
 }
 
 func (p *pager) add(piece client.Piece) error {
-	if p.last = &p.stdout; piece.Stderr {
+	p.last = &p.stdout
+	if piece.Stderr {
 		p.last = &p.stderr
 	}
 	fits := min(len(piece.Data), maxStreamBytes-len(p.stdout)-len(p.stderr))
 	*p.last = append(*p.last, piece.Data[:fits]...)
-	if p.unused = len(piece.Data) - fits; len(p.stdout)+len(p.stderr) == maxStreamBytes {
+	p.unused = len(piece.Data) - fits
+	if len(p.stdout)+len(p.stderr) == maxStreamBytes {
 		return errFull
 	}
 	return nil
 }
 
-func (p *pager) answered() bool { return false }
+func (p *pager) done() bool { return false }
 
 func (p *pager) finish(out *output, ended bool) {
 	if p.last != nil && !ended {
-		whole := wholeEnd(*p.last)
+		whole := textcut.TrimEnd(*p.last)
 		p.unused += len(*p.last) - len(whole)
 		*p.last = whole
 	}
@@ -134,9 +139,9 @@ type searcher struct {
 	pattern        *regexp.Regexp
 	stdout, stderr lines
 	found          [2][]byte
-	room           room
-	// refused is the offset of the first match that did not fit.
-	refused *int64
+	matchBudget    matchBudget
+	// overflowAt is the offset of the first match that did not fit.
+	overflowAt *int64
 }
 
 func newSearcher(pattern *regexp.Regexp) *searcher {
@@ -151,8 +156,8 @@ func (s *searcher) keepIn(found *[]byte) func([]byte, int64) error {
 			return nil
 		}
 		shown := fmt.Sprintf("%d:%s\n", offset, excerpt(line, s.pattern))
-		if err := s.room.take(len(shown)); err != nil {
-			s.refused = cmp.Or(s.refused, &offset)
+		if err := s.matchBudget.take(len(shown)); err != nil {
+			s.overflowAt = cmp.Or(s.overflowAt, &offset)
 			return err
 		}
 		*found = append(*found, shown...)
@@ -167,18 +172,18 @@ func (s *searcher) add(piece client.Piece) error {
 	return s.stdout.add(piece.Data, piece.Offset)
 }
 
-func (s *searcher) answered() bool { return s.room.entries > 0 }
+func (s *searcher) done() bool { return s.matchBudget.entries > 0 }
 
 func (s *searcher) finish(out *output, ended bool) {
 	for _, stream := range []*lines{&s.stdout, &s.stderr} {
 		// A line that has not ended may match now, as a prompt does, or once it has grown.
-		if len(stream.pending) > 0 && !ended && s.refused == nil && !s.pattern.Match(stream.pending) {
+		if len(stream.pending) > 0 && !ended && s.overflowAt == nil && !s.pattern.Match(stream.pending) {
 			out.NextOffset = min(out.NextOffset, stream.began)
 		}
-		_ = stream.flush() // refused notes a failure.
+		_ = stream.flush() // overflowAt records a failure.
 	}
-	if s.refused != nil {
-		out.NextOffset = *s.refused
+	if s.overflowAt != nil {
+		out.NextOffset = *s.overflowAt
 	}
 	out.Stdout, out.Stderr = string(s.found[0]), string(s.found[1])
 }

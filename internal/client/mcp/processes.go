@@ -13,13 +13,15 @@ import (
 
 func addProcessTools(s *sdk.Server) {
 	add(s, tool{"sandbox_exec", "Run a command", runsCode,
-		"Run a shell command and wait for it. One that fails or times out still gives its exit code and output. Each stream is cut to 100 KB."}, inside(execute))
+		"Run a shell command and wait for it. One that fails or times out still gives its exit code and output. " +
+			"Each stream is cut to 100 KB."}, inSandbox(execute))
 	add(s, tool{"sandbox_exec_background", "Start a command", runsCode,
-		"Start a shell command with no time limit, such as a server, and return at once. sandbox_process_output reads what it prints."}, inside(startInBackground))
-	add(s, tool{"sandbox_process_list", "List commands", reads,
-		"List the commands that are still running, without the processes that they have started."}, inside(listProcesses))
-	add(s, tool{"sandbox_process_kill", "Kill a command", destroys | repeatable,
-		"Kill a running command, and the processes that it has started, with SIGKILL."}, inside(killProcess))
+		"Start a shell command with no time limit, such as a server, and return at once. " +
+			"sandbox_process_output reads what it prints."}, inSandbox(startInBackground))
+	add(s, tool{"sandbox_process_list", "List commands", readOnly,
+		"List the commands that are still running, without the processes that they have started."}, inSandbox(listProcesses))
+	add(s, tool{"sandbox_process_kill", "Kill a command", destructive | idempotent,
+		"Kill a running command, and the processes that it has started, with SIGKILL."}, inSandbox(killProcess))
 }
 
 type commandInput struct {
@@ -71,7 +73,7 @@ type processListInput struct {
 
 type processList struct {
 	Processes []process `json:"processes"`
-	more
+	pagination
 }
 
 func (l processList) text() string {
@@ -92,8 +94,8 @@ func listProcesses(ctx context.Context, sandbox *client.Sandbox, in processListI
 			all = append(all, client.Process{PID: job.PID, Command: job.Command})
 		}
 	}
-	out.Processes, out.more = page(all, in.Offset, func(p client.Process) process {
-		args, _ := page(p.Command.Args, 0, func(arg string) string { return clip(arg, maxLineBytes) })
+	out.Processes, out.pagination = page(all, in.Offset, func(p client.Process) process {
+		args, _ := page(p.Command.Args, 0, func(arg string) string { return truncate(arg, maxLineBytes) })
 		return process{p.PID, p.Command.Program, args, p.Tag}
 	})
 	return out, err
@@ -104,7 +106,7 @@ type pidInput struct {
 	PID int `json:"pid" min:"1" max:"4294967295"`
 }
 
-func killProcess(ctx context.Context, sandbox *client.Sandbox, in pidInput) (sentence, error) {
+func killProcess(ctx context.Context, sandbox *client.Sandbox, in pidInput) (confirmation, error) {
 	job, found, err := findJob(ctx, sandbox, in.PID)
 	switch {
 	case err != nil:
@@ -115,10 +117,10 @@ func killProcess(ctx context.Context, sandbox *client.Sandbox, in pidInput) (sen
 			err = fmt.Errorf("Process %d not found. sandbox_process_list shows those that run.", in.PID)
 		}
 	}
-	return say("Process %d killed.", in.PID), err
+	return confirm("Process %d killed.", in.PID), err
 }
 
-// findJob takes the newest, since a pid can come round again.
+// findJob returns the newest job with that pid, since pids are reused.
 func findJob(ctx context.Context, sandbox *client.Sandbox, pid int) (job client.Job, found bool, err error) {
 	jobs, err := sandbox.Jobs(ctx)
 	for _, job := range slices.Backward(jobs) {

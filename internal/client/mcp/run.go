@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"cubby/internal/client"
+	"cubby/internal/util/textcut"
 )
 
 const (
@@ -16,8 +17,8 @@ const (
 	jobPrefix = "mcp-"
 	// keptLogs is how many ended commands keep their output in a sandbox.
 	keptLogs = 64
-	// farewell bounds the calls that tidy up after a command.
-	farewell = 5 * time.Second
+	// cleanUpTimeout bounds the calls that clean up after a command.
+	cleanUpTimeout = 5 * time.Second
 )
 
 type execution struct {
@@ -30,24 +31,29 @@ type execution struct {
 
 func (e execution) failed() bool { return e.ExitCode != 0 }
 
-// stream keeps the ends of one of a job's streams.
-type stream struct {
-	ends
-	// headEnd is where in the job's log the kept start ends.
+// streamHeadBytes is how much of a stream's start a result holds.
+const streamHeadBytes = maxStreamBytes / 2
+
+// jobStream keeps the head and tail of a job's stdout or stderr.
+type jobStream struct {
+	textcut.HeadTail
+	// headEnd is the offset in the job's log at which the head ends.
 	headEnd int64
 }
 
-func (s *stream) add(piece client.Piece) {
-	before := len(s.head)
-	_, _ = s.Write(piece.Data)
-	if taken := len(s.head) - before; taken > 0 {
-		s.headEnd = piece.Offset + int64(taken)
+func newJobStream() *jobStream { return &jobStream{HeadTail: textcut.HeadTail{Limit: maxStreamBytes}} }
+
+func (s *jobStream) add(piece client.Piece) {
+	if taken := min(int64(len(piece.Data)), streamHeadBytes-s.Total()); taken > 0 {
+		s.headEnd = piece.Offset + taken
 	}
+	_, _ = s.Write(piece.Data)
 }
 
-func (s *stream) shown(pid int) string {
-	return s.text(func(kept int) string {
-		return fmt.Sprintf("sandbox_process_output reads on with pid %d and offset %d, or searches with a pattern", pid, s.headEnd-int64(len(s.head)-kept))
+func (s *jobStream) text(pid int) string {
+	return bufferText(&s.HeadTail, func(kept int) string {
+		offset := s.headEnd - int64(streamHeadBytes-kept)
+		return fmt.Sprintf("sandbox_process_output reads on with pid %d and offset %d, or searches with a pattern", pid, offset)
 	})
 }
 
@@ -55,13 +61,14 @@ func (s *stream) shown(pid int) string {
 // that the result cannot hold stays in the sandbox.
 func runCommand(ctx context.Context, sandbox *client.Sandbox, command client.Command, timeout time.Duration) (execution, error) {
 	key := jobPrefix + rand.Text()
-	stdout, stderr := stream{ends: ends{limit: maxStreamBytes}}, stream{ends: ends{limit: maxStreamBytes}}
+	stdout, stderr := newJobStream(), newJobStream()
 	var exit *client.Exit
 	var lost int64
 	pid, err := sandbox.StartJob(ctx, key, command, timeout)
 	if err == nil {
 		exit, err = sandbox.ReadJob(ctx, key, 0, true, func(piece client.Piece) error {
-			if lost += piece.Lost; piece.Stderr {
+			lost += piece.Lost
+			if piece.Stderr {
 				stderr.add(piece)
 			} else {
 				stdout.add(piece)
@@ -70,18 +77,20 @@ func runCommand(ctx context.Context, sandbox *client.Sandbox, command client.Com
 		})
 	}
 
-	// What tidying misses goes with the sandbox.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+	// Clean-up is best effort: a job that remains is freed with the sandbox.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
 	if err != nil {
 		_ = sandbox.KillJob(ctx, key)
 		return execution{}, err
 	}
-	out := execution{ExitCode: exit.Code, Stdout: stdout.shown(pid), Stderr: stderr.shown(pid), Error: clip(exit.Reason, maxLineBytes)}
+	out := execution{
+		ExitCode: exit.Code, Stdout: stdout.text(pid), Stderr: stderr.text(pid), Error: truncate(exit.Reason, maxLineBytes),
+	}
 	if lost > 0 {
 		out.Stderr += fmt.Sprintf("\n[... %d more bytes of output came too fast to be kept ...]\n", lost)
 	}
-	if stdout.cut() || stderr.cut() {
+	if stdout.Truncated() || stderr.Truncated() {
 		out.PID = pid
 		forgetOldLogs(ctx, sandbox, key)
 	} else {

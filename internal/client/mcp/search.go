@@ -15,17 +15,18 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"cubby/internal/client"
+	"cubby/internal/util/textcut"
 )
 
 const searchTimeout = time.Minute
 
-// unsearched folders are entered only if a search begins there.
-var unsearched = []string{".git", "node_modules"}
+// skippedDirs are searched only if the search begins in them.
+var skippedDirs = []string{".git", "node_modules"}
 
 func addSearchTool(s *sdk.Server) {
-	add(s, tool{"sandbox_file_search", "Search files", reads,
+	add(s, tool{"sandbox_file_search", "Search files", readOnly,
 		"Find the lines of text files that match a pattern or, with only a glob, files by name. " +
-			"Skips .git and node_modules below path. Gives 1,000 matches at a time."}, inside(search))
+			"Skips .git and node_modules below path. Gives 1,000 matches at a time."}, inSandbox(search))
 }
 
 type searchInput struct {
@@ -75,10 +76,13 @@ func (m matches) text() string {
 func (in searchInput) command(root string) client.Command {
 	if in.Pattern == "" {
 		argv := []string{"find", "-H", root}
-		for _, name := range unsearched {
+		for _, name := range skippedDirs {
 			argv = append(argv, "-name", name, "!", "-samefile", root, "-prune", "-o")
 		}
-		test := map[bool]string{false: "-name", true: "-iname"}[in.IgnoreCase]
+		test := "-name"
+		if in.IgnoreCase {
+			test = "-iname"
+		}
 		return client.Argv(append(argv, test, in.Glob, "-printf", `%p\0\n`)...)
 	}
 	// The prefix lets $ match before a carriage return.
@@ -86,7 +90,7 @@ func (in searchInput) command(root string) client.Command {
 	if in.IgnoreCase {
 		argv = append(argv, "-i")
 	}
-	for _, name := range unsearched {
+	for _, name := range skippedDirs {
 		if name != path.Base(root) {
 			argv = append(argv, "--exclude-dir="+name)
 		}
@@ -96,7 +100,8 @@ func (in searchInput) command(root string) client.Command {
 
 func search(ctx context.Context, sandbox *client.Sandbox, in searchInput) (matches, error) {
 	out := matches{Matches: []match{}}
-	if in.Glob = strings.TrimPrefix(in.Glob, "**/"); strings.Contains(in.Glob, "/") {
+	in.Glob = strings.TrimPrefix(in.Glob, "**/")
+	if strings.Contains(in.Glob, "/") {
 		return out, errors.New("glob matches a file's name alone: give its directory as path")
 	}
 	if in.Pattern == "" && in.Glob == "" {
@@ -107,9 +112,9 @@ func search(ctx context.Context, sandbox *client.Sandbox, in searchInput) (match
 		return out, err
 	}
 
-	// It only chooses the part of a long line to show, so it may fail.
+	// This pattern only chooses the part of a long line to show, so it may be nil.
 	pattern, _ := regexp.Compile("(?i)" + in.Pattern)
-	var left room
+	var left matchBudget
 	var seen int
 	var begun []byte // Of a path that has a line end in it.
 	stdout := &lines{each: func(line []byte, _ int64) error {
@@ -120,7 +125,9 @@ func search(ctx context.Context, sandbox *client.Sandbox, in searchInput) (match
 			return nil
 		}
 		found := match{Path: asText(begun, name)}
-		if begun, seen = nil, seen+1; seen <= in.Offset {
+		begun = nil
+		seen++
+		if seen <= in.Offset {
 			return nil
 		}
 		if fields := bytes.SplitN(rest, []byte(":"), 3); len(fields) == 3 {
@@ -134,9 +141,10 @@ func search(ctx context.Context, sandbox *client.Sandbox, in searchInput) (match
 		out.Matches = append(out.Matches, found)
 		return nil
 	}}
-	stderr := &ends{limit: 4 * maxLineBytes}
-	exit, err := sandbox.Exec(ctx, in.command(root.GetPath()), client.ExecOptions{Stdout: stdout, Stderr: stderr, Timeout: searchTimeout})
-	out.Warning = strings.TrimSpace(stderr.text(nil))
+	stderr := &textcut.HeadTail{Limit: 4 * maxLineBytes}
+	options := client.ExecOptions{Stdout: stdout, Stderr: stderr, Timeout: searchTimeout}
+	exit, err := sandbox.Exec(ctx, in.command(root.GetPath()), options)
+	out.Warning = strings.TrimSpace(bufferText(stderr, nil))
 	switch {
 	case errors.Is(err, errFull):
 		out.NextOffset = seen - 1
@@ -144,7 +152,7 @@ func search(ctx context.Context, sandbox *client.Sandbox, in searchInput) (match
 		return out, err
 	case exit.Signaled:
 		out.Warning = "the search was not finished: " + exit.Reason
-	// grep ends alike after a bad pattern and after a file that it may not read.
+	// grep has the same exit code for a bad pattern and for an unreadable file.
 	case exit.Code > 1 && seen == 0 && !strings.Contains(out.Warning, root.GetPath()):
 		return out, errors.New(cmp.Or(out.Warning, exit.Reason))
 	}

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"cubby/internal/util/shellquote"
 )
 
 // Launch is how a client starts the server on standard input and output.
@@ -32,10 +34,13 @@ var apps = []app{
 	{"cline", "merge this into cline_mcp_settings.json (MCP Servers, Configure)", under("mcpServers", "")},
 	{"continue", "save this as ~/.continue/mcpServers/cubby.json", under("mcpServers", "")},
 	{"zed", "merge this into ~/.config/zed/settings.json", under("context_servers", "")},
-	{"perplexity", "paste this under Settings, Connectors, Add Connector, Advanced, in the Mac app", func(l Launch) string { return indented(l) }},
+	{
+		"perplexity", "paste this under Settings, Connectors, Add Connector, Advanced, in the Mac app",
+		func(l Launch) string { return indented(l) },
+	},
 }
 
-// Clients names those that Setup knows.
+// Clients returns the names of the MCP clients that Setup knows.
 func Clients() (names []string) {
 	for _, each := range apps {
 		names = append(names, each.name)
@@ -64,7 +69,7 @@ func under(key, transport string) func(Launch) string {
 
 func claudeCommand(l Launch) string {
 	l.Type = "stdio"
-	return "claude mcp add-json --scope user cubby '" + strings.ReplaceAll(indented(l), "'", `'\''`) + "'"
+	return "claude mcp add-json --scope user cubby " + shellquote.Quote(indented(l))
 }
 
 // codexTable writes TOML, whose strings take JSON's escapes.
@@ -73,8 +78,9 @@ func codexTable(l Launch) string {
 	for i, arg := range l.Args {
 		args[i] = indented(arg)
 	}
-	// Codex gives a tool one minute by default, which is less than a command's own limit.
-	table := fmt.Sprintf("[mcp_servers.cubby]\ncommand = %s\nargs = [%s]\ntool_timeout_sec = 660\n\n[mcp_servers.cubby.env]", indented(l.Command), strings.Join(args, ", "))
+	// Codex's default tool timeout is one minute, which is less than a command's own timeout.
+	table := fmt.Sprintf("[mcp_servers.cubby]\ncommand = %s\nargs = [%s]\ntool_timeout_sec = 660\n\n"+
+		"[mcp_servers.cubby.env]", indented(l.Command), strings.Join(args, ", "))
 	for _, name := range slices.Sorted(maps.Keys(l.Env)) {
 		table += fmt.Sprintf("\n%s = %s", name, indented(l.Env[name]))
 	}

@@ -12,13 +12,15 @@ import (
 )
 
 func addStateTools(s *sdk.Server) {
-	add(s, tool{"sandbox_snapshot", "Take a snapshot", adds,
-		"Save a sandbox's files while it runs on, and its memory and processes if its runtime can. Roll back to the snapshot, diff against it, or create sandboxes from it."}, caller.snapshot)
-	add(s, tool{"sandbox_fork", "Fork a sandbox", adds,
-		"Start independent copies of a sandbox, with its files and running processes, to try several things at once."}, caller.fork)
-	add(s, tool{"sandbox_rollback", "Roll back to a snapshot", destroys | repeatable,
+	add(s, tool{"sandbox_snapshot", "Take a snapshot", additive,
+		"Save a sandbox's files while it runs on, and its memory and processes if its runtime can. " +
+			"Roll back to the snapshot, diff against it, or create sandboxes from it."}, caller.snapshot)
+	add(s, tool{"sandbox_fork", "Fork a sandbox", additive,
+		"Start independent copies of a sandbox, with its files and running processes, to try several things at once."},
+		caller.fork)
+	add(s, tool{"sandbox_rollback", "Roll back to a snapshot", destructive | idempotent,
 		"Return a sandbox to a snapshot, under the same id. All that has happened in it since is lost."}, caller.rollback)
-	add(s, tool{"sandbox_diff", "Show changed files", reads,
+	add(s, tool{"sandbox_diff", "Show changed files", readOnly,
 		"List the files that were added, changed or removed since a snapshot, or since the sandbox was created."}, caller.diff)
 }
 
@@ -75,12 +77,12 @@ type rollbackInput struct {
 	SnapshotID string `json:"snapshotId" jsonschema:"A snapshot's id or name"`
 }
 
-func (c caller) rollback(ctx context.Context, in rollbackInput) (sentence, error) {
+func (c caller) rollback(ctx context.Context, in rollbackInput) (confirmation, error) {
 	if _, err := c.info(ctx, in.SandboxID); err != nil {
-		return sentence{}, err
+		return confirmation{}, err
 	}
 	_, err := c.api.Rollback(ctx, in.SandboxID, in.SnapshotID)
-	return say("Sandbox %s rolled back to %s.", in.SandboxID, in.SnapshotID), err
+	return confirm("Sandbox %s rolled back to %s.", in.SandboxID, in.SnapshotID), err
 }
 
 type diffInput struct {
@@ -94,7 +96,7 @@ type diffInput struct {
 
 type difference struct {
 	Changes []rest.FileChange `json:"changes"`
-	more
+	pagination
 	Patch     string `json:"patch,omitempty"`
 	Truncated bool   `json:"truncated,omitempty" jsonschema:"There is more than the server compares at once: narrow the path"`
 }
@@ -103,10 +105,11 @@ func (c caller) diff(ctx context.Context, in diffInput) (out difference, err err
 	if _, err := c.info(ctx, in.SandboxID); err != nil {
 		return out, err
 	}
-	diff, err := c.api.Diff(ctx, in.SandboxID, client.DiffOptions{Since: in.SnapshotID, Path: in.Path, Patch: in.Patch || in.PatchOffset > 0})
-	out.Changes, out.more = page(diff.Changes, in.Offset, same)
+	options := client.DiffOptions{Since: in.SnapshotID, Path: in.Path, Patch: in.Patch || in.PatchOffset > 0}
+	diff, err := c.api.Diff(ctx, in.SandboxID, options)
+	out.Changes, out.pagination = page(diff.Changes, in.Offset, identity)
 	out.Truncated = diff.Truncated
-	out.Patch = clipWith(diff.Patch[min(in.PatchOffset, len(diff.Patch)):], maxStreamBytes, func(kept int) string {
+	out.Patch = truncateWithHint(diff.Patch[min(in.PatchOffset, len(diff.Patch)):], maxStreamBytes, func(kept int) string {
 		return fmt.Sprintf("Call again with patchOffset %d, or narrow the path", in.PatchOffset+kept)
 	})
 	return out, err

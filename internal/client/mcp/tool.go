@@ -1,15 +1,11 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"reflect"
-	"strconv"
 	"strings"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"cubby/internal/client"
@@ -19,14 +15,14 @@ import (
 type effect int
 
 const (
-	reads effect = 1 << iota
-	adds
-	destroys
-	// repeatable tools change nothing when they are called again.
-	repeatable
-	reachesOut
+	readOnly effect = 1 << iota
+	additive
+	destructive
+	// idempotent tools change nothing when they are called again.
+	idempotent
+	openWorld
 
-	runsCode = destroys | reachesOut
+	runsCode = destructive | openWorld
 )
 
 type tool struct {
@@ -37,44 +33,50 @@ type tool struct {
 
 // A result is shown as indented JSON, unless it has one of these methods.
 type (
-	worded      interface{ text() string }
-	illustrated interface{ pictures() []sdk.Content }
-	// A result that failed is an error that still has output to show.
-	fallible interface{ failed() bool }
+	textResult  interface{ text() string }
+	imageResult interface{ imageContent() []sdk.Content }
+	// An exitResult that failed is an error that still has output to show.
+	exitResult interface{ failed() bool }
 )
 
-func add[In, Out any](s *sdk.Server, t tool, run func(caller, context.Context, In) (Out, error)) {
+type (
+	toolFunc[In, Out any]    = func(caller, context.Context, In) (Out, error)
+	sandboxFunc[In, Out any] = func(context.Context, *client.Sandbox, In) (Out, error)
+	sandboxInput             interface{ id() string }
+)
+
+func add[In, Out any](s *sdk.Server, t tool, run toolFunc[In, Out]) {
 	described := &sdk.Tool{
 		Name: t.name, Title: t.title, Description: t.description, InputSchema: inputSchema[In](),
 		Annotations: &sdk.ToolAnnotations{
-			ReadOnlyHint:    t.effect&reads != 0,
-			DestructiveHint: new(t.effect&destroys != 0),
-			IdempotentHint:  t.effect&(reads|repeatable) != 0,
-			OpenWorldHint:   new(t.effect&reachesOut != 0),
+			ReadOnlyHint:    t.effect&readOnly != 0,
+			DestructiveHint: new(t.effect&destructive != 0),
+			IdempotentHint:  t.effect&(readOnly|idempotent) != 0,
+			OpenWorldHint:   new(t.effect&openWorld != 0),
 		},
 	}
 	sdk.AddTool(s, described, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, Out, error) {
 		out, err := run(ctx.Value(callerKey{}).(caller), ctx, in)
 		if err != nil {
-			text := &sdk.TextContent{Text: "Error: " + clip(err.Error(), maxStreamBytes)}
+			text := &sdk.TextContent{Text: "Error: " + truncate(err.Error(), maxStreamBytes)}
 			return &sdk.CallToolResult{IsError: true, Content: []sdk.Content{text}}, out, nil
 		}
-		return present(out), out, nil
+		return toolResult(out), out, nil
 	})
 }
 
-func present(out any) *sdk.CallToolResult {
+func toolResult(out any) *sdk.CallToolResult {
 	text := &sdk.TextContent{}
-	if result, ok := out.(worded); ok {
+	if result, ok := out.(textResult); ok {
 		text.Text = result.text()
 	} else {
 		text.Text = indented(out)
 	}
 	shown := &sdk.CallToolResult{Content: []sdk.Content{text}}
-	if result, ok := out.(illustrated); ok {
-		shown.Content = append(shown.Content, result.pictures()...)
+	if result, ok := out.(imageResult); ok {
+		shown.Content = append(shown.Content, result.imageContent()...)
 	}
-	if result, ok := out.(fallible); ok {
+	if result, ok := out.(exitResult); ok {
 		shown.IsError = result.failed()
 	}
 	return shown
@@ -89,54 +91,15 @@ func indented(value any) string {
 	return strings.TrimSuffix(text.String(), "\n")
 }
 
-// sentence is the result of a tool that has only a confirmation to give.
-type sentence struct {
+// confirmation is the result of a tool that only reports success.
+type confirmation struct {
 	Message string `json:"message"`
 }
 
-func (s sentence) text() string { return s.Message }
+func (s confirmation) text() string { return s.Message }
 
-func say(format string, args ...any) sentence { return sentence{fmt.Sprintf(format, args...)} }
-
-// inputSchema adds what the tags default, enum, min and max say. No number may
-// be negative, and no required text empty, unless min says so.
-func inputSchema[In any]() *jsonschema.Schema {
-	schema, err := jsonschema.For[In](nil)
-	if err != nil {
-		panic(err)
-	}
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[In]()) {
-		name, optional, _ := strings.Cut(field.Tag.Get("json"), ",")
-		property := schema.Properties[name]
-		if property == nil {
-			continue
-		}
-		// Several models' APIs refuse a list of types, here null and one other.
-		if len(property.Types) > 0 {
-			property.Type, property.Types = property.Types[len(property.Types)-1], nil
-		}
-		fallback := field.Tag.Get("default")
-		switch property.Type {
-		case "integer":
-			least, _ := strconv.ParseFloat(field.Tag.Get("min"), 64)
-			most, _ := strconv.ParseFloat(cmp.Or(field.Tag.Get("max"), "1e12"), 64)
-			property.Minimum, property.Maximum = &least, &most
-		case "string":
-			if optional == "" && field.Tag.Get("min") != "0" {
-				property.MinLength = new(1)
-			}
-			if fallback != "" {
-				fallback = strconv.Quote(fallback)
-			}
-			for choice := range strings.FieldsSeq(field.Tag.Get("enum")) {
-				property.Enum = append(property.Enum, choice)
-			}
-		}
-		if fallback != "" {
-			property.Default = json.RawMessage(fallback)
-		}
-	}
-	return schema
+func confirm(format string, args ...any) confirmation {
+	return confirmation{fmt.Sprintf(format, args...)}
 }
 
 // target is the parameter that most tools begin with.
@@ -146,8 +109,8 @@ type target struct {
 
 func (t target) id() string { return t.SandboxID }
 
-// inside makes a tool of a function that works in a running sandbox.
-func inside[In interface{ id() string }, Out any](run func(context.Context, *client.Sandbox, In) (Out, error)) func(caller, context.Context, In) (Out, error) {
+// inSandbox makes a tool of a function that works in a running sandbox.
+func inSandbox[In sandboxInput, Out any](run sandboxFunc[In, Out]) toolFunc[In, Out] {
 	return func(c caller, ctx context.Context, in In) (out Out, err error) {
 		info, err := c.running(ctx, in.id())
 		if err != nil {

@@ -12,12 +12,13 @@ import (
 )
 
 func addURLTools(s *sdk.Server) {
-	add(s, tool{"sandbox_get_url", "Get a port's URL", reads,
+	add(s, tool{"sandbox_get_url", "Get a port's URL", readOnly,
 		"Give the URL at which a server that listens in the sandbox is reached from outside."}, caller.portURL)
-	add(s, tool{"sandbox_upload_url", "Get an upload URL", adds,
-		"Give a short-lived URL that takes files into a directory, with no key. For binary or large files."}, inside(uploadURL))
-	add(s, tool{"sandbox_download_url", "Get a download URL", reads,
-		"Give a short-lived URL that serves one file, with no key. For binary or large files."}, inside(downloadURL))
+	add(s, tool{"sandbox_upload_url", "Get an upload URL", additive,
+		"Give a short-lived URL that takes files into a directory, with no key. For binary or large files."},
+		inSandbox(uploadURL))
+	add(s, tool{"sandbox_download_url", "Get a download URL", readOnly,
+		"Give a short-lived URL that serves one file, with no key. For binary or large files."}, inSandbox(downloadURL))
 }
 
 type portInput struct {
@@ -69,7 +70,7 @@ func uploadURL(ctx context.Context, sandbox *client.Sandbox, in uploadInput) (up
 	case client.IsNotFound(err): // The upload makes it.
 	case err != nil:
 		return uploadAddress{}, err
-	case !isDir(entry):
+	case !client.IsFolder(entry):
 		return uploadAddress{}, fmt.Errorf("%q is a file: give the directory to upload into", in.Path)
 	}
 	folder := "./"
@@ -77,7 +78,8 @@ func uploadURL(ctx context.Context, sandbox *client.Sandbox, in uploadInput) (up
 		folder = strings.TrimSuffix(in.Path, "/") + "/"
 	}
 	expires := in.deadline()
-	return uploadAddress{sandbox.UploadURL(folder, expires), in.Path, "POST a multipart form: curl -F file=@NAME 'URL'", expires}, nil
+	hint := "POST a multipart form: curl -F file=@NAME 'URL'"
+	return uploadAddress{sandbox.UploadURL(folder, expires), in.Path, hint, expires}, nil
 }
 
 type downloadInput struct {
@@ -94,7 +96,7 @@ type downloadAddress struct {
 
 func downloadURL(ctx context.Context, sandbox *client.Sandbox, in downloadInput) (downloadAddress, error) {
 	entry, err := sandbox.Stat(ctx, in.Path)
-	if err == nil && isDir(entry) {
+	if err == nil && client.IsFolder(entry) {
 		err = fmt.Errorf("%q is a directory: pack it with tar, and download that", in.Path)
 	}
 	expires := in.deadline()

@@ -11,16 +11,10 @@ import (
 	"path/filepath"
 
 	"cubby/internal/client"
-	"cubby/internal/proto/filesystempb"
 )
 
 // ErrTooLarge says that a download went beyond its limit.
 var ErrTooLarge = errors.New("the download is larger than its limit")
-
-// IsFolder reports whether an entry is a folder, or a link to one.
-func IsFolder(entry *client.Entry) bool {
-	return entry.GetType() == filesystempb.FileType_FILE_TYPE_DIRECTORY
-}
 
 // Get copies a remote file or folder, of at most maxBytes, so that it becomes the
 // local path. A folder is merged into one that exists, and nothing is written
@@ -31,7 +25,7 @@ func Get(ctx context.Context, sandbox *client.Sandbox, remote, local string, max
 		return Report{}, err
 	}
 	m := &meter{progress: progress}
-	if IsFolder(entry) {
+	if client.IsFolder(entry) {
 		err = getFolder(ctx, sandbox, remote, local, maxBytes, m)
 	} else {
 		m.total = entry.GetSize()
@@ -94,7 +88,7 @@ func openFolder(path string) (*os.Root, error) {
 	return os.OpenRoot(path)
 }
 
-// saveFile gives name new content, once all of it is there. Setuid and similar bits are dropped.
+// saveFile replaces a file atomically with what fill writes. Setuid and similar bits are dropped.
 func saveFile(root *os.Root, name string, mode fs.FileMode, fill func(io.Writer) error) error {
 	mode = mode.Perm() | 0o400
 	old, err := root.Lstat(name)
@@ -108,14 +102,15 @@ func saveFile(root *os.Root, name string, mode fs.FileMode, fill func(io.Writer)
 		if err != nil {
 			return err
 		}
-		if err = fill(file); err == nil && replacing {
+		err = fill(file)
+		if err == nil && replacing {
 			err = file.Sync()
 		}
 		return errors.Join(err, file.Close())
 	})
 }
 
-// replace has create make an entry under a temporary name, and then moves it into place.
+// replace calls create with a temporary name, and then renames the new entry into place.
 func replace(root *os.Root, name string, create func(temporary string) error) error {
 	temporary := filepath.Join(filepath.Dir(name), ".cubby-"+rand.Text())
 	// Also after success: renaming a hard link onto its own file leaves both names.
@@ -141,7 +136,7 @@ func getFolder(ctx context.Context, sandbox *client.Sandbox, remote, local strin
 		writer.CloseWithError(runTar(ctx, sandbox, remote, "-c -f - .", nil, writer))
 	}()
 	if err = unpack(reader, root, maxBytes, m); err == nil {
-		// After the archive's padding comes tar's verdict.
+		// The stream ends with tar's error, if any, after the archive's padding.
 		if _, err = io.CopyN(io.Discard, reader, 1<<20); errors.Is(err, io.EOF) {
 			err = nil
 		} else if err == nil {

@@ -34,7 +34,9 @@ func Put(ctx context.Context, sandbox *client.Sandbox, local, remote string, pro
 }
 
 // PutStream copies content into a remote file.
-func PutStream(ctx context.Context, sandbox *client.Sandbox, content io.Reader, remote string, progress Progress) (Report, error) {
+func PutStream(
+	ctx context.Context, sandbox *client.Sandbox, content io.Reader, remote string, progress Progress,
+) (Report, error) {
 	m := &meter{Report: Report{Files: 1}, progress: progress}
 	// A request cannot end during a read of its body, and content may be silent for ever.
 	reader, writer := io.Pipe()
@@ -76,7 +78,7 @@ func putFolder(ctx context.Context, sandbox *client.Sandbox, local, remote strin
 	if err != nil {
 		return err
 	}
-	// The first walk gives the total, and finds an unreadable folder before anything is copied.
+	// The first walk computes the total, and finds an unreadable folder before anything is copied.
 	err = walk(local, func(_ string, info fs.FileInfo) error {
 		if info.Mode().IsRegular() {
 			m.total += info.Size()
@@ -116,7 +118,7 @@ func walk(dir string, visit func(name string, info fs.FileInfo) error) error {
 }
 
 func pack(w io.Writer, dir string, m *meter) error {
-	// Each write to the pipe becomes a call, so small files must share one.
+	// Each write to the pipe becomes an RPC, so small files must share a write.
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	archive := tar.NewWriter(buffered)
 	err := walk(dir, func(name string, info fs.FileInfo) error {

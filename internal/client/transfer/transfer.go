@@ -27,7 +27,7 @@ type Skip struct {
 
 const notAFile = "it is no file, folder or link"
 
-// Progress is told how many bytes are done. A total of 0 is unknown.
+// Progress is called with the number of bytes that are done. A total of 0 is unknown.
 type Progress func(done, total int64)
 
 // meter counts the bytes of files as they pass.
@@ -47,11 +47,11 @@ func (m *meter) Write(p []byte) (int, error) {
 
 // runTar runs tar in a folder of the sandbox. Its shell reads no profile, whose output would spoil the stream.
 func runTar(ctx context.Context, sandbox *client.Sandbox, dir, flags string, stdin io.Reader, stdout io.Writer) error {
-	var complaints head
+	var stderr head
 	command := client.Command{Program: "/bin/bash", Args: []string{"-c", "exec tar " + flags}, Dir: dir}
-	exit, err := sandbox.Exec(ctx, command, client.ExecOptions{Stdin: stdin, Stdout: stdout, Stderr: &complaints})
+	exit, err := sandbox.Exec(ctx, command, client.ExecOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
 	if err == nil && exit.Code != 0 {
-		return fmt.Errorf("the sandbox's tar, which copies folders, failed (%s):\n%s", exit.Reason, bytes.TrimSpace(complaints))
+		return fmt.Errorf("the sandbox's tar, which copies folders, failed (%s):\n%s", exit.Reason, bytes.TrimSpace(stderr))
 	}
 	return err
 }

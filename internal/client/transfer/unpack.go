@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// With these, an archive cannot use up this machine's inodes or our memory.
+// These limits keep an archive from using up this machine's inodes or our memory.
 const (
 	maxEntries   = 2_000_000
 	maxSkipped   = 10_000

@@ -99,13 +99,14 @@ func TestNoArchiveLeadsOutside(t *testing.T) {
 	pathOf := func(steps ...string) *rapid.Generator[string] {
 		return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(steps), 1, 3), func(s []string) string { return strings.Join(s, "/") })
 	}
+	types := []byte{tar.TypeSymlink, tar.TypeSymlink, tar.TypeLink, tar.TypeDir, tar.TypeReg}
 	scratch := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		outer, _ := os.MkdirTemp(scratch, "")
-		// One archive an entry, so that a refusal does not end the sequence.
+		// One archive for each entry, so that an error does not end the sequence.
 		for range 20 {
 			header := tar.Header{
-				Typeflag: rapid.SampledFrom([]byte{tar.TypeSymlink, tar.TypeSymlink, tar.TypeLink, tar.TypeDir, tar.TypeReg}).Draw(t, "type"),
+				Typeflag: rapid.SampledFrom(types).Draw(t, "type"),
 				Name:     pathOf("a", "b", "c", ".", "..").Draw(t, "name"),
 				Linkname: pathOf("..", ".", "a", "b").Draw(t, "target"),
 				Mode:     0o7777,

@@ -9,7 +9,8 @@ import (
 
 func TestTrim(t *testing.T) {
 	for data, want := range map[string]string{
-		"": "", "abc": "abc", "a€": "a€", "a\xe2\x82": "a", "\xf0\x9f\x98": "", "a😀": "a😀", "a\xff": "a\xff", "\x82\x82": "\x82\x82",
+		"": "", "abc": "abc", "a€": "a€", "a\xe2\x82": "a", "\xf0\x9f\x98": "", "a😀": "a😀",
+		"a\xff": "a\xff", "\x82\x82": "\x82\x82",
 	} {
 		if got := string(TrimEnd([]byte(data))); got != want {
 			t.Errorf("TrimEnd(%q) = %q, want %q", data, got, want)

@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cubby/internal/client"
+	"cubby/internal/util/duration"
+	"cubby/internal/util/shellquote"
+)
+
+const (
+	// maxJSONOutput is how much of each stream --json holds.
+	maxJSONOutput = 16 << 20
+	// commandNotFound is the shell's exit code for a program that it cannot find.
+	commandNotFound = 127
+)
+
+const commandHelp = `The arguments reach the program exactly as they are. For pipes, wildcards and
+variables, give shell text with -c.
+
+The exit code is the command's own, 128 plus the signal that ended it, or 125 if
+Cubby itself failed. Ctrl-C goes to the command; a second one kills it.`
+
+// commandFlags describe a command to run, for exec and for run.
+type commandFlags struct {
+	text, dir, user string
+	env             variables
+	timeout         time.Duration
+	stdin           bool
+}
+
+func (f *commandFlags) declare(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	commandTextFlag(cmd, &f.text)
+	flags.VarP(&f.env, "env", "e", variablesUsage)
+	flags.Var(duration.Flag(&f.timeout), "timeout", "kill the command after this long (default: never)")
+	flags.BoolVarP(&f.stdin, "stdin", "i", false, "pass standard input on (default: unless it is a terminal)")
+	userFlag(cmd, &f.user)
+}
+
+// commandTextFlag prepares cmd to run the user's command, which is either -c or the arguments.
+func commandTextFlag(cmd *cobra.Command, text *string) {
+	cmd.Annotations = map[string]string{passesExitCode: ""}
+	cmd.Flags().SetInterspersed(false) // Flags after the program's name are its own.
+	cmd.Flags().StringVarP(text, "command", "c", "", "shell `text` to run, in place of a program and arguments")
+}
+
+func (f *commandFlags) command(cmd *cobra.Command, argv []string) (client.Command, error) {
+	command := client.Argv(argv...)
+	switch hasText := cmd.Flags().Changed("command"); {
+	case hasText && len(argv) > 0:
+		return command, usageError(cmd, errors.New("give either -c or a program; quote the text of -c as one argument"))
+	case hasText:
+		command = client.Shell(f.text)
+	case len(argv) == 0:
+		return command, usageError(cmd, errors.New("the command is missing"))
+	}
+	command.Env, command.Dir = f.env.pairs, f.dir
+	return command, nil
+}
+
+// outcome is what --json prints of a command.
+type outcome struct {
+	ExitCode  int    `json:"exitCode"`
+	Reason    string `json:"reason,omitempty"`
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	Truncated bool   `json:"truncated,omitempty"`
+}
+
+// err ends cubby with the command's exit code.
+func (o outcome) err() error {
+	if o.ExitCode == 0 {
+		return nil
+	}
+	if o.ExitCode < 0 || o.ExitCode > 255 { // The system would cut 256 down to success.
+		return exitCode(255)
+	}
+	return exitCode(o.ExitCode)
+}
+
+// capture keeps a stream's first maxJSONOutput bytes.
+type capture struct {
+	kept      bytes.Buffer
+	truncated bool
+}
+
+func (c *capture) Write(p []byte) (int, error) {
+	room := maxJSONOutput - c.kept.Len()
+	c.truncated = c.truncated || len(p) > room
+	c.kept.Write(p[:min(len(p), room)])
+	return len(p), nil
+}
+
+// execute runs a command on our own streams and signals.
+func (f *commandFlags) execute(
+	cmd *cobra.Command, sandbox *client.Sandbox, command client.Command, argv []string,
+) (outcome, error) {
+	signals, undo := divertSignal()
+	defer undo()
+	options := client.ExecOptions{
+		Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Timeout: f.timeout, Signals: signals,
+		Lost: func(cause error) { notice(cmd, "%s", connectionNotice(cause)) },
+	}
+	if f.stdin || (!cmd.Flags().Changed("stdin") && !isTerminal(os.Stdin)) {
+		options.Stdin = cmd.InOrStdin()
+	}
+	var stdout, stderr capture
+	if wantJSON(cmd) {
+		options.Stdout, options.Stderr = &stdout, &stderr
+	}
+	exit, err := sandbox.Exec(cmd.Context(), command, options)
+	if err != nil {
+		return outcome{}, err
+	}
+	switch {
+	case wantJSON(cmd):
+	case exit.Signaled && exit.Code != 128+int(syscall.SIGINT) && exit.Code != 128+int(syscall.SIGPIPE),
+		!exit.Signaled && exit.Code != 0 && exit.Reason != "" && exit.Reason != exitCode(exit.Code).Error():
+		notice(cmd, "the command ended: %s", exit.Reason)
+	case exit.Code == commandNotFound && len(argv) == 1 && strings.Contains(argv[0], " "):
+		notice(cmd, "to run shell text, write: -c %s", shellquote.Quote(argv[0]))
+	}
+	return outcome{exit.Code, exit.Reason, stdout.kept.String(), stderr.kept.String(), stdout.truncated || stderr.truncated}, nil
+}
+
+func connectionNotice(cause error) string {
+	if cause == nil {
+		return "connected again"
+	}
+	return "trying again for up to " + duration.Flag(new(client.ReconnectTimeout)).String() + ": " + cause.Error()
+}
