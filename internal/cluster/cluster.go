@@ -1,5 +1,5 @@
-// Package cluster makes a server one node among others. The database is the only
-// judge of who is a member and who owns what; nodes talk only to pass on work.
+// Package cluster makes a server one node among others. The database alone decides
+// who is a member and who owns what; nodes talk to each other only to forward requests.
 //
 // A node owns things for as long as it has a row in the database. It acts on them
 // only while its lease holds, and the row is deleted only well after that has run
@@ -7,6 +7,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"cubby/internal/model"
+	"cubby/internal/proto/nodepb/nodepbconnect"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/version"
@@ -32,7 +34,7 @@ type Config struct {
 	ServerKey string
 }
 
-// Node is this server's part in a cluster. Nil stands for a server on its own,
+// Node is this server's part in a cluster. Nil stands for a single server,
 // in the methods that say what they do then.
 type Node struct {
 	Config
@@ -41,11 +43,11 @@ type Node struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	lease    lease
-	peers    peers
-	link     link
-	stewards stewards
-	orders   *http.ServeMux
+	lease     lease
+	peers     peers
+	transport transport
+	leaders   leaders
+	mux       *http.ServeMux
 
 	describe atomic.Pointer[func(*model.NodeStatus)]
 	draining atomic.Bool
@@ -53,8 +55,12 @@ type Node struct {
 
 // Join enters the cluster, and keeps the lease from then on. The node takes no work until Report.
 func Join(ctx context.Context, config Config) (n *Node, err error) {
-	n = &Node{Config: config, orders: http.NewServeMux()}
-	if n.link, err = newLink(config.ServerKey); err != nil {
+	n = &Node{Config: config, mux: http.NewServeMux()}
+	if n.transport, err = newTransport(config.ServerKey); err != nil {
+		return nil, err
+	}
+	nodes, err := n.Store.Nodes(ctx)
+	if err := cmp.Or(err, checkProtocol(nodes, n.ID)); err != nil {
 		return nil, err
 	}
 	asked := time.Now()
@@ -62,13 +68,12 @@ func Join(ctx context.Context, config Config) (n *Node, err error) {
 		return nil, err
 	}
 	n.ctx, n.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	n.lease.expelled, n.stewards.resigned = make(chan struct{}), make(chan struct{})
+	n.lease.evicted, n.leaders.steppedDown = make(chan struct{}), make(chan struct{})
 	n.lease.extend(asked, n.Lease)
-	Handle(n, stewardOrder, func(ctx context.Context, project string) (struct{}, error) {
-		return struct{}{}, n.ProjectLeader(ctx, project)
-	})
-	// Each by itself, since a later one may wait for what an earlier one finds.
-	for _, work := range []func() error{n.renew, n.refreshPeers, n.findStewards} {
+	n.leaders.client = NewClient(n, nodepbconnect.NewLeadersClient)
+	Register[nodepbconnect.LeadersHandler](n, nodepbconnect.NewLeadersHandler, leadersHandler{n})
+	// Each loop has its own goroutine, since a later one may wait for what an earlier one finds.
+	for _, work := range []func() error{n.renew, n.refreshPeers, n.electLeaders} {
 		n.workers.Go(func() { n.repeat(work) })
 	}
 	return n, nil
@@ -88,7 +93,7 @@ func (n *Node) Close() error {
 	n.cancel()
 	n.workers.Wait()
 	n.lease.stop()
-	n.link.transport.CloseIdleConnections()
+	n.transport.http.CloseIdleConnections()
 	return nil
 }
 
@@ -102,12 +107,14 @@ func (n *Node) Leave(ctx context.Context) error {
 // Interval is how often a node renews its lease and looks at the others.
 func (n *Node) Interval() time.Duration { return n.Lease / 5 }
 
-// Report gives the function that fills in the node's status. It must be quick.
+// Report sets the function that fills in the node's status. It must be quick.
 func (n *Node) Report(describe func(*model.NodeStatus)) { n.describe.Store(&describe) }
 
 // Status describes the node as it is now.
 func (n *Node) Status() model.NodeStatus {
-	status := model.NodeStatus{State: model.NodeStarting, Version: version.Get().Version, Platform: n.Platform}
+	status := model.NodeStatus{
+		State: model.NodeStarting, Version: version.Get().Version, Protocol: ProtocolVersion, Platform: n.Platform,
+	}
 	if describe := n.describe.Load(); describe != nil {
 		(*describe)(&status)
 	}
@@ -125,7 +132,7 @@ func (n *Node) BeginDrain() {
 	}
 }
 
-// Draining is false for a server on its own.
+// Draining is false for a single server.
 func (n *Node) Draining() bool { return n != nil && n.draining.Load() }
 
 // ErrDraining refuses work that no other node could be given.

@@ -18,9 +18,9 @@ var errLapsed = apierr.NodeUnavailable("this node cannot reach the cluster's dat
 
 // lease is what the node knows of its own, by its own clock.
 type lease struct {
-	expelled chan struct{}
-	expel    sync.Once
-	current  atomic.Pointer[term]
+	evicted chan struct{}
+	evict   sync.Once
+	current atomic.Pointer[term]
 
 	// mu puts the changes, and the calls of the watcher, in order.
 	mu      sync.Mutex
@@ -99,12 +99,12 @@ func (n *Node) renew() error {
 		n.lease.extend(asked, n.Lease)
 	case errors.Is(err, db.ErrEvicted):
 		n.lease.end(n.lease.current.Load())
-		n.lease.expel.Do(func() { close(n.lease.expelled) })
+		n.lease.evict.Do(func() { close(n.lease.evicted) })
 	}
 	return err
 }
 
-// CheckLease says why the node may not act on what it owns, if it may not. A server on its own always may.
+// CheckLease says why the node may not act on what it owns, if it may not. A single server always may.
 func (n *Node) CheckLease() error {
 	if n == nil {
 		return nil
@@ -116,11 +116,8 @@ func (n *Node) CheckLease() error {
 	return nil
 }
 
-// WithLease gives a context that ends if the lease lapses. For a server on its own it changes nothing.
+// WithLease returns a context that ends if the lease lapses.
 func (n *Node) WithLease(ctx context.Context) (context.Context, context.CancelFunc) {
-	if n == nil {
-		return ctx, func() {}
-	}
 	now := n.lease.current.Load()
 	if time.Now().After(now.until) {
 		n.lease.end(now)
@@ -128,7 +125,7 @@ func (n *Node) WithLease(ctx context.Context) (context.Context, context.CancelFu
 	return endWith(ctx, now.held)
 }
 
-// endWith gives a context that also ends with another, and for the same cause.
+// endWith returns a context that also ends with another, and for the same cause.
 func endWith(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if other.Err() != nil {
@@ -146,12 +143,12 @@ func (n *Node) WatchLease(watcher func(held bool)) {
 	watcher(n.lease.current.Load().held.Err() == nil)
 }
 
-// Evicted is closed once the node has learnt that the cluster gave it up for dead. It is nil for a server on its own.
+// Evicted is closed once the node has learnt that the cluster declared it dead. It is nil for a single server.
 func (n *Node) Evicted() <-chan struct{} {
 	if n == nil {
 		return nil
 	}
-	return n.lease.expelled
+	return n.lease.evicted
 }
 
 // IsEvicted reports whether Expelled is closed.
@@ -182,4 +179,15 @@ func (f fenced) RemoveAll(ctx context.Context, folder string) error {
 	ctx, cancel := f.node.WithLease(ctx)
 	defer cancel()
 	return f.Store.RemoveAll(ctx, folder)
+}
+
+// OnEvicted calls react if the node is evicted before it closes.
+func (n *Node) OnEvicted(react func()) {
+	n.workers.Go(func() {
+		select {
+		case <-n.Evicted():
+			react()
+		case <-n.ctx.Done():
+		}
+	})
 }

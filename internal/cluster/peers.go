@@ -19,8 +19,8 @@ type peers struct {
 	mu sync.Mutex
 	// alive holds, by id, the nodes whose leases had not run out, this one among them.
 	alive map[string]*peer
-	// janitor is the one of them that does the chores.
-	janitor string
+	// leader is the one of them that does the cluster's maintenance.
+	leader string
 }
 
 type peer struct {
@@ -30,12 +30,11 @@ type peer struct {
 	depart  context.CancelCauseFunc
 }
 
-func errAway(id string) error {
+func errUnreachable(id string) error {
 	return apierr.NodeUnavailable("node %s does not answer; try again", model.NodeName(id))
 }
 
-// see needs mu held.
-func (p *peers) see(node model.Node) *peer {
+func (p *peers) upsertLocked(node model.Node) *peer {
 	known := p.alive[node.ID]
 	if known == nil {
 		known = new(peer)
@@ -53,25 +52,25 @@ func (p *peers) replace(all []model.Node) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	seen, staying := map[string]bool{}, false
-	p.janitor = ""
+	p.leader = ""
 	for _, node := range all {
 		if node.LeaseLeft <= 0 {
 			continue
 		}
-		seen[p.see(node).ID] = true
-		if stays := node.State != model.NodeDraining; p.janitor == "" || stays && !staying {
-			p.janitor, staying = node.ID, stays
+		seen[p.upsertLocked(node).ID] = true
+		if stays := node.State != model.NodeDraining; p.leader == "" || stays && !staying {
+			p.leader, staying = node.ID, stays
 		}
 	}
 	for id, known := range p.alive {
 		if !seen[id] {
-			known.depart(errAway(id))
+			known.depart(errUnreachable(id))
 			delete(p.alive, id)
 		}
 	}
 }
 
-// refreshPeers also buries the dead.
+// refreshPeers also evicts dead nodes.
 func (n *Node) refreshPeers() error {
 	all, err := n.Store.Nodes(n.ctx)
 	if err != nil {
@@ -103,14 +102,14 @@ func (n *Node) isSteady() bool {
 }
 
 // IsLeader picks one node for the work that any could do, such as removing old
-// records. Two may do it for a moment. A server on its own does its chores.
+// records. Two may do it for a moment. A single server is its own leader.
 func (n *Node) IsLeader() bool {
 	if n == nil {
 		return true
 	}
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
-	return n.peers.janitor == n.ID && n.CheckLease() == nil
+	return n.peers.leader == n.ID && n.CheckLease() == nil
 }
 
 // Others lists, in random order, the other nodes that were alive a moment ago.
@@ -137,7 +136,7 @@ func (n *Node) UpdatePeer(id string, change func(*model.NodeStatus)) {
 	}
 }
 
-// RedirectIfDraining gives, for a node that is draining, an Elsewhere or ErrDraining. It is nil for a server on its own.
+// RedirectIfDraining returns, for a node that is draining, an apierr.NotOwnerError or ErrDraining. It is nil for a single server.
 func (n *Node) RedirectIfDraining() error {
 	if !n.Draining() {
 		return nil
@@ -167,17 +166,17 @@ func (n *Node) findPeer(ctx context.Context, id string) (peer, error) {
 	n.peers.mu.Unlock()
 	node, err := n.Store.Node(ctx, id)
 	if errors.Is(err, db.ErrNotFound) || err == nil && node.LeaseLeft <= 0 {
-		err = errAway(id)
+		err = errUnreachable(id)
 	}
 	if err != nil {
 		return peer{}, err
 	}
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
-	return *n.peers.see(node), nil
+	return *n.peers.upsertLocked(node), nil
 }
 
-// StateOf gives a node's state of a moment ago, or "" unless it was alive.
+// StateOf returns a node's state of a moment ago, or "" unless it was alive.
 func (n *Node) StateOf(id string) model.NodeState {
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()

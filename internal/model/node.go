@@ -33,17 +33,19 @@ func NodeName(id string) string {
 
 // NodeStatus is what a node says of itself. It is stored as JSON.
 type NodeStatus struct {
-	State    NodeState `json:"state"`
-	Version  string    `json:"version"`
-	Platform Platform  `json:"platform"`
-	Running  int       `json:"running"`
+	State   NodeState `json:"state"`
+	Version string    `json:"version"`
+	// Protocol is the version of its RPCs.
+	Protocol int      `json:"protocol,omitempty"`
+	Platform Platform `json:"platform"`
+	Running  int      `json:"running"`
 	// MemoryMB is all that it has, and RoomMB the largest size that a further sandbox could have.
 	MemoryMB int `json:"memoryMB"`
 	RoomMB   int `json:"roomMB"`
 	// Load is the part of its memory that it has promised to sandboxes.
 	Load  float64     `json:"load"`
 	Pools []PoolCount `json:"pools,omitempty"`
-	// Runtimes are those that it can run. A node of a release that had only gVisor names none.
+	// Runtimes are those that it can run.
 	Runtimes []string `json:"runtimes,omitempty"`
 	// Decrypts says that it can read encrypted records. The store sets it.
 	Decrypts bool `json:"decrypts,omitempty"`
@@ -51,20 +53,28 @@ type NodeStatus struct {
 
 // Runs reports whether the node can run a runtime.
 func (s NodeStatus) Runs(name string) bool {
-	return slices.Contains(s.Runtimes, name) || s.Runtimes == nil && name == GVisor
+	return slices.Contains(s.Runtimes, name)
 }
+
+// PoolKey tells apart machines that cannot stand in for each other.
+type PoolKey struct {
+	BuildID string `json:"buildID"`
+	Runtime string `json:"runtime"`
+	Size    Size   `json:"size"`
+}
+
+// PoolKey names the pool that serves sandboxes of a template build.
+func (s Source) PoolKey() PoolKey { return PoolKey{s.BuildID, s.Spec.Runtime, s.Spec.Size} }
 
 // PoolCount describes one pool of a node. It is stored as JSON.
 type PoolCount struct {
 	TemplateID string `json:"templateID"`
 	Alias      string `json:"alias,omitempty"`
-	BuildID    string `json:"buildID"`
-	Runtime    string `json:"runtime"`
-	Size       Size   `json:"size"`
-	Ready      int    `json:"ready"`
-	Target     int    `json:"target"`
-	Hits       int64  `json:"hits"`
-	Misses     int64  `json:"misses"`
+	PoolKey
+	Ready  int   `json:"ready"`
+	Target int   `json:"target"`
+	Hits   int64 `json:"hits"`
+	Misses int64 `json:"misses"`
 	// Error is why the last refill failed, and RetryAt when the next is due.
 	Error   string    `json:"error,omitempty"`
 	RetryAt time.Time `json:"retryAt,omitzero"`

@@ -66,3 +66,6 @@ type Source struct {
 	// WarmID names an earlier, equal build, whose cached memory snapshot serves this one too.
 	WarmID string `json:"warmID,omitempty"`
 }
+
+// HasService reports whether a fresh boot runs a start command or a ready command.
+func (b MachineSpec) HasService() bool { return b.StartCmd != "" || b.ReadyCmd != "" }

@@ -1,15 +1,62 @@
 package model
 
-// State is where a sandbox is in its life. One that has ended has no record.
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// State is where a sandbox is in its lifecycle. A sandbox can end in any state, and then has no record.
 type State string
 
 const (
-	// Starting is not yet acknowledged, and is undone after a crash.
+	// Starting has not been acknowledged to the client yet, and is undone after a crash.
 	Starting State = "starting"
 	// Running has a machine.
 	Running State = "running"
-	// Paused has a snapshot.
+	// Paused has a snapshot, and waits for its owner to resume it.
 	Paused State = "paused"
-	// Suspended was saved because the server stopped, or lacked memory. To users it still runs.
+	// Suspended has a snapshot because the server stopped or lacked memory. To its owner it is still running.
 	Suspended State = "suspended"
 )
+
+// transitions holds every legal change of state.
+var transitions = map[State][]State{
+	"":        {Starting},                   // create or fork
+	Starting:  {Running},                    // the machine is up
+	Running:   {Running, Paused, Suspended}, // rollback; pause; server stop, drain or swap-out
+	Paused:    {Running},                    // resume or rollback
+	Suspended: {Running, Paused},            // resume or rollback; pause, deadline or failed resume
+}
+
+// TransitionError reports a change of state that the lifecycle does not allow. It is always a bug.
+type TransitionError struct {
+	Sandbox  string
+	From, To State
+}
+
+func (e *TransitionError) Error() string {
+	return fmt.Sprintf("sandbox %s cannot go from %q to %q", e.Sandbox, e.From, e.To)
+}
+
+// Transition changes the record's state, and the fields that follow from the new state alone.
+func (s *Sandbox) Transition(to State, now time.Time) error {
+	if !slices.Contains(transitions[s.State], to) {
+		return &TransitionError{Sandbox: s.ID, From: s.State, To: to}
+	}
+	s.State = to
+	switch to {
+	case Starting:
+		s.StartedAt = now
+	case Running:
+		s.Spec.Snapshot = Snapshot{}
+	case Paused:
+		s.MachineID, s.MachineBinary, s.EndAt = "", "", now
+	case Suspended:
+		s.MachineID, s.MachineBinary = "", ""
+	}
+	return nil
+}
+
+// IsSaved reports whether a sandbox in this state has a snapshot in place of a machine.
+func (s State) IsSaved() bool { return s == Paused || s == Suspended }

@@ -92,3 +92,11 @@ type Tag struct {
 	Name, BuildID string
 	CreatedAt     time.Time
 }
+
+// SnapshotID is how clients name a build that is a snapshot. It is valid wherever a template's name is.
+func (b Build) SnapshotID() string {
+	if b.Template.Name == b.Template.ID {
+		return b.Template.ID + ":" + b.Tag
+	}
+	return b.Template.Project + "/" + b.Template.Name + ":" + b.Tag
+}

@@ -25,7 +25,7 @@ func (s *Server) offerBackups() error {
 		return nil
 	}
 	s.services.Backup = &backup.Source{
-		DataDir: s.config.DataDir, Store: s.services.Store, Sandboxes: s.services.Sandboxes, Volumes: s.services.Volumes, Tasks: s.services.Tasks,
+		DataDir: s.config.DataDir, Store: s.services.Store, Sandboxes: s.lifecycle.Manager, Snapshots: s.lifecycle.Snapshots, Images: s.lifecycle.Images, Volumes: s.services.Volumes, Tasks: s.services.Tasks,
 		Always: []string{serverKeyFile, local.AdminKeyFile, path.Join(imagesDir, image.RecipePattern)},
 		Named: func(name string) []string {
 			return []string{path.Join(imagesDir, image.FileName(name)), path.Join(snapstore.SnapshotsDir, name), path.Join(snapstore.BinariesDir, name)}

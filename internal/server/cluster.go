@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"cubby/internal/cluster"
+	"cubby/internal/cluster/router"
 	"cubby/internal/host/runtime/gvisor"
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact/remote"
@@ -25,6 +26,7 @@ type member struct {
 	records *db.Shared
 	bucket  *blob.Bucket
 	depot   *remote.Store
+	router  *router.Router
 	peers   net.Listener
 	drained bool
 }
@@ -103,7 +105,8 @@ func (s *Server) openToWork(ctx context.Context, front, peers *http.Server) erro
 	peers.Handler = node.Handler(front.Handler, s.services.Profiles.SandboxAsCaller)
 	s.serve(peers, s.member.peers)
 	node.Report(func(status *model.NodeStatus) {
-		if s.services.Sandboxes.Describe(status); s.services.Templates.Healthy() == nil {
+		s.member.router.Describe(status)
+		if s.services.Templates.Healthy() == nil {
 			status.State = model.NodeReady
 		}
 	})
@@ -118,7 +121,7 @@ func (s *Server) drain() error {
 		node.BeginDrain()
 	}
 	for giveUp := time.Now().Add(drainTimeout); !node.IsEvicted(); time.Sleep(time.Second) {
-		err := errors.Join(node.StepDown(ctx), s.services.Sandboxes.Drain(ctx))
+		err := errors.Join(node.StepDown(ctx), s.member.router.Drain(ctx))
 		if s.member.drained = err == nil; err == nil || time.Now().After(giveUp) {
 			return err
 		}

@@ -17,21 +17,15 @@ import (
 	"time"
 
 	"cubby/internal/client/console"
-	"cubby/internal/host/capacity"
 	"cubby/internal/proto/local"
 	"cubby/internal/server/httpapi"
 	"cubby/internal/server/ingress"
 	"cubby/internal/service/execute"
 	"cubby/internal/service/project"
-	"cubby/internal/service/sandbox"
-	"cubby/internal/service/template"
+	"cubby/internal/service/sandbox/lifecycle"
 	"cubby/internal/storage/db"
-	"cubby/internal/storage/image"
-	"cubby/internal/storage/snapstore"
-	"cubby/internal/storage/volume"
 	"cubby/internal/util/durable"
 	"cubby/internal/util/respond"
-	"cubby/internal/util/wait"
 )
 
 const (
@@ -54,6 +48,8 @@ type Server struct {
 	services  httpapi.Services
 	serverKey string
 	member    member
+	// lifecycle is this host's part of services.Sandboxes.
+	lifecycle *lifecycle.Stack
 	failed    chan error
 	// undo holds the steps of Close, last first.
 	undo []func() error
@@ -129,16 +125,23 @@ func (s *Server) start(ctx context.Context) error {
 	if err := s.startSandboxes(ctx); err != nil {
 		return err
 	}
+	if err := s.startTemplates(ctx); err != nil {
+		return err
+	}
+	s.startProfiles(ctx)
+	s.services.Execute = execute.New(execute.Config{Store: s.services.Store, Sandboxes: s.services.Sandboxes, Profiles: s.services.Profiles})
+	s.onClose(s.services.Execute.Close)
 	// Only now, or a sandbox that died while the server was down would be charged for all that time.
 	s.services.Metering = project.StartMetering(s.services.Store, s.config.Metering.Prices, s.config.Metering.AuditRetention, s.services.Cluster.IsLeader)
 	s.onClose(s.services.Metering.Close)
 	if err := s.startTasks(ctx, blobs); err != nil {
 		return err
 	}
+	s.services.Verifier = s.newVerifier()
 	if err := s.offerBackups(); err != nil {
 		return err
 	}
-	web.Handler = respond.BoundUnreadBodies(ingress.New(s.services.Sandboxes, s.services.Cluster, s.services.Tokens, console.Before(s.withMCP(s.services.Handler(), web))))
+	web.Handler = respond.BoundUnreadBodies(ingress.New(s.lifecycle.Manager, s.services.Cluster, s.services.Tokens, console.Before(s.withMCP(s.services.Handler(), web))))
 	s.offerAtGateway(web.Handler)
 	if err := s.openToWork(ctx, web, peers); err != nil {
 		return err
@@ -206,90 +209,6 @@ func (s *Server) openFiles(ctx context.Context) (*db.Store, error) {
 		s.encryptInBackground(ctx, records, func(context.Context) (bool, error) { return true, nil })
 	}
 	return records, nil
-}
-
-func (s *Server) startSandboxes(ctx context.Context) error {
-	config := s.config
-	images, err := image.Open(s.path(imagesDir))
-	if err != nil {
-		return err
-	}
-	s.inBackground(ctx, func(ctx context.Context) {
-		wait.NowAndEvery(ctx, time.Hour, func() { images.RecheckExpired(ctx) })
-	})
-	kept, err := snapstore.Open(config.DataDir)
-	if err != nil {
-		return err
-	}
-	measure, err := capacity.OfHost(config.DataDir)
-	if err != nil {
-		return err
-	}
-	if s.services.Volumes, err = volume.Open(ctx, s.services.Store, s.path(volumesDir), config.VolumeSizeMB); err != nil {
-		return err
-	}
-	s.onClose(s.services.Volumes.Close)
-	node := s.services.Cluster
-	if node != nil {
-		s.services.Volumes.JoinCluster(node, s.member.depot)
-	}
-	yard, runtimes, err := s.openRuntimes(images, kept)
-	if err != nil {
-		return err
-	}
-	sandboxes, err := sandbox.Start(ctx, sandbox.Config{
-		Store:           s.services.Store,
-		Images:          images,
-		Volumes:         s.services.Volumes,
-		Gateway:         s.services.Gateway,
-		Vault:           kept,
-		Capacity:        capacity.NewLedger(measure, config.Overcommit),
-		Yard:            yard,
-		Runtimes:        runtimes,
-		DefaultLifetime: config.DefaultLifetime,
-		MaxLifetime:     config.MaxLifetime,
-		MaxProcesses:    config.MaxProcesses,
-		DemandPoolSize:  2 * config.PoolSize,
-		StandbyTime:     config.PauseLinger,
-		ReserveDisks:    config.ReserveDisks,
-		Cluster:         node,
-		Depot:           s.member.depot,
-		CacheBytes:      int64(config.Cluster.CacheMB) << 20,
-	})
-	if err != nil {
-		return err
-	}
-	s.onClose(func() error { sandboxes.Close(); return nil })
-	if s.services.Sandboxes = sandboxes; node != nil {
-		s.onClose(s.drain)
-	}
-	if err := sandboxes.CheckRuntimeHere(ctx, config.DefaultRuntime); err != nil {
-		return fmt.Errorf("default-runtime: %w", err)
-	}
-	templates, err := template.Start(ctx, template.Config{
-		Store:        s.services.Store,
-		Images:       images,
-		Sandboxes:    sandboxes,
-		Cluster:      node,
-		Runtime:      config.DefaultRuntime,
-		Registries:   s.services.Gateway.Dialer.Transport(),
-		BaseImage:    config.BaseImage,
-		PoolSize:     config.PoolSize,
-		PoolSizes:    config.PoolSizes,
-		SizedPools:   poolsOf(config.Profiles),
-		BuildUnasked: config.Prebuild,
-		MaxBuilds:    config.MaxBuilds,
-		BuildTimeout: config.BuildTimeout,
-	})
-	if err != nil {
-		return err
-	}
-	s.onClose(func() error { templates.Close(); return nil })
-	s.services.Templates = templates
-	s.startProfiles(ctx)
-	s.services.Execute = execute.New(execute.Config{Store: s.services.Store, Sandboxes: sandboxes, Profiles: s.services.Profiles})
-	s.onClose(s.services.Execute.Close)
-	return nil
 }
 
 // announce tells clients on this machine where the server is.

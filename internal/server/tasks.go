@@ -60,7 +60,7 @@ func (s *Server) startTasks(ctx context.Context, blobs blob.Store) (err error) {
 		Sandboxes:  s.services.Sandboxes,
 		Profiles:   s.services.Profiles,
 		Secrets:    s.services.Secrets,
-		Cluster:    s.services.Cluster,
+		IsLeader:   s.services.Cluster.IsLeader,
 		Webhooks:   s.services.Gateway.Dialer.Transport(),
 		MaxRunning: s.config.Tasks.MaxRunning,
 		Retention:  s.config.Tasks.Retention,

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"syscall"
 
-	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/artifact"
 	"cubby/internal/storage/db"
 )
 
@@ -24,7 +24,7 @@ func (s *Source) noteDamage(ctx context.Context, records *db.Store, manifest *Ma
 		for _, file := range []struct {
 			name   string
 			verify func(context.Context, string) error
-		}{{need.Snapshot, s.Sandboxes.Vault.Verify}, {need.Image, s.Sandboxes.Images.Verify}, {need.Binary, s.Sandboxes.Vault.VerifyBinary}} {
+		}{{need.Snapshot, s.Snapshots.Verify}, {need.Image, s.Images.Verify}, {need.Binary, s.Snapshots.VerifyBinary}} {
 			if _, known := outcomes[file.name]; !known {
 				outcomes[file.name] = file.verify(ctx, file.name)
 			}
@@ -32,7 +32,7 @@ func (s *Source) noteDamage(ctx context.Context, records *db.Store, manifest *Ma
 			case errors.Is(err, syscall.EIO):
 				skipped[file.name] = true
 				manifest.addFlaw("%s: %v, and is left out", need.Owner, err)
-			case sandbox.IsDamage(err):
+			case artifact.IsDamage(err):
 				manifest.addFlaw("%s: %v", need.Owner, err)
 			case err != nil:
 				return err

@@ -37,7 +37,7 @@ func (s *Source) addRunning(ctx context.Context, archive *tar.Writer, copied *db
 			sent[saved.Snapshot] = true
 			err = addTree(archive, s.DataDir, path.Join(snapstore.SnapshotsDir, saved.Snapshot))
 		}
-		s.Sandboxes.Vault.Discard(saved.Snapshot)
+		s.Snapshots.Discard(saved.Snapshot)
 		switch {
 		case err != nil:
 			return nil, fmt.Errorf("sandbox %s: %w", record.ID, err)

@@ -21,6 +21,8 @@ import (
 	"cubby/internal/service/sandbox"
 	"cubby/internal/service/task"
 	"cubby/internal/storage/db"
+	"cubby/internal/storage/image"
+	"cubby/internal/storage/snapstore"
 	"cubby/internal/storage/volume"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/version"
@@ -34,6 +36,8 @@ type Source struct {
 	DataDir   string
 	Store     *db.Store
 	Sandboxes *sandbox.Manager
+	Snapshots *snapstore.Store
+	Images    *image.Store
 	Volumes   *volume.Manager
 	Tasks     *task.Service
 	// Always holds patterns of files that no record names, and Named gives the paths at which a thing that one names may be.
@@ -67,7 +71,7 @@ func (s *Source) Write(ctx context.Context, w io.Writer) error {
 	}
 	defer os.RemoveAll(work)
 	// Whatever the copy of the records names must stay until it has been read.
-	defer s.Sandboxes.Vault.Hold()()
+	defer s.Snapshots.Hold()()
 	defer s.Volumes.Hold()()
 	defer s.Tasks.Hold()()
 	compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest))

@@ -8,9 +8,13 @@ import (
 	"slices"
 
 	"cubby/internal/cluster"
+	"cubby/internal/host/capacity"
 	"cubby/internal/host/egress"
+	"cubby/internal/host/machine"
+	"cubby/internal/host/pool"
 	"cubby/internal/proto/rest"
 	"cubby/internal/server/backup"
+	"cubby/internal/server/backup/verify"
 	"cubby/internal/service/escalation"
 	"cubby/internal/service/execute"
 	"cubby/internal/service/policy"
@@ -32,7 +36,11 @@ type Services struct {
 	Secrets     *project.Secrets
 	Metering    *project.Metering
 	Tokens      project.Tokens
-	Sandboxes   *sandbox.Manager
+	Sandboxes   sandbox.Service
+	Runtimes    machine.Runtimes
+	Pools       *pool.Pools
+	Capacity    *capacity.Ledger
+	Verifier    *verify.Checker
 	Gateway     *egress.Gateway
 	Templates   *template.Service
 	Profiles    *policy.Service

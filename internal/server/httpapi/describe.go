@@ -68,7 +68,7 @@ func (s *Services) describeSandbox(record model.Sandbox) rest.SandboxDetail {
 		Creator:      settings.Trust.Creator,
 		Runtime:      record.Spec.Runtime,
 		Emulated:     record.Emulated,
-		SavesMemory:  s.Sandboxes.SavesMemory(record),
+		SavesMemory:  s.Runtimes.SavesMemory(record),
 		Node:         model.NodeName(record.Node),
 		Lifecycle:    rest.Lifecycle{OnTimeout: rest.LifecycleOnTimeoutKill, AutoResume: settings.AutoResume},
 	}

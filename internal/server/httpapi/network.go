@@ -7,6 +7,7 @@ import (
 	"cubby/internal/host/egress"
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
+	"cubby/internal/util/apierr"
 )
 
 func (s *Services) networkRoutes() []route {
@@ -37,8 +38,11 @@ func (s *Services) setNetwork(c *call) error {
 
 func (s *Services) networkDecisions(c *call) error {
 	// The latest are still in the memory of its node.
-	if _ = s.passOn(c, s.Sandboxes.Locate(c.Context(), c.project(), c.sandboxID())); c.passedOn {
-		return nil
+	record, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID())
+	if err == nil && record.State == model.Running && record.Node != "" && record.Node != s.Cluster.ID {
+		if s.passOn(c, &apierr.NotOwnerError{Node: record.Node}) == nil {
+			return nil
+		}
 	}
 	decisions, err := s.Gateway.Decisions(c.Context(), egress.Owner{Project: c.project(), Sandbox: c.sandboxID()})
 	if err == nil && len(decisions) == 0 {

@@ -75,7 +75,7 @@ func (s *Services) logs(c *call) error {
 
 func (s *Services) pools(c *call) error {
 	// Even the counts of a shared pool would tell a tenant what the others do.
-	visible := slices.DeleteFunc(s.Sandboxes.AllPools(), func(count model.PoolCount) bool {
+	visible := slices.DeleteFunc(s.Sandboxes.Pools(), func(count model.PoolCount) bool {
 		if c.caller.Operator {
 			return false
 		}

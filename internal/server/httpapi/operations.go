@@ -18,7 +18,7 @@ import (
 type labels = map[string]string
 
 func (s *Services) scrape(c *call) error {
-	room, roomErr := s.Sandboxes.Capacity.Room()
+	room, roomErr := s.Capacity.Room()
 	counts, countErr := s.Store.Counts(c.Context())
 	if err := cmp.Or(roomErr, countErr); err != nil {
 		return err
@@ -36,7 +36,7 @@ func (s *Services) scrape(c *call) error {
 	for _, status := range []string{"queued", "running"} {
 		gauges.Add("cubby_tasks", "Tasks that have not ended.", float64(counts.Tasks[status]), labels{"status": status})
 	}
-	for _, pool := range s.Sandboxes.Pools() {
+	for _, pool := range s.Pools.Counts() {
 		template := labels{"template": pool.TemplateID}
 		gauges.Add("cubby_pool_ready", "Sandboxes that wait in a template's pools.", float64(pool.Ready), template)
 		gauges.Add("cubby_pool_target", "How many should.", float64(pool.Target), template)

@@ -17,7 +17,7 @@ type reservation struct {
 }
 
 var (
-	alreadyPaused = reservation{apierr.Conflict, func(c *call, err error) bool { return sandbox.IsPaused(err, c.sandboxID()) }}
+	alreadyPaused = reservation{apierr.Conflict, func(_ *call, err error) bool { return sandbox.IsPaused(err) }}
 	// A project that is not found says nothing of the thing in it.
 	absent = reservation{apierr.NotFound, func(c *call, _ error) bool {
 		selected := c.Header.Get(rest.ProjectHeader)

@@ -9,7 +9,7 @@ import (
 
 func (s *Services) listRuntimes(c *call) error {
 	return c.reply(http.StatusOK, describeAll(model.Runtimes, func(name string) rest.Runtime {
-		can := s.Sandboxes.Capabilities(name)
+		can := s.Runtimes.Capabilities(name)
 		described := rest.Runtime{
 			Name: name, IsDefault: name == s.Templates.Runtime, Available: true,
 			SavesMemory: can.MemorySnapshots, SavesMemoryWithVolumes: can.MemorySnapshots && !can.SharesNeedBoot,

@@ -10,7 +10,6 @@ import (
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/sandbox"
-	"cubby/internal/service/template"
 	"cubby/internal/storage/image/changes"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/respond"
@@ -81,11 +80,16 @@ func (s *Services) createSnapshot(c *call) error {
 	if err := s.within(c, policy.CheckCopy); err != nil {
 		return err
 	}
-	build, err := s.Templates.Snapshot(c.Context(), c.caller, c.sandboxID(), body.Name, keeping(body.Memory))
+	request, err := s.Templates.NameSnapshot(c.Context(), c.caller, body.Name)
 	if err != nil {
 		return err
 	}
-	c.detail = "as " + template.SnapshotID(build)
+	request.SaveOptions = keeping(body.Memory)
+	build, err := s.Sandboxes.Snapshot(c.Context(), c.project(), c.sandboxID(), request)
+	if err != nil {
+		return err
+	}
+	c.detail = "as " + build.SnapshotID()
 	return c.reply(http.StatusCreated, describeSnapshot(build))
 }
 
@@ -104,7 +108,7 @@ func (s *Services) listSnapshots(c *call) error {
 
 func describeSnapshot(build model.Build) rest.Snapshot {
 	snapshot := rest.Snapshot{
-		SnapshotID: template.SnapshotID(build),
+		SnapshotID: build.SnapshotID(),
 		Names:      []string{},
 		SandboxID:  build.SourceSandbox,
 		CreatedAt:  build.CreatedAt,

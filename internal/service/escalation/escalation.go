@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"cubby/internal/cluster"
 	"cubby/internal/model"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
@@ -30,10 +29,10 @@ const (
 // Config is what a Service is made from.
 type Config struct {
 	Store     *db.Store
-	Sandboxes *sandbox.Manager
+	Sandboxes sandbox.Service
 	Profiles  *policy.Service
-	// Cluster is nil for a server on its own.
-	Cluster *cluster.Node
+	// IsLeader reports whether this server does the clean-up that only one node should do.
+	IsLeader func() bool
 }
 
 // Service runs the lives of escalations.

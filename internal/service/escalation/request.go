@@ -77,7 +77,7 @@ func (s *Service) check(wish Wish) (*policy.Profile, error) {
 	if err != nil {
 		return nil, err
 	}
-	longest := s.Sandboxes.MaxLifetime
+	longest := s.Sandboxes.MaxLifetime()
 	if target.MaxLifetime != 0 {
 		longest = min(longest, target.MaxLifetime)
 	}

@@ -42,7 +42,7 @@ func (s *Service) sweep() {
 		var err error
 		select {
 		case <-settling:
-			if s.Cluster.IsLeader() {
+			if s.IsLeader() {
 				err = s.eachOpen(s.ctx, s.settle)
 			}
 		case <-pruning:

@@ -32,7 +32,7 @@ const (
 // Config is what a Service is made from.
 type Config struct {
 	Store     *db.Store
-	Sandboxes *sandbox.Manager
+	Sandboxes sandbox.Service
 	Profiles  *policy.Service
 }
 
@@ -94,7 +94,7 @@ func (s *Service) execute(ctx context.Context, caller project.Caller, request re
 	if err != nil {
 		return rest.ExecuteResponse{}, err
 	}
-	lifetime, sessions := s.Sandboxes.MaxLifetime, chosen.SessionPolicy()
+	lifetime, sessions := s.Sandboxes.MaxLifetime(), chosen.SessionPolicy()
 	if chosen != nil {
 		request.Profile, request.Template = chosen.Name, cmp.Or(request.Template, chosen.Template)
 		lifetime = min(lifetime, cmp.Or(chosen.MaxLifetime, lifetime))
@@ -149,7 +149,7 @@ func (s *Service) clean(ctx context.Context, record model.Sandbox, keep time.Dur
 }
 
 func (s *Service) perform(ctx context.Context, c call, record model.Sandbox, isNew bool) (rest.ExecuteResponse, error) {
-	guest, err := s.Sandboxes.Route(ctx, record)
+	guest, err := s.Sandboxes.Agent(ctx, record)
 	if err != nil && !apierr.Is(err, apierr.NotFound) { // Nothing has run, so the caller can try again.
 		return rest.ExecuteResponse{}, err
 	}
@@ -162,7 +162,7 @@ func (s *Service) perform(ctx context.Context, c call, record model.Sandbox, isN
 	}
 	if len(r.answer.ArtifactsOmitted) > 0 && s.interruption(ctx, record, began) != "" {
 		// The outcome is known, and the artifacts were saved with the sandbox.
-		if r.dir.Guest, err = s.Sandboxes.Route(ctx, record); err == nil {
+		if r.dir.Guest, err = s.Sandboxes.Agent(ctx, record); err == nil {
 			r.readArtifacts(ctx)
 		} else {
 			r.blameOmissions(err)

@@ -16,7 +16,7 @@ import (
 type Service struct {
 	Set
 	Store     *db.Store
-	Sandboxes *sandbox.Manager
+	Sandboxes sandbox.Service
 	Templates *template.Service
 }
 

@@ -5,7 +5,6 @@ import (
 
 	"cubby/internal/host/runtime"
 	"cubby/internal/model"
-	"cubby/internal/util/apierr"
 )
 
 // forbidsEmulation reports whether a profile asks for a hardware boundary, by its runtime or by its template's.
@@ -24,18 +23,9 @@ func (s *Service) bindEmulation(ctx context.Context, record model.Sandbox) error
 	if err != nil || forbid == record.Settings.Trust.ForbidEmulation {
 		return err
 	}
-	var refusal error
-	if forbid && record.Emulated {
-		refusal = runtime.ErrEmulated
-	}
 	// One that runs goes on, which it could not do after a restart if it were bound.
-	if refusal != nil && record.State != model.Paused {
-		return refusal
+	if forbid && record.Emulated && record.State != model.Paused {
+		return runtime.ErrEmulated
 	}
-	err = s.Sandboxes.SetForbidEmulation(ctx, record.Project, record.ID, forbid)
-	if apierr.OwnerOf(err) != "" {
-		// Only its owner may change the record, so its last machine must stand for the next.
-		return refusal
-	}
-	return err
+	return s.Sandboxes.SetForbidEmulation(ctx, record.Project, record.ID, forbid)
 }

@@ -4,9 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
+	"cubby/internal/storage/artifact"
+	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/crashpoint"
 	"cubby/internal/util/ids"
@@ -25,93 +29,135 @@ type CreateRequest struct {
 	Settings model.Settings
 	// AutoPauseNeedsMemory refuses a sandbox whose pause at its deadline could keep only files.
 	AutoPauseNeedsMemory bool
-	// Fresh leaves the pool alone.
+	// Fresh skips the pool.
 	Fresh bool
-	// IdempotencyKey makes a request with the same RequestHash give the first one's sandbox.
+	// IdempotencyKey makes a request with the same RequestHash return the first one's sandbox.
 	IdempotencyKey, RequestHash string
 }
 
-// Create starts a sandbox. For a repeated request, the record holds only what
-// the answer to a create shows.
+// Create implements Service.
 func (m *Manager) Create(ctx context.Context, request CreateRequest) (model.Sandbox, error) {
-	record := model.Sandbox{ID: cmp.Or(request.ID, ids.New()), Project: request.Project, Source: request.Source, Settings: request.Settings}
-	var err error
-	if record.Spec.Size, err = chooseSize(record.Spec, request.Size); err != nil {
-		return model.Sandbox{}, err
-	}
-	if record.Settings.Lifetime, err = m.lifetime(request.Timeout); err != nil {
-		return model.Sandbox{}, err
-	}
-	if err := cmp.Or(checkSettings(record.Settings), m.checkRestorable(record), m.checkLifecycle(record, request.AutoPauseNeedsMemory)); err != nil {
-		return model.Sandbox{}, err
-	}
-	end, err := m.begin(ctx, record.ID)
+	create, err := m.BeginCreate(ctx, request)
 	if err != nil {
 		return model.Sandbox{}, err
 	}
-	defer end()
-	b := birth{Record: record, Pooled: !request.Fresh && !m.needsBoot(record)}
-	if request.IdempotencyKey == "" {
-		return m.place(ctx, b)
+	defer create.End()
+	if create.Repeated {
+		return create.Record, nil
 	}
-	key := keyFor(request, record)
-	if first, repeated, err := m.reserveKey(ctx, key); err != nil || repeated {
-		return first, err
-	}
-	created, err := m.place(ctx, b)
-	if err != nil && m.Cluster != nil {
-		// Other nodes cannot see that this request is over. If they are not told, they wait a while.
-		if atWork, unknown := m.Store.KeyMayBeInUse(ctx, key, record.ID, now()); unknown == nil && !atWork {
-			_ = m.Store.ReleaseKey(ctx, key)
-		}
-	}
-	return created, err
+	return create.Start(ctx)
 }
 
-// create needs the new sandbox's lock.
-func (m *Manager) create(ctx context.Context, record model.Sandbox, pooled bool, story string) (model.Sandbox, error) {
-	defer m.pin(record.Spec)()
-	record.State, record.StartedAt = model.Starting, now()
-	intent := record
-	intent.Spec.Snapshot = model.Snapshot{}
-	if err := m.Store.InsertSandbox(ctx, intent); err != nil {
+// PendingCreate is a valid create request that holds its sandbox's lock and its idempotency key.
+type PendingCreate struct {
+	Record model.Sandbox
+	// Pooled says that a pooled machine will do.
+	Pooled bool
+	// Repeated says that an earlier request with the same key has created Record, so nothing is left to do.
+	Repeated bool
+	// End releases the lock.
+	End func()
+
+	manager *Manager
+	key     *db.IdempotencyKey
+}
+
+// BeginCreate is the first half of Create, for a router that then chooses the host.
+func (m *Manager) BeginCreate(ctx context.Context, request CreateRequest) (*PendingCreate, error) {
+	record, err := m.newRecord(request)
+	if err != nil {
+		return nil, err
+	}
+	create, err := m.AcceptCreate(ctx, record, !request.Fresh && !m.config.Runtimes.NeedsBoot(record))
+	if err != nil || request.IdempotencyKey == "" {
+		return create, err
+	}
+	if err := create.reserveKey(ctx, request); err != nil {
+		create.End()
+		return nil, err
+	}
+	return create, nil
+}
+
+// AcceptCreate is BeginCreate for a record that another node has validated.
+func (m *Manager) AcceptCreate(ctx context.Context, record model.Sandbox, pooled bool) (*PendingCreate, error) {
+	unlock, err := m.lock(ctx, record.ID)
+	if err != nil {
+		return nil, err
+	}
+	return &PendingCreate{Record: record, Pooled: pooled, End: unlock, manager: m}, nil
+}
+
+// Start creates the sandbox on this host.
+func (c *PendingCreate) Start(ctx context.Context) (model.Sandbox, error) {
+	return c.manager.create(ctx, c.Record, c.Pooled, "Created from template "+c.Record.TemplateID)
+}
+
+func (m *Manager) newRecord(request CreateRequest) (record model.Sandbox, err error) {
+	record = model.Sandbox{
+		ID: cmp.Or(request.ID, ids.New()), Project: request.Project, Source: request.Source, Settings: request.Settings,
+	}
+	if record.Spec.Size, err = chooseSize(record.Spec, request.Size); err != nil {
+		return record, err
+	}
+	if record.Settings.Lifetime, err = m.lifetime(request.Timeout); err != nil {
+		return record, err
+	}
+	return record, cmp.Or(
+		checkSettings(record.Settings), m.checkRestorable(record), m.checkAutoPause(record, request.AutoPauseNeedsMemory))
+}
+
+// create records a sandbox as starting, gets it a machine, and records it as running. It needs the sandbox's lock.
+func (m *Manager) create(ctx context.Context, record model.Sandbox, pooled bool, message string) (model.Sandbox, error) {
+	defer m.config.Artifacts.Pin(record.Spec)()
+	if err := record.Transition(model.Starting, now()); err != nil {
+		return model.Sandbox{}, err
+	}
+	// The template's snapshot is not the sandbox's own, to be deleted with it.
+	starting := record
+	starting.Spec.Snapshot = model.Snapshot{}
+	if err := m.config.DB.InsertSandbox(ctx, starting); err != nil {
 		return model.Sandbox{}, err
 	}
 	crashpoint.Reach("create", "recorded")
-	c, err := m.obtainMachine(ctx, record, pooled)
+
+	started, err := m.firstMachine(ctx, record, pooled)
 	if err == nil {
 		record.RunningSince = now()
 		record.EndAt = record.RunningSince.Add(record.Settings.Lifetime)
-		record, err = m.commitRunning(ctx, record, c, info(eventCreated, story))
+		record, err = m.commitRunning(ctx, record, started, infoEvent("created", message))
 	}
 	if err != nil {
-		if _, marked := errors.AsType[*apierr.Error](err); !marked {
+		if _, ok := errors.AsType[*apierr.Error](err); !ok {
 			err = apierr.New(apierr.Failed, "the sandbox could not be started: %w", err).WithCode("sandbox_create_failed")
 		}
-		// A record that stays is unseen by users, and is removed by the janitor.
-		_ = m.Store.DeleteSandbox(ctx, intent)
+		// If this fails too, users never see the record, and the reconciler removes it.
+		_ = m.config.DB.DeleteSandbox(ctx, starting)
 		return model.Sandbox{}, err
 	}
 	return record, nil
 }
 
-func (m *Manager) obtainMachine(ctx context.Context, record model.Sandbox, pooled bool) (*machine, error) {
-	// Memory that recalls volumes is restored with its new owner's in place.
-	if pooled && !record.Spec.Snapshot.Volumes && m.checkFit(record.Spec) == nil {
-		if c := m.pools.claim(record.Source); c != nil {
-			// The image may have been damaged while the machine waited.
-			if m.Images.Check(ctx, record.Spec.Image) == nil && m.furnish(ctx, c, record) == nil {
-				return c, nil
-			}
-			c.destroy()
+// firstMachine takes a new sandbox's machine from a pool, or launches one.
+func (m *Manager) firstMachine(ctx context.Context, record model.Sandbox, pooled bool) (started *machine.Machine, err error) {
+	if pooled {
+		if started = m.config.Pools.Take(ctx, record); started != nil {
+			return started, nil
 		}
 	}
-	return m.launchFresh(ctx, record, forClient)
+	if spec := record.Spec; spec.Snapshot.ID != "" && !spec.Snapshot.HasMemory() && spec.HasService() {
+		// Saved files may need their owner's network to start the service, or may have broken it.
+		started, err = m.launchSaved(ctx, record, machine.ForClient)
+	} else {
+		started, err = m.config.Warmer.Launch(ctx, record, machine.ForClient)
+	}
+	return started, nameIfDamaged(record.Source, err)
 }
 
-// pin keeps all that a blueprint names from being collected.
-func (m *Manager) pin(spec model.MachineSpec) (unpin func()) {
-	return m.Vault.Pin(spec.Image, spec.Snapshot.ID, spec.Snapshot.Binary)
+// nameIfDamaged says which snapshot or template it is that cannot be used.
+func nameIfDamaged(source model.Source, err error) error {
+	if artifact.IsDamage(err) {
+		return fmt.Errorf("%s cannot be used: %w", cmp.Or(source.Alias, source.TemplateID), err)
+	}
+	return err
 }
-
-const eventCreated = "created"

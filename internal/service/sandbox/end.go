@@ -2,45 +2,100 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"cubby/internal/model"
+	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/crashpoint"
 )
 
-// Kill ends a sandbox in any state.
+// EndReason says why a sandbox is ended.
+type EndReason int
+
+const (
+	// Killed is at a client's request.
+	Killed EndReason = iota
+	// Discarded is the same, without waiting for the machine to be removed.
+	Discarded
+	// Orphaned is for a sandbox whose creator, another sandbox, has ended.
+	Orphaned
+	// RetentionOver is for a paused sandbox. It does nothing to one that has been resumed meanwhile.
+	RetentionOver
+)
+
+// Kill implements Service.
 func (m *Manager) Kill(ctx context.Context, project, id string) error {
-	return m.tell(ctx, order{Verb: toKill, Project: project, ID: id})
+	return m.End(ctx, project, id, Killed)
 }
 
-// Discard is Kill for a caller in a hurry: when it returns the sandbox is gone
-// for every client, and its machine is on its way out.
+// Discard implements Service.
 func (m *Manager) Discard(ctx context.Context, project, id string) error {
-	return m.tell(ctx, order{Verb: toDiscard, Project: project, ID: id})
+	return m.End(ctx, project, id, Discarded)
 }
 
-func (m *Manager) discard(ctx context.Context, record model.Sandbox, running *live) error {
-	if running != nil {
-		running.retire = func() { m.workers.Go(running.machine.destroy) }
-		defer func() { running.retire = running.machine.destroy }()
+// End ends a sandbox in any state, with the reason in its log.
+func (m *Manager) End(ctx context.Context, project, id string, reason EndReason) error {
+	err := m.change(ctx, project, id, func(record model.Sandbox, running *instance) error {
+		switch reason {
+		case Discarded:
+			if running != nil {
+				running.dispose = func() { m.config.Work.Continue(running.machine.Remove) }
+				defer func() { running.dispose = running.machine.Remove }()
+			}
+			return m.end(ctx, record, infoEvent("cleaned", "Destroyed by its cleanup policy"))
+		case Orphaned:
+			return m.end(ctx, record, infoEvent("killed", "Killed, since the sandbox that made it has ended"))
+		case RetentionOver:
+			if at := record.ExpiresAt(); at == nil || at.After(now()) {
+				return nil
+			}
+			return m.end(ctx, record, infoEvent("expired", "Deleted at the end of its retention"))
+		}
+		return m.end(ctx, record, infoEvent("killed", "Killed"))
+	})
+	if errors.Is(err, db.ErrDamaged) && (reason == Killed || reason == Discarded) {
+		return m.killDamaged(ctx, project, id)
 	}
-	return m.end(ctx, record, info("cleaned", "Destroyed by its cleanup policy"))
+	return err
 }
 
-// end removes a sandbox's record, and then its machine or snapshot.
-func (m *Manager) end(ctx context.Context, record model.Sandbox, why model.Event) error {
-	gone := model.Sandbox{ID: record.ID}
-	err := m.Store.DeleteSandbox(ctx, record, why)
+// killDamaged ends a sandbox whose record cannot be decoded, going by the record's plain columns.
+func (m *Manager) killDamaged(ctx context.Context, project, id string) error {
+	unlock, err := m.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	record, err := m.Get(ctx, project, id)
+	if db.IgnoreDamage(err) == nil && m.inCluster() {
+		record, err = m.claim(ctx, record)
+	}
+	if errors.Is(err, db.ErrDamaged) {
+		err = m.checkOwner(record)
+	}
+	if err != nil {
+		return err
+	}
+	return m.end(ctx, record, infoEvent("killed", "Killed, with a damaged record"))
+}
+
+// end deletes a sandbox's record, and then its machine or snapshot. It needs the sandbox's lock.
+func (m *Manager) end(ctx context.Context, record model.Sandbox, event model.Event) error {
+	snapshotID := record.Spec.Snapshot.ID
+	err := m.config.DB.DeleteSandbox(ctx, record, event)
 	if apierr.Is(err, apierr.NoSpace) {
 		// Killing is how a user frees the disk, so it cannot wait for room there.
-		m.replaceLive(gone, nil)
-		m.lingerers.evict(record.Spec.Snapshot.ID)
-		m.Vault.Remove(record.Spec.Snapshot.ID)
-		if err = m.Store.DeleteSandbox(ctx, record, why); err != nil {
-			// Nothing else would remove a record that has lost its machine.
+		m.forget(record.ID)
+		m.config.Standby.Evict(snapshotID)
+		m.config.Snapshots.Remove(snapshotID)
+		if err = m.config.DB.DeleteSandbox(ctx, record, event); err != nil {
+			// Nothing else would delete a record that has lost its machine.
 			time.AfterFunc(retryInterval, func() {
-				_ = m.change(m.ctx, record.Project, record.ID, func(record model.Sandbox, _ *live) error { return m.end(m.ctx, record, why) })
+				_ = m.change(m.ctx, record.Project, record.ID, func(record model.Sandbox, _ *instance) error {
+					return m.end(m.ctx, record, event)
+				})
 			})
 		}
 	}
@@ -48,61 +103,28 @@ func (m *Manager) end(ctx context.Context, record model.Sandbox, why model.Event
 		return err
 	}
 	crashpoint.Reach("end", "committed")
-	m.replaceLive(gone, nil)
-	m.dropSnapshot(record.Spec.Snapshot.ID)
+	m.forget(record.ID)
+	m.removeSnapshot(snapshotID)
 	if record.Settings.Trust.CallsAPI {
 		m.orphansLikely.Store(true)
-		m.CollectSoon()
+		m.ReconcileSoon()
 	}
 	return nil
 }
 
-// SetTimeout moves a running sandbox's deadline to that long from now, or to
-// the end of its longest life.
-func (m *Manager) SetTimeout(ctx context.Context, project, id string, timeout time.Duration) error {
-	if _, err := m.lifetime(&timeout); err != nil {
-		return err
-	}
-	return m.tell(ctx, order{Verb: toSetTimeout, Project: project, ID: id, Timeout: timeout})
-}
-
-func (m *Manager) setTimeout(ctx context.Context, record model.Sandbox, running *live, timeout time.Duration) error {
-	if record.State == model.Paused {
-		return errPaused(record.ID)
-	}
-	record.EndAt = m.deadline(record, timeout)
-	return m.update(ctx, record, running)
-}
-
-func (m *Manager) deadline(record model.Sandbox, timeout time.Duration) time.Time {
-	from := now()
-	return record.Settings.Trust.Bound(from.Add(min(timeout, record.RunningSince.Add(m.MaxLifetime).Sub(from))))
-}
-
-// SetRetention says how long a sandbox is kept after each pause. Zero is for ever.
-func (m *Manager) SetRetention(ctx context.Context, project, id string, retention time.Duration) error {
-	if err := checkRetention(retention); err != nil {
-		return err
-	}
-	return m.change(ctx, project, id, func(record model.Sandbox, running *live) error {
-		record.Settings.Retention = retention
-		return m.update(ctx, record, running)
-	})
-}
-
-// expire does what a sandbox's owner chose for its deadline.
-func (m *Manager) expire(running *live) error {
+// handleDeadline kills or pauses a sandbox, as its owner chose.
+func (m *Manager) handleDeadline(running *instance) error {
 	record := running.record()
 	if left := time.Until(record.EndAt); left > 0 {
 		running.deadline.Reset(left)
 		return nil
 	}
 	if !record.Settings.AutoPause || record.Settings.Trust.Over(now()) {
-		return m.end(m.ctx, record, info("expired", "Killed at its deadline"))
+		return m.end(m.ctx, record, infoEvent("expired", "Killed at its deadline"))
 	}
-	// If this fails it runs on past its deadline, which loses nothing.
-	return m.pauseUnasked(m.ctx, running, autoSave{
-		state: model.Paused, kind: "paused", story: "Paused at its deadline", filesOnly: record.Settings.AutoPauseFilesOnly,
-		lastChance: time.Since(record.RunningSince) >= m.MaxLifetime,
+	// If this fails the sandbox runs on past its deadline, which loses nothing.
+	return m.autoPause(m.ctx, running, autoSave{
+		to: model.Paused, kind: "paused", message: "Paused at its deadline", filesOnly: record.Settings.AutoPauseFilesOnly,
+		lastChance: time.Since(record.RunningSince) >= m.config.MaxLifetime,
 	})
 }

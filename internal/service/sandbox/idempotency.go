@@ -11,51 +11,73 @@ import (
 )
 
 const (
+	// keyResult is the stored format of what a repeated create returns.
 	keyResult = "%s %q %q %d %d"
-	// placingTime is the longest that another node is taken to need from reserving a key to recording its sandbox.
-	placingTime = time.Minute
+	// maxPlacementTime is the longest that another node is assumed to need from reserving a key to recording its sandbox.
+	maxPlacementTime = time.Minute
 )
 
-func keyFor(request CreateRequest, record model.Sandbox) db.IdempotencyKey {
-	return db.IdempotencyKey{
+// reserveKey ties the request's idempotency key to the new sandbox, or finds the sandbox that the key is tied to.
+func (c *PendingCreate) reserveKey(ctx context.Context, request CreateRequest) error {
+	m, record := c.manager, c.Record
+	key := db.IdempotencyKey{
 		Project: request.Project, Name: "create:" + request.IdempotencyKey, RequestHash: request.RequestHash,
 		Result: fmt.Sprintf(keyResult, record.ID, record.TemplateID, record.Alias, record.Spec.Size.CPUs, record.Spec.Size.MemoryMB),
 	}
-}
-
-// reserveKey ties a key to its new sandbox, or finds the sandbox that it is tied to.
-func (m *Manager) reserveKey(ctx context.Context, key db.IdempotencyKey) (first model.Sandbox, repeated bool, err error) {
+	c.key = &key
 	for {
-		stored, err := m.Store.ReserveKey(ctx, key)
+		stored, err := m.config.DB.ReserveKey(ctx, key)
 		if err != nil || stored == key {
-			return first, false, err
+			return err
 		}
+		var first model.Sandbox
 		size := &first.Spec.Size
-		if _, err := fmt.Sscanf(stored.Result, keyResult, &first.ID, &first.TemplateID, &first.Alias, &size.CPUs, &size.MemoryMB); err != nil {
-			return first, false, err
+		_, err = fmt.Sscanf(stored.Result, keyResult, &first.ID, &first.TemplateID, &first.Alias, &size.CPUs, &size.MemoryMB)
+		if err != nil {
+			return err
 		}
-		underWay := m.locks.isHeld(first.ID)
-		if m.Cluster != nil && !underWay {
-			if underWay, err = m.Store.KeyMayBeInUse(ctx, key, first.ID, now().Add(-placingTime)); err != nil {
-				return first, false, err
-			}
-		}
-		// A log starts with the acknowledged create, and outlives the key.
-		log, err := m.Store.Events(ctx, key.Project, first.ID, time.Unix(0, 0), 1)
+		succeeded, underWay, err := m.outcomeOfCreate(ctx, key, first.ID)
 		switch {
 		case err != nil:
-			return first, false, err
-		case len(log) == 0 && !underWay:
-			// The first request failed or was cut short by a crash, and made nothing.
-			if err := m.Store.ReleaseKey(ctx, stored); err != nil {
-				return first, false, err
+			return err
+		case !succeeded && !underWay:
+			// The first request failed, or a crash cut it short, and it made nothing.
+			if err := m.config.DB.ReleaseKey(ctx, stored); err != nil {
+				return err
 			}
 		case stored.RequestHash != key.RequestHash:
-			return first, false, apierr.New(apierr.Conflict, "this Idempotency-Key was used with a different request").WithCode("idempotency_request_mismatch")
-		case len(log) == 0:
-			return first, false, apierr.New(apierr.Conflict, "the first request with this Idempotency-Key is still under way; try again shortly").WithCode("idempotency_in_progress")
+			return apierr.New(apierr.Conflict, "this Idempotency-Key was used with a different request").
+				WithCode("idempotency_request_mismatch")
+		case !succeeded:
+			return apierr.New(apierr.Conflict, "the first request with this Idempotency-Key is still under way; try again shortly").
+				WithCode("idempotency_in_progress")
 		default:
-			return first, true, nil
+			c.Record, c.Repeated = first, true
+			return nil
 		}
+	}
+}
+
+func (m *Manager) outcomeOfCreate(ctx context.Context, key db.IdempotencyKey, id string) (succeeded, underWay bool, err error) {
+	underWay = m.locks.IsHeld(id)
+	if m.inCluster() && !underWay {
+		if underWay, err = m.config.DB.KeyMayBeInUse(ctx, key, id, now().Add(-maxPlacementTime)); err != nil {
+			return false, false, err
+		}
+	}
+	// A log starts with the acknowledged create, and outlives the key.
+	log, err := m.config.DB.Events(ctx, key.Project, id, time.Unix(0, 0), 1)
+	return len(log) > 0, underWay, err
+}
+
+// ReleaseKey follows a create that has failed in a cluster. Other nodes cannot see that the request
+// is over, and would otherwise refuse a retry for maxPlacementTime.
+func (c *PendingCreate) ReleaseKey(ctx context.Context) {
+	if c.key == nil {
+		return
+	}
+	records := c.manager.config.DB
+	if inUse, err := records.KeyMayBeInUse(ctx, *c.key, c.Record.ID, now()); err == nil && !inUse {
+		_ = records.ReleaseKey(ctx, *c.key)
 	}
 }

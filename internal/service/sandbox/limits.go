@@ -56,15 +56,15 @@ func chooseSize(spec model.MachineSpec, asked model.Size) (model.Size, error) {
 	return size, CheckSize(size)
 }
 
-// lifetime checks a timeout, or gives the default for none.
+// lifetime checks a timeout, or returns the default for none.
 func (m *Manager) lifetime(timeout *time.Duration) (time.Duration, error) {
 	switch {
 	case timeout == nil:
-		return m.DefaultLifetime, nil
+		return m.config.DefaultLifetime, nil
 	case *timeout < 0:
 		return 0, apierr.New(apierr.Invalid, "the timeout cannot be negative")
-	case *timeout > m.MaxLifetime:
-		return 0, apierr.New(apierr.Invalid, "the timeout is longer than a sandbox may live on this server, which is %s (see --max-lifetime)", m.MaxLifetime)
+	case *timeout > m.config.MaxLifetime:
+		return 0, apierr.New(apierr.Invalid, "the timeout is longer than a sandbox may live on this server, which is %s (see --max-lifetime)", m.config.MaxLifetime)
 	}
 	return *timeout, nil
 }

@@ -1,238 +1,155 @@
-// Package sandbox runs the lives of sandboxes.
-//
-// The store says what should exist; a machine or snapshot that no record names
-// is rubbish, and is removed. Every change therefore makes the new thing,
-// commits one record, and then drops the old thing, so that a crash at any
-// point leaves either the old state or the new.
 package sandbox
 
 import (
-	"cmp"
 	"context"
-	"log/slog"
-	goruntime "runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
-	"cubby/internal/cluster"
-	"cubby/internal/host/capacity"
-	"cubby/internal/host/egress"
-	"cubby/internal/host/runtime"
-	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/host/machine"
+	"cubby/internal/host/pool"
 	"cubby/internal/model"
-	"cubby/internal/storage/artifact/remote"
+	"cubby/internal/storage/artifact"
 	"cubby/internal/storage/db"
 	"cubby/internal/storage/image"
 	"cubby/internal/storage/snapstore"
-	"cubby/internal/storage/volume"
-	"cubby/internal/util/apierr"
+	"cubby/internal/util/keylock"
+	"cubby/internal/util/wait"
+	"cubby/internal/util/workgroup"
 )
 
 // Config is what a Manager is made from.
 type Config struct {
-	Store    *db.Store
-	Images   *image.Store
-	Vault    *snapstore.Store
-	Capacity *capacity.Ledger
-	Volumes  *volume.Manager
-	Gateway  *egress.Gateway
-	Yard     *hostenv.StateDir
-	// Runtimes are keyed by name.
-	Runtimes map[string]runtime.Runtime
+	DB        *db.Store
+	Artifacts *artifact.Store
+	Snapshots *snapstore.Store
+	Images    *image.Store
+	Host      *machine.Host
+	Runtimes  machine.Runtimes
+	Pools     *pool.Pools
+	Warmer    *pool.Warmer
+	Standby   *pool.Standby
+	// Work is shared with all of the above. Close closes it.
+	Work *workgroup.Group
 
 	DefaultLifetime, MaxLifetime time.Duration
-	MaxProcesses                 int
-	// DemandPoolSize caps the pools that follow demand.
-	DemandPoolSize int
-	// StandbyTime is how long a paused sandbox's machine is kept.
-	StandbyTime time.Duration
-	// ReserveDisks takes room for the whole disk of each machine that could otherwise lose writes.
-	ReserveDisks bool
-
-	// Cluster and Depot are nil for a server on its own.
-	Cluster *cluster.Node
-	Depot   *remote.Store
-	// CacheBytes bounds what a node keeps of the bucket's files without using it.
-	CacheBytes int64
 }
 
-// Manager owns every machine of this host.
+// Manager is the Service for the sandboxes of this host.
 type Manager struct {
-	Config
+	config Config
+	node   Node
+	// ctx ends when Close begins.
+	ctx context.Context
+	// locks has a key for each sandbox.
+	locks keylock.Locks
 
-	// ctx ends when Close starts. Work in the background holds it.
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
-	closed  chan struct{}
-
-	// locks puts the changes to one sandbox, or to one snapshot, in order. A
-	// sandbox's lock is taken before a snapshot's.
-	locks         locks
-	starts, saves turns
-	pending       pendingStarts
-	// lastBusy is when a client last asked for something, in Unix nanoseconds.
-	lastBusy           atomic.Int64
-	pools              *pools
-	lingerers          lingerers
-	warmSnapshotsTaken atomic.Int64
-	// memory is never nil.
-	memory atomic.Pointer[hostMemory]
-	// collectSoon wakes the janitor.
-	collectSoon chan struct{}
-	// orphansLikely says that a sandbox which could make others has ended.
+	wakeReconciler wait.Signal
+	// orphansLikely says that a sandbox which could create others has ended.
 	orphansLikely atomic.Bool
-	// placing guards arriving: the creates, by id, that this node has chosen itself for and not finished.
-	placing  sync.Mutex
-	arriving map[string]birth
 
-	// mu guards the maps and the start of work. Nothing slow happens under it.
-	mu sync.RWMutex
-	// live holds the running sandboxes, by id.
-	live map[string]*live
-	// waking holds the ids of the sandboxes that traffic would bring back.
-	waking map[string]bool
-	// suspended holds the records of those that should be running, and are on the disk.
+	// mu guards the maps below, which are keyed by sandbox id.
+	mu      sync.RWMutex
+	running map[string]*instance
+	// suspended holds the sandboxes that should be running, and are on disk.
 	suspended map[string]model.Sandbox
-	// machines holds all that have an owner, by id. One that is being started is nil.
-	machines map[string]*machine
-	// halted is true while a node has no lease.
-	halted bool
+	// wakesOnTraffic holds the sandboxes without a machine that a request would resume.
+	wakesOnTraffic map[string]bool
 }
 
-// Start takes over what the last server left, and begins to look after it.
-func Start(ctx context.Context, config Config) (*Manager, error) {
-	cores := int64(goruntime.GOMAXPROCS(0))
-	m := &Manager{
-		Config:      config,
-		starts:      turns{semaphore.NewWeighted(2 * cores), 5 * time.Second},
-		saves:       turns{semaphore.NewWeighted(4 * cores), 30 * time.Second},
-		lingerers:   lingerers{all: map[string]*lingerer{}},
-		collectSoon: make(chan struct{}, 1),
-		live:        map[string]*live{},
-		closed:      make(chan struct{}),
-		arriving:    map[string]birth{},
-		waking:      map[string]bool{},
-		suspended:   map[string]model.Sandbox{},
-		machines:    map[string]*machine{},
+var _ Service = (*Manager)(nil)
+
+// NewManager returns a manager that must not be used before Start.
+func NewManager(config Config) *Manager {
+	return &Manager{
+		config:         config,
+		ctx:            config.Work.Context(),
+		wakeReconciler: wait.NewSignal(),
+		running:        map[string]*instance{},
+		suspended:      map[string]model.Sandbox{},
+		wakesOnTraffic: map[string]bool{},
 	}
-	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	m.pools = newPools(m)
-	m.memory.Store(new(hostMemory))
-	m.measureMemory()
+}
+
+// Start recovers what the last server left, and starts the host's background work.
+func (m *Manager) Start(ctx context.Context, node Node) error {
+	m.node = node
 	if err := m.recover(ctx); err != nil {
-		m.cancel()
-		m.workers.Wait()
-		return nil, err
+		m.config.Work.Close()
+		return err
 	}
-	m.background(m.pools.refill)
-	m.background(m.watchMemory)
-	m.background(m.sampleMetrics)
-	m.background(m.tidy)
-	if m.Cluster != nil {
-		m.takeOrders()
-		m.Cluster.WatchLease(func(held bool) { m.setHalted(!held) })
-		go m.killMachinesIfExpelled()
-		m.background(m.tendSuspended)
-		// So that the first pause need not wait for it.
-		m.background(func() { _ = m.Keep(m.ctx, model.MachineSpec{Snapshot: model.Snapshot{Binary: m.Vault.Binary}}) })
-	}
-	return m, nil
+	m.config.Pools.StartRefilling()
+	m.config.Host.WatchMemory()
+	m.config.Artifacts.StartGC(node.IsLeader)
+	m.config.Work.Go(m.sampleMetrics)
+	m.config.Work.Go(m.reconcile)
+	return nil
 }
 
-// Close waits for changes under way, and suspends the running sandboxes to
-// disk. One that cannot be saved is left running for the next server.
+// Close waits for changes under way, and suspends the running sandboxes.
+// One that cannot be saved is left running, for the next server to adopt.
 func (m *Manager) Close() {
-	m.mu.Lock()
-	m.cancel()
-	m.mu.Unlock()
-	defer close(m.closed)
-	m.workers.Wait()
-	m.evictSpares()
+	m.config.Work.Close()
+	m.config.Host.EvictIdle()
 	m.suspendAll()
 }
 
-// admitWork counts work that Close must wait for, unless Close has begun.
-func (m *Manager) admitWork() bool {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	if m.ctx.Err() != nil {
-		return false
-	}
-	m.workers.Add(1)
-	return true
+// MaxLifetime implements Service.
+func (m *Manager) MaxLifetime() time.Duration { return m.config.MaxLifetime }
+
+// CheckRuntime implements Service.
+func (m *Manager) CheckRuntime(ctx context.Context, name string) error {
+	return m.config.Runtimes.Check(ctx, name)
 }
 
-func (m *Manager) background(work func()) {
-	if m.admitWork() {
-		go func() {
-			defer m.workers.Done()
-			work()
-		}()
-	}
-}
+// Pools implements Service.
+func (m *Manager) Pools() []model.PoolCount { return pool.Sum(m.config.Pools.Counts()) }
 
-var errStopping = apierr.New(apierr.Unavailable, "the server is stopping; try again once it is back").WithCode(apierr.NodeUnavailableCode)
-
-// begin takes a sandbox's lock for one change. The caller must call end.
-func (m *Manager) begin(ctx context.Context, id string) (end func(), err error) {
-	if !m.admitWork() {
-		return nil, errStopping
-	}
-	m.markBusy()
-	unlock, err := m.locks.lock(ctx, id)
+// lock takes a sandbox's lock for one change, which Close waits for.
+func (m *Manager) lock(ctx context.Context, id string) (unlock func(), err error) {
+	leave, err := m.config.Work.Enter()
 	if err != nil {
-		m.workers.Done()
+		return nil, err
+	}
+	m.config.Pools.NoteRequest()
+	release, err := m.locks.Lock(ctx, id)
+	if err != nil {
+		leave()
 		return nil, err
 	}
 	return func() {
-		unlock()
-		m.markBusy()
-		m.workers.Done()
+		release()
+		m.config.Pools.NoteRequest()
+		leave()
 	}, nil
 }
 
-// change runs work on a project's sandbox under its lock. Running is nil if it
-// has no machine. For a sandbox of another node it gives a cluster.Elsewhere.
-func (m *Manager) change(ctx context.Context, project, id string, work func(record model.Sandbox, running *live) error) error {
-	end, err := m.begin(ctx, id)
+// change runs work under a sandbox's lock, with its artifacts pinned. Running is nil if the sandbox
+// has no machine. For a sandbox of another node, change returns an apierr.NotOwnerError.
+func (m *Manager) change(ctx context.Context, project, id string, work func(record model.Sandbox, running *instance) error) error {
+	unlock, err := m.lock(ctx, id)
 	if err != nil {
 		return err
 	}
-	defer end()
-	record, err := m.Get(ctx, project, id)
-	if err == nil {
-		record, err = m.own(ctx, record)
-	} else if apierr.Is(err, apierr.NotFound) {
-		err = cmp.Or(m.findStarting(ctx, project, id), err)
-	}
+	defer unlock()
+	record, err := m.getOwned(ctx, project, id)
 	if err != nil {
 		return err
 	}
-	defer m.pin(record.Spec)()
-	return work(record, m.findLive(id))
+	defer m.config.Artifacts.Pin(record.Spec)()
+	return work(record, m.instance(id))
 }
 
-func (m *Manager) markBusy() { m.lastBusy.Store(time.Now().UnixNano()) }
+// changeRunning is change for work that needs the sandbox's machine.
+func (m *Manager) changeRunning(ctx context.Context, project, id string, work func(*instance) error) error {
+	return m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
+		running, err := m.requireRunning(ctx, record)
+		if err != nil {
+			return err
+		}
+		return work(running)
+	})
+}
 
-// now is as exact as the store is, so that a record reads back equal.
+// now has the database's precision, so that a record reads back equal.
 func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
-
-func info(kind, message string) model.Event {
-	return model.Event{At: now(), Level: "info", Kind: kind, Message: message}
-}
-
-func failure(kind, message string) model.Event {
-	return model.Event{At: now(), Level: "error", Kind: kind, Message: message}
-}
-
-// report tells both the sandbox's owner and the operator of a failure.
-func (m *Manager) report(record model.Sandbox, kind, message string) {
-	slog.Warn(message, "sandbox", record.ID)
-	if err := m.Store.AddEvents(m.ctx, record, failure(kind, message)); err != nil {
-		slog.Error("cannot write to a sandbox's log", "sandbox", record.ID, "error", err)
-	}
-}

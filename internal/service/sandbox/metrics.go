@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"cubby/internal/model"
 	"cubby/internal/proto/controlpb"
 	"cubby/internal/util/wait"
 )
@@ -37,43 +38,46 @@ type history struct {
 	cpu time.Duration
 }
 
-// Metrics gives a sandbox's samples of the last hour, ending with a fresh one.
+// Metrics implements Service.
 func (m *Manager) Metrics(ctx context.Context, project, id string) ([]Sample, error) {
-	if err := m.Locate(ctx, project, id); err != nil {
+	record, err := m.Get(ctx, project, id)
+	if err == nil && record.State == model.Running {
+		err = m.checkOwner(record)
+	}
+	if err != nil {
 		return nil, err
 	}
-	running := m.findLive(id)
+	running := m.instance(id)
 	if running == nil {
 		return nil, nil
 	}
 	running.metrics.mu.Lock()
 	defer running.metrics.mu.Unlock()
 	if len(running.metrics.samples) == 0 || time.Since(running.metrics.at) > time.Second {
-		m.sample(ctx, running, true)
+		m.sampleLocked(ctx, running, true)
 	}
 	return slices.Clone(running.metrics.samples), nil
 }
 
 func (m *Manager) sampleMetrics() {
 	wait.Every(m.ctx, sampleInterval, func() {
-		for _, running := range m.allLive() {
+		for _, running := range m.instances() {
 			if running.metrics.mu.TryLock() {
 				go func() {
-					m.sample(m.ctx, running, false)
+					m.sampleLocked(m.ctx, running, false)
 					running.metrics.mu.Unlock()
-					m.attendToFullDisk(running)
-					_ = m.tellOfLostWrites(running) // The next round tries again.
+					m.handleFullDisk(running)
+					_ = m.reportLostWrites(running) // The next round tries again.
 				}()
 			}
 		}
 	})
 }
 
-// sample needs metrics.mu held. An idle machine is not woken to be asked,
-// unless thorough: what it holds cannot have changed much.
-func (m *Manager) sample(ctx context.Context, l *live, thorough bool) {
-	past := &l.metrics
-	cpu, err := l.machine.CPUTime()
+// sampleLocked needs metrics.mu. Unless thorough, it does not wake an idle machine, whose use cannot have changed much.
+func (m *Manager) sampleLocked(ctx context.Context, running *instance, thorough bool) {
+	past := &running.metrics
+	cpu, err := running.machine.CPUTime()
 	if err != nil {
 		return
 	}
@@ -81,22 +85,20 @@ func (m *Manager) sample(ctx context.Context, l *live, thorough bool) {
 	if count := len(past.samples); count > 0 {
 		next = past.samples[count-1]
 	}
-	size, used := l.record().Spec.Size, cpu-past.cpu
+	size, used := running.record().Spec.Size, cpu-past.cpu
 	next.At, next.CPU = now(), min(used.Seconds()/time.Since(past.at).Seconds()/float64(size.CPUs), 1)
 	past.at, past.cpu = time.Now(), cpu
 	if used > idleCPU {
-		l.activity.mark()
+		running.activity.mark()
 	}
 	if thorough || used > idleCPU || len(past.samples) == 0 {
-		if usage, err := l.machine.Usage(); err == nil {
+		if usage, err := running.machine.Usage(); err == nil {
 			next.Memory, next.Cache = min(usage.Memory-usage.Overhead, size.MemoryBytes()), usage.Cache
-			if !m.memory.Load().isShort() {
-				l.machine.fitted.Store(usage.Memory)
-			}
+			running.machine.NoteMemory(usage.Memory)
 		}
 		ctx, cancel := context.WithTimeout(ctx, usageTimeout)
 		defer cancel()
-		if disk, err := l.machine.agent.Control.Usage(ctx, connect.NewRequest(&controlpb.UsageRequest{})); err == nil {
+		if disk, err := running.machine.Agent.Control.Usage(ctx, connect.NewRequest(&controlpb.UsageRequest{})); err == nil {
 			next.Disk = int64(min(disk.Msg.GetDiskUsed(), uint64(size.DiskBytes())))
 		}
 	}

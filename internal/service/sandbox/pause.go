@@ -5,20 +5,25 @@ import (
 	"context"
 	"errors"
 
-	"cubby/internal/host/runtime"
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/storage/snapstore"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/crashpoint"
 	"cubby/internal/util/ids"
-	"cubby/internal/util/metrics"
 )
 
-const howToResume = "an SDK's connect, or `cubby sandbox resume`, brings it back"
+const (
+	howToResume = "an SDK's connect, or `cubby sandbox resume`, brings it back"
+	pausedCode  = "sandbox_paused"
+)
 
 func errPaused(id string) error {
-	return apierr.New(apierr.Conflict, "sandbox %s is paused; %s", id, howToResume)
+	return apierr.New(apierr.Conflict, "sandbox %s is paused; %s", id, howToResume).WithCode(pausedCode)
 }
+
+// IsPaused tells the refusal of a sandbox that is paused from any other conflict.
+func IsPaused(err error) bool { return apierr.CodeOf(err) == pausedCode }
 
 // PauseRequest says how to pause.
 type PauseRequest struct {
@@ -27,162 +32,146 @@ type PauseRequest struct {
 	RequireAgent bool
 }
 
-// Pause saves a sandbox and soon frees its machine. It returns once the state is on
-// the disk, or in a cluster's bucket; after an error the sandbox still runs.
+// Pause implements Service.
 func (m *Manager) Pause(ctx context.Context, project, id string, request PauseRequest) error {
-	return m.tell(ctx, order{Verb: toPause, Project: project, ID: id, Pause: request})
-}
-
-func (m *Manager) pauseAsAsked(ctx context.Context, record model.Sandbox, request PauseRequest) error {
-	if saved := record.Spec.Snapshot; record.State == model.Suspended && request.isMetBy(saved) {
-		// It is saved already, and there may be no room to bring it back.
-		record.State, record.EndAt = model.Paused, now()
-		return m.update(ctx, record, nil, info("paused", "Paused"+describeKept(saved.HasMemory())))
-	}
-	running, err := m.requireRunning(ctx, record)
-	if err != nil {
-		return err
-	}
-	memory, note, err := m.chooseMemory(record, request.SaveOptions)
-	if err != nil {
-		return err
-	}
-	if c := running.machine; request.RequireAgent {
-		if err := c.whileAlive(ctx, agentTimeout, c.agent.Ping); err != nil {
-			return apierr.New(apierr.Unavailable, "sandbox %s was not paused, since its agent does not answer: %w", record.ID, err)
+	return m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
+		if saved := record.Spec.Snapshot; record.State == model.Suspended && request.isMetBy(saved) {
+			// It is saved already, and there may be no room to resume it.
+			return m.markPaused(ctx, record, infoEvent("paused", "Paused"+describeSaved(saved.HasMemory())))
 		}
-	}
-	story := cmp.Or(note, describeKept(memory))
-	return m.pauseWithRoom(ctx, running, model.Paused, memory, info("paused", "Paused"+story))
+		running, err := m.requireRunning(ctx, record)
+		if err != nil {
+			return err
+		}
+		memory, note, err := m.chooseMemory(record, request.SaveOptions)
+		if err != nil {
+			return err
+		}
+		if request.RequireAgent {
+			if err := running.machine.Ping(ctx); err != nil {
+				return apierr.New(apierr.Unavailable, "sandbox %s was not paused, since its agent does not answer: %w", id, err)
+			}
+		}
+		event := infoEvent("paused", "Paused"+cmp.Or(note, describeSaved(memory)))
+		return m.pauseWithRoom(ctx, running, model.Paused, memory, event)
+	})
 }
 
-// pauseWithRoom makes room for the save if it must, and tells the owner of a failure.
-func (m *Manager) pauseWithRoom(ctx context.Context, running *live, state model.State, memory bool, why model.Event) error {
-	err := m.saveWithRoom(ctx, func() error { return m.pause(ctx, running, state, memory, why) })
+// markPaused turns a suspended sandbox into a paused one.
+func (m *Manager) markPaused(ctx context.Context, record model.Sandbox, event model.Event) error {
+	if err := record.Transition(model.Paused, now()); err != nil {
+		return err
+	}
+	return m.update(ctx, record, nil, event)
+}
+
+// pauseWithRoom makes room for the save if it must, and reports a failure in the sandbox's log.
+func (m *Manager) pauseWithRoom(ctx context.Context, running *instance, to model.State, memory bool, event model.Event) error {
+	err := m.config.Host.SaveWithRoom(ctx, func() error { return m.pause(ctx, running, to, memory, event) })
 	if err != nil {
 		m.report(running.record(), "pause_failed", err.Error())
 	}
 	return err
 }
 
-// changeRunning is change for work that needs the sandbox's machine.
-func (m *Manager) changeRunning(ctx context.Context, project, id string, work func(*live) error) error {
-	return m.change(ctx, project, id, func(record model.Sandbox, _ *live) error {
-		running, err := m.requireRunning(ctx, record)
-		if err != nil {
-			return err
-		}
-		return work(running)
-	})
-}
-
-// requireRunning brings back a suspended sandbox, and refuses a paused one. It needs the sandbox's lock.
-func (m *Manager) requireRunning(ctx context.Context, record model.Sandbox) (*live, error) {
-	if record.State == model.Suspended {
-		if err := m.unsuspend(ctx, record, forWake); err != nil {
-			return nil, err
-		}
-	}
-	if running := m.findLive(record.ID); running != nil {
-		return running, nil
-	}
-	return nil, errPaused(record.ID)
-}
-
-// pause leaves the machine halted from the save on, so that nothing is done, or
-// answered, that the snapshot lacks.
-func (m *Manager) pause(ctx context.Context, running *live, state model.State, memory bool, why model.Event) error {
+// pause saves a sandbox, commits it as paused or suspended, and gives up its machine. It needs the sandbox's lock.
+// The machine stays halted from the save on, so that it does nothing, and answers nothing, that the snapshot lacks.
+func (m *Manager) pause(ctx context.Context, running *instance, to model.State, memory bool, event model.Event) error {
 	running.leaving.Store(true)
 	defer running.leaving.Store(false)
-	record := running.record()
-	id := ids.New()
-	defer m.Vault.Pin(id)()
 	// A client that gives up on a long pause still wants it.
 	ctx = context.WithoutCancel(ctx)
-	record.Spec.Snapshot = running.machine.snapshot("", memory)
-	// The image and the binary go while the machine still runs.
-	err := m.Keep(ctx, record.Spec)
+	record, snapshotID := running.record(), ids.New()
+	defer m.config.Snapshots.Pin(snapshotID)()
+
+	// The image and the binary are uploaded while the machine still runs.
+	record.Spec.Snapshot = running.machine.DescribeSnapshot("", memory)
+	err := m.config.Artifacts.Upload(ctx, record.Spec)
+	record.Spec.Snapshot.ID = snapshotID
 	resume := func() {}
-	if record.Spec.Snapshot.ID = id; err == nil {
-		resume, err = m.save(ctx, running.machine, id, snapstore.Options{Memory: memory})
+	if err == nil {
+		resume, err = running.machine.SaveAndHalt(ctx, snapshotID, snapstore.Options{Memory: memory})
 	}
 	if err == nil {
-		err = errors.Join(m.tellOfLostWrites(running), running.machine.syncVolumes())
-	}
-	if err == nil {
-		err = m.Depot.Keep(ctx, id, m.Vault.Path(id))
-	}
-	if err == nil {
-		crashpoint.Reach(why.Kind, "saved")
-		record.State, record.MachineID, record.MachineBinary = state, "", ""
-		record.Spec.Snapshot.Bytes = m.Vault.Size(id)
-		if state == model.Paused {
-			record.EndAt = now()
-		}
-		err = m.Store.UpdateSandbox(ctx, record, why)
+		record, err = m.commitSaved(ctx, running, record, to, event)
 	}
 	if err != nil {
 		resume()
-		m.dropSnapshot(id)
+		m.removeSnapshot(snapshotID)
 		return explainFailedSave(running.machine, err, "sandbox %s could not be paused", record.ID)
 	}
-	crashpoint.Reach(why.Kind, "committed")
-	if m.mayLinger(record) {
-		running.retire = func() { m.linger(id, running.machine, resume) }
+
+	if m.config.Standby.Accepts(record) {
+		running.dispose = func() { m.config.Standby.Add(snapshotID, running.machine, resume) }
 	} else {
 		defer resume()
 	}
-	m.replaceLive(record, nil)
+	m.setInstance(record, nil)
 	return nil
 }
 
-func (c *machine) snapshot(id string, memory bool) model.Snapshot {
-	if memory {
-		usage, _ := c.Usage() // Without it, a restore goes by the snapshot's size.
-		return model.Snapshot{ID: id, Binary: c.binary, CPU: c.cpu, Volumes: c.HasShares(), MemoryBytes: usage.Memory + usage.Overhead}
+// commitSaved makes a new snapshot durable, and then records it as the sandbox's state.
+func (m *Manager) commitSaved(
+	ctx context.Context, running *instance, record model.Sandbox, to model.State, event model.Event,
+) (model.Sandbox, error) {
+	if err := errors.Join(m.reportLostWrites(running), running.machine.SyncVolumes()); err != nil {
+		return record, err
 	}
-	return model.Snapshot{ID: id}
+	id := record.Spec.Snapshot.ID
+	if err := m.config.Artifacts.Upload(ctx, model.MachineSpec{Snapshot: model.Snapshot{ID: id}}); err != nil {
+		return record, err
+	}
+	crashpoint.Reach(event.Kind, "saved")
+	record.Spec.Snapshot.Bytes = m.config.Snapshots.Size(id)
+	if err := record.Transition(to, now()); err != nil {
+		return record, err
+	}
+	if err := m.config.DB.UpdateSandbox(ctx, record, event); err != nil {
+		return record, err
+	}
+	crashpoint.Reach(event.Kind, "committed")
+	return record, nil
 }
 
-// save writes the pinned snapshot with that id. The machine stays halted until
-// resume is called, which the caller does whatever the outcome.
-func (m *Manager) save(ctx context.Context, c *machine, id string, form snapstore.Options) (resume func(), err error) {
-	defer metrics.Phase("save")()
-	resume = func() {}
-	err = m.Vault.Write(id, c.complete(form), m.saver(ctx, c, &resume))
-	return resume, err
-}
-
-// saver gives the vault a way to have a machine write itself. It sets resume once the machine is halted.
-func (m *Manager) saver(ctx context.Context, c *machine, resume *func()) func(runtime.SaveTarget) error {
-	return func(saving runtime.SaveTarget) error {
-		endTurn, err := m.saves.take(ctx)
-		if err != nil {
-			return err
-		}
-		defer endTurn()
-		giveBack, err := m.Capacity.Borrow(ctx, c.SaveCost(saving.Memory != ""))
-		if err != nil {
-			return err
-		}
-		defer giveBack()
-		restoreHalt := c.liftMemoryHalt()
-		return c.whileAlive(ctx, diskTimeout, func(ctx context.Context) error {
-			letGo, err := c.Save(ctx, saving)
-			if err != nil {
-				restoreHalt()
-				return explainLostAtSave(err)
-			}
-			*resume = func() { letGo(); restoreHalt() }
-			return nil
-		})
-	}
+// removeSnapshot deletes a snapshot that its sandbox no longer needs, and any machine on standby for it.
+func (m *Manager) removeSnapshot(id string) {
+	m.config.Standby.Evict(id)
+	m.config.Artifacts.RemoveSnapshot(id)
 }
 
 // explainFailedSave says that the sandbox keeps running only if it does.
-func explainFailedSave(c *machine, err error, format, id string) error {
-	if c.hasStopped() {
-		return explain(err, format+", and has stopped", id)
+func explainFailedSave(saved *machine.Machine, err error, format, id string) error {
+	if saved.HasStopped() {
+		return apierr.Explain(err, format+", and has stopped", id)
 	}
-	return explain(err, format+", and keeps running", id)
+	return apierr.Explain(err, format+", and keeps running", id)
+}
+
+// DropMemory implements Service. The files move to a snapshot of their own, and the old one is then deleted
+// as any other is: after the record has changed, from the bucket too, and not while a backup reads it.
+func (m *Manager) DropMemory(ctx context.Context, project, id string) error {
+	return m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
+		old, snapshots := record.Spec.Snapshot, m.config.Snapshots
+		// The first release changed the record, and kept the memory on disk.
+		if record.State != model.Paused || !old.HasMemory() && !snapshots.HasMemory(old.ID) {
+			return nil
+		}
+		if _, err := m.config.Host.ExtractFiles(ctx, record); err != nil {
+			return err
+		}
+		filesID := ids.New()
+		defer snapshots.Pin(filesID)()
+		if err := snapshots.CopyFiles(old.ID, filesID); err != nil {
+			return err
+		}
+		record.Spec.Snapshot = model.Snapshot{ID: filesID, Bytes: snapshots.Size(filesID)}
+		if err := m.config.Artifacts.Upload(ctx, record.Spec); err != nil {
+			return err
+		}
+		if err := m.update(ctx, record, nil, infoEvent("paused", "Its memory was dropped, and its files kept")); err != nil {
+			return err
+		}
+		m.removeSnapshot(old.ID)
+		return nil
+	})
 }

@@ -7,114 +7,96 @@ import (
 
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/capacity"
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
 )
 
-// Route gives the server's own services the way to a sandbox's agent, on whichever node that is.
-func (m *Manager) Route(ctx context.Context, record model.Sandbox) (*agentclient.Client, error) {
-	way, err := m.Enter(ctx, record, true)
-	if apierr.OwnerOf(err) == "" {
-		return way, err
-	}
-	out, err := m.ask(ctx, order{Verb: toRoute, Project: record.Project, ID: record.ID})
-	if err != nil {
-		return nil, err
-	}
-	return agentclient.Through(remoteAgent{m.Cluster, out.Sandbox}), nil
+// wakeTimeout is how long traffic waits for other sandboxes to free memory. It outlasts their time slice.
+const wakeTimeout = 30 * time.Second
+
+// Agent implements Service.
+func (m *Manager) Agent(ctx context.Context, record model.Sandbox) (*agentclient.Client, error) {
+	return m.Enter(ctx, record, true)
 }
 
-// Enter gives the way into a sandbox for traffic whose tokens are already checked,
-// or a cluster.Elsewhere. It waits out a pause. With wake, which is not for an
-// onlooker, it resumes a sandbox that wakes on traffic.
+// Enter returns the agent of a sandbox on this host for a request whose tokens have been checked, or an
+// apierr.NotOwnerError. It waits out a pause under way. With wake, it resumes a sandbox that wakes on traffic.
 func (m *Manager) Enter(ctx context.Context, record model.Sandbox, wake bool) (*agentclient.Client, error) {
-	if err := cmp.Or(m.Cluster.CheckLease(), m.checkOwner(record)); err != nil {
+	if err := cmp.Or(m.node.CheckLease(), m.checkOwner(record)); err != nil {
 		return nil, err
 	}
-	m.markBusy()
-	running := m.findLive(record.ID)
-	if running == nil || running.leaving.Load() || running.machine.hasStopped() {
+	m.config.Pools.NoteRequest()
+	running := m.instance(record.ID)
+	if running == nil || running.leaving.Load() || running.machine.HasStopped() {
 		var err error
-		if running, err = m.awakenWhenThereIsRoom(ctx, record, wake); err != nil {
+		if running, err = m.wakeWhenThereIsRoom(ctx, record, wake); err != nil {
 			return nil, err
 		}
 	}
 	running.activity.track(ctx)
-	return running.machine.agent, nil
+	return running.machine.Agent, nil
 }
 
-// wakeTimeout is how long traffic waits for the memory of other sandboxes. It outlasts their shortestTurn.
-const wakeTimeout = 30 * time.Second
+// EnterMachine is Enter for another node's request. It returns nil unless the sandbox still runs on that very machine.
+func (m *Manager) EnterMachine(ctx context.Context, id, machineID string) *agentclient.Client {
+	running := m.instance(id)
+	if running == nil || running.machine.ID != machineID || m.node.CheckLease() != nil {
+		return nil
+	}
+	m.config.Pools.NoteRequest()
+	running.activity.track(ctx)
+	return running.machine.Agent
+}
 
-// awakenWhenThereIsRoom waits without the sandbox's lock, so that it can be killed or paused meanwhile.
-func (m *Manager) awakenWhenThereIsRoom(ctx context.Context, record model.Sandbox, wake bool) (running *live, err error) {
-	for giveUp := time.Now().Add(wakeTimeout); ; {
-		suspended := false
-		err = m.change(ctx, record.Project, record.ID, func(record model.Sandbox, _ *live) (err error) {
+// Wake resumes a sandbox as traffic would, and returns its record, which names the machine for EnterMachine.
+func (m *Manager) Wake(ctx context.Context, project, id string) (woken model.Sandbox, err error) {
+	err = m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
+		running, err := m.wake(ctx, record, true)
+		if err == nil {
+			woken = running.record()
+		}
+		return err
+	})
+	return woken, err
+}
+
+// wakeWhenThereIsRoom waits without the sandbox's lock, so that the sandbox can be killed or paused meanwhile.
+func (m *Manager) wakeWhenThereIsRoom(ctx context.Context, record model.Sandbox, wake bool) (running *instance, err error) {
+	deadline, suspended := time.Now().Add(wakeTimeout), false
+	lacksMemory := func(err error) bool {
+		return suspended && wake && capacity.MemoryLacked(err) > 0 && time.Now().Before(deadline)
+	}
+	err = wait.Retry(ctx, wait.Backoff{Min: time.Second / 2}, lacksMemory, func() error {
+		return m.change(ctx, record.Project, record.ID, func(record model.Sandbox, _ *instance) (err error) {
 			suspended = record.State == model.Suspended
-			running, err = m.awaken(ctx, record, wake)
+			running, err = m.wake(ctx, record, wake)
 			return err
 		})
-		if !suspended || !wake || capacity.MemoryLacked(err) == 0 || time.Now().After(giveUp) || wait.For(ctx, time.Second/2) != nil {
-			return running, err
-		}
-	}
+	})
+	return running, err
 }
 
-// awaken needs the sandbox's lock.
-func (m *Manager) awaken(ctx context.Context, record model.Sandbox, wake bool) (_ *live, err error) {
+// wake needs the sandbox's lock. Without forTraffic, a paused sandbox stays paused and a suspended one displaces no other.
+func (m *Manager) wake(ctx context.Context, record model.Sandbox, forTraffic bool) (_ *instance, err error) {
 	switch {
-	case record.State == model.Suspended && wake:
-		err = m.unsuspend(ctx, record, forWake)
+	case record.State == model.Suspended && forTraffic:
+		err = m.unsuspend(ctx, record, machine.ForTraffic)
 	case record.State == model.Suspended:
-		err = m.unsuspend(ctx, record, forCarryOn)
-	case wake && record.Wakes():
-		_, err = m.resumeFor(ctx, record, min(max(record.Settings.Lifetime, shortestWake), m.MaxLifetime), false, record.Spec.Size)
+		err = m.unsuspend(ctx, record, machine.ForBackgroundResume)
+	case forTraffic && record.Wakes():
+		timeout := min(max(record.Settings.Lifetime, minWakeLifetime), m.config.MaxLifetime)
+		_, err = m.resumePaused(ctx, record, timeout, false, record.Spec.Size)
 	}
-	running := m.findLive(record.ID)
+	running := m.instance(record.ID)
 	switch {
 	case err != nil:
 		return nil, err
 	case running == nil:
 		return nil, apierr.New(apierr.NotFound, "a running sandbox %s was not found: it is paused; %s", record.ID, howToResume)
-	case running.machine.hasStopped():
+	case running.machine.HasStopped():
 		return nil, NotFound(record.ID)
 	}
 	return running, nil
-}
-
-// Reachable lists the sandboxes of this node that Enter could give a way into.
-func (m *Manager) Reachable() []string {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	reachable := make([]string, 0, len(m.live)+len(m.waking))
-	for id := range m.live {
-		reachable = append(reachable, id)
-	}
-	for id := range m.waking {
-		reachable = append(reachable, id)
-	}
-	return reachable
-}
-
-// IsRunning reports whether a sandbox has a machine that works, is to get one again, or in a cluster may have.
-func (m *Manager) IsRunning(id string) bool {
-	m.mu.RLock()
-	running := m.live[id]
-	_, suspended := m.suspended[id]
-	m.mu.RUnlock()
-	switch {
-	case running != nil:
-		return !running.machine.hasStopped()
-	case m.Cluster == nil:
-		return suspended
-	}
-	record, err := m.Find(m.ctx, id)
-	return !apierr.Is(err, apierr.NotFound) && record.State != model.Paused
-}
-
-// IsInterrupted reports whether a sandbox that ran on this node is halted, saved or on the move, and will go on.
-func (m *Manager) IsInterrupted(id string) bool {
-	return m.Cluster.CheckLease() != nil || m.findLive(id) == nil && m.IsRunning(id)
 }

@@ -22,7 +22,7 @@ func NamedSize(name string, chosen model.Size) (model.Size, error) {
 	return OverlaySize(named, chosen), nil
 }
 
-// OverlaySize gives chosen, with its zeros filled in from otherwise.
+// OverlaySize returns chosen, with its zeros filled in from otherwise.
 func OverlaySize(otherwise, chosen model.Size) model.Size {
 	return model.Size{
 		CPUs:     cmp.Or(chosen.CPUs, otherwise.CPUs),

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"cubby/internal/host/capacity"
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
@@ -15,66 +17,133 @@ import (
 
 // autoSave is a save that the server has decided on.
 type autoSave struct {
-	state model.State
-	// kind and story begin the event that tells of it.
-	kind, story string
-	filesOnly   bool
+	to model.State
+	// kind and message begin the event that tells of it.
+	kind, message string
+	filesOnly     bool
 	// lastChance says that it cannot be put off until there is room.
 	lastChance bool
 }
 
-// pauseUnasked takes a sandbox's machine away.
-func (m *Manager) pauseUnasked(ctx context.Context, running *live, save autoSave) error {
-	return m.keepMost(running, SaveOptions{FilesOnly: save.filesOnly}, save.lastChance, func(memory bool, note string) error {
-		return m.pauseWithRoom(ctx, running, save.state, memory, info(save.kind, save.story+note))
+func (m *Manager) autoPause(ctx context.Context, running *instance, save autoSave) error {
+	return m.saveWithFallback(running, save.filesOnly, save.lastChance, func(memory bool, note string) error {
+		return m.pauseWithRoom(ctx, running, save.to, memory, infoEvent(save.kind, save.message+note))
 	})
 }
 
-// keepMost is the one rule for saves that no client has asked for: the memory if it can be saved, and otherwise
-// the files. A lack of room, or an outage, that can be waited out is an error, and so costs no process.
-func (m *Manager) keepMost(running *live, wanted SaveOptions, lastChance bool, save func(memory bool, note string) error) error {
-	memory, note, _ := m.chooseMemory(running.record(), wanted) // Only NeedsMemory is refused.
+// saveWithFallback is the one rule for saves that no client has asked for: save the memory if possible, and otherwise
+// the files. A temporary error is returned without the fallback, so that waiting it out costs no process.
+func (m *Manager) saveWithFallback(running *instance, filesOnly, lastChance bool, save func(memory bool, note string) error) error {
+	memory, note, _ := m.chooseMemory(running.record(), SaveOptions{FilesOnly: filesOnly}) // Only NeedsMemory can fail.
 	err := save(memory, note)
-	if err == nil || !memory || isPassing(err) && !lastChance || errors.Is(err, context.Canceled) || running.machine.hasStopped() {
+	if err == nil || !memory || isTemporary(err) && !lastChance || errors.Is(err, context.Canceled) || running.machine.HasStopped() {
 		return err
 	}
 	return save(false, ", with its files only, since its memory could not be saved: "+err.Error())
 }
 
-func isPassing(err error) bool {
+func isTemporary(err error) bool {
 	return apierr.Is(err, apierr.Unavailable) || apierr.Is(err, apierr.NoSpace)
 }
 
-// suspendAll is for Close, which no other change runs beside. Those that find no room at
-// first go last, one by one, when the others' machines are gone.
+// suspendAll is for Close, beside which no other change runs. Sandboxes that find no room
+// at first are saved last, one by one, when the others' machines are gone.
 func (m *Manager) suspendAll() {
-	var suspending sync.WaitGroup
-	for _, running := range m.allLive() {
-		suspending.Go(func() { _ = m.suspend(running, false) })
+	var saves sync.WaitGroup
+	for _, running := range m.instances() {
+		saves.Go(func() { _ = m.suspendForStop(running, false) })
 	}
-	suspending.Wait()
-	for _, running := range m.allLive() {
-		if m.suspend(running, true) != nil {
+	saves.Wait()
+	for _, running := range m.instances() {
+		if m.suspendForStop(running, true) != nil {
 			slog.Error("leaving a sandbox running for the next server", "sandbox", running.record().ID)
 			running.deadline.Stop()
-			running.machine.disconnect()
+			running.machine.DetachNetwork()
 			running.machine.Abandon()
 		}
 	}
 }
 
-func (m *Manager) suspend(running *live, lastChance bool) error {
-	if m.Cluster.IsEvicted() {
-		m.replaceLive(model.Sandbox{ID: running.record().ID}, nil)
+func (m *Manager) suspendForStop(running *instance, lastChance bool) error {
+	if m.node.IsEvicted() {
+		m.forget(running.record().ID)
 		return nil
 	}
-	if running.machine.hasStopped() {
-		return m.mourn(running)
+	if running.machine.HasStopped() {
+		return m.handleExit(running)
 	}
-	if err := m.Cluster.CheckLease(); err != nil {
+	if err := m.node.CheckLease(); err != nil {
 		return err
 	}
-	return m.pauseUnasked(m.ctx, running, autoSave{state: model.Suspended, kind: "suspended", story: "Saved to disk while the server stops", lastChance: lastChance})
+	return m.autoPause(m.ctx, running, autoSave{
+		to: model.Suspended, kind: eventSuspended, message: "Saved to disk while the server stops", lastChance: lastChance,
+	})
+}
+
+// SuspendToMove saves a sandbox of a draining node, if it still runs here.
+func (m *Manager) SuspendToMove(ctx context.Context, id string) error {
+	unlock, err := m.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	running := m.instance(id)
+	if running == nil {
+		return nil
+	}
+	if running.machine.HasStopped() {
+		return m.handleExit(running)
+	}
+	return m.autoPause(ctx, running, autoSave{to: model.Suspended, kind: eventSuspended, message: "Saved, to move to another node"})
+}
+
+// ResumeSuspended resumes a sandbox if it is suspended and the host has room to spare.
+func (m *Manager) ResumeSuspended(ctx context.Context, project, id string) error {
+	return m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
+		if record.State != model.Suspended {
+			return nil
+		}
+		return m.unsuspend(ctx, record, machine.ForBackgroundResume)
+	})
+}
+
+// requireRunning resumes a suspended sandbox, and refuses a paused one. It needs the sandbox's lock.
+func (m *Manager) requireRunning(ctx context.Context, record model.Sandbox) (*instance, error) {
+	if record.State == model.Suspended {
+		if err := m.unsuspend(ctx, record, machine.ForTraffic); err != nil {
+			return nil, err
+		}
+	}
+	if running := m.instance(record.ID); running != nil {
+		return running, nil
+	}
+	return nil, errPaused(record.ID)
+}
+
+// unsuspend resumes a suspended sandbox, whose deadline has not moved. If it lacks more than room, it becomes a paused one.
+func (m *Manager) unsuspend(ctx context.Context, record model.Sandbox, purpose machine.Purpose) error {
+	if !now().Before(record.EndAt) {
+		if record.Settings.AutoPause && !record.Settings.Trust.Over(now()) {
+			return m.markPaused(ctx, record, infoEvent("paused", "Paused, since its deadline passed before it could carry on"))
+		}
+		err := m.end(ctx, record, infoEvent("expired", "Killed, since its deadline passed before it could carry on"))
+		return cmp.Or(err, NotFound(record.ID))
+	}
+	started, err := m.relaunch(ctx, record, purpose)
+	if err == nil {
+		_, err = m.commitResumed(ctx, record, started)
+	} else {
+		err = m.resumeFailed(record, err)
+	}
+	if err == nil || ctx.Err() != nil || m.staysSuspended(record, err) {
+		return err
+	}
+	return errors.Join(err, m.markPaused(ctx, record, errorEvent(EventStranded, "Paused, since it could not be brought back")))
+}
+
+// staysSuspended reports whether a resume that failed with this error will be tried again, here or on another node.
+func (m *Manager) staysSuspended(record model.Sandbox, err error) bool {
+	return record.State == model.Suspended && (isTemporary(err) || m.inCluster() && IsHostSpecific(err))
 }
 
 func (m *Manager) findSuspended(id string) (record model.Sandbox, found bool) {
@@ -84,29 +153,17 @@ func (m *Manager) findSuspended(id string) (record model.Sandbox, found bool) {
 	return record, found
 }
 
-// carryOnLater brings back a suspended sandbox once there is room. In a cluster, tendSuspended does.
-func (m *Manager) carryOnLater(id string) {
-	record, found := m.findSuspended(id)
-	if found && m.Cluster == nil {
-		m.background(func() {
-			if m.awaitMemoryFor(record) {
-				m.carryOnWhenThereIsRoom(record, true)
-			}
-		})
-	}
-}
-
-// carryOnWhenThereIsRoom is for a server on its own, which has no other node to leave a suspended sandbox to.
-// Told says that its log already tells of the wait.
-func (m *Manager) carryOnWhenThereIsRoom(record model.Sandbox, told bool) {
+// resumeWhenThereIsRoom is for a single server, which has no other node to leave a suspended sandbox to.
+// Reported says that the sandbox's log already tells of the wait.
+func (m *Manager) resumeWhenThereIsRoom(record model.Sandbox, reported bool) {
 	for {
-		err := m.tell(m.ctx, order{Verb: toCarryOn, Project: record.Project, ID: record.ID})
-		if !m.willRetry(record, err) || m.ctx.Err() != nil {
+		err := m.ResumeSuspended(m.ctx, record.Project, record.ID)
+		if !m.staysSuspended(record, err) || m.ctx.Err() != nil {
 			return
 		}
-		if !told {
+		if !reported {
 			m.report(record, "resume_failed", "Waiting to carry on: "+err.Error())
-			told = true
+			reported = true
 		}
 		if capacity.MemoryLacked(err) == 0 {
 			_ = wait.For(m.ctx, retryInterval)
@@ -117,15 +174,15 @@ func (m *Manager) carryOnWhenThereIsRoom(record model.Sandbox, told bool) {
 	}
 }
 
-// awaitMemoryFor returns once a suspended sandbox should fit, or its deadline has come. It gives false if something else has moved it on.
+// awaitMemoryFor returns true once a suspended sandbox should fit or its deadline has come,
+// and false if something else has resumed or ended it.
 func (m *Manager) awaitMemoryFor(saved model.Sandbox) bool {
 	for wait.For(m.ctx, time.Second) == nil {
 		record, found := m.findSuspended(saved.ID)
 		if !found || record.Spec.Snapshot.ID != saved.Spec.Snapshot.ID {
 			return false
 		}
-		host := m.memory.Load()
-		if !now().Before(record.EndAt) || m.Capacity.FreeMemoryWanted(m.need(record.Spec), capacity.Unhurried, host.Watermarks) <= host.free {
+		if !now().Before(record.EndAt) || m.config.Host.FitsInBackground(record.Spec) {
 			return true
 		}
 	}

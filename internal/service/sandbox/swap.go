@@ -2,178 +2,85 @@ package sandbox
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"time"
 
-	"cubby/internal/host/capacity"
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
-	"cubby/internal/util/apierr"
 	"cubby/internal/util/metrics"
 )
 
-// roomLock is held by whoever makes room for a start or a save. It may be taken under a
-// sandbox's lock, so its holder never waits for one.
-const roomLock = "room"
+// An instance is its machine's Owner: the host swaps it out when memory is short.
 
-const eventSwappedOut = "swapped_out"
-
-// occupants looks at the machines that are in use. Changing says that
-// a large one is in the middle of a change, after which it may be gone or can be saved.
-func (m *Manager) occupants() (all []occupant, changing bool) {
-	owners := map[*machine]*live{}
-	for _, running := range m.allLive() {
-		owners[running.machine] = running
-	}
-	for _, c := range m.machinesInUse() {
-		usage, err := c.Usage()
-		if err != nil || c.hasStopped() {
-			continue
-		}
-		each := occupant{machine: c, running: owners[c], memory: usage.Memory}
-		isChanging := each.running == nil && !c.isScratch
-		if running := each.running; running != nil {
-			record := running.record()
-			isChanging = m.locks.isHeld(record.ID)
-			each.saveCost, each.fitted = c.SaveCost(true), c.fitted.Load()
-			each.inUse = running.activity.requests.Load() > 0
-			each.idle, each.age = time.Since(time.Unix(0, running.activity.last.Load())), time.Since(running.activity.since)
-			each.canSave = !isChanging && m.SavesMemory(record) && time.Now().UnixNano() > c.unsavableUntil.Load()
-		}
-		changing = changing || isChanging && each.memory >= worthKilling
-		all = append(all, each)
-	}
-	return all, changing
+// activity says how much a sandbox would mind being swapped out.
+type activity struct {
+	// since is when it got its machine.
+	since time.Time
+	// last is when it last had traffic or used the CPU, in Unix nanoseconds.
+	last         atomic.Int64
+	openRequests atomic.Int32
 }
 
-// swapOut saves sandboxes with their memory. To their owners they go on running.
-func (m *Manager) swapOut(victims []occupant) {
-	var saving sync.WaitGroup
-	for _, victim := range victims {
-		saving.Go(func() {
-			err := m.suspendIfFree(victim.running, true, "save",
-				info(eventSwappedOut, "Saved to disk, since the host is short of memory; it carries on at its next request, or when there is room"))
-			if err != nil {
-				victim.machine.unsavableUntil.Store(time.Now().Add(retryInterval).UnixNano())
-			}
-		})
+func (a *activity) mark() { a.last.Store(time.Now().UnixNano()) }
+
+// track counts a request until its context ends.
+func (a *activity) track(request context.Context) {
+	a.mark()
+	a.openRequests.Add(1)
+	context.AfterFunc(request, func() {
+		a.mark()
+		a.openRequests.Add(-1)
+	})
+}
+
+func (i *instance) Status() machine.OwnerStatus {
+	record := i.record()
+	return machine.OwnerStatus{
+		Busy:        i.manager.locks.IsHeld(record.ID),
+		SavesMemory: i.manager.config.Runtimes.SavesMemory(record),
+		HasRequests: i.activity.openRequests.Load() > 0,
+		Idle:        time.Since(time.Unix(0, i.activity.last.Load())),
+		Age:         time.Since(i.activity.since),
 	}
-	saving.Wait()
 }
 
-func (m *Manager) swapOutFiles(running *live) bool {
-	err := m.suspendIfFree(running, false, "save_files",
-		failure(eventSwappedOut, "Saved with its files only, since the host is out of memory and no kill could free this sandbox's"))
-	return err == nil && m.findLive(running.record().ID) != running
+func (i *instance) SwapOut() error {
+	return i.swapOut(true, "save", infoEvent(eventSwappedOut,
+		"Saved to disk, since the host is short of memory; it carries on at its next request, or when there is room"))
 }
 
-// suspendIfFree does nothing to a sandbox that is being changed, or has left that machine.
-func (m *Manager) suspendIfFree(running *live, memory bool, action string, why model.Event) error {
-	id := running.record().ID
-	unlock, free := m.locks.tryLock(id)
-	if !free {
+func (i *instance) SwapOutFiles() bool {
+	err := i.swapOut(false, "save_files", errorEvent(eventSwappedOut,
+		"Saved with its files only, since the host is out of memory and no kill could free this sandbox's"))
+	return err == nil && i.manager.instance(i.record().ID) != i
+}
+
+func (i *instance) ReportHostKill(groups []int32) {
+	message := fmt.Sprintf("The host is out of memory, and no sandbox could be saved to make room: killed process groups %v", groups)
+	i.manager.config.Work.Go(func() { i.manager.report(i.record(), "memory_kill", message) })
+}
+
+// swapOut skips a sandbox that is being changed, or has left this machine.
+func (i *instance) swapOut(memory bool, action string, event model.Event) error {
+	m, id := i.manager, i.record().ID
+	unlock, ok := m.locks.TryLock(id)
+	if !ok {
 		return nil
 	}
 	defer unlock()
-	if m.findLive(id) != running {
+	if m.instance(id) != i {
 		return nil
 	}
-	if err := m.pause(m.ctx, running, model.Suspended, memory, why); err != nil {
+	if err := m.pause(m.ctx, i, model.Suspended, memory, event); err != nil {
 		slog.Warn("cannot save a sandbox to make room", "sandbox", id, "error", err)
 		return err
 	}
 	metrics.HostMemoryAction(action)
-	slog.Info(why.Message, "sandbox", id)
-	m.carryOnLater(id)
+	slog.Info(event.Message, "sandbox", id)
+	if record, found := m.findSuspended(id); found {
+		m.config.Work.Go(func() { m.node.ResumeLater(record, true) })
+	}
 	return nil
-}
-
-// startWithRoom makes room for a start that lacks it. Starts queue behind whoever
-// is making room, or small ones would take what is freed for a large one for ever.
-func (m *Manager) startWithRoom(ctx context.Context, eligible func(occupant) bool, admit func() error) error {
-	if !m.locks.isHeld(roomLock) {
-		if err := admit(); !lacksRoom(err) {
-			return err
-		}
-	}
-	unlock, err := m.locks.lock(ctx, roomLock)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	return m.withRoom(admit, func(bytes int64) bool { return ctx.Err() == nil && m.makeRoom(bytes, eligible) })
-}
-
-// saveWithRoom does the same for a save, which takes too long to hold roomLock.
-func (m *Manager) saveWithRoom(ctx context.Context, save func() error) error {
-	return m.withRoom(save, func(bytes int64) bool {
-		unlock, err := m.locks.lock(ctx, roomLock)
-		if err != nil {
-			return false
-		}
-		defer unlock()
-		return m.makeRoom(bytes, unused)
-	})
-}
-
-// withRoom repeats what the host had no room for, for as long as spare machines can give way or memory can be freed.
-func (m *Manager) withRoom(try func() error, freeMemory func(bytes int64) bool) error {
-	for {
-		err := try()
-		if !lacksRoom(err) {
-			return err
-		}
-		// Whatever found the disk full has already written much, so it gets one more try and not one for each.
-		if apierr.Is(err, apierr.NoSpace) && m.evictSpares() || m.evictSpare() {
-			continue
-		}
-		if lacked := capacity.MemoryLacked(err); lacked == 0 || m.ctx.Err() != nil || !freeMemory(lacked) {
-			return err
-		}
-	}
-}
-
-func lacksRoom(err error) bool {
-	refusal, marked := errors.AsType[*apierr.Error](err)
-	return marked && (refusal.Kind == apierr.NoSpace || refusal.Code == capacity.Code)
-}
-
-// makeRoom saves nothing unless that would free enough, and reports whether it has tried. It needs roomLock.
-func (m *Manager) makeRoom(bytes int64, eligible func(occupant) bool) bool {
-	host := m.measureMemory()
-	all, _ := m.occupants()
-	choose := func() ([]occupant, bool) { return leastActive(all, bytes, host.ForSaves(host.free), eligible) }
-	if _, enough := choose(); !enough {
-		return false
-	}
-	markComputing(all)
-	victims, enough := choose()
-	if enough {
-		m.swapOut(victims)
-	}
-	return enough
-}
-
-// markComputing watches the machines for a moment. The samples are too far apart to tell work that has just ended.
-func markComputing(all []occupant) {
-	const moment = 100 * time.Millisecond
-	before := make([]time.Duration, len(all))
-	for i, each := range all {
-		before[i], _ = each.machine.CPUTime() // One that is gone is not saved.
-	}
-	time.Sleep(moment)
-	for i, each := range all {
-		after, _ := each.machine.CPUTime()
-		all[i].computing = after-before[i] > moment/20
-	}
-}
-
-// holdsLessThan reports whether all machines together hold less memory than that.
-func (m *Manager) holdsLessThan(bytes int64) bool {
-	for _, c := range m.machinesInUse() {
-		usage, _ := c.Usage() // One that is gone holds none.
-		bytes -= usage.Memory
-	}
-	return bytes > 0
 }

@@ -65,7 +65,7 @@ func (r *run) pause(ctx context.Context) error {
 	}
 	err := r.Sandboxes.Pause(ctx, r.task.Project, r.task.SandboxID, sandbox.PauseRequest{SaveOptions: sandbox.SaveOptions{FilesOnly: filesOnly}})
 	switch {
-	case !sandbox.IsPaused(err, r.task.SandboxID):
+	case !sandbox.IsPaused(err):
 		return err
 	case filesOnly: // Its user has paused it, and perhaps with the command still in its memory.
 		return r.Sandboxes.DropMemory(ctx, r.task.Project, r.task.SandboxID)

@@ -29,7 +29,7 @@ const (
 func (s *Service) admit(ctx context.Context, caller project.Caller, task model.Task) (sandbox.CreateRequest, error) {
 	// The task ends its sandbox itself. One that outlives the deadline can still
 	// give up its output to a server that was down at the time.
-	request := sandbox.CreateRequest{ID: task.SandboxID, Size: task.Place.Size, Timeout: &s.Sandboxes.MaxLifetime}
+	request := sandbox.CreateRequest{ID: task.SandboxID, Size: task.Place.Size, Timeout: new(s.Sandboxes.MaxLifetime())}
 	request.Settings.Metadata = map[string]string{"cubby.task": task.ID}
 	if task.Session != "" {
 		request.Settings.Metadata = map[string]string{"cubby.task-session": task.Session}
@@ -82,7 +82,7 @@ func (r *run) obtain(ctx context.Context) error {
 		}
 	}
 	// It exists if it is a session's, or if a crash came just after its create.
-	record, _, err := r.Profiles.Connect(ctx, r.task.Project, r.task.SandboxID, sandbox.ConnectRequest{Timeout: &r.Sandboxes.MaxLifetime})
+	record, _, err := r.Profiles.Connect(ctx, r.task.Project, r.task.SandboxID, sandbox.ConnectRequest{Timeout: new(r.Sandboxes.MaxLifetime())})
 	found := !apierr.Is(err, apierr.NotFound)
 	if !found {
 		var request sandbox.CreateRequest
@@ -130,7 +130,7 @@ func (r *run) reach(ctx context.Context) (*agentclient.Client, model.Sandbox, er
 	if record.State == model.Paused && r.findEvent(ctx, "paused", sandbox.EventStranded).Kind == sandbox.EventStranded {
 		return nil, record, fail(sandboxLost, "sandbox %s did not come back with the server: %s", record.ID, r.lastEvent(ctx, "resume_failed"))
 	}
-	guest, err := r.Sandboxes.Route(ctx, record)
+	guest, err := r.Sandboxes.Agent(ctx, record)
 	if err == nil {
 		// Again, since the way in may have led through a fresh boot, whose agent would run the command a second time.
 		record, err = r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)

@@ -19,7 +19,6 @@ import (
 
 	"github.com/moby/locker"
 
-	"cubby/internal/cluster"
 	"cubby/internal/model"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
@@ -35,11 +34,11 @@ import (
 type Config struct {
 	Store     *db.Store
 	Blobs     blob.Store
-	Sandboxes *sandbox.Manager
+	Sandboxes sandbox.Service
 	Profiles  *policy.Service
 	Secrets   *project.Secrets
-	// Cluster is nil for a server on its own.
-	Cluster *cluster.Node
+	// IsLeader reports whether this server does the clean-up that only one node should do.
+	IsLeader func() bool
 	// Webhooks must refuse the addresses that tenants may not reach.
 	Webhooks http.RoundTripper
 
@@ -177,7 +176,7 @@ func (s *Service) tidy() {
 }
 
 func (s *Service) removeOld() error {
-	if !s.Cluster.IsLeader() {
+	if !s.IsLeader() {
 		return nil
 	}
 	return errors.Join(s.Store.PruneTaskSessions(s.ctx), s.Store.DeleteTasksEndedBefore(s.ctx, now().Add(-s.Retention)), s.clearRemains(s.ctx))

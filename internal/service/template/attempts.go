@@ -196,7 +196,7 @@ func (s *Service) conduct(ctx context.Context, a *attempt) {
 	if err := apierr.RetryOutages(s.ctx, func() error { return s.Store.FailAttempt(ctx, a.ID, stage, reason) }); err != nil {
 		slog.Error("cannot record that a build failed", "build", a.ID, "error", err)
 	}
-	s.Sandboxes.CollectSoon()
+	s.Artifacts.CollectSoon()
 }
 
 func (s *Service) inTurn(ctx context.Context, a *attempt) error {

@@ -154,7 +154,7 @@ func (s *Service) remakeIfDamaged(ctx context.Context, template *builtIn) {
 		template.preparation.Status = Absent
 	}
 	template.mu.Unlock()
-	s.Sandboxes.DropPools(source.BuildID)
+	s.Pools.Drop(source.BuildID)
 	s.prepare(template)
 }
 

@@ -18,7 +18,7 @@ import (
 func (s *Service) makeBuiltIn(template *builtIn) (model.Source, error) {
 	made, err := s.imageOf(template)
 	if err == nil {
-		err = s.Sandboxes.PrepareRuntime(s.ctx, s.Runtime)
+		err = s.Runtimes.Prepare(s.ctx, s.Runtime)
 	}
 	if err != nil {
 		return model.Source{}, err
@@ -32,7 +32,7 @@ func (s *Service) makeBuiltIn(template *builtIn) (model.Source, error) {
 	source := model.Source{TemplateID: template.Name, Alias: template.Name, BuildID: buildID.String(), Spec: spec}
 	output := build.NewOutput(func(build.Line) {}, build.StageFinalize)
 	// A host that is full just now is no fault of the template's.
-	if err := s.Sandboxes.Warm(s.ctx, source, output); err != nil && !apierr.Is(err, apierr.Unavailable) && !errors.Is(err, syscall.ENOSPC) {
+	if err := s.Warmer.Warm(s.ctx, source, output); err != nil && !apierr.Is(err, apierr.Unavailable) && !errors.Is(err, syscall.ENOSPC) {
 		return model.Source{}, &build.Failure{What: "a first sandbox (`cubby doctor` may say why)", Err: err, Output: output.End()}
 	}
 	size, chosen := s.chosenPoolSize(template.names()...)
@@ -67,7 +67,7 @@ func (s *Service) buildOn(from model.Source, template *builtIn) (image.Image, er
 	if made, ok := s.Images.Lookup(project.Default, key); ok {
 		return made, nil
 	}
-	if err := s.Sandboxes.Fetch(s.ctx, from.Spec); err != nil {
+	if err := s.Artifacts.Fetch(s.ctx, from.Spec); err != nil {
 		return image.Image{}, err
 	}
 	made, err := s.runner().Build(s.ctx, build.Job{
@@ -88,7 +88,7 @@ func (s *Service) buildOn(from model.Source, template *builtIn) (image.Image, er
 }
 
 func (s *Service) runner() build.Runner {
-	return build.Runner{Images: s.Images, Sandboxes: s.Sandboxes}
+	return build.Runner{Images: s.Images, Artifacts: s.Artifacts, Host: s.Host}
 }
 
 func imageIn(spec model.MachineSpec) image.Image {

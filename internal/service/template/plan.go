@@ -14,6 +14,7 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/service/template/build"
+	"cubby/internal/storage/artifact"
 	"cubby/internal/storage/image"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/crashpoint"
@@ -70,15 +71,15 @@ func (s *Service) make(ctx context.Context, a *attempt) error {
 	if err != nil {
 		return &build.Failure{Stage: build.StageBase, What: "getting the image to start from", Err: err}
 	}
-	defer s.Sandboxes.Vault.Pin(spec.Snapshot.ID, spec.Image)()
+	defer s.Artifacts.Pin(spec)()
 	if spec.Runtime, err = s.chooseRuntime(ctx, a, spec); err != nil {
 		return &build.Failure{Stage: build.StageBase, What: "choosing the runtime", Err: err}
 	}
-	err = apierr.RetryOutages(ctx, func() error { return s.Sandboxes.Fetch(ctx, spec) })
+	err = apierr.RetryOutages(ctx, func() error { return s.Artifacts.Fetch(ctx, spec) })
 	if err == nil && spec.Snapshot.ID != "" {
-		job.Changes, err = s.Sandboxes.SavedFiles(ctx, spec.Snapshot.ID)
+		job.Changes, err = s.Artifacts.FilesPath(ctx, spec.Snapshot.ID)
 	}
-	if sandbox.IsDamage(err) {
+	if artifact.IsDamage(err) {
 		err = fmt.Errorf("%s cannot be used: %w", cmp.Or(a.plan.FromTemplate, a.plan.FromImage), err)
 	}
 	if err != nil {
@@ -101,7 +102,7 @@ func (s *Service) make(ctx context.Context, a *attempt) error {
 	if err := s.startOnce(ctx, a, &finished, made.Forced); err != nil {
 		return err
 	}
-	if err := apierr.RetryOutages(ctx, func() error { return s.Sandboxes.Keep(ctx, finished.Spec) }); err != nil {
+	if err := apierr.RetryOutages(ctx, func() error { return s.Artifacts.Upload(ctx, finished.Spec) }); err != nil {
 		return &build.Failure{Stage: build.StageFinalize, What: "sending the image to the bucket", Err: err}
 	}
 	a.log.info(build.StageFinalize, fmt.Sprintf("Built %s:%s in %s", a.Template.Name, strings.Join(a.Tags, ","), time.Since(began).Round(time.Millisecond)))
@@ -184,7 +185,7 @@ func (s *Service) startOnce(ctx context.Context, a *attempt, finished *model.Bui
 		earlier, err = s.Store.Builds(ctx, a.Template.ID)
 		return err
 	})
-	mayShare := !forced && s.Sandboxes.Capabilities(finished.Spec.Runtime).MemorySnapshots
+	mayShare := !forced && s.Runtimes.Capabilities(finished.Spec.Runtime).MemorySnapshots
 	for _, each := range earlier {
 		if mayShare && finished.WarmID == "" && reflect.DeepEqual(each.Spec, finished.Spec) {
 			finished.WarmID = warmIDOf(each)
@@ -199,7 +200,7 @@ func (s *Service) startOnce(ctx context.Context, a *attempt, finished *model.Bui
 	}
 	output := build.NewOutput(a.log.add, build.StageFinalize)
 	if err == nil {
-		err = build.WhenThereIsRoom(ctx, a.log.add, build.StageFinalize, func() error { return s.Sandboxes.Warm(ctx, finished.Source(), output) })
+		err = build.WhenThereIsRoom(ctx, a.log.add, build.StageFinalize, func() error { return s.Warmer.Warm(ctx, finished.Source(), output) })
 	}
 	if tail := output.End(); err != nil {
 		return &build.Failure{Stage: build.StageFinalize, What: what, Err: err, Output: tail}

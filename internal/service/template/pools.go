@@ -24,7 +24,7 @@ func (s *Service) retag(ctx context.Context, templateID string, change func() er
 	if err != nil {
 		return err
 	}
-	defer s.Sandboxes.CollectSoon()
+	defer s.Artifacts.CollectSoon()
 	defer s.reviewPools()
 	after, err := s.Store.Builds(ctx, templateID)
 	if err != nil {
@@ -32,10 +32,10 @@ func (s *Service) retag(ctx context.Context, templateID string, change func() er
 	}
 	for _, old := range before {
 		if !slices.ContainsFunc(after, func(kept model.Build) bool { return kept.ID == old.ID }) {
-			s.Sandboxes.DropPools(old.ID)
+			s.Pools.Drop(old.ID)
 		}
 		if !slices.ContainsFunc(after, func(kept model.Build) bool { return warmIDOf(kept) == warmIDOf(old) }) {
-			s.Sandboxes.DropWarmSnapshot(old.Source())
+			s.Warmer.Drop(old.Source())
 		}
 	}
 	return nil
@@ -67,7 +67,7 @@ func (s *Service) reviewPools() {
 			wanted[name] = build
 		}
 		if old, had := s.pooled[name]; had && old != wanted[name].ID {
-			s.Sandboxes.DropPools(old)
+			s.Pools.Drop(old)
 			delete(s.pooled, name)
 		}
 	}

@@ -106,7 +106,7 @@ func (s *Service) beginReadying(key readyingKey, template *builtIn, source model
 }
 
 func (s *Service) ready(source model.Source, report func(line string)) error {
-	defer s.Sandboxes.Vault.Pin(source.Spec.Image)()
+	defer s.Artifacts.Pin(model.MachineSpec{Image: source.Spec.Image})()
 	// Like a build, it takes a machine that no quota counts.
 	if !s.turns.TryAcquire(1) {
 		report("Waiting for its turn among the builds")
@@ -116,12 +116,12 @@ func (s *Service) ready(source model.Source, report func(line string)) error {
 	}
 	defer s.turns.Release(1)
 	report("Preparing the runtime " + source.Spec.Runtime)
-	if err := s.Sandboxes.PrepareRuntime(s.ctx, source.Spec.Runtime); err != nil {
+	if err := s.Runtimes.Prepare(s.ctx, source.Spec.Runtime); err != nil {
 		return err
 	}
 	report("Starting a first sandbox")
 	output := build.NewOutput(func(build.Line) {}, build.StageFinalize)
-	if err := s.Sandboxes.Warm(s.ctx, source, output); err != nil {
+	if err := s.Warmer.Warm(s.ctx, source, output); err != nil {
 		return &build.Failure{What: "starting a first sandbox", Err: err, Output: output.End()}
 	}
 	return nil

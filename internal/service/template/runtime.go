@@ -16,7 +16,7 @@ func (s *Service) checkRuntime(ctx context.Context, projectID, name string) erro
 	if err := project.CheckRuntime(projectID, name); err != nil {
 		return err
 	}
-	return s.Sandboxes.CheckRuntimeHere(ctx, name)
+	return s.Runtimes.Check(ctx, name)
 }
 
 // foreseeRuntime refuses at once what chooseRuntime would. Any other trouble with the origin is the build's to report.

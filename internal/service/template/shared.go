@@ -23,11 +23,11 @@ func (s *Service) arch() string {
 	if s.Cluster == nil {
 		return ""
 	}
-	return s.Cluster.Platform.Arch
+	return s.Cluster.Arch
 }
 
 func (s *Service) sharedImage(recipe string) (shared image.Image, err error) {
-	encoded, err := s.Cluster.Store.BuiltInImage(s.ctx, recipe)
+	encoded, err := s.Cluster.DB.BuiltInImage(s.ctx, recipe)
 	if err == nil {
 		err = json.Unmarshal([]byte(encoded), &shared)
 	}
@@ -51,12 +51,12 @@ func (s *Service) shareImage(template *builtIn, recipe string, build func() (ima
 		return shared, nil
 	}
 	template.report("Sending the image to the bucket")
-	if err := s.Sandboxes.Keep(s.ctx, model.MachineSpec{Image: made.Digest}); err != nil {
+	if err := s.Artifacts.Upload(s.ctx, model.MachineSpec{Image: made.Digest}); err != nil {
 		return made, err
 	}
 	encoded, _ := json.Marshal(made) // Strings always encode.
 	offer := db.BuiltIn{Recipe: recipe, Series: template.Name + " " + s.arch(), Digest: made.Digest, Image: string(encoded)}
-	if err := s.Cluster.Store.OfferBuiltIn(s.ctx, offer); err != nil {
+	if err := s.Cluster.DB.OfferBuiltIn(s.ctx, offer); err != nil {
 		return made, err
 	}
 	return s.sharedImage(recipe)
@@ -74,4 +74,12 @@ func (s *Service) followCluster() {
 			}
 		}
 	})
+}
+
+// Cluster is what the service needs of a node.
+type Cluster struct {
+	DB   *db.Shared
+	Arch string
+	// Interval is how often to look for other nodes' changes.
+	Interval time.Duration
 }

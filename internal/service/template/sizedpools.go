@@ -40,6 +40,6 @@ func (s *Service) keepPools(source model.Source, pools []SizedPool) {
 	}
 	for kind, count := range counts {
 		source.Spec.Runtime, source.Spec.Size = kind.Runtime, kind.Size
-		s.Sandboxes.KeepPool(source, count)
+		s.Pools.SetSize(source, count)
 	}
 }

@@ -3,7 +3,6 @@ package template
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -15,46 +14,21 @@ import (
 	"cubby/internal/util/ids"
 )
 
-// SnapshotID is how clients name a snapshot. It is valid wherever a template's name is.
-func SnapshotID(build model.Build) string {
-	if build.Template.Name == build.Template.ID {
-		return build.Template.ID + ":" + build.Tag
-	}
-	return build.Template.Project + "/" + build.Template.Name + ":" + build.Tag
-}
-
-// Snapshot saves a running sandbox as a build of the template with that name,
-// which may be empty.
-func (s *Service) Snapshot(ctx context.Context, caller project.Caller, sandboxID, name string, asked sandbox.SaveOptions) (model.Build, error) {
+// NameSnapshot checks the name for a new snapshot, which may be empty, and returns the request to take it.
+func (s *Service) NameSnapshot(ctx context.Context, caller project.Caller, name string) (request sandbox.SnapshotRequest, err error) {
 	templateID := ids.New()
 	ref := reference{name: templateID}
 	if name != "" {
-		var err error
 		if ref, err = parseReference(caller.Project, name); err != nil {
-			return model.Build{}, err
+			return request, err
 		}
 	}
-	taken := apierr.New(apierr.Conflict, "%s is the name of a template, or of another key's snapshot; choose another for the snapshot", ref.name)
 	if s.builtIns[ref.name] != nil {
-		return model.Build{}, taken
+		return request, sandbox.NameTaken(ref.name)
 	}
-	if err := s.Store.CheckStorage(ctx, caller.Project); err != nil {
-		return model.Build{}, err
-	}
-	build := model.Build{
-		ID: uuid.NewString(), Tag: ref.tagOrDefault(), SourceSandbox: sandboxID,
-		Template: model.Template{ID: templateID, Project: caller.Project, Name: ref.name, Kind: model.KindSnapshot, Owner: caller.OnlyCreator()},
-	}
-	err := s.Sandboxes.Snapshot(ctx, caller.Project, sandboxID, asked, func(spec model.MachineSpec) (_ string, err error) {
-		spec.SavedBy.Owner = build.Template.Owner
-		build.Spec, build.Bytes, build.CreatedAt = spec, spec.Snapshot.Bytes, time.Now().UTC().Truncate(time.Microsecond)
-		build, err = s.Store.AddBuild(ctx, build)
-		return SnapshotID(build), err
-	})
-	if errors.Is(err, db.ErrNameTaken) {
-		err = taken
-	}
-	return build, err
+	return sandbox.SnapshotRequest{
+		BuildID: uuid.NewString(), Tag: ref.tagOrDefault(), TemplateID: templateID, Name: ref.name, Owner: caller.OnlyCreator(),
+	}, s.Store.CheckStorage(ctx, caller.Project)
 }
 
 // Snapshots lists a page of the snapshots that a caller may see. A sandbox or a name, if given, narrows it.

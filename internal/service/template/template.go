@@ -12,9 +12,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"cubby/internal/cluster"
+	"cubby/internal/host/machine"
+	"cubby/internal/host/pool"
 	"cubby/internal/model"
-	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/artifact"
 	"cubby/internal/storage/db"
 	"cubby/internal/storage/image"
 	"cubby/internal/util/apierr"
@@ -24,9 +25,13 @@ import (
 type Config struct {
 	Store     *db.Store
 	Images    *image.Store
-	Sandboxes *sandbox.Manager
-	// Cluster is nil for a server on its own.
-	Cluster *cluster.Node
+	Artifacts *artifact.Store
+	Host      *machine.Host
+	Runtimes  machine.Runtimes
+	Pools     *pool.Pools
+	Warmer    *pool.Warmer
+	// Cluster is nil on a single server.
+	Cluster *Cluster
 	// Registries carries the pulls that projects ask for.
 	Registries http.RoundTripper
 	// Runtime is the name of the runtime of a template that names none.

@@ -147,14 +147,14 @@ func TestADamagedRecordHidesNoOther(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	writeKey(t, dir, "the key")
 	s := openIn(t, dir)
-	db, err := sql.Open("sqlite", filepath.Join(dir, db.FileName))
+	file, err := sql.Open("sqlite", filepath.Join(dir, db.FileName))
 	must(t, err)
-	defer db.Close()
+	defer file.Close()
 	for _, id := range []string{"a", "b", "c"} {
 		storeCredential(t, s, id)
 	}
 	for table, column := range map[string]string{"sandboxes": "record", "tasks": "record", "builds": "blueprint"} {
-		must(t, got(db.Exec(fmt.Sprintf(`UPDATE %s SET %s = %[2]s || 'A' WHERE id = 'c'`, table, column))).err)
+		must(t, got(file.Exec(fmt.Sprintf(`UPDATE %s SET %s = %[2]s || 'A' WHERE id = 'c'`, table, column))).err)
 	}
 	count(s.UnfinishedTasks(ctx, "")).is(t, 2)
 	page(s.Snapshots(ctx, db.SnapshotFilter{Project: "default"}, db.Page{})).is(t, 2)

@@ -45,7 +45,7 @@ func (l *Lease) Files() content.Tree { return content.Tree(l.disk.Root()) }
 func (l *Lease) Sync() error { return l.disk.Sync() }
 
 // Lease mounts a volume, if it is not mounted. The caller has checked who is
-// asking. For a volume of another node it gives a cluster.Elsewhere.
+// asking. For a volume of another node it gives an apierr.NotOwnerError.
 func (m *Manager) Lease(ctx context.Context, id string, access Access) (*Lease, error) {
 	held, err := m.mount(id)
 	if err == nil {
@@ -81,7 +81,7 @@ type mount struct {
 	mu                sync.Mutex
 	leases            int
 	mounted, reserved bool
-	// closed refuses new leases, and leaving does until the volume is parked.
+	// closed refuses new leases, and leaving does until the volume is offloaded.
 	closed, leaving bool
 	idle            *time.Timer
 }

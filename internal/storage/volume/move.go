@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"cubby/internal/cluster"
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact/remote"
 	"cubby/internal/storage/db"
@@ -20,25 +19,43 @@ import (
 )
 
 // In a cluster a volume is on one node's disk, and whatever uses it goes there.
-// To move, it is parked in the bucket, and the next node that needs it takes it.
+// To move, it is offloaded to the bucket, and the next node that needs it takes it.
 
 // InUseCode marks a volume that cannot move because its node is using it.
 const InUseCode = "volume_in_use"
 
-const parkOrder = "volume-park"
-
 var errLeaving = apierr.New(apierr.Unavailable, "the volume is moving to another node; try again").WithCode(apierr.NodeUnavailableCode).WithRetryAfter(time.Second)
 
-// JoinCluster lets volumes move. It comes before any other call.
-func (m *Manager) JoinCluster(node *cluster.Node, files *remote.Store) {
-	m.cluster, m.depot = node, files
-	cluster.Handle(node, parkOrder, func(ctx context.Context, id string) (struct{}, error) { return struct{}{}, m.park(ctx, id, false) })
+// Cluster is what lets volumes move between nodes.
+type Cluster struct {
+	Peers
+	DB     *db.Shared
+	Remote *remote.Store
+	NodeID string
+	// Lease is how long a node may be silent before it counts as down.
+	Lease time.Duration
 }
+
+// Peers reaches the other nodes.
+type Peers interface {
+	// Alive says why a node cannot be asked anything, if that is known.
+	Alive(ctx context.Context, node string) error
+	// Offload calls Manager.Offload on a node.
+	Offload(ctx context.Context, node, id string) error
+	// RedirectIfDraining returns an error if this node takes no more work.
+	RedirectIfDraining() error
+}
+
+// JoinCluster must come before any other call.
+func (m *Manager) JoinCluster(cluster Cluster) { m.cluster = &cluster }
+
+// Offload moves a volume to the bucket, if this node has it and is not using it.
+func (m *Manager) Offload(ctx context.Context, id string) error { return m.offload(ctx, id, false) }
 
 // Owners lists the nodes that have the volumes of some mounts.
 func (m *Manager) Owners(ctx context.Context, mounts []model.VolumeMount) (nodes []string, err error) {
 	for _, mount := range mounts {
-		record, err := m.cluster.Store.VolumeByID(ctx, mount.VolumeID)
+		record, err := m.cluster.DB.VolumeByID(ctx, mount.VolumeID)
 		if err != nil && !errors.Is(err, db.ErrNotFound) {
 			return nil, err
 		}
@@ -50,8 +67,8 @@ func (m *Manager) Owners(ctx context.Context, mounts []model.VolumeMount) (nodes
 // Acquire is Lease for a sandbox that must run on this node. A volume that another node is not using comes here.
 func (m *Manager) Acquire(ctx context.Context, id string, access Access) (*Lease, error) {
 	lease, err := m.Lease(ctx, id, access)
-	if home := apierr.OwnerOf(err); home != "" {
-		if _, err = cluster.Call[struct{}](ctx, m.cluster, home, parkOrder, id); err == nil {
+	if owner := apierr.OwnerOf(err); owner != "" {
+		if err = m.cluster.Offload(ctx, owner, id); err == nil {
 			lease, err = m.Lease(ctx, id, access)
 		}
 	}
@@ -66,24 +83,25 @@ func errInUse(id string) error {
 		WithCode(InUseCode).WithRetryAfter(time.Second)
 }
 
-// bring makes sure that this node has a volume which is not mounted, or gives a cluster.Elsewhere. It needs the mount's lock.
+// bring makes sure that this node has a volume which is not mounted, or gives an apierr.NotOwnerError. It needs the mount's lock.
 func (m *Manager) bring(ctx context.Context, id string) error {
 	for m.cluster != nil {
-		record, err := m.cluster.Store.VolumeByID(ctx, id)
+		record, err := m.cluster.DB.VolumeByID(ctx, id)
 		switch {
 		case errors.Is(err, db.ErrNotFound):
 			return notFound(id)
-		case err != nil || record.Node == m.cluster.ID:
+		case err != nil || record.Node == m.cluster.NodeID:
 			return err
 		case record.Node != "":
-			return m.sendHome(ctx, record)
-		case m.cluster.Draining():
-			return m.cluster.RedirectIfDraining()
+			return m.redirectToOwner(ctx, record)
+		}
+		if err := m.cluster.RedirectIfDraining(); err != nil {
+			return err
 		}
 		// The disk must not arrive after its taker has left.
 		if err := m.take(context.WithoutCancel(ctx), record); err != nil {
 			m.discardUnlessInDoubt(id, err)
-			if now, _ := m.cluster.Store.VolumeByID(ctx, id); now.OffloadedAs == record.OffloadedAs {
+			if now, _ := m.cluster.DB.VolumeByID(ctx, id); now.OffloadedAs == record.OffloadedAs {
 				return err
 			}
 		}
@@ -91,7 +109,7 @@ func (m *Manager) bring(ctx context.Context, id string) error {
 	return nil
 }
 
-func (m *Manager) sendHome(ctx context.Context, record model.Volume) error {
+func (m *Manager) redirectToOwner(ctx context.Context, record model.Volume) error {
 	if err := m.cluster.Alive(ctx, record.Node); err != nil {
 		return apierr.New(apierr.Unavailable, "volume %s is on the disk of node %s, which is down; it is back when that is", record.Name, model.NodeName(record.Node)).
 			WithCode("volume_unavailable").WithRetryAfter(m.cluster.Lease)
@@ -99,27 +117,27 @@ func (m *Manager) sendHome(ctx context.Context, record model.Volume) error {
 	return &apierr.NotOwnerError{Node: record.Node}
 }
 
-func (m *Manager) take(ctx context.Context, parked model.Volume) error {
-	here := m.disk(parked.ID)
+func (m *Manager) take(ctx context.Context, offloaded model.Volume) error {
+	here := m.disk(offloaded.ID)
 	if err := here.Remove(); err != nil {
 		return err
 	}
-	if err := m.depot.Fetch(ctx, parked.OffloadedAs, here.Image()); err != nil {
+	if err := m.cluster.Remote.Fetch(ctx, offloaded.OffloadedAs, here.Image()); err != nil {
 		return err
 	}
 	if err := durable.MakeDirs(string(here), filepath.Base(here.Root())); err != nil {
 		return err
 	}
-	if err := m.cluster.Store.ClaimVolume(ctx, parked); err != nil {
+	if err := m.cluster.DB.ClaimVolume(ctx, offloaded); err != nil {
 		return err
 	}
-	m.depot.Release(parked.OffloadedAs)
+	m.cluster.Remote.Release(offloaded.OffloadedAs)
 	return nil
 }
 
-// park moves a volume to the bucket, if this node has it. Its disk stays here until that is
+// offload moves a volume to the bucket, if this node has it. Its disk stays here until that is
 // on record. To insist is to refuse new leases until those that there are have ended.
-func (m *Manager) park(ctx context.Context, id string, insist bool) error {
+func (m *Manager) offload(ctx context.Context, id string, insist bool) error {
 	ctx = context.WithoutCancel(ctx)
 	held, err := m.mount(id)
 	if err != nil {
@@ -127,9 +145,9 @@ func (m *Manager) park(ctx context.Context, id string, insist bool) error {
 	}
 	held.mu.Lock()
 	defer held.mu.Unlock()
-	record, err := m.cluster.Store.VolumeByID(ctx, id)
+	record, err := m.cluster.DB.VolumeByID(ctx, id)
 	switch {
-	case errors.Is(err, db.ErrNotFound) || err == nil && record.Node != m.cluster.ID:
+	case errors.Is(err, db.ErrNotFound) || err == nil && record.Node != m.cluster.NodeID:
 		return nil
 	case err != nil:
 		return err
@@ -138,12 +156,12 @@ func (m *Manager) park(ctx context.Context, id string, insist bool) error {
 		return errInUse(record.Name)
 	}
 	name := ids.New()
-	err = held.disk.ReadStill(func(*os.File) error { return m.depot.Keep(ctx, name, held.disk.Image()) })
+	err = held.disk.ReadStill(func(*os.File) error { return m.cluster.Remote.Upload(ctx, name, held.disk.Image()) })
 	if err == nil {
-		err = m.cluster.Store.OffloadVolume(ctx, id, name)
+		err = m.cluster.DB.OffloadVolume(ctx, id, name)
 	}
 	if errors.Is(err, db.ErrEvicted) {
-		// It may be parked. The next mount asks.
+		// It may be offloaded. The next mount asks.
 		return errors.Join(err, held.unmountIfIdle())
 	}
 	if err != nil {
@@ -172,9 +190,16 @@ func (m *Manager) OffloadAll(ctx context.Context) error {
 	m.mu.Unlock()
 	slices.Sort(all)
 	for _, id := range slices.Compact(all) {
-		if failed := m.park(ctx, id, true); failed != nil {
+		if failed := m.offload(ctx, id, true); failed != nil {
 			err = errors.Join(err, fmt.Errorf("moving volume %s: %w", id, failed))
 		}
 	}
 	return err
+}
+
+func (m *Manager) redirectIfDraining() error {
+	if m.cluster == nil {
+		return nil
+	}
+	return m.cluster.RedirectIfDraining()
 }

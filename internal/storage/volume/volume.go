@@ -19,9 +19,7 @@ import (
 	"syscall"
 	"time"
 
-	"cubby/internal/cluster"
 	"cubby/internal/model"
-	"cubby/internal/storage/artifact/remote"
 	"cubby/internal/storage/db"
 	"cubby/internal/storage/volume/content"
 	"cubby/internal/storage/volume/disk"
@@ -48,9 +46,8 @@ type Manager struct {
 	store         *db.Store
 	dir           string
 	defaultSizeMB int
-	// These are nil for a server on its own.
-	cluster *cluster.Node
-	depot   *remote.Store
+	// cluster is nil on a single server.
+	cluster *Cluster
 
 	deleting, creating sync.RWMutex
 	// mu is never held while a mount's own lock is taken.
@@ -119,7 +116,7 @@ func (m *Manager) Create(ctx context.Context, project, name string, sizeMB int) 
 	}
 	m.creating.RLock()
 	defer m.creating.RUnlock()
-	if err := cmp.Or(CheckSize(record.SizeMB), m.cluster.RedirectIfDraining()); err != nil {
+	if err := cmp.Or(CheckSize(record.SizeMB), m.redirectIfDraining()); err != nil {
 		return record, err
 	}
 	draft := ids.New()
@@ -175,7 +172,7 @@ func (m *Manager) Delete(ctx context.Context, project, idOrName string) error {
 		return err
 	}
 	// A node that is down removes the disk when it is back.
-	if m.cluster != nil && record.Node != "" && record.Node != m.cluster.ID && m.cluster.Alive(ctx, record.Node) == nil {
+	if m.cluster != nil && record.Node != "" && record.Node != m.cluster.NodeID && m.cluster.Alive(ctx, record.Node) == nil {
 		return &apierr.NotOwnerError{Node: record.Node}
 	}
 	if !m.deleting.TryRLock() {
@@ -185,7 +182,9 @@ func (m *Manager) Delete(ctx context.Context, project, idOrName string) error {
 	if err := m.store.DeleteVolume(ctx, record); err != nil {
 		return err
 	}
-	m.depot.Release(record.OffloadedAs)
+	if m.cluster != nil {
+		m.cluster.Remote.Release(record.OffloadedAs)
+	}
 	doomed, err := m.mount(record.ID)
 	if err != nil {
 		return nil // The server is stopping, and the next one removes the disk.

@@ -5,6 +5,7 @@ package apierr
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 )
 
@@ -72,4 +73,30 @@ func (e *Error) Unwrap() error { return e.err }
 func Is(err error, kind Kind) bool {
 	marked, ok := errors.AsType[*Error](err)
 	return ok && marked.Kind == kind
+}
+
+var statuses = map[Kind]int{
+	Invalid:         http.StatusBadRequest,
+	Unauthenticated: http.StatusUnauthorized,
+	Forbidden:       http.StatusForbidden,
+	NotFound:        http.StatusNotFound,
+	Conflict:        http.StatusConflict,
+	TooLarge:        http.StatusRequestEntityTooLarge,
+	TooMany:         http.StatusTooManyRequests,
+	Unavailable:     http.StatusServiceUnavailable,
+	NoSpace:         http.StatusInsufficientStorage,
+	Failed:          http.StatusInternalServerError,
+}
+
+// Status is the HTTP status of errors of this kind, or 0 for Internal.
+func (k Kind) Status() int { return statuses[k] }
+
+// KindOf reverses Kind.Status.
+func KindOf(status int) Kind {
+	for kind, known := range statuses {
+		if known == status {
+			return kind
+		}
+	}
+	return Internal
 }

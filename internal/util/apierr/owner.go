@@ -5,27 +5,31 @@ import (
 	"time"
 )
 
-// NodeUnavailableCode marks the refusals that are due to a node, and that another node or a short wait cures.
-const NodeUnavailableCode = "node_unavailable"
+const (
+	// NodeUnavailableCode marks an error that another node, or a short wait, would cure.
+	NodeUnavailableCode = "node_unavailable"
+	// OutcomeUnknownCode marks a request that another node may have carried out, so that repeating it is unsafe.
+	OutcomeUnknownCode = "outcome_unknown"
+)
 
+// NodeUnavailable formats an error with NodeUnavailableCode.
 func NodeUnavailable(format string, args ...any) *Error {
 	return New(Unavailable, format, args...).WithCode(NodeUnavailableCode).WithRetryAfter(time.Second)
 }
 
+// ErrMoving is what a client gets when a request cannot be brought to the node that owns its target.
 var ErrMoving = NodeUnavailable("it is moving between nodes; try again")
 
-// NotOwnerError is the error of a request that is for another node. Nothing of it has been done.
+// NotOwnerError says that another node of the cluster must serve the request. None of it has been carried out.
 type NotOwnerError struct{ Node string }
 
 func (e *NotOwnerError) Error() string { return ErrMoving.Error() }
-
-// Unwrap is what a client hears if nobody passes the request on.
 func (e *NotOwnerError) Unwrap() error { return ErrMoving }
 
-// OwnerOf gives the node of an Elsewhere, or "" for any other error.
+// OwnerOf returns the node that a NotOwnerError names, or "" for any other error.
 func OwnerOf(err error) string {
-	if elsewhere, ok := errors.AsType[*NotOwnerError](err); ok {
-		return elsewhere.Node
+	if notOwner, ok := errors.AsType[*NotOwnerError](err); ok {
+		return notOwner.Node
 	}
 	return ""
 }

@@ -14,19 +14,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-var statuses = map[apierr.Kind]int{
-	apierr.Invalid:         http.StatusBadRequest,
-	apierr.Unauthenticated: http.StatusUnauthorized,
-	apierr.Forbidden:       http.StatusForbidden,
-	apierr.NotFound:        http.StatusNotFound,
-	apierr.Conflict:        http.StatusConflict,
-	apierr.TooLarge:        http.StatusRequestEntityTooLarge,
-	apierr.TooMany:         http.StatusTooManyRequests,
-	apierr.Unavailable:     http.StatusServiceUnavailable,
-	apierr.NoSpace:         http.StatusInsufficientStorage,
-	apierr.Failed:          http.StatusInternalServerError,
-}
-
 // JSON writes an answer. A nil body writes none.
 func JSON(w http.ResponseWriter, status int, body any) {
 	var encoded []byte
@@ -59,6 +46,10 @@ func Error(w http.ResponseWriter, err error) int {
 
 // AdviseRetry tells the client how long to wait, if the error says.
 func AdviseRetry(w http.ResponseWriter, err error) {
+	if apierr.CodeOf(err) == apierr.OutcomeUnknownCode {
+		// The SDKs would otherwise repeat the request, whatever it does.
+		w.Header().Set("Should-Retry", "false")
+	}
 	if marked, ok := errors.AsType[*apierr.Error](err); ok && marked.RetryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(marked.RetryAfter.Seconds()))))
 	}
@@ -69,7 +60,7 @@ func Describe(err error) rest.Error { return describe(err) }
 
 func describe(err error, logged ...any) rest.Error {
 	if marked, ok := errors.AsType[*apierr.Error](err); ok {
-		return rest.Error{Code: statuses[marked.Kind], Message: marked.Error(), ErrorCode: marked.Code}
+		return rest.Error{Code: marked.Kind.Status(), Message: marked.Error(), ErrorCode: marked.Code}
 	}
 	if errors.Is(err, context.Canceled) {
 		return rest.Error{Code: http.StatusServiceUnavailable, Message: "the request was cut short; try again"}

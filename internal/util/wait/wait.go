@@ -32,3 +32,17 @@ func NowAndEvery(ctx context.Context, interval time.Duration, work func()) {
 	work()
 	Every(ctx, interval, work)
 }
+
+// Signal wakes one loop. Notifications that come while the loop is busy count as one.
+type Signal chan struct{}
+
+// NewSignal returns a signal that has not been notified.
+func NewSignal() Signal { return make(Signal, 1) }
+
+// Notify never blocks.
+func (s Signal) Notify() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

@@ -8,7 +8,7 @@ import (
 
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
-	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/artifact"
 	"cubby/internal/util/durable/checksum"
 )
 
@@ -25,7 +25,7 @@ func partsOf(spec model.MachineSpec) parts {
 }
 
 func (r *run) parts(ctx context.Context, named parts) []outcome {
-	images, kept := r.Sandboxes.Images, r.Sandboxes.Vault
+	images, kept := r.Images, r.Snapshots
 	defer kept.Pin(named.image, named.binary)()
 	r.images[named.image] = true
 	return []outcome{
@@ -38,10 +38,10 @@ func (r *run) parts(ctx context.Context, named parts) []outcome {
 	}
 }
 
-func judgeFiles(err error) outcome { return judge(err, sandbox.IsDamage(err)) }
+func judgeFiles(err error) outcome { return judge(err, artifact.IsDamage(err)) }
 
 func (r *run) snapshot(ctx context.Context, snapshot model.Snapshot) outcome {
-	summed, err := r.Sandboxes.VerifySnapshot(ctx, snapshot)
+	summed, err := r.Artifacts.VerifySnapshot(ctx, snapshot)
 	if err == nil && !summed {
 		return outcome{status: rest.FindingStatusUnsummed, detail: "an earlier release saved it without checksums, so only its sizes were compared"}
 	}
@@ -64,7 +64,7 @@ func (r *run) inBucket(ctx context.Context, what, name string, required bool) ou
 		return outcome{}
 	}
 	return r.once(name, "bucket", func() outcome {
-		found, err := r.Sandboxes.Depot.Verify(ctx, name)
+		found, err := r.Remote.Verify(ctx, name)
 		if err == nil && !found {
 			return judge(fmt.Errorf("the bucket lacks %s", what), true)
 		}
@@ -88,13 +88,13 @@ func (r *run) caches(ctx context.Context) error {
 		}
 		r.note(rest.Finding{Kind: rest.FindingKindCache, Name: name}, found.onDisk())
 	}
-	memoryErr := r.Sandboxes.VerifyCaches(ctx, r.sources, func(name string, source *model.Source, err error) {
+	memoryErr := r.Warmer.Verify(ctx, r.sources, func(name string, source *model.Source, err error) {
 		if source != nil {
 			name = "memory of " + cmp.Or(source.Alias, source.TemplateID)
 		}
 		noteCache(name, judgeFiles(err))
 	})
-	imagesErr := r.Sandboxes.Images.VerifyUnnamed(ctx, r.images, func(file string, err error) {
+	imagesErr := r.Images.VerifyUnnamed(ctx, r.images, func(file string, err error) {
 		noteCache(file, judge(err, checksum.IsDamage(err)))
 	})
 	if err := cmp.Or(memoryErr, imagesErr); err != nil {

@@ -10,41 +10,61 @@ import (
 	"strings"
 	"sync"
 
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/emptypb"
+
 	"cubby/internal/cluster"
+	"cubby/internal/host/pool"
 	"cubby/internal/model"
+	"cubby/internal/proto/nodepb"
+	"cubby/internal/proto/nodepb/nodepbconnect"
 	"cubby/internal/proto/rest"
-	"cubby/internal/service/sandbox"
 	"cubby/internal/service/task"
 	"cubby/internal/service/template"
+	"cubby/internal/storage/artifact"
+	"cubby/internal/storage/artifact/remote"
 	"cubby/internal/storage/db"
+	"cubby/internal/storage/image"
+	"cubby/internal/storage/snapstore"
 	"cubby/internal/storage/volume"
 	"cubby/internal/util/apierr"
 )
 
-// order has another node check what is on its disk.
-const order = "verify"
-
 // Services is what holds the data.
 type Services struct {
 	Store     *db.Store
-	Sandboxes *sandbox.Manager
+	Artifacts *artifact.Store
+	Snapshots *snapstore.Store
+	Images    *image.Store
+	Warmer    *pool.Warmer
 	Templates *template.Service
 	Tasks     *task.Service
 	Volumes   *volume.Manager
-	// Cluster is nil for a server on its own.
+	// Cluster and Remote are nil on a single server.
 	Cluster *cluster.Node
+	Remote  *remote.Store
 }
 
 // Checker is safe for concurrent use.
-type Checker struct{ Services }
+type Checker struct {
+	Services
+	peers nodepbconnect.VerifierClient
+}
 
 // New also has a node answer the other nodes' checkers.
 func New(services Services) *Checker {
-	c := &Checker{services}
+	c := &Checker{Services: services}
 	if c.Cluster != nil {
-		cluster.Handle(c.Cluster, order, func(ctx context.Context, _ struct{}) (rest.Verification, error) { return c.here(ctx, false) })
+		c.peers = cluster.NewClient(c.Cluster, nodepbconnect.NewVerifierClient)
+		cluster.Register[nodepbconnect.VerifierHandler](c.Cluster, nodepbconnect.NewVerifierHandler, c)
 	}
 	return c
+}
+
+// Verify checks this node's disk for another node.
+func (c *Checker) Verify(ctx context.Context, _ *connect.Request[emptypb.Empty]) (*connect.Response[nodepb.Record], error) {
+	found, err := c.here(ctx, false)
+	return connect.NewResponse(cluster.EncodeRecord(found)), err
 }
 
 // All checks everything, on every node.
@@ -72,7 +92,11 @@ func (c *Checker) All(ctx context.Context) (rest.Verification, error) {
 }
 
 func (c *Checker) ask(ctx context.Context, node string) rest.Verification {
-	part, err := cluster.Call[rest.Verification](ctx, c.Cluster, node, order, struct{}{})
+	var part rest.Verification
+	response, err := c.peers.Verify(cluster.To(ctx, node), connect.NewRequest(new(emptypb.Empty)))
+	if err == nil {
+		part, err = cluster.DecodeRecord[rest.Verification](response.Msg)
+	}
 	if err != nil {
 		part.Findings = []rest.Finding{{Kind: rest.FindingKindNode, Name: model.NodeName(node), Status: rest.FindingStatusUnchecked, Detail: err.Error()}}
 	}

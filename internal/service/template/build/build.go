@@ -15,8 +15,9 @@ import (
 	"strconv"
 	"strings"
 
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
-	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/artifact"
 	"cubby/internal/storage/image"
 )
 
@@ -32,7 +33,8 @@ const (
 // Runner builds images.
 type Runner struct {
 	Images    *image.Store
-	Sandboxes *sandbox.Manager
+	Artifacts *artifact.Store
+	Host      *machine.Host
 }
 
 // Job is one build.
@@ -97,7 +99,7 @@ func (r Runner) Build(ctx context.Context, job Job) (Result, error) {
 		user:  job.From.User, workdir: job.From.Workdir,
 		env: map[string]string{}, kept: map[string]string{}, startEnv: map[string]string{},
 	}
-	defer r.Sandboxes.Vault.Pin(job.From.Digest)()
+	defer r.Artifacts.Pin(model.MachineSpec{Image: job.From.Digest})()
 	defer b.files.close()
 	maps.Copy(b.env, job.From.Env)
 	maps.Copy(b.kept, job.From.Env)
@@ -189,6 +191,6 @@ func (b *builder) finish(ctx context.Context) (Result, error) {
 			}
 		}
 	}
-	unpin := b.Sandboxes.Vault.Pin(made.Digest)
+	unpin := b.Artifacts.Pin(model.MachineSpec{Image: made.Digest})
 	return Result{Image: made, StartEnv: b.startEnv, Forced: b.Force, Release: unpin}, nil
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"cubby/internal/host/agentclient"
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
-	"cubby/internal/service/sandbox"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
 )
@@ -30,7 +30,7 @@ func (b *builder) run(ctx context.Context, step Step) error {
 		}
 		output := NewOutput(b.Log, b.stage)
 		layer, err = b.Images.KeepArchive(b.Project, key, func(changes io.Writer) error {
-			return WhenThereIsRoom(ctx, b.Log, b.stage, func() error { return b.Sandboxes.RunScratch(ctx, b.scratch(root, step, output), changes) })
+			return WhenThereIsRoom(ctx, b.Log, b.stage, func() error { return b.Host.RunBuildStep(ctx, b.scratch(root, step, output), changes) })
 		})
 		if tail := output.End(); err != nil {
 			return &Failure{Stage: b.stage, What: b.what, Err: err, Output: tail}
@@ -42,9 +42,9 @@ func (b *builder) run(ctx context.Context, step Step) error {
 	return nil
 }
 
-func (b *builder) scratch(root string, step Step, output io.Writer) sandbox.Scratch {
+func (b *builder) scratch(root string, step Step, output io.Writer) machine.BuildStep {
 	user, _, _ := strings.Cut(cmp.Or(step.arg(1), b.user), ":")
-	return sandbox.Scratch{
+	return machine.BuildStep{
 		Project:    b.Project,
 		Spec:       model.MachineSpec{Runtime: b.Runtime, Image: root, Size: b.Size, Workdir: b.workdir},
 		Settings:   b.Settings,

@@ -79,8 +79,8 @@ func (d *Store) once(ctx context.Context, key string, work func() error) error {
 	}
 }
 
-// Keep returns once the bucket has every file at or beneath root. The caller has half an hour to record the name.
-func (d *Store) Keep(ctx context.Context, name, root string) error {
+// Upload returns once the bucket has every file at or beneath root. The caller has half an hour to record the name.
+func (d *Store) Upload(ctx context.Context, name, root string) error {
 	if d == nil || name == "" {
 		return nil
 	}

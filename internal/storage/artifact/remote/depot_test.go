@@ -66,12 +66,12 @@ func TestFilesArriveAsTheyWere(t *testing.T) {
 	sparse, err := os.Create(from.path("s/sparse"))
 	must(t, err)
 	_, err = sparse.WriteAt([]byte("middle"), far/2)
-	must(t, err, sparse.Truncate(far), sparse.Close(), from.Keep(ctx, "s", from.path("s")))
+	must(t, err, sparse.Truncate(far), sparse.Close(), from.Upload(ctx, "s", from.path("s")))
 
 	// A file that is added later joins the others.
 	files["s/later"] = []byte("later")
 	from.write(t, "s/later", files["s/later"])
-	must(t, from.Keep(ctx, "s", from.path("s")), to.Fetch(ctx, "s", to.path("s")))
+	must(t, from.Upload(ctx, "s", from.path("s")), to.Fetch(ctx, "s", to.path("s")))
 	for name, want := range files {
 		got, err := os.ReadFile(to.path(name))
 		if info, _ := os.Stat(to.path(name)); err != nil || !bytes.Equal(got, want) || info.Mode() != 0o750 {
@@ -105,7 +105,7 @@ func TestDamageIsFoundBeforeUse(t *testing.T) {
 		"removed": func(id string) error { return from.bucket.RemoveAll(ctx, folderOf(id)) },
 	} {
 		from.write(t, name, []byte("content"))
-		must(t, from.Keep(ctx, name, from.path(name)))
+		must(t, from.Upload(ctx, name, from.path(name)))
 		objects, err := from.records.Objects(ctx, name)
 		found, verifyErr := to.Verify(ctx, name)
 		must(t, err, verifyErr, damage(objects[0].ID))
@@ -125,7 +125,7 @@ func TestOnlyWhatNoRecordNamesLeavesTheBucket(t *testing.T) {
 	ids := map[string]string{"unfinished": "unfinished", "abandoned": "abandoned"}
 	for _, name := range []string{"image", "paused", "released", "fresh", "held again"} {
 		d.write(t, name, []byte(name))
-		must(t, d.Keep(ctx, name, d.path(name)))
+		must(t, d.Upload(ctx, name, d.path(name)))
 		objects, err := d.records.Objects(ctx, name)
 		must(t, err)
 		if ids[name] = objects[0].ID; name != "fresh" {
@@ -137,7 +137,7 @@ func TestOnlyWhatNoRecordNamesLeavesTheBucket(t *testing.T) {
 	}
 	record := model.Sandbox{ID: "s", Project: "default", State: model.Paused}
 	record.Spec = model.MachineSpec{Image: "image", Snapshot: model.Snapshot{ID: "paused"}}
-	must(t, d.records.InsertSandbox(ctx, record), d.Keep(ctx, "held again", d.path("held again")), dead.records.Leave(ctx), d.Collect(ctx))
+	must(t, d.records.InsertSandbox(ctx, record), d.Upload(ctx, "held again", d.path("held again")), dead.records.Leave(ctx), d.Collect(ctx))
 	for name, id := range ids {
 		if _, err := d.bucket.Bytes(ctx, keyOf(id, 0), 1); errors.Is(err, fs.ErrNotExist) != (name == "released" || name == "abandoned") {
 			t.Errorf("%s gave %v", name, err)
@@ -151,7 +151,7 @@ func TestTheCacheKeepsTheLastUsedThatFit(t *testing.T) {
 	for _, name := range []string{"used again", "old", "new", "only here"} {
 		d.write(t, name, noise(1<<20))
 		if roots[name] = d.path(name); name != "only here" {
-			must(t, d.Keep(ctx, name, roots[name]))
+			must(t, d.Upload(ctx, name, roots[name]))
 		}
 	}
 	must(t, d.Fetch(ctx, "used again", roots["used again"]))

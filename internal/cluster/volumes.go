@@ -1,0 +1,40 @@
+package cluster
+
+import (
+	"context"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"cubby/internal/proto/nodepb"
+	"cubby/internal/proto/nodepb/nodepbconnect"
+	"cubby/internal/storage/artifact/remote"
+	"cubby/internal/storage/volume"
+)
+
+// ShareVolumes lets a node's volumes move to other nodes, and theirs to it. It must come before any use of the manager.
+func (n *Node) ShareVolumes(volumes *volume.Manager, artifacts *remote.Store) {
+	volumes.JoinCluster(volume.Cluster{
+		Peers: volumePeers{n, NewClient(n, nodepbconnect.NewVolumesClient)},
+		DB:    n.Store, Remote: artifacts, NodeID: n.ID, Lease: n.Lease,
+	})
+	Register[nodepbconnect.VolumesHandler](n, nodepbconnect.NewVolumesHandler, volumesHandler{volumes})
+}
+
+type volumePeers struct {
+	*Node
+	client nodepbconnect.VolumesClient
+}
+
+func (p volumePeers) Offload(ctx context.Context, node, id string) error {
+	_, err := p.client.Offload(To(ctx, node), connect.NewRequest(&nodepb.OffloadRequest{VolumeId: id}))
+	return err
+}
+
+type volumesHandler struct{ volumes *volume.Manager }
+
+func (h volumesHandler) Offload(
+	ctx context.Context, request *connect.Request[nodepb.OffloadRequest],
+) (*connect.Response[emptypb.Empty], error) {
+	return connect.NewResponse(new(emptypb.Empty)), h.volumes.Offload(ctx, request.Msg.GetVolumeId())
+}

@@ -1,0 +1,87 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"cubby/internal/host/capacity"
+	"cubby/internal/model"
+	"cubby/internal/storage/blockdev"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/metrics"
+)
+
+// admissionTimeout keeps one stuck start or save from holding up all others for good.
+const admissionTimeout = time.Minute
+
+var errAdmissionTimeout = apierr.New(apierr.Unavailable,
+	"no room for another sandbox: starts and saves under way have held the host's last room for %s; try again",
+	admissionTimeout).WithCode(capacity.Code)
+
+// need is what a machine made from a spec asks of the host.
+func (h *Host) need(spec model.MachineSpec) capacity.Need {
+	lateWrites := h.config.Runtimes.Capabilities(spec.Runtime).LateWrites
+	need := capacity.Need{Size: spec.Size, WholeDisk: h.config.ReserveDisks && lateWrites}
+	saved := spec.Snapshot
+	if saved.HasMemory() {
+		need.Upfront.Memory = cmp.Or(saved.MemoryBytes, min(saved.Bytes, spec.Size.MemoryBytes()))
+	}
+	need.Upfront.Disk = max(saved.Bytes-need.Upfront.Memory, 0)
+	if spec.Runtime == model.Container {
+		need.Upfront.Disk += blockdev.ThinIdleBytes
+	}
+	need.Upfront.Disk = min(need.Upfront.Disk, spec.Size.DiskBytes())
+	return need
+}
+
+// admit reserves capacity for a machine. Idle machines give way to clients, and pools never take the last room.
+func (h *Host) admit(ctx context.Context, need capacity.Need, purpose Purpose) (ticket capacity.Ticket, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, admissionTimeout, errAdmissionTimeout)
+	defer cancel()
+	priority, mayDisplace := capacity.Normal, isIdle
+	switch purpose {
+	case ForPool:
+		return h.config.Capacity.Admit(ctx, need, capacity.Spare)
+	case forFiles:
+		priority = capacity.Brief
+	case ForTraffic:
+		priority, mayDisplace = capacity.Waking, hadTimeSlice
+	case ForBackgroundResume:
+		priority, mayDisplace = capacity.Unhurried, nobody
+	}
+	try := func() (err error) {
+		ticket, err = h.config.Capacity.Admit(ctx, need, priority)
+		return err
+	}
+	err = h.reclaimer.startWithRoom(ctx, mayDisplace, try)
+	// A sandbox that ran here before must not be locked out by the margin alone.
+	lacked := capacity.MemoryLacked(err)
+	if lacked > 0 && need.Upfront.Memory > 0 && purpose != forFiles && h.memoryInUse() < lacked {
+		priority = capacity.Alone
+		err = h.reclaimer.startWithRoom(ctx, mayDisplace, try)
+	}
+	if lacksRoom(err) {
+		metrics.NoRoom()
+	}
+	return ticket, err
+}
+
+func (h *Host) memoryInUse() (bytes int64) {
+	for _, m := range h.inUse() {
+		usage, _ := m.Usage() // A machine that is gone holds none.
+		bytes += usage.Memory
+	}
+	return bytes
+}
+
+// FitsInBackground reports whether the host, when last measured, had the memory for a ForBackgroundResume of a spec.
+func (h *Host) FitsInBackground(spec model.MachineSpec) bool {
+	memory := h.reclaimer.lastMeasured.Load()
+	return h.config.Capacity.FreeMemoryWanted(h.need(spec), capacity.Unhurried, memory.Watermarks) <= memory.free
+}
+
+// MemoryShare is how many bytes of the host's memory a machine made from a spec is expected to use.
+func (h *Host) MemoryShare(spec model.MachineSpec) int64 {
+	return h.config.Capacity.Share(h.need(spec)).Memory
+}

@@ -1,0 +1,147 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"syscall"
+
+	"cubby/internal/host/capacity"
+	"cubby/internal/host/runtime"
+	"cubby/internal/model"
+	"cubby/internal/storage/volume"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/headroom"
+	"cubby/internal/util/ids"
+)
+
+// Purpose says who waits for a machine, which decides how much of the host's last room it may take.
+type Purpose int
+
+const (
+	// ForClient is a create or a resume that a client asked for.
+	ForClient Purpose = iota
+	// ForPool is a refill, or a build that nobody waits for.
+	ForPool
+	// ForTraffic resumes a suspended sandbox that has a request waiting.
+	ForTraffic
+	// ForBackgroundResume resumes a suspended sandbox that has none.
+	ForBackgroundResume
+	// forFiles restores a snapshot's memory only to read the files in it.
+	forFiles
+)
+
+// Launch starts a machine from a record's spec, and initializes it for that sandbox.
+func (h *Host) Launch(ctx context.Context, record model.Sandbox, purpose Purpose) (*Machine, error) {
+	return h.launch(ctx, record, h.need(record.Spec), purpose)
+}
+
+// Unowned is the record to launch a machine with that is no sandbox's yet, and so has no network policy.
+func Unowned(source model.Source, offline bool) model.Sandbox {
+	record := model.Sandbox{Source: source}
+	record.Settings.Network.Offline = offline
+	return record
+}
+
+func (h *Host) launch(ctx context.Context, record model.Sandbox, need capacity.Need, purpose Purpose) (*Machine, error) {
+	m, err := h.start(ctx, record, need, purpose)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.Init(ctx, record); err != nil {
+		m.Remove()
+		return nil, err
+	}
+	return m, nil
+}
+
+// start returns a machine whose agent runs, with the memory or the files of the spec's snapshot.
+func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Need, purpose Purpose) (*Machine, error) {
+	if err := h.CheckStart(ctx, record.Spec); err != nil {
+		return nil, err
+	}
+	snapshot := record.Spec.Snapshot
+	for attempt := 1; ; attempt++ {
+		ticket, err := h.admit(ctx, need, purpose)
+		if err != nil {
+			return nil, err
+		}
+		m := h.register(ids.New(), cmp.Or(snapshot.Binary, h.config.Snapshots.Binary), record.Spec.Image, ticket)
+		m.reclaim.lastFit.Store(need.Upfront.Memory)
+		m.staleConnections, m.cpuFeatures = snapshot.HasMemory(), cmp.Or(record.Spec.Needs().Features, m.cpuFeatures)
+
+		options, err := h.prepare(ctx, m, record, purpose)
+		if err != nil {
+			m.unregister()
+			return nil, err
+		}
+		options.ReserveDisk, options.OnReserved = need.WholeDisk, ticket.Reserved
+
+		err = h.pending.run(ctx, func(ctx context.Context) error {
+			started, err := h.startRuntime(ctx, m, record.Spec, options)
+			if err != nil {
+				m.unregister()
+				return h.blameFullDisk(explainLostAtRestore(err, record.Settings.Volumes))
+			}
+			h.attach(m, started)
+			m.markStarted(ticket, need)
+			if err = m.loadFiles(ctx, snapshot); err != nil {
+				m.Remove()
+			}
+			return err
+		})
+		if err == nil {
+			return m, nil
+		}
+		if !errors.Is(err, errStartAborted) || attempt == maxStartAttempts {
+			return nil, err
+		}
+	}
+}
+
+// prepare brings a machine's volumes and artifacts to this host, and describes the machine for its runtime.
+func (h *Host) prepare(ctx context.Context, m *Machine, record model.Sandbox, purpose Purpose) (runtime.Options, error) {
+	shares, err := m.leaseVolumes(ctx, record.Settings.Volumes, volume.Write)
+	if err != nil {
+		return runtime.Options{}, err
+	}
+	return runtime.Options{
+		ID:              m.ID,
+		Binary:          h.config.Snapshots.BinaryPath(m.Binary),
+		Image:           h.config.Images.Path(record.Spec.Image),
+		Size:            record.Spec.Size,
+		MaxProcesses:    h.config.MaxProcesses,
+		Background:      purpose == ForPool,
+		OnlyFiles:       purpose == forFiles,
+		Shares:          shares,
+		ForbidEmulation: record.Settings.Trust.ForbidEmulation,
+	}, h.config.Artifacts.Fetch(ctx, record.Spec)
+}
+
+// markStarted tells the capacity ledger once the machine's memory shows in the host's measurements.
+func (m *Machine) markStarted(ticket capacity.Ticket, need capacity.Need) {
+	// A larger memory is still being loaded well after the start.
+	const loadedAtOnce = 128 << 20
+	if need.Upfront.Memory < loadedAtOnce {
+		ticket.Started()
+		return
+	}
+	go func() {
+		defer ticket.Started()
+		m.awaitSteadyMemory()
+	}()
+}
+
+// blameFullDisk explains a failed start, since a guest kernel that cannot write just dies.
+func (h *Host) blameFullDisk(err error) error {
+	room, measureErr := h.config.Capacity.Room()
+	_, isRefusal := errors.AsType[*apierr.Error](err)
+	isFull := errors.Is(err, syscall.ENOSPC) || measureErr == nil && room.Free.Disk < headroom.Bytes
+	if !isFull || isRefusal || errors.Is(err, context.Canceled) {
+		return err
+	}
+	// The runtime's own words name files of the host.
+	slog.Warn("a machine did not start on a full disk", "error", err)
+	return apierr.Explain(syscall.ENOSPC, "the sandbox cannot start until some of the host's disk is freed")
+}

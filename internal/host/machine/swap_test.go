@@ -1,0 +1,47 @@
+package machine
+
+import (
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"cubby/internal/host/capacity"
+)
+
+func TestAStartDoesNotWaitForRoomForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &Host{reclaimer: &reclaimer{roomLock: semaphore.NewWeighted(1)}}
+		h.reclaimer.roomLock.TryAcquire(1)
+		if _, err := h.admit(t.Context(), capacity.Need{}, ForClient); !lacksRoom(err) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestStartsAreAdmittedInTheOrderOfTheirComing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &Host{reclaimer: &reclaimer{roomLock: semaphore.NewWeighted(1)}}
+		admitted := make(chan int)
+		for i := range 20 {
+			go func() {
+				_ = h.reclaimer.startWithRoom(t.Context(), isIdle, func() error {
+					// The later it comes, the sooner it would find room.
+					time.Sleep(time.Duration(20-i) * time.Second)
+					admitted <- i
+					return nil
+				})
+			}()
+			synctest.Wait()
+		}
+		var order []int
+		for range 20 {
+			order = append(order, <-admitted)
+		}
+		if !slices.IsSorted(order) {
+			t.Errorf("they were admitted as %v", order)
+		}
+	})
+}
