@@ -9,11 +9,11 @@ import (
 type Link interface {
 	// Dial connects to a TCP port of the machine.
 	Dial(ctx context.Context, port int) (Conn, error)
-	// InGateway runs work in the network namespace of the machine's gateway. Sockets that it makes stay there.
+	// InGateway runs work in the network namespace of the machine's gateway. Sockets created by work stay there.
 	InGateway(work func() error) error
-	// Cut closes the connections that were dialled, and allows new ones.
+	// Cut closes the open connections, and allows new ones.
 	Cut()
-	// SetShut closes them and refuses new ones, or allows those again.
+	// SetShut(true) closes the open connections and rejects new ones until SetShut(false).
 	SetShut(shut bool)
 }
 

@@ -1,4 +1,5 @@
-// Package runtime is what the lifecycle asks of an isolation technology.
+// Package runtime defines the interfaces that the sandbox lifecycle needs from an
+// isolation technology. The packages gvisor, container and microvm implement them.
 package runtime
 
 import (
@@ -14,20 +15,21 @@ import (
 // UnavailableCode marks the error of a runtime that this host cannot run.
 const UnavailableCode = "runtime_unavailable"
 
-// Unavailable is that error.
+// Unavailable returns an error with UnavailableCode.
 func Unavailable(name string, cause error) error {
 	return apierr.New(apierr.Invalid, "this host cannot run the runtime %s: %w", name, cause).WithCode(UnavailableCode)
 }
 
-// ErrEmulated refuses a machine whose spec has ForbidEmulation.
-var ErrEmulated = apierr.New(apierr.Invalid, "the profile asks for the runtime %s, which here would be emulated and no hardware boundary: "+
-	"use a host with KVM, or set allow-emulation in the profile", model.MicroVM).WithCode(UnavailableCode)
+// ErrEmulated rejects a machine whose Options have ForbidEmulation.
+var ErrEmulated = apierr.New(apierr.Invalid,
+	"the profile asks for the runtime %s, which here would be emulated and no hardware boundary: "+
+		"use a host with KVM, or set allow-emulation in the profile", model.MicroVM).WithCode(UnavailableCode)
 
 // Options describes a machine to start.
 type Options struct {
 	ID string
-	// Binary is the path of the build of Cubby that runs the machine and is its
-	// agent. With Memory, it must be the build that saved it.
+	// Binary is the path of the Cubby binary that drives the machine and runs
+	// as its agent. With Memory, it must be the binary that saved the snapshot.
 	Binary string
 	// Image is the path of the read-only EROFS root.
 	Image        string
@@ -35,31 +37,32 @@ type Options struct {
 	MaxProcesses int
 	// Memory is a folder written by Machine.Save. Empty means a fresh boot.
 	Memory string
-	// AwaitChecked returns once Memory is known to be undamaged. The runtime may boot before it calls this, but not read Memory.
+	// AwaitChecked returns once Memory has passed its checksum. The runtime
+	// may boot before calling it, but must not read Memory.
 	AwaitChecked func() error
-	// ForbidEmulation refuses a machine that would run in software.
+	// ForbidEmulation fails the start if the machine would run under software emulation.
 	ForbidEmulation bool
-	// IsCache says that Memory can be taken again, so a runtime should fail rather than make do with it.
+	// IsCache means that Memory can be recreated, so a runtime should fail rather than restore an outdated snapshot.
 	IsCache bool
-	// OnlyFiles says that the machine is started just to save the files in Memory.
-	// A runtime that can get at them without restoring the processes does so.
+	// OnlyFiles means that the machine is started only to save the files in Memory.
+	// A runtime that can read them without restoring the processes does so.
 	OnlyFiles bool
 	// Background makes the machine yield the CPU until Machine.Promote.
 	Background bool
-	// ReserveDisk takes room on the host for the whole disk. It is for a runtime with LateWrites.
+	// ReserveDisk preallocates the whole disk on the host. It is for a runtime with LateWrites.
 	ReserveDisk bool
-	// OnReserved is then called as soon as that is done.
+	// OnReserved is called as soon as the disk is preallocated.
 	OnReserved func()
-	// Shares are in place before any saved process runs. One that Memory had, and
-	// that is not among them, shows as an empty folder.
+	// Shares are mounted before any restored process runs. A share that the
+	// snapshot had, and that is missing here, appears as an empty folder.
 	Shares Shares
 }
 
-// Shares are folders of the host, by the names that a machine sees them under in agent.VolumesDir.
+// Shares maps names under agentapi.VolumesDir in the machine to folders of the host.
 type Shares map[string]string
 
-// LostFileError says that memory cannot be saved or restored, since a process
-// has a file of a share open that is no longer there.
+// LostFileError means that memory cannot be saved or restored, because a
+// process has an open file in a share and that file has been removed.
 type LostFileError struct{ Share, Path string }
 
 func (e *LostFileError) Error() string {
@@ -72,21 +75,21 @@ type Capabilities struct {
 	// SharesNeedBoot says that a machine gets its shares only at a fresh boot,
 	// and that its memory cannot be saved if it has any.
 	SharesNeedBoot bool
-	// LateWrites says that its disk is a sparse file that is written late, so the runtime must see that each write finds room.
+	// LateWrites means that the disk is a sparse file with delayed writeback,
+	// so the runtime must ensure that the host has space for each write.
 	LateWrites bool
 }
 
 // Runtime starts machines. They outlive the server, and the next one adopts them.
 type Runtime interface {
-	Name() string
 	Capabilities() Capabilities
-	// Check says, by Unavailable, why this host cannot run the runtime and what to do about it.
+	// Check returns an Unavailable error that says why this host cannot run the runtime, and how to fix that.
 	Check(ctx context.Context) error
-	// Prepare checks, and fetches what the first Start would otherwise have to.
+	// Prepare calls Check, and downloads what the first Start would otherwise wait for.
 	Prepare(ctx context.Context) error
 	// Start returns once the agent's process exists. A failure leaves nothing behind.
 	Start(ctx context.Context, spec Options) (Machine, error)
-	// Adopt takes over a machine of an earlier server, and fails if it has died.
+	// Adopt takes over a machine that an earlier server started. It fails if the machine has died.
 	Adopt(id string) (Machine, error)
 }
 
@@ -94,20 +97,20 @@ type Runtime interface {
 type SaveTarget struct {
 	// Memory is an existing folder for the whole state, files included.
 	Memory string
-	// Files takes the changes to the image, as the tar of an overlay's upper layer.
+	// Files receives the changes to the image, as the tar of an overlay's upper layer.
 	Files io.Writer
 }
 
-// Usage is what a machine takes of the host.
+// Usage is the host memory that a machine uses.
 type Usage struct {
 	// Memory cannot be reclaimed; Cache can.
 	Memory, Cache int64
-	// Overhead is the part of Memory that is not charged to the guest. A restore takes about as much again while it lasts.
+	// Overhead is the part of Memory that is not charged to the guest. A restore temporarily needs about as much again.
 	Overhead int64
 }
 
-// MemoryKill is told which of a machine's process groups are about to be killed
-// for passing its memory limit. They are stopped until it returns.
+// MemoryKill is called with the process groups that are about to be killed for
+// exceeding the machine's memory limit. The groups stay stopped until it returns.
 type MemoryKill func(processGroups []int32)
 
 // Machine is one isolated kernel with the agent as its first process.
@@ -115,34 +118,34 @@ type Machine interface {
 	Link() Link
 	// Share adds to the shares of a running machine.
 	Share(Shares) error
-	// Place follows the agent's Mount, and does whatever of it the agent is not
-	// allowed to. It is given the same map of paths to the names of shares.
+	// Place runs after the agent's Mount RPC, and makes the mounts that the agent is
+	// not allowed to make. Like that RPC, it takes a map from paths to share names.
 	Place(paths map[string]string) error
-	// HasShares also counts those that show as empty folders.
+	// HasShares reports whether the machine has any share, including one that appears as an empty folder.
 	HasShares() bool
-	// Save halts the machine and writes its state. It stays halted until the
-	// caller calls resume or dies; after an error it runs on.
-	Save(ctx context.Context, saving SaveTarget) (resume func(), err error)
-	// SaveCost is the host memory that a Save takes while it lasts, beyond Usage.
+	// Save halts the machine and writes its state. The machine stays halted
+	// until the caller calls resume or dies. After an error it keeps running.
+	Save(ctx context.Context, target SaveTarget) (resume func(), err error)
+	// SaveCost returns the host memory that a Save temporarily needs, on top of Usage.
 	SaveCost(memory bool) int64
-	// KillLargest kills the process groups that together hold that many bytes, once hear has returned.
-	// It gives errors.ErrUnsupported if the host cannot see into the machine.
-	KillLargest(ctx context.Context, bytes int64, hear MemoryKill) error
-	// IsEmulated reports whether it runs in software, with no hardware boundary.
+	// KillLargest kills the largest process groups until they add up to bytes, after calling
+	// notify. It returns errors.ErrUnsupported if the host cannot see the machine's processes.
+	KillLargest(ctx context.Context, bytes int64, notify MemoryKill) error
+	// IsEmulated reports whether the machine runs under software emulation, with no hardware boundary.
 	IsEmulated() bool
-	// LacksDiskRoom reports whether its writes are being refused or held, since the host's disk is full.
+	// LacksDiskRoom reports whether the machine's writes fail or block because the host's disk is full.
 	LacksDiskRoom() bool
-	// Flush takes room on the host's disk for all that the machine has written, where the host can.
+	// Flush allocates space on the host's disk for all that the machine has written, where the host can.
 	Flush() error
-	// HasLostWrites reports whether the host knows that some found no room.
+	// HasLostWrites reports whether any write is known to have been lost for lack of space.
 	HasLostWrites() bool
-	// HasReservedDisk reports whether it was started with ReserveDisk.
+	// HasReservedDisk reports whether the machine was started with ReserveDisk.
 	HasReservedDisk() bool
-	// SetHalted stops the machine where it is, or lets it go on. Adopt lets it go on too.
+	// SetHalted freezes or unfreezes the machine. Adopt also unfreezes it.
 	SetHalted(bool)
-	// Promote gives a background machine its fair share of the CPU.
+	// Promote returns a background machine its fair share of the CPU.
 	Promote() error
-	// OnMemoryKill replaces the function that hears of kills for memory.
+	// OnMemoryKill replaces the callback for out-of-memory kills.
 	OnMemoryKill(MemoryKill)
 	CPUTime() (time.Duration, error)
 	Usage() (Usage, error)
@@ -150,8 +153,8 @@ type Machine interface {
 	Done() <-chan struct{}
 	// Cause says why a machine stopped by itself. Call it before Destroy.
 	Cause() string
-	// Destroy kills the machine and removes every trace of it. It may be repeated.
+	// Destroy kills the machine and removes every trace of it. It is idempotent.
 	Destroy() error
-	// Abandon lets go of the machine and leaves it running.
+	// Abandon releases the server's handles and leaves the machine running.
 	Abandon()
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// ErrDamaged is wrapped by the error of a file system that Check finds fault with.
+// ErrDamaged is wrapped by Check's error for a damaged file system.
 var ErrDamaged = errors.New("its file system is damaged")
 
 // Check runs e2fsck, which changes nothing, on a file system that is not mounted. It sees no damage to files' contents.
@@ -25,20 +25,21 @@ func Check(ctx context.Context, path string) error {
 	cmd := exec.CommandContext(ctx, filepath.Join(filepath.Dir(formatter), "e2fsck"), "-f", "-n", path)
 	cmd.Env = []string{"LC_ALL=C"}
 	output, err := cmd.CombinedOutput()
-	said := string(output)
+	printed := string(output)
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
 	case !exited || exit.ExitCode() < 0:
 		return err
-	case strings.Contains(said, "skipping journal recovery") || strings.Contains(strings.ToLower(said), "orphan"):
-		// Without its journal's replay, a sound one looks damaged too.
+	case strings.Contains(printed, "skipping journal recovery") || strings.Contains(strings.ToLower(printed), "orphan"):
+		// Until its journal is replayed, a sound file system looks damaged too.
 		return errors.New("it was not unmounted, as after a power cut or a restore; its next use completes it")
 	}
-	return fmt.Errorf("%w: e2fsck says: %.300s", ErrDamaged, firstComplaint(said))
+	return fmt.Errorf("%w: e2fsck says: %.300s", ErrDamaged, firstProblem(printed))
 }
 
-func firstComplaint(said string) string {
-	for line := range strings.Lines(said) {
-		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "e2fsck 1") && !strings.HasPrefix(line, "Pass ") {
+func firstProblem(printed string) string {
+	for line := range strings.Lines(printed) {
+		line = strings.TrimSpace(line)
+		if line != "" && !strings.HasPrefix(line, "e2fsck 1") && !strings.HasPrefix(line, "Pass ") {
 			return line
 		}
 	}

@@ -15,7 +15,7 @@ import (
 // BlockBytes is the size of a block, in file systems and devices alike.
 const BlockBytes = 4096
 
-// CheckFormatter says what the host lacks for Format, if anything.
+// CheckFormatter returns an error if the host lacks mkfs.ext4.
 func CheckFormatter() error {
 	_, err := findFormatter()
 	return err
@@ -40,15 +40,18 @@ func Format(ctx context.Context, path string, sizeMB int, flags ...string) error
 		return err
 	}
 	// A new sparse file reads as zeros, so nothing needs clearing.
-	args := []string{"-q", "-F", "-b", fmt.Sprint(BlockBytes), "-I", "256", "-i", "8192", "-m", "0", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"}
+	args := []string{
+		"-q", "-F", "-b", fmt.Sprint(BlockBytes), "-I", "256", "-i", "8192",
+		"-m", "0", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1",
+	}
 	cmd := exec.CommandContext(ctx, formatter, append(append(args, flags...), path)...)
 	cmd.Env = []string{"LC_ALL=C"}
-	said, err := cmd.CombinedOutput()
+	printed, err := cmd.CombinedOutput()
 	switch {
 	case err == nil:
 		return nil
-	case strings.Contains(strings.ToLower(string(said)), syscall.ENOSPC.Error()):
+	case strings.Contains(strings.ToLower(string(printed)), syscall.ENOSPC.Error()):
 		return syscall.ENOSPC
 	}
-	return fmt.Errorf("mkfs.ext4: %w: %s", err, strings.TrimSpace(string(said)))
+	return fmt.Errorf("mkfs.ext4: %w: %s", err, strings.TrimSpace(string(printed)))
 }

@@ -47,7 +47,10 @@ func readGroups(device *os.File) (*groupTable, error) {
 		return nil, errors.New("the disk holds no ext4")
 	}
 	count := (blocks + perGroup - 1) / perGroup
-	t := &groupTable{groups: make([]group, count), inodesPerGroup: le32(super, 0x28), device: device, descriptors: make([]byte, count*descriptorBytes)}
+	t := &groupTable{
+		groups: make([]group, count), inodesPerGroup: le32(super, 0x28),
+		device: device, descriptors: make([]byte, count*descriptorBytes),
+	}
 	if err := t.refresh(); err != nil {
 		return nil, err
 	}
@@ -85,7 +88,7 @@ func (t *groupTable) refresh() error {
 	return nil
 }
 
-// loadGroups has ext4's allocator load the groups in that part of the device, by asking for their map.
+// loadGroups makes ext4's allocator load the groups in that part of the device, by requesting their map.
 func loadGroups(root *os.File, part extent) error {
 	// From linux/fsmap.h; package unix lacks it.
 	const getFSMap = 0xC0C0583B
@@ -98,7 +101,7 @@ func loadGroups(root *os.File, part extent) error {
 	if err := unix.Fstat(int(root.Fd()), &stat); err != nil {
 		return os.NewSyscallError("fstat", err)
 	}
-	// With room for no record, the kernel only counts them.
+	// With a record count of zero, the kernel only counts the records.
 	request := struct {
 		_         [8]uint64
 		low, high key
@@ -127,7 +130,7 @@ func merge(parts []extent) (merged []extent) {
 	return merged
 }
 
-// subtract gives what is left of whole without the sorted holes.
+// subtract returns what is left of whole without the sorted holes.
 func subtract(whole extent, holes []extent) (left []extent) {
 	start := whole.Offset
 	for _, hole := range holes {

@@ -16,7 +16,7 @@ const (
 
 	// minMargin is kept reserved in empty groups. As the disk is written to, up to extraMargin is added.
 	minMargin, extraMargin = 64 << 20, 256 << 20
-	// slack is the end of the margin that no write is promised, as ext4 leaves gaps and adds blocks of its own.
+	// slack is the end of the margin, which no write may count on, as ext4 leaves gaps and adds blocks of its own.
 	slack = 16 << 20
 	// inodeMargin is kept reserved too. Below minInodes, the disk is unsafe.
 	inodeMargin, minInodes = 32 << 10, 8 << 10
@@ -26,25 +26,25 @@ const (
 const (
 	dataReserved = 1 << iota
 	tableReserved
-	// fromHeadroom marks data that was reserved out of the host's headroom, until that is whole again.
+	// fromHeadroom marks data that was reserved out of the host's headroom, until the headroom is free again.
 	fromHeadroom
 )
 
-// Room says how a thin disk stands with the host.
-type Room int
+// SpaceState says whether the host has space for a thin disk's writes.
+type SpaceState int
 
 const (
 	// Enough means that the whole margin is reserved.
-	Enough Room = iota
+	Enough SpaceState = iota
 	// Short means that writes fail with ENOSPC once the rest of the margin is used.
 	Short
 	// Unsafe means that ext4 would accept writes that could not be kept, so the writers must be stopped.
 	Unsafe
 )
 
-// Grow reserves room on the host for all that the disk holds, and a margin. It has ext4
-// refuse whatever fits neither that nor the host's free room, which holds without further calls.
-func (d *Thin) Grow() (Room, error) {
+// Grow reserves space on the host for all that the disk holds, plus a margin. It also makes ext4 reject any
+// write that fits neither the reservation nor the host's free space, which stays in force without further calls.
+func (d *Thin) Grow() (SpaceState, error) {
 	var own, host unix.Statfs_t
 	if err := errors.Join(d.statOwn(&own), d.statHost(&host)); err != nil {
 		return Unsafe, err
@@ -54,17 +54,18 @@ func (d *Thin) Grow() (Room, error) {
 		return Unsafe, err
 	}
 	d.readReserved()
-	// What statfs counts as used and no group does is cached, and has no place yet.
+	// Blocks that statfs counts as used, and no group does, are delayed allocations.
 	delayed := -ownFree
 	for i := range d.groups {
 		delayed += d.groups[i].freeBytes
 	}
 	delayed = max(delayed, 0)
-	if d.cannotReserve = d.cannotReserve || CopiesOnWrite(&host); !d.cannotReserve {
+	d.cannotReserve = d.cannotReserve || CopiesOnWrite(&host)
+	if !d.cannotReserve {
 		extra := min(int64(own.Blocks)*BlockBytes-ownFree, extraMargin, max(hostFree-headroom.Bytes, 0)/8)
 		hostFree = d.reserve(hostFree, delayed, minMargin+extra/slack*slack)
 	}
-	room, allowed := d.assess(hostFree, delayed)
+	state, allowed := d.assess(hostFree, delayed)
 	// ext4 keeps this much for itself by default.
 	withheld := min(int64(own.Blocks)/50, 4096)
 	if allowed < ownFree {
@@ -74,22 +75,22 @@ func (d *Thin) Grow() (Room, error) {
 		return Unsafe, err
 	}
 	d.last.Store(&measurement{countsOf(&own, &host), time.Now()})
-	return room, nil
+	return state, nil
 }
 
-// stock is what the reserved groups offer.
-type stock struct {
+// reservation sums up the reserved groups.
+type reservation struct {
 	// emptyBytes leaves out groups that are in use, whose free blocks may be too scattered for the allocator.
 	emptyBytes, inodes int64
 	// headroomBytes is the part of emptyBytes that is only for what has been written already.
 	headroomBytes int64
-	// uncovered says that some blocks or inodes in use have no room.
+	// uncovered means that some blocks or inodes in use have no space reserved.
 	uncovered          bool
 	allData, allTables bool
 }
 
-func (d *Thin) takeStock() stock {
-	s := stock{allData: true, allTables: true}
+func (d *Thin) sumReserved() reservation {
+	s := reservation{allData: true, allTables: true}
 	for i := range d.groups {
 		g := &d.groups[i]
 		if d.reserved[i]&dataReserved == 0 {
@@ -109,8 +110,8 @@ func (d *Thin) takeStock() stock {
 	return s
 }
 
-// assess also gives how many more bytes may be accepted.
-func (d *Thin) assess(hostFree, delayed int64) (room Room, allowed int64) {
+// assess returns the disk's state, and how many more bytes may be accepted.
+func (d *Thin) assess(hostFree, delayed int64) (state SpaceState, allowed int64) {
 	spare := hostFree - headroom.Bytes
 	if d.cannotReserve {
 		switch allowed = spare - delayed; {
@@ -121,7 +122,7 @@ func (d *Thin) assess(hostFree, delayed int64) (room Room, allowed int64) {
 		}
 		return Enough, allowed
 	}
-	s := d.takeStock()
+	s := d.sumReserved()
 	switch margin := s.emptyBytes - s.headroomBytes - delayed; {
 	case s.uncovered, !s.allTables && s.inodes < minInodes:
 		return Unsafe, 0
@@ -134,8 +135,8 @@ func (d *Thin) assess(hostFree, delayed int64) (room Room, allowed int64) {
 	}
 }
 
-// reserve takes what it can, and gives the room that the host has left. Only what
-// has been written already may take the headroom.
+// reserve reserves what it can, and returns the host's remaining free
+// space. Only what has been written already may use the headroom.
 func (d *Thin) reserve(hostFree, delayed, margin int64) int64 {
 	var data, tables []extent
 	before := slices.Clone(d.reserved)
@@ -178,7 +179,7 @@ func (d *Thin) reserve(hostFree, delayed, margin int64) int64 {
 			takeTable(i, 0)
 		}
 	}
-	s := d.takeStock()
+	s := d.sumReserved()
 	for i := 0; i < len(d.groups) && s.emptyBytes < delayed; i++ {
 		s.emptyBytes += takeData(i, 0)
 	}
@@ -193,7 +194,8 @@ func (d *Thin) reserve(hostFree, delayed, margin int64) int64 {
 	}
 	if err := d.allocate(merge(data), tables); err != nil {
 		d.reserved = before
-		if d.cannotReserve = errors.Is(err, errors.ErrUnsupported); !d.cannotReserve {
+		d.cannotReserve = errors.Is(err, errors.ErrUnsupported)
+		if !d.cannotReserve {
 			return 0
 		}
 	}

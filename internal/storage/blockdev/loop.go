@@ -1,6 +1,7 @@
 package blockdev
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"cubby/internal/util/wait"
 )
 
 // A loop device keeps the open file that it was given, and with it that file's
@@ -21,30 +24,32 @@ const (
 	loopInterval = 5 * time.Millisecond
 )
 
-var errNoLoops = errors.New("the host has no " + loopControl + ": run `modprobe loop`; a container needs the host's /dev")
+var (
+	errNoLoops = errors.New("the host has no " + loopControl + ": run `modprobe loop`; a container needs the host's /dev")
+	errLocked  = errors.New("its image is locked by another program")
+)
 
-// Attach opens the loop device of an image, setting one up if it has none. The
-// device goes when it is neither open nor mounted.
+// Attach opens the loop device of an image, setting one up if it has
+// none. The device is removed when it is neither open nor mounted.
 func Attach(path string) (*os.File, error) {
 	image, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer image.Close()
-	for deadline := time.Now().Add(loopTimeout); time.Now().Before(deadline); time.Sleep(loopInterval) {
-		if !TryLock(image) {
-			if device := findLoop(image); device != nil {
-				return device, nil
-			}
-			continue
+	return retryLoopDevice(errLocked, func() (*os.File, error) {
+		if TryLock(image) {
+			// Direct I/O keeps each block from being cached twice.
+			return newLoop(image, unix.LO_FLAGS_DIRECT_IO)
 		}
-		// Direct I/O keeps each block from being cached twice.
-		return newLoop(image, unix.LO_FLAGS_DIRECT_IO)
-	}
-	return nil, errors.New("its image is locked by another program")
+		if device := findLoop(image); device != nil {
+			return device, nil
+		}
+		return nil, errLocked
+	})
 }
 
-// AttachReadOnly gives an image that never changes a new loop device.
+// AttachReadOnly creates a new loop device for an image that never changes.
 func AttachReadOnly(path string) (*os.File, error) {
 	image, err := os.Open(path)
 	if err != nil {
@@ -54,7 +59,7 @@ func AttachReadOnly(path string) (*os.File, error) {
 	return newLoop(image, unix.LO_FLAGS_READ_ONLY)
 }
 
-// LoopNumber is unique on the host for as long as the device lasts.
+// LoopNumber returns the device's number, which is unique on the host for as long as the device exists.
 func LoopNumber(device *os.File) (int, error) {
 	status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
 	if err != nil {
@@ -63,7 +68,7 @@ func LoopNumber(device *os.File) (int, error) {
 	return int(status.Number), nil
 }
 
-// CheckLoops says what the host lacks for loop devices, if anything.
+// CheckLoops returns an error if the host cannot create loop devices.
 func CheckLoops() error {
 	if unix.Access(loopControl, unix.W_OK) != nil {
 		return errNoLoops
@@ -76,13 +81,21 @@ func TryLock(image *os.File) bool {
 	return unix.Flock(int(image.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil
 }
 
+// newLoop retries, since another program may take a free device first.
 func newLoop(image *os.File, flags uint32) (*os.File, error) {
-	for deadline := time.Now().Add(loopTimeout); ; time.Sleep(loopInterval) {
-		// Another program may take a free device before we do.
-		if device, err := takeFreeLoop(image, flags); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
-			return device, err
-		}
-	}
+	return retryLoopDevice(unix.EBUSY, func() (*os.File, error) { return takeFreeLoop(image, flags) })
+}
+
+// retryLoopDevice calls open for up to loopTimeout, while it fails with transient.
+func retryLoopDevice(transient error, open func() (*os.File, error)) (device *os.File, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), loopTimeout)
+	defer cancel()
+	retryable := func(err error) bool { return errors.Is(err, transient) }
+	err = wait.Retry(ctx, wait.Backoff{Min: loopInterval}, retryable, func() (err error) {
+		device, err = open()
+		return err
+	})
+	return device, err
 }
 
 func takeFreeLoop(image *os.File, flags uint32) (*os.File, error) {
@@ -99,7 +112,9 @@ func takeFreeLoop(image *os.File, flags uint32) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w (a container needs the host's /dev)", err)
 	}
-	config := unix.LoopConfig{Fd: uint32(image.Fd()), Size: BlockBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | flags}}
+	config := unix.LoopConfig{
+		Fd: uint32(image.Fd()), Size: BlockBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | flags},
+	}
 	if err := unix.IoctlLoopConfigure(int(device.Fd()), &config); err != nil {
 		device.Close()
 		return nil, fmt.Errorf("setting up %s: %w", device.Name(), err)
@@ -120,7 +135,8 @@ func findLoop(image *os.File) *os.File {
 		if err != nil {
 			continue
 		}
-		if has, err := unix.IoctlLoopGetStatus64(int(device.Fd())); err == nil && has.Device == want.Dev && has.Inode == want.Ino {
+		has, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
+		if err == nil && has.Device == want.Dev && has.Inode == want.Ino {
 			return device
 		}
 		device.Close()

@@ -8,7 +8,7 @@ import (
 )
 
 // MountDetached mounts a device nowhere, for as long as the file is open. A device
-// that is mounted already gives the same file system again, with the options that it has.
+// that is mounted already yields the same file system again, with the options that it has.
 func MountDetached(device, kind string, options ...string) (*os.File, error) {
 	config, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err != nil {

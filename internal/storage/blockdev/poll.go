@@ -15,12 +15,12 @@ const (
 	// The host is polled more often than the disks, each of which costs a system call.
 	// A writer at 2 GB/s needs longer than diskInterval to cross minMargin.
 	hostInterval, diskInterval = 10 * time.Millisecond, 25 * time.Millisecond
-	// roomStep is the least change of the host's free room that counts, until measurementLife is over.
-	roomStep        = 8 << 20
-	measurementLife = 5 * time.Second
+	// spaceStep is the least change in the host's free space that counts, until measurementTTL has passed.
+	spaceStep      = 8 << 20
+	measurementTTL = 5 * time.Second
 )
 
-// measurement is what Grow last went by.
+// measurement is the input of the last Grow.
 type measurement struct {
 	counts counts
 	taken  time.Time
@@ -29,9 +29,9 @@ type measurement struct {
 type counts struct{ freeBlocks, freeInodes, hostSteps int64 }
 
 func countsOf(own, host *unix.Statfs_t) counts {
-	// Room beyond what the disk could take makes no difference to it.
+	// Space beyond what the disk could take makes no difference to it.
 	hostFree := min(int64(host.Bavail)*host.Bsize, int64(own.Bfree)*BlockBytes+headroom.Bytes)
-	return counts{int64(own.Bfree), int64(own.Ffree), hostFree / roomStep}
+	return counts{int64(own.Bfree), int64(own.Ffree), hostFree / spaceStep}
 }
 
 func (d *Thin) statOwn(stat *unix.Statfs_t) error {
@@ -42,8 +42,7 @@ func (d *Thin) statHost(stat *unix.Statfs_t) error {
 	return os.NewSyscallError("fstatfs", unix.Fstatfs(int(d.image.Fd()), stat))
 }
 
-// Poller says when thin disks, whose images share a file system, are due for Grow.
-// Its zero value is ready.
+// Poller signals when thin disks, whose images share a file system, are due for Grow. Its zero value is ready.
 type Poller struct {
 	mu      sync.Mutex
 	disks   map[*Thin]chan struct{}
@@ -53,7 +52,7 @@ type Poller struct {
 	hostSteps int64
 }
 
-// Add follows a disk until Remove, which must come before its Close.
+// Add polls a disk until Remove, which must come before the disk's Close.
 func (p *Poller) Add(d *Thin) (due <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -69,7 +68,7 @@ func (p *Poller) Add(d *Thin) (due <-chan struct{}) {
 	return p.disks[d]
 }
 
-// Remove undoes Add.
+// Remove stops polling a disk.
 func (p *Poller) Remove(d *Thin) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -86,14 +85,14 @@ func (p *Poller) poll(now time.Time) (more bool) {
 		break
 	}
 	p.running = len(p.disks) > 0
-	hostSteps := int64(host.Bavail) * host.Bsize / roomStep
+	hostSteps := int64(host.Bavail) * host.Bsize / spaceStep
 	if hostSteps >= p.hostSteps && now.Sub(p.polled) < diskInterval {
 		return p.running
 	}
 	p.polled, p.hostSteps = now, hostSteps
 	for d, due := range p.disks {
 		err, last := errors.Join(hostErr, d.statOwn(&own)), d.last.Load()
-		if err != nil || last == nil || last.counts != countsOf(&own, &host) || now.Sub(last.taken) > measurementLife {
+		if err != nil || last == nil || last.counts != countsOf(&own, &host) || now.Sub(last.taken) > measurementTTL {
 			select {
 			case due <- struct{}{}:
 			default:

@@ -11,12 +11,11 @@ import (
 // spareBytes of the host's disk are never reserved, so that the server can still keep records.
 const spareBytes = 64 << 20
 
-// reserving keeps two images from counting on the same free room.
+// reserving keeps two images from counting on the same free space.
 var reserving sync.Mutex
 
-// Reserve takes room on the host for an image's whole size. To ext4, a write that
-// the host had no room for would look like failing hardware. If the host's file
-// system cannot reserve, the error is errors.ErrUnsupported.
+// Reserve preallocates an image's whole size on the host. To ext4, a write that the host had no space for would
+// look like failing hardware. If the host's file system cannot preallocate, the error is errors.ErrUnsupported.
 func Reserve(path string) error {
 	reserving.Lock()
 	defer reserving.Unlock()
@@ -51,7 +50,7 @@ func allocate(image *os.File, part extent) error {
 	}
 }
 
-// CopiesOnWrite reports whether a file system needs new room each time that a block
+// CopiesOnWrite reports whether a file system needs new space each time that a block
 // is overwritten. It may accept a reservation, which then guarantees nothing.
 func CopiesOnWrite(host *unix.Statfs_t) bool {
 	const zfsSuperMagic = 0x2fc12fc1

@@ -16,7 +16,7 @@ const (
 	maxBlankBytes = 16 << 20
 )
 
-// blanks holds packed empty disks by size and flags, since copying one takes a tenth of the time of making it.
+// blanks caches packed empty disks by size and flags, since copying one takes a tenth of the time of formatting.
 var blanks = struct {
 	sync.Mutex
 	packed map[string][]byte
@@ -32,7 +32,7 @@ func MakeScratch(ctx context.Context, path string, sizeMB int) error {
 
 // MakeThin writes a scratch disk for OpenThin.
 func MakeThin(ctx context.Context, path string, sizeMB int) error {
-	// Room is reserved by the block group, but each group's bitmaps have to be written.
+	// Space is reserved by the block group, but each group's bitmaps have to be written.
 	groupBytes := 32 << 20
 	if sizeMB > 32<<10 {
 		groupBytes = 128 << 20

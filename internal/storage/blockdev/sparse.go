@@ -16,7 +16,7 @@ type extent struct{ Offset, Length int64 }
 
 // Pack writes the parts of a file that hold data.
 func Pack(packed io.Writer, file *os.File) error {
-	// All are listed first. Reading caches what lies ahead, and reserved room counts as data once it is cached.
+	// List all extents first. Reading triggers readahead, and preallocated space counts as data once it is cached.
 	extents, err := dataOf(file)
 	if err != nil {
 		return err

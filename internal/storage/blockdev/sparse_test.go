@@ -45,12 +45,13 @@ func TestSparseFilesSurviveAndStaySparse(t *testing.T) {
 		got, err := os.ReadFile(dir + "/copy")
 		check(t, err, unix.Stat(dir+"/copy", &stat))
 		if most := int64(writes) * 160 << 10; !bytes.Equal(got, want) || packedBytes > most || stat.Blocks*512 > most {
-			t.Fatalf("seed %d: equal is %v; %d writes took %d bytes packed, and %d blocks", seed, bytes.Equal(got, want), writes, packedBytes, stat.Blocks)
+			t.Fatalf("seed %d: equal is %v; %d writes took %d bytes packed, and %d blocks",
+				seed, bytes.Equal(got, want), writes, packedBytes, stat.Blocks)
 		}
 	}
 }
 
-func TestReservedRoomIsNotPacked(t *testing.T) {
+func TestReservedSpaceIsNotPacked(t *testing.T) {
 	const data = 1 << 20
 	file, err := os.Create(t.TempDir() + "/disk")
 	check(t, err, file.Truncate(64*data))
@@ -58,7 +59,8 @@ func TestReservedRoomIsNotPacked(t *testing.T) {
 	_, err = file.Write(bytes.Repeat([]byte{1}, data))
 	check(t, err, Reserve(file.Name()), file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
 	var packed bytes.Buffer
-	if check(t, Pack(&packed, file)); packed.Len() < data || packed.Len() > 4*data {
+	check(t, Pack(&packed, file))
+	if packed.Len() < data || packed.Len() > 4*data {
 		t.Errorf("%d bytes of data took %d packed", data, packed.Len())
 	}
 }
@@ -97,7 +99,8 @@ func FuzzUnpackKeepsToTheSize(f *testing.F) {
 		path := filepath.Join(t.TempDir(), "disk")
 		outcome := Unpack(path, smallDisk, bytes.NewReader(packed))
 		info, err := os.Stat(path)
-		if check(t, err); info.Size() != smallDisk {
+		check(t, err)
+		if info.Size() != smallDisk {
 			t.Fatalf("the disk has %d bytes, after %v", info.Size(), outcome)
 		}
 	})

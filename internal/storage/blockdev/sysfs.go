@@ -25,7 +25,7 @@ var ownSysfs = sync.OnceValues(func() (mount *os.File, err error) {
 	return mount, err
 })
 
-// CheckThin says what the host lacks for OpenThin, beyond loop devices.
+// CheckThin returns an error if the host cannot mount the sysfs that OpenThin needs.
 func CheckThin() error {
 	if _, err := ownSysfs(); err != nil {
 		return fmt.Errorf("cannot mount sysfs (%w): run as root; a container must be privileged", err)
@@ -42,7 +42,7 @@ func (d *Thin) openAttribute(name string, flag int) (*os.File, error) {
 	return os.OpenFile(fmt.Sprintf("/proc/self/fd/%d/fs/ext4/%s/%s", mount.Fd(), filepath.Base(d.Device.Name()), name), flag, 0)
 }
 
-// count gives 0 for a counter that cannot be read.
+// count returns 0 for a counter that cannot be read.
 func (d *Thin) count(name string) (count int64) {
 	if file, err := d.openAttribute(name, os.O_RDONLY); err == nil {
 		defer file.Close()

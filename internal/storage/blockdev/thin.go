@@ -9,23 +9,23 @@ import (
 )
 
 // Thin is a mounted ext4 in a sparse image. It writes back long after a program was told
-// that its write succeeded, so Grow must have reserved the room on the host by then.
+// that its write succeeded, so Grow must have reserved the space on the host by then.
 type Thin struct {
 	// Device is the loop device.
 	Device *os.File
 
 	image, root *os.File
 	*groupTable
-	// reserved has flags for each group. The file keeps them for the next process,
-	// since not every file system can say which parts of an image have room.
+	// reserved has flags for each group. reservedFile keeps them for the next process,
+	// since not every file system can say which parts of an image are allocated.
 	reserved     []byte
 	reservedFile *os.File
-	// cannotReserve leaves only the host's free room to go by.
+	// cannotReserve means that the host cannot preallocate, so only its free space counts.
 	cannotReserve bool
 	last          atomic.Pointer[measurement]
 }
 
-// allocatorSettings keep ext4 to the groups that have room. Its allocator passes over every
+// allocatorSettings keep ext4 to the groups that have space. Its allocator passes over every
 // group that it has not loaded, for as long as a loaded one will do, and Grow loads those that it reserves.
 var allocatorSettings = [][2]string{
 	{"mb_prefetch", "0"},
@@ -36,7 +36,7 @@ var allocatorSettings = [][2]string{
 	{"inode_goal", "1"},
 }
 
-// OpenThin mounts an image, or joins the mount that it has.
+// OpenThin mounts an image, or joins its existing mount.
 func OpenThin(path string) (*Thin, error) {
 	d := new(Thin)
 	if err := d.open(path); err != nil {
@@ -54,7 +54,8 @@ func (d *Thin) open(path string) (err error) {
 		return err
 	}
 	// No scratch disk outlives its host, so an fsync need only reach the image.
-	mount, err := MountDetached(d.Device.Name(), "ext4", "noinit_itable", "nobarrier", "no_prefetch_block_bitmaps", "mb_optimize_scan=0")
+	mount, err := MountDetached(d.Device.Name(), "ext4", "noinit_itable", "nobarrier", "no_prefetch_block_bitmaps",
+		"mb_optimize_scan=0")
 	if err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func (d *Thin) open(path string) (err error) {
 		return err
 	}
 	d.reserved = make([]byte, len(d.groups))
-	// A full host may have no room for the file. Whatever is not in it is reserved again.
+	// A full host may have no space for the file. Whatever is not in it is reserved again.
 	d.reservedFile, _ = os.OpenFile(path+".reserved", os.O_RDWR|os.O_CREATE, 0o600)
 	return nil
 }
@@ -87,7 +88,7 @@ func (d *Thin) readReserved() {
 	}
 }
 
-// Close unmounts the disk, unless it has another mount. It may be repeated.
+// Close unmounts the disk, unless it has another mount. It is idempotent.
 func (d *Thin) Close() {
 	for _, file := range []*os.File{d.root, d.Device, d.image, d.reservedFile} {
 		file.Close()
@@ -97,7 +98,7 @@ func (d *Thin) Close() {
 // OpenFolder opens a folder at the top of the disk.
 func (d *Thin) OpenFolder(name string) (*os.File, error) { return openFolder(d.root, name) }
 
-// openFolder may meet a Close of parent.
+// openFolder is safe against a concurrent Close of parent.
 func openFolder(parent *os.File, name string) (*os.File, error) {
 	raw, err := parent.SyscallConn()
 	if err != nil {
@@ -123,7 +124,7 @@ func (d *Thin) Sync() error {
 	return os.NewSyscallError("syncfs", unix.Syncfs(int(root.Fd())))
 }
 
-// HasLostWrites goes by ext4's counts: a failed write of data is a warning, and one of metadata an error.
+// HasLostWrites uses ext4's counters: a failed write of data is a warning, and one of metadata an error.
 func (d *Thin) HasLostWrites() bool {
 	return d.count("warning_count")+d.count("errors_count") > 0
 }

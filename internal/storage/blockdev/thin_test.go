@@ -1,3 +1,5 @@
+//go:build privileged
+
 package blockdev
 
 import (
@@ -38,7 +40,7 @@ func newThinHost(t *testing.T, sizeMB int) *thinHost {
 	h.must(MakeThin(t.Context(), h.dir+"/image", sizeMB))
 	h.reopen()
 	t.Cleanup(func() { h.Close() })
-	h.wantRoom(Enough)
+	h.wantState(Enough)
 	return h
 }
 
@@ -61,7 +63,7 @@ func (h *thinHost) leave(free int64) {
 	h.must(unix.Mount("", h.dir, "", unix.MS_REMOUNT, fmt.Sprint("size=", h.taken()+free)))
 }
 
-func (h *thinHost) wantRoom(want Room) {
+func (h *thinHost) wantState(want SpaceState) {
 	h.t.Helper()
 	if got, err := h.Grow(); got != want || err != nil {
 		h.t.Fatalf("want the room %d, got %d, %v", want, got, err)
@@ -87,7 +89,7 @@ func TestAnIdleThinDiskIsSmall(t *testing.T) {
 		h := newThinHost(t, sizeMB)
 		h.must(os.WriteFile(h.disk+"/file", []byte("x"), 0o600))
 		h.wantNoLoss()
-		h.wantRoom(Enough)
+		h.wantState(Enough)
 		if taken := h.taken(); taken > ThinIdleBytes {
 			t.Errorf("a disk of %d MB takes %d MB", sizeMB, taken>>20)
 		}
@@ -95,13 +97,13 @@ func TestAnIdleThinDiskIsSmall(t *testing.T) {
 }
 
 // This pins what allocatorSettings take for granted of the kernel.
-func TestExt4WritesOnlyWhereRoomIsReserved(t *testing.T) {
+func TestExt4WritesOnlyWhereSpaceIsReserved(t *testing.T) {
 	h := newThinHost(t, 10240)
 	dice, data := rand.New(rand.NewPCG(1, 2)), bytes.Repeat([]byte("data"), 8<<20)
 	var folders []string
 	for round := range 25 {
 		h.leave(2 << 30)
-		h.wantRoom(Enough)
+		h.wantState(Enough)
 		h.leave(0)
 		folder := fmt.Sprint(h.disk, "/", round)
 		h.must(os.Mkdir(folder, 0o700))
@@ -159,21 +161,21 @@ func TestAThinDiskRefusesWhatItCouldNotKeep(t *testing.T) {
 	}
 	h.must(errors.Join(os.Remove(h.disk+"/vast"), h.allocate("large", 500<<20)))
 	h.leave(0)
-	h.wantRoom(Unsafe)
+	h.wantState(Unsafe)
 	h.leave(1 << 30)
-	h.wantRoom(Enough)
+	h.wantState(Enough)
 
-	// Another process finds the room that this one has reserved.
+	// Another process finds the space that this one has reserved.
 	h.leave(0)
 	h.reopen()
-	h.wantRoom(Enough)
+	h.wantState(Enough)
 	if err := os.WriteFile(h.disk+"/new", make([]byte, 400<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("got %v", err)
 	}
-	h.wantRoom(Short)
+	h.wantState(Short)
 	h.wantNoLoss()
 	h.leave(headroom.Bytes + 200<<20)
-	h.wantRoom(Enough)
+	h.wantState(Enough)
 	h.must(os.WriteFile(h.disk+"/more", make([]byte, 100<<20), 0o600))
 }
 
@@ -192,24 +194,24 @@ func TestAThinDiskIsUnsafeBeforeItsInodesRunOut(t *testing.T) {
 		h.must(os.WriteFile(fmt.Sprint(h.disk, "/", i), nil, 0o600))
 	}
 	h.leave(0)
-	h.wantRoom(Unsafe)
+	h.wantState(Unsafe)
 	h.wantNoLoss()
 	h.leave(1 << 30)
-	h.wantRoom(Enough)
+	h.wantState(Enough)
 }
 
-func TestAThinDiskThatCannotReserveGoesByTheFreeRoom(t *testing.T) {
+func TestAThinDiskThatCannotReserveUsesTheFreeSpace(t *testing.T) {
 	h := newThinHost(t, 10240)
 	h.cannotReserve = true
 	h.leave(headroom.Bytes + 20<<20)
-	h.wantRoom(Short)
+	h.wantState(Short)
 	if err := h.allocate("large", 30<<20); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("got %v", err)
 	}
 	h.leave(headroom.Bytes / 4)
-	h.wantRoom(Unsafe)
+	h.wantState(Unsafe)
 	h.leave(1 << 30)
-	h.wantRoom(Enough)
+	h.wantState(Enough)
 }
 
 func TestAPollerNoticesWritesAndAFullHost(t *testing.T) {
@@ -219,20 +221,24 @@ func TestAPollerNoticesWritesAndAFullHost(t *testing.T) {
 	due, now := poller.Add(h.Thin), time.Now()
 	isDueAfter := func(pause time.Duration) bool {
 		now = now.Add(pause)
-		if poller.poll(now); len(due) == 0 {
+		poller.poll(now)
+		if len(due) == 0 {
 			return false
 		}
 		<-due
 		return true
 	}
-	if h.wantRoom(Enough); isDueAfter(diskInterval) {
+	h.wantState(Enough)
+	if isDueAfter(diskInterval) {
 		t.Error("an idle disk is due")
 	}
-	if h.must(os.WriteFile(h.disk+"/file", nil, 0o600)); !isDueAfter(diskInterval) {
+	h.must(os.WriteFile(h.disk+"/file", nil, 0o600))
+	if !isDueAfter(diskInterval) {
 		t.Error("a new file went unseen")
 	}
-	h.wantRoom(Enough)
-	if h.leave(0); !isDueAfter(0) {
+	h.wantState(Enough)
+	h.leave(0)
+	if !isDueAfter(0) {
 		t.Error("a full host was not seen at once")
 	}
 }
@@ -265,7 +271,7 @@ func TestAThinDiskLeavesTheHostItsHeadroom(t *testing.T) {
 		t.Errorf("it took %d MB of the headroom", taken>>20)
 	}
 	h.leave(1 << 30)
-	h.wantRoom(Enough)
+	h.wantState(Enough)
 }
 
 func TestAThinDiskFindsWhatWasReservedSinceItWasOpened(t *testing.T) {
@@ -274,10 +280,10 @@ func TestAThinDiskFindsWhatWasReservedSinceItWasOpened(t *testing.T) {
 	h.must(err)
 	defer next.Close()
 	h.must(h.allocate("large", 200<<20))
-	h.wantRoom(Enough)
+	h.wantState(Enough)
 	h.leave(0)
-	if room, err := next.Grow(); room != Enough || err != nil {
-		t.Errorf("got the room %d, %v", room, err)
+	if state, err := next.Grow(); state != Enough || err != nil {
+		t.Errorf("got the room %d, %v", state, err)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AwaitMemory sleeps, at no cost, until the group holds about that many bytes.
-// Page cache counts, so the caller must then measure what it cares about.
+// AwaitMemory blocks, without polling, until the group uses about threshold
+// bytes. Page cache counts, so the caller must then measure what it cares about.
 func (g Group) AwaitMemory(ctx context.Context, threshold int64) error {
 	arm := g.armThreshold
 	if g.Unified {
@@ -23,7 +23,7 @@ func (g Group) AwaitMemory(ctx context.Context, threshold int64) error {
 	}
 	defer disarm()
 	defer alarm.Close()
-	// Only a crossing rings, and it may have come before the alarm was set.
+	// The alarm fires only when usage crosses the threshold, which may have happened before it was armed.
 	if used, err := g.charged(); err != nil || used >= threshold {
 		return err
 	}
@@ -49,8 +49,8 @@ func (g Group) armThreshold(threshold int64) (alarm *os.File, disarm func(), err
 	return alarm, func() {}, nil
 }
 
-// armHigh also makes the kernel slow the group at the threshold. Disarming
-// lifts that, or it would slow the work of freeing memory as well.
+// armHigh sets memory.high, which also makes the kernel throttle the group at the
+// threshold. Disarming lifts the limit, or freeing memory would be throttled too.
 func (g Group) armHigh(threshold int64) (alarm *os.File, disarm func(), err error) {
 	// A changed control file is ready with EPOLLPRI, which Go's poller does not
 	// wait for. An epoll of our own turns that into readiness to read; inotify

@@ -10,7 +10,7 @@ import (
 // freezer is the one controller that a host may lack: only containers need it.
 const freezer = "freezer"
 
-// CheckFreezer says why the group cannot be frozen, if it cannot.
+// CheckFreezer returns an error if the group cannot be frozen.
 func (g Group) CheckFreezer() error {
 	if g.Dirs[freezer] == "" {
 		return errors.New("the freezer cgroup controller is not mounted: mount it beneath /sys/fs/cgroup")
@@ -18,7 +18,7 @@ func (g Group) CheckFreezer() error {
 	return nil
 }
 
-// BeginFreeze tells the group's processes to stand still, and does not wait for them.
+// BeginFreeze starts freezing the group's processes, and does not wait for them.
 func (g Group) BeginFreeze() error {
 	if g.Unified {
 		return g.write(freezer, "cgroup.freeze", 1)
@@ -26,10 +26,10 @@ func (g Group) BeginFreeze() error {
 	return g.write(freezer, "freezer.state", "FROZEN")
 }
 
-// Freeze returns once no process of the group can run. The caller thaws it, also after an error.
+// Freeze returns once no process of the group can run. The caller must call Thaw, even after an error.
 func (g Group) Freeze(ctx context.Context) error {
-	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		// v1 may miss a process that is forking, unless it is asked again.
+	for delay := 100 * time.Microsecond; ; delay = min(2*delay, 50*time.Millisecond) {
+		// Cgroup v1 may miss a process that is forking, unless the freeze is repeated.
 		err := errors.Join(context.Cause(ctx), g.BeginFreeze())
 		if err != nil {
 			return fmt.Errorf("freezing the processes: %w", err)
@@ -37,7 +37,7 @@ func (g Group) Freeze(ctx context.Context) error {
 		if g.isFrozen() {
 			return nil
 		}
-		time.Sleep(pause)
+		time.Sleep(delay)
 	}
 }
 
@@ -50,7 +50,7 @@ func (g Group) isFrozen() bool {
 	return state == "FROZEN"
 }
 
-// Thaw lets the group go on. It can fail only if the group is gone.
+// Thaw unfreezes the group. Errors are ignored: they only mean that the group is gone.
 func (g Group) Thaw() {
 	switch {
 	case g.CheckFreezer() != nil:

@@ -14,8 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Group names one cgroup. It is stored with a machine, since the next server
-// may be started in another place.
+// Group names one cgroup. It is stored with a machine, since the next server may run in another cgroup.
 type Group struct {
 	Unified bool `json:"unified"`
 	// Dirs has a folder for each v1 controller. On v2 they are all the same.
@@ -31,7 +30,7 @@ type Limits struct {
 
 const cpuPeriodMicros = 100_000
 
-// Child names a group beneath g without making it.
+// Child returns a group beneath g without creating it.
 func (g Group) Child(name string) Group {
 	child := Group{Unified: g.Unified, Dirs: map[string]string{}}
 	for controller, dir := range g.Dirs {
@@ -40,7 +39,7 @@ func (g Group) Child(name string) Group {
 	return child
 }
 
-// MakeUnlimited creates the group, only to count and to remove what is in it.
+// MakeUnlimited creates the group with no limits, only to measure and kill its processes.
 func (g Group) MakeUnlimited() error { return g.mkdir() }
 
 // Make creates the group with its limits.
@@ -57,14 +56,14 @@ func (g Group) Make(limits Limits) error {
 			ignoring(fs.ErrNotExist, g.write("memory", "memory.swap.max", 0)))
 	}
 	return errors.Join(
-		// v1 refuses a quota above an ancestor's, which then holds instead.
+		// Cgroup v1 rejects a quota above an ancestor's. The ancestor's quota then applies.
 		ignoring(unix.EINVAL, g.write("cpu", "cpu.cfs_quota_us", quota)),
 		g.write("pids", "pids.max", limits.Tasks),
 		g.SetMemoryLimit(limits.Memory),
 		g.write("memory", "memory.swappiness", 0))
 }
 
-// SetMemoryLimit changes Limits.Memory. Below what is pinned, v1 refuses and v2 kills.
+// SetMemoryLimit changes Limits.Memory. Below Memory.Pinned, cgroup v1 returns an error and v2 kills.
 func (g Group) SetMemoryLimit(bytes int64) error {
 	return g.write("memory", g.memoryLimitFile(), bytes)
 }
@@ -76,7 +75,7 @@ func (g Group) memoryLimitFile() string {
 	return "memory.limit_in_bytes"
 }
 
-// SetBackground gives the group the least weight against its siblings, or the usual one.
+// SetBackground sets the group's CPU weight to the minimum, or back to the default.
 func (g Group) SetBackground(background bool) error {
 	file, least, usual := "cpu.shares", 2, 1024
 	if g.Unified {
@@ -101,7 +100,7 @@ func (g Group) Processes() ([]int, error) {
 	return pids, ignoring(fs.ErrNotExist, err)
 }
 
-// Remove deletes a group that holds no process and no group; unix.EBUSY otherwise.
+// Remove deletes an empty group. It returns unix.EBUSY if the group has a process or a child group.
 func (g Group) Remove() error {
 	for _, dir := range g.distinctDirs() {
 		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.ENOENT) {
@@ -111,7 +110,7 @@ func (g Group) Remove() error {
 	return nil
 }
 
-// Parent names the group that holds g.
+// Parent returns the group that contains g.
 func (g Group) Parent() Group { return g.Child("..") }
 
 func (g Group) distinctDirs() []string {

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leafName is where the processes of our own v2 group go: the kernel lets a
-// group hand controllers down only while it holds no process itself.
+// leafName is the child that the processes of the server's own v2 group move to:
+// the kernel lets a group delegate controllers only while it has no process itself.
 const leafName = "cubby-leaf"
 
 var (
@@ -44,7 +44,8 @@ func Own() (Group, error) {
 	}
 	for _, controller := range controllersV2 {
 		if !slices.Contains(strings.Fields(offered), controller) {
-			return Group{}, fmt.Errorf("the %s controller is not delegated to %s: start Cubby with `systemd-run --scope -p Delegate=yes`", controller, own.Dirs["memory"])
+			return Group{}, fmt.Errorf("the %s controller is not delegated to %s: "+
+				"start Cubby with `systemd-run --scope -p Delegate=yes`", controller, own.Dirs["memory"])
 		}
 	}
 	return own, nil
@@ -88,10 +89,10 @@ func (g Group) MakeParent(name string) (Group, error) {
 	if !g.Unified {
 		return parent, nil
 	}
-	// A process that forks during the move leaves a child behind, so try again.
+	// A process that forks during the move leaves a child behind, so retry.
 	err := g.delegate()
 	for attempt := 0; errors.Is(err, unix.EBUSY) && attempt < 20; attempt++ {
-		if err = g.vacate(); err == nil {
+		if err = g.moveProcessesToLeaf(); err == nil {
 			err = g.delegate()
 		}
 	}
@@ -108,7 +109,7 @@ func (g Group) delegate() error {
 	return g.write("memory", "cgroup.subtree_control", "+"+strings.Join(controllersV2, " +"))
 }
 
-func (g Group) vacate() error {
+func (g Group) moveProcessesToLeaf() error {
 	leaf := g.Child(leafName)
 	if err := leaf.mkdir(); err != nil {
 		return err

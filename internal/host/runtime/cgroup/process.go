@@ -14,7 +14,7 @@ import (
 // destroyTimeout covers a process that is freeing many gigabytes.
 const destroyTimeout = 30 * time.Second
 
-// Process is a handle that cannot come to mean another process, as an id can.
+// Process is a pidfd. Unlike a PID, it can never refer to another process.
 type Process struct{ pidfd *os.File }
 
 // OpenProcess opens the process with that id, provided that it is in the group.
@@ -38,7 +38,7 @@ func openProcess(pid int) (*Process, error) {
 	return &Process{os.NewFile(uintptr(fd), "pidfd")}, nil
 }
 
-// Wait returns nil once the process has ended, and reaps it if it is our child.
+// Wait returns nil once the process has exited, and reaps it if it is a child of the server.
 func (p *Process) Wait() error {
 	if err := awaitReadable(p.pidfd); err != nil {
 		return err
@@ -51,12 +51,12 @@ func (p *Process) reap() {
 	p.control(func(fd int) { _ = unix.Waitid(unix.P_PIDFD, fd, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG, nil) })
 }
 
-// Signal does nothing to a process that has ended.
+// Signal sends a signal, unless the process has exited.
 func (p *Process) Signal(signal unix.Signal) {
 	p.control(func(fd int) { _ = unix.PidfdSendSignal(fd, signal, nil, 0) })
 }
 
-// EnterMounts moves the calling thread, which is then fit for nothing else, to the process's mount namespace and root.
+// EnterMounts moves the calling thread to the process's mount namespace and root. The thread must not be reused.
 func (p *Process) EnterMounts() error {
 	err := unix.Unshare(unix.CLONE_FS)
 	if err == nil {
@@ -66,7 +66,7 @@ func (p *Process) EnterMounts() error {
 	return os.NewSyscallError("setns", err)
 }
 
-// Close lets go of the process and interrupts Wait.
+// Close releases the handle and interrupts Wait.
 func (p *Process) Close() { p.pidfd.Close() }
 
 func (p *Process) control(use func(fd int)) {
@@ -100,7 +100,7 @@ func (g Group) DestroyTree() (err error) {
 	return errors.Join(err, g.Destroy())
 }
 
-// OpenProcesses opens all that the group holds, by id. The caller closes them.
+// OpenProcesses opens every process of the group, by PID. The caller closes them.
 func (g Group) OpenProcesses() (map[int]*Process, error) {
 	listed, err := g.Processes()
 	if err != nil {
@@ -112,7 +112,7 @@ func (g Group) OpenProcesses() (map[int]*Process, error) {
 			opened[pid] = process
 		}
 	}
-	// An id that is listed both before and after opening was not reused between.
+	// A PID that is listed both before and after opening was not reused in between.
 	listed, err = g.Processes()
 	slices.Sort(listed)
 	for pid, process := range opened {
@@ -132,13 +132,13 @@ func (g Group) killAll(deadline time.Time) error {
 	}
 	// On v1 a frozen process does not die.
 	g.Thaw()
-	// Each by itself, since the first process of a PID namespace ends only after the others.
+	// Wait concurrently, since the first process of a PID namespace exits only after the others.
 	var waiting errgroup.Group
 	for _, process := range killed {
 		waiting.Go(func() error { return errors.Join(process.pidfd.SetReadDeadline(deadline), process.Wait()) })
 	}
 	err = errors.Join(err, waiting.Wait())
-	// One that ended before its parent has only now become our child.
+	// A process that exited before its parent has only now been reparented to the server.
 	for _, process := range killed {
 		process.reap()
 	}

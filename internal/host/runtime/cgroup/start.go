@@ -10,12 +10,12 @@ import (
 	"cubby/internal/util/osthread"
 )
 
-// Start starts cmd inside the group. Moving a process there afterwards would
-// wait for an RCU grace period, which takes 6 to 16 ms; being born there does not.
+// Start starts cmd inside the group. Moving a running process would wait
+// for an RCU grace period, which takes 6 to 16 ms.
 func (g Group) Start(cmd *exec.Cmd) error { return g.StartAfter(func() error { return nil }, cmd) }
 
-// StartAfter first runs prepare on the thread that starts cmd, so that cmd
-// inherits whatever namespaces and root it leaves that thread in.
+// StartAfter is Start, but first runs prepare on the thread that starts
+// cmd, so that cmd inherits the namespaces and root that prepare enters.
 func (g Group) StartAfter(prepare func() error, cmd *exec.Cmd) error {
 	start := g.startFromThread
 	if g.Unified {
@@ -40,8 +40,7 @@ func (g Group) startByClone(prepare func() error, cmd *exec.Cmd) error {
 	return cmd.Start()
 }
 
-// startFromThread uses v1's cheap way in: a thread may move itself, and its
-// child inherits its groups.
+// startFromThread uses the fast path of cgroup v1: a thread may move itself, and its child inherits its groups.
 func (g Group) startFromThread(prepare func() error, cmd *exec.Cmd) error {
 	inside, err := g.openTasks()
 	defer inside.close()
@@ -56,11 +55,11 @@ func (g Group) startFromThread(prepare func() error, cmd *exec.Cmd) error {
 	if err = inside.enter(); err == nil {
 		err = cmd.Start()
 	}
-	// Whoever empties the group must not find the server in it.
+	// Leave again, so that Destroy does not find the server in the group.
 	return errors.Join(err, outside.enter())
 }
 
-// taskLists are the files that take a thread into a group, one for each hierarchy.
+// taskLists are the open "tasks" files of a group, one for each hierarchy.
 type taskLists []*os.File
 
 func (g Group) openTasks() (lists taskLists, err error) {

@@ -13,11 +13,13 @@ func (g Group) threadGroup(name string) Group {
 	return Group{Unified: g.Unified, Dirs: map[string]string{"pids": filepath.Join(g.Dirs["pids"], name)}}
 }
 
-// MakeThreadGroups makes two groups that single threads can enter, and opens the
-// files that take them in, followed by the first group's count of tasks. The
-// caller closes the files, also after an error.
+// MakeThreadGroups creates two groups that single threads can enter. It returns the file for entering
+// each, then the first group's pids.current. The caller closes the files, even after an error.
 func (g Group) MakeThreadGroups(commands, reserve int) (files []*os.File, err error) {
-	entry := map[bool]string{false: "tasks", true: "cgroup.threads"}[g.Unified]
+	entry := "tasks"
+	if g.Unified {
+		entry = "cgroup.threads"
+	}
 	open := func(group Group, name string, flag int) error {
 		file, err := os.OpenFile(filepath.Join(group.Dirs["pids"], name), flag, 0)
 		files = append(files, file)

@@ -19,14 +19,14 @@ type Memory struct {
 // Memory measures the group and its descendants.
 func (g Group) Memory() (Memory, error) {
 	stat, err := g.counters("memory", "memory.stat")
+	anonymous, shared, file := stat["total_rss"], stat["total_shmem"], stat["total_cache"]
 	if g.Unified {
-		return Memory{Pinned: stat["anon"] + stat["shmem"], Anonymous: stat["anon"], Cache: stat["file"] - stat["shmem"]}, err
+		anonymous, shared, file = stat["anon"], stat["shmem"], stat["file"]
 	}
-	return Memory{Pinned: stat["total_rss"] + stat["total_shmem"], Anonymous: stat["total_rss"], Cache: stat["total_cache"] - stat["total_shmem"]}, err
+	return Memory{Pinned: anonymous + shared, Anonymous: anonymous, Cache: file - shared}, err
 }
 
-// Footprint is all that is charged to the group but page cache: the kernel's
-// stacks and page tables too.
+// Footprint returns all memory charged to the group except page cache. That includes kernel stacks and page tables.
 func (g Group) Footprint() (int64, error) {
 	memory, err := g.Memory()
 	charged, chargedErr := g.charged()
@@ -49,7 +49,7 @@ func (g Group) number(controller, file string) (int64, error) {
 	return strconv.ParseInt(text, 10, 64)
 }
 
-// CPUTime is what the group has used since it was made.
+// CPUTime returns the CPU time that the group has used since it was created.
 func (g Group) CPUTime() (time.Duration, error) {
 	if g.Unified {
 		stat, err := g.counters("cpu", "cpu.stat")

@@ -20,22 +20,17 @@ import (
 
 // Runtime implements runtime.Runtime.
 type Runtime struct {
-	yard    *hostenv.StateDir
-	images  imageDevices
-	poller  blockdev.Poller
-	standby standby
+	stateDir *hostenv.StateDir
+	images   imageDevices
+	poller   blockdev.Poller
+	watchdog watchdog
 }
 
-// New returns a runtime that keeps its machines in the yard.
-func New(yard *hostenv.StateDir) *Runtime { return &Runtime{yard: yard} }
+// New returns a runtime that keeps its machines in stateDir.
+func New(stateDir *hostenv.StateDir) *Runtime { return &Runtime{stateDir: stateDir} }
 
-// Name implements runtime.Runtime.
-func (r *Runtime) Name() string { return model.Container }
-
-// Capabilities implements runtime.Runtime.
 func (r *Runtime) Capabilities() runtime.Capabilities { return runtime.Capabilities{LateWrites: true} }
 
-// Check implements runtime.Runtime.
 func (r *Runtime) Check(context.Context) error {
 	if err := CheckHost(); err != nil {
 		return runtime.Unavailable(model.Container, err)
@@ -43,10 +38,9 @@ func (r *Runtime) Check(context.Context) error {
 	return nil
 }
 
-// Prepare implements runtime.Runtime.
 func (r *Runtime) Prepare(ctx context.Context) error { return r.Check(ctx) }
 
-// CheckHost says what the host lacks for containers, and how to mend it.
+// CheckHost returns an error that says what the host lacks for containers, and how to fix that.
 func CheckHost() error {
 	_, err := findRunc()
 	return errors.Join(err, blockdev.CheckFormatter(), blockdev.CheckLoops(), blockdev.CheckThin(), checkKernel())
@@ -86,13 +80,12 @@ var checkKernel = sync.OnceValue(func() error {
 	return own.CheckFreezer()
 })
 
-// Adopt implements runtime.Runtime.
 func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
-	found, err := r.yard.Reclaim(id)
+	env, err := r.stateDir.Reopen(id)
 	if err != nil {
 		return nil, err
 	}
-	m := r.newMachine(found)
+	m := r.newMachine(env)
 	if err = m.ReadJSON(idsFile, &m.ids); err == nil {
 		err = m.watch()
 	}
@@ -104,13 +97,13 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 	return m, nil
 }
 
-func (r *Runtime) newMachine(b *hostenv.Env) *machine {
-	return &machine{Env: b, shares: runtime.Shares{}, poller: &r.poller, standby: &r.standby, stopGuard: func() {}}
+func (r *Runtime) newMachine(env *hostenv.Env) *machine {
+	return &machine{Env: env, shares: runtime.Shares{}, poller: &r.poller, watchdog: &r.watchdog, stopDiskWatcher: func() {}}
 }
 
-// Close leaves the machines as they are.
+// Close leaves the machines running.
 func (r *Runtime) Close() error {
 	r.images.closeAll()
-	r.standby.handOver()
+	r.watchdog.handOver()
 	return nil
 }

@@ -14,14 +14,14 @@ import (
 	"cubby/internal/storage/blockdev"
 )
 
-// makeDisk also settles the machine's ids. Its loop device has a number that is
-// unique on the host, whatever server asks, and free again only after its last process.
-func (m *machine) makeDisk(ctx context.Context, spec runtime.Options) (err error) {
+// makeDisk also chooses the machine's user ids, by the number of its loop device. That number is
+// unique on the host across servers, and is reused only after the machine's last process has exited.
+func (m *machine) makeDisk(ctx context.Context, options runtime.Options) (err error) {
 	path := filepath.Join(m.Dir, diskFile)
 	if err := blockdev.MakeThin(ctx, path, m.Size.DiskMB); err != nil {
 		return err
 	}
-	if err := m.ReserveDisk(path, spec); err != nil {
+	if err := m.ReserveDisk(path, options); err != nil {
 		return err
 	}
 	if m.disk, err = blockdev.OpenThin(path); err != nil {
@@ -37,20 +37,20 @@ func (m *machine) makeDisk(ctx context.Context, spec runtime.Options) (err error
 	return m.WriteJSON(idsFile, m.ids)
 }
 
-// reserveMargin fails if the host has no room for a new disk's first writes.
+// reserveMargin fails if the host has no space for a new disk's first writes.
 func (m *machine) reserveMargin() error {
 	if m.Reserved {
 		return nil
 	}
-	room, err := m.disk.Grow()
-	if err == nil && room == blockdev.Unsafe {
+	state, err := m.disk.Grow()
+	if err == nil && state == blockdev.Unsafe {
 		return unix.ENOSPC
 	}
 	return err
 }
 
-// guardDisk brings the disk's reservation up to date, and keeps it so.
-func (m *machine) guardDisk() (err error) {
+// watchDisk updates the disk's reservation, and keeps it up to date in the background.
+func (m *machine) watchDisk() (err error) {
 	if m.disk == nil {
 		if m.disk, err = blockdev.OpenThin(filepath.Join(m.Dir, diskFile)); err != nil {
 			return err
@@ -59,24 +59,24 @@ func (m *machine) guardDisk() (err error) {
 	if m.Reserved {
 		return nil
 	}
-	folder, err := takeFromStandby(m.Dir)
+	folder, err := takeFromWatchdog(m.Dir)
 	if err != nil {
 		return err
 	}
-	// Without the file, a standby leaves all thawing to the next server.
+	// Without the file, the watchdog leaves all thawing to the next server.
 	_ = os.WriteFile(filepath.Join(m.Dir, heldFile), nil, 0o600)
-	m.standby.cover(m.Dir)
-	guard := diskGuard{disk: m.disk, onChange: func(room blockdev.Room) {
-		m.lacksRoom.Store(room != blockdev.Enough)
-		m.adjustFreezer(func() { m.unsafeDisk = room == blockdev.Unsafe })
+	m.watchdog.add(m.Dir)
+	watcher := diskWatcher{disk: m.disk, onChange: func(state blockdev.SpaceState) {
+		m.lacksSpace.Store(state != blockdev.Enough)
+		m.adjustFreezer(func() { m.unsafeDisk = state == blockdev.Unsafe })
 	}}
-	guard.grow()
+	watcher.grow()
 	ctx, cancel := context.WithCancel(m.Alive)
-	var guarding sync.WaitGroup
-	guarding.Go(func() {
+	var watching sync.WaitGroup
+	watching.Go(func() {
 		defer folder.Close()
 		defer m.poller.Remove(m.disk)
-		for due := m.poller.Add(m.disk); ; guard.grow() {
+		for due := m.poller.Add(m.disk); ; watcher.grow() {
 			select {
 			case <-due:
 			case <-ctx.Done():
@@ -84,7 +84,7 @@ func (m *machine) guardDisk() (err error) {
 			}
 		}
 	})
-	m.stopGuard = func() { cancel(); guarding.Wait() }
+	m.stopDiskWatcher = func() { cancel(); watching.Wait() }
 	return nil
 }
 
@@ -96,24 +96,24 @@ func (m *machine) closeDisk() {
 
 func (m *machine) Flush() error        { return m.disk.Sync() }
 func (m *machine) HasLostWrites() bool { return m.disk.HasLostWrites() }
-func (m *machine) LacksDiskRoom() bool { return m.lacksRoom.Load() }
+func (m *machine) LacksDiskRoom() bool { return m.lacksSpace.Load() }
 
-// diskGuard tells of a disk's room at first, and after each change.
-type diskGuard struct {
+// diskWatcher grows a disk's reservation. It calls onChange the first time, and whenever the disk's state changes.
+type diskWatcher struct {
 	disk     *blockdev.Thin
-	onChange func(blockdev.Room)
-	room     blockdev.Room
-	told     bool
+	onChange func(blockdev.SpaceState)
+	state    blockdev.SpaceState
+	reported bool
 }
 
-func (g *diskGuard) grow() {
-	room, err := g.disk.Grow()
-	if g.told && room == g.room {
+func (g *diskWatcher) grow() {
+	state, err := g.disk.Grow()
+	if g.reported && state == g.state {
 		return
 	}
 	if err != nil {
 		slog.Warn("cannot reserve room for a container's disk", "device", g.disk.Device.Name(), "error", err)
 	}
-	g.room, g.told = room, true
-	g.onChange(room)
+	g.state, g.reported = state, true
+	g.onChange(state)
 }

@@ -10,17 +10,17 @@ import (
 	"cubby/internal/storage/blockdev"
 )
 
-// imageLife is how long an image stays mounted after its last start. Its
-// containers keep it for longer, and a file that was removed takes room until then.
-const imageLife = 5 * time.Minute
+// imageTTL is how long an image stays mounted after its last start. Running
+// containers keep it longer, and a removed image file uses space until then.
+const imageTTL = 5 * time.Minute
 
-// imageDevices gives the containers of one image one loop device, so that they share its page cache.
+// imageDevices returns the containers of one image one loop device, so that they share its page cache.
 type imageDevices struct {
 	mu     sync.Mutex
 	byFile map[fileVersion]*imageDevice
 }
 
-// fileVersion tells apart the states of an image that a build lets grow in place.
+// fileVersion distinguishes the states of an image that a template build grows in place.
 type fileVersion struct {
 	device, inode uint64
 	size          int64
@@ -29,12 +29,12 @@ type fileVersion struct {
 
 type imageDevice struct {
 	path string
-	// mount keeps the device, and what is cached of it, while no container does.
+	// mount keeps the device and its page cache alive while no container uses them.
 	mount  *os.File
 	expiry *time.Timer
 }
 
-// open gives the image's loop device, which lasts at least until the caller closes it.
+// open returns the image's loop device, which exists at least until the caller closes it.
 func (d *imageDevices) open(image string) (*os.File, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(image, &stat); err != nil {
@@ -44,7 +44,7 @@ func (d *imageDevices) open(image string) (*os.File, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if known := d.byFile[version]; known != nil {
-		known.expiry.Reset(imageLife)
+		known.expiry.Reset(imageTTL)
 		return os.Open(known.path)
 	}
 	device, err := blockdev.AttachReadOnly(image)
@@ -59,15 +59,15 @@ func (d *imageDevices) open(image string) (*os.File, error) {
 	if d.byFile == nil {
 		d.byFile = map[fileVersion]*imageDevice{}
 	}
-	d.byFile[version] = &imageDevice{device.Name(), mount, time.AfterFunc(imageLife, func() {
+	d.byFile[version] = &imageDevice{device.Name(), mount, time.AfterFunc(imageTTL, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.forget(version)
+		d.removeLocked(version)
 	})}
 	return device, nil
 }
 
-func (d *imageDevices) forget(version fileVersion) {
+func (d *imageDevices) removeLocked(version fileVersion) {
 	if known := d.byFile[version]; known != nil {
 		known.expiry.Stop()
 		known.mount.Close()
@@ -79,6 +79,6 @@ func (d *imageDevices) closeAll() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for version := range d.byFile {
-		d.forget(version)
+		d.removeLocked(version)
 	}
 }

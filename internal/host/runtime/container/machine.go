@@ -21,24 +21,25 @@ import (
 	"cubby/internal/util/layer"
 )
 
-var errNoMemory = apierr.New(apierr.Invalid, "the runtime %s cannot keep memory on disk: its snapshots hold files only", model.Container)
+var errNoMemory = apierr.New(apierr.Invalid, "the runtime %s cannot keep memory on disk: its snapshots hold files only",
+	model.Container)
 
 type machine struct {
 	*hostenv.Env
 	ids idmap.Range
-	// shares wait for Place.
+	// shares are mounted later, by Place.
 	shares runtime.Shares
 
-	disk    *blockdev.Thin
-	poller  *blockdev.Poller
-	standby *standby
-	// stopGuard returns once the disk's guard can no longer freeze the container.
-	stopGuard func()
-	lacksRoom atomic.Bool
+	disk     *blockdev.Thin
+	poller   *blockdev.Poller
+	watchdog *watchdog
+	// stopDiskWatcher returns once the disk watcher can no longer freeze the container.
+	stopDiskWatcher func()
+	lacksSpace      atomic.Bool
 
-	// mu guards the reasons to be frozen.
+	// mu guards the fields below, each of which is a reason to keep the container frozen.
 	mu         sync.Mutex
-	holders    int
+	freezes    int
 	halted     bool
 	unsafeDisk bool
 }
@@ -47,25 +48,25 @@ func (m *machine) watch() error {
 	if m.Watch() != nil {
 		return errors.New(m.Cause())
 	}
-	if err := m.guardDisk(); err != nil {
+	if err := m.watchDisk(); err != nil {
 		return err
 	}
-	go m.GuardMemory(m.stopLargest)
+	go m.WatchMemory(m.ReadMemory, m.stopLargest)
 	return nil
 }
 
 func (m *machine) Destroy() error {
-	m.stopGuard()
+	m.stopDiskWatcher()
 	err := m.Env.Destroy()
 	m.closeDisk()
 	if err == nil {
-		m.standby.forget(m.Dir)
+		m.watchdog.remove(m.Dir)
 	}
 	return err
 }
 
 func (m *machine) Abandon() {
-	m.stopGuard()
+	m.stopDiskWatcher()
 	m.Env.Abandon()
 	m.closeDisk()
 }
@@ -76,12 +77,14 @@ func (m *machine) Cause() string {
 
 func (m *machine) SetHalted(halted bool) { m.adjustFreezer(func() { m.halted = halted }) }
 
+// adjustFreezer applies change under m.mu, and then freezes or thaws the container to match.
 func (m *machine) adjustFreezer(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	change()
-	held := m.halted || m.holders > 0
-	if markHeld(m.Dir, held); held || m.unsafeDisk {
+	held := m.halted || m.freezes > 0
+	markHeld(m.Dir, held)
+	if held || m.unsafeDisk {
 		// It fails only if the machine is gone.
 		_ = m.Cgroup.BeginFreeze()
 	} else {
@@ -89,10 +92,10 @@ func (m *machine) adjustFreezer(change func()) {
 	}
 }
 
-// hold returns once no process can run, until release is called.
-func (m *machine) hold(ctx context.Context) (release func(), err error) {
-	m.adjustFreezer(func() { m.holders++ })
-	release = sync.OnceFunc(func() { m.adjustFreezer(func() { m.holders-- }) })
+// freeze returns once no process can run. The container stays frozen until release is called.
+func (m *machine) freeze(ctx context.Context) (release func(), err error) {
+	m.adjustFreezer(func() { m.freezes++ })
+	release = sync.OnceFunc(func() { m.adjustFreezer(func() { m.freezes-- }) })
 	if err := m.Cgroup.Freeze(ctx); err != nil {
 		release()
 		return nil, err
@@ -100,34 +103,34 @@ func (m *machine) hold(ctx context.Context) (release func(), err error) {
 	return release, nil
 }
 
-// Save reads the disk through the host's kernel, which alone has written its blocks.
-func (m *machine) Save(ctx context.Context, saving runtime.SaveTarget) (func(), error) {
-	if saving.Memory != "" {
+// Save reads the disk through the host's kernel, which is safe because nothing else has written its blocks.
+func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (func(), error) {
+	if target.Memory != "" {
 		return nil, errNoMemory
 	}
-	resume, err := m.hold(ctx)
+	resume, err := m.freeze(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.writeFiles(ctx, saving); err != nil {
+	if err := m.writeFiles(ctx, target); err != nil {
 		resume()
 		return nil, err
 	}
 	return resume, nil
 }
 
-func (m *machine) writeFiles(ctx context.Context, saving runtime.SaveTarget) error {
+func (m *machine) writeFiles(ctx context.Context, target runtime.SaveTarget) error {
 	upper, err := m.disk.OpenFolder(layer.UpperDir)
 	if err != nil {
 		return err
 	}
 	defer upper.Close()
-	return layer.Write(ctx, saving.Files, upper, m.MaxFileBytes())
+	return layer.Write(ctx, target.Files, upper, m.MaxFileBytes())
 }
 
-// stopLargest signals each process by its handle: a group's number on the host could come to mean another.
+// stopLargest signals each process through its pidfd, since the host could reuse a process group's id.
 func (m *machine) stopLargest(ctx context.Context, bytes int64) (groups []int32, kill func(), err error) {
-	release, err := m.hold(ctx)
+	release, err := m.freeze(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -141,23 +144,23 @@ func (m *machine) stopLargest(ctx context.Context, bytes int64) (groups []int32,
 		}
 	}
 	groups = footprint.Largest(sizes, bytes)
-	var doomed []*cgroup.Process
+	var victims []*cgroup.Process
 	for _, process := range processes {
 		if slices.Contains(groups, members[process]) {
 			process.Signal(unix.SIGSTOP)
-			doomed = append(doomed, process)
+			victims = append(victims, process)
 		} else {
 			process.Close()
 		}
 	}
 	return groups, func() {
-		for _, process := range doomed {
+		for _, process := range victims {
 			process.Signal(unix.SIGKILL)
 			process.Close()
 		}
 	}, err
 }
 
-func (m *machine) KillLargest(ctx context.Context, bytes int64, hear runtime.MemoryKill) error {
-	return hostenv.StopLargest(m.stopLargest).KillLargest(ctx, bytes, hear)
+func (m *machine) KillLargest(ctx context.Context, bytes int64, notify runtime.MemoryKill) error {
+	return hostenv.StopLargest(m.stopLargest).KillLargest(ctx, bytes, notify)
 }

@@ -18,7 +18,7 @@ func (m *machine) Share(shares runtime.Shares) error {
 
 func (m *machine) HasShares() bool { return len(m.shares) > 0 }
 
-// Place mounts for the agent, since nothing in a container may.
+// Place mounts on the agent's behalf, since nothing in a container may mount.
 func (m *machine) Place(paths map[string]string) error {
 	for path, name := range paths {
 		view, err := m.ids.View(m.shares[name])
@@ -34,7 +34,7 @@ func (m *machine) Place(paths map[string]string) error {
 	return nil
 }
 
-// mountInside looks the path up under the container's own root, so no link in it leads to the host.
+// mountInside resolves the path under the container's own root, so no symlink in it leads to the host.
 func (m *machine) mountInside(view *os.File, path string) error {
 	if err := m.Main.EnterMounts(); err != nil {
 		return err

@@ -12,9 +12,9 @@ import (
 	"cubby/internal/proto/agentapi"
 )
 
-// powers are what sudo and package managers need, and reach only the container's own
-// ids. Docker also grants NET_RAW, MKNOD and AUDIT_WRITE.
-var powers = []string{
+// capabilities are what sudo and package managers need, and apply only to the
+// container's own ids. Docker also grants NET_RAW, MKNOD and AUDIT_WRITE.
+var capabilities = []string{
 	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID",
 	"CAP_SETPCAP", "CAP_SETFCAP", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT",
 }
@@ -35,19 +35,25 @@ func newSpec(size model.Size, ids idmap.Range) (spec *specs.Spec, err error) {
 			Args:         []string{agentapi.BinaryPath, agentapi.Role},
 			Env:          []string{agentapi.HomeVariable + "=" + agentapi.InContainer, "HOME=/"},
 			Cwd:          "/",
-			Capabilities: &specs.LinuxCapabilities{Bounding: powers, Effective: powers, Permitted: powers},
+			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
 			Rlimits: []specs.POSIXRlimit{
 				{Type: "RLIMIT_NOFILE", Soft: min(65536, files.Max), Hard: min(1<<20, files.Max)},
-				// The host's handler of core dumps is not the container's to run.
+				// The container must not trigger the host's core dump handler.
 				{Type: "RLIMIT_CORE"},
 			},
 		},
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc", Options: confined},
 			{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "mode=755", "size=4m"}},
-			{Destination: "/dev/pts", Type: "devpts", Source: "devpts", Options: []string{"nosuid", "noexec", "newinstance", "ptmxmode=666", "mode=620", "gid=5", "max=256"}},
+			{
+				Destination: "/dev/pts", Type: "devpts", Source: "devpts",
+				Options: []string{"nosuid", "noexec", "newinstance", "ptmxmode=666", "mode=620", "gid=5", "max=256"},
+			},
 			// No process owns what is in a tmpfs, so no kill could free it: each has a size.
-			{Destination: "/dev/shm", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "nodev", "mode=1777", fmt.Sprintf("size=%dm", size.MemoryMB/2)}},
+			{
+				Destination: "/dev/shm", Type: "tmpfs", Source: "tmpfs",
+				Options: []string{"nosuid", "nodev", "mode=1777", fmt.Sprintf("size=%dm", size.MemoryMB/2)},
+			},
 		},
 		Linux: &specs.Linux{
 			UIDMappings: mapping,
@@ -57,8 +63,9 @@ func newSpec(size model.Size, ids idmap.Range) (spec *specs.Spec, err error) {
 				{Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.CgroupNamespace},
 			},
 			MaskedPaths: []string{
-				"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/key-users", "/proc/kallsyms", "/proc/cmdline",
-				"/proc/latency_stats", "/proc/sched_debug", "/proc/scsi", "/proc/timer_list", "/proc/timer_stats",
+				"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/key-users",
+				"/proc/kallsyms", "/proc/cmdline", "/proc/latency_stats", "/proc/sched_debug", "/proc/scsi",
+				"/proc/timer_list", "/proc/timer_stats",
 				// The loop devices in /sys/devices/virtual would name other sandboxes' files.
 				"/sys/firmware", "/sys/devices/virtual/powercap", "/sys/devices/virtual/block",
 			},

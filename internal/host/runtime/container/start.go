@@ -24,63 +24,62 @@ import (
 const (
 	diskFile = "disk.ext4"
 	idsFile  = "ids.json"
-	// heldFile is empty unless the container is frozen for more than its disk.
+	// heldFile is empty unless the container is frozen for a reason other than its disk.
 	heldFile = "held"
 	pidFile  = "runc.pid"
 )
 
-// runcName must be no machine's id. On cgroup v2, runc takes the sibling of its own
-// group that has this name for the container's, and refuses one that is in use.
+// runcName must differ from every machine's id. On cgroup v2, runc treats the sibling
+// group with this name as the container's, and fails if that group is in use.
 const runcName = "sandbox"
 
-// agentTasks is room for the agent's threads, beside the commands' processes.
+// agentTasks is the allowance for the agent's threads, on top of the commands' processes.
 const agentTasks = 512
 
-// Start implements runtime.Runtime.
-func (r *Runtime) Start(ctx context.Context, spec runtime.Options) (runtime.Machine, error) {
-	return r.StartMarking(ctx, spec, func() {})
+func (r *Runtime) Start(ctx context.Context, options runtime.Options) (runtime.Machine, error) {
+	return r.StartMarking(ctx, options, func() {})
 }
 
-// StartMarking is Start that calls mark when the bundle, cgroup and network are
-// made, and nothing is left but to execute runc. A baseline's clock starts there.
-func (r *Runtime) StartMarking(ctx context.Context, spec runtime.Options, mark func()) (runtime.Machine, error) {
-	if spec.Memory != "" {
+// StartMarking is Start, but calls mark just before executing runc, when the bundle,
+// cgroup and network are ready. The benchmark's baseline starts its clock there.
+func (r *Runtime) StartMarking(ctx context.Context, options runtime.Options, mark func()) (runtime.Machine, error) {
+	if options.Memory != "" {
 		return nil, errNoMemory
 	}
 	if err := r.Check(ctx); err != nil {
 		return nil, err
 	}
-	claimed, err := r.yard.Claim(spec, cgroup.Limits{
-		CPUs:   spec.Size.CPUs,
-		Memory: hostenv.MemoryCeiling(spec.Size),
-		Tasks:  agentTasks + agentapi.ReserveProcesses + spec.MaxProcesses,
+	env, err := r.stateDir.Create(options, cgroup.Limits{
+		CPUs:   options.Size.CPUs,
+		Memory: hostenv.MemoryCeiling(options.Size),
+		Tasks:  agentTasks + agentapi.ReserveProcesses + options.MaxProcesses,
 	})
 	if err != nil {
 		return nil, err
 	}
-	m := r.newMachine(claimed)
-	maps.Copy(m.shares, spec.Shares)
-	if err := r.start(ctx, m, spec, mark); err != nil {
+	m := r.newMachine(env)
+	maps.Copy(m.shares, options.Shares)
+	if err := r.start(ctx, m, options, mark); err != nil {
 		return nil, errors.Join(err, m.Destroy())
 	}
 	return m, nil
 }
 
-func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Options, mark func()) error {
-	var made parts
-	defer made.close()
+func (r *Runtime) start(ctx context.Context, m *machine, options runtime.Options, mark func()) error {
+	var files bundleFiles
+	defer files.close()
 	var making errgroup.Group
 	making.Go(func() (err error) {
-		made.network, err = m.Connect(link.Create)
+		files.network, err = m.CreateLink(link.Create)
 		return err
 	})
 	making.Go(func() (err error) {
-		if made.image, err = r.images.open(spec.Image); err == nil {
-			err = m.makeDisk(ctx, spec)
+		if files.image, err = r.images.open(options.Image); err == nil {
+			err = m.makeDisk(ctx, options)
 		}
 		return err
 	})
-	groups, err := m.Cgroup.MakeThreadGroups(spec.MaxProcesses, agentapi.ReserveProcesses)
+	groups, err := m.Cgroup.MakeThreadGroups(options.MaxProcesses, agentapi.ReserveProcesses)
 	for _, file := range groups {
 		defer file.Close()
 	}
@@ -91,7 +90,7 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Options, m
 	making.Go(m.reserveMargin)
 	err = m.runRunc(ctx, groups, func() error {
 		defer mark()
-		return m.enterBundle(&made)
+		return m.enterBundle(&files)
 	})
 	if err := errors.Join(err, making.Wait()); err != nil {
 		return err
@@ -106,7 +105,7 @@ func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Options, m
 	return m.watch()
 }
 
-// runRunc returns once runc has started the agent, and ended.
+// runRunc returns once runc has started the agent and exited.
 func (m *machine) runRunc(ctx context.Context, passed []*os.File, enterBundle func() error) error {
 	runc, err := findRunc()
 	if err != nil {
@@ -120,7 +119,7 @@ func (m *machine) runRunc(ctx context.Context, passed []*os.File, enterBundle fu
 		Env:        []string{},
 		Stderr:     m.Console,
 		ExtraFiles: passed,
-		// A Ctrl-C meant for the server must not reach it.
+		// A Ctrl-C meant for the server must not reach runc.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := m.Cgroup.StartAfter(enterBundle, cmd); err != nil {

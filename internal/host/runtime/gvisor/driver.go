@@ -14,7 +14,7 @@ import (
 
 var errDiskFull = fmt.Errorf("the host's disk is full: %w", syscall.ENOSPC)
 
-// driver prepares the machine's own build of Cubby to carry out one request.
+// driver returns the command that runs one request in the machine's own Cubby binary.
 func (m *machine) driver(verb string, request any) *exec.Cmd {
 	encoded, _ := json.Marshal(request)
 	return &exec.Cmd{
@@ -22,15 +22,16 @@ func (m *machine) driver(verb string, request any) *exec.Cmd {
 		Args: []string{"cubby", DriverRole, verb, string(encoded)},
 		Dir:  m.Dir,
 		Env:  []string{},
-		// A Ctrl-C meant for the server must not reach it.
+		// A Ctrl-C meant for the server must not reach the driver.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 }
 
-// hold runs a driver until it has answered. Calling release makes it let go.
-func hold(ctx context.Context, cmd *exec.Cmd, answer any) (release func(), err error) {
-	var complaint strings.Builder
-	cmd.Stderr = &complaint
+// runDriver starts a driver and decodes its response. The driver then
+// waits, and undoes its halt when release is called.
+func runDriver(ctx context.Context, cmd *exec.Cmd, response any) (release func(), err error) {
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
@@ -51,7 +52,7 @@ func hold(ctx context.Context, cmd *exec.Cmd, answer any) (release func(), err e
 	defer context.AfterFunc(ctx, func() { output.Close() })()
 	line, err := bufio.NewReader(output).ReadBytes('\n')
 	if err == nil {
-		err = json.Unmarshal(line, answer)
+		err = json.Unmarshal(line, response)
 	}
 	switch {
 	case err == nil:
@@ -61,24 +62,23 @@ func hold(ctx context.Context, cmd *exec.Cmd, answer any) (release func(), err e
 		return nil, context.Cause(ctx)
 	}
 	release()
-	return nil, driverError(complaint.String(), errors.Join(exit, err))
+	return nil, driverError(stderr.String(), errors.Join(exit, err))
 }
 
-// driverError prefers what the driver said to how it ended.
-func driverError(said string, exit error) error {
-	said = strings.TrimSpace(said)
+// driverError prefers the driver's error output to its exit status.
+func driverError(printed string, exit error) error {
+	printed = strings.TrimSpace(printed)
 	switch {
-	case strings.Contains(said, syscall.ENOSPC.Error()):
+	case strings.Contains(printed, syscall.ENOSPC.Error()):
 		return errDiskFull
-	case said != "":
-		return errors.New(said)
+	case printed != "":
+		return errors.New(printed)
 	}
 	return fmt.Errorf("gVisor's driver failed: %w", exit)
 }
 
-// GrowDescriptorTable makes room for 512 descriptors. While the file is open,
-// children inherit the room, so gVisor's kernel need not wait for an RCU grace
-// period to get it.
+// GrowDescriptorTable grows the descriptor table to 512 entries. While the file is open, children
+// inherit that size, so gVisor's kernel need not wait for an RCU grace period to grow its own.
 func GrowDescriptorTable() (*os.File, error) {
 	null, err := os.Open(os.DevNull)
 	if err != nil {

@@ -12,59 +12,57 @@ import (
 	"cubby/internal/model"
 )
 
-// The guest's memory is a memfd, which a cgroup counts as shared memory. What is
-// anonymous is the heap of gVisor's kernel, which holds files, pipes and sockets.
-// It is charged to the guest only beyond HeapAllowance.
+// The guest's memory is a memfd, which a cgroup counts as shared memory. Anonymous memory is the heap of gVisor's
+// kernel, which holds files, pipes and sockets. The heap is charged to the guest only beyond HeapAllowance.
 //
-// A save or a restore multiplies the heap for a while. So the cgroup's limit is
-// raised and the guard is held until it is over, and its garbage is then allowed
-// for until the kernel has trimmed it.
+// A save or a restore temporarily multiplies the heap. So the cgroup's limit is raised and the OOM watcher is
+// suspended until that is over, and the garbage is then tolerated until gVisor's kernel has trimmed its heap.
 const (
-	// emptyHeap is Go's and gVisor's own, and is not saved.
+	// emptyHeap is the heap of an idle gVisor kernel, which is not saved.
 	emptyHeap = 12 << 20
 
-	// driverMemory is what the process takes that asks for a save.
+	// driverMemory is what the driver process uses during a save.
 	driverMemory = 12 << 20
 
-	// limitMargin is the least that a lowered limit leaves free, for the guard to act in.
+	// limitMargin is the least that a lowered limit leaves free, so that the OOM watcher has time to act.
 	limitMargin = 384 << 20
 
 	heapPollInterval = 100 * time.Millisecond
-	// trimTimeout is for builds that do not trim, whose Go runtime takes minutes to do so unasked.
+	// trimTimeout is for older releases, which ignore TrimSignal. Their Go runtime takes minutes to trim by itself.
 	trimTimeout = 10 * time.Minute
 )
 
-// heapRoom is what a machine's heap is allowed at present.
-type heapRoom struct {
+// heapBudget is how much heap a machine is currently allowed.
+type heapBudget struct {
 	// resizing orders the changes of the cgroup's limit, which can be slow.
 	resizing sync.Mutex
-	// saves counts those begun. Only the latest may lower the limit.
+	// saves counts the saves that have begun. Only the latest may lower the limit.
 	saves int
 
-	// mu makes a measurement and the allowance agree.
+	// mu keeps a measurement consistent with the allowance.
 	mu sync.Mutex
-	// allowance is 0 while the guard is held.
+	// allowance is 0 while the OOM watcher is suspended.
 	allowance int64
 }
 
-func (r *heapRoom) allow(bytes int64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.allowance = bytes
+func (b *heapBudget) allow(bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.allowance = bytes
 }
 
-// peakHeap is ample for a save of the largest heap that the guard lets a machine have.
+// peakHeap is enough to save the largest heap that the OOM watcher lets a machine have.
 func peakHeap(size model.Size) int64 { return 4 * (HeapAllowance(size) + size.MemoryBytes()) }
 
 func ceiling(size model.Size, heap int64) int64 { return hostenv.MemoryCeiling(size) + heap }
 
-// gauge implements berth.Gauge.
+// gauge is a hostenv.Gauge that leaves out the heap's allowance.
 func (m *machine) gauge() (hostenv.Reading, bool) {
-	m.room.mu.Lock()
-	defer m.room.mu.Unlock()
+	m.heap.mu.Lock()
+	defer m.heap.mu.Unlock()
 	reading, ok := m.ReadMemory()
-	reading.Charged -= min(reading.Anonymous, m.room.allowance)
-	return reading, ok && m.room.allowance > 0
+	reading.Charged -= min(reading.Anonymous, m.heap.allowance)
+	return reading, ok && m.heap.allowance > 0
 }
 
 func (m *machine) Usage() (runtime.Usage, error) {
@@ -81,30 +79,30 @@ func (m *machine) SaveCost(memory bool) int64 {
 	return driverMemory + used.Anonymous/2
 }
 
-// withRoomToSave gives save a lock for its driver to inherit. A driver carries on
-// when its request is cancelled or its server dies, and the lock tells for how long.
-func (m *machine) withRoomToSave(save func(lock *os.File) error) error {
+// withRaisedLimit raises the memory limit for a save, and passes save a lock for its driver to inherit. A driver
+// keeps running when its request is cancelled or its server dies, so the limit stays raised while the lock is held.
+func (m *machine) withRaisedLimit(save func(lock *os.File) error) error {
 	lock, err := m.lockDir(syscall.LOCK_SH)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	m.room.resizing.Lock()
-	m.room.saves++
-	saves := m.room.saves
-	m.room.allow(0)
+	m.heap.resizing.Lock()
+	m.heap.saves++
+	saves := m.heap.saves
+	m.heap.allow(0)
 	err = m.Cgroup.SetMemoryLimit(ceiling(m.Size, peakHeap(m.Size)))
 	m.Main.Signal(SaveSignal)
-	m.room.resizing.Unlock()
+	m.heap.resizing.Unlock()
 
-	go m.takeRoomBack(saves)
+	go m.lowerLimit(saves)
 	if err == nil {
 		err = save(lock)
 	}
 	if err != nil {
 		return err
 	}
-	// The driver stays, but only to hold the halt.
+	// The driver keeps running, but only to keep the machine halted.
 	_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN)
 	return nil
 }
@@ -121,9 +119,10 @@ func (m *machine) lockDir(how int) (*os.File, error) {
 	return dir, nil
 }
 
-// takeRoomBack follows a start, an adoption or a save. It gives up if a later save begins.
-func (m *machine) takeRoomBack(saves int) {
-	for ; m.Alive.Err() == nil; m.Nap(heapPollInterval) {
+// lowerLimit brings the memory limit back down after a start, an
+// adoption or a save. It gives up if a later save begins.
+func (m *machine) lowerLimit(saves int) {
+	for ; m.Alive.Err() == nil; m.Sleep(heapPollInterval) {
 		if lock, err := m.lockDir(syscall.LOCK_EX | syscall.LOCK_NB); err == nil {
 			lock.Close()
 			break
@@ -133,9 +132,9 @@ func (m *machine) takeRoomBack(saves int) {
 	var trims uint32
 	var deadline time.Time
 	step := func() (done bool) {
-		m.room.resizing.Lock()
-		defer m.room.resizing.Unlock()
-		if m.room.saves != saves {
+		m.heap.resizing.Lock()
+		defer m.heap.resizing.Unlock()
+		if m.heap.saves != saves {
 			return true
 		}
 		if deadline.IsZero() {
@@ -148,12 +147,13 @@ func (m *machine) takeRoomBack(saves int) {
 			return false
 		}
 		allowance = min(allowance, used.Anonymous)
-		if done = trimmed || allowance <= usual; done {
+		done = trimmed || allowance <= usual
+		if done {
 			allowance = usual
 		}
-		m.room.allow(allowance)
+		m.heap.allow(allowance)
 		limit := ceiling(m.Size, max(allowance, min(used.Anonymous, peakHeap(m.Size))))
-		// The guest may have grown while the guard was held, and cgroup v2 would kill the machine to fit.
+		// The guest may have grown while the OOM watcher was suspended, and cgroup v2 would kill the machine to fit.
 		if used.Pinned+limitMargin > limit {
 			return false
 		}
@@ -164,6 +164,6 @@ func (m *machine) takeRoomBack(saves int) {
 		return done
 	}
 	for m.Alive.Err() == nil && !step() {
-		m.Nap(heapPollInterval)
+		m.Sleep(heapPollInterval)
 	}
 }

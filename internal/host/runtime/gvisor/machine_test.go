@@ -1,3 +1,5 @@
+//go:build privileged
+
 package gvisor
 
 import (
@@ -26,13 +28,13 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// newMachine has this process for its kernel, and plain files for its cgroup.
+// newMachine uses this process as gVisor's kernel, and plain files as its cgroup.
 func newMachine(t *testing.T) *machine {
 	m := &machine{Env: &hostenv.Env{Dir: t.TempDir(), PID: os.Getpid(), Alive: t.Context()}}
 	m.Size = model.Size{CPUs: 1, MemoryMB: 1024}
 	m.Cgroup = cgroup.Group{Unified: true, Dirs: map[string]string{"memory": m.Dir}}
 	writeFile(t, m, "memory.max", "")
-	// The signals go to another.
+	// Signals go to a separate process.
 	main := exec.CommandContext(t.Context(), "sleep", "60")
 	check(t, main.Start())
 	t.Cleanup(func() { _ = main.Wait() })
@@ -69,7 +71,7 @@ func TestTheLimitIsNotLoweredBelowWhatIsPinned(t *testing.T) {
 		if !wantLowered {
 			m.Alive = alive //nolint:fatcontext // Each round has a machine of its own.
 		}
-		m.takeRoomBack(0)
+		m.lowerLimit(0)
 		stop()
 		limit, err := os.ReadFile(filepath.Join(m.Dir, "memory.max"))
 		if err != nil || (len(limit) > 0) != wantLowered {
@@ -106,7 +108,7 @@ func TestASaveGivesUpWhenTheDiskFillsDuringTheHalt(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
 	go func() {
-		for retries := uint32(1); ctx.Err() == nil; m.Nap(DiskRetryInterval) {
+		for retries := uint32(1); ctx.Err() == nil; m.Sleep(DiskRetryInterval) {
 			if _, err := os.Stat(filepath.Join(m.Dir, "halting")); err == nil {
 				setStatus(Status{0, retries})
 				retries++
@@ -117,7 +119,8 @@ func TestASaveGivesUpWhenTheDiskFillsDuringTheHalt(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	cancel()
-	if m.Nap(2 * DiskRetryInterval); m.LacksDiskRoom() {
+	m.Sleep(2 * DiskRetryInterval)
+	if m.LacksDiskRoom() {
 		t.Error("retries that are over still count")
 	}
 }

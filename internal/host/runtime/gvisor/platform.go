@@ -9,7 +9,8 @@ import (
 	"cubby/internal/model"
 )
 
-// HostPlatform describes this host as gVisor does, which restores memory only where the CPU has every feature that it had.
+// HostPlatform describes this host's CPU as gVisor does. gVisor restores
+// memory only on a CPU with every feature of the one that saved it.
 func HostPlatform() model.Platform {
 	cpuid.Initialize()
 	host, features := cpuid.HostFeatureSet(), new(big.Int)

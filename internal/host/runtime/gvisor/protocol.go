@@ -4,15 +4,15 @@ import (
 	"syscall"
 
 	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/model"
 )
 
-// The server never calls gVisor itself. It runs the machine's own build of
-// Cubby as a driver, in the machine's folder, because a snapshot restores only
-// under the build that wrote it. Later servers drive earlier builds, so what is
-// in this file only grows.
+// The server never calls gVisor itself. It runs the machine's own Cubby binary as a driver, in the
+// machine's folder, because a snapshot restores only under the binary that wrote it. Newer servers
+// drive older binaries, so verbs, fields and file names here may be added but never renamed or removed.
 //
-// A driver that halts something prints one line of JSON, and lets go when its
-// input ends. So a server that dies leaves nothing halted.
+// A driver that halts something prints one line of JSON, and undoes the
+// halt when its input closes. So a server that dies leaves nothing halted.
 
 // DriverRole is the first argument that makes the binary act as a driver.
 const DriverRole = "gvisor-driver"
@@ -21,61 +21,71 @@ const DriverRole = "gvisor-driver"
 const (
 	// VerbStart takes a StartRequest, and writes PIDsFile.
 	VerbStart = "start"
-	// VerbSave takes a SaveRequest, and holds the machine.
+	// VerbSave takes a SaveRequest, and keeps the machine halted.
 	VerbSave = "save"
-	// VerbRelieve takes a RelieveRequest, and prints the process groups that it
-	// has stopped. Letting go kills them.
-	VerbRelieve = "relieve"
+	// VerbOOMKill takes an OOMKillRequest, and prints the process groups
+	// that it has stopped. Closing its input kills them.
+	VerbOOMKill = "relieve"
 )
 
 // Names in a machine's folder.
 const (
-	// ImageLink and BinaryLink lead to the root image and the machine's build of Cubby.
+	// ImageLink and BinaryLink are symlinks to the root image and the machine's Cubby binary.
 	ImageLink  = "image"
 	BinaryLink = "binary"
-	// SharedDir is shown to the machine, with whatever the host mounts in it.
+	// SharedDir is mounted in the machine, with whatever the host mounts beneath it.
 	SharedDir = hostenv.SharedDir
 	// PIDsFile lists the host processes that outlive the driver, gVisor's kernel first.
 	PIDsFile = hostenv.PIDsFile
-	// LogFile takes gVisor's fatal errors and panics.
+	// LogFile receives gVisor's fatal errors and panics.
 	LogFile = "gvisor.log"
 )
 
-// PassedFD is the guest's network namespace for VerbStart, and takes the tar of files for VerbSave.
+// PassedFD is the guest's network namespace for VerbStart, and receives the tar of files for VerbSave.
 const PassedFD = 3
 
-// Signals to gVisor's kernel. It passes no real-time signal on to the guest, and
-// a build that does not know these ignores them.
+// CheckedFD reaches EOF without a byte if the memory is damaged, or the server has died.
+const CheckedFD = PassedFD + 1
+
+// Signals to gVisor's kernel. It forwards no real-time signal to the guest, and older releases ignore these.
 const (
-	// TrimSignal asks it to give its garbage back to the host, and from then on to keep to HeapAllowance if it can.
+	// TrimSignal asks the kernel to return its garbage to the host, and then to stay within HeapAllowance if it can.
 	TrimSignal = syscall.Signal(44)
-	// SaveSignal lets its heap grow freely, which makes a save quicker.
+	// SaveSignal lets the kernel's heap grow freely, which makes a save quicker.
 	SaveSignal = syscall.Signal(45)
 )
 
 // StatusName names a memfd of gVisor's kernel, which holds a Status.
 const StatusName = "cubby-status"
 
-// Status is what gVisor's kernel can tell even when it is too stuck to answer a driver.
+// Status is what gVisor's kernel can report even when it is too stuck to respond to a driver.
 type Status struct {
-	// Trims counts those that TrimSignal has asked for and that are done.
+	// Trims counts the trims that TrimSignal requested and that have finished.
 	Trims uint32
-	// DiskRetries keeps rising while a store waits for room on the host's disk.
+	// DiskRetries keeps rising while a store waits for space on the host's disk.
 	DiskRetries uint32
+}
+
+// StartRequest boots a machine, or restores it from the folder Memory.
+type StartRequest struct {
+	Size   model.Size `json:"size"`
+	Memory string     `json:"memory,omitempty"`
+	// AwaitCheck makes the driver wait for a byte on CheckedFD before it reads Memory.
+	AwaitCheck bool `json:"awaitCheck,omitempty"`
 }
 
 // SaveRequest names the parts to write.
 type SaveRequest struct {
 	Memory string `json:"memory,omitempty"`
-	// OneStream writes the pages in line. Kept apart they can load while the
-	// machine runs, but gVisor's 128 readers for that cost it 5 MB for good.
+	// OneStream writes the pages into the state file. In a separate file they can load
+	// while the machine runs, but gVisor's 128 readers for that permanently cost 5 MB.
 	OneStream bool `json:"oneStream,omitempty"`
 	Files     bool `json:"files,omitempty"`
 	// MaxFileBytes bounds the files' apparent size, which holes can make huge.
 	MaxFileBytes int64 `json:"maxFileBytes,omitempty"`
 }
 
-// RelieveRequest says how much memory to free.
-type RelieveRequest struct {
+// OOMKillRequest says how much memory to free.
+type OOMKillRequest struct {
 	Bytes int64 `json:"bytes"`
 }

@@ -15,32 +15,31 @@ import (
 	"cubby/internal/host/runtime/hostenv"
 )
 
-// gVisor cannot add a mount to a machine that it restores. So every machine has
-// one, SharedDir, and the host mounts shares beneath it, which propagate.
+// gVisor cannot add a mount to a machine that it restores. So every machine has one mount,
+// SharedDir, and the shares that the host mounts beneath it propagate to the machine.
 //
-// SharedDir is a read-only view of pointsDir. Were it writable, a guest could
-// fill the host's disk there, or lay a link where the host will mount.
-const (
-	pointsDir = hostenv.PointsDir
-	// sharesFile, beside saved memory, names the shares that the memory may refer to.
-	sharesFile = "shares"
-)
+// SharedDir is a read-only view of hostenv.PointsDir. If it were writable, a guest
+// could fill the host's disk there, or put a symlink where the host will mount.
 
-// makeShared mounts the shares before gVisor starts, since a restore looks up
-// what was open in them. One that is no longer given becomes an empty folder.
-func (m *machine) makeShared(spec runtime.Options) error {
-	points, shared := filepath.Join(m.Dir, pointsDir), filepath.Join(m.Dir, SharedDir)
+// sharesFile, beside saved memory, names the shares that the memory may refer to.
+const sharesFile = "shares"
+
+// makeShared mounts the shares before gVisor starts, since a restore looks up the files
+// that were open in them. A share that the options no longer list becomes an empty folder.
+func (m *machine) makeShared(options runtime.Options) error {
+	points, shared := filepath.Join(m.Dir, hostenv.PointsDir), filepath.Join(m.Dir, SharedDir)
 	if err := errors.Join(os.Mkdir(points, 0o700), os.Mkdir(shared, 0o700)); err != nil {
 		return err
 	}
 	if err := unix.Mount(points, shared, "", unix.MS_BIND, ""); err != nil {
 		return os.NewSyscallError("mount", err)
 	}
-	if err := unix.Mount("", shared, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""); err != nil {
+	const readOnly = unix.MS_BIND | unix.MS_REMOUNT | unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV
+	if err := unix.Mount("", shared, "", readOnly, ""); err != nil {
 		return os.NewSyscallError("mount", err)
 	}
-	if spec.Memory != "" {
-		saved, err := os.ReadFile(filepath.Join(spec.Memory, sharesFile))
+	if options.Memory != "" {
+		saved, err := os.ReadFile(filepath.Join(options.Memory, sharesFile))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -50,12 +49,12 @@ func (m *machine) makeShared(spec runtime.Options) error {
 			}
 		}
 	}
-	return m.Share(spec.Shares)
+	return m.Share(options.Shares)
 }
 
 func (m *machine) Share(shares runtime.Shares) error {
 	for name, source := range shares {
-		point := filepath.Join(m.Dir, pointsDir, name)
+		point := filepath.Join(m.Dir, hostenv.PointsDir, name)
 		if err := os.MkdirAll(point, 0o755); err != nil {
 			return err
 		}
@@ -76,11 +75,11 @@ func (m *machine) saveShareNames(memory string) error {
 	return os.WriteFile(filepath.Join(memory, sharesFile), []byte(strings.Join(names, "\n")), 0o600)
 }
 
-// gVisor's words for an open file that it cannot find at a restore, or at a save.
+// lostFile matches gVisor's error for an open file that it cannot find at a restore or a save.
 var lostFile = regexp.MustCompile(`(?:failed to walk |gofer\.dentry\()\\*"/?(\w+)(/.*?)?\\*"(?: of type|\)\.prepareSaveDead)`)
 
-// blameShare recognises a failure that is due to a change in a share.
-func blameShare(err error) error {
+// asLostFile converts a failure that is due to a change in a share to a runtime.LostFileError.
+func asLostFile(err error) error {
 	if match := lostFile.FindStringSubmatch(fmt.Sprint(err)); match != nil {
 		return &runtime.LostFileError{Share: match[1], Path: match[2]}
 	}

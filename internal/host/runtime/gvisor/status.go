@@ -13,8 +13,8 @@ import (
 	"cubby/internal/util/wait"
 )
 
-// kernelFile gives a path to a file that has no name, since only gVisor's kernel holds it.
-// The kernel holds volumes' files too, which the guest names, so the whole path must match.
+// kernelFile returns a /proc path to an unlinked file that gVisor's kernel has open. The
+// kernel also has volumes' files open, which the guest names, so the whole path must match.
 func (m *machine) kernelFile(pattern string) string {
 	wanted := regexp.MustCompile("^" + pattern + ` \(deleted\)$`)
 	descriptors := fmt.Sprintf("/proc/%d/fd", m.PID)
@@ -36,7 +36,7 @@ func (m *machine) diskUsed() int64 {
 	return stat.Blocks * 512
 }
 
-// status is all zeros for a build that keeps none.
+// status returns all zeros for a machine of an older release, which publishes no Status.
 func (m *machine) status() (status Status) {
 	path, _ := m.statusPath.Load().(string)
 	if path == "" {
@@ -54,14 +54,15 @@ func (m *machine) status() (status Status) {
 	return status
 }
 
-// LacksDiskRoom takes a moment if a store has been retried lately, to see whether that goes on.
+// LacksDiskRoom blocks briefly if a store was retried recently, to see whether the retries continue.
 func (m *machine) LacksDiskRoom() bool {
 	retries := m.status().DiskRetries
 	if retries == m.pastDiskRetries.Load() {
 		return false
 	}
 	for range 8 {
-		if m.Nap(DiskRetryInterval); m.status().DiskRetries != retries {
+		m.Sleep(DiskRetryInterval)
+		if m.status().DiskRetries != retries {
 			return true
 		}
 	}
@@ -69,7 +70,7 @@ func (m *machine) LacksDiskRoom() bool {
 	return false
 }
 
-// untilDiskIsFull gives a context that ends with errDiskFull once a store waits for room.
+// untilDiskIsFull returns a context that ends with errDiskFull once a store waits for space.
 func (m *machine) untilDiskIsFull(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {

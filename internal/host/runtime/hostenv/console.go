@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ConsoleBytes is room for the first complaints.
+// ConsoleBytes is enough for a machine's first error messages.
 const ConsoleBytes = 8 << 10
 
 // NewConsole makes a standard stream for a machine. It is a file in memory that
@@ -29,7 +29,7 @@ func NewConsole(size int64) (*os.File, error) {
 	return console, nil
 }
 
-// FirstLine is the start of what was written to a console or a log.
+// FirstLine returns the first line written to a console or a log.
 func FirstLine(file *os.File) string {
 	content := make([]byte, 1024)
 	length, _ := file.ReadAt(content, 0)

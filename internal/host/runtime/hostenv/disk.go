@@ -10,11 +10,12 @@ import (
 	"cubby/internal/storage/blockdev"
 )
 
-var errCannotReserve = errors.New("the data directory's file system cannot reserve room: move it to ext4 or XFS, or leave out --reserve-disks")
+var errCannotReserve = errors.New("the data directory's file system cannot reserve room: move it to ext4 or XFS, " +
+	"or leave out --reserve-disks")
 
-// ReserveDisk does what the spec asks of it, for a disk in a sparse file.
-func (b *Env) ReserveDisk(path string, spec runtime.Options) error {
-	if !b.Reserved {
+// ReserveDisk preallocates the sparse file at path, if the machine was started with Options.ReserveDisk.
+func (e *Env) ReserveDisk(path string, options runtime.Options) error {
+	if !e.Reserved {
 		return nil
 	}
 	var host unix.Statfs_t
@@ -29,13 +30,7 @@ func (b *Env) ReserveDisk(path string, spec runtime.Options) error {
 		return errCannotReserve
 	}
 	if err == nil {
-		spec.OnReserved()
+		options.OnReserved()
 	}
 	return err
 }
-
-// HasReservedDisk implements runtime.Machine.
-func (b *Env) HasReservedDisk() bool { return b.Reserved }
-
-// ReadRecord fills in the record from Dir, for a process that has no yard.
-func (b *Env) ReadRecord() error { return b.ReadJSON(recordFile, &b.Record) }

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Besides its link, a berth may have mounts on SharedDir and on the folders in PointsDir.
+// Besides its link, a machine's folder may have mounts on SharedDir and on the folders in PointsDir.
 const (
 	SharedDir = "shared"
 	PointsDir = "points"
@@ -38,9 +38,8 @@ func shareMounts(dir string) error {
 	return nil
 }
 
-// UnshareMounts gives the calling thread, which is then fit for nothing else,
-// mounts of its own. What it adds is never seen by the host, and goes with the
-// last process that it starts, so a crash leaves nothing to clean up.
+// UnshareMounts moves the calling thread, which must not be reused, to a new mount namespace. The host never sees
+// its mounts, and they go with the last process that the thread starts, so a crash leaves nothing to clean up.
 func UnshareMounts() error {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return os.NewSyscallError("unshare", err)
@@ -64,11 +63,12 @@ func Mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
-// BindReadOnly shows a file or folder at target, which must exist.
+// BindReadOnly bind-mounts a file or folder on target, which must exist.
 func BindReadOnly(source, target string) error {
 	err := unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
 	if err == nil {
-		err = unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV})
+		attributes := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
+		err = unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, attributes)
 	}
 	if err != nil {
 		return fmt.Errorf("mounting %s on %s: %w", source, target, err)
@@ -77,7 +77,7 @@ func BindReadOnly(source, target string) error {
 }
 
 // ShareNames lists the folders in PointsDir.
-func (b *Env) ShareNames() []string { return shareNames(b.Dir) }
+func (e *Env) ShareNames() []string { return shareNames(e.Dir) }
 
 func shareNames(machineDir string) (names []string) {
 	// The folder is missing if the machine has no use for it, or never got that far.

@@ -1,5 +1,4 @@
-// Package idmap gives unprivileged processes ranges of the host's user ids, and
-// shows them files as if those had been made under the same ids.
+// Package idmap assigns ranges of the host's user ids to unprivileged processes, and makes ID-mapped mounts for them.
 package idmap
 
 import (
@@ -20,7 +19,7 @@ const (
 	first, end = 0x7000_0000, 0x7FFE_0000
 )
 
-// Range is the host's id for a namespace's root. The others follow it.
+// Range is Size consecutive host ids, named by the first, which is a user namespace's root.
 type Range int
 
 // Ranges that machines share, each in namespaces of its own.
@@ -29,7 +28,7 @@ const (
 	FileServer Range = first + Size
 )
 
-// Nth returns a range that no other number leads to.
+// Nth returns a range that is unique to number.
 func Nth(number int) (Range, error) {
 	ids := FileServer + Range(1+number)*Size
 	if ids >= end {
@@ -38,13 +37,13 @@ func Nth(number int) (Range, error) {
 	return ids, nil
 }
 
-// Mapping is the range as a user namespace takes it, for users and groups alike.
+// Mapping returns the range as a user namespace's mapping, for users and groups alike.
 func (r Range) Mapping() []syscall.SysProcIDMap {
 	return []syscall.SysProcIDMap{{ContainerID: 0, HostID: int(r), Size: Size}}
 }
 
-// View returns a detached mount of a folder, in which ids on the disk stand for
-// those of the range. So what is stored is the same for every sandbox.
+// View returns a detached, ID-mapped mount of a folder, in which ids on the disk
+// stand for those of the range. So the stored ids are the same for every sandbox.
 func (r Range) View(dir string) (*os.File, error) {
 	namespace, err := r.namespace()
 	if err != nil {
@@ -63,7 +62,7 @@ func (r Range) View(dir string) (*os.File, error) {
 	return view, nil
 }
 
-// Show mounts a view of a folder on target.
+// Show mounts a View of a folder on target.
 func (r Range) Show(dir, target string) error {
 	view, err := r.View(dir)
 	if err != nil {
@@ -73,10 +72,11 @@ func (r Range) Show(dir, target string) error {
 	if err := os.MkdirAll(target, 0o755); err != nil {
 		return err
 	}
-	return os.NewSyscallError("move_mount", unix.MoveMount(int(view.Fd()), "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
+	err = unix.MoveMount(int(view.Fd()), "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	return os.NewSyscallError("move_mount", err)
 }
 
-// namespaces keeps those that views are made with, since each takes a process to make.
+// namespaces caches the user namespaces for views, since creating one takes a process.
 var namespaces = struct {
 	sync.Mutex
 	byRange map[Range]*os.File
@@ -93,7 +93,7 @@ func (r Range) namespace() (*os.File, error) {
 	mapping := append(r.Mapping(), syscall.SysProcIDMap{ContainerID: Size, HostID: 0, Size: 1})
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	// Being traced, it stops before its first instruction.
+	// The child is traced, so it stops before its first instruction.
 	holder, err := os.StartProcess("/proc/self/exe", []string{"cubby"}, &os.ProcAttr{Env: []string{}, Sys: &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWUSER, UidMappings: mapping, GidMappings: mapping, Ptrace: true, Pdeathsig: unix.SIGKILL,
 	}})

@@ -33,11 +33,11 @@ var (
 	guestEnd   = end{"eth0", net.ParseIP(agentapi.GuestIP), agentapi.GuestMAC}
 )
 
-// Create makes a link, and pins it to a new file so that it outlives the
-// server. The caller starts the machine in the guest namespace and closes that.
+// Create makes a link, and bind-mounts its namespace on the new file pin so that it outlives
+// the server. The caller starts the machine in the guest namespace, and closes guest.
 func Create(pin string) (link *Link, guest *os.File, err error) {
 	var gateway *os.File
-	err = awayFromHome(func() (err error) {
+	err = withNamespaceRestored(func() (err error) {
 		if guest, err = enterNew(); err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func Create(pin string) (link *Link, guest *os.File, err error) {
 		guest.Close()
 		return nil, nil, errors.Join(fmt.Errorf("making the sandbox's network: %w", err), Unpin(pin))
 	}
-	return &Link{gateway: gateway, conns: map[*Conn]struct{}{}}, guest, nil
+	return newLink(gateway), guest, nil
 }
 
 func pinHere(pin string) error {
@@ -72,7 +72,10 @@ func pinHere(pin string) error {
 
 func setUpGateway(guest *os.File) error {
 	err := netlink.LinkAdd(&netlink.Veth{
-		LinkAttrs:        netlink.LinkAttrs{Name: gatewayEnd.device, HardwareAddr: gatewayEnd.mac, MTU: agentapi.MTU, TxQLen: -1, NumTxQueues: 1, NumRxQueues: 1},
+		LinkAttrs: netlink.LinkAttrs{
+			Name: gatewayEnd.device, HardwareAddr: gatewayEnd.mac,
+			MTU: agentapi.MTU, TxQLen: -1, NumTxQueues: 1, NumRxQueues: 1,
+		},
 		PeerName:         guestEnd.device,
 		PeerHardwareAddr: guestEnd.mac,
 		PeerNamespace:    netlink.NsFd(guest.Fd()),
@@ -81,20 +84,20 @@ func setUpGateway(guest *os.File) error {
 	if err != nil {
 		return fmt.Errorf("adding a veth pair: %w", err)
 	}
-	_, err = gatewayEnd.raise(guestEnd)
+	_, err = gatewayEnd.configure(guestEnd)
 	return err
 }
 
 func setUpGuest() error {
-	index, err := guestEnd.raise(gatewayEnd)
+	index, err := guestEnd.configure(gatewayEnd)
 	if err != nil {
 		return err
 	}
 	return netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: gatewayEnd.ip})
 }
 
-// raise configures the end in the current namespace and returns its device's index.
-func (e end) raise(peer end) (int, error) {
+// configure brings the end up in the current namespace, and returns its device's index.
+func (e end) configure(peer end) (int, error) {
 	device, err := netlink.LinkByName(e.device)
 	if err != nil {
 		return 0, err

@@ -1,7 +1,6 @@
-// Package link is a machine's only wire: a veth pair between two network
-// namespaces of its own, or a tap device in one. The host's sockets are made inside the gateway's
-// namespace, so every machine has the same address and the host's network is
-// never touched.
+// Package link is a machine's only network connection: a veth pair between two network namespaces
+// of its own, or a tap device in one. The host's sockets are created inside the gateway's
+// namespace, so every machine has the same address and the host's network is never touched.
 package link
 
 import (
@@ -21,7 +20,7 @@ import (
 	"cubby/internal/proto/agentapi"
 )
 
-// Link is the gateway's end of the wire.
+// Link is the gateway's end of the connection. It implements runtime.Link.
 type Link struct {
 	gateway *os.File
 
@@ -30,13 +29,15 @@ type Link struct {
 	shut  bool
 }
 
+func newLink(gateway *os.File) *Link { return &Link{gateway: gateway, conns: map[*Conn]struct{}{}} }
+
 // Open finds a link again by the file that Create pinned it to.
 func Open(pin string) (*Link, error) {
 	gateway, err := os.Open(pin)
 	if err != nil {
 		return nil, err
 	}
-	return &Link{gateway: gateway, conns: map[*Conn]struct{}{}}, nil
+	return newLink(gateway), nil
 }
 
 // Unpin lets the kernel free a link once nothing else holds it.
@@ -48,10 +49,9 @@ func Unpin(pin string) error {
 	return nil
 }
 
-// InGateway runs work on a thread in the gateway's namespace. Sockets that it
-// makes on that goroutine stay there.
+// InGateway runs work on a thread in the gateway's namespace. Sockets created on that goroutine stay there.
 func (l *Link) InGateway(work func() error) error {
-	return awayFromHome(func() error {
+	return withNamespaceRestored(func() error {
 		if err := enter(l.gateway); err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func (l *Link) InGateway(work func() error) error {
 
 // Dial connects to a TCP port of the machine.
 func (l *Link) Dial(ctx context.Context, port int) (runtime.Conn, error) {
-	dialed, err := l.connect(ctx, port)
+	dialed, err := l.dialInGateway(ctx, port)
 	if err != nil {
 		return nil, err
 	}
@@ -76,24 +76,24 @@ func (l *Link) Dial(ctx context.Context, port int) (runtime.Conn, error) {
 	return conn, nil
 }
 
-// connect holds a thread only until the socket is made, since a machine can keep any number of connects waiting.
-func (l *Link) connect(ctx context.Context, port int) (net.Conn, error) {
-	goHome, err := leaveHome()
+// dialInGateway holds a thread only until the socket is created, since a machine can keep any number of dials waiting.
+func (l *Link) dialInGateway(ctx context.Context, port int) (net.Conn, error) {
+	restore, err := saveNamespace()
 	if err != nil {
 		return nil, err
 	}
-	defer goHome()
+	defer restore()
 	if err := enter(l.gateway); err != nil {
 		return nil, err
 	}
-	away := true
+	inGateway := true
 	// Keep-alive probes would wake idle machines, and Close cuts dead connections anyway.
 	dialer := net.Dialer{KeepAlive: -1, Control: func(string, string, syscall.RawConn) error {
-		if !away { // Package net tries again when ports are short, and that socket is the host's.
+		if !inGateway { // Package net retries when ports are short, and that socket would be in the host's namespace.
 			return syscall.EADDRINUSE
 		}
-		away = false
-		goHome()
+		inGateway = false
+		restore()
 		return nil
 	}}
 	return dialer.DialContext(ctx, "tcp4", net.JoinHostPort(agentapi.GuestIP, strconv.Itoa(port)))
@@ -105,7 +105,6 @@ func (l *Link) Close() {
 	l.gateway.Close()
 }
 
-// SetShut cuts the dialled connections and refuses new ones, or allows them again.
 func (l *Link) SetShut(shut bool) {
 	l.mu.Lock()
 	l.shut = shut
@@ -115,12 +114,11 @@ func (l *Link) SetShut(shut bool) {
 	}
 }
 
-// Cut ends the connections that there are, and allows new ones.
 func (l *Link) Cut() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for conn := range l.conns {
-		// An orderly close would keep the namespace alive while it waited for an answer.
+		// An orderly close would keep the namespace alive while it waited for the peer.
 		_ = conn.SetLinger(0)
 		conn.TCPConn.Close()
 	}

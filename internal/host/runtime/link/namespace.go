@@ -12,29 +12,30 @@ import (
 
 const threadNamespace = "/proc/thread-self/ns/net"
 
-// awayFromHome runs work, which may move its thread to another network
-// namespace, and then moves the thread back.
-func awayFromHome(work func() error) error {
-	goHome, err := leaveHome()
+// withNamespaceRestored runs work, which may move its thread to another
+// network namespace, and then moves the thread back.
+func withNamespaceRestored(work func() error) error {
+	restore, err := saveNamespace()
 	if err != nil {
 		return err
 	}
-	defer goHome()
+	defer restore()
 	return work()
 }
 
-// leaveHome ties the goroutine to its thread until it calls goHome, which it may do twice.
-func leaveHome() (goHome func(), err error) {
+// saveNamespace locks the goroutine to its thread. The idempotent restore
+// moves the thread back to its current network namespace, and unlocks it.
+func saveNamespace() (restore func(), err error) {
 	runtime.LockOSThread()
-	home, err := os.Open(threadNamespace)
+	original, err := os.Open(threadNamespace)
 	if err != nil {
 		runtime.UnlockOSThread()
 		return nil, err
 	}
 	return sync.OnceFunc(func() {
-		defer home.Close()
-		if err := enter(home); err != nil {
-			// Going on would serve other work from inside a sandbox's network.
+		defer original.Close()
+		if err := enter(original); err != nil {
+			// Continuing would run other goroutines inside a sandbox's network.
 			panic(fmt.Sprintf("cannot return to the host's network namespace: %v", err))
 		}
 		runtime.UnlockOSThread()
@@ -46,9 +47,9 @@ func enter(namespace *os.File) error {
 	if err != nil {
 		return err
 	}
-	var refused error
-	err = raw.Control(func(fd uintptr) { refused = unix.Setns(int(fd), unix.CLONE_NEWNET) })
-	return errors.Join(err, refused)
+	var setnsErr error
+	err = raw.Control(func(fd uintptr) { setnsErr = unix.Setns(int(fd), unix.CLONE_NEWNET) })
+	return errors.Join(err, setnsErr)
 }
 
 // enterNew moves the thread to an empty namespace and returns a handle to it.

@@ -18,25 +18,26 @@ const TapControl = "/dev/net/tun"
 // end by itself. The caller passes the tap to the VMM and closes it.
 func CreateTap(pin string) (link *Link, tap *os.File, err error) {
 	var gateway *os.File
-	err = awayFromHome(func() (err error) {
+	err = withNamespaceRestored(func() (err error) {
 		if gateway, err = enterNew(); err != nil {
 			return err
 		}
 		if tap, err = openTap(); err != nil {
 			return err
 		}
-		index, err := gatewayEnd.raise(guestEnd)
+		index, err := gatewayEnd.configure(guestEnd)
 		if err != nil {
 			return err
 		}
-		return errors.Join(netlink.LinkSetMTU(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, agentapi.MTU), pinHere(pin))
+		device := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
+		return errors.Join(netlink.LinkSetMTU(device, agentapi.MTU), pinHere(pin))
 	})
 	if err != nil {
 		gateway.Close()
 		tap.Close()
 		return nil, nil, errors.Join(fmt.Errorf("making the sandbox's network: %w", err), Unpin(pin))
 	}
-	return &Link{gateway: gateway, conns: map[*Conn]struct{}{}}, tap, nil
+	return newLink(gateway), tap, nil
 }
 
 func openTap() (*os.File, error) {
@@ -54,8 +55,9 @@ func openTap() (*os.File, error) {
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
 		return tap, fmt.Errorf("adding a tap device: %w", err)
 	}
-	// A guest's kernel can send what it likes, and advertised routes would fill tables of the host's.
-	if err := os.WriteFile("/proc/sys/net/ipv6/conf/"+GatewayDevice+"/disable_ipv6", []byte("1"), 0); err != nil && !errors.Is(err, os.ErrNotExist) {
+	// A guest's kernel can send any packet, and IPv6 router advertisements would fill the host's routing tables.
+	err = os.WriteFile("/proc/sys/net/ipv6/conf/"+GatewayDevice+"/disable_ipv6", []byte("1"), 0)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return tap, err
 	}
 	device, err := netlink.LinkByName(GatewayDevice)

@@ -13,11 +13,11 @@ import (
 
 func (m *machine) diskPath() string { return filepath.Join(m.Dir, diskFile) }
 
-func (m *machine) makeDisk(ctx context.Context, spec runtime.Options) error {
-	if err := m.fillDisk(ctx, spec.Memory); err != nil {
+func (m *machine) makeDisk(ctx context.Context, options runtime.Options) error {
+	if err := m.fillDisk(ctx, options.Memory); err != nil {
 		return err
 	}
-	return m.ReserveDisk(m.diskPath(), spec)
+	return m.ReserveDisk(m.diskPath(), options)
 }
 
 func (m *machine) fillDisk(ctx context.Context, memory string) error {
@@ -32,7 +32,7 @@ func (m *machine) fillDisk(ctx context.Context, memory string) error {
 	return blockdev.Unpack(m.diskPath(), m.Size.DiskBytes(), packed)
 }
 
-// Flush relies on the agent, which writes back the files that it is given before it answers.
+// Flush relies on the agent, which syncs uploaded files before it responds.
 func (m *machine) Flush() error {
 	if m.HasLostWrites() {
 		return syscall.ENOSPC
@@ -40,21 +40,21 @@ func (m *machine) Flush() error {
 	return nil
 }
 
-// HasLostWrites goes by the monitor's count of writes that failed, for any cause but a full disk.
+// HasLostWrites uses the VMM's count of writes that failed, for any cause but a full disk.
 func (m *machine) HasLostWrites() bool {
 	select {
 	case m.saving <- struct{}{}:
 		defer func() { <-m.saving }()
 		ctx, cancel := context.WithTimeout(m.Alive, wakeTimeout)
 		defer cancel()
-		_ = m.control(ctx, m.askOfLostWrites) // The next round asks again.
+		_ = m.control(ctx, m.queryLostWrites) // The next call retries.
 	default:
-		// The monitor has one talk at a time, and a save asks by itself.
+		// A save is running. It queries the VMM itself, which serves one connection at a time.
 	}
 	return m.lostWrites.Load()
 }
 
-func (m *machine) askOfLostWrites(control vmm.Control) error {
+func (m *machine) queryLostWrites(control vmm.Control) error {
 	failed, err := control.HasFailedWrites()
 	if failed {
 		m.lostWrites.Store(true)

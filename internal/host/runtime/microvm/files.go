@@ -19,12 +19,12 @@ import (
 
 const (
 	agentsDir = "agents"
-	// diskRole makes the binary print the disk vmlayout.Agent. Saved memory refers
-	// to that disk's blocks, and only the same build is sure to lay them out the same.
+	// diskRole makes the binary print the disk vmlayout.Agent. Saved memory refers to
+	// that disk's blocks, and only the same binary is sure to lay them out the same.
 	diskRole = "microvm-agent-disk"
 )
 
-// BootDir is where the runtime's folder has the kernel and its ramdisk, once they are fetched.
+// BootDir returns where the runtime's folder keeps the guest kernel and its ramdisk, once they are fetched.
 func BootDir(dir string) string { return filepath.Join(dir, "boot") }
 
 func unpackBootFiles(modules, dir string) error {
@@ -49,7 +49,7 @@ func unpackBootFiles(modules, dir string) error {
 	return nil
 }
 
-// agentDisk gives the path of the disk that holds a build of Cubby, which is named by its digest.
+// agentDisk returns the path of the disk that holds a Cubby binary. Both are named by the binary's digest.
 func (r *Runtime) agentDisk(ctx context.Context, binary string) (string, error) {
 	path := filepath.Join(r.Dir, agentsDir, filepath.Base(binary))
 	return path, r.once(ctx, path, func() error {
@@ -59,22 +59,22 @@ func (r *Runtime) agentDisk(ctx context.Context, binary string) (string, error) 
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
 		}
-		draft, err := os.CreateTemp(filepath.Dir(path), "draft-")
+		temp, err := os.CreateTemp(filepath.Dir(path), "temp-")
 		if err != nil {
 			return err
 		}
-		defer os.Remove(draft.Name())
-		var complaint strings.Builder
+		defer os.Remove(temp.Name())
+		var stderr strings.Builder
 		cmd := exec.CommandContext(r.ctx, binary, diskRole)
-		cmd.Env, cmd.Stdout, cmd.Stderr = []string{}, draft, &complaint
-		if err := errors.Join(cmd.Run(), draft.Close()); err != nil {
-			return fmt.Errorf("making the agent's disk (%w): %s", err, complaint.String())
+		cmd.Env, cmd.Stdout, cmd.Stderr = []string{}, temp, &stderr
+		if err := errors.Join(cmd.Run(), temp.Close()); err != nil {
+			return fmt.Errorf("making the agent's disk (%w): %s", err, stderr.String())
 		}
-		return os.Rename(draft.Name(), path)
+		return os.Rename(temp.Name(), path)
 	})
 }
 
-// RunIfAsked plays diskRole and exits, if the process's arguments name it.
+// RunIfAsked runs diskRole and exits, if the process's arguments name it.
 func RunIfAsked() {
 	if len(os.Args) != 2 || os.Args[1] != diskRole {
 		return

@@ -16,14 +16,14 @@ import (
 
 const (
 	kvmDevice = "/dev/kvm"
-	// bootDirInJail is where the monitor sees Machine.BootDir.
+	// bootDirInJail is where the VMM sees vmm.Machine.BootDir.
 	bootDirInJail = "/boot"
 	ownNamespaces = unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWNET
 )
 
-// jailed gives the command that runs a machine, and what must first be run on
-// the thread that starts it. A guest that takes over its monitor finds itself
-// alone, as a user who owns nothing, with the descriptors of its own machine.
+// jailed returns the command that runs a machine, and a function to run first on
+// the thread that starts it. A guest that takes over its VMM is then in empty
+// namespaces, as a user who owns nothing, with only its own machine's descriptors.
 func jailed(machine vmm.Machine) (cmd *exec.Cmd, enter func() error, err error) {
 	bootDir := machine.BootDir
 	machine.BootDir = bootDirInJail
@@ -44,15 +44,16 @@ func jailed(machine vmm.Machine) (cmd *exec.Cmd, enter func() error, err error) 
 		if err := hostenv.UnshareMounts(); err != nil {
 			return err
 		}
-		if err := furnishJail(hostenv.Stage, bootDir, devices); err != nil {
+		if err := populateJail(hostenv.Stage, bootDir, devices); err != nil {
 			return err
 		}
 		return enterJail(hostenv.Stage)
 	}, nil
 }
 
-func furnishJail(root, bootDir string, devices []string) error {
-	err := errors.Join(os.Mkdir(root+"/dev", 0o755), os.Mkdir(root+bootDirInJail, 0o755), hostenv.BindReadOnly(bootDir, root+bootDirInJail))
+func populateJail(root, bootDir string, devices []string) error {
+	err := errors.Join(os.Mkdir(root+"/dev", 0o755), os.Mkdir(root+bootDirInJail, 0o755),
+		hostenv.BindReadOnly(bootDir, root+bootDirInJail))
 	for _, path := range []string{"/usr", "/lib", "/lib64"} {
 		switch target, linkErr := os.Readlink(path); {
 		case linkErr == nil:
@@ -63,12 +64,13 @@ func furnishJail(root, bootDir string, devices []string) error {
 	}
 	for _, path := range devices {
 		var stat unix.Stat_t
-		err = errors.Join(err, unix.Stat(path, &stat), unix.Mknod(root+path, unix.S_IFCHR|0o600, int(stat.Rdev)), os.Chown(root+path, int(idmap.VMM), 0))
+		err = errors.Join(err, unix.Stat(path, &stat), unix.Mknod(root+path, unix.S_IFCHR|0o600, int(stat.Rdev)),
+			os.Chown(root+path, int(idmap.VMM), 0))
 	}
 	return err
 }
 
-// enterJail pivots, since a root that is merely changed can be left again.
+// enterJail uses pivot_root, since a chroot can be escaped.
 func enterJail(root string) error {
 	if err := errors.Join(unix.Chdir(root), unix.PivotRoot(".", ".")); err != nil {
 		return os.NewSyscallError("pivot_root", err)

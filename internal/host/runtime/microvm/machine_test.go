@@ -16,7 +16,7 @@ import (
 	"cubby/internal/host/runtime/microvm/vmm"
 )
 
-// serveLikeQEMU agrees to everything, for one client at a time and with a backlog of 1.
+// serveLikeQEMU accepts every command, for one client at a time and with a backlog of 1.
 func serveLikeQEMU(t *testing.T, m *machine) {
 	socket, err := m.listen(controlSocket)
 	if err != nil {
@@ -38,7 +38,7 @@ func serveLikeQEMU(t *testing.T, m *machine) {
 	}()
 }
 
-func TestTalksWithTheMonitorWaitTheirTurn(t *testing.T) {
+func TestConnectionsToTheVMMAreSerialised(t *testing.T) {
 	m := newMachine(&hostenv.Env{Dir: t.TempDir()})
 	serveLikeQEMU(t, m)
 	var others errgroup.Group
@@ -49,7 +49,7 @@ func TestTalksWithTheMonitorWaitTheirTurn(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 		defer cancel()
 		if err := m.control(ctx, vmm.Control.Continue); !errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("a talk that could not wait gave %v", err)
+			t.Errorf("a connection that could not wait gave %v", err)
 		}
 		return nil
 	})

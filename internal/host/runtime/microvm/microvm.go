@@ -31,52 +31,48 @@ const DirName = "microvm"
 
 var monitor vmm.Monitor = qemu.Monitor{}
 
-// Config is what a Runtime is made from.
+// Config configures a Runtime.
 type Config struct {
 	Dir string
 	// AllowEmulation lets machines run in software where KVM does not work.
 	AllowEmulation bool
-	// Kernel gives the path of the disk vmlayout.Modules, fetching it if need be.
+	// Kernel returns the path of the disk vmlayout.Modules, fetching it if need be.
 	Kernel func(context.Context) (string, error)
 }
 
 // Runtime implements runtime.Runtime.
 type Runtime struct {
 	Config
-	yard *hostenv.StateDir
+	stateDir *hostenv.StateDir
 
-	// ctx ends at Close. Work that many starts wait for holds it, and not one of theirs.
+	// ctx ends at Close. Work that several starts wait for runs under it, so that no single start can cancel that work.
 	ctx    context.Context
 	cancel context.CancelFunc
 	shared singleflight.Group
 	work   sync.RWMutex
-	kit    atomic.Pointer[kit]
+	assets atomic.Pointer[bootAssets]
 }
 
-// kit is what Prepare has found.
-type kit struct {
+// bootAssets is the result of Prepare.
+type bootAssets struct {
 	modules string
 	// noKVM is why the probe failed, if it did.
 	noKVM error
 }
 
-// Open returns a runtime that keeps its machines in the yard.
-func Open(yard *hostenv.StateDir, config Config) (*Runtime, error) {
-	r := &Runtime{Config: config, yard: yard}
+// Open returns a runtime that keeps its machines in stateDir.
+func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
+	r := &Runtime{Config: config, stateDir: stateDir}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	// Machines that run have theirs open.
+	// Running machines keep their agent disks open.
 	return r, os.RemoveAll(filepath.Join(config.Dir, agentsDir))
 }
 
-// Name implements runtime.Runtime.
-func (r *Runtime) Name() string { return model.MicroVM }
-
-// Capabilities implements runtime.Runtime.
 func (r *Runtime) Capabilities() runtime.Capabilities {
 	return runtime.Capabilities{MemorySnapshots: true, SharesNeedBoot: true, LateWrites: true}
 }
 
-// CheckHost says what the host lacks for microVMs, KVM aside, and how to mend it.
+// CheckHost returns an error that says what the host lacks for microVMs, KVM aside, and how to fix that.
 func CheckHost() error {
 	if goruntime.GOARCH != "amd64" {
 		return errors.New("it needs an x86-64 processor")
@@ -97,11 +93,12 @@ func (r *Runtime) Check(context.Context) error {
 		return nil
 	}
 	noKVM := CheckKVM()
-	if ready := r.kit.Load(); ready != nil {
-		noKVM = ready.noKVM
+	if assets := r.assets.Load(); assets != nil {
+		noKVM = assets.noKVM
 	}
 	if noKVM != nil {
-		return unavailable(fmt.Errorf("%w. Use a host with KVM, or start the server with --allow-emulation, which is slow and no hardware boundary", noKVM))
+		return unavailable(fmt.Errorf("%w. Use a host with KVM, or start the server with --allow-emulation, "+
+			"which is slow and no hardware boundary", noKVM))
 	}
 	return nil
 }
@@ -110,19 +107,18 @@ func unavailable(cause error) error {
 	return runtime.Unavailable(model.MicroVM, cause)
 }
 
-// Prepare implements runtime.Runtime.
 func (r *Runtime) Prepare(ctx context.Context) error {
-	if err := r.Check(ctx); err != nil || r.kit.Load() != nil {
+	if err := r.Check(ctx); err != nil || r.assets.Load() != nil {
 		return err
 	}
-	if err := r.once(ctx, "kit", r.fetchKit); err != nil {
+	if err := r.once(ctx, "kit", r.fetchAssets); err != nil {
 		return err
 	}
 	return r.Check(ctx)
 }
 
-func (r *Runtime) fetchKit() error {
-	if r.kit.Load() != nil {
+func (r *Runtime) fetchAssets() error {
+	if r.assets.Load() != nil {
 		return nil
 	}
 	modules, err := r.Kernel(r.ctx)
@@ -136,11 +132,11 @@ func (r *Runtime) fetchKit() error {
 	if noKVM != nil && r.AllowEmulation {
 		slog.Warn("microVMs run in software, which is slow and no hardware boundary", "cause", noKVM)
 	}
-	r.kit.Store(&kit{modules, noKVM})
+	r.assets.Store(&bootAssets{modules, noKVM})
 	return nil
 }
 
-// once shares work among those who ask at the same time, and lets it finish if they leave.
+// once shares work among concurrent callers, and lets it finish even if they are cancelled.
 func (r *Runtime) once(ctx context.Context, key string, work func() error) error {
 	select {
 	case result := <-r.shared.DoChan(key, func() (any, error) {
@@ -157,14 +153,13 @@ func (r *Runtime) once(ctx context.Context, key string, work func() error) error
 	}
 }
 
-// Adopt implements runtime.Runtime.
 func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
-	found, err := r.yard.Reclaim(id)
+	env, err := r.stateDir.Reopen(id)
 	if err != nil {
 		return nil, err
 	}
-	m := newMachine(found)
-	if err = m.ReadJSON(makeFile, &m.make); err == nil {
+	m := newMachine(env)
+	if err = m.ReadJSON(configFile, &m.config); err == nil {
 		err = m.watch()
 	}
 	if err != nil {
@@ -172,15 +167,15 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 		return nil, err
 	}
 	m.SetHalted(false)
-	// The last server may have died in the middle of a save.
+	// The previous server may have died in the middle of a save.
 	m.saving <- struct{}{}
 	go m.resume()
-	go m.hearMemoryKills()
+	go m.watchMemoryKills()
 	go m.watchForStalls()
 	return m, nil
 }
 
-// Close leaves the machines as they are.
+// Close leaves the machines running.
 func (r *Runtime) Close() error {
 	r.cancel()
 	r.work.Lock()

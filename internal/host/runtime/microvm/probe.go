@@ -20,15 +20,15 @@ import (
 const (
 	// probeTimeout is ten times what a boot on KVM takes, and more than an emulated one.
 	probeTimeout = 10 * time.Second
-	probeAnswer  = "the-kernel-booted"
+	probeMarker  = "the-kernel-booted"
 )
 
-// kernelArguments make any failure end the monitor, and keep the console for its cause.
+// kernelArguments make any kernel failure end the VMM, and print its cause on the console.
 var kernelArguments = []string{"console=ttyS0", "loglevel=1", "panic=-1", "reboot=t", "pci=off", "edd=off", "no_timer_check"}
 
 var hardwareVirtualization = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)\b`)
 
-// CheckKVM opens the device, which proves nothing more.
+// CheckKVM checks that the KVM device opens. Only ProbeKVM shows that it works.
 func CheckKVM() error {
 	// Some hosts have a KVM that works in software, which is no hardware boundary.
 	if processors, _ := os.ReadFile("/proc/cpuinfo"); !hardwareVirtualization.Match(processors) {
@@ -61,7 +61,7 @@ func probe(ctx context.Context, machine vmm.Machine) error {
 	}
 	defer console.Close()
 	machine.CPUs, machine.MemoryMB, machine.Console = 1, 256, console
-	machine.Arguments = append([]string{"CUBBY_PROBE=" + probeAnswer}, kernelArguments...)
+	machine.Arguments = append([]string{"CUBBY_PROBE=" + probeMarker}, kernelArguments...)
 	cmd, enter, err := jailed(machine)
 	if err != nil {
 		return err
@@ -77,10 +77,10 @@ func probe(ctx context.Context, machine vmm.Machine) error {
 		defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
 		return cmd.Wait()
 	})
-	said := make([]byte, hostenv.ConsoleBytes)
-	_, _ = console.ReadAt(said, 0)
+	printed := make([]byte, hostenv.ConsoleBytes)
+	_, _ = console.ReadAt(printed, 0)
 	switch line := hostenv.FirstLine(console); {
-	case bytes.Contains(said, []byte(probeAnswer+"\r\n")):
+	case bytes.Contains(printed, []byte(probeMarker+"\r\n")):
 		return nil
 	case line != "":
 		return errors.New(line)

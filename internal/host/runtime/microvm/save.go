@@ -1,7 +1,6 @@
 package microvm
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,7 +19,7 @@ import (
 	"cubby/internal/storage/blockdev"
 )
 
-// Names beside makeFile in a folder of saved memory.
+// Names beside configFile in a folder of saved memory.
 const (
 	stateFile      = "state"
 	packedDiskFile = "disk.packed"
@@ -29,8 +28,8 @@ const (
 // freezeTimeout covers writing out all that the guest has cached.
 const freezeTimeout = 5 * time.Minute
 
-func (m *machine) Save(ctx context.Context, saving runtime.SaveTarget) (func(), error) {
-	if saving.Memory != "" && m.HasShares() {
+func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (func(), error) {
+	if target.Memory != "" && m.HasShares() {
 		return nil, errSharesNeedBoot
 	}
 	ctx, cancel := m.whileAlive(ctx)
@@ -40,7 +39,7 @@ func (m *machine) Save(ctx context.Context, saving runtime.SaveTarget) (func(), 
 		select {
 		case m.saving <- struct{}{}:
 			begun = true
-			return m.save(ctx, saving)
+			return m.save(ctx, target)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -54,14 +53,14 @@ func (m *machine) Save(ctx context.Context, saving runtime.SaveTarget) (func(), 
 	return sync.OnceFunc(m.resume), nil
 }
 
-func (m *machine) save(ctx context.Context, saving runtime.SaveTarget) error {
+func (m *machine) save(ctx context.Context, target runtime.SaveTarget) error {
 	freezing, cancel := context.WithTimeout(ctx, freezeTimeout)
 	defer cancel()
-	if _, err := m.kernel.Freeze(freezing, connect.NewRequest(&controlpb.FreezeRequest{})); err != nil {
+	if _, err := m.rpc.Freeze(freezing, connect.NewRequest(&controlpb.FreezeRequest{})); err != nil {
 		return fmt.Errorf("its agent did not stop its commands: %.500s", err)
 	}
-	if saving.Files != nil {
-		if err := m.saveFiles(ctx, saving.Files); err != nil {
+	if target.Files != nil {
+		if err := m.saveFiles(ctx, target.Files); err != nil {
 			return err
 		}
 	}
@@ -69,19 +68,23 @@ func (m *machine) save(ctx context.Context, saving runtime.SaveTarget) error {
 		if err := control.Stop(); err != nil {
 			return err
 		}
-		// A stalled machine would be taken for one that is to go on.
-		if stalled, err := control.IsStalled(); err != nil || stalled {
-			return cmp.Or(err, errStalled)
-		}
-		if err := m.askOfLostWrites(control); err != nil || saving.Memory == "" {
+		// A stalled machine must not be saved: the stall watcher would continue it.
+		stalled, err := control.IsStalled()
+		if err != nil {
 			return err
 		}
-		return m.saveMemory(control, saving.Memory)
+		if stalled {
+			return errStalled
+		}
+		if err := m.queryLostWrites(control); err != nil || target.Memory == "" {
+			return err
+		}
+		return m.saveMemory(control, target.Memory)
 	})
 }
 
 func (m *machine) saveFiles(ctx context.Context, output io.Writer) error {
-	chunks, err := m.kernel.SaveFiles(ctx, connect.NewRequest(&controlpb.SaveFilesRequest{MaxBytes: m.MaxFileBytes()}))
+	chunks, err := m.rpc.SaveFiles(ctx, connect.NewRequest(&controlpb.SaveFilesRequest{MaxBytes: m.MaxFileBytes()}))
 	if err != nil {
 		return err
 	}
@@ -93,8 +96,8 @@ func (m *machine) saveFiles(ctx context.Context, output io.Writer) error {
 			return err
 		}
 	}
-	if refusal, ok := errors.AsType[*connect.Error](chunks.Err()); ok {
-		return fmt.Errorf("%.1500s", refusal.Message())
+	if rpcErr, ok := errors.AsType[*connect.Error](chunks.Err()); ok {
+		return fmt.Errorf("%.1500s", rpcErr.Message())
 	}
 	return chunks.Err()
 }
@@ -106,7 +109,7 @@ func (m *machine) saveMemory(control vmm.Control, dir string) error {
 	}
 	defer disk.Close()
 	for name, write := range map[string]func(io.Writer) error{
-		makeFile:       func(file io.Writer) error { return json.NewEncoder(file).Encode(m.make) },
+		configFile:     func(file io.Writer) error { return json.NewEncoder(file).Encode(m.config) },
 		packedDiskFile: func(file io.Writer) error { return blockdev.Pack(file, disk) },
 		stateFile: func(file io.Writer) error {
 			return control.Save(&boundedWriter{file, 2 * int64(guestMemoryMB(m.Size)) << 20})
@@ -126,11 +129,12 @@ func (m *machine) saveMemory(control vmm.Control, dir string) error {
 // boundedWriter keeps a hostile machine from filling the host's disk.
 type boundedWriter struct {
 	output io.Writer
-	room   int64
+	left   int64
 }
 
 func (w *boundedWriter) Write(data []byte) (int, error) {
-	if w.room -= int64(len(data)); w.room < 0 {
+	w.left -= int64(len(data))
+	if w.left < 0 {
 		return 0, errors.New("the machine sent more than it can hold")
 	}
 	return w.output.Write(data)

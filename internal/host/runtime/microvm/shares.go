@@ -21,16 +21,20 @@ const (
 	sharedDir    = hostenv.Stage + "/shared"
 )
 
-var errSharesNeedBoot = apierr.New(apierr.Invalid, "a microVM gets its volumes only at a fresh boot, and its memory cannot be saved while it has one")
+var errSharesNeedBoot = apierr.New(apierr.Invalid,
+	"a microVM gets its volumes only at a fresh boot, and its memory cannot be saved while it has one")
 
-// fileServers are the two programs named virtiofsd: today's, and the one that came
+// fileServers are the two programs named virtiofsd: the current one, and the one that came
 // with QEMU before 8. Neither lets the guest cache, since others write to a volume too.
 var fileServers = [][]string{
-	{"/usr/libexec/virtiofsd", "--shared-dir=" + sharedDir, "--cache=never", "--xattr", "--announce-submounts", "--inode-file-handles=never", "--log-level=error"},
+	{
+		"/usr/libexec/virtiofsd", "--shared-dir=" + sharedDir, "--cache=never", "--xattr",
+		"--announce-submounts", "--inode-file-handles=never", "--log-level=error",
+	},
 	{"/usr/lib/qemu/virtiofsd", "-o", "source=" + sharedDir + ",cache=none,xattr,announce_submounts,log_level=err"},
 }
 
-// CheckFileServer says what the host lacks for volumes in microVMs, if anything.
+// CheckFileServer returns an error if the host has no virtiofsd, which volumes in microVMs need.
 func CheckFileServer() error {
 	_, err := fileServer()
 	return err
@@ -41,7 +45,7 @@ func fileServer() (*exec.Cmd, error) {
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err
 	}
-	// It holds each file that the guest knows of open, and cannot raise its own hard limit.
+	// virtiofsd keeps open each file that the guest knows of, and cannot raise its own hard limit.
 	common := []string{"--fd=3", fmt.Sprint("--rlimit-nofile=", min(files.Max, 1<<20))}
 	for _, args := range fileServers {
 		if unix.Access(args[0], unix.X_OK) == nil {
@@ -51,8 +55,8 @@ func fileServer() (*exec.Cmd, error) {
 	return nil, errors.New("volumes in a microVM need virtiofsd: run `sudo apt-get install virtiofsd`")
 }
 
-// serveShares starts a file server, and gives the monitor's connection to it. The
-// server is root only of a user namespace, and confines itself to the shares.
+// serveShares starts virtiofsd, and returns the VMM's connection to it.
+// virtiofsd is root only in a user namespace, and confines itself to the shares.
 func (m *machine) serveShares(shares runtime.Shares) (conn *os.File, pid int, err error) {
 	cmd, err := fileServer()
 	if err != nil {
@@ -76,7 +80,7 @@ func (m *machine) serveShares(shares runtime.Shares) (conn *os.File, pid int, er
 		return nil, 0, fmt.Errorf("starting virtiofsd: %w", err)
 	}
 	pid = cmd.Process.Pid
-	// The berth reaps it.
+	// Env.Watch reaps the process.
 	_ = cmd.Process.Release()
 	conn, err = m.dial(sharesSocket)
 	return conn, pid, err
@@ -95,6 +99,6 @@ func stageShares(shares runtime.Shares, ids idmap.Range) error {
 	return nil
 }
 
-func (m *machine) HasShares() bool { return m.make.Shares }
+func (m *machine) HasShares() bool { return m.config.Shares }
 
 func (m *machine) Share(runtime.Shares) error { return errSharesNeedBoot }

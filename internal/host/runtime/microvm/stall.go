@@ -13,7 +13,7 @@ import (
 	"cubby/internal/util/wait"
 )
 
-// When the host has no room for a write, the monitor stops the machine and keeps the write.
+// When the host has no space for a write, the VMM stops the machine and keeps the write pending. That is a stall.
 
 const stallInterval = 500 * time.Millisecond
 
@@ -22,7 +22,7 @@ var errStalled = fmt.Errorf("the machine is stopped until the host's disk has ro
 func (m *machine) LacksDiskRoom() bool { return m.stalled.Load() }
 
 func (m *machine) watchForStalls() {
-	for ; m.Alive.Err() == nil; m.Nap(2 * stallInterval) {
+	for ; m.Alive.Err() == nil; m.Sleep(2 * stallInterval) {
 		if m.checkStall() || !m.clockBehind.Load() {
 			continue
 		}
@@ -30,21 +30,21 @@ func (m *machine) watchForStalls() {
 		case m.saving <- struct{}{}:
 			go m.resume()
 		default:
-			// Whoever holds it ends by setting the clock.
+			// Whoever holds the lock sets the clock before releasing it.
 		}
 	}
 }
 
-// checkStall continues a stalled machine if there is room, and reports whether it is still stalled.
+// checkStall continues a stalled machine if there is space, and reports whether it is still stalled.
 func (m *machine) checkStall() bool {
-	// The monitor has one talk at a time, so no save can come between the question and the order.
-	// After a failure, the next round asks again.
+	// The VMM serves one connection at a time, so no save can come between
+	// IsStalled and Continue. After a failure, the next call retries.
 	_ = m.control(m.Alive, func(control vmm.Control) error {
 		stalled, err := control.IsStalled()
 		if err != nil {
 			return err
 		}
-		if stalled && m.hostHasRoom() {
+		if stalled && m.hostHasSpace() {
 			err = control.Continue()
 			stalled = err != nil
 			m.clockBehind.Store(true)
@@ -55,7 +55,7 @@ func (m *machine) checkStall() bool {
 	return m.stalled.Load()
 }
 
-func (m *machine) hostHasRoom() bool {
+func (m *machine) hostHasSpace() bool {
 	dir, err := os.Open(m.Dir)
 	if err != nil {
 		return false
@@ -64,7 +64,7 @@ func (m *machine) hostHasRoom() bool {
 	return headroom.Guard(dir).Expect(0) == nil
 }
 
-// unlessStalled gives up work that needs the machine to run, if that stalls.
+// unlessStalled runs work that needs a running machine, and cancels it with errStalled if the machine stalls.
 func (m *machine) unlessStalled(ctx context.Context, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -2,7 +2,6 @@ package microvm
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -25,86 +24,89 @@ import (
 // guestMemoryMB leaves the commands their whole size, beside the kernel, its tables and the agent.
 func guestMemoryMB(size model.Size) int { return size.MemoryMB + size.MemoryMB/32 + 160 }
 
-// monitorAllowance is for the monitor's own memory, an emulator's translated code, and the file server.
+// monitorAllowance is for the VMM's own memory, an emulator's translated code, and virtiofsd.
 const monitorAllowance = 384 << 20
 
-// Start implements runtime.Runtime. It returns once the agent answers.
-func (r *Runtime) Start(ctx context.Context, spec runtime.Options) (runtime.Machine, error) {
-	if spec.Memory != "" && len(spec.Shares) > 0 {
+// Start implements runtime.Runtime. It returns once the agent responds.
+func (r *Runtime) Start(ctx context.Context, options runtime.Options) (runtime.Machine, error) {
+	if options.Memory != "" && len(options.Shares) > 0 {
 		return nil, errSharesNeedBoot
 	}
 	if err := r.Prepare(ctx); err != nil {
 		return nil, err
 	}
-	guestBytes := int64(guestMemoryMB(spec.Size)) << 20
-	claimed, err := r.yard.Claim(spec, cgroup.Limits{CPUs: spec.Size.CPUs, Memory: guestBytes + guestBytes/128 + monitorAllowance, Tasks: 512 + spec.Size.CPUs})
+	guestBytes := int64(guestMemoryMB(options.Size)) << 20
+	env, err := r.stateDir.Create(options, cgroup.Limits{
+		CPUs: options.Size.CPUs, Memory: guestBytes + guestBytes/128 + monitorAllowance, Tasks: 512 + options.Size.CPUs,
+	})
 	if err != nil {
 		return nil, err
 	}
-	m := newMachine(claimed)
-	if err := r.start(ctx, m, spec); err != nil {
+	m := newMachine(env)
+	if err := r.start(ctx, m, options); err != nil {
 		return nil, errors.Join(err, m.Destroy())
 	}
-	go m.hearMemoryKills()
+	go m.watchMemoryKills()
 	go m.watchForStalls()
 	return m, nil
 }
 
-func (r *Runtime) start(ctx context.Context, m *machine, spec runtime.Options) error {
-	ready := r.kit.Load()
-	m.make = machineMake{Emulated: ready.noKVM != nil, Modules: filepath.Base(ready.modules), Shares: len(spec.Shares) > 0}
-	saved := m.make
-	if spec.Memory != "" {
-		if err := spec.AwaitChecked(); err != nil {
+func (r *Runtime) start(ctx context.Context, m *machine, options runtime.Options) error {
+	assets := r.assets.Load()
+	m.config = machineConfig{
+		Emulated: assets.noKVM != nil, Modules: filepath.Base(assets.modules), Shares: len(options.Shares) > 0,
+	}
+	saved := m.config
+	if options.Memory != "" {
+		if err := options.AwaitChecked(); err != nil {
 			return err
 		}
 	}
-	if spec.Memory != "" && !spec.OnlyFiles {
-		encoded, err := os.ReadFile(filepath.Join(spec.Memory, makeFile))
-		if err == nil {
-			err = json.Unmarshal(encoded, &saved)
-		}
-		if err != nil {
+	if options.Memory != "" && !options.OnlyFiles {
+		if err := hostenv.ReadJSON(filepath.Join(options.Memory, configFile), &saved); err != nil {
 			return err
 		}
-		if spec.IsCache && saved != m.make {
+		if options.IsCache && saved != m.config {
 			return errors.New("its memory was saved with another accelerator or kernel")
 		}
 		if err := r.checkProcessors(saved); err != nil {
 			return apierr.New(apierr.Failed, "%w", err).WithCode(runtime.UnavailableCode)
 		}
-		m.make.Emulated = saved.Emulated
+		m.config.Emulated = saved.Emulated
 	}
-	if m.make.Emulated && spec.ForbidEmulation {
+	if m.config.Emulated && options.ForbidEmulation {
 		return runtime.ErrEmulated
 	}
-	agentDisk, err := r.agentDisk(ctx, spec.Binary)
+	agentDisk, err := r.agentDisk(ctx, options.Binary)
 	if err != nil {
 		return err
 	}
-	if err := m.WriteJSON(makeFile, m.make); err != nil {
+	if err := m.WriteJSON(configFile, m.config); err != nil {
 		return err
 	}
-	if err := m.makeDisk(ctx, spec); err != nil {
+	if err := m.makeDisk(ctx, options); err != nil {
 		return err
 	}
-	disks := [vmlayout.Disks]string{vmlayout.Agent: agentDisk, vmlayout.Image: spec.Image, vmlayout.Modules: ready.modules, vmlayout.Scratch: m.diskPath()}
-	if err := m.launch(spec, BootDir(r.Dir), disks); err != nil {
+	disks := [vmlayout.Disks]string{
+		vmlayout.Agent: agentDisk, vmlayout.Image: options.Image,
+		vmlayout.Modules: assets.modules, vmlayout.Scratch: m.diskPath(),
+	}
+	if err := m.launch(options, BootDir(r.Dir), disks); err != nil {
 		return err
 	}
 	ctx, cancel := m.whileAlive(ctx)
 	defer cancel()
-	err = m.unlessStalled(ctx, func(ctx context.Context) error { return m.wake(ctx, saved.Modules != m.make.Modules) })
+	err = m.unlessStalled(ctx, func(ctx context.Context) error { return m.wake(ctx, saved.Modules != m.config.Modules) })
 	if err != nil && m.Alive.Err() != nil {
 		return errors.New(m.Cause())
 	}
 	return err
 }
 
-// checkProcessors refuses memory that was saved on the other kind of processor, unless that kind may run here.
-func (r *Runtime) checkProcessors(saved machineMake) error {
+// checkProcessors rejects memory that was saved under KVM or emulation, if this host cannot use the same.
+func (r *Runtime) checkProcessors(saved machineConfig) error {
 	const advice = "resume it with memory: false to keep its files"
-	switch noKVM := r.kit.Load().noKVM; {
+	switch noKVM := r.assets.Load().noKVM; {
 	case saved.Emulated && !r.AllowEmulation:
 		return errors.New("its memory was saved under emulation: start the server with --allow-emulation, or " + advice)
 	case !saved.Emulated && noKVM != nil:
@@ -113,12 +115,14 @@ func (r *Runtime) checkProcessors(saved machineMake) error {
 	return nil
 }
 
-func (m *machine) launch(spec runtime.Options, bootDir string, disks [vmlayout.Disks]string) (err error) {
+func (m *machine) launch(options runtime.Options, bootDir string, disks [vmlayout.Disks]string) (err error) {
 	hardware := vmm.Machine{
-		Emulated: m.make.Emulated, CPUs: spec.Size.CPUs, MemoryMB: guestMemoryMB(spec.Size), BootDir: bootDir, Console: m.Console,
-		KeepRoom: spec.ReserveDisk,
-		// The kernel hands on what it does not know as the first process's variables.
-		Arguments: append([]string{agentapi.HomeVariable + "=" + agentapi.InVM, fmt.Sprint(agentapi.MemoryVariable, "=", spec.Size.MemoryMB)}, kernelArguments...),
+		Emulated: m.config.Emulated, CPUs: options.Size.CPUs, MemoryMB: guestMemoryMB(options.Size),
+		BootDir: bootDir, Console: m.Console, KeepAllocated: options.ReserveDisk,
+		// The kernel passes arguments that it does not know to the first process, as environment variables.
+		Arguments: append([]string{
+			agentapi.HomeVariable + "=" + agentapi.InVM, fmt.Sprint(agentapi.MemoryVariable, "=", options.Size.MemoryMB),
+		}, kernelArguments...),
 	}
 	defer func() {
 		for _, file := range append(hardware.Disks, hardware.Tap, hardware.Control, hardware.Shares, hardware.State) {
@@ -126,13 +130,17 @@ func (m *machine) launch(spec runtime.Options, bootDir string, disks [vmlayout.D
 		}
 	}()
 	for place, path := range disks {
-		disk, err := os.OpenFile(path, map[bool]int{false: os.O_RDONLY, true: os.O_RDWR}[place == int(vmlayout.Scratch)], 0)
+		flag := os.O_RDONLY
+		if place == int(vmlayout.Scratch) {
+			flag = os.O_RDWR
+		}
+		disk, err := os.OpenFile(path, flag, 0)
 		if err != nil {
 			return err
 		}
 		hardware.Disks = append(hardware.Disks, disk)
 	}
-	if hardware.Tap, err = m.Connect(link.CreateTap); err != nil {
+	if hardware.Tap, err = m.CreateLink(link.CreateTap); err != nil {
 		return err
 	}
 	if hardware.Control, err = m.listen(controlSocket); err != nil {
@@ -140,12 +148,12 @@ func (m *machine) launch(spec runtime.Options, bootDir string, disks [vmlayout.D
 	}
 	pids := []int{0}
 	switch {
-	case m.make.Shares:
+	case m.config.Shares:
 		hardware.Arguments = append(hardware.Arguments, vmlayout.SharesVariable+"=1")
 		pids = append(pids, 0)
-		hardware.Shares, pids[1], err = m.serveShares(spec.Shares)
-	case spec.Memory != "" && !spec.OnlyFiles:
-		hardware.State, err = feed(filepath.Join(spec.Memory, stateFile))
+		hardware.Shares, pids[1], err = m.serveShares(options.Shares)
+	case options.Memory != "" && !options.OnlyFiles:
+		hardware.State, err = pipeFromFile(filepath.Join(options.Memory, stateFile))
 	}
 	if err == nil {
 		pids[0], err = m.startMonitor(hardware)
@@ -159,8 +167,9 @@ func (m *machine) launch(spec runtime.Options, bootDir string, disks [vmlayout.D
 	return m.watch()
 }
 
-// feed gives a pipe with a file's content. Newer QEMUs take no file, and none should hold a snapshot's.
-func feed(path string) (*os.File, error) {
+// pipeFromFile returns a pipe with a file's content. Newer versions of
+// QEMU accept no file, and no VMM should have a snapshot's file open.
+func pipeFromFile(path string) (*os.File, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -174,7 +183,7 @@ func feed(path string) (*os.File, error) {
 	go func() {
 		defer file.Close()
 		defer writer.Close()
-		// The monitor fails by itself if the state is cut short.
+		// The VMM fails by itself if the state is cut short.
 		_, _ = io.CopyBuffer(struct{ io.Writer }{writer}, struct{ io.Reader }{file}, make([]byte, 1<<20))
 	}()
 	return reader, nil
@@ -188,9 +197,9 @@ func (m *machine) startMonitor(hardware vmm.Machine) (pid int, err error) {
 	if err := m.Cgroup.StartAfter(enter, cmd); err != nil {
 		return 0, fmt.Errorf("starting the monitor: %w", err)
 	}
-	// The berth reaps it.
+	// Env.Watch reaps the process.
 	defer func() { _ = cmd.Process.Release() }()
-	// One that is taken over must not make its disk grow. Its memory may be a file too.
+	// A compromised VMM must not grow its disk. The guest's memory may be a file too, so the limit covers that.
 	most := uint64(max(m.Size.DiskBytes(), int64(hardware.MemoryMB)<<20))
 	_ = unix.Prlimit(cmd.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: most, Max: most}, nil)
 	return cmd.Process.Pid, nil

@@ -10,7 +10,7 @@ import (
 	"cubby/internal/model"
 )
 
-// WriteBareBundle makes a folder in which BareCommand runs the machine that the driver would.
+// WriteBareBundle creates a bundle in which BareCommand runs the same machine as the driver would.
 func WriteBareBundle(dir, image, binary string, size model.Size) error {
 	return errors.Join(
 		os.Mkdir(dir, 0o711),
@@ -19,7 +19,7 @@ func WriteBareBundle(dir, image, binary string, size model.Size) error {
 		writeBundle(dir, binary, size))
 }
 
-// BareCommand gives the arguments and environment that make this binary run one
+// BareCommand returns the arguments and environment that make this binary run one
 // of runsc's own commands, with the driver's flags.
 func BareCommand(command ...string) (args, env []string) {
 	return slices.Concat([]string{"runsc"}, flags, command, []string{containerID}), []string{sidecarVariable + "=" + here}

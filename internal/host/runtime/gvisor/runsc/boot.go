@@ -17,8 +17,8 @@ import (
 	"cubby/internal/model"
 )
 
-// sizedBoot shows the guest the CPUs and memory in its spec. gVisor would take
-// them from a cgroup of its own making, and ours is larger on purpose.
+// sizedBoot shows the guest the CPUs and memory in its OCI spec. gVisor would read
+// them from a cgroup that it creates, and Cubby's cgroup is larger on purpose.
 type sizedBoot struct{ sentrycmd.Boot }
 
 func (b *sizedBoot) Execute(ctx context.Context, flags *flag.FlagSet, args ...any) subcommands.ExitStatus {

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// here is the machine's folder under a name that is the same for every
-	// machine, as a restore demands, and short enough for a socket's address.
+	// here is the machine's folder under a path that is the same for every
+	// machine, as a restore requires, and short enough for a socket address.
 	here = "/proc/self/cwd/"
 	// containerID can be fixed, since each machine has a state folder of its own.
 	containerID = "sandbox"
@@ -38,7 +38,7 @@ var flags = []string{
 	"--qdisc=none", "--network-processors-per-channel=1",
 	// The agent limits processes with it. gVisor's v1 lets some forks past the limit.
 	"--in-sandbox-cgroup=v2",
-	// Or "sudo kill -9 1" would end the sandbox.
+	// Without this, "sudo kill -9 1" would end the sandbox.
 	"--signal-unkillable-policy=linux",
 	// gVisor's kernel then runs as nobody and cannot open a host file at all.
 	"--directfs=false",
@@ -48,18 +48,18 @@ var flags = []string{
 }
 
 func drive(verb string, request []byte) int {
-	// The server may die at any moment, and what was halted must still be let go.
+	// The server may die at any moment, and the driver must survive to undo its halt.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	collectRarely()
 	log.SetTarget(&log.Writer{Next: io.Discard})
 	var err error
 	switch verb {
 	case gvisor.VerbStart:
-		err = carryOut(start, request)
+		err = runVerb(start, request)
 	case gvisor.VerbSave:
-		err = carryOut(save, request)
-	case gvisor.VerbRelieve:
-		err = carryOut(relieve, request)
+		err = runVerb(save, request)
+	case gvisor.VerbOOMKill:
+		err = runVerb(oomKill, request)
 	default:
 		err = fmt.Errorf("this build of Cubby cannot %s a sandbox", verb)
 	}
@@ -70,7 +70,7 @@ func drive(verb string, request []byte) int {
 	return 0
 }
 
-func carryOut[Request any](verb func(*config.Config, Request) error, encoded []byte) error {
+func runVerb[Request any](verb func(*config.Config, Request) error, encoded []byte) error {
 	var request Request
 	flagSet := flag.NewFlagSet("runsc", flag.ContinueOnError)
 	config.RegisterFlags(flagSet)
@@ -95,8 +95,8 @@ func halt(conf *config.Config) (kernel *sandbox.Sandbox, resume func() error, er
 	return kernel, func() error { return kernel.Resume(containerID) }, kernel.Pause(containerID)
 }
 
-// answerAndWait returns when the server lets go or dies.
-func answerAndWait(answer any) {
-	_ = json.NewEncoder(os.Stdout).Encode(answer)
+// respondAndWait prints the response, and returns when the server closes the driver's input or dies.
+func respondAndWait(response any) {
+	_ = json.NewEncoder(os.Stdout).Encode(response)
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }

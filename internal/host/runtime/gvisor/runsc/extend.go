@@ -24,12 +24,12 @@ func extendKernel(size model.Size) error {
 		return err
 	}
 	manageHeap(gvisor.HeapAllowance(size), status)
-	if err := retryFilestoreFaults(status); err != nil {
+	if err := installBusHandler(status); err != nil {
 		return err
 	}
 
 	root := new(rootFS)
-	limit := &fileLimit{root: root, most: gvisor.MaxFiles(size)}
+	limit := &fileLimit{root: root, limit: gvisor.MaxFiles(size)}
 	whiteouts := &whiteouts{root: root}
 	wrapRename := func(rename kernel.SyscallFn) kernel.SyscallFn { return limit.wrapRemoval(whiteouts.wrapRename(rename)) }
 	wrappers := map[string]wrapper{
@@ -39,13 +39,13 @@ func extendKernel(size model.Size) error {
 		"link": limit.wrapLink, "linkat": limit.wrapLink,
 		"prctl": limit.wrapPrctl,
 	}
-	// gVisor hands its kernel to nobody, so the guest's first system call has to.
+	// gVisor does not expose its kernel object, so it is taken from the guest's first system call.
 	var first sync.Once
 	attach := func(t *kernel.Task) {
 		if err := root.find(t); err != nil {
 			fail(err)
 		}
-		if err := guardFilestore(root.filestore); err != nil {
+		if err := protectFilestore(root.filestore); err != nil {
 			fail(err)
 		}
 		if err := limit.impose(t); err != nil {
@@ -69,7 +69,7 @@ func extendKernel(size model.Size) error {
 	return nil
 }
 
-// fail ends the machine before its agent has answered, so that its start fails.
+// fail exits before the agent has responded, so that the machine's start fails.
 func fail(err error) {
 	fmt.Fprintln(os.Stderr, err)
 	os.Exit(1)
@@ -77,7 +77,7 @@ func fail(err error) {
 
 func shareStatus() (*gvisor.Status, error) {
 	const size = int(unsafe.Sizeof(gvisor.Status{}))
-	// It stays open, for the server to find.
+	// The memfd stays open, for the server to find.
 	fd, err := unix.MemfdCreate(gvisor.StatusName, unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)

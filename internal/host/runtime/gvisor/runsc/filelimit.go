@@ -22,47 +22,48 @@ const (
 	restoreFactor = 2
 )
 
-// fileLimit gives ENOSPC before files outgrow the heap's allowance.
+// fileLimit returns ENOSPC before files outgrow the heap's allowance.
 type fileLimit struct {
 	root  *rootFS
-	most  int64
+	limit int64
 	links linkLimit
 }
 
-// impose sets the limits of a machine that has just booted. One that is restored has them already.
+// impose sets the limits of a machine that has just booted. A restored machine has them already.
 func (l *fileLimit) impose(t *kernel.Task) error {
 	upper := tmpFSOf(l.root.upper)
 	if *upper.maxInodes() != 0 {
-		l.links.start(l.most, upper.savedNumber())
+		l.links.start(l.limit, upper.savedNumber())
 		return nil
 	}
 	root := t.FSContext().RootDirectory()
 	defer root.DecRef(t)
-	for path, most := range map[string]int64{"/dev/shm": l.most / 8, "/dev": fewFiles, agentapi.Dir: fewFiles} {
+	for path, limit := range map[string]int64{"/dev/shm": l.limit / 8, "/dev": fewFiles, agentapi.Dir: fewFiles} {
 		mount, err := t.Kernel().VFS().GetDentryAt(t, superuser(t), beneath(root, path), &vfs.GetDentryOptions{})
 		if err == nil {
-			err = limitInodes(t, mount, most)
+			err = limitInodes(t, mount, limit)
 			mount.DecRef(t)
 		}
 		if err != nil {
 			return fmt.Errorf("limiting the files in %s: %w", path, err)
 		}
 	}
-	if err := limitInodes(t, l.root.upper, l.most); err != nil {
+	if err := limitInodes(t, l.root.upper, l.limit); err != nil {
 		return err
 	}
 	upper.savedNumber().Store(0)
-	l.links.start(l.most, upper.savedNumber())
+	l.links.start(l.limit, upper.savedNumber())
 	return nil
 }
 
-// limitInodes first has the whiteouts' inode made: an overlay panics if it cannot get that after a rename or a removal.
-func limitInodes(t *kernel.Task, root vfs.VirtualDentry, most int64) error {
+// limitInodes first creates the whiteouts' inode: an overlay panics if
+// it cannot allocate that after a rename or a removal.
+func limitInodes(t *kernel.Task, root vfs.VirtualDentry, limit int64) error {
 	name := beneath(root, ".cubby-whiteout")
 	if err := overlay.CreateWhiteout(t, t.Kernel().VFS(), superuser(t), name); err != nil {
 		return err
 	}
-	*tmpFSOf(root).maxInodes() = uint64(most)
+	*tmpFSOf(root).maxInodes() = uint64(limit)
 	return t.Kernel().VFS().UnlinkAt(t, superuser(t), name)
 }
 
@@ -70,7 +71,7 @@ func limitInodes(t *kernel.Task, root vfs.VirtualDentry, most int64) error {
 func (l *fileLimit) wrapLink(link kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 		// The agent makes links only to restore them, and none may be left out.
-		if !isAgent(t) && !l.links.hasRoom(func() int64 { return l.countLinks(t) }) {
+		if !isAgent(t) && !l.links.allowsMore(func() int64 { return l.countLinks(t) }) {
 			return 0, nil, linuxerr.ENOSPC
 		}
 		result, control, err := link(t, number, args)
@@ -81,7 +82,7 @@ func (l *fileLimit) wrapLink(link kernel.SyscallFn) kernel.SyscallFn {
 	}
 }
 
-// wrapMknod takes a character device for a hard link. Any user may make a whiteout, and they all share an inode.
+// wrapMknod counts a character device as a hard link. Any user may create a whiteout, and all whiteouts share an inode.
 func (l *fileLimit) wrapMknod(modeArgument int) wrapper {
 	return func(mknod kernel.SyscallFn) kernel.SyscallFn {
 		limited := l.wrapLink(mknod)
@@ -94,7 +95,7 @@ func (l *fileLimit) wrapMknod(modeArgument int) wrapper {
 	}
 }
 
-// wrapRemoval is for the calls that may take a link away.
+// wrapRemoval counts the system calls that may remove a link.
 func (l *fileLimit) wrapRemoval(remove kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 		result, control, err := remove(t, number, args)
@@ -115,18 +116,18 @@ func (l *fileLimit) countLinks(t *kernel.Task) (links int64) {
 	return max(0, links-max(0, tmpFSOf(l.root.upper).whiteouts()-1))
 }
 
-// wrapPrctl adds agent.RestoringFilesOption.
+// wrapPrctl adds agentapi.RestoringFilesOption.
 func (l *fileLimit) wrapPrctl(prctl kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 		if args[0].Int() != agentapi.RestoringFilesOption || !isAgent(t) {
 			return prctl(t, number, args)
 		}
 		upper := tmpFSOf(l.root.upper)
-		most := restoreFactor * l.most
+		limit := restoreFactor * l.limit
 		if args[1].Int() == 0 {
-			most = max(l.most, upper.inodes())
+			limit = max(l.limit, upper.inodes())
 		}
-		*upper.maxInodes() = uint64(most)
+		*upper.maxInodes() = uint64(limit)
 		return 0, nil, nil
 	}
 }

@@ -15,10 +15,9 @@ import (
 	"cubby/internal/host/runtime/gvisor"
 )
 
-// gVisor's kernel reaches the filestore through mappings of its own, and takes
-// them for memory that cannot fail. But a store into a hole, or into a shared
-// block, raises SIGBUS when the host's disk is full. A handler for that signal
-// sleeps and returns, so that the store is tried again until there is room.
+// gVisor's kernel accesses the filestore through memory mappings, and assumes that a store cannot
+// fail. But a store into a hole, or into a shared block, raises SIGBUS when the host's disk is full.
+// A handler for that signal sleeps and returns, so that the store is retried until there is space.
 
 // chunk is pgalloc's chunkInfo, as the handler reads it.
 //
@@ -49,14 +48,14 @@ func busHandler()
 
 func addressOfBusHandler() uintptr
 
-// retryFilestoreFaults installs the handler, which seccomp later forbids.
-func retryFilestoreFaults(status *gvisor.Status) error {
+// installBusHandler must run before gVisor's seccomp filter forbids changing signal handlers.
+func installBusHandler(status *gvisor.Status) error {
 	diskRetries = &status.DiskRetries
 	return sighandling.ReplaceSignalHandler(unix.SIGBUS, addressOfBusHandler(), &nextBusHandler)
 }
 
-// guardFilestore keeps a full disk from ending the machine, from now on.
-func guardFilestore(filestore *pgalloc.MemoryFile) error {
+// protectFilestore tells the handler where the filestore is, so that a full disk no longer kills the machine.
+func protectFilestore(filestore *pgalloc.MemoryFile) error {
 	chunks := private(reflect.ValueOf(filestore), "chunks")
 	load, _ := chunks.Addr().Type().MethodByName("Load")
 	theirs := load.Type.Out(0).Elem().Elem()
@@ -70,8 +69,8 @@ func guardFilestore(filestore *pgalloc.MemoryFile) error {
 	return reserveForLoading(filestore)
 }
 
-// reserveForLoading takes room for the pages that a restore has yet to load.
-// gVisor ends a machine if one finds none, and by then its snapshot may be gone.
+// reserveForLoading allocates space for the pages that a restore has yet to load. gVisor
+// kills the machine if loading a page fails, and by then its snapshot may be gone.
 func reserveForLoading(filestore *pgalloc.MemoryFile) error {
 	impl := reflect.ValueOf(filestore)
 	lock := privatePointer[sync.Locker](impl, "mu")

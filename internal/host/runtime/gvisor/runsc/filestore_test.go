@@ -37,9 +37,9 @@ func TestOnlyStoresIntoTheFilestoreAreRetried(t *testing.T) {
 	filestore, err := pgalloc.NewMemoryFile(backing, pgalloc.MemoryFileOpts{DiskBackedFile: true, DisableMemoryAccounting: true})
 	check(err)
 	status := new(gvisor.Status)
-	check(errors.Join(retryFilestoreFaults(status), guardFilestore(filestore)))
+	check(errors.Join(installBusHandler(status), protectFilestore(filestore)))
 
-	// The last page lies in a second mapping, made after the guard was set.
+	// The last page lies in a second mapping, made after protectFilestore.
 	pages, err := filestore.Allocate(chunkSize+hostarch.PageSize, pgalloc.AllocOpts{})
 	check(err)
 	pages.Start = pages.End - hostarch.PageSize
@@ -52,7 +52,7 @@ func TestOnlyStoresIntoTheFilestoreAreRetried(t *testing.T) {
 		t.Errorf("a fault in another file gave %v", err)
 	}
 
-	// A collection would wait for the store, and so keep the test from making room.
+	// A garbage collection would wait for the store, and so keep the test from making space.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	stored := make(chan error)

@@ -15,21 +15,22 @@ import (
 // smallHeap is not worth a trim, which would slow the first command after a resume.
 const smallHeap = 64 << 20
 
-// manageHeap answers the server's signals. Left alone, Go lets garbage grow as
-// large as what is live, and the guest would be charged for it.
+// manageHeap handles the server's signals. By default Go lets garbage
+// grow as large as the live heap, and the guest would be charged for it.
 func manageHeap(allowance int64, status *gvisor.Status) {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, gvisor.TrimSignal, gvisor.SaveSignal)
 	collected := make(chan struct{}, 1)
 	notifyOfCollections(collected)
 	go func() {
-		// A start, which may be a restore, is as free as a save.
+		// A start may be a restore, so the heap grows freely as in a save.
 		free := true
 		for {
 			select {
 			case <-collected:
 			case received := <-signals:
-				if free = received == gvisor.SaveSignal; !free {
+				free = received == gvisor.SaveSignal
+				if !free {
 					if readMetric("/memory/classes/total:bytes")-readMetric("/memory/classes/heap/released:bytes") > smallHeap {
 						trim()
 					}
@@ -38,10 +39,10 @@ func manageHeap(allowance int64, status *gvisor.Status) {
 			}
 			limit := int64(math.MaxInt64)
 			if !free {
-				// Under a limit close to what is live, Go would collect without a break.
+				// Under a limit close to the live heap, Go would collect garbage continuously.
 				limit = max(allowance, (readMetric("/gc/heap/live:bytes")+smallHeap/2)*5/4)
 			}
-			// Setting it stops the world.
+			// Setting the limit stops the world.
 			if limit != readMetric("/gc/gomemlimit:bytes") {
 				debug.SetMemoryLimit(limit)
 			}

@@ -43,8 +43,10 @@ func writeLayer(output io.Writer, dir string, maxBytes int64) error {
 		if err != nil {
 			return err
 		}
-		if maxBytes -= max(header.Size, 0); maxBytes < 0 {
-			return fmt.Errorf("sparse files such as %q are far larger than the sandbox's disk: remove them first", header.Name[1:])
+		maxBytes -= max(header.Size, 0)
+		if maxBytes < 0 {
+			return fmt.Errorf("sparse files such as %q are far larger than the sandbox's disk: remove them first",
+				header.Name[1:])
 		}
 		header.Format = tar.FormatPAX
 		if err := layer.WriteHeader(header); err != nil {
@@ -56,7 +58,7 @@ func writeLayer(output io.Writer, dir string, maxBytes int64) error {
 	}
 }
 
-// extent says that bytes Start to End of one thing lie at Offset in another.
+// extent maps the bytes from Start to End of one file to Offset in another.
 type extent struct{ Start, End, Offset int64 }
 
 type backingStore struct {
@@ -100,7 +102,8 @@ func (s *backingStore) copyFile(output io.Writer, body io.Reader, size int64) er
 		if start < written || end < start {
 			return errors.New("the file system checkpoint has extents out of order")
 		}
-		if err := errors.Join(s.zeros(output, start-written), s.copyRange(output, next.Offset, next.Offset+end-start)); err != nil {
+		err := errors.Join(s.zeros(output, start-written), s.copyRange(output, next.Offset, next.Offset+end-start))
+		if err != nil {
 			return err
 		}
 		written = end
@@ -119,7 +122,8 @@ func (s *backingStore) copyRange(output io.Writer, start, end int64) error {
 		if err := s.zeros(output, from-start); err != nil {
 			return err
 		}
-		if _, err := io.CopyBuffer(output, io.NewSectionReader(s.pages, saved.Offset+from-saved.Start, to-from), s.buffer); err != nil {
+		pages := io.NewSectionReader(s.pages, saved.Offset+from-saved.Start, to-from)
+		if _, err := io.CopyBuffer(output, pages, s.buffer); err != nil {
 			return err
 		}
 		start = to

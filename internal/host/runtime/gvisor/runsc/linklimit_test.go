@@ -8,10 +8,10 @@ import (
 )
 
 func TestLinksAreBoundedAndSeldomCounted(t *testing.T) {
-	const most, steps = 6400, 100_000
+	const maxLinks, steps = 6400, 100_000
 	random := rand.New(rand.NewPCG(1, 2))
 	var limit linkLimit
-	limit.start(most, new(atomicbitops.Int64))
+	limit.start(maxLinks, new(atomicbitops.Int64))
 	var links, counts int64
 	count := func() int64 { counts++; return links }
 	for range steps {
@@ -21,13 +21,13 @@ func TestLinksAreBoundedAndSeldomCounted(t *testing.T) {
 			limit.removals.Add(1)
 		case step == 1: // A file with one name goes.
 			limit.removals.Add(1)
-		case limit.hasRoom(count):
+		case limit.allowsMore(count):
 			links++
 			limit.made.Add(1)
-		case links < most:
+		case links < maxLinks:
 			t.Fatalf("refused at %d links", links)
 		}
-		if links > most+limit.recountAfter() || counts > 0 && links < most/2 {
+		if links > maxLinks+limit.recountAfter() || counts > 0 && links < maxLinks/2 {
 			t.Fatalf("%d links after %d counts", links, counts)
 		}
 	}

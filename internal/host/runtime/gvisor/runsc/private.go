@@ -5,8 +5,8 @@ import (
 	"reflect"
 )
 
-// private follows a path of gVisor's unexported fields, through pointers and
-// interfaces. It gives the zero Value if there is none, or a nil on the way.
+// private follows a path of gVisor's unexported fields, through pointers
+// and interfaces. It returns the zero Value if a field is missing or nil.
 func private(value reflect.Value, path ...string) reflect.Value {
 	for _, name := range path {
 		for value.Kind() == reflect.Pointer || value.Kind() == reflect.Interface {
@@ -20,8 +20,8 @@ func private(value reflect.Value, path ...string) reflect.Value {
 	return value
 }
 
-// privatePointer gives the address of such a field as a T, which is its pointer
-// type or an interface of that. It panics if an upgrade has changed the field.
+// privatePointer returns the address of an unexported field as a T, which is its pointer
+// type or an interface of that. It panics if a gVisor upgrade has changed the field.
 func privatePointer[T any](value reflect.Value, path ...string) T {
 	field := private(value, path...)
 	if !field.IsValid() {

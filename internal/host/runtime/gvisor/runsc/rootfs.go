@@ -20,7 +20,7 @@ import (
 type rootFS struct {
 	upper, lower vfs.VirtualDentry
 	filestore    *pgalloc.MemoryFile
-	// names keeps every other task from looking up or changing a name.
+	// names is the overlay's rename lock, which keeps other tasks from looking up or changing a name.
 	names sync.Locker
 }
 
@@ -34,7 +34,7 @@ func (r *rootFS) find(t *kernel.Task) error {
 		if !layers.UpperRoot.Ok() {
 			continue
 		}
-		// No overlay that the guest mounts can have that.
+		// No overlay that the guest mounts can be backed by the host's disk.
 		if store := tmpfs.MemoryFileOf(layers.UpperRoot.Mount().Filesystem()); store != nil && store.IsDiskBacked() {
 			*r = rootFS{layers.UpperRoot, layers.LowerRoots[0], store, privatePointer[sync.Locker](impl, "renameMu")}
 			return nil
@@ -61,7 +61,7 @@ func beneath(dir vfs.VirtualDentry, path string) *vfs.PathOperation {
 	return &vfs.PathOperation{Root: dir, Start: dir, Path: fspath.Parse(path)}
 }
 
-// tmpFS is the inside of a tmpfs.
+// tmpFS gives access to the internals of gVisor's tmpfs.
 type tmpFS struct{ impl reflect.Value }
 
 func tmpFSOf(file vfs.VirtualDentry) tmpFS {
@@ -78,7 +78,7 @@ func (fs tmpFS) inodes() int64 {
 // whiteout is the one inode that all whiteouts share. It lasts from the first of them on.
 func (fs tmpFS) whiteout() reflect.Value { return private(fs.impl, "ovlWhiteout", "inode") }
 
-// savedNumber is ours to use, and is saved with the machine: nothing reads the whiteouts' time of birth.
+// savedNumber returns a spare counter that is saved with the machine: the whiteouts' birth time, which nothing reads.
 func (fs tmpFS) savedNumber() *atomicbitops.Int64 {
 	return privatePointer[*atomicbitops.Int64](fs.whiteout(), "btime")
 }
@@ -116,7 +116,7 @@ func countNames(root reflect.Value) int64 {
 	return names
 }
 
-// childrenOf gives a folder's map of names to dentries, and the zero Value for anything else.
+// childrenOf returns a folder's map of names to dentries, and the zero Value for anything else.
 func childrenOf(dentry reflect.Value) reflect.Value {
 	return private(dentry, "inode", "impl", "childMap")
 }

@@ -1,5 +1,5 @@
-// Package runsc is the only code that calls gVisor. It plays runsc itself, the
-// processes that runsc starts, and the driver that the server runs.
+// Package runsc is the only code that runs gVisor. It acts as runsc itself,
+// as the processes that runsc starts, and as the driver that the server runs.
 package runsc
 
 import (
@@ -24,15 +24,14 @@ const (
 	sidecarVariable = "GVISOR_SIDECAR_BINARIES_DIR"
 )
 
-// RunIfAsked plays the part that the process's arguments name, and exits. It
-// returns if they name none.
+// RunIfAsked runs the role that the process's arguments name, and exits. It returns if they name none.
 func RunIfAsked() {
 	name := filepath.Base(os.Args[0])
 	switch {
 	case len(os.Args) == 4 && os.Args[1] == gvisor.DriverRole:
 		os.Exit(drive(os.Args[2], []byte(os.Args[3])))
 	case name == prewarmerName && len(os.Args) > 2:
-		// It is asked to execute this same binary, so it saves itself the trouble.
+		// The prewarmer would execute this same binary, so skip the exec.
 		os.Args = os.Args[2:]
 	case !strings.HasPrefix(name, "runsc") && os.Args[0] != specutils.ExePath:
 		return

@@ -24,7 +24,7 @@ func save(conf *config.Config, request gvisor.SaveRequest) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, resume()) }()
-	// A halt lasts as long as the disk is full, and by then nobody may want the save.
+	// Halting blocks for as long as the disk is full, and by then the server may have cancelled the save.
 	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, 0); ready > 0 {
 		return errors.New("the save was given up")
 	}
@@ -38,16 +38,17 @@ func save(conf *config.Config, request gvisor.SaveRequest) (err error) {
 			return err
 		}
 	}
-	answerAndWait(struct{}{})
+	respondAndWait(struct{}{})
 	return nil
 }
 
-// saveMemory always asks gVisor to resume, or it would end the machine even if
-// the save failed. Our own halt still holds.
+// saveMemory always asks gVisor to resume, or gVisor would end the
+// machine even if the save failed. The driver's own halt still applies.
 func saveMemory(conf *config.Config, kernel *sandbox.Sandbox, request gvisor.SaveRequest) error {
 	const uncompressed = statefile.CompressionLevelNone
 	if !request.OneStream {
-		return kernel.Checkpoint(conf, containerID, request.Memory, sandbox.CheckpointOpts{Compression: uncompressed, Resume: true})
+		options := sandbox.CheckpointOpts{Compression: uncompressed, Resume: true}
+		return kernel.Checkpoint(conf, containerID, request.Memory, options)
 	}
 	state, err := os.Create(filepath.Join(request.Memory, checkpointfiles.StateFileName))
 	if err != nil {
@@ -59,12 +60,14 @@ func saveMemory(conf *config.Config, kernel *sandbox.Sandbox, request gvisor.Sav
 		return err
 	}
 	defer conn.Close()
-	options := control.SaveOpts{Metadata: uncompressed.ToMetadata(), Resume: true, FilePayload: urpc.FilePayload{Files: []*os.File{state}}}
+	options := control.SaveOpts{
+		Metadata: uncompressed.ToMetadata(), Resume: true, FilePayload: urpc.FilePayload{Files: []*os.File{state}},
+	}
 	return conn.Call(boot.ContMgrCheckpoint, &options, nil)
 }
 
-// saveFiles avoids gVisor's own tar export, which holds each whole file in the
-// machine's memory. Its file system checkpoint does not, and we turn that into a tar.
+// saveFiles converts gVisor's file system checkpoint to a tar. gVisor's
+// own tar export would hold each whole file in the machine's memory.
 func saveFiles(conf *config.Config, kernel *sandbox.Sandbox, maxBytes int64) error {
 	output := os.NewFile(gvisor.PassedFD, "files")
 	defer output.Close()

@@ -20,8 +20,8 @@ const (
 )
 
 func newSpec(size model.Size, binary, shared string) *specs.Spec {
-	// These are powers over the guest's own kernel, which holds nothing else.
-	powers := specutils.AllCapabilities()
+	// These capabilities apply only to the guest's own kernel, which holds nothing else.
+	all := specutils.AllCapabilities()
 	return &specs.Spec{
 		Version:  specs.Version,
 		Hostname: agentapi.Hostname,
@@ -29,7 +29,7 @@ func newSpec(size model.Size, binary, shared string) *specs.Spec {
 		Process: &specs.Process{
 			Args:         []string{agentapi.BinaryPath, agentapi.Role},
 			Cwd:          "/",
-			Capabilities: &specs.LinuxCapabilities{Bounding: powers.Bounding, Effective: powers.Effective, Permitted: powers.Permitted},
+			Capabilities: &specs.LinuxCapabilities{Bounding: all.Bounding, Effective: all.Effective, Permitted: all.Permitted},
 			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 65536, Hard: openFiles}},
 		},
 		Mounts: []specs.Mount{
@@ -53,7 +53,9 @@ func newSpec(size model.Size, binary, shared string) *specs.Spec {
 			memoryAnnotation:                 fmt.Sprint(size.MemoryBytes()),
 		},
 		Linux: &specs.Linux{
-			Namespaces:        []specs.LinuxNamespace{{Type: specs.NetworkNamespace, Path: fmt.Sprintf("/proc/self/fd/%d", gvisor.PassedFD)}},
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.NetworkNamespace, Path: fmt.Sprintf("/proc/self/fd/%d", gvisor.PassedFD)},
+			},
 			RootfsPropagation: "rslave",
 		},
 	}

@@ -1,7 +1,6 @@
 package runsc
 
 import (
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 	"gvisor.dev/gvisor/runsc/specutils"
 
 	"cubby/internal/host/runtime/gvisor"
+	"cubby/internal/host/runtime/hostenv"
 	"cubby/internal/model"
 )
 
@@ -50,7 +50,7 @@ func start(conf *config.Config, request gvisor.StartRequest) error {
 		err = restore(conf, machine, request)
 	}
 	if err == nil {
-		err = writeJSON(gvisor.PIDsFile, []int{machine.SandboxPid(), machine.GoferPid.Load()})
+		err = hostenv.WriteJSON(gvisor.PIDsFile, []int{machine.SandboxPid(), machine.GoferPid.Load()})
 	}
 	if err != nil {
 		_ = machine.Destroy()
@@ -73,17 +73,9 @@ func restore(conf *config.Config, machine *container.Container, request gvisor.S
 
 func writeBundle(dir, binary string, size model.Size) error {
 	return errors.Join(
-		writeJSON(filepath.Join(dir, "config.json"), newSpec(size, binary, filepath.Join(dir, gvisor.SharedDir))),
+		hostenv.WriteJSON(filepath.Join(dir, "config.json"), newSpec(size, binary, filepath.Join(dir, gvisor.SharedDir))),
 		os.Mkdir(filepath.Join(dir, emptyRoot), 0o755),
 		// The user nobody cannot reach into the data directory, but can follow these.
 		os.Symlink(specutils.ExePath, filepath.Join(dir, sentryName)),
 		os.Symlink(specutils.ExePath, filepath.Join(dir, prewarmerName)))
-}
-
-func writeJSON(path string, value any) error {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, encoded, 0o600)
 }

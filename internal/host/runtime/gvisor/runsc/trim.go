@@ -6,9 +6,8 @@ import (
 	"time"
 )
 
-// trimAfterStart hands back the memory that starting up took. An idle Go program
-// would keep it for minutes, in each of hundreds of sandboxes. The delay keeps
-// the work out of a burst of starts, and out of a sandbox's first command.
+// trimAfterStart releases the memory that start-up used. An idle Go program would keep it for minutes, in each of
+// hundreds of sandboxes. The delay keeps the work out of a burst of starts, and out of a sandbox's first command.
 func trimAfterStart() {
 	runtime.MemProfileRate = 0
 	usual := collectRarely()
@@ -24,5 +23,6 @@ func trim() {
 	debug.FreeOSMemory()
 }
 
-// collectRarely saves a tenth of a restore. In gVisor's kernel it costs half a megabyte for good.
+// collectRarely makes garbage collection rarer, which saves a tenth of a
+// restore's time. In gVisor's kernel it permanently costs half a megabyte.
 func collectRarely() (usual int) { return debug.SetGCPercent(400) }

@@ -14,20 +14,18 @@ import (
 // spareWhiteouts may pile up before any are removed.
 const spareWhiteouts = 4096
 
-// whiteouts mends two faults that come of gVisor's overlay leaving a whiteout at
-// the old name after every rename.
+// whiteouts works around two problems caused by gVisor's overlay leaving a whiteout at the old name after every rename.
 type whiteouts struct {
 	root *rootFS
 	// handovers counts the changes of the whiteouts' owner.
 	handovers atomic.Uint64
-	// tolerated is how many there may be, beyond spareWhiteouts, before the next pruning.
+	// tolerated is how many whiteouts there may be, beyond spareWhiteouts, before the next pruning.
 	tolerated atomic.Int64
 }
 
-// wrapRename lets a rename replace a whiteout in a sticky folder. The overlay
-// replaces it with the caller's credentials, so the sticky rule takes it for a
-// file of root's. The cure is to give the whiteouts to the caller, which no guest
-// can see. The rename is then repeated with every check, and with no more power.
+// wrapRename lets a rename replace a whiteout in a sticky folder. The overlay replaces it with the caller's
+// credentials, so the sticky rule treats it as root's file. The fix is to make the caller the owner of the
+// whiteouts, which no guest can see. The rename is then retried with every check, and with no extra privilege.
 func (w *whiteouts) wrapRename(rename kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 		result, control, err := rename(t, number, args)
@@ -71,7 +69,7 @@ func (w *whiteouts) prune(t *kernel.Task) {
 		last := len(pending) - 1
 		pending = append(pending[:last], w.pruneFolder(t, pending[last])...)
 	}
-	// So a walk of the tree is paid for by a like number of renames.
+	// This amortises each walk of the tree over a similar number of renames.
 	w.tolerated.Store(upper.whiteouts() + upper.inodes()/4)
 }
 
@@ -81,7 +79,7 @@ type layeredFolder struct {
 	inImage vfs.VirtualDentry
 }
 
-// pruneFolder drops the folder's reference, and gives the folders in it.
+// pruneFolder drops the folder's reference, and returns its subfolders.
 func (w *whiteouts) pruneFolder(t *kernel.Task, layers layeredFolder) (subfolders []layeredFolder) {
 	folder, inImage := layers.upper, layers.inImage
 	if inImage.Ok() {
@@ -114,7 +112,7 @@ func (w *whiteouts) pruneFolder(t *kernel.Task, layers layeredFolder) (subfolder
 		case below.Ok():
 			below.DecRef(t)
 		default:
-			// One that stays does no harm.
+			// A whiteout that stays does no harm.
 			_ = files.UnlinkAt(t, creds, beneath(here, name))
 		}
 	}

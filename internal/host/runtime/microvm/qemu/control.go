@@ -18,29 +18,28 @@ import (
 )
 
 const (
-	// maxTalkBytes bounds what is read in one talk. Polling a long migration takes a small part of it.
-	maxTalkBytes = 16 << 20
-	longestPause = 50 * time.Millisecond
+	// maxReadBytes bounds what is read on one connection. Polling a long migration takes a small part of it.
+	maxReadBytes    = 16 << 20
+	maxPollInterval = 50 * time.Millisecond
 )
 
 // control speaks QMP, QEMU's machine protocol.
 type control struct {
 	ctx       context.Context
 	conn      *net.UnixConn
-	answers   *json.Decoder
+	responses *json.Decoder
 	allowance io.LimitedReader
 	forget    func() bool
 }
 
-// Connect implements vmm.Monitor.
 func (Monitor) Connect(ctx context.Context, file *os.File) (vmm.Control, error) {
 	conn, err := net.FileConn(file)
 	file.Close()
 	if err != nil {
 		return nil, err
 	}
-	c := &control{ctx: ctx, conn: conn.(*net.UnixConn), allowance: io.LimitedReader{R: conn, N: maxTalkBytes}}
-	c.answers = json.NewDecoder(&c.allowance)
+	c := &control{ctx: ctx, conn: conn.(*net.UnixConn), allowance: io.LimitedReader{R: conn, N: maxReadBytes}}
+	c.responses = json.NewDecoder(&c.allowance)
 	c.forget = context.AfterFunc(ctx, func() { conn.Close() })
 	if err := c.call("qmp_capabilities", nil, nil, nil); err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -66,24 +65,24 @@ func (c *control) call(command string, arguments object, rights []byte, result a
 		_, _, err = c.conn.WriteMsgUnix(request, rights, nil)
 	}
 	for err == nil {
-		var answer struct {
+		var response struct {
 			Return json.RawMessage
 			Error  *struct{ Desc string }
 		}
-		switch err = c.answers.Decode(&answer); {
+		switch err = c.responses.Decode(&response); {
 		case err != nil:
-		case answer.Error != nil:
-			err = fmt.Errorf("%.500s", answer.Error.Desc)
-		case answer.Return != nil && result == nil:
+		case response.Error != nil:
+			err = fmt.Errorf("%.500s", response.Error.Desc)
+		case response.Return != nil && result == nil:
 			return nil
-		case answer.Return != nil:
-			if err = json.Unmarshal(answer.Return, result); err == nil {
+		case response.Return != nil:
+			if err = json.Unmarshal(response.Return, result); err == nil {
 				return nil
 			}
 		}
 	}
 	if c.allowance.N == 0 {
-		err = fmt.Errorf("it has said more than %d MB", maxTalkBytes>>20)
+		err = fmt.Errorf("it has said more than %d MB", maxReadBytes>>20)
 	}
 	return fmt.Errorf("QEMU's %s: %w", command, cmp.Or(context.Cause(c.ctx), err))
 }
@@ -93,14 +92,14 @@ type status struct {
 	Cause  string `json:"error-desc"`
 }
 
-// await asks until the status is none of those that pass by themselves.
-func (c *control) await(query string, passing ...string) (status, error) {
-	for pause := time.Millisecond; ; pause = min(pause+pause/4, longestPause) {
+// await polls until the status is not one of the transient ones.
+func (c *control) await(query string, transient ...string) (status, error) {
+	for delay := time.Millisecond; ; delay = min(delay+delay/4, maxPollInterval) {
 		var last status
-		if err := c.call(query, nil, nil, &last); err != nil || !slices.Contains(passing, last.Status) {
+		if err := c.call(query, nil, nil, &last); err != nil || !slices.Contains(transient, last.Status) {
 			return last, err
 		}
-		time.Sleep(pause)
+		time.Sleep(delay)
 	}
 }
 
@@ -145,7 +144,7 @@ func (c *control) Save(state io.Writer) error {
 	err = c.call("getfd", object{"fdname": "state"}, unix.UnixRights(int(writer.Fd())), nil)
 	writer.Close()
 	if err == nil {
-		// The default is a pace that spares a network.
+		// The default bandwidth is throttled for migration over a network.
 		err = c.call("migrate-set-parameters", object{"max-bandwidth": int64(1) << 40}, nil, nil)
 	}
 	if err == nil {

@@ -1,4 +1,4 @@
-// Package qemu is the monitor: QEMU's microvm machine.
+// Package qemu implements vmm.Monitor with QEMU's microvm machine type.
 package qemu
 
 import (
@@ -20,7 +20,6 @@ const program = "/usr/bin/qemu-system-x86_64"
 // Monitor implements vmm.Monitor.
 type Monitor struct{}
 
-// Check implements vmm.Monitor.
 func (Monitor) Check() error {
 	if unix.Access(program, unix.X_OK) != nil {
 		return errors.New("QEMU is missing: run `sudo apt-get install --no-install-recommends qemu-system-x86`")
@@ -33,7 +32,7 @@ func (Monitor) Check() error {
 func (Monitor) Command(m vmm.Machine) (*exec.Cmd, error) {
 	arguments := strings.Join(m.Arguments, " ")
 	if m.Emulated {
-		// On a busy host the kernel fails to measure this, and is then left without a timer.
+		// On a busy host the kernel fails to measure the TSC's frequency, and is then left without a timer.
 		arguments += fmt.Sprint(" tsc_early_khz=", hostCounterKHz())
 	}
 	c := &command{Cmd: exec.Command(program, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
@@ -53,7 +52,7 @@ func (Monitor) Command(m vmm.Machine) (*exec.Cmd, error) {
 		c.add("-cpu", "host,vmx=off,svm=off")
 	}
 	for i, disk := range m.Disks {
-		if err := c.addDisk(i, disk, m.KeepRoom); err != nil {
+		if err := c.addDisk(i, disk, m.KeepAllocated); err != nil {
 			return nil, err
 		}
 	}
@@ -87,7 +86,7 @@ func (c *command) add(option, format string, values ...any) {
 	c.Args = append(c.Args, option, fmt.Sprintf(format, values...))
 }
 
-// pass gives the number that QEMU will know a file by.
+// pass passes a file to QEMU, and returns its descriptor number there.
 func (c *command) pass(file *os.File) int {
 	c.ExtraFiles = append(c.ExtraFiles, file)
 	return 2 + len(c.ExtraFiles)
@@ -96,7 +95,7 @@ func (c *command) pass(file *os.File) int {
 // addDevice names no bus, so the kernel finds the devices in the order in which they are added.
 func (c *command) addDevice(format string, values ...any) { c.add("-device", format, values...) }
 
-func (c *command) addDisk(number int, file *os.File, keepRoom bool) error {
+func (c *command) addDisk(number int, file *os.File, keepAllocated bool) error {
 	flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
 	if err != nil {
 		return err
@@ -105,13 +104,13 @@ func (c *command) addDisk(number int, file *os.File, keepRoom bool) error {
 	if flags&unix.O_ACCMODE == unix.O_RDWR {
 		// No machine outlives its host, so a flush need not wait for the disk.
 		access = "auto-read-only=off,cache.no-flush=on"
-		if !keepRoom {
+		if !keepAllocated {
 			access += ",discard=unmap"
 		}
 	}
 	c.add("-add-fd", "fd=%d,set=%d", c.pass(file), number)
 	c.add("-blockdev", "node-name=disk%d,driver=file,filename=/dev/fdset/%[1]d,locking=off,%s", number, access)
-	// A write that finds no room on the host stops the machine, and is tried again when that continues.
+	// A write that finds no space on the host stops the machine, and is retried when the machine continues.
 	c.addDevice("virtio-blk-device,drive=disk%d,werror=enospc", number)
 	return nil
 }

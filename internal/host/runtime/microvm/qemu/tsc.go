@@ -7,7 +7,7 @@ import (
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 )
 
-// hostCounterKHz is the pace of the host's cycle counter, which an emulated processor passes on.
+// hostCounterKHz returns the frequency of the host's TSC, which an emulated processor passes through.
 var hostCounterKHz = sync.OnceValue(func() int64 {
 	began, first := readCounter()
 	time.Sleep(100 * time.Millisecond)
@@ -15,7 +15,7 @@ var hostCounterKHz = sync.OnceValue(func() int64 {
 	return int64(float64(last-first) / ended.Sub(began).Seconds() / 1000)
 })
 
-// readCounter takes the tightest of a few readings, since the thread may be put aside in the middle of one.
+// readCounter takes the tightest of a few readings, since the thread may be preempted in the middle of one.
 func readCounter() (at time.Time, cycles sentrytime.TSCValue) {
 	least := time.Hour
 	for range 16 {

@@ -13,7 +13,7 @@ import (
 
 const agentPID = 1
 
-func relieve(conf *config.Config, request gvisor.RelieveRequest) error {
+func oomKill(conf *config.Config, request gvisor.OOMKillRequest) error {
 	kernel, resume, err := halt(conf)
 	if err != nil {
 		return err
@@ -26,13 +26,13 @@ func relieve(conf *config.Config, request gvisor.RelieveRequest) error {
 			_ = kernel.SignalProcessGroup(containerID, group, signal)
 		}
 	}
-	// Stopped, they take no more memory while the agent is told why they die.
+	// Stop the groups first, so that they allocate no more while the agent is told why they will be killed.
 	signal(unix.SIGSTOP)
 	defer signal(unix.SIGKILL)
 	if err := errors.Join(err, resume()); err != nil {
 		return err
 	}
-	answerAndWait(groups)
+	respondAndWait(groups)
 	return nil
 }
 

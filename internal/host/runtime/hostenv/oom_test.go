@@ -23,18 +23,18 @@ func TestPageCacheAtTheLimitDoesNotBlameTheMachine(t *testing.T) {
 		"more than its 256 MB":  {100, 900, 1},
 		"its own or the host's": nil,
 	} {
-		b := new(StateDir).newBerth("machine")
-		b.Size, b.Cgroup = model.Size{CPUs: 1, MemoryMB: 256}, cgroup.Group{Dirs: map[string]string{"memory": dir}}
-		b.GuardMemoryBy(func() (reading Reading, ok bool) {
+		e := new(StateDir).newEnv("machine")
+		e.Size, e.Cgroup = model.Size{CPUs: 1, MemoryMB: 256}, cgroup.Group{Dirs: map[string]string{"memory": dir}}
+		e.WatchMemory(func() (reading Reading, ok bool) {
 			if len(readingsMB) == 0 {
-				b.stop()
+				e.stop()
 				return reading, false
 			}
 			reading.Charged = readingsMB[0] << 20
 			readingsMB = readingsMB[1:]
 			return reading, true
 		}, func(context.Context, int64) ([]int32, func(), error) { return nil, nil, os.ErrProcessDone })
-		if got := b.LimitHit(); !strings.Contains(got, want) {
+		if got := e.LimitHit(); !strings.Contains(got, want) {
 			t.Errorf("want %q, got %q", want, got)
 		}
 	}

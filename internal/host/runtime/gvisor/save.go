@@ -1,0 +1,67 @@
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"cubby/internal/host/runtime"
+)
+
+// smallState is the size below which reading a snapshot is faster than setting up a background load.
+const smallState = 64 << 20
+
+func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (resume func(), err error) {
+	// A machine that waits for space cannot even be halted.
+	if m.LacksDiskRoom() {
+		return nil, errDiskFull
+	}
+	ctx, stop := m.untilDiskIsFull(ctx)
+	defer stop()
+	if err := m.saveShareNames(target.Memory); err != nil {
+		return nil, err
+	}
+	err = m.withRaisedLimit(func(lock *os.File) (err error) {
+		resume, err = m.save(ctx, target, lock)
+		return err
+	})
+	return resume, asLostFile(err)
+}
+
+func (m *machine) save(ctx context.Context, target runtime.SaveTarget, lock *os.File) (func(), error) {
+	usage, err := m.Usage()
+	cmd := m.driver(VerbSave, SaveRequest{
+		Memory:       target.Memory,
+		OneStream:    err == nil && usage.Memory+m.diskUsed() < smallState,
+		Files:        target.Files != nil,
+		MaxFileBytes: m.MaxFileBytes(),
+	})
+	if target.Files == nil {
+		cmd.ExtraFiles = []*os.File{lock}
+		return runDriver(ctx, cmd, new(any))
+	}
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	cmd.ExtraFiles = []*os.File{writer, lock}
+	copied := make(chan error)
+	go func() {
+		_, err := io.Copy(target.Files, reader)
+		reader.Close()
+		copied <- err
+	}()
+	resume, err := runDriver(ctx, cmd, new(any))
+	writer.Close()
+	if err != nil {
+		reader.Close()
+	}
+	if copyErr := <-copied; copyErr != nil && !errors.Is(copyErr, os.ErrClosed) {
+		if err == nil {
+			resume()
+		}
+		return nil, copyErr
+	}
+	return resume, err
+}

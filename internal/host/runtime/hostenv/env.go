@@ -1,0 +1,148 @@
+package hostenv
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"cubby/internal/host/runtime"
+	"cubby/internal/host/runtime/cgroup"
+	"cubby/internal/host/runtime/link"
+	"cubby/internal/model"
+	"cubby/internal/util/wait"
+)
+
+const (
+	// PIDsFile lists the host processes without which the machine is dead, its main one first.
+	PIDsFile = "pids.json"
+	// holeAllowance is how far sparse files may take a saved tar beyond the disk's size.
+	holeAllowance = 1 << 30
+)
+
+// Record is written before any other resource of a machine is created, so that a later server can find them all.
+type Record struct {
+	Binary   string       `json:"binary"`
+	Size     model.Size   `json:"size"`
+	Cgroup   cgroup.Group `json:"cgroup"`
+	Reserved bool         `json:"reserved,omitempty"`
+}
+
+// Env is one machine's host environment: its folder, cgroup, link and processes. Each
+// runtime embeds it, and so gets the methods of runtime.Machine that they have in common.
+type Env struct {
+	Record
+	ID, Dir string
+	// Console receives the machine's error output. An adopted machine has none.
+	Console *os.File
+	// Alive ends when one of the machine's processes exits, or at Destroy or Abandon.
+	Alive context.Context
+	// PID and Main are the main process, once Watch has found it.
+	PID  int
+	Main *cgroup.Process
+
+	stateDir  *StateDir
+	link      *link.Link
+	stop      context.CancelFunc
+	processes []*cgroup.Process
+	watchers  sync.WaitGroup
+
+	onMemoryKill atomic.Pointer[runtime.MemoryKill]
+	destroying   sync.Mutex
+	// lastCharged is the OOM watcher's last reading, or 0 if it has taken none.
+	lastCharged atomic.Int64
+}
+
+func (s *StateDir) newEnv(id string) *Env {
+	e := &Env{stateDir: s, ID: id, Dir: filepath.Join(s.dir, id)}
+	e.Alive, e.stop = context.WithCancel(context.Background())
+	return e
+}
+
+// WriteJSON puts a file in the machine's folder.
+func (e *Env) WriteJSON(name string, value any) error {
+	return WriteJSON(filepath.Join(e.Dir, name), value)
+}
+
+// ReadJSON reads a file of the machine's folder.
+func (e *Env) ReadJSON(name string, value any) error {
+	return ReadJSON(filepath.Join(e.Dir, name), value)
+}
+
+// ReadRecord loads the Record from Dir.
+func (e *Env) ReadRecord() error { return e.ReadJSON(recordFile, &e.Record) }
+
+// CreateLink creates the link, and returns the machine's end for the caller to pass on and close.
+func (e *Env) CreateLink(create func(pin string) (*link.Link, *os.File, error)) (end *os.File, err error) {
+	e.link, end, err = create(filepath.Join(e.Dir, pinFile))
+	return end, err
+}
+
+// Watch ends Alive when a process in PIDsFile exits. It fails if one has exited already.
+func (e *Env) Watch() error {
+	// If the kernel's OOM killer ever runs, it must not choose the server.
+	e.Cgroup.PreferAsOOMVictim()
+	var pids []int
+	err := e.ReadJSON(PIDsFile, &pids)
+	for _, pid := range pids {
+		process, openErr := e.Cgroup.OpenProcess(pid)
+		if openErr != nil {
+			err = errors.Join(err, openErr)
+			continue
+		}
+		if e.Main == nil {
+			e.PID, e.Main = pid, process
+		}
+		e.processes = append(e.processes, process)
+		e.watchers.Go(func() {
+			_ = process.Wait()
+			e.stop()
+		})
+	}
+	return err
+}
+
+// Sleep returns after length, or earlier if the machine ends.
+func (e *Env) Sleep(length time.Duration) { _ = wait.For(e.Alive, length) }
+
+// SetStopped stops the main process with a signal, or continues it.
+func (e *Env) SetStopped(stopped bool) {
+	if stopped {
+		e.Main.Signal(syscall.SIGSTOP)
+	} else {
+		e.Main.Signal(syscall.SIGCONT)
+	}
+}
+
+// MaxFileBytes bounds the apparent size of the files that a machine saves.
+func (e *Env) MaxFileBytes() int64 { return e.Size.DiskBytes() + holeAllowance }
+
+func (e *Env) Destroy() error {
+	e.destroying.Lock()
+	defer e.destroying.Unlock()
+	e.stop()
+	if e.link != nil {
+		e.link.Close()
+	}
+	err := e.stateDir.Remove(e.ID)
+	if err == nil {
+		e.watchers.Wait()
+	}
+	e.Abandon()
+	return err
+}
+
+func (e *Env) Abandon() {
+	e.stop()
+	for _, process := range e.processes {
+		process.Close()
+	}
+	if e.link != nil {
+		e.link.Close()
+	}
+	e.Console.Close()
+}
