@@ -1,8 +1,7 @@
-// Package capacity decides whether the host has room for one more machine.
+// Package capacity is admission control: it decides whether the host has the memory and disk for one more machine.
 //
-// A machine is expected to use its size divided by the overcommit. It is
-// admitted if all those shares fit the host's totals, and its own, or what it is
-// known to need, fits what is free right now.
+// A machine's share is its size divided by the overcommit ratio. A machine is admitted if all shares
+// fit the host's totals, and its own share, or what it is known to need, fits what is free right now.
 package capacity
 
 import (
@@ -15,9 +14,9 @@ import (
 )
 
 const (
-	// Code marks a refusal for lack of room.
+	// Code marks an error for lack of capacity.
 	Code = "sandbox_capacity_unavailable"
-	// SmallDiskCode marks one that no waiting would end.
+	// SmallDiskCode marks an error for a disk that would not fit even on an empty host.
 	SmallDiskCode = "host_disk_too_small"
 )
 
@@ -29,40 +28,42 @@ func (a Amount) plus(b Amount, times int64) Amount {
 }
 
 var (
-	// hostReserve is never given away, so that the server can always delete and pause.
+	// hostReserve is never committed, so that the server can always delete and pause.
 	hostReserve = Amount{Memory: 256 << 20, Disk: headroom.Bytes}
-	// leastShare is what an idle machine takes, whatever its size.
-	leastShare = Amount{Memory: 32 << 20, Disk: 1 << 20}
+	// minShare is what an idle machine uses, whatever its size.
+	minShare = Amount{Memory: 32 << 20, Disk: 1 << 20}
 )
 
 // Need is what a machine asks of the host.
 type Need struct {
 	model.Size
-	// WholeDisk says that all of its disk's room is taken at its start.
+	// WholeDisk means that the whole disk is preallocated at the start.
 	WholeDisk bool
-	// Upfront is what it is known to take at once: the state that it is restored from, and the first room for its disk.
+	// Upfront is what the machine is known to use at once: the state that it
+	// is restored from, and its disk's first reservation.
 	Upfront Amount
 }
 
-// Priority says how close to the host's last room a machine is admitted.
+// Priority sets how much free memory must remain after a machine is admitted.
 type Priority int
 
 const (
 	// Normal is for a client's create or resume.
 	Normal Priority = iota
-	// Waking is for a sandbox that was saved to make room, and has traffic. It must fit again where it did before.
+	// Waking is for a sandbox that was saved to free memory, and has traffic. It must fit again where it did before.
 	Waking
-	// Unhurried is for one that has none. It leaves a margin, so that it is not saved again at once.
+	// Unhurried is for such a sandbox without traffic. It leaves a margin,
+	// so that the sandbox is not saved again at once.
 	Unhurried
-	// Spare is for a pool, which also leaves room for one more like it.
+	// Spare is for a pooled machine, which must leave capacity for one more like it.
 	Spare
 	// Alone is for saved memory that would not fit at the usual margin even if the host ran nothing else.
 	Alone
-	// Brief is for a machine that lives only to give up its files. It goes as far as a save may.
+	// Brief is for a machine that is started only to save its files. It may use as much memory as a save.
 	Brief
 )
 
-// Measure says what the host has in all, and what of it is free.
+// Measure returns the host's total and free resources.
 type Measure func() (total, free Amount, err error)
 
 // Ledger counts the shares of the machines that were admitted.
@@ -70,13 +71,13 @@ type Ledger struct {
 	measure    Measure
 	overcommit float64
 
-	mu       sync.Mutex
-	promised Amount
-	// starting is promised to machines that measuring does not show yet.
+	mu        sync.Mutex
+	committed Amount
+	// starting is committed to machines whose use does not show in measurements yet.
 	starting Amount
-	// saving is lent to saves under way.
+	// saving is lent to saves in progress.
 	saving Amount
-	// settled is closed, and replaced, whenever an account falls.
+	// settled is closed, and replaced, whenever one of the amounts above falls.
 	settled chan struct{}
 }
 
@@ -85,41 +86,42 @@ func NewLedger(measure Measure, overcommit float64) *Ledger {
 	return &Ledger{measure: measure, overcommit: overcommit, settled: make(chan struct{})}
 }
 
-// Ticket is one machine's share. Each of its functions may be called again.
+// Ticket is one machine's share. Each of its functions is idempotent.
 type Ticket struct {
-	// Reserved says that its disk now shows in measurements, and Started that all of it does.
+	// Call Reserved once the machine's disk shows in measurements, and Started once its memory does too.
 	Reserved, Started func()
 	Release           func()
 }
 
-// Admit gives a ticket if there is room for the machine. If only starts and saves
-// under way are in its way, it waits to see what they really take.
+// Admit returns a ticket if the host has capacity for the machine. If only starts
+// and saves in progress are in the way, it waits to see what they really use.
 func (l *Ledger) Admit(ctx context.Context, need Need, priority Priority) (ticket Ticket, err error) {
 	err = l.await(ctx, func(total, free Amount) (bool, error) {
 		if err := l.checkSize(need, total); err != nil {
 			return false, err
 		}
-		promise, take := l.wanted(need, priority, WatermarksOf(total.Memory))
-		unpromised := total.plus(l.promised, -1)
-		switch unused := free.plus(l.starting, -1).plus(l.saving, -1); {
-		case promise.Memory > unpromised.Memory:
-			refusal := refuse("memory", promise.Memory, unpromised.Memory, "raise --overcommit")
+		commit, use := l.required(need, priority, WatermarksOf(total.Memory))
+		uncommitted := total.plus(l.committed, -1)
+		unused := free.plus(l.starting, -1).plus(l.saving, -1)
+		switch {
+		case commit.Memory > uncommitted.Memory:
+			cause := noCapacity("memory", commit.Memory, uncommitted.Memory, "raise --overcommit")
 			if priority == Waking {
-				// Others have taken its share since it was saved. Any one that gives way gives some back.
-				return false, memoryShortage{refusal, 1}
+				// Other machines have taken its share since it was saved. Evicting any of them frees some.
+				return false, memoryShortage{cause, 1}
 			}
-			return false, refusal
-		case promise.Disk > unpromised.Disk:
-			return false, refuseDisk(need, promise.Disk, unpromised.Disk)
-		case take.Disk > free.Disk:
-			return false, refuseDisk(need, take.Disk, free.Disk)
-		case take.Memory > free.Memory && l.saving.Memory == 0:
-			refusal := refuse("memory", take.Memory, free.Memory, "give the host more")
-			return false, memoryShortage{refusal, take.Memory - free.Memory}
-		case take.Memory > unused.Memory || take.Disk > unused.Disk:
+			return false, cause
+		case commit.Disk > uncommitted.Disk:
+			return false, noDiskCapacity(need, commit.Disk, uncommitted.Disk)
+		case use.Disk > free.Disk:
+			return false, noDiskCapacity(need, use.Disk, free.Disk)
+		case use.Memory > free.Memory && l.saving.Memory == 0:
+			cause := noCapacity("memory", use.Memory, free.Memory, "give the host more")
+			return false, memoryShortage{cause, use.Memory - free.Memory}
+		case use.Memory > unused.Memory || use.Disk > unused.Disk:
 			return false, nil
 		}
-		ticket = l.issue(need)
+		ticket = l.issueLocked(need)
 		return true, nil
 	})
 	return ticket, err
@@ -128,7 +130,7 @@ func (l *Ledger) Admit(ctx context.Context, need Need, priority Priority) (ticke
 // await repeats try, with mu held and a fresh measurement, until it is done or fails.
 func (l *Ledger) await(ctx context.Context, try func(total, free Amount) (done bool, err error)) error {
 	for {
-		// Taken first, so that nothing settles unseen after the measurement.
+		// Read the channel first, so that no change after the measurement is missed.
 		l.mu.Lock()
 		settled := l.settled
 		l.mu.Unlock()
@@ -161,31 +163,31 @@ func (l *Ledger) checkSize(need Need, total Amount) error {
 	return nil
 }
 
-// wanted is what must be unpromised, and what must be free, with the margins.
-func (l *Ledger) wanted(need Need, priority Priority, marks Watermarks) (promise, take Amount) {
+// required returns what must be uncommitted, and what must be free, including the priority's margins.
+func (l *Ledger) required(need Need, priority Priority, marks Watermarks) (commit, use Amount) {
 	share := l.Share(need)
-	promise = hostReserve.plus(share, 1)
-	take = Amount{Memory: marks.Low, Disk: hostReserve.Disk}.plus(l.firstUse(need), 1)
+	commit = hostReserve.plus(share, 1)
+	use = Amount{Memory: marks.Low, Disk: hostReserve.Disk}.plus(l.firstUse(need), 1)
 	switch priority {
 	case Waking:
-		take.Memory -= marks.Low / 4
+		use.Memory -= marks.Low / 4
 	case Unhurried:
-		take.Memory += marks.Low / 4
+		use.Memory += marks.Low / 4
 	case Spare:
-		promise, take = promise.plus(share, 1), take.plus(share, 1)
-		take.Memory += marks.Low / 2
+		commit, use = commit.plus(share, 1), use.plus(share, 1)
+		use.Memory += marks.Low / 2
 	case Alone:
-		take.Memory -= marks.Low - marks.Critical
+		use.Memory -= marks.Low - marks.Critical
 	case Brief:
-		take.Memory -= marks.ForSaves(marks.Low)
+		use.Memory -= marks.ForSaves(marks.Low)
 	}
-	return promise, take
+	return commit, use
 }
 
-// FreeMemoryWanted is how much must be free for a machine to be admitted.
+// FreeMemoryWanted returns how much memory must be free for a machine to be admitted.
 func (l *Ledger) FreeMemoryWanted(need Need, priority Priority, marks Watermarks) int64 {
-	_, take := l.wanted(need, priority, marks)
-	return take.Memory
+	_, use := l.required(need, priority, marks)
+	return use.Memory
 }
 
 // firstUse is what a machine is expected to have taken once it has started.
@@ -194,46 +196,47 @@ func (l *Ledger) firstUse(need Need) Amount {
 	return Amount{Memory: max(share.Memory, need.Upfront.Memory), Disk: max(share.Disk, need.Upfront.Disk)}
 }
 
-func refuseDisk(need Need, wanted, left int64) error {
+func noDiskCapacity(need Need, required, left int64) error {
 	if need.WholeDisk {
-		return refuse("disk", wanted, left, "leave out --reserve-disks")
+		return noCapacity("disk", required, left, "leave out --reserve-disks")
 	}
-	return refuse("disk", wanted, left, "raise --overcommit")
+	return noCapacity("disk", required, left, "raise --overcommit")
 }
 
-func refuse(resource string, wanted, left int64, lastResort string) error {
+func noCapacity(resource string, required, left int64, lastResort string) error {
 	return apierr.New(apierr.Unavailable,
-		"no room for another sandbox: it needs %d MB of %s and the host has %d MB to give; kill a sandbox, ask for a smaller one, or %s",
-		wanted>>20, resource, max(left, 0)>>20, lastResort).WithCode(Code)
+		"no room for another sandbox: it needs %d MB of %s and the host has %d MB to give; kill a sandbox, "+
+			"ask for a smaller one, or %s",
+		required>>20, resource, max(left, 0)>>20, lastResort).WithCode(Code)
 }
 
-// Room is how the host stands.
+// Room is the host's capacity at one moment.
 type Room struct {
 	Total, Free, Promised Amount
-	// Saving is the memory that is lent to saves under way.
+	// Saving is the memory that is lent to saves in progress.
 	Saving int64
 	// Largest is the most memory that a further machine could have.
 	Largest int64
 }
 
-// Room measures it.
+// Room measures the host, and adds the ledger's amounts.
 func (l *Ledger) Room() (room Room, err error) {
 	room.Total, room.Free, err = l.measure()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	room.Promised, room.Saving = l.promised, l.saving.Memory
-	unpromised := room.Total.Memory - l.promised.Memory - hostReserve.Memory
+	room.Promised, room.Saving = l.committed, l.saving.Memory
+	uncommitted := room.Total.Memory - l.committed.Memory - hostReserve.Memory
 	unused := room.Free.Memory - l.starting.Memory - WatermarksOf(room.Total.Memory).Low
-	if left := min(unpromised, unused); left >= leastShare.Memory {
+	if left := min(uncommitted, unused); left >= minShare.Memory {
 		room.Largest = int64(min(float64(left)*l.overcommit, float64(room.Total.Memory)))
 	}
 	return room, err
 }
 
-// Adopt gives a ticket for a machine that already runs.
+// Adopt returns a ticket for a machine that already runs.
 func (l *Ledger) Adopt(need Need) Ticket {
 	l.mu.Lock()
-	ticket := l.issue(need)
+	ticket := l.issueLocked(need)
 	l.mu.Unlock()
 	ticket.Started()
 	return ticket
@@ -242,8 +245,8 @@ func (l *Ledger) Adopt(need Need) Ticket {
 // Share is what a machine is expected to use.
 func (l *Ledger) Share(need Need) Amount {
 	share := Amount{
-		Memory: max(int64(float64(need.MemoryBytes())/l.overcommit), leastShare.Memory),
-		Disk:   max(int64(float64(need.DiskBytes())/l.overcommit), leastShare.Disk),
+		Memory: max(int64(float64(need.MemoryBytes())/l.overcommit), minShare.Memory),
+		Disk:   max(int64(float64(need.DiskBytes())/l.overcommit), minShare.Disk),
 	}
 	if need.WholeDisk {
 		share.Disk = need.DiskBytes()
@@ -251,16 +254,16 @@ func (l *Ledger) Share(need Need) Amount {
 	return share
 }
 
-// issue needs l.mu held.
-func (l *Ledger) issue(need Need) Ticket {
+func (l *Ledger) issueLocked(need Need) Ticket {
 	first := l.firstUse(need)
-	diskShows, memoryShows := l.charge(&l.starting, Amount{Disk: first.Disk}), l.charge(&l.starting, Amount{Memory: first.Memory})
-	started, release := func() { diskShows(); memoryShows() }, l.charge(&l.promised, l.Share(need))
+	diskShows := l.chargeLocked(&l.starting, Amount{Disk: first.Disk})
+	memoryShows := l.chargeLocked(&l.starting, Amount{Memory: first.Memory})
+	started, release := func() { diskShows(); memoryShows() }, l.chargeLocked(&l.committed, l.Share(need))
 	return Ticket{Reserved: diskShows, Started: started, Release: func() { started(); release() }}
 }
 
-// charge needs l.mu held, and undo needs it free.
-func (l *Ledger) charge(account *Amount, amount Amount) (undo func()) {
+// chargeLocked adds amount to account. undo must be called without l.mu.
+func (l *Ledger) chargeLocked(account *Amount, amount Amount) (undo func()) {
 	*account = account.plus(amount, 1)
 	return sync.OnceFunc(func() {
 		l.mu.Lock()

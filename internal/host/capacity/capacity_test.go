@@ -34,9 +34,12 @@ var (
 	low       = WatermarksOf(largeHost.Memory).Low
 )
 
-func TestMeasuredRoomCounts(t *testing.T) {
-	for resource, free := range map[string]Amount{"memory": {low + gigabyte*3/4, largeHost.Disk}, "disk": {largeHost.Memory, 10 * gigabyte}} {
-		if _, err := NewLedger(host(largeHost, free), 1).Admit(atOnce(), usual, Normal); !apierr.Is(err, apierr.Unavailable) || !strings.Contains(err.Error(), resource) {
+func TestMeasuredFreeCapacityCounts(t *testing.T) {
+	for resource, free := range map[string]Amount{
+		"memory": {low + gigabyte*3/4, largeHost.Disk}, "disk": {largeHost.Memory, 10 * gigabyte},
+	} {
+		_, err := NewLedger(host(largeHost, free), 1).Admit(atOnce(), usual, Normal)
+		if !apierr.Is(err, apierr.Unavailable) || !strings.Contains(err.Error(), resource) {
 			t.Errorf("with little %s: %v", resource, err)
 		}
 		ledger := NewLedger(host(largeHost, free), 2)
@@ -54,7 +57,7 @@ func TestMeasuredRoomCounts(t *testing.T) {
 	}
 }
 
-func TestABurstIsNotRefusedForRoomThatItWillNotTake(t *testing.T) {
+func TestABurstIsNotRejectedForCapacityThatItWillNotUse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ledger := NewLedger(host(largeHost, Amount{largeHost.Memory, 30 * gigabyte}), 20)
 		var burst sync.WaitGroup
@@ -97,14 +100,14 @@ func TestSavesTakeTurnsWithTheFreeMemory(t *testing.T) {
 	if _, err := ledger.Borrow(atOnce(), 2*gigabyte); !apierr.Is(err, apierr.Unavailable) || MemoryLacked(err) == 0 {
 		t.Errorf("a save that cannot fit gave %v", err)
 	}
-	giveBack, err := ledger.Borrow(atOnce(), gigabyte)
+	release, err := ledger.Borrow(atOnce(), gigabyte)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if _, err := ledger.Borrow(atOnce(), gigabyte); !errors.Is(err, context.Canceled) {
 		t.Errorf("a second save did not wait: %v", err)
 	}
-	go giveBack()
+	go release()
 	if _, err := ledger.Borrow(t.Context(), gigabyte); err != nil {
 		t.Error(err)
 	}
@@ -128,7 +131,7 @@ func TestAReservedDiskCountsOnce(t *testing.T) {
 	}
 }
 
-func TestPromisesNeverPassTheHost(t *testing.T) {
+func TestCommitmentsNeverExceedTheHost(t *testing.T) {
 	total := Amount{8 * gigabyte, 100 * gigabyte}
 	rapid.Check(t, func(t *rapid.T) {
 		ledger := NewLedger(host(total, total), 1)
@@ -149,7 +152,7 @@ func TestPromisesNeverPassTheHost(t *testing.T) {
 			},
 			"release": func(t *rapid.T) {
 				if len(tickets) == 0 {
-					t.Skip("none yet")
+					return
 				}
 				i := rapid.IntRange(0, len(tickets)-1).Draw(t, "which")
 				tickets[i].Release()

@@ -28,7 +28,8 @@ func OfHost(dir string) (Measure, error) {
 	}, nil
 }
 
-// measureMemory looks at every limit each time: they can change, and a loose one that others share may have the least room.
+// measureMemory reads every ancestor's limit each time: limits can
+// change, and a high one that others share may have the least free.
 func measureMemory(lineage []cgroup.Group) (total, free int64, err error) {
 	host, err := readMeminfo("MemTotal", "MemAvailable", "SUnreclaim", "PageTables", "KernelStack", "VmallocUsed")
 	if err != nil {

@@ -16,16 +16,17 @@ type Watermarks struct {
 	Critical int64
 }
 
-// WatermarksOf leaves room for what every processor can allocate before the server has seen it.
+// WatermarksOf returns levels that allow for what all processors can allocate before the server notices.
 func WatermarksOf(totalMemory int64) Watermarks {
 	low := min(384<<20+int64(goruntime.NumCPU())*(32<<20), totalMemory/4)
 	return Watermarks{Low: low, Critical: low / 2}
 }
 
-// ForSaves is how much of the free memory saves may take. They free memory, so they go far below the watermarks.
+// ForSaves returns how much of the free memory saves may use. They free
+// memory, so they may go far below the watermarks.
 func (w Watermarks) ForSaves(free int64) int64 { return free - w.Critical/4 }
 
-// memoryShortage is a refusal that freeing so many bytes would cure.
+// memoryShortage is an error that freeing that many bytes would fix.
 type memoryShortage struct {
 	error
 	bytes int64
@@ -33,14 +34,14 @@ type memoryShortage struct {
 
 func (s memoryShortage) Unwrap() error { return s.error }
 
-// MemoryLacked says how much more free memory a refused start or save needs; 0 for any other error.
+// MemoryLacked returns how much more free memory a rejected start or save needs, or 0 for any other error.
 func MemoryLacked(err error) int64 {
 	shortage, _ := errors.AsType[memoryShortage](err)
 	return shortage.bytes
 }
 
-// Borrow lends a save the memory that it takes while it lasts. If only other saves are in its way, it waits for them.
-func (l *Ledger) Borrow(ctx context.Context, bytes int64) (giveBack func(), err error) {
+// Borrow lends a save the memory that it temporarily needs. If only other saves are in the way, it waits for them.
+func (l *Ledger) Borrow(ctx context.Context, bytes int64) (release func(), err error) {
 	if bytes == 0 {
 		return func() {}, nil
 	}
@@ -48,14 +49,16 @@ func (l *Ledger) Borrow(ctx context.Context, bytes int64) (giveBack func(), err 
 		left := WatermarksOf(total.Memory).ForSaves(free.Memory)
 		switch {
 		case bytes <= left-l.saving.Memory:
-			giveBack = l.charge(&l.saving, Amount{Memory: bytes})
+			release = l.chargeLocked(&l.saving, Amount{Memory: bytes})
 			return true, nil
 		case l.saving.Memory > 0:
 			return false, nil
 		}
-		refusal := apierr.New(apierr.Unavailable, "no room to save the sandbox, which keeps running: a save takes %d MB of memory while it lasts, "+
-			"and the host has %d MB to give; pause or kill another sandbox, and try again", bytes>>20, max(left, 0)>>20).WithCode(Code)
-		return false, memoryShortage{refusal, bytes - left}
+		cause := apierr.New(apierr.Unavailable,
+			"no room to save the sandbox, which keeps running: a save takes %d MB of memory while it lasts, "+
+				"and the host has %d MB to give; pause or kill another sandbox, and try again",
+			bytes>>20, max(left, 0)>>20).WithCode(Code)
+		return false, memoryShortage{cause, bytes - left}
 	})
-	return giveBack, err
+	return release, err
 }
