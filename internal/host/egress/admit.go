@@ -11,140 +11,143 @@ import (
 
 // Protocols, as decisions name them.
 const (
-	overDNS  = "dns"
-	overTCP  = "tcp"
-	overUDP  = "udp"
-	overHTTP = "http"
-	overTLS  = "tls"
+	protoDNS  = "dns"
+	protoTCP  = "tcp"
+	protoUDP  = "udp"
+	protoHTTP = "http"
+	protoTLS  = "tls"
 )
 
 const httpPort, httpsPort = 80, 443
 
-// attempt is what a sandbox asks for.
+// attempt is a connection or a DNS lookup that a sandbox tries.
 type attempt struct {
 	protocol string
 	to       netip.AddrPort
-	// name is what its TLS or HTTP says, or else one that it looked up to get the address.
+	// name is the host in the TLS SNI or the HTTP request, or else a name that the sandbox resolved to the address.
 	name string
 }
 
-// admission is an attempt that was allowed, and how it is carried.
+// admission is an attempt that was allowed, with where and through which proxy to dial.
 type admission struct {
 	attempt
 	destination
 	proxy model.Proxy
 }
 
-// admit never trusts a name that a sandbox states: it either ignores the name
-// and dials the address, or ignores the address and dials what the name leads to.
-func (g *SandboxProxy) admit(ctx context.Context, t *tenancy, tried attempt) (*admission, verdict) {
+// admit never trusts a name that a sandbox states: it either ignores the name and
+// dials the address, or ignores the address and dials what the name resolves to.
+func (p *SandboxProxy) admit(ctx context.Context, b *policyBinding, tried attempt) (*admission, verdict) {
 	address := tried.to.Addr()
-	a := &admission{attempt: tried, proxy: t.Proxy, destination: destination{address.String(), tried.to.Port(), []netip.Addr{address}}}
-	if tried.protocol == overUDP && t.Proxy.Address != "" {
+	a := &admission{
+		attempt: tried, proxy: b.Proxy, destination: destination{address.String(), tried.to.Port(), []netip.Addr{address}},
+	}
+	if tried.protocol == protoUDP && b.Proxy.Address != "" {
 		return nil, deny("egressProxy carries only TCP")
 	}
-	byAddress := g.judge(t, a.destination, false)(address)
-	if tried.name == "" || byAddress.allowed && !g.dialsByName(t, tried) {
+	byAddress := p.evaluator(b, a.destination, false)(address)
+	if tried.name == "" || byAddress.allowed && !p.dialsByName(b, tried) {
 		return a, byAddress
 	}
-	byName, listed := t.judgeName(tried.name)
+	byName, listed := b.evaluateName(tried.name)
 	if !byName.allowed && !byAddress.allowed {
 		return nil, byName
 	}
 	a.host = tried.name
-	if !listed && !byAddress.allowed && !standIns.Contains(address) && !t.sources.has(a.destination) {
+	if !listed && !byAddress.allowed && !fakeIPs.Contains(address) && !b.sources.has(a.destination) {
 		// Stating a name must not turn a denied address into another.
 		return nil, byAddress
 	}
-	if listed && t.Proxy.Address != "" {
+	if listed && b.Proxy.Address != "" {
 		a.addresses = nil
 		return a, byName
 	}
-	if standIns.Contains(address) || !slices.Contains(g.names.of(address), tried.name) {
+	if fakeIPs.Contains(address) || !slices.Contains(p.names.namesFor(address), tried.name) {
 		if !byName.allowed {
-			return nil, byName // Looking it up would carry it out.
+			return nil, byName // A DNS query for a denied name could leak data.
 		}
 		var err error
-		if a.addresses, err = g.Dialer.resolver.lookUp(ctx, "ip4", tried.name); err != nil {
-			if g.onlyProxyResolves(t, tried.name) {
+		if a.addresses, err = p.Dialer.resolver.lookUp(ctx, "ip4", tried.name); err != nil {
+			if p.onlyProxyResolves(b, tried.name) {
 				return a, byName
 			}
 			return nil, deny("the name cannot be resolved")
 		}
 	}
 	var v verdict
-	if a.addresses, v = sift(a.addresses, g.judge(t, a.destination, listed)); v.allowed && listed {
+	if a.addresses, v = allowedAddresses(a.addresses, p.evaluator(b, a.destination, listed)); v.allowed && listed {
 		v = byName
 	}
 	return a, v
 }
 
-// judge gives the test for a destination's addresses: the policy, unless it lists the name, and then the guard.
-func (g *SandboxProxy) judge(t *tenancy, to destination, listed bool) func(netip.Addr) verdict {
+// evaluator returns the check for a destination's addresses: the policy,
+// unless it lists the name, and then the address filter.
+func (p *SandboxProxy) evaluator(b *policyBinding, to destination, listed bool) func(netip.Addr) verdict {
 	return func(address netip.Addr) verdict {
-		byPolicy := t.judgeAddress(address)
+		byPolicy := b.evaluateAddress(address)
 		if !listed && !byPolicy.allowed {
 			return byPolicy
 		}
-		if t.sources.has(to) {
+		if b.sources.has(to) {
 			return allow("it is one of the host's package sources")
 		}
-		if guarded := g.Dialer.guard.judge(address); !guarded.allowed || listed {
-			return guarded
+		if filtered := p.Dialer.filter.evaluate(address); !filtered.allowed || listed {
+			return filtered
 		}
 		return byPolicy
 	}
 }
 
-// dialsByName says whether the name matters although the address is allowed.
-func (g *SandboxProxy) dialsByName(t *tenancy, tried attempt) bool {
+// dialsByName reports whether the name matters although the address is allowed.
+func (p *SandboxProxy) dialsByName(b *policyBinding, tried attempt) bool {
 	switch {
-	case g.intercepts(t, tried):
+	case p.intercepts(b, tried):
 		return true
-	case tried.protocol == overUDP || t.Proxy.Address != "":
+	case tried.protocol == protoUDP || b.Proxy.Address != "":
 		return false
-	case g.hasUpstream(tried.name):
-		return tried.protocol != overTCP
+	case p.hasUpstream(tried.name):
+		return tried.protocol != protoTCP
 	}
 	// NO_PROXY has the name, and would not know the address.
-	return g.hasUpstream(tried.to.Addr().String())
+	return p.hasUpstream(tried.to.Addr().String())
 }
 
-func (g *SandboxProxy) intercepts(t *tenancy, tried attempt) bool {
-	return tried.protocol == overTLS && (t.intercepts(tried.name) || t.sources.hasLogin(tried.to.Port(), tried.name))
+func (p *SandboxProxy) intercepts(b *policyBinding, tried attempt) bool {
+	return tried.protocol == protoTLS && (b.intercepts(tried.name) || b.sources.hasLogin(tried.to.Port(), tried.name))
 }
 
-func (g *SandboxProxy) hasUpstream(host string) bool {
-	return g.Dialer.upstream("https", host) != nil || g.Dialer.upstream("http", host) != nil
+func (p *SandboxProxy) hasUpstream(host string) bool {
+	return p.Dialer.upstream("https", host) != nil || p.Dialer.upstream("http", host) != nil
 }
 
-// onlyProxyResolves says whether a name that the server cannot resolve may still be reached.
-func (g *SandboxProxy) onlyProxyResolves(t *tenancy, name string) bool {
-	return t.Proxy.Address != "" || g.hasUpstream(name)
+// onlyProxyResolves reports whether a name that the server cannot resolve may still be reached.
+func (p *SandboxProxy) onlyProxyResolves(b *policyBinding, name string) bool {
+	return b.Proxy.Address != "" || p.hasUpstream(name)
 }
 
-// rejudge says whether an open flow may go on under another policy.
-func (a *admission) rejudge(t *tenancy) verdict {
+// reevaluate decides whether an open flow may continue under another policy.
+func (a *admission) reevaluate(t *policyBinding) verdict {
 	if a.proxy != t.Proxy {
 		return deny("egressProxy has changed")
 	}
-	// Only a name that was dialled can vouch for the flow.
+	// The name counts only if it is what was dialled.
 	if a.host == a.name {
-		if v, listed := t.judgeName(a.name); listed || len(a.addresses) == 0 {
+		if v, listed := t.evaluateName(a.name); listed || len(a.addresses) == 0 {
 			return v
 		}
 	}
 	for _, address := range a.addresses {
-		if v := t.judgeAddress(address); !v.allowed {
+		if v := t.evaluateAddress(address); !v.allowed {
 			return v
 		}
 	}
 	return allow("nothing denies it")
 }
 
-func (g *SandboxProxy) dial(ctx context.Context, a *admission) (net.Conn, error) {
+func (p *SandboxProxy) dial(ctx context.Context, a *admission) (net.Conn, error) {
 	if a.proxy.Address != "" {
-		return g.dialSOCKS(ctx, a.proxy, a.destination)
+		return p.dialSOCKS(ctx, a.proxy, a.destination)
 	}
-	return g.Dialer.dial(ctx, a.destination)
+	return p.Dialer.dial(ctx, a.destination)
 }

@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// authority is the CA that sandboxes trust for intercepted hosts. It follows
-// from the server's key, so a sandbox paused for years still knows it.
+// authority is the CA that sandboxes trust for intercepted hosts. It is derived
+// from the server's key, so a sandbox paused for years still trusts it.
 type authority struct {
 	root         *x509.Certificate
 	pem          []byte
@@ -57,7 +57,7 @@ func newAuthority(serverKey string) (*authority, error) {
 	return a, err
 }
 
-// serverTLS answers as a host. A certificate costs less than the handshake, so none is kept.
+// serverTLS returns a config that impersonates a host. A certificate costs less than the handshake, so none is cached.
 func (a *authority) serverTLS(name string) *tls.Config {
 	return &tls.Config{
 		NextProtos:             []string{"h2", "http/1.1"},

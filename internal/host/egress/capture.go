@@ -21,13 +21,13 @@ import (
 
 // The functions in this file work on the namespace of the calling thread, which must be a gateway's.
 
-// capturePort is where all traffic is steered. Being DNS's, it spares a socket.
+// capturePort is where all traffic is steered. Sharing DNS's port saves a socket.
 const capturePort = dnsPort
 
 var gatewayAddress = netip.MustParseAddr(agentapi.GatewayIP)
 
-// capture makes every address local, and steers whatever is sent to one to
-// capturePort, with its destination unchanged. It may be repeated.
+// capture makes every address local, and steers all traffic to
+// capturePort with its destination unchanged (TPROXY). It is idempotent.
 func capture() error {
 	const loopback = 1
 	err := netlink.RouteReplace(&netlink.Route{
@@ -48,7 +48,8 @@ func capture() error {
 		batch.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: rule})
 	}
 	if err := batch.Flush(); err != nil {
-		return fmt.Errorf("the kernel needs nftables with tproxy and reject (the modules nft_tproxy and nft_reject_ipv4): %w", err)
+		return fmt.Errorf("the kernel needs nftables with tproxy and reject (the modules nft_tproxy and "+
+			"nft_reject_ipv4): %w", err)
 	}
 	return nil
 }
@@ -69,17 +70,17 @@ func captureRules() [][]expr.Any {
 	return [][]expr.Any{
 		slices.Concat(isSYN, []expr.Any{port, steer, accept}),
 		{protocol, is(unix.IPPROTO_UDP), port, steer, accept},
-		// Steering fails while the gate is closed, as during a restart. With no answer, the sender tries again.
+		// Steering fails while the proxy is closed, as during a restart. Dropping the packet makes the sender retry.
 		slices.Concat(isSYN, []expr.Any{drop}),
 		{protocol, is(unix.IPPROTO_UDP), drop},
 		// Later packets find their connection's own socket.
 		{protocol, is(unix.IPPROTO_TCP), accept},
-		// The kernel would otherwise answer a ping in every host's name.
+		// The kernel would otherwise reply to a ping for every address.
 		{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: adminProhibited}},
 	}
 }
 
-// transparent lets a socket speak as any address.
+// transparent lets a socket send from, and receive for, any address.
 func transparent(_, _ string, raw syscall.RawConn) error {
 	var refused error
 	err := raw.Control(func(fd uintptr) {

@@ -22,15 +22,16 @@ var (
 	archivePath = regexp.MustCompile(`(?i)\.(gz|tgz|svgz)$`)
 	archiveType = regexp.MustCompile(`(?i)^application/(x-)?(gzip|g?tar|tgz|compressed)`)
 	// encodedHeader matches the headers that are true only of a body as it was sent.
-	encodedHeader = regexp.MustCompile(`(?i)^(content-(encoding|length|md5)|((content|repr)-)?digest|accept-ranges|x-goog-hash|x-(amz-)?checksum-.*)$`)
+	encodedHeader = regexp.MustCompile(`(?i)^(content-(encoding|length|md5)|((content|repr)-)?digest|accept-ranges|` +
+		`x-goog-hash|x-(amz-)?checksum-.*)$`)
 )
 
-// searchable deals with compression that a host has applied unasked. A file stays as it is, since clients
-// check its hash, unless it is seen in time to hold a credential. That one, and a stream, are decoded.
-func searchable(answer *http.Response, path string, hidden mask.Set) (io.Reader, error) {
+// searchable handles a body that the host compressed although asked not to. A file is forwarded unchanged, since
+// clients check its hash, unless a credential is found within lookahead. Such a file, and any stream, is decoded.
+func searchable(response *http.Response, path string, hidden mask.Set) (io.Reader, error) {
 	var open mask.Decoder
-	var body io.Reader = answer.Body
-	switch strings.ToLower(strings.Join(answer.Header.Values("Content-Encoding"), ",")) {
+	var body io.Reader = response.Body
+	switch strings.ToLower(strings.Join(response.Header.Values("Content-Encoding"), ",")) {
 	case "", "identity":
 		return body, nil
 	case "gzip", "x-gzip":
@@ -40,15 +41,16 @@ func searchable(answer *http.Response, path string, hidden mask.Set) (io.Reader,
 	default:
 		return nil, unsearchable("its Content-Encoding is neither gzip nor deflate")
 	}
-	isArchive := archiveType.MatchString(answer.Header.Get("Content-Type"))
-	if answer.StatusCode == http.StatusPartialContent {
-		// Without the label, an archive would not be searched either. The path is no proof, as the sandbox chooses it.
+	isArchive := archiveType.MatchString(response.Header.Get("Content-Type"))
+	if response.StatusCode == http.StatusPartialContent {
+		// An archive without Content-Encoding would not be searched either. The
+		// path is no proof, as the sandbox chooses it.
 		if isArchive {
 			return body, nil
 		}
 		return nil, unsearchable("it is a range of a compressed body")
 	}
-	if answer.ContentLength > 0 || isArchive || archivePath.MatchString(path) {
+	if response.ContentLength > 0 || isArchive || archivePath.MatchString(path) {
 		var sent, cleared bytes.Buffer
 		source := &struct{ io.Reader }{io.TeeReader(body, &sent)}
 		unchanged := hidden.Compressed(source, open)
@@ -58,12 +60,12 @@ func searchable(answer *http.Response, path string, hidden mask.Set) (io.Reader,
 		}
 		body = io.MultiReader(&sent, body)
 	}
-	for name := range answer.Header {
+	for name := range response.Header {
 		if encodedHeader.MatchString(name) {
-			delete(answer.Header, name)
+			delete(response.Header, name)
 		}
 	}
-	answer.ContentLength = -1
+	response.ContentLength = -1
 	// It decodes only as fast as the sandbox reads, so a body that expands hugely takes no more memory.
 	return lazyReader(sync.OnceValues(func() (io.Reader, error) { return open(body) })), nil
 }

@@ -33,7 +33,7 @@ func filler(length int) []byte {
 }
 
 func fetchLabelledGzip(t *testing.T, path string, body []byte, sized bool) (http.Header, []byte, error) {
-	answer := fetchMasked(t, packedSecret, path, http.Header{}, func(w http.ResponseWriter, _ *http.Request) {
+	response := fetchMasked(t, packedSecret, path, http.Header{}, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Encoding", "gzip")
 		w.Header().Set("X-Amz-Checksum-Crc32", "sum")
 		w.Header().Set("X-Goog-Hash", "sum")
@@ -42,8 +42,8 @@ func fetchLabelledGzip(t *testing.T, path string, body []byte, sized bool) (http
 		}
 		_, _ = w.Write(body)
 	})
-	got, err := io.ReadAll(answer.Body)
-	return answer.Header, got, err
+	got, err := io.ReadAll(response.Body)
+	return response.Header, got, err
 }
 
 func TestACompressedFileArrivesAsItWasSent(t *testing.T) {
@@ -54,7 +54,8 @@ func TestACompressedFileArrivesAsItWasSent(t *testing.T) {
 	} {
 		for path, sized := range map[string]bool{"/object": true, "/a.tar.gz": false} {
 			header, got, err := fetchLabelledGzip(t, path, body, sized)
-			if err != nil || !bytes.Equal(got, body) || header.Get("Content-Encoding") != "gzip" || header.Get("X-Goog-Hash") == "" {
+			if err != nil || !bytes.Equal(got, body) || header.Get("Content-Encoding") != "gzip" ||
+				header.Get("X-Goog-Hash") == "" {
 				t.Errorf("%s, as %s, gave %d of %d bytes, %v, %v", name, path, len(got), len(body), header, err)
 			}
 		}
@@ -89,7 +90,8 @@ func TestASecretEarlyInACompressedFileIsMasked(t *testing.T) {
 
 func TestACompressedFileIsCutBeforeALateSecret(t *testing.T) {
 	for at := 1<<20 - 6; at < 1<<20+160<<10; at += 16 << 10 {
-		_, got, err := fetchLabelledGzip(t, "/a.gz", gzipped(slices.Concat(filler(at), []byte(packedSecret), filler(200_000))), false)
+		_, got, err := fetchLabelledGzip(t, "/a.gz",
+			gzipped(slices.Concat(filler(at), []byte(packedSecret), filler(200_000))), false)
 		if err == nil {
 			t.Fatal("the body seems whole")
 		}

@@ -13,19 +13,22 @@ const (
 	shortestSecret  = 6
 	shortestLiteral = 8
 	maxTokens       = 8
-	// maxRemembered bounds the credentials that a gate recalls having sent.
+	// maxRemembered bounds the credentials that a proxy remembers having sent.
 	maxRemembered = 128
 )
 
 var (
-	credentialHeader = regexp.MustCompile(`(?i)(auth|authorization|authentication|cookie|credentials?|key|password|secret|session|signature|token)$`)
-	harmlessHeader   = regexp.MustCompile(`(?i)^(accept|content-|origin$|referer$|user-agent$)|-(id|version|beta|organization|project)$`)
-	authScheme       = regexp.MustCompile(`(?i)^(basic|bearer|token|apikey|api-key|bot|key) +`)
+	credentialHeader = regexp.MustCompile(`(?i)(auth|authorization|authentication|cookie|credentials?|` +
+		`key|password|secret|session|signature|token)$`)
+	harmlessHeader = regexp.MustCompile(`(?i)^(accept|content-|origin$|referer$|user-agent$)|` +
+		`-(id|version|beta|organization|project)$`)
+	authScheme = regexp.MustCompile(`(?i)^(basic|bearer|token|apikey|api-key|bot|key) +`)
 	// No escaping changes these characters.
 	longWord = regexp.MustCompile(`[A-Za-z0-9_.-]{16,}`)
 )
 
-// credentialsIn gives what must not come back of a header, whose value has these secrets filled in.
+// credentialsIn returns the parts of a header that must be masked in
+// responses. The header's value has these secrets filled in.
 func credentialsIn(name, value string, secrets []string) (found []string) {
 	shortest := shortestLiteral
 	switch {
@@ -51,7 +54,7 @@ func credentialsIn(name, value string, secrets []string) (found []string) {
 	return slices.DeleteFunc(found, func(text string) bool { return len(text) < shortest })
 }
 
-// secretOf gives a login's password, or its user name if the password only fills the place.
+// secretOf returns a login's password, or its user name if the password is only a placeholder.
 func secretOf(login string) string {
 	user, password, _ := strings.Cut(login, ":")
 	if len(password) <= 1 || password == "x-oauth-basic" || password == "api_token" {
@@ -64,15 +67,15 @@ func withoutScheme(value string) string {
 	return authScheme.ReplaceAllString(strings.TrimSpace(value), "")
 }
 
-// tokensIn gives the words that look random: long, with both letters and digits.
+// tokensIn returns the words that look random: long, with both letters and digits.
 func tokensIn(text string) []string {
 	return slices.DeleteFunc(longWord.FindAllString(text, maxTokens), func(word string) bool {
 		return !strings.ContainsAny(word, "0123456789") || strings.ToLower(word) == strings.ToUpper(word)
 	})
 }
 
-// sentCredentials recalls what each host was sent, which its log may show after a secret or a rule has changed.
-// No host's answers are searched for another's credentials, or it could test guesses at them.
+// sentCredentials remembers what each host was sent, which its log may show after a secret or a rule has
+// changed. No host's responses are searched for another host's credentials, or it could test guesses at them.
 type sentCredentials struct {
 	mu sync.Mutex
 	// recent has the latest last.
@@ -81,11 +84,13 @@ type sentCredentials struct {
 
 type sentCredential struct{ host, text string }
 
-// with notes a host's present credentials, and gives them together with its earlier ones.
+// with records a host's current credentials, and returns them together with its earlier ones.
 func (s *sentCredentials) with(host string, present []string) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.recent = slices.DeleteFunc(s.recent, func(sent sentCredential) bool { return sent.host == host && slices.Contains(present, sent.text) })
+	s.recent = slices.DeleteFunc(s.recent, func(sent sentCredential) bool {
+		return sent.host == host && slices.Contains(present, sent.text)
+	})
 	present = slices.Compact(slices.Sorted(slices.Values(present)))
 	all := slices.Clone(present)
 	for _, sent := range s.recent {

@@ -26,7 +26,7 @@ const (
 	fallbackTimeout = 5 * time.Second
 )
 
-// Options are the operator's settings for the server's way out.
+// Options are the operator's settings for outbound connections.
 type Options struct {
 	// Opened are ranges that tenants may reach although they are private.
 	Opened []string
@@ -36,10 +36,10 @@ type Options struct {
 	CAFiles []string
 }
 
-// Dialer makes every connection that a tenant can aim. It obeys the server's
-// HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
+// Dialer makes every connection whose destination a tenant can choose.
+// It obeys the server's HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
 type Dialer struct {
-	guard    guard
+	filter   addressFilter
 	resolver *resolver
 	proxyFor func(*url.URL) (*url.URL, error)
 	roots    *x509.CertPool
@@ -55,7 +55,7 @@ func NewDialer(options Options) (*Dialer, error) {
 		if err != nil {
 			return nil, fmt.Errorf("allow-egress: %w", err)
 		}
-		d.guard.opened = append(d.guard.opened, prefix)
+		d.filter.opened = append(d.filter.opened, prefix)
 	}
 	var err error
 	if d.resolver, err = newResolver(options.DNS); err != nil {
@@ -83,20 +83,20 @@ type destination struct {
 	// host is a name or an address; it is what a proxy is asked for.
 	host string
 	port uint16
-	// addresses have passed the guard. There are none if only a proxy can resolve the name.
+	// addresses have passed the address filter. There are none if only a proxy can resolve the name.
 	addresses []netip.Addr
 }
 
 func (d destination) String() string { return net.JoinHostPort(d.host, strconv.Itoa(int(d.port))) }
 
-// upstream gives the server's own proxy for a host and port, if it has one.
+// upstream returns the server's own proxy for a host and port, if it has one.
 func (d *Dialer) upstream(scheme, hostPort string) *url.URL {
 	// The only error is for a CGI program.
 	proxy, _ := d.proxyFor(&url.URL{Scheme: scheme, Host: hostPort})
 	return proxy
 }
 
-// DialContext connects to a TCP port, unless the guard refuses. That error is a fault.Forbidden.
+// DialContext connects to a TCP port. It returns an apierr.Forbidden error if the address filter denies the host.
 func (d *Dialer) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
 	to, err := d.admit(ctx, "https", address)
 	if err != nil {
@@ -105,7 +105,7 @@ func (d *Dialer) DialContext(ctx context.Context, _, address string) (net.Conn, 
 	return d.dial(ctx, to)
 }
 
-// Check says whether DialContext would now try an address, without connecting.
+// Check returns the error that DialContext would return before connecting, if any.
 func (d *Dialer) Check(ctx context.Context, address string) error {
 	_, err := d.admit(ctx, "https", address)
 	return err
@@ -130,7 +130,7 @@ func (d *Dialer) Transport() *http.Transport {
 	}
 	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		if plain != nil && address == withPort(plain) {
-			// The request's own host has passed the guard above.
+			// The request's own host has passed the address filter above.
 			return d.resolver.dial(ctx, address)
 		}
 		return d.DialContext(ctx, network, address)
@@ -156,7 +156,7 @@ func (d *Dialer) admit(ctx context.Context, scheme, address string) (destination
 		return to, err
 	}
 	var v verdict
-	if to.addresses, v = sift(found, d.guard.judge); !v.allowed {
+	if to.addresses, v = allowedAddresses(found, d.filter.evaluate); !v.allowed {
 		return to, apierr.New(apierr.Forbidden, "the server does not connect to %.260s: %s", host, v.reason)
 	}
 	return to, nil

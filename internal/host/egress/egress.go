@@ -1,5 +1,5 @@
-// Package egress is the gateway: all that a sandbox sends ends at a socket of
-// the server, which judges it and then makes the connection itself.
+// Package egress is the gateway for outbound traffic. Everything that a sandbox sends ends at a socket
+// of the server, which checks it against the sandbox's policy and then makes the connection itself.
 package egress
 
 import (
@@ -13,41 +13,45 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// Secrets is how the gateway reads what only it may.
+// Secrets gives the gateway the secret values that it injects into requests.
 type Secrets interface {
-	// Expand fills in the placeholders of a header's value, for a request to host, and also gives what it filled in.
+	// Expand fills in the placeholders of a header's value for a request to
+	// host, and also returns the values that it used.
 	Expand(ctx context.Context, project, host, text string, unbound bool) (filled string, values []string, err error)
 	Unseal(sealed string) (string, error)
 }
 
-// Config is what a Gateway is made from.
+// Config configures a Gateway.
 type Config struct {
 	Store   *db.Store
 	Dialer  *Dialer
 	Secrets Secrets
 	// ServerKey is the seed of the CA, which therefore needs no storing.
 	ServerKey string
-	// HostSources gives every sandbox the host's package sources and CAs.
+	// HostSources returns every sandbox the host's package sources and CAs.
 	HostSources bool
 }
 
-// Gateway holds what the gates of all machines share.
+// Gateway holds what every SandboxProxy shares.
 type Gateway struct {
 	Config
 	authority *authority
-	decisions *journal
-	// sources asks the host's package managers, which takes a moment, at first use.
+	decisions *decisionLog
+	// sources queries the host's package managers at first use, which takes a moment.
 	sources func() *sources
 	service atomic.Pointer[http.Handler]
 }
 
-// Start returns a gateway that must be closed after its gates.
+// Start returns a gateway, which must be closed after its proxies.
 func Start(config Config) (*Gateway, error) {
 	authority, err := newAuthority(config.ServerKey)
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{Config: config, authority: authority, decisions: newJournal(config.Store), sources: sync.OnceValue(findSources)}
+	g := &Gateway{
+		Config: config, authority: authority,
+		decisions: newDecisionLog(config.Store), sources: sync.OnceValue(findSources),
+	}
 	if config.HostSources {
 		go g.sources()
 	}
@@ -57,16 +61,16 @@ func Start(config Config) (*Gateway, error) {
 // Close stores the last decisions.
 func (g *Gateway) Close() error { return g.decisions.flush(context.Background()) }
 
-// Owner is the sandbox that a gate serves. A build's machine has no Sandbox.
+// Owner is the sandbox that a proxy serves. A template build's machine has no Sandbox.
 type Owner struct{ Project, Sandbox string }
 
 type ownerKey struct{}
 
 // Offer serves a handler to all sandboxes, at port 80 of the gateway's address
-// and whatever their policy. It learns who calls from OwnerIn.
+// and whatever their policy. The handler identifies its caller with OwnerIn.
 func (g *Gateway) Offer(handler http.Handler) { g.service.Store(&handler) }
 
-// OwnerIn gives the sandbox that sent a request to the offered handler.
+// OwnerIn returns the sandbox that sent a request to the offered handler.
 func OwnerIn(ctx context.Context) (Owner, bool) {
 	owner, found := ctx.Value(ownerKey{}).(Owner)
 	return owner, found

@@ -12,21 +12,21 @@ import (
 )
 
 const (
-	headerTimeout        = 30 * time.Second
-	idleTimeout          = 10 * time.Minute
-	maxHeaderBytes       = 64 << 10
-	maxAnswerHeaderBytes = 256 << 10
-	// maxRequests bounds those that a sandbox has open, over all its connections.
+	headerTimeout          = 30 * time.Second
+	idleTimeout            = 10 * time.Minute
+	maxHeaderBytes         = 64 << 10
+	maxResponseHeaderBytes = 256 << 10
+	// maxRequests bounds the requests that a sandbox has open, over all its connections.
 	maxRequests = 512
 	// maxStreams and streamWindow bound what one HTTP/2 connection holds of the server's memory.
 	maxStreams   = 100
 	streamWindow = 256 << 10
 )
 
-var quiet = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
+var discardLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 
 // serveHTTP serves one connection, inside TLS if there is a config, and returns when it is closed.
-func (g *SandboxProxy) serveHTTP(ctx context.Context, conn net.Conn, secure *tls.Config, handler http.Handler) {
+func (p *SandboxProxy) serveHTTP(ctx context.Context, conn net.Conn, secure *tls.Config, handler http.Handler) {
 	only := &oneConn{Conn: conn, closed: make(chan struct{})}
 	next := make(chan net.Conn, 1)
 	if secure == nil {
@@ -35,31 +35,35 @@ func (g *SandboxProxy) serveHTTP(ctx context.Context, conn net.Conn, secure *tls
 		next <- tls.Server(only, secure)
 	}
 	server := &http.Server{
-		Handler:           g.bounded(handler),
+		Handler:           p.bounded(handler),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          quiet,
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerConnection: streamWindow, MaxReceiveBufferPerStream: streamWindow},
+		ErrorLog:          discardLog,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerConnection: streamWindow,
+			MaxReceiveBufferPerStream: streamWindow,
+		},
 	}
-	// A handler may be waiting for the very lock under which the gate is being closed.
+	// A handler may be waiting for the very lock under which the proxy is being closed.
 	defer context.AfterFunc(ctx, func() { reset(conn); only.Close() })()
 	_ = server.Serve(oneListener{only, next}) // It always ends with an error.
 }
 
-func (g *SandboxProxy) bounded(handler http.Handler) http.Handler {
+func (p *SandboxProxy) bounded(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		defer g.requests.Add(-1)
-		if g.requests.Add(1) > maxRequests {
-			http.Error(w, fmt.Sprintf("Cubby's gateway: a sandbox may have %d requests open at most", maxRequests), http.StatusTooManyRequests)
+		defer p.requests.Add(-1)
+		if p.requests.Add(1) > maxRequests {
+			http.Error(w, fmt.Sprintf("Cubby's gateway: a sandbox may have %d requests open at most", maxRequests),
+				http.StatusTooManyRequests)
 			return
 		}
 		handler.ServeHTTP(w, r)
 	})
 }
 
-// oneConn says when it is closed, which a server does not of one that a handler has taken over.
+// oneConn signals when it is closed, which http.Server does not report for a hijacked connection.
 type oneConn struct {
 	net.Conn
 	once   sync.Once
@@ -71,7 +75,7 @@ func (c *oneConn) Close() error {
 	return c.Conn.Close()
 }
 
-// oneListener gives one connection, and lasts as long as that does.
+// oneListener accepts one connection, and closes with it.
 type oneListener struct {
 	*oneConn
 	next chan net.Conn

@@ -14,52 +14,53 @@ const (
 	namesPerAddress     = 8
 )
 
-// standIns are given to a sandbox for names that only a proxy can resolve.
-var standIns = netip.MustParsePrefix("198.18.0.0/15")
+// fakeIPs is the range of DNS answers for names that only a proxy can resolve.
+var fakeIPs = netip.MustParsePrefix("198.18.0.0/15")
 
-func standInFor(name string) netip.Addr {
+func fakeIPFor(name string) netip.Addr {
 	sum := sha256.Sum256([]byte(name))
 	return netip.AddrFrom4([4]byte{198, 18 + sum[0]&1, sum[1], 1 + sum[2]%254})
 }
 
-// nameBook remembers which names a sandbox was given each address for.
-type nameBook struct {
+// nameCache remembers which names a sandbox resolved to each address.
+type nameCache struct {
 	mu    sync.Mutex
 	names *simplelru.LRU[netip.Addr, []string]
 }
 
-func (b *nameBook) add(name string, addresses []netip.Addr) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.names == nil {
-		b.names, _ = simplelru.NewLRU[netip.Addr, []string](rememberedAddresses, nil) // It fails only for no size.
+func (c *nameCache) add(name string, addresses []netip.Addr) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.names == nil {
+		c.names, _ = simplelru.NewLRU[netip.Addr, []string](rememberedAddresses, nil) // It fails only for no size.
 	}
 	for _, address := range addresses {
-		earlier, _ := b.names.Get(address)
-		names := append([]string{name}, slices.DeleteFunc(slices.Clone(earlier), func(other string) bool { return other == name })...)
-		b.names.Add(address, names[:min(len(names), namesPerAddress)])
+		earlier, _ := c.names.Get(address)
+		others := slices.DeleteFunc(slices.Clone(earlier), func(other string) bool { return other == name })
+		names := append([]string{name}, others...)
+		c.names.Add(address, names[:min(len(names), namesPerAddress)])
 	}
 }
 
-// of lists an address's names, latest first.
-func (b *nameBook) of(address netip.Addr) (names []string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.names != nil {
-		names, _ = b.names.Get(address)
+// namesFor returns an address's names, latest first.
+func (c *nameCache) namesFor(address netip.Addr) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.names != nil {
+		names, _ = c.names.Get(address)
 	}
 	return names
 }
 
-// impliedName names a flow that states no name, by what the sandbox looked up.
-// The web's ports get none: there one address may serve many sites, so it proves nothing.
-func (g *SandboxProxy) impliedName(t *tenancy, to netip.AddrPort) string {
-	names := g.names.of(to.Addr())
+// impliedName returns a name that the sandbox looked up, for a flow that states none. Ports
+// 80 and 443 get no name: there one address may serve many sites, so a lookup proves nothing.
+func (p *SandboxProxy) impliedName(b *policyBinding, to netip.AddrPort) string {
+	names := p.names.namesFor(to.Addr())
 	if len(names) == 0 || to.Port() == httpPort || to.Port() == httpsPort {
 		return ""
 	}
 	listed := slices.IndexFunc(names, func(name string) bool {
-		_, listed := t.judgeName(name)
+		_, listed := b.evaluateName(name)
 		return listed
 	})
 	return names[max(listed, 0)]

@@ -29,7 +29,7 @@ var (
 	defaultDNSServer = netip.MustParseAddrPort("8.8.8.8:53")
 )
 
-// policy is a sandbox's network settings, ready to judge by.
+// policy is a sandbox's network settings, compiled for evaluation.
 type policy struct {
 	model.Network
 	allowed, denied *netipx.IPSet
@@ -47,7 +47,7 @@ type verdict struct {
 func allow(format string, args ...any) verdict { return verdict{true, fmt.Sprintf(format, args...)} }
 func deny(format string, args ...any) verdict  { return verdict{false, fmt.Sprintf(format, args...)} }
 
-// Check refuses settings that cannot be enforced as they are written.
+// Check returns an error for settings that cannot be enforced as they are written.
 func Check(settings model.Egress) error {
 	if _, err := compile(model.Network{Egress: settings}); err != nil {
 		return apierr.New(apierr.Invalid, "network: %w", err)
@@ -60,7 +60,13 @@ func compile(network model.Network) (*policy, error) {
 		return nil, fmt.Errorf("allowOut, denyOut and dnsServers may each have %d entries at most", maxEntries)
 	}
 	p := &policy{Network: network, names: map[hostname.Pattern]bool{}}
-	if err := cmp.Or(p.compileDenied(), p.compileAllowed(), checkRules(network.Rules), checkProxy(network.Proxy)); err != nil {
+	if err := p.compileDenied(); err != nil {
+		return nil, err
+	}
+	if err := p.compileAllowed(); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(checkRules(network.Rules), checkProxy(network.Proxy)); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -98,7 +104,8 @@ func (p *policy) compileAllowed() (err error) {
 			return fmt.Errorf("allowOut takes addresses, ranges and names: %w", err)
 		}
 		if !p.listedOnly {
-			return fmt.Errorf("allowOut has the name %s, which means nothing unless all else is denied: add 0.0.0.0/0 to denyOut", pattern)
+			return fmt.Errorf("allowOut has the name %s, which means nothing unless all else is denied: "+
+				"add 0.0.0.0/0 to denyOut", pattern)
 		}
 		p.names[pattern] = true
 	}
@@ -150,8 +157,8 @@ func checkProxy(proxy model.Proxy) error {
 	return nil
 }
 
-// judgeAddress says what the policy makes of an address. The server's own guard comes on top.
-func (p *policy) judgeAddress(address netip.Addr) verdict {
+// evaluateAddress applies the policy to an address. The server's address filter applies as well.
+func (p *policy) evaluateAddress(address netip.Addr) verdict {
 	switch {
 	case p.allowed.Contains(address):
 		return allow("the address is in allowOut or dnsServers")
@@ -161,8 +168,8 @@ func (p *policy) judgeAddress(address netip.Addr) verdict {
 	return allow("nothing denies it")
 }
 
-// judgeName says whether a name may be looked up. Unless it is listed, its addresses are judged too.
-func (p *policy) judgeName(name string) (v verdict, listed bool) {
+// evaluateName decides whether a name may be looked up. Unless it is listed, its addresses must be evaluated too.
+func (p *policy) evaluateName(name string) (v verdict, listed bool) {
 	if pattern, _, listed := hostname.Lookup(p.names, name); listed {
 		return allow("allowOut has %s", pattern), true
 	}

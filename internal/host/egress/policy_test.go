@@ -26,7 +26,8 @@ func TestCheckNamesTheCause(t *testing.T) {
 		"cannot set Host":          {Rules: rule("host", "b.test")},
 		"a line break":             {Rules: rule("X-Key", "hidden\r\nX-Other: 1")},
 	} {
-		if err := Check(settings); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hidden") {
+		if err := Check(settings); err == nil || !strings.Contains(err.Error(), cause) ||
+			strings.Contains(err.Error(), "hidden") {
 			t.Errorf("want %q, got %v", cause, err)
 		}
 	}
@@ -37,13 +38,13 @@ func TestHalvesDenyAsMuchAsTheWhole(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if v, _ := p.judgeName("data.a.test"); v.allowed {
+	if v, _ := p.evaluateName("data.a.test"); v.allowed {
 		t.Error("a name may be looked up although no address may be reached")
 	}
 }
 
-func TestGuard(t *testing.T) {
-	g := guard{opened: []netip.Prefix{netip.MustParsePrefix("10.20.0.0/16")}}
+func TestAddressFilter(t *testing.T) {
+	g := addressFilter{opened: []netip.Prefix{netip.MustParsePrefix("10.20.0.0/16")}}
 	for text, want := range map[string]bool{
 		"198.51.100.7": true, "10.20.3.4": true, "::ffff:10.20.3.4": true, "2001:db8::1": true,
 		"10.21.0.1": false, "127.0.0.1": false, "0.0.0.0": false, "169.254.1.1": false, "100.64.0.1": false,
@@ -51,7 +52,7 @@ func TestGuard(t *testing.T) {
 		"::1": false, "::": false, "::ffff:127.0.0.1": false, "fe80::1%lo": false, "fd00::1": false,
 		"64:ff9b::a00:1": false, "2002:a00:1::": false,
 	} {
-		if v := g.judge(netip.MustParseAddr(text)); v.allowed != want {
+		if v := g.evaluate(netip.MustParseAddr(text)); v.allowed != want {
 			t.Errorf("%s: %+v", text, v)
 		}
 	}
@@ -61,8 +62,10 @@ func FuzzCheck(f *testing.F) {
 	f.Add("*.a.test", "0.0.0.0/0", "a.test:1080")
 	f.Add("::ffff:1.2.3.4/120", "fe80::1%lo", "[::1]:1")
 	f.Fuzz(func(t *testing.T, allowed, denied, proxy string) {
-		p, err := compile(model.Network{Egress: model.Egress{AllowOut: []string{allowed}, DenyOut: []string{denied}, Proxy: model.Proxy{Address: proxy}}})
-		if prefix, notRange := ParseRange(allowed); err == nil && notRange == nil && !p.judgeAddress(prefix.Addr()).allowed {
+		p, err := compile(model.Network{
+			Egress: model.Egress{AllowOut: []string{allowed}, DenyOut: []string{denied}, Proxy: model.Proxy{Address: proxy}},
+		})
+		if prefix, notRange := ParseRange(allowed); err == nil && notRange == nil && !p.evaluateAddress(prefix.Addr()).allowed {
 			t.Fatalf("%q is allowed, but loses to %q", allowed, denied)
 		}
 	})

@@ -35,7 +35,8 @@ func offsetOr(digits string, otherwise int64) int64 {
 	return otherwise
 }
 
-// widenRange gives the range that a request asked for, if any. In place of several, it asks for the whole.
+// widenRange adds the margin to a request's range, and returns the original
+// range, if any. A request for several ranges becomes one for the whole body.
 func widenRange(r *http.Request, margin int64) (asked *byteRange) {
 	for _, name := range rangeHeaders {
 		text := strings.Join(r.Header.Values(name), ",")
@@ -43,7 +44,8 @@ func widenRange(r *http.Request, margin int64) (asked *byteRange) {
 			continue
 		}
 		match := oneRange.FindStringSubmatch(text)
-		if r.Header.Del(name); match == nil {
+		r.Header.Del(name)
+		if match == nil {
 			continue
 		}
 		found := byteRange{offsetOr(match[1], 0), offsetOr(match[2], openEnd), offsetOr(match[3], 0), match[3] != ""}
@@ -62,11 +64,11 @@ func widenRange(r *http.Request, margin int64) (asked *byteRange) {
 	return asked
 }
 
-// narrowRange cuts a masked answer down to what was asked for.
-func narrowRange(answer *http.Response, asked *byteRange, margin int64) error {
-	given := strings.ToLower(answer.Header.Get("Content-Range"))
+// narrowRange cuts a masked response down to the range that was requested.
+func narrowRange(response *http.Response, asked *byteRange, margin int64) error {
+	given := strings.ToLower(response.Header.Get("Content-Range"))
 	// Some APIs page through items in this way, which cuts none of them.
-	if answer.StatusCode != http.StatusPartialContent || given != "" && !strings.HasPrefix(given, "bytes") {
+	if response.StatusCode != http.StatusPartialContent || given != "" && !strings.HasPrefix(given, "bytes") {
 		return nil
 	}
 	match := contentRange.FindStringSubmatch(given)
@@ -83,25 +85,27 @@ func narrowRange(answer *http.Response, asked *byteRange, margin int64) error {
 	if to < size-1 {
 		last = min(last, to-margin)
 	}
-	masked := answer.Body
+	masked := response.Body
 	switch {
 	case first >= size:
-		answer.StatusCode, answer.ContentLength = http.StatusRequestedRangeNotSatisfiable, 0
-		answer.Header.Set("Content-Range", "bytes */"+match[3])
+		response.StatusCode, response.ContentLength = http.StatusRequestedRangeNotSatisfiable, 0
+		response.Header.Set("Content-Range", "bytes */"+match[3])
 	case from > max(0, first-margin) || last < first:
 		return unsearchable("it is another range than was asked for")
 	default:
-		answer.ContentLength = last - first + 1
-		answer.Header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%s", first, last, match[3]))
+		response.ContentLength = last - first + 1
+		response.Header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%s", first, last, match[3]))
 	}
-	answer.Header.Set("Content-Length", strconv.FormatInt(answer.ContentLength, 10))
-	answer.Header.Del("Content-MD5")
-	answer.Header.Del("Content-Digest")
-	answer.Body = readCloser{io.MultiReader(skip{masked, first - from}, io.LimitReader(masked, answer.ContentLength), skip{masked, to - last}), masked}
+	response.Header.Set("Content-Length", strconv.FormatInt(response.ContentLength, 10))
+	response.Header.Del("Content-MD5")
+	response.Header.Del("Content-Digest")
+	body := io.MultiReader(skip{masked, first - from}, io.LimitReader(masked, response.ContentLength), skip{masked, to - last})
+	response.Body = readCloser{body, masked}
 	return nil
 }
 
-// skip reads as empty, and drops that many bytes of its source. At the end of a body that keeps the connection for the next request.
+// skip reads as empty, and discards count bytes of its source. Draining
+// a body keeps the connection open for the next request.
 type skip struct {
 	source io.Reader
 	count  int64

@@ -14,7 +14,7 @@ import (
 
 const dnsPort = 53
 
-// resolver asks the server's own name servers.
+// resolver queries the server's own name servers.
 type resolver struct {
 	lookups *net.Resolver
 	// servers are the operator's. None means the host's.
@@ -42,7 +42,7 @@ func newResolver(servers []string) (*resolver, error) {
 	return r, nil
 }
 
-// lookUp gives the addresses of a name, or the address that host spells.
+// lookUp returns the addresses of a name, or the address that host spells.
 func (r *resolver) lookUp(ctx context.Context, family, host string) ([]netip.Addr, error) {
 	if address, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{address.Unmap()}, nil
@@ -62,14 +62,14 @@ func (r *resolver) lookUp(ctx context.Context, family, host string) ([]netip.Add
 	return addresses, err
 }
 
-// dial connects to an address of the operator's choosing, which no guard checks.
+// dial connects to an address that the operator chose, without the address filter.
 func (r *resolver) dial(ctx context.Context, address string) (net.Conn, error) {
 	dialer := net.Dialer{Resolver: r.lookups, Timeout: dialTimeout}
 	return dialer.DialContext(ctx, "tcp", address)
 }
 
-// ask puts a new question, so that nothing else of a sandbox's message leaves.
-func (r *resolver) ask(ctx context.Context, name string, kind uint16) (answer *dns.Msg, err error) {
+// query builds a new DNS message, so that nothing else of the sandbox's message leaves the host.
+func (r *resolver) query(ctx context.Context, name string, kind uint16) (answer *dns.Msg, err error) {
 	servers := r.servers
 	if len(servers) == 0 {
 		config, err := dns.ClientConfigFromFile("/etc/resolv.conf")

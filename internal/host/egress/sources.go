@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	askTimeout  = 30 * time.Second
-	systemRoots = "/etc/ssl/certs/ca-certificates.crt"
+	commandTimeout = 30 * time.Second
+	systemRoots    = "/etc/ssl/certs/ca-certificates.crt"
 	// pipDefaults prints pip's own index, and where that keeps its files.
 	pipDefaults = `from pip._internal.models.index import PyPI as p; print(p.simple_url, "https://" + p.file_storage_domain)`
 )
@@ -34,7 +34,7 @@ var pipSetting = regexp.MustCompile(`(?m)^(?:global|install|:env:)\.([\w-]+)='(.
 type sources struct {
 	// addresses holds each source as host:port. A sandbox may reach it even if it is private.
 	addresses map[string]bool
-	// logins holds the Authorization of those whose address had one, for the gateway to add.
+	// logins holds the Authorization header of each source whose URL had a login, for the gateway to inject.
 	logins       map[string]string
 	pip, npm     string
 	certificates []byte
@@ -64,7 +64,9 @@ func (s *sources) hosts() []string {
 func (s *sources) has(to destination) bool { return len(s.addresses) > 0 && s.addresses[to.String()] }
 
 func (s *sources) hasLogin(port uint16, names ...string) bool {
-	return len(s.logins) > 0 && slices.ContainsFunc(names, func(name string) bool { return s.logins[destination{host: name, port: port}.String()] != "" })
+	return len(s.logins) > 0 && slices.ContainsFunc(names, func(name string) bool {
+		return s.logins[destination{host: name, port: port}.String()] != ""
+	})
 }
 
 func (s *sources) hasHost(name string) bool { return slices.Contains(s.hosts(), name) }
@@ -72,13 +74,16 @@ func (s *sources) hasHost(name string) bool { return slices.Contains(s.hosts(), 
 // findSources leaves out any package manager that the host lacks.
 func findSources() *sources {
 	s := &sources{addresses: map[string]bool{}, logins: map[string]string{}}
-	s.add(ask("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"))
-	pip := readPipSettings(ask("python3", "-m", "pip", "config", "list"))
-	s.addPip(pip, ask("python3", "-c", pipDefaults))
-	if registry := s.add(ask("npm", "config", "get", "registry")); registry != "" {
+	s.add(commandOutput("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"))
+	pip := readPipSettings(commandOutput("python3", "-m", "pip", "config", "list"))
+	s.addPip(pip, commandOutput("python3", "-c", pipDefaults))
+	if registry := s.add(commandOutput("npm", "config", "get", "registry")); registry != "" {
 		s.npm = fmt.Sprintf("registry=%s\n", registry)
 	}
-	files := []string{cmp.Or(os.Getenv("SSL_CERT_FILE"), systemRoots), os.Getenv("NODE_EXTRA_CA_CERTS"), pip["cert"], ask("npm", "config", "get", "cafile")}
+	files := []string{
+		cmp.Or(os.Getenv("SSL_CERT_FILE"), systemRoots), os.Getenv("NODE_EXTRA_CA_CERTS"),
+		pip["cert"], commandOutput("npm", "config", "get", "cafile"),
+	}
 	slices.Sort(files)
 	for _, file := range slices.Compact(files) {
 		content, _ := os.ReadFile(file) // Most are not set.
@@ -87,8 +92,8 @@ func findSources() *sources {
 	return s
 }
 
-func ask(program string, args ...string) string {
-	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+func commandOutput(program string, args ...string) string {
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = "/" // so that no project's settings or modules count

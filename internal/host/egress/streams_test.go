@@ -18,23 +18,25 @@ func fetchMasked(t *testing.T, credential, path string, header http.Header, hand
 	t.Helper()
 	host := httptest.NewServer(handle)
 	t.Cleanup(host.Close)
-	proxy := httputil.ReverseProxy{FlushInterval: -1, ErrorLog: quiet, Rewrite: func(r *httputil.ProxyRequest) {
+	proxy := httputil.ReverseProxy{FlushInterval: -1, ErrorLog: discardLog, Rewrite: func(r *httputil.ProxyRequest) {
 		r.SetURL(&url.URL{Scheme: "http", Host: host.Listener.Addr().String()})
 	}}
-	gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serveMasked(proxy, mask.New(credential), w, r) }))
+	gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		serveMasked(proxy, mask.New(credential), w, r)
+	}))
 	t.Cleanup(gateway.Close)
 	request, _ := http.NewRequest(http.MethodGet, gateway.URL+path, nil)
 	request.Header = header
-	answer, err := (&http.Transport{DisableCompression: true, DisableKeepAlives: true}).RoundTrip(request)
+	response, err := (&http.Transport{DisableCompression: true, DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
 		t.Fatal(err)
 	}
-	stalled := time.AfterFunc(10*time.Second, func() { answer.Body.Close() })
-	t.Cleanup(func() { stalled.Stop(); answer.Body.Close() })
-	return answer
+	stalled := time.AfterFunc(10*time.Second, func() { response.Body.Close() })
+	t.Cleanup(func() { stalled.Stop(); response.Body.Close() })
+	return response
 }
 
-func TestAHostThatWaitsIsHeardToTheEnd(t *testing.T) {
+func TestABurstIsForwardedWholeWhileTheHostWaits(t *testing.T) {
 	const credential = "eyJhbGciOiJIUzI1NiJ9"
 	for _, c := range []struct{ contentType, upgrade, burst string }{
 		{"application/grpc", "", "\x00\x00\x00\x00\x04done"},
@@ -48,7 +50,7 @@ func TestAHostThatWaitsIsHeardToTheEnd(t *testing.T) {
 		t.Run(c.contentType+c.upgrade, func(t *testing.T) {
 			t.Parallel()
 			header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {c.upgrade}}
-			answer := fetchMasked(t, credential, "/", header, func(w http.ResponseWriter, r *http.Request) {
+			response := fetchMasked(t, credential, "/", header, func(w http.ResponseWriter, r *http.Request) {
 				if c.upgrade != "" {
 					conn, _, _ := http.NewResponseController(w).Hijack()
 					defer conn.Close()
@@ -61,7 +63,7 @@ func TestAHostThatWaitsIsHeardToTheEnd(t *testing.T) {
 				<-t.Context().Done()
 			})
 			got := make([]byte, len(c.burst))
-			if n, err := io.ReadFull(answer.Body, got); string(got) != c.burst {
+			if n, err := io.ReadFull(response.Body, got); string(got) != c.burst {
 				t.Fatalf("got %q, %v", got[:n], err)
 			}
 		})

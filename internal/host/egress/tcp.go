@@ -10,30 +10,31 @@ import (
 )
 
 const (
-	// openingTimeout is for a client to state a name that the gate has reason to expect.
-	openingTimeout = 10 * time.Second
-	// lastWordTimeout is for one that will be denied unless it states a name.
-	lastWordTimeout = time.Second
+	// sniffTimeout is how long a client has to state a name that the proxy has reason to expect.
+	sniffTimeout = 10 * time.Second
+	// shortSniffTimeout is for a client that will be denied unless it states a name.
+	shortSniffTimeout = time.Second
 )
 
-// serverSpeaksFirst holds the ports of FTP, SSH, Telnet, SMTP, POP3, IMAP, MySQL, NATS and VNC, whose clients would never state a name.
+// serverSpeaksFirst holds the ports of FTP, SSH, Telnet, SMTP, POP3, IMAP, MySQL, NATS and VNC,
+// whose clients would never state a name.
 var serverSpeaksFirst = []uint16{21, 22, 23, 25, 110, 143, 587, 3306, 4222, 5900}
 
-func (g *SandboxProxy) acceptStreams() {
+func (p *SandboxProxy) acceptStreams() {
 	for {
-		conn, err := g.streams.AcceptTCP()
+		conn, err := p.tcp.AcceptTCP()
 		if err != nil {
-			if !g.pause() {
+			if !p.backOff() {
 				return
 			}
 			continue
 		}
 		local := conn.LocalAddr().(*net.TCPAddr).AddrPort()
-		tried := attempt{protocol: overTCP, to: netip.AddrPortFrom(local.Addr().Unmap(), local.Port())}
-		started := g.start(tried, func(ctx context.Context, f *flow) {
+		tried := attempt{protocol: protoTCP, to: netip.AddrPortFrom(local.Addr().Unmap(), local.Port())}
+		started := p.startFlow(tried, func(ctx context.Context, f *flow) {
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { reset(conn) })()
-			if !g.serveStream(ctx, f, conn, tried) || ctx.Err() != nil {
+			if !p.serveStream(ctx, f, conn, tried) || ctx.Err() != nil {
 				reset(conn)
 			}
 		})
@@ -51,73 +52,75 @@ func reset(conn net.Conn) {
 	conn.Close()
 }
 
-// serveStream says whether the connection ended in good order.
-func (g *SandboxProxy) serveStream(ctx context.Context, f *flow, conn *net.TCPConn, tried attempt) bool {
-	t := g.tenancy.Load()
-	if t.answersAt(tried.to) {
-		g.serveLookups(ctx, conn)
+// serveStream reports whether the connection ended cleanly.
+func (p *SandboxProxy) serveStream(ctx context.Context, f *flow, conn *net.TCPConn, tried attempt) bool {
+	b := p.binding.Load()
+	if b.answersAt(tried.to) {
+		p.serveLookups(ctx, conn)
 		return true
 	}
-	if offered := g.service.Load(); offered != nil && tried.to == netip.AddrPortFrom(gatewayAddress, httpPort) {
-		g.serveHTTP(context.WithValue(ctx, ownerKey{}, t.Owner), conn, nil, *offered)
+	if offered := p.service.Load(); offered != nil && tried.to == netip.AddrPortFrom(gatewayAddress, httpPort) {
+		p.serveHTTP(context.WithValue(ctx, ownerKey{}, b.Owner), conn, nil, *offered)
 		return true
 	}
-	client := &overheard{TCPConn: conn}
-	if timeout := g.patienceForName(t, tried.to); timeout > 0 {
-		tried.protocol, tried.name = client.listen(timeout)
+	client := &peekedConn{TCPConn: conn}
+	if timeout := p.sniffTimeoutFor(b, tried.to); timeout > 0 {
+		tried.protocol, tried.name = client.sniff(timeout)
 	}
-	if tried.protocol == overTCP {
-		tried.name = g.impliedName(t, tried.to)
+	if tried.protocol == protoTCP {
+		tried.name = p.impliedName(b, tried.to)
 	}
-	a, v := g.enter(ctx, f, tried)
+	a, v := p.admitFlow(ctx, f, tried)
 	switch {
 	case !v.allowed:
 		return false
 	// Each request on a connection can name another host, so each is checked.
-	case a.protocol == overHTTP && a.host == a.name, g.intercepts(t, tried) && a.host == a.name:
-		g.proxyRequests(ctx, client, a)
+	case a.protocol == protoHTTP && a.host == a.name, p.intercepts(b, tried) && a.host == a.name:
+		p.proxyRequests(ctx, client, a)
 		return true
 	}
-	remote, err := g.dial(ctx, a)
+	remote, err := p.dial(ctx, a)
 	if err != nil {
-		g.recordFailure(ctx, a, err)
+		p.recordFailure(ctx, a, err)
 		return false
 	}
 	return relay(ctx, client, remote)
 }
 
-// patienceForName is zero when the address alone decides.
-func (g *SandboxProxy) patienceForName(t *tenancy, to netip.AddrPort) time.Duration {
+// sniffTimeoutFor returns how long to wait for the client to state a name, or 0 when the address alone decides.
+func (p *SandboxProxy) sniffTimeoutFor(b *policyBinding, to netip.AddrPort) time.Duration {
 	if slices.Contains(serverSpeaksFirst, to.Port()) {
 		return 0
 	}
-	names, web := g.names.of(to.Addr()), to.Port() == httpPort || to.Port() == httpsPort
-	passes := g.judge(t, destination{host: to.Addr().String(), port: to.Port()}, false)(to.Addr()).allowed
+	names, web := p.names.namesFor(to.Addr()), to.Port() == httpPort || to.Port() == httpsPort
+	passes := p.evaluator(b, destination{host: to.Addr().String(), port: to.Port()}, false)(to.Addr()).allowed
+	mayIntercept := b.intercepts(names...) || b.sources.hasLogin(to.Port(), names...) ||
+		to.Port() == httpsPort && len(b.Rules)+len(b.sources.logins) > 0
 	switch {
-	case passes && (t.intercepts(names...) || t.sources.hasLogin(to.Port(), names...) || to.Port() == httpsPort && len(t.Rules)+len(t.sources.logins) > 0 || web && g.hasUpstream(to.Addr().String())):
-		return openingTimeout
+	case passes && (mayIntercept || web && p.hasUpstream(to.Addr().String())):
+		return sniffTimeout
 	case passes:
 		return 0
-	case len(names) > 0 && (len(t.names) > 0 || standIns.Contains(to.Addr())):
-		return openingTimeout
-	case len(t.names) > 0 || standIns.Contains(to.Addr()):
-		return lastWordTimeout
+	case len(names) > 0 && (len(b.names) > 0 || fakeIPs.Contains(to.Addr())):
+		return sniffTimeout
+	case len(b.names) > 0 || fakeIPs.Contains(to.Addr()):
+		return shortSniffTimeout
 	}
 	return 0
 }
 
-func (g *SandboxProxy) recordFailure(ctx context.Context, a *admission, err error) {
+func (p *SandboxProxy) recordFailure(ctx context.Context, a *admission, err error) {
 	if ctx.Err() == nil {
-		g.record(g.tenancy.Load(), a.attempt, describeFailure(err))
+		p.record(p.binding.Load(), a.attempt, describeFailure(err))
 	}
 }
 
 // relay copies both ways, in the kernel where it can, until both have ended or either fails.
-func relay(ctx context.Context, client *overheard, remote net.Conn) bool {
+func relay(ctx context.Context, client *peekedConn, remote net.Conn) bool {
 	defer remote.Close()
 	abort := func() { reset(client.TCPConn); reset(remote) }
 	defer context.AfterFunc(ctx, abort)()
-	pour := func(to, from net.Conn, first []byte) (err error) {
+	forward := func(to, from net.Conn, first []byte) (err error) {
 		if len(first) > 0 {
 			_, err = to.Write(first)
 		}
@@ -133,7 +136,7 @@ func relay(ctx context.Context, client *overheard, remote net.Conn) bool {
 		return nil
 	}
 	sent := make(chan error, 1)
-	go func() { sent <- pour(remote, client.TCPConn, client.heard) }()
-	received := pour(client.TCPConn, remote, nil)
+	go func() { sent <- forward(remote, client.TCPConn, client.peeked) }()
+	received := forward(client.TCPConn, remote, nil)
 	return <-sent == nil && received == nil
 }

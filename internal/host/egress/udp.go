@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	conversationIdle = time.Minute
-	maxPacketBytes   = 64 << 10
-	// earlyPackets may wait while a conversation's sockets are made.
+	udpIdleTimeout = time.Minute
+	maxPacketBytes = 64 << 10
+	// earlyPackets may be queued while a UDP flow's sockets are created.
 	earlyPackets = 8
 )
 
@@ -32,7 +32,7 @@ func receive(conn *net.UDPConn, control []byte, use func(packet, control []byte,
 	if err != nil {
 		return err
 	}
-	buffer := (*[maxPacketBytes]byte)(nil)
+	var buffer *[maxPacketBytes]byte
 	var n, controlN int
 	var from unix.Sockaddr
 	var failed error
@@ -51,41 +51,41 @@ func receive(conn *net.UDPConn, control []byte, use func(packet, control []byte,
 	return nil
 }
 
-// readPackets sees lookups, and the first packets of each conversation.
-func (g *SandboxProxy) readPackets() {
+// readPackets receives DNS lookups, and the first packets of each UDP flow.
+func (p *SandboxProxy) readPackets() {
 	control := make([]byte, unix.CmsgSpace(unix.SizeofSockaddrInet4))
 	for {
-		err := receive(g.packets, control, func(packet, control []byte, sender unix.Sockaddr) {
+		err := receive(p.udp, control, func(packet, control []byte, sender unix.Sockaddr) {
 			to, found := originalDestination(control)
 			if from, ok := sender.(*unix.SockaddrInet4); ok && found {
-				g.takePacket(netip.AddrPortFrom(netip.AddrFrom4(from.Addr), uint16(from.Port)), to, bytes.Clone(packet))
+				p.takePacket(netip.AddrPortFrom(netip.AddrFrom4(from.Addr), uint16(from.Port)), to, bytes.Clone(packet))
 			}
 		})
-		if err != nil && !g.pause() {
+		if err != nil && !p.backOff() {
 			return
 		}
 	}
 }
 
-func (g *SandboxProxy) takePacket(from, to netip.AddrPort, packet []byte) {
-	t := g.tenancy.Load()
-	if t.answersAt(to) {
-		g.start(attempt{protocol: overDNS}, func(ctx context.Context, _ *flow) {
-			if reply := g.answerPacket(ctx, packet); reply != nil {
-				// A lost answer is asked for again.
-				_, _, _ = g.packets.WriteMsgUDPAddrPort(reply, unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: to.Addr().As4()}), from)
+func (p *SandboxProxy) takePacket(from, to netip.AddrPort, packet []byte) {
+	b := p.binding.Load()
+	if b.answersAt(to) {
+		p.startFlow(attempt{protocol: protoDNS}, func(ctx context.Context, _ *flow) {
+			if reply := p.answerPacket(ctx, packet); reply != nil {
+				// The client retries after a lost reply.
+				_, _, _ = p.udp.WriteMsgUDPAddrPort(reply, unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: to.Addr().As4()}), from)
 			}
 		})
 		return
 	}
 	ends := [2]netip.AddrPort{from, to}
-	g.mu.Lock()
-	early, known := g.conversations[ends]
+	p.mu.Lock()
+	early, known := p.udpFlows[ends]
 	if !known {
 		early = make(chan []byte, earlyPackets)
-		g.conversations[ends] = early
+		p.udpFlows[ends] = early
 	}
-	g.mu.Unlock()
+	p.mu.Unlock()
 	select {
 	case early <- packet:
 	default:
@@ -94,17 +94,17 @@ func (g *SandboxProxy) takePacket(from, to netip.AddrPort, packet []byte) {
 		return
 	}
 	forget := func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		delete(g.conversations, ends)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.udpFlows, ends)
 	}
-	tried := attempt{protocol: overUDP, to: to, name: g.impliedName(t, to)}
-	started := g.start(tried, func(ctx context.Context, f *flow) {
-		a, v := g.enter(ctx, f, tried)
-		refused := !v.allowed || errors.Is(g.converse(ctx, a, from, early), syscall.ECONNREFUSED)
+	tried := attempt{protocol: protoUDP, to: to, name: p.impliedName(b, to)}
+	started := p.startFlow(tried, func(ctx context.Context, f *flow) {
+		a, v := p.admitFlow(ctx, f, tried)
+		refused := !v.allowed || errors.Is(p.relayUDP(ctx, a, from, early), syscall.ECONNREFUSED)
 		forget()
 		if refused {
-			g.refusePacket(from, to)
+			p.refusePacket(from, to)
 		}
 	})
 	if !started {
@@ -112,8 +112,8 @@ func (g *SandboxProxy) takePacket(from, to netip.AddrPort, packet []byte) {
 	}
 }
 
-// converse relays packets until the two ends fall silent.
-func (g *SandboxProxy) converse(ctx context.Context, a *admission, from netip.AddrPort, early <-chan []byte) error {
+// relayUDP relays packets until the flow is idle.
+func (p *SandboxProxy) relayUDP(ctx context.Context, a *admission, from netip.AddrPort, early <-chan []byte) error {
 	if len(a.addresses) == 0 {
 		return syscall.ECONNREFUSED
 	}
@@ -122,9 +122,9 @@ func (g *SandboxProxy) converse(ctx context.Context, a *admission, from netip.Ad
 		return syscall.ECONNREFUSED
 	}
 	defer remote.Close()
-	// This socket answers in the remote host's name, and takes the later packets.
+	// This socket sends from the remote host's address, and receives the flow's later packets.
 	var client net.Conn
-	err = g.link.InGateway(func() (err error) {
+	err = p.link.InGateway(func() (err error) {
 		dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(a.to), Control: transparent}
 		client, err = dialer.Dial("udp4", from.String())
 		return err
@@ -142,7 +142,7 @@ func (g *SandboxProxy) converse(ctx context.Context, a *admission, from netip.Ad
 			end(err)
 		}
 	}
-	pour := func(to net.Conn, from *net.UDPConn) {
+	forward := func(to net.Conn, from *net.UDPConn) {
 		for ctx.Err() == nil {
 			if err := receive(from, nil, func(packet, _ []byte, _ unix.Sockaddr) { send(to, packet) }); err != nil {
 				end(err)
@@ -152,9 +152,9 @@ func (g *SandboxProxy) converse(ctx context.Context, a *admission, from netip.Ad
 	for len(early) > 0 {
 		send(remote, <-early)
 	}
-	g.workers.Go(func() { pour(remote, client.(*net.UDPConn)) })
-	g.workers.Go(func() { pour(client, remote) })
-	idle := time.NewTicker(conversationIdle)
+	p.workers.Go(func() { forward(remote, client.(*net.UDPConn)) })
+	p.workers.Go(func() { forward(client, remote) })
+	idle := time.NewTicker(udpIdleTimeout)
 	defer idle.Stop()
 	for {
 		select {
@@ -170,8 +170,8 @@ func (g *SandboxProxy) converse(ctx context.Context, a *admission, from netip.Ad
 	}
 }
 
-// refusePacket says "port unreachable", so that the sender fails at once and does not wait for an answer.
-func (g *SandboxProxy) refusePacket(from, to netip.AddrPort) {
+// refusePacket sends ICMP "port unreachable", so that the sender fails at once and does not wait for a reply.
+func (p *SandboxProxy) refusePacket(from, to netip.AddrPort) {
 	const udpHeaderBytes, portUnreachable = 8, 3
 	header := ipv4.Header{
 		Version: ipv4.Version, Len: ipv4.HeaderLen, TotalLen: ipv4.HeaderLen + udpHeaderBytes, TTL: 64,
@@ -182,8 +182,11 @@ func (g *SandboxProxy) refusePacket(from, to netip.AddrPort) {
 	for _, field := range []uint16{from.Port(), to.Port(), udpHeaderBytes, 0} {
 		quoted = binary.BigEndian.AppendUint16(quoted, field)
 	}
-	message, _ := (&icmp.Message{Type: ipv4.ICMPTypeDestinationUnreachable, Code: portUnreachable, Body: &icmp.DstUnreach{Data: quoted}}).Marshal(nil)
-	_ = g.link.InGateway(func() error {
+	unreachable := icmp.Message{
+		Type: ipv4.ICMPTypeDestinationUnreachable, Code: portUnreachable, Body: &icmp.DstUnreach{Data: quoted},
+	}
+	message, _ := unreachable.Marshal(nil)
+	_ = p.link.InGateway(func() error {
 		conn, err := net.DialIP("ip4:1", nil, &net.IPAddr{IP: from.Addr().AsSlice()})
 		if err != nil {
 			return err

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// decoderLag is more than a deflate decoder can owe for the input that it has taken:
-	// its window of 32 KiB, and the few matches in its last bytes.
+	// decoderLag is more than the output that a deflate decoder can still owe for input
+	// that it has consumed: its window of 32 KiB, and the few matches in its last bytes.
 	decoderLag = 64 << 10
 	// maxUnsearched bounds input that decodes to next to nothing.
 	maxUnsearched = 1 << 20
@@ -25,8 +25,8 @@ var (
 // Decoder opens a gzip or zlib stream.
 type Decoder func(io.Reader) (io.Reader, error)
 
-// Compressed passes a compressed stream on unchanged, and searches what it decodes to.
-// It fails before it has given out any byte from which a part of a match could be decoded.
+// Compressed forwards a compressed stream unchanged, and searches what it decodes to.
+// It fails before emitting any byte from which a part of a match could be decoded.
 // What the stream does not compress, such as a file's name, is left to Reader.
 func (s Set) Compressed(source io.Reader, open Decoder) io.Reader {
 	c := &compressed{source: source, open: open, content: stream{set: s}, chunk: make([]byte, chunkBytes)}
@@ -42,13 +42,14 @@ type compressed struct {
 	decoder io.Reader
 	content stream
 	chunk   []byte
-	// held is all that was read and not given out. The decoder had taken its first bytes when the last step ended.
+	// held is the input that was read and not yet emitted. The decoder had
+	// consumed its first taken bytes when the last step ended.
 	held  boundedBuffer
 	taken int
 	plain bool
 }
 
-// next searches a step further, and so clears what the decoder took in the step before.
+// next searches one step further, and so can emit what the decoder consumed in the step before.
 func (c *compressed) next() ([]byte, error) {
 	if c.plain {
 		n, err := c.source.Read(c.chunk)
@@ -74,7 +75,8 @@ func (c *compressed) search(length int) (err error) {
 	for length > 0 && err == nil {
 		var n int
 		n, err = c.decoder.Read(c.chunk)
-		if c.content.next(c.chunk[:n], errors.Is(err, io.EOF) || errors.Is(err, gzip.ErrHeader)); c.content.matched {
+		c.content.next(c.chunk[:n], errors.Is(err, io.EOF) || errors.Is(err, gzip.ErrHeader))
+		if c.content.matched {
 			return errMatch
 		}
 		length -= n

@@ -17,7 +17,7 @@ var (
 	percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
 )
 
-// escapings gives a value as it is, and as common encoders write it in JSON, a URL and HTML.
+// escapings returns a value as it is, and as common encoders write it in JSON, a URL and HTML.
 func escapings(value string) []string {
 	quoted, query := jsonQuoter.Replace(value), url.QueryEscape(value)
 	ascii := unicodeEscaped(quoted, `\u%04x`, func(r rune) bool { return r > unicode.MaxASCII })

@@ -8,14 +8,14 @@ import (
 )
 
 const (
-	// After this silence a sender may be waiting for an answer to the bytes that are held back.
+	// After this much silence the sender may be waiting for a reply to the bytes that are held back.
 	silence = 50 * time.Millisecond
-	// So many of a text's first bytes are of no worth, if they are at most a third of it.
+	// harmlessBytes at the start of a credential may be revealed, if they are at most a third of it.
 	harmlessBytes = 4
 )
 
-// Live is like Reader, for a source that may wait for its peer. When the source falls silent,
-// a harmless start of a match is given out. If the rest follows, it is still masked.
+// Live is like Reader, for a source that may wait for its peer. When the source falls
+// silent, a harmless start of a match is emitted. If the rest follows, it is still masked.
 func (s Set) Live(source io.Reader) io.Reader {
 	return s.live(source, func([]byte) bool { return false })
 }
@@ -76,13 +76,15 @@ type envelopes struct {
 	left   int64
 }
 
-// endWith takes the next chunk, and reports whether a message ends where it does.
+// endWith consumes the next chunk, and reports whether a message ends exactly at its end.
 func (e *envelopes) endWith(chunk []byte) bool {
 	for len(chunk) > 0 {
 		n := int(min(e.left, int64(len(chunk))))
-		if e.left -= int64(n); n == 0 {
+		e.left -= int64(n)
+		if n == 0 {
 			n = copy(e.prefix[e.filled:], chunk)
-			if e.filled += n; e.filled == len(e.prefix) {
+			e.filled += n
+			if e.filled == len(e.prefix) {
 				e.filled, e.left = 0, int64(binary.BigEndian.Uint32(e.prefix[1:]))
 			}
 		}

@@ -24,7 +24,8 @@ func TestASilenceLetsOutOnlyAHarmlessStart(t *testing.T) {
 				host.Close()
 			}()
 			got, err := io.ReadAll(New(secret).Live(source))
-			if want := "<" + secret[:harmless] + strings.Repeat("*", len(secret)-harmless) + ">"; err != nil || string(got) != want {
+			want := "<" + secret[:harmless] + strings.Repeat("*", len(secret)-harmless) + ">"
+			if err != nil || string(got) != want {
 				t.Errorf("got %q, %v", got, err)
 			}
 		})
@@ -59,13 +60,13 @@ func FuzzMessages(f *testing.F) {
 	f.Add([]byte{}, []byte("secret"))
 	f.Fuzz(func(t *testing.T, one, other []byte) {
 		set := New("secret")
-		var wire bytes.Buffer
+		var link bytes.Buffer
 		synctest.Test(t, func(t *testing.T) {
-			out := set.Messages(iotest.OneByteReader(io.MultiReader(&wire, iotest.ErrReader(io.ErrNoProgress))))
+			out := set.Messages(iotest.OneByteReader(io.MultiReader(&link, iotest.ErrReader(io.ErrNoProgress))))
 			for _, message := range [][]byte{one, other} {
 				message = message[:min(len(message), 100)]
 				framed := append([]byte{0, 0, 0, 0, byte(len(message))}, message...)
-				wire.Write(framed)
+				link.Write(framed)
 				got := make([]byte, len(framed))
 				if _, err := io.ReadFull(out, got); err != nil || !bytes.Equal(got, masked(set, framed)) {
 					t.Fatalf("%q gave %q, %v", framed, got, err)

@@ -10,7 +10,7 @@ import (
 // Set is the texts to overwrite. An empty one changes nothing.
 type Set [][]byte
 
-// New gives the set of some values and their usual escapings.
+// New returns the set of some values and their usual escapings.
 func New(values ...string) Set {
 	var forms []string
 	for _, value := range values {
@@ -48,7 +48,7 @@ func (s Set) InAnyCase(text string) bool {
 	})
 }
 
-// undecided gives the length of the longest end of data that a text begins with, and goes on from.
+// undecided returns the length of the longest suffix of data that is a proper prefix of a text in the set.
 func (s Set) undecided(data []byte) (length int) {
 	for _, text := range s {
 		for tail := data[max(0, len(data)-len(text)+1):]; len(tail) > length; tail = tail[1:] {

@@ -34,7 +34,8 @@ func checkChunks(t rapid.TB, set Set, chunks [][]byte) {
 	for _, chunk := range chunks {
 		in, out = append(in, chunk...), append(out, s.next(chunk, false)...)
 		held := in[len(out):]
-		if len(held) > 0 && !slices.ContainsFunc(set, func(text []byte) bool { return len(held) < len(text) && bytes.HasPrefix(text, held) }) {
+		continuesHeld := func(text []byte) bool { return len(held) < len(text) && bytes.HasPrefix(text, held) }
+		if len(held) > 0 && !slices.ContainsFunc(set, continuesHeld) {
 			t.Fatalf("%q is held back, and begins none of %q", held, set)
 		}
 	}
@@ -63,7 +64,8 @@ func FuzzStream(f *testing.F) {
 }
 
 func TestABrokenStreamDropsTheStartOfAMatch(t *testing.T) {
-	got, err := io.ReadAll(New("secret").Reader(io.MultiReader(strings.NewReader("a secre"), iotest.ErrReader(io.ErrUnexpectedEOF))))
+	broken := io.MultiReader(strings.NewReader("a secre"), iotest.ErrReader(io.ErrUnexpectedEOF))
+	got, err := io.ReadAll(New("secret").Reader(broken))
 	if string(got) != "a " || !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Fatalf("got %q, %v", got, err)
 	}
@@ -93,12 +95,12 @@ func frame(first byte, payload []byte) []byte {
 }
 
 // readMessage joins the fragments of a text message, and passes over pings.
-func readMessage(t rapid.TB, wire io.Reader) (message []byte) {
+func readMessage(t rapid.TB, link io.Reader) (message []byte) {
 	for opcode := byte(textFrame); ; {
 		var header [2]byte
-		_, headerErr := io.ReadFull(wire, header[:])
+		_, headerErr := io.ReadFull(link, header[:])
 		payload := make([]byte, header[1])
-		if _, err := io.ReadFull(wire, payload); err != nil || headerErr != nil {
+		if _, err := io.ReadFull(link, payload); err != nil || headerErr != nil {
 			t.Fatal(headerErr, err)
 		}
 		if header[0] == pingFrame {
@@ -107,7 +109,8 @@ func readMessage(t rapid.TB, wire io.Reader) (message []byte) {
 		if header[0]&^finalBit != opcode {
 			t.Fatalf("a frame starts with %x", header)
 		}
-		if message, opcode = append(message, payload...), 0; header[0]&finalBit != 0 {
+		message, opcode = append(message, payload...), 0
+		if header[0]&finalBit != 0 {
 			return message
 		}
 	}
@@ -116,8 +119,8 @@ func readMessage(t rapid.TB, wire io.Reader) (message []byte) {
 func TestFragmentsMakeNoDifference(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		set := Set(rapid.SliceOfN(fewLetters(1, 6), 1, 3).Draw(t, "set"))
-		var wire bytes.Buffer
-		var source io.Reader = &wire
+		var link bytes.Buffer
+		var source io.Reader = &link
 		if rapid.Bool().Draw(t, "slow") {
 			source = iotest.OneByteReader(source)
 		}
@@ -127,12 +130,12 @@ func TestFragmentsMakeNoDifference(t *testing.T) {
 			first := byte(textFrame)
 			for i, fragment := range fragments {
 				if rapid.Bool().Draw(t, "ping") {
-					wire.Write(frame(pingFrame, fragment))
+					link.Write(frame(pingFrame, fragment))
 				}
 				if i == len(fragments)-1 {
 					first |= finalBit
 				}
-				wire.Write(frame(first, fragment))
+				link.Write(frame(first, fragment))
 				first = 0
 			}
 			if got := readMessage(t, out); !bytes.Equal(got, masked(set, slices.Concat(fragments...))) {
@@ -144,9 +147,11 @@ func TestFragmentsMakeNoDifference(t *testing.T) {
 
 func TestWholeMessagesKeepTheirFrames(t *testing.T) {
 	set := New("secret")
-	for header, length := range map[string]int{"\x89\x7d": 125, "\x82\x7e\x00\x7e": 126, "\x82\x7f\x00\x00\x00\x00\x00\x01\x00\x00": 1 << 16} {
-		wire := []byte(header + strings.Repeat("secret ", length)[:length])
-		if got, err := io.ReadAll(set.WebSocket(bytes.NewReader(wire))); err != nil || !bytes.Equal(got, masked(set, wire)) {
+	for header, length := range map[string]int{
+		"\x89\x7d": 125, "\x82\x7e\x00\x7e": 126, "\x82\x7f\x00\x00\x00\x00\x00\x01\x00\x00": 1 << 16,
+	} {
+		link := []byte(header + strings.Repeat("secret ", length)[:length])
+		if got, err := io.ReadAll(set.WebSocket(bytes.NewReader(link))); err != nil || !bytes.Equal(got, masked(set, link)) {
 			t.Errorf("%d bytes gave %.20q, %v", length, got, err)
 		}
 	}
@@ -160,11 +165,11 @@ func TestWholeMessagesKeepTheirFrames(t *testing.T) {
 func FuzzWebSocket(f *testing.F) {
 	f.Add([]byte("\x01\x03sec\x89\x06secret\x80\x04ret!"))
 	f.Add([]byte("\x82\x7f\xff\xff\xff\xff\xff\xff\xff\xff"))
-	f.Fuzz(func(t *testing.T, wire []byte) {
+	f.Fuzz(func(t *testing.T, link []byte) {
 		set := New("secret")
-		once, err := io.ReadAll(set.WebSocket(bytes.NewReader(wire)))
+		once, err := io.ReadAll(set.WebSocket(bytes.NewReader(link)))
 		if _, again := io.ReadAll(set.WebSocket(bytes.NewReader(once))); err == nil && errors.Is(again, errFrame) {
-			t.Fatalf("%q gave the malformed %q", wire, once)
+			t.Fatalf("%q gave the malformed %q", link, once)
 		}
 	})
 }

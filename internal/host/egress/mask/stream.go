@@ -11,17 +11,17 @@ const chunkBytes = 32 << 10
 // stream masks a text that comes in chunks.
 type stream struct {
 	set Set
-	// held is as it came. Its first covered bytes end a match whose start has been given out.
+	// held is unmasked input. Its first covered bytes end a match whose start has been emitted.
 	held    []byte
 	covered int
-	// released counts the bytes of held that have been given out all the same.
+	// released counts the bytes of held that release has emitted early.
 	released int
 	matched  bool
 	out      []byte
 }
 
-// next gives what can go out now, which lasts until the next call. Unless the
-// chunk is the last, it holds back an end that could begin a match.
+// next returns the output that is ready, which is valid until the next call.
+// Unless the chunk is the last, it holds back a suffix that could begin a match.
 func (s *stream) next(chunk []byte, last bool) []byte {
 	data, released := chunk, s.released
 	if len(s.held) > 0 {
@@ -39,12 +39,14 @@ func (s *stream) next(chunk []byte, last bool) []byte {
 	for _, text := range s.set {
 		for from, filled := 0, 0; ; from++ {
 			found := index(data[from:], text)
-			if from += found; found < 0 {
+			from += found
+			if found < 0 {
 				break
 			}
 			end := from + len(text)
 			fill(s.out[max(from, filled):end])
-			if filled, s.matched = end, true; from < cut {
+			filled, s.matched = end, true
+			if from < cut {
 				reach = max(reach, end)
 			}
 		}
@@ -53,7 +55,7 @@ func (s *stream) next(chunk []byte, last bool) []byte {
 	return s.out[released:max(released, cut)]
 }
 
-// release is like next, but also gives out the end that it holds, which it still remembers.
+// release is like next, but also emits the held suffix, which it still remembers for matching.
 func (s *stream) release(chunk []byte) []byte {
 	released := s.released
 	s.next(chunk, false)
@@ -64,7 +66,8 @@ func (s *stream) release(chunk []byte) []byte {
 // rareBytes are seldom in prose and code, the rarest first.
 const rareBytes = "ZQXJYKzqjVWUGHBF"
 
-// index is a faster bytes.Index. That is quick for a short text whose first byte is rare, so it is given such a part.
+// index is a faster bytes.Index. bytes.Index is quick for a short text
+// whose first byte is rare, so index searches for such a part first.
 func index(data, text []byte) int {
 	skip := 0
 	for i := range len(rareBytes) {
@@ -79,7 +82,8 @@ func index(data, text []byte) int {
 		if found < 0 {
 			break
 		}
-		if from += found; bytes.HasPrefix(data[from:], text) {
+		from += found
+		if bytes.HasPrefix(data[from:], text) {
 			return from
 		}
 	}
@@ -92,7 +96,7 @@ func fill(data []byte) {
 	}
 }
 
-// pieces reads what a function gives, call by call, until it gives an error too.
+// pieces is a reader that calls next for more data, until next returns an error.
 type pieces struct {
 	next  func() ([]byte, error)
 	ready []byte

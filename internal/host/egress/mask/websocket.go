@@ -48,7 +48,8 @@ func (f *frames) next() (out []byte, err error) {
 			}
 			return append(frameHeader(first, length), f.message.set.Apply(string(f.chunk[:length]))...), nil
 		}
-		if f.first, f.left = first, length; first&finalBit != 0 {
+		f.first, f.left = first, length
+		if first&finalBit != 0 {
 			out = frameHeader(first, length+uint64(len(f.message.held)))
 		}
 	}
@@ -83,7 +84,8 @@ func (f *frames) readHeader() (first byte, length uint64, err error) {
 		err = binary.Read(f.source, binary.BigEndian, &short)
 		length = uint64(short)
 	case length64:
-		if err = binary.Read(f.source, binary.BigEndian, &length); length > math.MaxInt64 {
+		err = binary.Read(f.source, binary.BigEndian, &length)
+		if length > math.MaxInt64 {
 			err = errFrame
 		}
 	}

@@ -66,9 +66,9 @@ func TestThePartsOfALogin(t *testing.T) {
 type handlerTransport http.HandlerFunc
 
 func (handle handlerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	answer := httptest.NewRecorder()
-	handle(answer, r)
-	return answer.Result(), nil
+	response := httptest.NewRecorder()
+	handle(response, r)
+	return response.Result(), nil
 }
 
 func serves(content string) http.HandlerFunc {
@@ -77,20 +77,22 @@ func serves(content string) http.HandlerFunc {
 	}
 }
 
-// outcome is the status, range and body that a handler gives.
+// outcome is the status, range and body that a handler returns.
 func outcome(handle http.HandlerFunc, method, ranges string) string {
 	request := httptest.NewRequest(method, "/", nil)
 	request.Header.Set("Range", ranges)
-	answer, _ := handlerTransport(handle).RoundTrip(request)
-	body, _ := io.ReadAll(answer.Body)
-	if answer.StatusCode >= http.StatusBadRequest {
+	response, _ := handlerTransport(handle).RoundTrip(request)
+	body, _ := io.ReadAll(response.Body)
+	if response.StatusCode >= http.StatusBadRequest {
 		body = nil
 	}
-	return fmt.Sprintf("%d %s %s", answer.StatusCode, cmp.Or(answer.Header.Get("Content-Range"), "whole"), body)
+	return fmt.Sprintf("%d %s %s", response.StatusCode, cmp.Or(response.Header.Get("Content-Range"), "whole"), body)
 }
 
 func behindMask(hidden mask.Set, host http.HandlerFunc) http.HandlerFunc {
-	proxy := httputil.ReverseProxy{Transport: handlerTransport(host), Rewrite: func(*httputil.ProxyRequest) {}, ErrorLog: quiet}
+	proxy := httputil.ReverseProxy{
+		Transport: handlerTransport(host), Rewrite: func(*httputil.ProxyRequest) {}, ErrorLog: discardLog,
+	}
 	return func(w http.ResponseWriter, r *http.Request) { serveMasked(proxy, hidden, w, r) }
 }
 
@@ -99,8 +101,12 @@ func TestARangeIsThatOfTheMaskedBody(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		content := rapid.StringMatching(`(secret|sec|[a-z]){1,12}`).Draw(t, "content")
 		first, count := rapid.IntRange(0, len(content)+8).Draw(t, "first"), rapid.IntRange(1, len(content)+8).Draw(t, "count")
-		for _, ranges := range []string{fmt.Sprintf("bytes=%d-%d", first, first+count-1), fmt.Sprintf("bytes=%d-", first), fmt.Sprintf("bytes=-%d", count)} {
-			got, want := outcome(behindMask(hidden, serves(content)), "GET", ranges), outcome(serves(hidden.Apply(content)), "GET", ranges)
+		for _, ranges := range []string{
+			fmt.Sprintf("bytes=%d-%d", first, first+count-1),
+			fmt.Sprintf("bytes=%d-", first), fmt.Sprintf("bytes=-%d", count),
+		} {
+			got := outcome(behindMask(hidden, serves(content)), "GET", ranges)
+			want := outcome(serves(hidden.Apply(content)), "GET", ranges)
 			if got != want {
 				t.Fatalf("%s gave %q, want %q", ranges, got, want)
 			}

@@ -19,7 +19,7 @@ var (
 		netip.MustParsePrefix("172.16.0.0/12"),
 		netip.MustParsePrefix("192.0.0.0/24"),
 		netip.MustParsePrefix("192.168.0.0/16"),
-		standIns,
+		fakeIPs,
 		netip.MustParsePrefix("224.0.0.0/3"),
 		// Teredo and 6to4 wrap IPv4 addresses, which may be private.
 		netip.MustParsePrefix("2001::/32"),
@@ -28,11 +28,11 @@ var (
 	publicIPv6 = netip.MustParsePrefix("2000::/3")
 )
 
-// hostAddressesLife is how long an address that the host has just gained may go unseen.
-const hostAddressesLife = time.Second
+// hostAddressesTTL is how long the host's own addresses are cached.
+const hostAddressesTTL = time.Second
 
-// guard keeps tenants from the host and the networks around it, whatever their own policy says.
-type guard struct {
+// addressFilter keeps tenants from the host and from private networks (SSRF), whatever their own policy says.
+type addressFilter struct {
 	opened []netip.Prefix
 
 	mu     sync.Mutex
@@ -40,41 +40,41 @@ type guard struct {
 	readAt time.Time
 }
 
-func (g *guard) judge(address netip.Addr) verdict {
+func (f *addressFilter) evaluate(address netip.Addr) verdict {
 	address = address.Unmap().WithZone("")
 	holds := func(prefix netip.Prefix) bool { return prefix.Contains(address) }
 	switch {
-	case slices.ContainsFunc(g.opened, holds):
+	case slices.ContainsFunc(f.opened, holds):
 		return allow("the server has opened its range")
 	case slices.ContainsFunc(closedRanges, holds) || address.Is6() && !holds(publicIPv6):
 		return deny("it is a private address (see cubby serve --allow-egress)")
-	case g.isHost(address):
+	case f.isHost(address):
 		return deny("it is the server's own host (see cubby serve --allow-egress)")
 	}
 	return allow("it is a public address")
 }
 
-// isHost says yes when it cannot tell.
-func (g *guard) isHost(address netip.Addr) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if time.Since(g.readAt) > hostAddressesLife {
+// isHost returns true when it cannot tell.
+func (f *addressFilter) isHost(address netip.Addr) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if time.Since(f.readAt) > hostAddressesTTL {
 		own, err := net.InterfaceAddrs()
 		if err != nil {
 			return true
 		}
-		g.own, g.readAt = own, time.Now()
+		f.own, f.readAt = own, time.Now()
 	}
-	return slices.ContainsFunc(g.own, func(own net.Addr) bool {
+	return slices.ContainsFunc(f.own, func(own net.Addr) bool {
 		network, ok := own.(*net.IPNet)
 		return ok && network.IP.Equal(address.AsSlice())
 	})
 }
 
-// sift keeps the addresses that a judge allows. If there are none, it says why.
-func sift(addresses []netip.Addr, judge func(netip.Addr) verdict) (kept []netip.Addr, last verdict) {
+// allowedAddresses returns the addresses that evaluate allows. If there are none, last says why.
+func allowedAddresses(addresses []netip.Addr, evaluate func(netip.Addr) verdict) (kept []netip.Addr, last verdict) {
 	for _, address := range addresses {
-		if v := judge(address); v.allowed {
+		if v := evaluate(address); v.allowed {
 			kept, last = append(kept, address), v
 		} else if kept == nil {
 			last = v

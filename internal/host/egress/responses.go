@@ -9,12 +9,12 @@ import (
 	"cubby/internal/host/egress/mask"
 )
 
-// unsearchable says why an answer, which could hide a credential, is not passed on.
+// unsearchable is the reason why a response, which could hide a credential, is not forwarded.
 type unsearchable string
 
 func (u unsearchable) Error() string { return string(u) }
 
-// serveMasked has a proxy serve one request, and masks the set in all of the answer.
+// serveMasked serves one request through proxy, and masks the hidden credentials in the whole response.
 func serveMasked(proxy httputil.ReverseProxy, hidden mask.Set, w http.ResponseWriter, r *http.Request) {
 	if len(hidden) == 0 {
 		proxy.ServeHTTP(w, r)
@@ -28,22 +28,22 @@ func serveMasked(proxy httputil.ReverseProxy, hidden mask.Set, w http.ResponseWr
 		r.Out.Header.Del("Sec-WebSocket-Extensions")
 		asked = widenRange(r.Out, margin)
 	}
-	proxy.ModifyResponse = func(answer *http.Response) error {
-		if answer.StatusCode == http.StatusSwitchingProtocols {
-			return maskUpgrade(answer, hidden)
+	proxy.ModifyResponse = func(response *http.Response) error {
+		if response.StatusCode == http.StatusSwitchingProtocols {
+			return maskUpgrade(response, hidden)
 		}
-		if r.Method == http.MethodHead || answer.StatusCode == http.StatusNotModified || answer.ContentLength == 0 {
+		if r.Method == http.MethodHead || response.StatusCode == http.StatusNotModified || response.ContentLength == 0 {
 			return nil
 		}
-		masked := maskerFor(answer, hidden)
-		body, err := searchable(answer, r.URL.Path, hidden)
+		masked := maskerFor(response, hidden)
+		body, err := searchable(response, r.URL.Path, hidden)
 		if err != nil {
 			return err
 		}
-		answer.Body = readCloser{masked(body), answer.Body}
-		return narrowRange(answer, asked, margin)
+		response.Body = readCloser{masked(body), response.Body}
+		return narrowRange(response, asked, margin)
 	}
-	// What is added after the status is the trailers.
+	// Headers added after the status are the trailers.
 	defer maskHeader(w.Header(), hidden)
 	proxy.ServeHTTP(headerMasker{w, hidden}, r)
 }
@@ -53,7 +53,7 @@ type readCloser struct {
 	io.Closer
 }
 
-// headerMasker masks the headers of the answer, and of each 1xx before it.
+// headerMasker masks the headers of the response, and of each 1xx before it.
 type headerMasker struct {
 	http.ResponseWriter
 	hidden mask.Set
@@ -78,10 +78,10 @@ func maskHeader(header http.Header, hidden mask.Set) {
 }
 
 // maskerFor chooses how long the possible start of a credential may be held back.
-func maskerFor(answer *http.Response, hidden mask.Set) func(io.Reader) io.Reader {
-	switch kind := strings.ToLower(answer.Header.Get("Content-Type")); {
-	case answer.ContentLength > 0 || answer.StatusCode == http.StatusPartialContent:
-		// The rest comes without the client's doing.
+func maskerFor(response *http.Response, hidden mask.Set) func(io.Reader) io.Reader {
+	switch kind := strings.ToLower(response.Header.Get("Content-Type")); {
+	case response.ContentLength > 0 || response.StatusCode == http.StatusPartialContent:
+		// The rest of the body arrives without any action by the client.
 		return hidden.Reader
 	case strings.HasPrefix(kind, "application/grpc"), strings.HasPrefix(kind, "application/connect+"):
 		return hidden.Messages
@@ -89,17 +89,17 @@ func maskerFor(answer *http.Response, hidden mask.Set) func(io.Reader) io.Reader
 	return hidden.Live
 }
 
-func maskUpgrade(answer *http.Response, hidden mask.Set) error {
-	conn, ok := answer.Body.(io.ReadWriteCloser)
-	if !ok || answer.Header.Get("Sec-WebSocket-Extensions") != "" {
+func maskUpgrade(response *http.Response, hidden mask.Set) error {
+	conn, ok := response.Body.(io.ReadWriteCloser)
+	if !ok || response.Header.Get("Sec-WebSocket-Extensions") != "" {
 		return unsearchable("it switches to a protocol or an extension that was not asked for")
 	}
 	masked := hidden.Live
-	if strings.EqualFold(answer.Header.Get("Upgrade"), "websocket") {
+	if strings.EqualFold(response.Header.Get("Upgrade"), "websocket") {
 		masked = hidden.WebSocket
 	}
-	maskHeader(answer.Header, hidden)
-	answer.Status, answer.Body = hidden.Apply(answer.Status), maskedConn{conn, masked(conn)}
+	maskHeader(response.Header, hidden)
+	response.Status, response.Body = hidden.Apply(response.Status), maskedConn{conn, masked(conn)}
 	return nil
 }
 

@@ -14,14 +14,13 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"testing/iotest"
 
 	"golang.org/x/net/proxy"
 
 	"cubby/internal/model"
 )
 
-const maxProxyAnswerBytes = 16 << 10
+const maxProxyResponseBytes = 16 << 10
 
 // proxyError is a failure on the way to or through a proxy.
 type proxyError struct{ error }
@@ -49,42 +48,48 @@ func (d *Dialer) tunnel(ctx context.Context, through *url.URL, to destination) (
 	}
 	password, _ := through.User.Password()
 	if strings.HasPrefix(through.Scheme, "socks") {
-		return askSOCKS(ctx, conn, proxy.Auth{User: through.User.Username(), Password: password}, to)
+		return handshakeSOCKS(ctx, conn, proxy.Auth{User: through.User.Username(), Password: password}, to)
 	}
 	if through.Scheme == "https" {
 		conn = tls.Client(conn, &tls.Config{RootCAs: d.roots, ServerName: through.Hostname()})
 	}
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: to.String()}, Host: to.String(), Header: http.Header{}}
+	request := &http.Request{
+		Method: http.MethodConnect, URL: &url.URL{Opaque: to.String()}, Host: to.String(), Header: http.Header{},
+	}
 	if through.User != nil {
 		request.Header.Set("Proxy-Authorization", basicAuth(through.User))
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if err := askConnect(conn, request); err != nil {
+	if err := sendConnect(conn, request); err != nil {
 		conn.Close()
 		return nil, proxyError{err}
 	}
 	return conn, nil
 }
 
-func askConnect(conn net.Conn, request *http.Request) error {
+func sendConnect(conn net.Conn, request *http.Request) error {
 	if err := request.Write(conn); err != nil {
 		return err
 	}
-	// Byte by byte, since what follows the header belongs to the sandbox.
-	header := bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, maxProxyAnswerBytes)))
-	answer, err := http.ReadResponse(header, request) //nolint:bodyclose // The body is the tunnel.
-	if err == nil && answer.StatusCode != http.StatusOK {
-		err = fmt.Errorf("it answered %d", answer.StatusCode)
+	// Read byte by byte, since what follows the header belongs to the sandbox.
+	header := bufio.NewReader(oneByteReader{io.LimitReader(conn, maxProxyResponseBytes)})
+	response, err := http.ReadResponse(header, request) //nolint:bodyclose // The body is the tunnel.
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("it answered %d", response.StatusCode)
 	}
 	return err
 }
+
+type oneByteReader struct{ source io.Reader }
+
+func (r oneByteReader) Read(into []byte) (int, error) { return r.source.Read(into[:min(len(into), 1)]) }
 
 func basicAuth(login *url.Userinfo) string {
 	password, _ := login.Password()
 	return "Basic " + base64.StdEncoding.EncodeToString([]byte(login.Username()+":"+password))
 }
 
-// dialSOCKS connects through a sandbox's own proxy, whose address the guard checks.
+// dialSOCKS connects through a sandbox's own egressProxy, whose address must pass the address filter.
 func (g *Gateway) dialSOCKS(ctx context.Context, through model.Proxy, to destination) (_ net.Conn, err error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
@@ -108,11 +113,11 @@ func (g *Gateway) dialSOCKS(ctx context.Context, through model.Proxy, to destina
 		}
 		conn = tls.Client(conn, config)
 	}
-	return askSOCKS(ctx, conn, login, to)
+	return handshakeSOCKS(ctx, conn, login, to)
 }
 
-// askSOCKS returns conn itself, and not the library's wrapper, which cannot be half closed.
-func askSOCKS(ctx context.Context, conn net.Conn, login proxy.Auth, to destination) (net.Conn, error) {
+// handshakeSOCKS returns conn itself, and not the library's wrapper, which cannot be half closed.
+func handshakeSOCKS(ctx context.Context, conn net.Conn, login proxy.Auth, to destination) (net.Conn, error) {
 	auth := &login
 	if login.User == "" {
 		auth = nil
