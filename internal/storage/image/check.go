@@ -14,18 +14,18 @@ import (
 	"cubby/internal/util/durable/checksum"
 )
 
-// checkedSuffix follows the name of an image or an archive. That file has the version that
-// last matched the digest, so that neither a sandbox's start nor the server's reads it again.
+// checkedSuffix is appended to the name of an image or an archive. That file holds the version that
+// last matched the digest, so that starting a sandbox or the server need not read the image again.
 const checkedSuffix = ".checked"
 
-// checked is the content of that file.
+// checked is the content of a file with checkedSuffix.
 type checked struct {
 	checksum.Version
 	At   time.Time `json:"at"`
 	Boot string    `json:"boot"`
 }
 
-// bootID is empty on a host that does not tell, where only age makes a verdict expire.
+// bootID returns "" on a host that has no boot id, where a check expires only by age.
 func bootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id))
@@ -34,9 +34,10 @@ func bootID() string {
 // ErrDamaged is wrapped by every error that says that an image is missing, or does not match its digest.
 var ErrDamaged = errors.New("the root image is damaged")
 
-// Check says whether an image may be used. It reads the image only if its file has changed since the last time.
+// Check returns an error if an image is missing or damaged. It reads the
+// image only if its file has changed since the last check.
 func (s *Store) Check(ctx context.Context, digest string) error {
-	// A build from outside starts with no image, and its preview has no digest.
+	// A template build from an external image starts with no image, and its preview has no digest.
 	if digest == "" || strings.HasPrefix(digest, tempPrefix) {
 		return nil
 	}
@@ -48,9 +49,10 @@ func (s *Store) Verify(ctx context.Context, digest string) error {
 	return damaged(s.verify(ctx, s.Path(digest), digest))
 }
 
-// RecheckExpired reads again each image and archive that was last read a day ago, or before the host booted. No Check waits for it.
+// RecheckExpired reads again each image and archive that was last read a day ago, or before the host booted.
+// No Check waits for it.
 func (s *Store) RecheckExpired(ctx context.Context) {
-	files, _ := os.ReadDir(s.dir) // The next round tries again.
+	files, _ := os.ReadDir(s.dir) // The next call retries.
 	for _, file := range files {
 		digest, ok := digestIn(file.Name())
 		if !ok || ctx.Err() != nil {
@@ -64,7 +66,7 @@ func (s *Store) RecheckExpired(ctx context.Context) {
 	}
 }
 
-// VerifyUnnamed reads the archives, and the images but for those in named. It tells report of each by its file's name.
+// VerifyUnnamed verifies every archive and image whose digest is not in named, and calls report for each file.
 func (s *Store) VerifyUnnamed(ctx context.Context, named map[string]bool, report func(file string, err error)) error {
 	files, err := os.ReadDir(s.dir)
 	for _, file := range files {
@@ -72,7 +74,7 @@ func (s *Store) VerifyUnnamed(ctx context.Context, named map[string]bool, report
 		if !ok || named[digest] {
 			continue
 		}
-		// One that has been collected meanwhile is no loss.
+		// A file that has been collected meanwhile is no loss.
 		if err := s.verify(ctx, filepath.Join(s.dir, file.Name()), digest); !errors.Is(err, os.ErrNotExist) {
 			report(file.Name(), err)
 		}
@@ -129,7 +131,8 @@ func (s *Store) saveChecked(path string, version checksum.Version) {
 	if err != nil {
 		return
 	}
-	if errors.Join(json.NewEncoder(temp).Encode(checked{version, time.Now(), bootID()}), temp.Close()) != nil || os.Rename(temp.Name(), path+checkedSuffix) != nil {
+	err = errors.Join(json.NewEncoder(temp).Encode(checked{version, time.Now(), bootID()}), temp.Close())
+	if err != nil || os.Rename(temp.Name(), path+checkedSuffix) != nil {
 		_ = os.Remove(temp.Name())
 	}
 }

@@ -32,7 +32,7 @@ func TestADamagedImageIsRefusedUntilItIsMadeAgain(t *testing.T) {
 		t.Fatal(err)
 	}
 	if _, ok := store.Lookup("p", "key"); ok {
-		t.Error("a damaged image was recalled")
+		t.Error("a damaged image was found")
 	}
 	Must(t, store.Verify(t.Context(), commit(t, store, File("a", "1"))))
 }
@@ -42,18 +42,18 @@ func TestADamagedCacheEntryIsAMiss(t *testing.T) {
 	store := open(t, dir)
 	Must(t, store.Remember("p", "image", image.Image{Digest: commit(t, store, File("a", "1")), User: "someone"}))
 	recipes, _ := filepath.Glob(filepath.Join(dir, image.RecipePattern))
-	recipe, err := os.ReadFile(recipes[0])
+	cacheEntry, err := os.ReadFile(recipes[0])
 	Must(t, err)
-	overwrite(t, recipes[0], int64(bytes.Index(recipe, []byte("someone"))))
-	if recalled, ok := store.Lookup("p", "image"); ok {
-		t.Errorf("recalled %+v", recalled)
+	overwrite(t, recipes[0], int64(bytes.Index(cacheEntry, []byte("someone"))))
+	if found, ok := store.Lookup("p", "image"); ok {
+		t.Errorf("found %+v", found)
 	}
 
 	kept, err := store.KeepArchive("p", "step", writeText)
 	Must(t, err)
 	overwrite(t, kept.Path, 0)
 	if _, ok := store.LookupArchive("p", "step"); ok {
-		t.Error("a damaged archive was recalled")
+		t.Error("a damaged archive was found")
 	}
 	Must(t, store.Collect(nil, day, unpinned))
 	if _, err := os.Stat(kept.Path); err == nil {
@@ -79,7 +79,7 @@ func rottenImage(t *testing.T) (dir, digest string) {
 	return dir, digest
 }
 
-func TestAVerdictExpires(t *testing.T) {
+func TestACheckExpires(t *testing.T) {
 	dir, digest := rottenImage(t)
 	path := filepath.Join(dir, image.FileName(digest)+".checked")
 	fresh, err := os.ReadFile(path)
@@ -98,13 +98,15 @@ func TestAVerdictExpires(t *testing.T) {
 	}
 }
 
-func TestAFreshVerdictIsDoubtedOnlyByVerify(t *testing.T) {
+func TestOnlyVerifyRepeatsAFreshCheck(t *testing.T) {
 	linked, digest := rottenImage(t)
 	store := open(t, linked)
 	store.RecheckExpired(t.Context())
 	Must(t, store.Check(t.Context(), digest))
 
-	for _, err := range []error{store.Verify(t.Context(), digest), store.Check(t.Context(), digest), open(t, linked).Check(t.Context(), digest)} {
+	for _, err := range []error{
+		store.Verify(t.Context(), digest), store.Check(t.Context(), digest), open(t, linked).Check(t.Context(), digest),
+	} {
 		if !errors.Is(err, image.ErrDamaged) {
 			t.Error(err)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/aws/smithy-go/aws-http-auth/sigv4"
 )
 
-const maxECRAnswerBytes = 1 << 20
+const maxECRResponseBytes = 1 << 20
 
 // AWSKey is an access key of Amazon's, and the region of the registry that it opens.
 type AWSKey struct{ ID, Secret, Region string }
@@ -30,15 +30,15 @@ func (k AWSKey) ECRLogin(ctx context.Context, transport http.RoundTripper) (user
 		return "", "", fmt.Errorf("ask Amazon ECR for a login: %w", err)
 	}
 	defer response.Body.Close()
-	var answer struct {
+	var decoded struct {
 		AuthorizationData []struct{ AuthorizationToken []byte }
 		Message           string
 	}
-	err = json.NewDecoder(io.LimitReader(response.Body, maxECRAnswerBytes)).Decode(&answer)
-	if err != nil || len(answer.AuthorizationData) == 0 {
-		return "", "", fmt.Errorf("the AWS key got no login from Amazon ECR: %.500s", cmp.Or(answer.Message, response.Status))
+	err = json.NewDecoder(io.LimitReader(response.Body, maxECRResponseBytes)).Decode(&decoded)
+	if err != nil || len(decoded.AuthorizationData) == 0 {
+		return "", "", fmt.Errorf("the AWS key got no login from Amazon ECR: %.500s", cmp.Or(decoded.Message, response.Status))
 	}
-	username, password, _ = strings.Cut(string(answer.AuthorizationData[0].AuthorizationToken), ":")
+	username, password, _ = strings.Cut(string(decoded.AuthorizationData[0].AuthorizationToken), ":")
 	return username, password, nil
 }
 

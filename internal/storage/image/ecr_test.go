@@ -17,7 +17,8 @@ type amazon struct{}
 
 func (amazon) RoundTrip(r *http.Request) (*http.Response, error) {
 	w := httptest.NewRecorder()
-	signed := regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=known/\d{8}/(.+)/ecr/aws4_request, .*x-amz-target, Signature=\w{64}$`).
+	signed := regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=known/\d{8}/(.+)/ecr/aws4_request, ` +
+		`.*x-amz-target, Signature=\w{64}$`).
 		FindStringSubmatch(r.Header.Get("Authorization"))
 	if signed == nil || r.URL.Scheme != "https" || !strings.HasSuffix(r.Header.Get("X-Amz-Target"), ".GetAuthorizationToken") {
 		w.WriteHeader(http.StatusBadRequest)

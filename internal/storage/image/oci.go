@@ -49,8 +49,8 @@ func (r Registry) Find(ctx context.Context, reference string) (v1.Image, error) 
 	return source, nil
 }
 
-// AddOCI lays an OCI image's layers over the draft, and returns that image's
-// variables, user and working folder. The Digest is left for Commit to give.
+// AddOCI applies an OCI image's layers, and returns that image's variables,
+// user and working folder. Digest is left empty: Commit returns it.
 func (d *Draft) AddOCI(ctx context.Context, source v1.Image, progress func(line string)) (Image, error) {
 	config, err := readConfig(source)
 	if err != nil {

@@ -24,10 +24,10 @@ func pull(t *testing.T, registry image.Registry, reference string) (image.Image,
 	if err != nil {
 		return image.Image{}, "", err
 	}
-	draft := open(t, t.TempDir()).New()
-	defer draft.Close()
-	img, err := draft.AddOCI(t.Context(), source, func(string) {})
-	return img, List(t, draft.Files), err
+	edited := open(t, t.TempDir()).New()
+	defer edited.Close()
+	img, err := edited.AddOCI(t.Context(), source, func(string) {})
+	return img, List(t, edited.Files), err
 }
 
 func wantError(t *testing.T, registry image.Registry, reference, want string) {
@@ -44,7 +44,9 @@ func TestPullTakesTheHostsPlatform(t *testing.T) {
 	Must(t, err)
 	index := mutate.AppendManifests(empty.Index,
 		mutate.IndexAddendum{Add: foreign, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}},
-		mutate.IndexAddendum{Add: ours, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}})
+		mutate.IndexAddendum{
+			Add: ours, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}},
+		})
 
 	img, files, err := pull(t, image.Registry{}, Serve(t, index, nil))
 	Must(t, err)
@@ -77,7 +79,8 @@ func TestPullUsesTheCallersLoginAndTransport(t *testing.T) {
 	wantError(t, image.Registry{}, reference, "401")
 
 	var transport countingTransport
-	_, files, err := pull(t, image.Registry{Auth: &authn.Basic{Username: "u", Password: "dummy"}, Transport: &transport}, reference)
+	_, files, err := pull(t,
+		image.Registry{Auth: &authn.Basic{Username: "u", Password: "dummy"}, Transport: &transport}, reference)
 	if err != nil || files != "a=1" || transport.requests.Load() == 0 {
 		t.Errorf("got %q, %v after %d requests", files, err, transport.requests.Load())
 	}

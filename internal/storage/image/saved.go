@@ -51,7 +51,10 @@ func (d *Draft) AddSaved(ctx context.Context, path, tag string, progress func(li
 	if err := readJSON(saved, chosen.Config, &config); err != nil {
 		return Image{}, err
 	}
-	if err := cmp.Or(checkLayerCount(len(chosen.Layers)), checkPlatform(&config), d.openSpool()); err != nil {
+	if err := cmp.Or(checkLayerCount(len(chosen.Layers)), checkPlatform(&config)); err != nil {
+		return Image{}, err
+	}
+	if err := d.openSpool(); err != nil {
 		return Image{}, err
 	}
 	for i, member := range chosen.Layers {
@@ -66,12 +69,14 @@ func (d *Draft) AddSaved(ctx context.Context, path, tag string, progress func(li
 func chooseSaved(manifest []savedImage, tag string) (savedImage, error) {
 	var tags []string
 	for _, each := range manifest {
-		if tag == "" && len(manifest) == 1 || slices.ContainsFunc(each.RepoTags, func(its string) bool { return sameTag(its, tag) }) {
+		tagged := slices.ContainsFunc(each.RepoTags, func(its string) bool { return sameTag(its, tag) })
+		if tagged || tag == "" && len(manifest) == 1 {
 			return each, nil
 		}
 		tags = append(tags, each.RepoTags...)
 	}
-	return savedImage{}, fmt.Errorf("choose one of the archive's %d images by its tag: %.500s", len(manifest), strings.Join(tags, ", "))
+	return savedImage{}, fmt.Errorf("choose one of the archive's %d images by its tag: %.500s",
+		len(manifest), strings.Join(tags, ", "))
 }
 
 func sameTag(a, b string) bool {
@@ -91,7 +96,7 @@ func (d *Draft) addSavedLayer(ctx context.Context, member *tree.Node) error {
 	return d.addLayer(ctx, layer)
 }
 
-// savedLayer has as much of a layer as it takes for the library to notice any compression and undo it.
+// savedLayer implements just enough of a layer for the library to detect and undo its compression.
 type savedLayer struct {
 	partial.CompressedLayer
 	member *tree.Node

@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 )
 
-// Share gives one folder of files that never change, such as a store's, those of
-// another, by hard links. What it misses is only made again.
+// Share hard-links the immutable files of one folder, such as a store's,
+// into another. Errors are ignored: a missing file is only made again.
 func Share(from, to string) {
 	entries, _ := os.ReadDir(from)
 	_ = os.MkdirAll(to, 0o700)

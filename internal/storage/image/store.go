@@ -23,7 +23,7 @@ import (
 const (
 	imageSuffix   = ".erofs"
 	archiveSuffix = ".tar"
-	recipeSuffix  = ".recipe.json"
+	entrySuffix   = ".recipe.json"
 	tempPrefix    = ".partial-"
 )
 
@@ -40,10 +40,10 @@ type Image struct {
 type Store struct {
 	dir string
 
-	// mu makes handing out an image and collecting it exclude each other.
+	// mu keeps Collect from removing an image while it is being returned to a caller.
 	mu sync.Mutex
-	// handedOut says when each digest was last given to a caller.
-	handedOut map[string]time.Time
+	// returnedAt records when each digest was last returned to a caller.
+	returnedAt map[string]time.Time
 
 	digests checksum.Digests
 }
@@ -61,7 +61,7 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the image store: %w", err)
 	}
-	s := &Store{dir: dir, handedOut: map[string]time.Time{}}
+	s := &Store{dir: dir, returnedAt: map[string]time.Time{}}
 	s.digests.Matched = s.saveChecked
 	for _, file := range files {
 		if strings.HasSuffix(file.Name(), checkedSuffix) {
@@ -91,11 +91,11 @@ func (s *Store) Digests() (digests []string, err error) {
 	return digests, err
 }
 
-// FileName is that of an image in its store.
+// FileName returns the name of an image's file in its store.
 func FileName(digest string) string { return digest + imageSuffix }
 
-// RecipePattern matches the small files that say which image a recipe gave.
-const RecipePattern = "*" + recipeSuffix
+// RecipePattern matches the small files that hold the build cache's entries.
+const RecipePattern = "*" + entrySuffix
 
 // TempDir makes a folder for a build's own use, on the store's disk. The
 // caller removes it; after a crash, Open does.
@@ -118,7 +118,7 @@ func (s *Store) writeTemp(write func(io.Writer) error) (string, error) {
 	return file.Name(), nil
 }
 
-// publish gives a file from writeTemp its lasting name.
+// publish durably renames a file from writeTemp.
 func (s *Store) publish(temp, path string) error {
 	if err := os.Rename(temp, path); err != nil {
 		return errors.Join(err, os.Remove(temp))
@@ -133,9 +133,9 @@ func (s *Store) publish(temp, path string) error {
 // add makes a file from writeTemp the image with the given digest.
 func (s *Store) add(ctx context.Context, temp, digest string) error {
 	s.mu.Lock()
-	s.handedOut[digest] = time.Now()
+	s.returnedAt[digest] = time.Now()
 	s.mu.Unlock()
-	// Sandboxes that run on an existing file share its page cache: keep that one, if it is whole.
+	// Sandboxes that run on an existing file share its page cache, so keep that file if it is undamaged.
 	if s.Check(ctx, digest) == nil {
 		return os.Remove(temp)
 	}

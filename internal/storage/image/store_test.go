@@ -26,10 +26,10 @@ func open(t *testing.T, dir string) *image.Store {
 }
 
 func commit(t *testing.T, store *image.Store, members ...Member) string {
-	draft := store.New()
-	defer draft.Close()
-	Must(t, draft.AddTar(t.Context(), bytes.NewReader(Tar(t, members...))))
-	digest, err := draft.Commit(t.Context())
+	edited := store.New()
+	defer edited.Close()
+	Must(t, edited.AddTar(t.Context(), bytes.NewReader(Tar(t, members...))))
+	digest, err := edited.Commit(t.Context())
 	Must(t, err)
 	return digest
 }
@@ -57,13 +57,13 @@ func TestAnImageIsNamedByItsContent(t *testing.T) {
 func TestASandboxsChangesMakeANewImage(t *testing.T) {
 	store := open(t, t.TempDir())
 	parent := commit(t, store, File("kept", "k"), File("gone", "g"))
-	draft, err := store.Edit(parent)
+	edited, err := store.Edit(parent)
 	Must(t, err)
-	defer draft.Close()
+	defer edited.Close()
 	upper := TarFile(t, Whiteout("./gone"), File("./new", "n"), File("./.cubby/agent", ""))
-	Must(t, draft.AddUpper(t.Context(), upper))
+	Must(t, edited.AddUpper(t.Context(), upper))
 	Must(t, errors.Join(os.Remove(upper), os.Remove(store.Path(parent))))
-	digest, err := draft.Commit(t.Context())
+	digest, err := edited.Commit(t.Context())
 	Must(t, err)
 
 	child, err := store.Edit(digest)
@@ -77,24 +77,25 @@ func TestASandboxsChangesMakeANewImage(t *testing.T) {
 func TestUnfinishedWorkLeavesNothing(t *testing.T) {
 	dir := t.TempDir()
 	store := open(t, dir)
-	draft := store.New()
-	defer draft.Close()
-	Must(t, draft.AddTar(t.Context(), bytes.NewReader(Tar(t, File("a", "1")))))
+	edited := store.New()
+	defer edited.Close()
+	Must(t, edited.AddTar(t.Context(), bytes.NewReader(Tar(t, File("a", "1")))))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := draft.Commit(ctx); !errors.Is(err, context.Canceled) || len(names(t, dir)) != 0 {
+	if _, err := edited.Commit(ctx); !errors.Is(err, context.Canceled) || len(names(t, dir)) != 0 {
 		t.Errorf("got %v, and left %v", err, names(t, dir))
 	}
 
 	work, err := store.TempDir()
 	Must(t, err)
 	Must(t, os.WriteFile(filepath.Join(work, "half"), nil, 0o600))
-	if open(t, dir); len(names(t, dir)) != 0 {
+	open(t, dir)
+	if len(names(t, dir)) != 0 {
 		t.Errorf("a restart left %v", names(t, dir))
 	}
 }
 
-func TestRecipesLastAndBelongToAProject(t *testing.T) {
+func TestCacheEntriesPersistAndBelongToAProject(t *testing.T) {
 	dir := t.TempDir()
 	store := open(t, dir)
 	want := image.Image{Digest: commit(t, store), Env: map[string]string{"A": "b"}, User: "u", Workdir: "/w"}
@@ -111,11 +112,11 @@ func TestRecipesLastAndBelongToAProject(t *testing.T) {
 		t.Errorf("got %+v, %v", got, ok)
 	}
 	if _, ok := store.Lookup("two", "../key"); ok {
-		t.Error("another project recalled it")
+		t.Error("another project found it")
 	}
 	Must(t, os.Remove(store.Path(want.Digest)))
 	if _, ok := store.Lookup("one", "../key"); ok || store.Remember("one", "other", want) == nil {
-		t.Error("an image that is gone was recalled or remembered")
+		t.Error("an image that is gone was found or remembered")
 	}
 }
 
@@ -124,21 +125,23 @@ func TestCollect(t *testing.T) {
 		dir := t.TempDir()
 		store := open(t, dir)
 		digests := map[string]string{}
-		for _, name := range []string{"in use", "orphan", "stale", "recalled"} {
+		for _, name := range []string{"in use", "orphan", "stale", "looked up"} {
 			digests[name] = commit(t, store, File(name, ""))
 			if name != "orphan" {
 				Must(t, store.Remember("p", name, image.Image{Digest: digests[name]}))
 			}
 		}
 		time.Sleep(6 * day)
-		store.Lookup("p", "recalled")
+		store.Lookup("p", "looked up")
 		time.Sleep(2 * day)
 		digests["just made"] = commit(t, store, File("just made", ""))
 		building, err := store.TempDir()
 		Must(t, err)
 
 		Must(t, store.Collect(map[string]bool{digests["in use"]: true}, 7*day, unpinned))
-		for name, want := range map[string]bool{"in use": true, "recalled": true, "just made": true, "orphan": false, "stale": false} {
+		for name, want := range map[string]bool{
+			"in use": true, "looked up": true, "just made": true, "orphan": false, "stale": false,
+		} {
 			if _, err := os.Stat(store.Path(digests[name])); (err == nil) != want {
 				t.Errorf("%s: kept is %v", name, !want)
 			}

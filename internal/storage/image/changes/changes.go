@@ -39,8 +39,8 @@ const (
 	Pipe      = "pipe"
 )
 
-// Request names the files to compare. Baseline and Current are archives from
-// "runsc tar rootfs-upper", both of sandboxes that ran on Image.
+// Request names the files to compare. Baseline and Current are tars of
+// an overlay's upper layer, both from sandboxes that ran on Image.
 type Request struct {
 	// Image is the path of the EROFS file.
 	Image string

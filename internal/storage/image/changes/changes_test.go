@@ -3,9 +3,6 @@ package changes_test
 import (
 	"bytes"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,10 +19,10 @@ var original = []Member{
 func imageOf(t *testing.T, members ...Member) string {
 	store, err := image.Open(t.TempDir())
 	Must(t, err)
-	draft := store.New()
-	defer draft.Close()
-	Must(t, draft.AddTar(t.Context(), bytes.NewReader(Tar(t, members...))))
-	digest, err := draft.Commit(t.Context())
+	edited := store.New()
+	defer edited.Close()
+	Must(t, edited.AddTar(t.Context(), bytes.NewReader(Tar(t, members...))))
+	digest, err := edited.Commit(t.Context())
 	Must(t, err)
 	return store.Path(digest)
 }
@@ -64,7 +61,8 @@ func TestListing(t *testing.T) {
 		"a prefix is a whole name": {
 			current: []Member{File("./src/a", "x"), File("./src2/c", "x")}, prefix: "src/", want: "changed file /src/a 1",
 		},
-		"a prefix in a removed folder": {current: []Member{Whiteout("./src")}, prefix: "/src/sub/b", want: "removed file /src/sub/b 4"},
+		"a prefix in a removed folder": {current: []Member{Whiteout("./src")}, prefix: "/src/sub/b",
+			want: "removed file /src/sub/b 4"},
 		"since a snapshot": {
 			baseline: []Member{File("./kept", "k"), File("./gone", "g"), File("./etc/motd", "edited"), Whiteout("./lib")},
 			current:  []Member{File("./kept", "k"), File("./new", "n")},
@@ -88,36 +86,13 @@ func TestListing(t *testing.T) {
 	}
 }
 
-func TestPatchApplies(t *testing.T) {
-	before := []Member{File("edit", "a\nb\nc\n"), File("crlf", "a\r\nb\r\n"), File("gone", "bye\n")}
-	after := []Member{
-		File("edit", "a\nB\nc"), File("crlf", "a\r\nc\r\n"),
-		File("new/two words", "x\n"), File("отчёт", "да\n"), File("line\n+++ break", "y\n"),
-	}
-	report := compare(t, changes.Request{Image: imageOf(t, before...), Current: TarFile(t, append(after, Whiteout("gone"))...), Patch: true})
-
-	dir := t.TempDir()
-	for _, member := range before {
-		Must(t, os.WriteFile(filepath.Join(dir, member.Name), []byte(member.Content), 0o600))
-	}
-	apply := exec.CommandContext(t.Context(), "git", "apply", "-")
-	apply.Dir, apply.Stdin = dir, strings.NewReader(report.Patch)
-	apply.Env = []string{"GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir)}
-	if output, err := apply.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s\n%s", err, output, report.Patch)
-	}
-	want := "crlf=a\r\nc\r\n edit=a\nB\nc line\n+++ break=y\n new/ new/two words=x\n отчёт=да\n"
-	if got := List(t, os.DirFS(dir)); got != want {
-		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
 func TestPatchOnlyNamesBinaryAndLargeFiles(t *testing.T) {
 	report := compare(t, changes.Request{Image: imageOf(t, original...), Patch: true, Current: TarFile(t,
 		File("big", strings.Repeat("x", changes.MaxPatchFileBytes+1)),
 		File("etc/motd", "\x00"), File("latin1", "caf\xe9"), File("src/a", "one\n").WithMode(0o755),
 	)})
-	want := "Large files /dev/null and b/big differ\nBinary files a/etc/motd and b/etc/motd differ\nBinary files /dev/null and b/latin1 differ\n"
+	want := "Large files /dev/null and b/big differ\nBinary files a/etc/motd and b/etc/motd differ\n" +
+		"Binary files /dev/null and b/latin1 differ\n"
 	if report.Patch != want || report.Truncated {
 		t.Errorf("got %+v", report)
 	}

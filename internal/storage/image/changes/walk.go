@@ -12,8 +12,8 @@ import (
 	"cubby/internal/storage/image/tree"
 )
 
-// notOwn holds what the host puts into a sandbox, rather than the sandbox itself.
-var notOwn = map[string]bool{
+// hostProvided holds the paths that the host puts into a sandbox.
+var hostProvided = map[string]bool{
 	agentapi.Dir: true, "/proc": true, "/sys": true, "/dev": true,
 	"/etc/hosts": true, "/etc/hostname": true, "/etc/resolv.conf": true,
 }
@@ -47,7 +47,7 @@ func (d difference) summary() Change {
 // walker goes through two trees side by side.
 type walker struct {
 	prefix string
-	// digests has each file read once, however many hard links it has.
+	// digests ensures that each file is read once, however many hard links it has.
 	digests map[*tree.Node][sha256.Size]byte
 	buffer  []byte
 
@@ -79,7 +79,7 @@ func (w *walker) folder(ctx context.Context, dir string, before, after *tree.Nod
 		}
 		name = path.Join(dir, name)
 		wanted := within(name, w.prefix)
-		if notOwn[name] || (!wanted && !within(w.prefix, name)) {
+		if hostProvided[name] || (!wanted && !within(w.prefix, name)) {
 			continue
 		}
 		if wanted {
@@ -106,7 +106,8 @@ func (w *walker) compare(d difference) error {
 		}
 	}
 	w.pathBytes += len(d.path)
-	if w.full = len(w.found) == MaxChanges || w.pathBytes > MaxPathBytes; !w.full {
+	w.full = len(w.found) == MaxChanges || w.pathBytes > MaxPathBytes
+	if !w.full {
 		w.found = append(w.found, d)
 	}
 	return nil

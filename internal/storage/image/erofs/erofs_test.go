@@ -74,8 +74,10 @@ func (c checker) check(node *tree.Node, nid, parent uint64) error {
 			mode |= bit
 		}
 	}
-	got := fmt.Sprint(inode.Mode()&0o7777, inode.UID(), inode.GID(), inode.Mtime(), inode.MtimeNsec(), inode.IsDir(), inode.IsRegular(), inode.IsSymlink())
-	want := fmt.Sprint(mode, node.UID, node.GID, max(node.ModTime.Unix(), 0), node.ModTime.Nanosecond(), node.IsDir(), node.IsRegular(), node.IsSymlink())
+	got := fmt.Sprint(inode.Mode()&0o7777, inode.UID(), inode.GID(), inode.Mtime(), inode.MtimeNsec(), inode.IsDir(),
+		inode.IsRegular(), inode.IsSymlink())
+	want := fmt.Sprint(mode, node.UID, node.GID, max(node.ModTime.Unix(), 0), node.ModTime.Nanosecond(), node.IsDir(),
+		node.IsRegular(), node.IsSymlink())
 	if got != want {
 		return fmt.Errorf("got %s, want %s", got, want)
 	}
@@ -130,7 +132,8 @@ func TestGVisorReadsAnyTree(t *testing.T) {
 			var node *tree.Node
 			switch rapid.IntRange(0, 4).Draw(rt, "type") {
 			case 0:
-				node = tree.File(perm, bytes.Repeat([]byte{byte(i)}, sizes.Draw(rt, "size")+rapid.SampledFrom([]int{-1, 1, 4097}).Draw(rt, "more")))
+				node = tree.File(perm, bytes.Repeat([]byte{byte(i)},
+					sizes.Draw(rt, "size")+rapid.SampledFrom([]int{-1, 1, 4097}).Draw(rt, "more")))
 			case 1:
 				node = tree.Symlink(strings.Repeat("t", sizes.Draw(rt, "size")))
 			case 2:
@@ -169,7 +172,8 @@ func TestFoldersAroundABlockBoundary(t *testing.T) {
 type fullDisk struct{ room int }
 
 func (d *fullDisk) Write(p []byte) (int, error) {
-	if d.room -= len(p); d.room < 0 {
+	d.room -= len(p)
+	if d.room < 0 {
 		return 0, syscall.ENOSPC
 	}
 	return len(p), nil
@@ -190,7 +194,8 @@ func TestAFullDiskIsReported(t *testing.T) {
 
 // Whatever archive is accepted must give an image that gVisor can read.
 func FuzzArchiveToImage(f *testing.F) {
-	f.Add(Tar(f, Dir("d"), File("d/f", "x"), Link("h", "d/f"), Symlink("l", "d"), File("l/.wh.f", ""), Whiteout("h"), Opaque("d")))
+	f.Add(Tar(f, Dir("d"), File("d/f", "x"), Link("h", "d/f"), Symlink("l", "d"), File("l/.wh.f", ""), Whiteout("h"),
+		Opaque("d")))
 	f.Add(Tar(f, Symlink("l", "../a/../b"), File("l/__pycache__/m.pyc", "0123456789abcdef"), File("b/m.py", "")))
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, archive []byte) {

@@ -26,8 +26,7 @@ func NewGrowing(file io.WriterAt) *Growing {
 	return &Growing{file: file, placed: map[*io.SectionReader]int64{}}
 }
 
-// Update makes the image show files. Nothing may have it mounted meanwhile,
-// and after an error it is fit only to be thrown away.
+// Update makes the image show files. The image must not be mounted meanwhile, and must be discarded after an error.
 func (g *Growing) Update(ctx context.Context, files *tree.Tree) error {
 	l, start := plan(files.Root), g.end
 	last := l.inodes[len(l.inodes)-1]

@@ -25,7 +25,8 @@ func TestGrowingImageFollowsItsTree(t *testing.T) {
 		r.Repeat(map[string]func(*rapid.T){
 			// A name beneath a file is refused, which changes nothing.
 			"write": func(r *rapid.T) {
-				content := bytes.Repeat([]byte(rapid.StringMatching(`[a-z]`).Draw(r, "letter")), rapid.SampledFrom([]int{0, 1, 4096, 4097}).Draw(r, "size"))
+				content := bytes.Repeat([]byte(rapid.StringMatching(`[a-z]`).Draw(r, "letter")),
+					rapid.SampledFrom([]int{0, 1, 4096, 4097}).Draw(r, "size"))
 				_ = files.Put(name.Draw(r, "name"), tree.File(0o644, content))
 			},
 			"fill": func(r *rapid.T) {

@@ -46,7 +46,8 @@ func plan(root *tree.Node) *layout {
 	for _, in := range l.inodes {
 		length := int64(disk.InodeExtendedSize)
 		// A regular file is never inline: it could not be mapped into memory.
-		if in.inline = !in.node.IsRegular() && in.size > 0 && length+in.size <= blockSize; in.inline {
+		in.inline = !in.node.IsRegular() && in.size > 0 && length+in.size <= blockSize
+		if in.inline {
 			length += in.size
 		}
 		if end%blockSize+length > blockSize {

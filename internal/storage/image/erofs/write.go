@@ -12,7 +12,7 @@ import (
 	"cubby/internal/storage/image/tree"
 )
 
-// maxSize leaves room for padding beside the largest tree's content.
+// maxSize leaves space for padding beside the largest tree's content.
 const maxSize = 2 * tree.MaxBytes
 
 // Write writes files to w as an image. Equal trees give equal bytes.

@@ -129,7 +129,9 @@ func OCI(t testing.TB, config v1.Config, layers ...[]Member) v1.Image {
 	Must(t, err)
 	for _, members := range layers {
 		archive := Tar(t, members...)
-		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil })
+		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+			return io.NopCloser(bytes.NewReader(archive)), nil
+		})
 		Must(t, err)
 		img, err = mutate.AppendLayers(img, layer)
 		Must(t, err)

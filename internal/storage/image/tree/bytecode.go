@@ -28,7 +28,7 @@ func (t *Tree) restoreSourceTimes(entries []entry) {
 			continue
 		}
 		module, _, _ := strings.Cut(base, ".")
-		source := t.exactly(sourceDir + "/" + module + ".py")
+		source := t.findNoFollow(sourceDir + "/" + module + ".py")
 		var header pycHeader
 		if !source.IsRegular() || binary.Read(member.node.Reader(), binary.LittleEndian, &header) != nil {
 			continue

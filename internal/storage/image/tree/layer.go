@@ -20,11 +20,10 @@ const (
 	opaqueRecord = "SCHILY.xattr.trusted.overlay.opaque"
 )
 
-// AddTar lays a plain archive over the tree. Its files' bytes are appended to
-// spool, which must stay open while the tree is in use.
+// AddTar applies a plain archive on top of the tree. Its files' bytes
+// are appended to spool, which must stay open while the tree is in use.
 //
-// Here as for every layer, devices and extended attributes are dropped, and
-// after an error the tree is fit only to be thrown away.
+// As for every layer, devices and extended attributes are dropped, and the tree must be discarded after an error.
 func (t *Tree) AddTar(ctx context.Context, r io.Reader, spool *os.File) error {
 	archive := newStream(ctx, r)
 	entries, err := t.readEntries(ctx, archive, spoolTo(spool, archive))
@@ -49,7 +48,7 @@ func (t *Tree) AddOCILayer(ctx context.Context, r io.Reader, spool *os.File) err
 		hidden, isWhiteout := strings.CutPrefix(base, whiteoutPrefix)
 		if !isWhiteout {
 			files = append(files, member)
-		} else if parent := t.exactly(dir); parent.IsDir() && base == opaqueMarker {
+		} else if parent := t.findNoFollow(dir); parent.IsDir() && base == opaqueMarker {
 			clear(parent.Children)
 		} else if parent.IsDir() {
 			delete(parent.Children, hidden)
@@ -58,8 +57,8 @@ func (t *Tree) AddOCILayer(ctx context.Context, r io.Reader, spool *os.File) err
 	return t.place(ctx, files)
 }
 
-// AddUpper lays a sandbox's changes over the tree, as "runsc tar rootfs-upper"
-// writes them. The file must stay open while the tree is in use.
+// AddUpper applies a sandbox's changes, the tar of an overlay's upper
+// layer. The file must stay open while the tree is in use.
 func (t *Tree) AddUpper(ctx context.Context, file *os.File) error {
 	about, err := file.Stat()
 	if err != nil {
@@ -74,7 +73,7 @@ func (t *Tree) AddUpper(ctx context.Context, file *os.File) error {
 		if !member.opaque {
 			continue
 		}
-		if dir := t.exactly(member.name); dir.IsDir() {
+		if dir := t.findNoFollow(member.name); dir.IsDir() {
 			clear(dir.Children)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxFiller bounds what holds no member: headers beyond the allowance of each, and what follows the end.
+	// maxFiller bounds the bytes that belong to no member: headers beyond headerAllowance, and what follows the end.
 	maxFiller       = 16 << 20
 	headerAllowance = 16 << 10
 )
@@ -28,7 +28,7 @@ func newStream(ctx context.Context, r io.Reader) stream {
 	return stream{tar.NewReader(source), source}
 }
 
-// Next reads on past the last member, since only the last byte has a checksum or a digest checked.
+// Next reads to the end after the last member, since a checksum or a digest is verified only at the last byte.
 func (s stream) Next() (*tar.Header, error) {
 	header, err := s.Reader.Next()
 	if header != nil {
@@ -60,8 +60,8 @@ func (a *allowance) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-// Skim reads an archive within the limits of a tree, and keeps nothing of it.
-// Before each member's bytes, expect is told how many they are.
+// Skim reads an archive within the limits of a tree, and keeps nothing of
+// it. It calls expect with each member's size before reading the member.
 func Skim(ctx context.Context, r io.Reader, expect func(bytes int64) error) error {
 	return New(Dir(0)).eachMember(ctx, newStream(ctx, r), func(header *tar.Header) error { return expect(header.Size) })
 }

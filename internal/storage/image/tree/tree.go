@@ -138,7 +138,7 @@ func (t *Tree) Find(name string) *Node {
 	return node
 }
 
-// Put gives node a name, in place of whatever had it, and makes missing
+// Put returns node a name, in place of whatever had it, and makes missing
 // parents. A folder put over a folder takes over its children.
 func (t *Tree) Put(name string, node *Node) error {
 	if err := t.charge(usage{entries: 1}); err != nil {
@@ -195,7 +195,8 @@ func (t *Tree) resolve(name string, makeFolders bool) (*Node, int, error) {
 			stack = stack[:max(1, len(stack)-1)]
 		case child.IsSymlink():
 			// Bounding the length too keeps a chain of long links from multiplying the work.
-			if links, length = links+1, length+len(child.Target); links > maxSymlinks || length > 2*maxPath {
+			links, length = links+1, length+len(child.Target)
+			if links > maxSymlinks || length > 2*maxPath {
 				return nil, 0, syscall.ELOOP
 			}
 			if path.IsAbs(child.Target) {
@@ -218,8 +219,8 @@ func (t *Tree) resolve(name string, makeFolders bool) (*Node, int, error) {
 	return stack[len(stack)-1], len(stack) - 1, nil
 }
 
-// exactly returns the node at a clean name, following no link, or nil.
-func (t *Tree) exactly(name string) *Node {
+// findNoFollow returns the node at a clean name, following no link, or nil.
+func (t *Tree) findNoFollow(name string) *Node {
 	node := t.Root
 	for part := range strings.SplitSeq(name, "/") {
 		if part != "" && node != nil {

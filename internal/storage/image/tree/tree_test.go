@@ -40,10 +40,11 @@ func TestLayers(t *testing.T) {
 	}{
 		"OCI whiteout":                      {oci: []Member{File("d/.wh.a", "")}, want: "d/ d/b=1 l->/d"},
 		"OCI whiteout spares its own layer": {oci: []Member{File("d/a", "2"), File("d/.wh.a", "")}, want: "d/ d/a=2 d/b=1 l->/d"},
-		"OCI opaque marker after a sibling": {oci: []Member{File("d/c", "3"), File("d/.wh..wh..opq", "")}, want: "d/ d/c=3 l->/d"},
-		"OCI opaque folder over a link":     {oci: []Member{Dir("l"), File("l/.wh..wh..opq", "")}, want: "d/ d/a=1 d/b=1 l/"},
-		"a file under a linked folder":      {oci: []Member{File("l/c", "3")}, want: "d/ d/a=1 d/b=1 d/c=3 l->/d"},
-		"a hard link to a lower layer":      {oci: []Member{Link("c", "d/a")}, want: "c=1 d/ d/a=1 d/b=1 l->/d"},
+		"OCI opaque marker after a sibling": {oci: []Member{File("d/c", "3"), File("d/.wh..wh..opq", "")},
+			want: "d/ d/c=3 l->/d"},
+		"OCI opaque folder over a link": {oci: []Member{Dir("l"), File("l/.wh..wh..opq", "")}, want: "d/ d/a=1 d/b=1 l/"},
+		"a file under a linked folder":  {oci: []Member{File("l/c", "3")}, want: "d/ d/a=1 d/b=1 d/c=3 l->/d"},
+		"a hard link to a lower layer":  {oci: []Member{Link("c", "d/a")}, want: "c=1 d/ d/a=1 d/b=1 l->/d"},
 		"names stay inside": {
 			oci:  []Member{File("../../x", "x"), Symlink("up", "../../.."), File("up/y", "y")},
 			want: "d/ d/a=1 d/b=1 l->/d up->../../.. x=x y=y",
@@ -51,8 +52,9 @@ func TestLayers(t *testing.T) {
 		"upper whiteouts that share an inode": {upper: []Member{Whiteout("./d/a"), Link("./l", "./d/a")}, want: "d/ d/b=1"},
 		"upper opaque folder":                 {upper: []Member{Opaque("./d"), File("./d/c", "3")}, want: "d/ d/c=3 l->/d"},
 		"upper opaque folder over a link":     {upper: []Member{Opaque("./l")}, want: "d/ d/a=1 d/b=1 l/"},
-		"upper copy parts from its hard link": {upper: []Member{Dir("."), Dir("./d"), File("./d/a", "2")}, want: "d/ d/a=2 d/b=1 l->/d"},
-		"upper file with an OCI name":         {upper: []Member{File("./.wh.d", "x")}, want: ".wh.d=x d/ d/a=1 d/b=1 l->/d"},
+		"upper copy parts from its hard link": {upper: []Member{Dir("."), Dir("./d"), File("./d/a", "2")},
+			want: "d/ d/a=2 d/b=1 l->/d"},
+		"upper file with an OCI name": {upper: []Member{File("./.wh.d", "x")}, want: ".wh.d=x d/ d/a=1 d/b=1 l->/d"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			files := treeOf(t, lower...)
@@ -71,9 +73,10 @@ func TestBadArchivesAreRefusedWithTheCause(t *testing.T) {
 	stranger := File("f", "")
 	stranger.Uid = 1 << 32
 	for want, archive := range map[string][]byte{
-		"more than 64 GiB":           huge.Bytes(),
-		"more than 256 deep":         Tar(t, File(strings.Repeat("d/", tree.MaxDepth)+"f", "")),
-		"nested":                     Tar(t, Symlink("l", strings.Repeat("d/", 200)), File("l/"+strings.Repeat("d/", 200)+"f", "")),
+		"more than 64 GiB":   huge.Bytes(),
+		"more than 256 deep": Tar(t, File(strings.Repeat("d/", tree.MaxDepth)+"f", "")),
+		"nested": Tar(t, Symlink("l", strings.Repeat("d/", 200)),
+			File("l/"+strings.Repeat("d/", 200)+"f", "")),
 		"longer than 4095":           Tar(t, Symlink("l", strings.Repeat("x", 5000))),
 		"name too long":              Tar(t, File(strings.Repeat("x", 256), "")),
 		"too many levels":            Tar(t, Symlink("l", "l"), File("l/f", "")),
@@ -113,7 +116,8 @@ func TestSkimCountsEntries(t *testing.T) {
 	for range tree.MaxEntries/1000 + 1 {
 		endless = append(endless, bytes.NewReader(block))
 	}
-	if err := tree.Skim(t.Context(), io.MultiReader(endless...), func(int64) error { return nil }); !errors.Is(err, tree.ErrLimit) {
+	err := tree.Skim(t.Context(), io.MultiReader(endless...), func(int64) error { return nil })
+	if !errors.Is(err, tree.ErrLimit) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -131,7 +135,8 @@ func TestCompiledPythonOutlivesRoundedTimes(t *testing.T) {
 		compiled, err := binary.Append(nil, binary.LittleEndian, []uint32{0x0a0d0df3, 0, noted, uint32(source.Size)})
 		Must(t, err)
 		files := treeOf(t)
-		Must(t, files.AddUpper(t.Context(), tempFile(t, Tar(t, File("./app/__pycache__/m.cpython-313.pyc", string(compiled)), source))))
+		Must(t, files.AddUpper(t.Context(),
+			tempFile(t, Tar(t, File("./app/__pycache__/m.cpython-313.pyc", string(compiled)), source))))
 		if got := files.Find("app/m.py").ModTime.Unix(); got != want {
 			t.Errorf("a source from %d is dated %d, want %d", sourceTime, got, want)
 		}

@@ -14,8 +14,8 @@ import (
 	"cubby/internal/storage/image/tree"
 )
 
-// Draft is an image in the making, for one goroutine's use. Files can be read
-// (it is an fs.FS) and edited until Close; the store changes only on Commit.
+// Draft is an image being edited, for one goroutine's use. Its Files can
+// be read and changed until Close; the store changes only on Commit.
 type Draft struct {
 	Files *tree.Tree
 
@@ -29,8 +29,8 @@ func (s *Store) New() *Draft {
 	return &Draft{Files: tree.New(tree.Dir(0o755)), store: s}
 }
 
-// Edit opens a stored image, to read it or to make another from it. The draft
-// stays usable even if that image is collected meanwhile.
+// Edit opens a stored image, to read it or to make another from it. The
+// result stays usable even if the stored image is collected meanwhile.
 func (s *Store) Edit(digest string) (*Draft, error) {
 	file, err := os.Open(s.Path(digest))
 	if err != nil {
@@ -43,7 +43,7 @@ func (s *Store) Edit(digest string) (*Draft, error) {
 	return &Draft{Files: files, store: s, open: []*os.File{file}}, nil
 }
 
-// AddTar lays an uncompressed archive over the draft.
+// AddTar applies an uncompressed archive on top of the files.
 func (d *Draft) AddTar(ctx context.Context, archive io.Reader) error {
 	if err := d.openSpool(); err != nil {
 		return err
@@ -51,8 +51,8 @@ func (d *Draft) AddTar(ctx context.Context, archive io.Reader) error {
 	return d.Files.AddTar(ctx, archive, d.spool)
 }
 
-// AddUpper lays a sandbox's changes over the draft. The file at path, as
-// "runsc tar rootfs-upper" writes it, may be removed once AddUpper returns.
+// AddUpper applies a sandbox's changes, the tar of an overlay's upper
+// layer. The file at path may be removed once AddUpper returns.
 func (d *Draft) AddUpper(ctx context.Context, path string) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -69,7 +69,7 @@ func (d *Draft) AddUpper(ctx context.Context, path string) error {
 	return nil
 }
 
-// Commit stores the draft as it stands, and returns its digest.
+// Commit stores the files as an image, and returns its digest.
 func (d *Draft) Commit(ctx context.Context) (string, error) {
 	hash := sha256.New()
 	temp, err := d.store.writeTemp(func(w io.Writer) error {
@@ -85,7 +85,7 @@ func (d *Draft) Commit(ctx context.Context) (string, error) {
 	return digest, nil
 }
 
-// Close releases the draft's files.
+// Close releases the open files.
 func (d *Draft) Close() {
 	for _, file := range d.open {
 		_ = file.Close() // nothing that should last was written to it
@@ -93,7 +93,7 @@ func (d *Draft) Close() {
 	d.open = nil
 }
 
-// openSpool makes the nameless file that holds streamed content until Commit.
+// openSpool creates the unlinked temporary file that holds streamed content until Commit.
 func (d *Draft) openSpool() error {
 	if d.spool != nil {
 		return nil
