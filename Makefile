@@ -18,17 +18,23 @@ GO_TEST := $(UNDER_TEST) go test -p 1 $(AS_ROOT)
 # $(call tagged,TAG) lists the packages that have tests under a build tag.
 tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build (.* )?$(1)\b' ./e2e ./internal)))
 
-.PHONY: build install dist image run test test-long test-cluster test-kubernetes test-microvm test-cgroup2 soak fuzz lint generate clean
+.PHONY: build cubby install dist image run unit test test-race test-long test-cluster test-kubernetes test-microvm test-cgroup2
+.PHONY: soak fuzz lint generate clean
 
-# Write the static bin/cubby.
+# Write the static bin/cubby, and bin/cubby-bench for "cubby bench".
 build:
+	@scripts/install go
+	go build -o bin/ ./cmd/...
+
+# Write bin/cubby alone, which is all that a server or a test needs.
+cubby:
 	@scripts/install go
 	go build -o bin/cubby ./cmd/cubby
 
-# Put cubby in $(PREFIX)/bin, with what a server needs.
+# Put cubby and cubby-bench in $(PREFIX)/bin, with what a server needs.
 install: build
 	@scripts/install host
-	scripts/as-root install -D bin/cubby "$(DESTDIR)$(PREFIX)/bin/cubby"
+	scripts/as-root install -D -t "$(DESTDIR)$(PREFIX)/bin" bin/cubby bin/cubby-bench
 
 # Write archives, Debian packages and checksums to $(DIST).
 dist:
@@ -42,34 +48,34 @@ image:
 	scripts/as-root scripts/image .tools/image/*.deb "$(DIST)/cubby-image.tar"
 
 # Start a server, run a first command, and print the lines to export.
-run: build
+run: cubby
 	@scripts/install host
 	@scripts/as-root scripts/run
 
 # Run every test, with real sandboxes and real SDKs.
-test: build
+test: cubby
 	@scripts/install host clients
 	$(UNDER_TEST) scripts/test '$(PACKAGES)' $(AS_ROOT) -tags privileged $(TESTFLAGS)
 
 # Run the tests that take too long for CI.
-test-long: build
+test-long: cubby
 	@scripts/install host clients
 	$(GO_TEST) -tags long -run '^TestLong' $(TESTFLAGS) $(call tagged,long)
 
 # Run the tests of a cluster: three nodes in network namespaces, with PostgreSQL and SeaweedFS.
 test-cluster: export PATH := $(CURDIR)/.tools/cluster/bin:$(PATH)
-test-cluster: build
+test-cluster: cubby
 	@scripts/install host clients cluster
 	$(GO_TEST) -tags cluster,privileged $(TESTFLAGS) $(call tagged,cluster)
 
 # Install the Helm chart on three Kubernetes nodes, and upgrade it.
-test-kubernetes: build image
+test-kubernetes: cubby image
 	@scripts/install host cluster kubernetes
 	go test -c -tags kubernetes -o .tools/e2e/kubernetes.test ./e2e/kubernetes
 	@scripts/as-root scripts/test-kubernetes "$(DIST)/cubby-image.tar" $(TESTFLAGS)
 
 # Run the contract and the SDKs' tests on microVMs, which are emulated where there is no KVM.
-test-microvm: build
+test-microvm: cubby
 	@scripts/install host clients microvm
 	$(GO_TEST) -tags microvm,privileged -run MicroVM -parallel 1 $(TESTFLAGS) $(call tagged,microvm)
 
@@ -77,7 +83,7 @@ test-microvm: build
 # For example: make test-cgroup2 AREAS=./e2e/volume PATTERN=TestVolumes
 AREAS := ./e2e/resources ./e2e/runtime
 PATTERN :=
-test-cgroup2: build
+test-cgroup2: cubby
 	@scripts/install host qemu
 	rm -rf .tools/e2e/areas && go test -c -o .tools/e2e/areas/ ./e2e/sandbox $(AREAS)
 	@scripts/as-root scripts/test-cgroup2 '$(PATTERN)'

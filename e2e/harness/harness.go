@@ -1,9 +1,10 @@
 // Package harness runs real Cubby servers for end-to-end tests, points real
 // clients at them, and fails a test whose server leaves anything behind.
 //
-// It needs root. Two variables change where it finds things:
+// It needs root. Three variables change where it finds things:
 //
 //	CUBBY_TEST_BINARY  a cubby binary to test, in place of one built from this tree
+//	CUBBY_TEST_SERVER  a race build of that binary, which then runs the servers
 //	CUBBY_TEST_IMAGES  the folder that keeps built images from one run to the next
 package harness
 
@@ -80,11 +81,21 @@ var binary = sync.OnceValues(func() (string, error) {
 	// A lasting path lets go build skip the link when nothing has changed.
 	path := filepath.Join(root, ".tools", "e2e", "cubby")
 	return path, exclusively(path+".lock", func() error {
-		build := exec.Command("go", "build", "-o", path, "./cmd/cubby")
-		build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
-		return runQuietly(build)
+		return goBuild(root, "./cmd/cubby", path)
 	})
 })
+
+// Build compiles a command of the source tree, such as ./cmd/cubby-bench, into a folder.
+func Build(t testing.TB, command, dir string) {
+	t.Helper()
+	Must(t, goBuild(Path(t), command, dir+"/"))
+}
+
+func goBuild(root, command, output string) error {
+	build := exec.Command("go", "build", "-o", output, command)
+	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
+	return runQuietly(build)
+}
 
 // exclusively runs do while no other test process holds the same lock file.
 func exclusively(lockFile string, do func() error) error {

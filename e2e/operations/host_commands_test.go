@@ -1,7 +1,10 @@
 package operations
 
 import (
+	"fmt"
 	"math"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"cubby/e2e/harness"
@@ -24,6 +27,17 @@ func TestDoctorAndBench(t *testing.T) {
 	if statuses["gvisor"] != doctor.Passed || statuses["container"] != doctor.Passed || statuses["microvm"] != doctor.Warned {
 		t.Errorf("doctor gave %+v", findings)
 	}
+
+	// A copy of cubby has no cubby-bench beside it, whatever has been built in the tree.
+	u.Binary = filepath.Join(t.TempDir(), "cubby")
+	u.Here(fmt.Sprintf("cp %q %q", harness.Binary(t), u.Binary))
+	onPath := t.TempDir()
+	u.Env = []string{"PATH=" + onPath}
+	u.Exits(1, "make install", "bench")
+	harness.Build(t, "./cmd/cubby-bench", onPath)
+	u.Env = []string{"PATH=" + onPath + ":" + os.Getenv("PATH")}
+	u.Mentions("cubby bench [NAME...]", "bench", "--help")
+	u.Mentions("container-pool", "__complete", "bench", "container-")
 
 	var rows []bench.Row
 	u.JSON(&rows, "bench", "pool", "execute", "--rounds", "2")

@@ -23,6 +23,7 @@ func TestAnInstalledCubbyRunsTheExample(t *testing.T) {
 		(cd dist && sha256sum --check SHA256SUMS)
 		tar --extract --file dist/*.tar.gz --strip-components=1
 		grep -q '^==== gvisor.dev/gvisor@' THIRD_PARTY_LICENSES.txt && grep -q 'Apache License' LICENSE
+		./cubby bench --help >/dev/null
 		mkdir -p system/var/lib/dpkg
 		dpkg --root="$PWD/system" --log=dpkg.log --force-depends --force-script-chrootless --install dist/*.deb`)
 	install.Dir, install.Env = dir, append(os.Environ(), "SOURCE="+harness.Path(t), "ARCH="+runtime.GOARCH)
@@ -43,6 +44,9 @@ func TestAnInstalledCubbyRunsTheExample(t *testing.T) {
 			run := server.Command(argv[0], "run", "--put", "report.py", "--put", "input.csv", "--get", "report.json", "--", "python", "report.py")
 			run.Dir = example
 			fixture.RequireCSVReport(t, example, harness.Run(t, run))
+			if help := harness.Run(t, server.Command(argv[0], "bench", "--help")); !strings.Contains(help.Stdout, "--rounds") {
+				t.Errorf("cubby bench does not find the benchmark: %s", help)
+			}
 			if page, err := server.Try("GET", "/", nil); err != nil || !strings.Contains(string(page.Body), "<title>Cubby</title>") {
 				t.Errorf("the console is %s, %v", page, err)
 			}

@@ -28,8 +28,8 @@ const bareRunsc = "bare runsc"
 // bareKit starts machines with gVisor's own commands: the same image, agent,
 // spec and flags as Cubby's, and nothing else.
 type bareKit struct {
-	rig           *rig
-	image, binary string
+	rig   *rig
+	image string
 	// snapshot is of a machine that has run one command, like a template's.
 	snapshot string
 }
@@ -55,9 +55,6 @@ func (r *rig) newBareKit(ctx context.Context, beside *server) (*bareKit, error) 
 		return nil, err
 	}
 	kit := &bareKit{rig: r, image: path, snapshot: filepath.Join(r.dir, "snapshot")}
-	if kit.binary, err = os.Executable(); err != nil {
-		return nil, err
-	}
 	first, err := kit.prepare()
 	if err != nil {
 		return nil, err
@@ -73,6 +70,7 @@ func (r *rig) newBareKit(ctx context.Context, beside *server) (*bareKit, error) 
 
 // bareMachine has its folder, network and cgroup made ahead, off the clock.
 type bareMachine struct {
+	binary   string
 	dir      string
 	group    cgroup.Group
 	guestNet *os.File
@@ -83,8 +81,8 @@ type bareMachine struct {
 
 func (k *bareKit) prepare() (*bareMachine, error) {
 	id := ids.New()
-	m := &bareMachine{dir: filepath.Join(k.rig.dir, id), group: k.rig.group.Child(id)}
-	if err := runsc.WriteBareBundle(m.dir, k.image, k.binary, sandbox.DefaultSize); err != nil {
+	m := &bareMachine{binary: k.rig.Binary, dir: filepath.Join(k.rig.dir, id), group: k.rig.group.Child(id)}
+	if err := runsc.WriteBareBundle(m.dir, k.image, k.rig.Binary, sandbox.DefaultSize); err != nil {
 		return nil, err
 	}
 	pin := filepath.Join(m.dir, "net")
@@ -108,7 +106,7 @@ func (m *bareMachine) runsc(args ...string) error {
 		return err
 	}
 	defer console.Close()
-	cmd := &exec.Cmd{Path: ownBinary, Dir: m.dir, Stdin: console, Stdout: console, Stderr: console, ExtraFiles: []*os.File{m.guestNet}}
+	cmd := &exec.Cmd{Path: m.binary, Dir: m.dir, Stdin: console, Stdout: console, Stderr: console, ExtraFiles: []*os.File{m.guestNet}}
 	cmd.Args, cmd.Env = runsc.BareCommand(args...)
 	if err = m.group.Start(cmd); err == nil {
 		err = cmd.Wait()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -25,8 +24,7 @@ const bareProcesses = 1024
 // and no server, record, gateway or setting is involved.
 func (r *rig) bareRunc(ctx context.Context, beside *server) (trial, error) {
 	template, path, err := r.baseImage(ctx, beside)
-	binary, binaryErr := os.Executable()
-	if err := errors.Join(err, binaryErr); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	yard, err := hostenv.Open(filepath.Join(r.dir, "machines"))
@@ -37,7 +35,7 @@ func (r *rig) bareRunc(ctx context.Context, beside *server) (trial, error) {
 	r.onClose(func() error { return errors.Join(containers.Close(), yard.Close()) })
 	return func() (time.Duration, error) {
 		var start time.Time
-		spec := runtime.Options{ID: ids.New(), Binary: binary, Image: path, Size: sandbox.DefaultSize, MaxProcesses: bareProcesses}
+		spec := runtime.Options{ID: ids.New(), Binary: r.Binary, Image: path, Size: sandbox.DefaultSize, MaxProcesses: bareProcesses}
 		machine, err := containers.StartMarking(ctx, spec, func() { start = time.Now() })
 		if err != nil {
 			return 0, err

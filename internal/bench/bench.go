@@ -47,10 +47,17 @@ func Names() []string {
 	return names
 }
 
-// Options says what to measure.
-type Options struct {
+// Target is the installation of Cubby that is measured.
+type Target struct {
+	// Binary is the absolute path of cubby. It runs the servers, and is runsc and the agent in the baselines.
+	Binary string
 	// DataDir lends its built images and its disk. Its server and sandboxes are left alone.
 	DataDir string
+}
+
+// Options says what to measure.
+type Options struct {
+	Target
 	// Only names benchmarks; none means all.
 	Only []string
 	// Rounds is how many times a quick thing is timed.

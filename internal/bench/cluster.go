@@ -3,8 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -85,7 +83,7 @@ func (r *rig) startCluster(ctx context.Context, names ...string) (map[string]*se
 		s.key, s.dial = key, place.Dial
 		s.adapt = func(cmd *exec.Cmd) {
 			cmd.Path = nsenter
-			cmd.Args = append([]string{"nsenter", "--net=" + pin, fmt.Sprintf("/proc/%d/exe", os.Getpid())}, cmd.Args[1:]...)
+			cmd.Args = append([]string{"nsenter", "--net=" + pin, r.Binary}, cmd.Args[1:]...)
 			cmd.Env = slices.Concat(cmd.Env, bucket.Env(), []string{"AWS_SESSION_TOKEN=", "CUBBY_SERVER_KEY=" + serverKey})
 		}
 		if nodes[name] = s; err == nil {

@@ -110,9 +110,8 @@ func (r *rig) isolate(ctx context.Context, s *server) (*link.Link, error) {
 	}
 	s.flags = append(s.flags, "--listen="+agentapi.GuestIP+":0", "--dns="+originIP)
 	s.adapt = func(cmd *exec.Cmd) {
-		self := "/proc/" + strconv.Itoa(os.Getpid())
 		cmd.Path = nsenter
-		cmd.Args = append([]string{"nsenter", fmt.Sprintf("--net=%s/fd/%d", self, inside.Fd()), self + "/exe"}, cmd.Args[1:]...)
+		cmd.Args = append([]string{"nsenter", fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), inside.Fd()), r.Binary}, cmd.Args[1:]...)
 		cmd.Env = append(cmd.Env, "NO_PROXY=*")
 	}
 	s.dial = func(ctx context.Context, _, address string) (net.Conn, error) {

@@ -21,8 +21,7 @@ const (
 
 // PatternOptions says how hard the scripted agent works.
 type PatternOptions struct {
-	// DataDir is as in Options.
-	DataDir string
+	Target
 	// Pattern is InSandbox or AsTool.
 	Pattern      string
 	Agents, Pool int
@@ -55,7 +54,7 @@ func RunPattern(ctx context.Context, options PatternOptions) (report PatternRepo
 		return report, fmt.Errorf("--agents must be from 1 to %d, --pool 0 or more, and --duration a second or more", maxAgents)
 	}
 	report = PatternReport{Pattern: options.Pattern, ThinkingMs: agentTurns * options.Think.Seconds() * 1000}
-	_, err = withRig(ctx, Options{DataDir: options.DataDir}, func(ctx context.Context, r *rig) ([]Row, error) {
+	_, err = withRig(ctx, Options{Target: options.Target}, func(ctx context.Context, r *rig) ([]Row, error) {
 		s, err := r.startServer(ctx, append([]string{fmt.Sprint("--pool-size=", options.Pool), fmt.Sprint("--max-tasks=", options.Agents)}, options.Prices...)...)
 		if err == nil {
 			err = s.awaitPools(ctx)

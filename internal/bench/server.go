@@ -26,7 +26,6 @@ import (
 )
 
 const (
-	ownBinary    = "/proc/self/exe"
 	pollInterval = 10 * time.Millisecond
 	// longLife outlasts any benchmark.
 	longLife = 3600
@@ -35,6 +34,7 @@ const (
 // server is a real one, in a process and a cgroup of its own.
 type server struct {
 	*client.Client
+	binary  string
 	dataDir string
 	group   cgroup.Group
 	flags   []string
@@ -58,7 +58,10 @@ func (r *rig) startServer(ctx context.Context, flags ...string) (*server, error)
 
 func (r *rig) newServer(ctx context.Context, flags ...string) *server {
 	name, nothing := ids.New(), func() error { return nil }
-	s := &server{dataDir: filepath.Join(r.dir, name), group: r.group.Child(name), flags: flags, key: project.NewKey(), confine: nothing, stop: nothing}
+	s := &server{
+		binary: r.Binary, dataDir: filepath.Join(r.dir, name), group: r.group.Child(name),
+		flags: flags, key: project.NewKey(), confine: nothing, stop: nothing,
+	}
 	r.borrowImages(s.dataDir)
 	r.onClose(func() error {
 		err := errors.Join(s.killAll(context.WithoutCancel(ctx)), s.stop())
@@ -76,7 +79,7 @@ func (s *server) start(ctx context.Context) error {
 		return err
 	}
 	cmd := &exec.Cmd{
-		Path:   ownBinary,
+		Path:   s.binary,
 		Args:   append([]string{"cubby", "serve", "--listen=127.0.0.1:0", "--data-dir=" + s.dataDir}, s.flags...),
 		Env:    []string{client.KeyVariable + "=" + s.key, "CUBBY_PREBUILD=false"},
 		Stderr: &log,

@@ -20,16 +20,17 @@ import (
 type CLI struct {
 	T      *testing.T
 	Server *harness.Server
+	Binary string
 	Dir    string
 	Env    []string // On top of the harness's.
 }
 
 func NewCLI(t *testing.T, server *harness.Server) *CLI {
-	return &CLI{T: t, Server: server, Dir: t.TempDir()}
+	return &CLI{T: t, Server: server, Binary: harness.Binary(t), Dir: t.TempDir()}
 }
 
 func (u *CLI) Command(args ...string) *exec.Cmd {
-	cmd := u.Server.Command(harness.Binary(u.T), args...)
+	cmd := u.Server.Command(u.Binary, args...)
 	cmd.Dir, cmd.Env = u.Dir, append(cmd.Env, u.Env...)
 	return cmd
 }
@@ -86,7 +87,7 @@ func (u *CLI) Inside(id, script string) string {
 func (u *CLI) Here(script string) string {
 	u.T.Helper()
 	cmd := u.Server.Command("bash", "-euo", "pipefail", "-c", script)
-	cmd.Dir, cmd.Env = u.Dir, append(append(cmd.Env, u.Env...), "CUBBY="+harness.Binary(u.T))
+	cmd.Dir, cmd.Env = u.Dir, append(append(cmd.Env, u.Env...), "CUBBY="+u.Binary)
 	result := harness.Run(u.T, cmd)
 	if result.ExitCode != 0 {
 		u.T.Fatalf("%s: %s", script, result)

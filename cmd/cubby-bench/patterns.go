@@ -1,8 +1,12 @@
-package cli
+//go:build linux
+
+package main
 
 import (
 	"fmt"
+	"io"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,36 +15,38 @@ import (
 	"cubby/internal/util/duration"
 )
 
-func benchPatternsCommand() *cobra.Command {
+func patternsCommand() *cobra.Command {
 	options := bench.PatternOptions{Duration: time.Minute, Think: 2 * time.Second}
 	patterns := []string{bench.InSandbox, bench.AsTool}
 	prices := []string{"price-cpu-hour", "price-memory-gb-hour"}
 	cmd := &cobra.Command{
 		Use: "patterns", Short: "Compare an agent that runs inside a sandbox with one that uses sandboxes as a tool",
 		Example: "  sudo cubby bench patterns --agents 10 --pool 5 --duration 5m",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options.DataDir = dataDir(cmd)
+			var err error
+			if options.Target, err = targetOf(cmd); err != nil {
+				return err
+			}
 			for _, name := range prices {
 				if cmd.Flag(name).Changed {
 					options.Prices = append(options.Prices, "--"+name+"="+cmd.Flag(name).Value.String())
 				}
 			}
 			var reports []bench.PatternReport
-			rows := [][]string{{"PATTERN", "REQUESTS", "RESPONSE", "P95", "OF WHICH MODEL", "PEAK MEMORY", "RECOVERY", "COST AN HOUR"}}
-			seconds := func(ms float64) string { return fmt.Sprintf("%.2f s", ms/1000) }
 			for _, pattern := range patterns {
 				options.Pattern = strings.ReplaceAll(strings.ToLower(pattern), "-", "_")
-				notice(cmd, "measuring %s", options.Pattern)
+				notice("measuring %s", options.Pattern)
 				r, err := bench.RunPattern(cmd.Context(), options)
 				if err != nil {
 					return err
 				}
 				reports = append(reports, r)
-				rows = append(rows, row(r.Pattern, fmt.Sprint(r.ResponseMs.Samples), seconds(r.ResponseMs.Median), seconds(r.ResponseMs.P95), seconds(r.ThinkingMs),
-					fmt.Sprintf("%.0f MB", r.PeakMemoryMB), seconds(r.RecoveryMs.Median), fmt.Sprintf("%.3f", r.CostPerHour)))
 			}
-			return show(cmd, reports, rows...)
+			if wantJSON(cmd) {
+				return writeJSON(cmd.OutOrStdout(), reports)
+			}
+			return printReports(cmd.OutOrStdout(), reports)
 		},
 	}
 	flags := cmd.Flags()
@@ -52,6 +58,17 @@ func benchPatternsCommand() *cobra.Command {
 	for _, name := range prices {
 		flags.Float64(name, 0, "as for cubby serve, with the same default")
 	}
-	completeFlag(cmd, "pattern", cobra.FixedCompletions(patterns, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "pattern", patterns...)
 	return cmd
+}
+
+func printReports(out io.Writer, reports []bench.PatternReport) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "PATTERN\tREQUESTS\tRESPONSE\tP95\tOF WHICH MODEL\tPEAK MEMORY\tRECOVERY\tCOST AN HOUR")
+	for _, r := range reports {
+		fmt.Fprintf(table, "%s\t%d\t%.2f s\t%.2f s\t%.2f s\t%.0f MB\t%.2f s\t%.3f\n",
+			r.Pattern, r.ResponseMs.Samples, r.ResponseMs.Median/1000, r.ResponseMs.P95/1000, r.ThinkingMs/1000,
+			r.PeakMemoryMB, r.RecoveryMs.Median/1000, r.CostPerHour)
+	}
+	return table.Flush()
 }
