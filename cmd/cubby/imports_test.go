@@ -5,78 +5,120 @@ import (
 	"go/token"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"regexp"
+	"path"
 	"slices"
 	"strings"
 	"testing"
 )
 
-// documentedOrder gives the packages under internal/ as the architecture's table has them.
-func documentedOrder(t *testing.T) (order []string) {
-	page, err := os.ReadFile("../../docs/architecture.md")
+// maxFolders keeps the architecture readable from one listing of internal/.
+const maxFolders = 12
+
+// layers are the folders of internal/, from the top down. A folder may import only lower layers.
+var layers = [][]string{
+	{"cli", "bench"},
+	{"server"},
+	{"cluster"},
+	{"service"},
+	{"host"},
+	{"storage"},
+	{"model"},
+	{"util"},
+	{"proto"},
+}
+
+// outsiders run outside the root server's trust domain: on a user's machine, or inside a sandbox.
+// They may import only the shared folders, and never each other.
+var (
+	outsiders = []string{"client", "agent"}
+	shared    = []string{"util", "proto"}
+)
+
+// clientUsers may import client: the commands call the API with it, and the server serves its console and MCP tools.
+var clientUsers = []string{"cli", "bench", "server"}
+
+func layerOf(folder string) int {
+	return slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, folder) })
+}
+
+// mayImport takes the paths of two packages under internal/.
+func mayImport(importer, imported string) bool {
+	from, _, _ := strings.Cut(importer, "/")
+	to, _, _ := strings.Cut(imported, "/")
+	switch {
+	case from == to:
+		return true
+	case slices.Contains(outsiders, from):
+		return slices.Contains(shared, to)
+	case to == "client":
+		return slices.Contains(clientUsers, from)
+	}
+	return layerOf(to) > layerOf(from)
+}
+
+func TestImportRules(t *testing.T) {
+	for _, c := range []struct {
+		importer, imported string
+		allowed            bool
+	}{
+		// The lifecycle must work with no cluster, however the layers are ordered.
+		{"service/sandbox", "cluster", false},
+		{"service/sandbox", "cluster/router", false},
+		{"cluster/router", "service/sandbox", true},
+		// The benchmark must stay out of the cubby binary.
+		{"cli", "bench", false},
+		{"client/mcp", "proto/rest", true},
+		{"client", "model", false},
+		{"client", "agent", false},
+		{"agent", "client", false},
+		{"host/agentclient", "agent", false},
+		{"service/task", "client", false},
+	} {
+		if got := mayImport(c.importer, c.imported); got != c.allowed {
+			t.Errorf("%s may import %s: %t, want %t", c.importer, c.imported, got, c.allowed)
+		}
+	}
+}
+
+func TestEveryFolderHasItsPlace(t *testing.T) {
+	entries, err := os.ReadDir("../../internal")
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, table, _ := strings.Cut(string(page), "| Package under `internal/` |")
-	table, _, _ = strings.Cut(table, "\n\n")
-	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]*`) \\|").FindAllStringSubmatch(table, -1) {
-		order = append(order, strings.Split(strings.ReplaceAll(row[1], "`", ""), ", ")...)
+	var folders []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			folders = append(folders, entry.Name())
+		}
 	}
-	return order
+	if len(folders) > maxFolders {
+		t.Errorf("internal/ has %d folders, and may have %d", len(folders), maxFolders)
+	}
+	if placed := slices.Sorted(slices.Values(append(slices.Concat(layers...), outsiders...))); !slices.Equal(folders, placed) {
+		t.Errorf("internal/ has the folders %v, but the rules are for %v", folders, placed)
+	}
 }
 
-// ownImports maps each source file, whatever its build tags, to the packages under internal/ that it imports.
-func ownImports(t *testing.T) map[string][]string {
-	const root = "../../internal/"
-	imports := map[string][]string{}
-	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+// Every source file counts, whatever its build tags. Tests may import any layer.
+func TestImportsPointDown(t *testing.T) {
+	internal := os.DirFS("../../internal")
+	err := fs.WalkDir(internal, ".", func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go") {
 			return err
 		}
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)
+		file, err := parser.ParseFile(token.NewFileSet(), "../../internal/"+name, nil, parser.ImportsOnly)
 		if err != nil {
 			return err
 		}
-		var own []string
-		for _, each := range file.Imports {
-			if name, found := strings.CutPrefix(strings.Trim(each.Path.Value, `"`), "cubby/internal/"); found {
-				own = append(own, topOf(name))
+		for _, spec := range file.Imports {
+			imported, own := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), "cubby/internal/")
+			if own && !mayImport(path.Dir(name), imported) {
+				t.Errorf("internal/%s must not import %s", name, imported)
 			}
 		}
-		imports[strings.TrimPrefix(path, root)] = own
 		return nil
 	})
 	if err != nil {
 		t.Fatal(err)
-	}
-	return imports
-}
-
-func topOf(path string) string {
-	top, _, _ := strings.Cut(path, "/")
-	return top
-}
-
-func TestImportsPointDown(t *testing.T) {
-	order := documentedOrder(t)
-	// These must skip what lies above that row: the agent runs inside, and clients know only the API.
-	lowest := map[string]string{"guest": "wait", "client": "respond", "mcp": "respond", "console": "respond"}
-	unused := slices.Clone(order)
-	for file, imports := range ownImports(t) {
-		from := topOf(file)
-		if !slices.Contains(order, from) {
-			t.Errorf("docs/architecture.md does not list the package of %s", file)
-		}
-		unused = slices.DeleteFunc(unused, func(name string) bool { return name == from })
-		for _, to := range imports {
-			floor := max(slices.Index(order, from), slices.Index(order, lowest[from]))
-			if to != from && (to != "client" || from != "mcp") && slices.Index(order, to) < floor {
-				t.Errorf("%s must not import %s", file, to)
-			}
-		}
-	}
-	if len(unused) > 0 {
-		t.Errorf("docs/architecture.md lists %v, which do not exist", unused)
 	}
 }
