@@ -20,7 +20,7 @@ const shortLease = 6 * time.Second
 
 func TestClusterFailures(t *testing.T) {
 	t.Parallel()
-	// As in an upgrade, the nodes' builds differ, so memory needs its own from the bucket.
+	// As in a rolling upgrade, the nodes' binaries differ, so a restore must fetch the snapshot's binary from the bucket.
 	c := startCluster(t, harness.Options{Flags: []string{"--pool-size", "0", "--lease", shortLease.String()}}, anotherBuild(t, "a"), anotherBuild(t, "b"))
 	for _, each := range []struct {
 		name  string
@@ -313,11 +313,7 @@ func clusterBucketStops(t *testing.T, c *cluster) {
 
 func clusterAllStop(t *testing.T, c *cluster) {
 	running := c.pulsingOn(t, c.nodes[0])
-	var stopping sync.WaitGroup
-	for _, n := range c.nodes {
-		stopping.Go(func() { n.Stop(t) })
-	}
-	stopping.Wait()
+	stopAtOnce(t, c.nodes)
 	c.nodes[2].Restart(t)
 	c.pulses.goOn(t, running)
 }

@@ -101,6 +101,14 @@ func (c *cluster) besides(one *node) []*node {
 	return slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return n == one })
 }
 
+func stopAtOnce(t *testing.T, nodes []*node) {
+	var stopping sync.WaitGroup
+	for _, n := range nodes {
+		stopping.Go(func() { n.Stop(t) })
+	}
+	stopping.Wait()
+}
+
 func namesOf(nodes []*node) string {
 	var names []string
 	for _, each := range nodes {
