@@ -13,6 +13,7 @@ linters:
     - errorlint
     - fatcontext
     - gocheckcompilerdirectives
+    - lll
     - makezero
     - nilnesserr
     - nolintlint
@@ -23,6 +24,9 @@ linters:
   settings:
     errorlint:
       errorf: false # %v is how an error is deliberately left unwrapped
+    lll:
+      line-length: 130
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -30,6 +34,7 @@ linters:
       # Errors here are sentences meant for users (ST1005), and QF checks are matters of taste.
       checks: [all, -ST1000, -ST1003, -ST1005, -ST1016, -ST1020, -ST1021, -ST1022, -QF*]
   exclusions:
+    generated: strict
     presets:
       - std-error-handling # Close, Flush, Fprint, os.Remove
     rules:

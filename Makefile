@@ -12,6 +12,7 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 # For example: make test PACKAGES=./e2e/resources TESTFLAGS='-v -run TestLimits'
 PACKAGES := ./...
 TESTFLAGS :=
+RACE :=
 AS_ROOT := -exec '"$(CURDIR)/scripts/as-root"' -count=1 -timeout=45m
 UNDER_TEST := CUBBY_TEST_BINARY="$(CURDIR)/bin/cubby"
 GO_TEST := $(UNDER_TEST) go test -p 1 $(AS_ROOT)
@@ -52,10 +53,24 @@ run: cubby
 	@scripts/install host
 	@scripts/as-root scripts/run
 
+# Run the tests that need no root, network or sandbox. With RACE=1, run them under the race detector.
+unit:
+	@scripts/install go $(if $(RACE),cc)
+	$(if $(RACE),CGO_ENABLED=1) go test $(if $(RACE),-race) -exec '"$(CURDIR)/scripts/as-user"' -count=1 $(TESTFLAGS) \
+		./internal/... ./cmd/...
+
 # Run every test, with real sandboxes and real SDKs.
 test: cubby
 	@scripts/install host clients
 	$(UNDER_TEST) scripts/test '$(PACKAGES)' $(AS_ROOT) -tags privileged $(TESTFLAGS)
+
+# Run the end-to-end tests against servers that have the race detector. A race report fails its test.
+test-race: PACKAGES := ./e2e/...
+test-race: cubby
+	@scripts/install host clients cc
+	scripts/build-race bin/cubby .tools/e2e/cubby-race
+	$(UNDER_TEST) CUBBY_TEST_SERVER="$(CURDIR)/.tools/e2e/cubby-race" \
+		scripts/test '$(PACKAGES)' $(AS_ROOT) -timeout=90m $(TESTFLAGS)
 
 # Run the tests that take too long for CI.
 test-long: cubby
@@ -88,14 +103,17 @@ test-cgroup2: cubby
 	rm -rf .tools/e2e/areas && go test -c -o .tools/e2e/areas/ ./e2e/sandbox $(AREAS)
 	@scripts/as-root scripts/test-cgroup2 '$(PATTERN)'
 
-# Put a server under load and faults, and check that it loses nothing.
+# Put a server under load and faults, and check that it loses nothing. With RACE=1, it has the race detector.
 SEED := 1
 DURATION := 20m
 CLIENTS := 50
+SOAK_BINARY := .tools/e2e/cubby-soak
 soak:
-	@scripts/install go host
-	go build -tags soak -o .tools/e2e/cubby-soak ./cmd/cubby
-	$(subst bin/cubby,.tools/e2e/cubby-soak,$(GO_TEST)) -timeout=0 -v -tags soak ./e2e/soak -seed=$(SEED) -duration=$(DURATION) -clients=$(CLIENTS) $(TESTFLAGS)
+	@scripts/install go host $(if $(RACE),cc)
+	go build -tags soak -o $(SOAK_BINARY) ./cmd/cubby
+	$(if $(RACE),scripts/build-race $(SOAK_BINARY) $(SOAK_BINARY)-race -tags soak)
+	CUBBY_TEST_BINARY="$(CURDIR)/$(SOAK_BINARY)" $(if $(RACE),CUBBY_TEST_SERVER="$(CURDIR)/$(SOAK_BINARY)-race") \
+		go test $(AS_ROOT) -timeout=0 -v -tags soak ./e2e/soak -seed=$(SEED) -duration=$(DURATION) -clients=$(CLIENTS) $(TESTFLAGS)
 
 # Run each fuzz target for a while. make test runs only their seeds.
 FUZZTIME := 30s

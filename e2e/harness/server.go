@@ -164,6 +164,16 @@ func (s *Server) Restart(t testing.TB) {
 	Must(t, s.launch())
 }
 
+// WantStartError starts a stopped server again, and requires that it exits with an error that contains a text.
+func (s *Server) WantStartError(t testing.TB, text string) {
+	t.Helper()
+	logged := len(s.Log())
+	err := s.launch()
+	if s.running() || s.exitErr == nil || !strings.Contains(s.Log()[logged:], text) {
+		t.Fatalf("want a start that fails with %q, got %v and:\n%s", text, err, s.Log()[logged:])
+	}
+}
+
 func (s *Server) home() string    { return filepath.Join(s.scratch, "home") }
 func (s *Server) logFile() string { return filepath.Join(s.scratch, "server.log") }
 
@@ -184,7 +194,7 @@ func (s *Server) launch() error {
 	defer log.Close()
 	listen := cmp.Or(strings.TrimPrefix(s.URL, "http://"), "127.0.0.1:0")
 	argv := slices.Concat(s.Options.Prefix,
-		[]string{s.Options.Binary, "serve", "--listen", listen, "--data-dir", s.DataDir}, s.Options.Flags)
+		[]string{s.serverBinary(), "serve", "--listen", listen, "--data-dir", s.DataDir}, s.Options.Flags)
 	cmd := exec.Command(argv[0], argv[1:]...)
 	// Building an image needs the host's package sources, proxies and certificates.
 	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
@@ -192,6 +202,8 @@ func (s *Server) launch() error {
 	})
 	// With nothing lingering, each resume tests its snapshot.
 	cmd.Env = slices.Concat(inherited, []string{"CUBBY_API_KEY=" + APIKey, "CUBBY_PREBUILD=false", "CUBBY_PAUSE_LINGER=0"}, s.Options.Env)
+	// A race is reported from the log when the test ends, so it must not change or delay the exit as well.
+	cmd.Env = append(cmd.Env, "GORACE=exitcode=0 atexit_sleep_ms=0")
 	if s.Options.Runtime != "" {
 		cmd.Env = append(cmd.Env, "CUBBY_DEFAULT_RUNTIME="+s.Options.Runtime, "CUBBY_ALLOW_EMULATION=true")
 	}
@@ -286,6 +298,9 @@ func (s *Server) close() {
 	s.closeOnce.Do(func() {
 		if err := s.drain(); err != nil {
 			s.t.Errorf("shut the server down: %v", err)
+		}
+		for _, report := range raceReports(s.Log()) {
+			s.t.Errorf("the server has a data race:\n%s", report)
 		}
 		if s.t.Failed() {
 			lines := strings.Split(s.Log(), "\n")
