@@ -47,7 +47,7 @@ func TestClusterAsOneServer(t *testing.T) {
 		{"a resume leaves a node that is full", clusterRoom},
 		{"memory waits for a CPU that has its features", clusterCPUs},
 		{"the console shows the nodes", func(t *testing.T, c *cluster) { c.front.NodeTest(t, "cluster") }},
-		{"a node that would disagree does not start", clusterRefusals},
+		{"a node that would disagree does not start", clusterStartErrors},
 	} {
 		t.Run(each.name, func(t *testing.T) {
 			defer c.killAll(t)
@@ -230,13 +230,13 @@ func clusterTasks(t *testing.T, c *cluster) {
 }
 
 func clusterRoom(t *testing.T, c *cluster) {
-	// Each takes a share of the disk so large that a node can promise only a few.
+	// Each takes a share of the disk so large that a node can reserve only a few.
 	var disk unix.Statfs_t
 	harness.Must(t, unix.Statfs(c.nodes[0].DataDir, &disk))
 	large := harness.JSON{"templateID": "base", "memoryMB": 128, "diskSizeMB": 4 * (int(disk.Bavail) * int(disk.Bsize) >> 20 / 2), "fresh": true}
 	sandbox := c.front.Create(t, large)
 	full := c.nodeOf(t, sandbox.ID)
-	c.pulses.start(t, sandbox)
+	c.counters.start(t, sandbox)
 	c.pause(t, sandbox)
 
 	// A volume ties these to the node.
@@ -253,7 +253,7 @@ func clusterRoom(t *testing.T, c *cluster) {
 
 func clusterCPUs(t *testing.T, c *cluster) {
 	sandbox := c.front.Create(t, nil)
-	c.pulses.start(t, sandbox)
+	c.counters.start(t, sandbox)
 	c.pause(t, sandbox)
 	// The test has one CPU, so it is the record that is made to have come from another.
 	var stored string
@@ -268,10 +268,10 @@ func clusterCPUs(t *testing.T, c *cluster) {
 	harness.Must(t, c.database.Query(t.Context(), "postgres", fmt.Sprintf(edit, "sealed:"+key.Seal(owner, edited))))
 	harness.WantResponse(t, c.front, "POST", "/v2/sandboxes/"+sandbox.ID+"/connect", nil, 503, "features that no ready node has")
 	harness.Must(t, c.database.Query(t.Context(), "postgres", fmt.Sprintf(edit, stored)))
-	c.pulses.goOn(t, c.front.Connect(t, sandbox.ID))
+	c.counters.awaitProgress(t, c.front.Connect(t, sandbox.ID))
 }
 
-func clusterRefusals(t *testing.T, c *cluster) {
+func clusterStartErrors(t *testing.T, c *cluster) {
 	member := c.nodes[0]
 	dirWith := func(name string, content []byte) string {
 		dir := t.TempDir()

@@ -45,10 +45,10 @@ func TestClusterFailures(t *testing.T) {
 	}
 }
 
-func (c *cluster) pulsingOn(t *testing.T, n *node) *harness.Sandbox {
+func (c *cluster) countingOn(t *testing.T, n *node) *harness.Sandbox {
 	t.Helper()
 	sandbox := c.createOn(t, n, nil)
-	c.pulses.start(t, sandbox)
+	c.counters.start(t, sandbox)
 	return sandbox
 }
 
@@ -77,11 +77,11 @@ func (c *cluster) resumeEverywhere(t *testing.T, sandbox *harness.Sandbox, nodes
 	if answers := fmt.Sprint(statuses); strings.Count(answers, "201") != 1 || strings.Count(answers, "200") != len(statuses)-1 {
 		t.Fatalf("the resumes gave %s", answers)
 	}
-	c.pulses.goOn(t, sandbox)
+	c.counters.awaitProgress(t, sandbox)
 }
 
-func (c *cluster) steward(t *testing.T) *node {
-	// A project whose steward has left gets another at its next task.
+func (c *cluster) leader(t *testing.T) *node {
+	// A project whose leader has left gets a new leader at its next task.
 	users.NewTasks(t, c.front).Runs(harness.JSON{"command": "true"}, "succeeded")
 	var name string
 	harness.Must(t, c.database.Query(t.Context(), "postgres", `SELECT split_part(node, '/', 1) FROM stewards WHERE project = 'default'`, &name))
@@ -118,8 +118,8 @@ func requireWholeCount(u users.Tasks, id string) {
 
 func clusterDrain(t *testing.T, c *cluster) {
 	u := users.NewTasks(t, c.front)
-	leaving := c.steward(t)
-	running, paused := c.pulsingOn(t, leaving), c.pulsingOn(t, leaving)
+	leaving := c.leader(t)
+	running, paused := c.countingOn(t, leaving), c.countingOn(t, leaving)
 	c.pause(t, paused)
 	task := c.taskOn(u, leaving, harness.JSON{"command": countsUntilGo})
 	volume, writer := fixture.Appending(t, leaving.Server, "moves")
@@ -130,7 +130,7 @@ func clusterDrain(t *testing.T, c *cluster) {
 	leaving.Stop(t)
 	c.awaitNodes(t, namesOf(c.besides(leaving)))
 	// No request has asked for it.
-	c.pulses.goOn(t, running)
+	c.counters.awaitProgress(t, running)
 	fixture.AppendLine(t, writer, "two")
 	harness.WantSame(t, reader.Run(t, "cat /shared/log")+volume.Read(t, "/log")+idle.Read(t, "/file"), "one\ntwo\none\ntwo\nkept")
 	requireWholeCount(u, task)
@@ -148,18 +148,18 @@ func wantUnavailable(t *testing.T, via *harness.Server, sandbox *harness.Sandbox
 
 func clusterNodeCannotListen(t *testing.T, c *cluster) {
 	deaf := c.named("a")
-	sandbox := c.pulsingOn(t, deaf)
+	sandbox := c.countingOn(t, deaf)
 	fixture.BreakListener(t, deaf.Server, "8788")
 	c.awaitNodes(t, "b c")
-	c.pulses.goOn(t, sandbox)
+	c.counters.awaitProgress(t, sandbox)
 	deaf.Restart(t)
 }
 
 func clusterNodeDies(t *testing.T, c *cluster) {
 	u := users.NewTasks(t, c.front)
-	dying := c.steward(t)
+	dying := c.leader(t)
 	others := c.besides(dying)
-	running, paused, bystander := c.pulsingOn(t, dying), c.pulsingOn(t, dying), c.pulsingOn(t, others[0])
+	running, paused, bystander := c.countingOn(t, dying), c.countingOn(t, dying), c.countingOn(t, others[0])
 	const onlyAtFirst = `echo begun; [ $CUBBY_TASK_ATTEMPT = 2 ] || sleep 1000`
 	fails, retries := c.taskOn(u, dying, harness.JSON{"command": onlyAtFirst}), c.taskOn(u, dying, harness.JSON{"command": onlyAtFirst, "retries": 1})
 	elsewhere := c.taskOn(u, others[1], harness.JSON{"command": countsUntilGo})
@@ -180,10 +180,10 @@ func clusterNodeDies(t *testing.T, c *cluster) {
 	requireWholeCount(u, elsewhere)
 	harness.WantReply(t, volume.Try(t, "GET", "file", "/file", nil), 503, "which is down")
 
-	last := c.pulses.of(running)
+	last := c.counters.of(running)
 	dying.Restart(t)
 	harness.WantSame(t, volume.Read(t, "/file"), "kept")
-	if c.pulses.goOn(t, bystander); c.pulses.of(running) != last {
+	if c.counters.awaitProgress(t, bystander); c.counters.of(running) != last {
 		t.Error("a lost sandbox has come back")
 	}
 }
@@ -200,7 +200,7 @@ func awaitHalted(t *testing.T, n *node, want int) {
 
 func clusterNodeIsCutOff(t *testing.T, c *cluster) {
 	cut := c.nodes[0]
-	running, paused := c.pulsingOn(t, cut), c.pulsingOn(t, cut)
+	running, paused := c.countingOn(t, cut), c.countingOn(t, cut)
 	c.pause(t, paused)
 	direct, streamEnded := cut.Connect(t, running.ID), make(chan error)
 	go func() {
@@ -224,13 +224,13 @@ func clusterNodeIsCutOff(t *testing.T, c *cluster) {
 	harness.WantResponse(t, cut.Server, "GET", "/livez", nil, 204, "")
 	c.resumeEverywhere(t, paused, c.besides(cut))
 
-	last := c.pulses.of(running)
+	last := c.counters.of(running)
 	cut.machine.Plug()
 	c.awaitNodes(t, "a b c")
 	cut.PutInService()
 	awaitHalted(t, cut, 0)
-	c.pulses.goOn(t, paused, c.pulsingOn(t, cut))
-	if harness.WantResponse(t, cut.Server, "GET", "/sandboxes/"+running.ID, nil, 404, ""); c.pulses.of(running) != last {
+	c.counters.awaitProgress(t, paused, c.countingOn(t, cut))
+	if harness.WantResponse(t, cut.Server, "GET", "/sandboxes/"+running.ID, nil, 404, ""); c.counters.of(running) != last {
 		t.Error("a lost sandbox has come back")
 	}
 }
@@ -247,7 +247,7 @@ func wantRetryable(t *testing.T, server *harness.Server, method, path string, in
 func clusterDatabaseStops(t *testing.T, c *cluster) {
 	u := users.NewTasks(t, c.front)
 	task := c.taskOn(u, c.nodes[0], harness.JSON{"command": countsUntilGo})
-	busy, paused := c.pulsingOn(t, c.nodes[1]), c.pulsingOn(t, c.nodes[2])
+	busy, paused := c.countingOn(t, c.nodes[1]), c.countingOn(t, c.nodes[2])
 	busy.Run(t, "nohup nice python3 -c 'while True: pass' >/dev/null 2>&1 & echo $! >spinner")
 	c.pause(t, paused)
 	c.network.Serve("keyed.test", testnet.Site())
@@ -265,7 +265,7 @@ func clusterDatabaseStops(t *testing.T, c *cluster) {
 	harness.Must(t, c.database.Start(t.Context()))
 
 	c.awaitNodes(t, "a b c")
-	c.pulses.goOn(t, busy)
+	c.counters.awaitProgress(t, busy)
 	c.resumeEverywhere(t, paused, c.nodes)
 	busy.Run(t, "kill $(cat spinner)")
 	// The secret was not refused, and what was denied meanwhile is on record.
@@ -277,7 +277,7 @@ func clusterDatabaseStops(t *testing.T, c *cluster) {
 func clusterBucketStops(t *testing.T, c *cluster) {
 	u := users.NewTasks(t, c.front)
 	leaving := c.nodes[1]
-	running, paused := c.pulsingOn(t, leaving), c.pulsingOn(t, leaving)
+	running, paused := c.countingOn(t, leaving), c.countingOn(t, leaving)
 	c.pause(t, paused)
 
 	earlier, _ := u.Runs(harness.JSON{"command": "true"}, "succeeded")
@@ -287,7 +287,7 @@ func clusterBucketStops(t *testing.T, c *cluster) {
 	c.bucket.Crash()
 	wantRetryable(t, c.front, "GET", earlier.EventsURL, nil, "bucket_unavailable")
 	wantRetryable(t, c.front, "POST", "/sandboxes/"+running.ID+"/pause", nil, "bucket_unavailable")
-	c.pulses.goOn(t, running)
+	c.counters.awaitProgress(t, running)
 	task := u.Submit(harness.JSON{"command": "echo begun | tee out", "artifacts": []string{"out"}})
 	u.Prints(task.ID, "begun")
 	// A drain waits for the bucket, and its sandboxes run meanwhile.
@@ -297,11 +297,11 @@ func clusterBucketStops(t *testing.T, c *cluster) {
 		harness.AwaitReply(t, c.nodes[0].Server, "POST", "/api/tasks/"+inSession.ID+"/cancel", 200, "")
 	})
 	harness.AwaitReply(t, c.nodes[0].Server, "GET", "/api/nodes", 200, "draining")
-	c.pulses.goOn(t, running)
+	c.counters.awaitProgress(t, running)
 	harness.Must(t, c.bucket.Start(t.Context()))
 	stopping.Wait()
 
-	c.pulses.goOn(t, running)
+	c.counters.awaitProgress(t, running)
 	c.resumeEverywhere(t, paused, c.besides(leaving))
 	ended, _ := u.Ends(task.ID, "succeeded")
 	u.Replies(200, "begun", "GET", ended.Artifacts[0].URL, nil)
@@ -312,8 +312,8 @@ func clusterBucketStops(t *testing.T, c *cluster) {
 }
 
 func clusterAllStop(t *testing.T, c *cluster) {
-	running := c.pulsingOn(t, c.nodes[0])
+	running := c.countingOn(t, c.nodes[0])
 	stopAtOnce(t, c.nodes)
 	c.nodes[2].Restart(t)
-	c.pulses.goOn(t, running)
+	c.counters.awaitProgress(t, running)
 }

@@ -31,7 +31,7 @@ type cluster struct {
 	network  *testnet.Network
 	database *backend.Postgres
 	bucket   *backend.Seaweed
-	pulses   *pulses
+	counters *counters
 }
 
 type node struct {
@@ -40,12 +40,12 @@ type node struct {
 	machine *testnet.Machine
 }
 
-// startCluster gives the nodes the binaries, if there are any.
+// startCluster runs the first nodes with the given binaries, if there are any.
 func startCluster(t *testing.T, options harness.Options, binaries ...string) *cluster {
-	c := &cluster{network: testnet.New(t), pulses: &pulses{latest: map[string]int{}, heard: map[string]bool{}}}
+	c := &cluster{network: testnet.New(t), counters: &counters{latest: map[string]int{}, heard: map[string]bool{}}}
 	lan := c.network.LAN()
-	c.network.Serve("pulse.test", c.pulses)
-	t.Cleanup(func() { c.pulses.check(t) })
+	c.network.Serve("pulse.test", c.counters)
+	t.Cleanup(func() { c.counters.check(t) })
 	place := backend.Place{IP: testnet.SwitchIP, Within: lan.Switch.Do}
 	var starting sync.WaitGroup
 	var databaseErr, bucketErr error
@@ -145,16 +145,16 @@ func (c *cluster) createOn(t *testing.T, n *node, fields harness.JSON) (sandbox 
 	return c.front.Connect(t, sandbox.ID)
 }
 
-// pulses hears from processes that count in their memory alone. One that ran
+// counters hears from processes that count in their memory alone. A process that ran
 // twice, or went back to an older snapshot, would say a number again.
-type pulses struct {
+type counters struct {
 	mu      sync.Mutex
 	latest  map[string]int
 	heard   map[string]bool
 	repeats []string
 }
 
-const pulseScript = `
+const counterScript = `
 import itertools, sys, time, urllib.request
 for n in itertools.count(1):
     try:
@@ -163,7 +163,7 @@ for n in itertools.count(1):
         pass
     time.sleep(0.2)`
 
-func (p *pulses) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
+func (p *counters) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
 	name, digits, _ := strings.Cut(r.URL.Path[1:], "/")
 	number, _ := strconv.Atoi(digits)
 	p.mu.Lock()
@@ -174,20 +174,20 @@ func (p *pulses) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
 	p.heard[r.URL.Path], p.latest[name] = true, max(p.latest[name], number)
 }
 
-func (p *pulses) start(t *testing.T, sandbox *harness.Sandbox) {
+func (p *counters) start(t *testing.T, sandbox *harness.Sandbox) {
 	t.Helper()
-	sandbox.Run(t, fmt.Sprintf("nohup python3 -c '%s' %s >/dev/null 2>&1 &", pulseScript, sandbox.ID))
-	p.goOn(t, sandbox)
+	sandbox.Run(t, fmt.Sprintf("nohup python3 -c '%s' %s >/dev/null 2>&1 &", counterScript, sandbox.ID))
+	p.awaitProgress(t, sandbox)
 }
 
-func (p *pulses) of(sandbox *harness.Sandbox) int {
+func (p *counters) of(sandbox *harness.Sandbox) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.latest[sandbox.ID]
 }
 
-// goOn waits until each has counted beyond all that it has said.
-func (p *pulses) goOn(t *testing.T, sandboxes ...*harness.Sandbox) {
+// awaitProgress waits until each sandbox has counted beyond its highest number so far.
+func (p *counters) awaitProgress(t *testing.T, sandboxes ...*harness.Sandbox) {
 	t.Helper()
 	for _, sandbox := range sandboxes {
 		from := p.of(sandbox)
@@ -201,7 +201,7 @@ func (p *pulses) goOn(t *testing.T, sandboxes ...*harness.Sandbox) {
 	p.check(t)
 }
 
-func (p *pulses) check(t *testing.T) {
+func (p *counters) check(t *testing.T) {
 	t.Helper()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -227,7 +227,7 @@ func (c *cluster) killAll(t *testing.T) {
 	}
 }
 
-// anotherBuild gives a binary that works the same, and has another digest.
+// anotherBuild returns a binary that works the same, and has another digest.
 func anotherBuild(t *testing.T, name string) string {
 	build, err := os.ReadFile(harness.Binary(t))
 	path := filepath.Join(t.TempDir(), "cubby")

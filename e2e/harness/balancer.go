@@ -13,7 +13,7 @@ import (
 	"testing"
 )
 
-// Balance returns what looks like one server to clients, and gives each request
+// Balance returns what looks like one server to clients, and forwards each request
 // to the next of the nodes that run. It has no process or data of its own. Of
 // the options, those that say where clients run are used.
 func Balance(t testing.TB, options Options, nodes []*Server) *Server {
@@ -49,7 +49,7 @@ func Balance(t testing.TB, options Options, nodes []*Server) *Server {
 // TakeOutOfService keeps balancers from the server until its next start, as a failing health check would.
 func (s *Server) TakeOutOfService() { s.inService.Store(false) }
 
-// PutInService undoes that.
+// PutInService has balancers send requests to the server again.
 func (s *Server) PutInService() { s.inService.Store(true) }
 
 func (s *Server) proxy(w http.ResponseWriter) *httputil.ReverseProxy {

@@ -79,13 +79,13 @@ func NodeModules(t testing.TB) string {
 
 func install(t testing.TB, args ...string) {
 	t.Helper()
-	Must(t, exclusively(Path(t, ".tools", "install.lock"), func() error {
+	Must(t, withFileLock(Path(t, ".tools", "install.lock"), func() error {
 		return runQuietly(exec.Command(Path(t, "scripts", "install"), args...))
 	}))
 }
 
 // Pytest runs the tests in e2e/python/SUITE, a folder or a file, with the
-// packages that Python gives for requirements. Env holds more NAME=value pairs.
+// packages that Python installs for requirements. Env holds more NAME=value pairs.
 func (s *Server) Pytest(t testing.TB, requirements, suite string, env ...string) {
 	t.Helper()
 	s.runSuite(t, env, Python(t, requirements), "-m", "pytest", Path(t, "e2e", "python", suite))
@@ -103,8 +103,8 @@ func (s *Server) NodeTest(t testing.TB, suite string, env ...string) {
 	s.runSuite(t, env, "node", append(flags, files...)...)
 }
 
-// runSuite also gives the suite CUBBY_TEST_CRASH_URL. A POST to it kills the
-// server with SIGKILL, and is answered once the next one is ready.
+// runSuite sets CUBBY_TEST_CRASH_URL for the suite. A POST to that URL kills the
+// server with SIGKILL, and returns once the next server is ready.
 // CUBBY_TEST_RUNTIME names the runtime that its sandboxes get.
 func (s *Server) runSuite(t testing.TB, env []string, name string, args ...string) {
 	t.Helper()

@@ -24,7 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Timeout is how long a test waits for what an idle machine does at once.
+// Timeout bounds each wait for something that takes a moment on an idle host.
 const Timeout = 2 * time.Minute
 
 // Eventually waits until check returns nil, and fails with its last error if it never does.
@@ -33,7 +33,7 @@ func Eventually(t testing.TB, check func() error) {
 	Must(t, poll(Timeout, check))
 }
 
-// InOrder walks a table of cases by name, so that those which share a server meet it the same way in each run.
+// InOrder walks a table of cases by name, so that cases which share a server run in the same order every time.
 func InOrder[Case any](cases map[string]Case) iter.Seq2[string, Case] {
 	return func(yield func(string, Case) bool) {
 		for _, name := range slices.Sorted(maps.Keys(cases)) {
@@ -78,9 +78,9 @@ var binary = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A lasting path lets go build skip the link when nothing has changed.
+	// A fixed path lets go build skip the link when nothing has changed.
 	path := filepath.Join(root, ".tools", "e2e", "cubby")
-	return path, exclusively(path+".lock", func() error {
+	return path, withFileLock(path+".lock", func() error {
 		return goBuild(root, "./cmd/cubby", path)
 	})
 })
@@ -97,8 +97,8 @@ func goBuild(root, command, output string) error {
 	return runQuietly(build)
 }
 
-// exclusively runs do while no other test process holds the same lock file.
-func exclusively(lockFile string, do func() error) error {
+// withFileLock runs do while no other test process holds the same lock file.
+func withFileLock(lockFile string, do func() error) error {
 	if err := os.MkdirAll(filepath.Dir(lockFile), 0o755); err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ var cached = struct {
 	templates map[string]bool
 }{templates: map[string]bool{}}
 
-// SeedImages gives a data directory the images of base and of any other
+// SeedImages links into a data directory the images of base and of any other
 // built-in templates named, so that a server on it builds nothing. Start does
 // this itself; it is for tests in which something else starts the server.
 func SeedImages(t testing.TB, dataDir string, templates ...string) {
@@ -32,7 +32,7 @@ func SeedImages(t testing.TB, dataDir string, templates ...string) {
 	defer cached.Unlock()
 	for _, name := range append([]string{"base"}, templates...) {
 		if !cached.templates[name] {
-			Must(t, exclusively(cache+".lock", func() error { return fillCache(t, Binary(t), cache, name) }))
+			Must(t, withFileLock(cache+".lock", func() error { return fillCache(t, Binary(t), cache, name) }))
 			cached.templates[name] = true
 		}
 	}
@@ -52,7 +52,7 @@ func userCache(t testing.TB) string {
 	return filepath.Join(dir, "cubby")
 }
 
-// fillCache leaves it to a real server to judge whether the cache is up to
+// fillCache has a real server decide whether the cache is up to
 // date, and keeps whatever that server had to build.
 func fillCache(t testing.TB, binary, cache, template string) error {
 	s := newServer(t, Options{Binary: binary, Flags: []string{"--pool-size", "0"}})
@@ -85,7 +85,7 @@ func linkImages(from, to string) error {
 		return err
 	}
 	for _, file := range files {
-		// A server's note that it has checked an image holds only until the image is linked.
+		// A .checked file records that an image was verified, and linking the image invalidates it.
 		if !file.Type().IsRegular() || strings.HasPrefix(file.Name(), ".") || filepath.Ext(file.Name()) == ".checked" {
 			continue
 		}
@@ -101,7 +101,7 @@ func linkImages(from, to string) error {
 	return nil
 }
 
-// copyFile makes target appear whole or not at all.
+// copyFile creates target atomically.
 func copyFile(source, target string) error {
 	in, err := os.Open(source)
 	if err != nil {

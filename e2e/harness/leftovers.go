@@ -28,7 +28,7 @@ type Footprint struct {
 // Empty reports whether nothing is held.
 func (f Footprint) Empty() bool { return len(f.Processes)+len(f.Mounts)+len(f.Cgroups) == 0 }
 
-// FootprintOf looks at the host as it is now.
+// FootprintOf lists what the server of a data directory holds now.
 func FootprintOf(dataDir string) Footprint {
 	cgroup := fmt.Sprintf("/cubby-%.6x", sha256.Sum256([]byte(filepath.Join(dataDir, "machines"))))
 	found := Footprint{Processes: map[int]string{}}

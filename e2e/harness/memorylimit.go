@@ -24,7 +24,7 @@ type MemoryLimit struct {
 	unified bool
 }
 
-// LimitMemory makes one beneath the test's own cgroup. Call it before Start, so that it is removed after the server.
+// LimitMemory makes a memory cgroup beneath the test's own cgroup. Call it before Start, so that it is removed after the server.
 func LimitMemory(t testing.TB, megabytes int) *MemoryLimit {
 	t.Helper()
 	own, err := cgroup.Own()
@@ -47,14 +47,14 @@ func LimitMemory(t testing.TB, megabytes int) *MemoryLimit {
 	return limit
 }
 
-// Take has another program on the small host hold that much memory, until giveBack is called or the test ends.
-func (l *MemoryLimit) Take(t testing.TB, bytes int64) (giveBack func()) {
+// Take has another program on the small host hold that much memory, until release is called or the test ends.
+func (l *MemoryLimit) Take(t testing.TB, bytes int64) (release func()) {
 	t.Helper()
 	fd, err := unix.MemfdCreate("ballast", unix.MFD_CLOEXEC)
 	Must(t, err)
 	ballast := os.NewFile(uintptr(fd), "ballast")
-	giveBack = func() { ballast.Close() }
-	t.Cleanup(giveBack)
+	release = func() { ballast.Close() }
+	t.Cleanup(release)
 	// Memory is charged to the cgroup of the process that allocates it.
 	argv := slices.Concat(l.Prefix, []string{"fallocate", "-l", fmt.Sprint(bytes), "/dev/stdin"})
 	take := exec.Command(argv[0], argv[1:]...)
@@ -62,7 +62,7 @@ func (l *MemoryLimit) Take(t testing.TB, bytes int64) (giveBack func()) {
 	if out, err := take.CombinedOutput(); err != nil {
 		t.Fatalf("fallocate: %v: %s", err, out)
 	}
-	return giveBack
+	return release
 }
 
 // Set changes the limit. It must stay above what cannot be reclaimed.

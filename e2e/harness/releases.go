@@ -14,20 +14,20 @@ import (
 func Release(t testing.TB, commit string) string {
 	t.Helper()
 	path := filepath.Join(userCache(t), "releases", commit, "cubby")
-	Must(t, exclusively(path+".lock", func() error {
+	Must(t, withFileLock(path+".lock", func() error {
 		if _, err := os.Stat(path); err == nil {
 			return nil
 		}
 		return buildCommit(Path(t), commit, path)
 	}))
 	images := imageCache(t)
-	Must(t, exclusively(images+".lock", func() error { return fillCache(t, path, images, "base") }))
+	Must(t, withFileLock(images+".lock", func() error { return fillCache(t, path, images, "base") }))
 	return path
 }
 
-// buildCommit makes the binary appear whole or not at all.
+// buildCommit creates the binary atomically.
 func buildCommit(repository, commit, path string) error {
-	source, archive, draft := path+".source", path+".tar", path+".draft"
+	source, archive, temporary := path+".source", path+".tar", path+".draft"
 	defer os.RemoveAll(source)
 	defer os.Remove(archive)
 	if err := runQuietly(exec.Command("git", "-C", repository, "archive", "--output", archive, commit)); err != nil {
@@ -37,12 +37,12 @@ func buildCommit(repository, commit, path string) error {
 		return err
 	}
 	// Without -trimpath, another folder would share nothing of Go's cache.
-	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", draft, "./cmd/cubby")
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", temporary, "./cmd/cubby")
 	build.Dir, build.Env = source, append(os.Environ(), "CGO_ENABLED=0")
 	for _, step := range []*exec.Cmd{exec.Command("tar", "-xf", archive, "-C", source), build} {
 		if err := runQuietly(step); err != nil {
 			return err
 		}
 	}
-	return os.Rename(draft, path)
+	return os.Rename(temporary, path)
 }

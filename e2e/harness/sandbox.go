@@ -27,7 +27,7 @@ type Sandbox struct {
 	server *Server
 }
 
-// Through makes a sandbox usable that another key than the admin's has connected to.
+// Through binds a sandbox to its server. It is for a sandbox that the test itself decoded from a response.
 func (sb *Sandbox) Through(server *Server) *Sandbox {
 	sb.server = server
 	return sb
@@ -37,7 +37,7 @@ func (sb *Sandbox) Through(server *Server) *Sandbox {
 type Result struct {
 	Stdout, Stderr string
 	ExitCode       int
-	// Reason is the agent's account of a failure.
+	// Reason is the error that the agent reported.
 	Reason string
 }
 
@@ -101,7 +101,7 @@ func (sb *Sandbox) TryExec(ctx context.Context, user, script string) (Result, er
 	return result, err
 }
 
-// Header holds what routes a request to this sandbox's agent, and lets it in.
+// Header returns the headers that route a request to this sandbox's agent, and authenticate it.
 func (sb *Sandbox) Header() http.Header {
 	return http.Header{
 		"E2b-Sandbox-Id":   {sb.ID},

@@ -29,7 +29,7 @@ const buildTimeout = 30 * time.Minute
 // baseFailed is in the log of a server that will never be ready.
 const baseFailed = `msg="cannot build a template" template=base `
 
-// Options say how a server is run. The zero value gives the defaults of cubby serve, but for prebuild and pause-linger.
+// Options say how a server is run. The zero value gives the defaults of cubby serve, except for prebuild and pause-linger.
 type Options struct {
 	// Flags follow "cubby serve --listen ... --data-dir ...".
 	Flags []string
@@ -200,7 +200,7 @@ func (s *Server) launch() error {
 	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "CUBBY_") || strings.HasPrefix(pair, "E2B_")
 	})
-	// With nothing lingering, each resume tests its snapshot.
+	// With no standby machines, each resume tests its snapshot.
 	cmd.Env = slices.Concat(inherited, []string{"CUBBY_API_KEY=" + APIKey, "CUBBY_PREBUILD=false", "CUBBY_PAUSE_LINGER=0"}, s.Options.Env)
 	// A race is reported from the log when the test ends, so it must not change or delay the exit as well.
 	cmd.Env = append(cmd.Env, "GORACE=exitcode=0 atexit_sleep_ms=0")
@@ -233,7 +233,7 @@ func (s *Server) supervise(cmd *exec.Cmd) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
-		// The signal comes when the starting thread ends, so no one else may have that thread.
+		// Pdeathsig is sent when the starting thread ends, so no other goroutine may use that thread.
 		runtime.LockOSThread()
 		defer close(exited)
 		err := cmd.Start()

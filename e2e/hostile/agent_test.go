@@ -92,7 +92,7 @@ func TestAHostileAgentHoldsNothingUp(t *testing.T) {
 	cases.Wait()
 }
 
-// withstands has each part of the server that reads from an agent meet one that answers so.
+// withstands has each part of the server that reads from an agent meet an agent that responds that way.
 func withstands(t *testing.T, answer func() io.Reader) {
 	server := harness.Start(t, harness.Options{Runtime: "container", Flags: []string{"--pool-size=0"}})
 	staysSmall(t, server, 100)

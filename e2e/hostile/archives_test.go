@@ -25,7 +25,7 @@ import (
 	"cubby/internal/storage/image/imagetest"
 )
 
-// gzipped gives the gzip of data repeated, and compresses it only once.
+// gzipped returns the gzip of data repeated, and compresses it only once.
 func gzipped(t *testing.T, data []byte, times int) []byte {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)

@@ -37,7 +37,7 @@ func staysSmall(t *testing.T, server *harness.Server, mostMB int) {
 	})
 }
 
-// routesWithJSON gives the method and path of each route that takes a JSON body.
+// routesWithJSON returns the method and path of each route that takes a JSON body.
 func routesWithJSON(t *testing.T, server *harness.Server, sandboxID string) (routes []string) {
 	var document struct {
 		Paths map[string]map[string]json.RawMessage
@@ -70,7 +70,7 @@ func (e endless) Read(buffer []byte) (n int, _ error) {
 	return n, nil
 }
 
-// sendRaw gives the status of the answer, which may come before the body has gone.
+// sendRaw returns the status of the response, which may come before the body has gone.
 func sendRaw(server *harness.Server, route, headers string, body io.Reader) (int, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), harness.Timeout)
 	defer cancel()

@@ -115,7 +115,7 @@ func awaitReadyNodes(t *testing.T, s *harness.Server) {
 	})
 }
 
-// pollAPI requires an answer to every request until stop is called.
+// pollAPI requires a response to every request until stop is called.
 func pollAPI(t *testing.T, s *harness.Server) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var polling sync.WaitGroup

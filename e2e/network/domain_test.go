@@ -25,7 +25,7 @@ import (
 
 const testDomain = "cubby.test"
 
-// renewWildcard writes a new certificate and key into dir, and gives its serial number.
+// renewWildcard writes a new certificate and key into dir, and returns its serial number.
 func renewWildcard(t *testing.T, ca *testnet.CA, dir string) string {
 	t.Helper()
 	pair := ca.Issue("*." + testDomain)

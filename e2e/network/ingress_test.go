@@ -57,7 +57,7 @@ func wantWebSocket(t *testing.T, url string, options *websocket.DialOptions) {
 	}
 }
 
-// wantStreaming has the app hold back the end of an answer until its start has arrived.
+// wantStreaming has the app hold back the end of a response until its start has arrived.
 func wantStreaming(t *testing.T, client *http.Client, request func(path string) *http.Request) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)

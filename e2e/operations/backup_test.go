@@ -223,7 +223,7 @@ func TestABackupNamesDamageAndHasTheSuspended(t *testing.T) {
 		}
 	}
 
-	// Without overcommit the host can promise only one of these its memory, and the other stays suspended.
+	// Without overcommit the host can reserve memory for only one of these, and the other stays suspended.
 	var hostBytes float64
 	_, gauge, _ := strings.Cut(string(u.Try("GET /metrics", nil).Body), `cubby_capacity_bytes{kind="total",resource="memory"}`)
 	_, err := fmt.Sscan(gauge, &hostBytes)

@@ -82,7 +82,7 @@ func TestWhatACleanStopSavedWaitsForRoom(t *testing.T) {
 	}
 }
 
-func TestLingeringMachinesGiveTheirRoomToASnapshot(t *testing.T) {
+func TestStandbyMachinesGiveTheirDiskSpaceToASnapshot(t *testing.T) {
 	t.Parallel()
 	s, fill, _ := fixture.StartOnSmallDisk(t, "--pause-linger=1h")
 	paused, running := s.Create(t, nil), s.Create(t, nil)

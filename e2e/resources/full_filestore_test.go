@@ -60,7 +60,7 @@ hole = mmap.mmap(file.fileno(), 0)
 open("/dev/shm/go").read()
 print(open("/dev/urandom", "rb", 0).readinto(hole), file=open("/dev/shm/read", "w"))' &>/dev/null &`)
 	leave(0)
-	// The answer may have to wait for room.
+	// The response may have to wait for room.
 	go func() { _, _ = sb.TryExec(t.Context(), "", ": >/dev/shm/go") }()
 	harness.Eventually(t, func() error {
 		if !awaitsDisk(s) {

@@ -82,7 +82,7 @@ func manyFilesSurviveEverySave(t *testing.T, memoryMB, files, processMB int) {
 	wantWhole(s.Connect(t, sb.ID))
 
 	s.Call(t, "POST", at+"/pause", harness.JSON{"memory": false}, nil)
-	// The agent makes each file again, which on a busy host outlasts the harness's patience.
+	// The agent makes each file again, which on a busy host outlasts the harness's timeout.
 	_, err := users.Client(t, s).Connect(t.Context(), sb.ID, rest.ConnectRequest{Timeout: new(3600)})
 	harness.Must(t, err)
 	wantFileCount(t, sb, files)

@@ -121,7 +121,7 @@ func runtimeOfTemplates(t *testing.T, server *harness.Server) {
 	admin.Mentions("container", "template", "list")
 	admin.Exits(1, "the start command failed", "template", "build", "broken", "--start-cmd", "exit 3", "--ready-cmd", "false")
 
-	// A profile's pool has its runtime, and gives what a create without it does.
+	// A profile's pool has its runtime, and returns what a create without it does.
 	before := admin.AwaitPool("web", "container")
 	for _, fresh := range []bool{false, true} {
 		id := admin.CreateSandbox(harness.JSON{"profile": "web", "fresh": fresh, "envVars": harness.JSON{"SEEN": "!"}})
@@ -180,12 +180,12 @@ func runtimeIsBounded(t *testing.T, server *harness.Server) {
 	if got := open.Run(inside, fmt.Sprintf(`curl -s http://%s/sandboxes -d '{"runtime": "container"}'`, agentapi.GatewayIP)); !strings.Contains(got, "does not name it") {
 		t.Errorf("at the gateway: %s", got)
 	}
-	wish := fixture.EscalationRequest("strict", 60)
-	wish.TemplateID = quick
-	admin.RunsUnder(open.Escalate(wish, "granted").SandboxID, "gvisor")
+	request := fixture.EscalationRequest("strict", 60)
+	request.TemplateID = quick
+	admin.RunsUnder(open.Escalate(request, "granted").SandboxID, "gvisor")
 	admin.RunsUnder(open.Escalate(fixture.EscalationRequest("fast", 60), "granted").SandboxID, "container")
-	wish.Profile = "open"
-	open.IsRefused("POST /api/escalations", wish, 403, "does not name it")
+	request.Profile = "open"
+	open.IsRefused("POST /api/escalations", request, 403, "does not name it")
 
 	// Files go anywhere that the key may, and take no runtime with them into a rollback.
 	weak := admin.CreateSandbox(inContainer)

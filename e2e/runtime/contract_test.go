@@ -34,7 +34,7 @@ func keepsTheContract(t *testing.T, runtime string) {
 	sandbox := server.Create(t, nil)
 	users.Admin(t, server).RunsUnder(sandbox.ID, runtime)
 	sandbox.Kill(t)
-	idle := harness.IdleHoldings(t, server)
+	idle := harness.IdleResources(t, server)
 	for _, clause := range []struct {
 		name string
 		test func(*testing.T, *harness.Server, *harness.Sandbox)
@@ -54,7 +54,7 @@ func keepsTheContract(t *testing.T, runtime string) {
 			}
 		})
 	}
-	t.Run("it leaves nothing", func(t *testing.T) { harness.AwaitHoldings(t, server, idle) })
+	t.Run("it leaves nothing", func(t *testing.T) { harness.AwaitResources(t, server, idle) })
 	t.Run("it outlives its server", func(t *testing.T) { outlivesItsServer(t, server, server.Create(t, nil)) })
 }
 

@@ -2,8 +2,6 @@
 
 package sandbox
 
-import (
-	"testing"
-)
+import "testing"
 
-func TestMicroVMGoesOnAfterLingering(t *testing.T) { goesOnAfterLingering(t, "microvm") }
+func TestMicroVMResumesFromStandby(t *testing.T) { resumesFromStandby(t, "microvm") }

@@ -18,13 +18,13 @@ import (
 func TestCreateAndKillCyclesLeaveNothing(t *testing.T) {
 	t.Parallel()
 	server := harness.Start(t, harness.Options{Flags: []string{"--pool-size", "0"}})
-	idle := harness.IdleHoldings(t, server)
+	idle := harness.IdleResources(t, server)
 	for range 200 {
 		sandbox := server.Create(t, nil)
 		sandbox.Run(t, "echo data >file; sleep 300 &")
 		sandbox.Kill(t)
 	}
-	harness.AwaitHoldings(t, server, idle)
+	harness.AwaitResources(t, server, idle)
 }
 
 func TestRestartAdoptsSandboxesAndKeepsTheirDeadlines(t *testing.T) {
@@ -62,7 +62,7 @@ func TestRestartAdoptsSandboxesAndKeepsTheirDeadlines(t *testing.T) {
 func TestRestartRemovesWhatWasHalfMade(t *testing.T) {
 	t.Parallel()
 	server := harness.Start(t, harness.Options{Flags: []string{"--pool-size", "0"}})
-	idle := harness.IdleHoldings(t, server)
+	idle := harness.IdleResources(t, server)
 	// Each crash comes at another stage of the creates that are under way.
 	for _, delay := range []time.Duration{0, 30 * time.Millisecond, 100 * time.Millisecond, 300 * time.Millisecond} {
 		var creates sync.WaitGroup
@@ -96,7 +96,7 @@ func TestRestartRemovesWhatWasHalfMade(t *testing.T) {
 			sandbox.Run(t, "true")
 			sandbox.Kill(t)
 		}
-		harness.AwaitHoldings(t, server, idle)
+		harness.AwaitResources(t, server, idle)
 	}
 }
 

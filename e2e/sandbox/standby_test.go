@@ -15,16 +15,16 @@ import (
 	"cubby/e2e/harness/users"
 )
 
-// lingering has machines stay until something other than time removes them.
-var lingering = []string{"--pool-size=0", "--pause-linger=1h"}
+// withStandby keeps paused machines on standby until something other than time removes them.
+var withStandby = []string{"--pool-size=0", "--pause-linger=1h"}
 
-func TestLingeringMachineGoesOn(t *testing.T) {
+func TestResumeFromStandby(t *testing.T) {
 	t.Parallel()
-	goesOnAfterLingering(t, "gvisor")
+	resumesFromStandby(t, "gvisor")
 }
 
-func goesOnAfterLingering(t *testing.T, runtime string) {
-	w := fixture.NewWorld(t, harness.Options{Flags: lingering, Runtime: runtime})
+func resumesFromStandby(t *testing.T, runtime string) {
+	w := fixture.NewWorld(t, harness.Options{Flags: withStandby, Runtime: runtime})
 	sb := w.Create(t, fixture.AllowOnly("open.test"))
 	sb.Run(t, harness.StartSleeper+`; exec 3<>/dev/tcp/open.test/22; read <&3; exec 3<>/dev/tcp/open.test/7; echo >&3; read <&3; cat <&3 >/dev/null 2>cut &`)
 	first := harness.WantMachines(t, w.Cubby, 1)
@@ -45,12 +45,12 @@ func goesOnAfterLingering(t *testing.T, runtime string) {
 	harness.WantOutput(t, sb, "curl -sm 30 -o /dev/null open.test; echo $?; curl -sm 30 -o /dev/null other.test || echo denied", "0\ndenied")
 }
 
-func TestNothingDependsOnALingeringMachine(t *testing.T) {
+func TestNothingDependsOnAStandbyMachine(t *testing.T) {
 	t.Parallel()
-	s := harness.Start(t, harness.Options{Flags: lingering})
+	s := harness.Start(t, harness.Options{Flags: withStandby})
 	sb := s.Create(t, nil)
 	sb.Run(t, harness.StartSleeper)
-	for name, befall := range harness.InOrder(map[string]func(*testing.T, string){
+	for name, disturb := range harness.InOrder(map[string]func(*testing.T, string){
 		"it dies": func(t *testing.T, machine string) {
 			var pids []int
 			text, err := os.ReadFile(filepath.Join(machine, "pids.json"))
@@ -63,7 +63,7 @@ func TestNothingDependsOnALingeringMachine(t *testing.T) {
 	}) {
 		t.Run(name, func(t *testing.T) {
 			harness.Pause(t, s, sb)
-			befall(t, harness.WantMachines(t, s, 1)[0])
+			disturb(t, harness.WantMachines(t, s, 1)[0])
 			harness.WantSleeper(t, s.Connect(t, sb.ID), true)
 			harness.WantMachines(t, s, 1)
 		})
@@ -97,8 +97,8 @@ func TestNothingDependsOnALingeringMachine(t *testing.T) {
 	})
 }
 
-func TestLingeringMachineGivesWayToClients(t *testing.T) {
-	s := harness.Start(t, harness.Options{Flags: append(lingering, "--overcommit=4")})
+func TestStandbyMachineGivesWayToClients(t *testing.T) {
+	s := harness.Start(t, harness.Options{Flags: append(withStandby, "--overcommit=4")})
 	body := fixture.FillHost(t, s)
 	s.Call(t, "POST", "/sandboxes/"+s.List(t)[0]+"/pause", nil, nil)
 	s.Call(t, "POST", "/api/sandboxes", body, nil)

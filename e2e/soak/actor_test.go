@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// hang is how long a call may take on a host that is overloaded on purpose.
-	hang = 5 * time.Minute
-	// maxBoxes bounds one client's sandboxes.
-	maxBoxes  = 2
-	meanPause = 2 * time.Second
+	// callTimeout is how long a call may take on a host that is overloaded on purpose.
+	callTimeout = 5 * time.Minute
+	// maxSandboxes bounds one client's sandboxes.
+	maxSandboxes = 2
+	meanPause    = 2 * time.Second
 )
 
 var variableText = regexp.MustCompile(`/\S+|\w*\d\w*|\b[a-z]{20}\b`)
@@ -32,20 +32,20 @@ type actor struct {
 	runtime string
 	// makesTrees fills its sandboxes with many files.
 	makesTrees, usesVolume bool
-	dice                   *rand.Rand
+	random                 *rand.Rand
 	serial                 int
 	history                []string
 
-	boxes    []*box
-	snapshot *snapshot
-	template template
-	tasks    []task
-	// volume is nil for most.
+	sandboxes []*modelSandbox
+	snapshot  *snapshot
+	template  template
+	tasks     []task
+	// volume is nil unless usesVolume is set.
 	volume *volume
 }
 
 func newActor(s *soak, number int) *actor {
-	a := &actor{soak: s, name: fmt.Sprint("client", number), runtime: "gvisor", dice: rand.New(rand.NewPCG(*seed, uint64(number)))}
+	a := &actor{soak: s, name: fmt.Sprint("client", number), runtime: "gvisor", random: rand.New(rand.NewPCG(*seed, uint64(number)))}
 	a.usesVolume, a.makesTrees = number%3 == 1, number%7 == 2
 	if number%5 == 4 {
 		a.runtime = "container"
@@ -60,18 +60,18 @@ func (a *actor) nextName() string {
 	return fmt.Sprintf("%s-%d", a.name, a.serial)
 }
 
-// live acts until the load ends, and then checks and deletes all that it has.
-func (a *actor) live(load context.Context) {
+// run acts until the load ends, and then checks and deletes all that it has.
+func (a *actor) run(load context.Context) {
 	if a.usesVolume {
 		a.makeVolume()
 	}
 	for {
 		select {
-		case <-time.After(time.Duration(a.dice.ExpFloat64() * float64(meanPause))):
+		case <-time.After(time.Duration(a.random.ExpFloat64() * float64(meanPause))):
 			a.act()
 		case <-load.Done():
 			if !a.t.Failed() {
-				a.leave()
+				a.cleanUp()
 			}
 			return
 		}
@@ -83,12 +83,12 @@ type choice struct {
 	do     func()
 }
 
-func choose(dice *rand.Rand, choices ...choice) {
+func choose(random *rand.Rand, choices ...choice) {
 	total := 0
 	for _, each := range choices {
 		total += each.weight
 	}
-	drawn := dice.IntN(total)
+	drawn := random.IntN(total)
 	for _, each := range choices {
 		if drawn -= each.weight; drawn < 0 {
 			each.do()
@@ -98,26 +98,26 @@ func choose(dice *rand.Rand, choices ...choice) {
 }
 
 func (a *actor) act() {
-	if slices.ContainsFunc(a.boxes, (*box).mayBeLeftPaused) {
-		a.takeStock(acknowledged, nil)
+	if slices.ContainsFunc(a.sandboxes, (*modelSandbox).mayBeLeftPaused) {
+		a.reconcile(acknowledged, nil)
 	}
 	choices := []choice{{30, a.runTask}, {1, a.build}}
 	if a.usesVolume {
 		choices = append(choices, choice{30, a.writeToVolume})
 	}
-	if len(a.boxes) < maxBoxes {
+	if len(a.sandboxes) < maxSandboxes {
 		choices = append(choices, choice{60, a.create}, choice{10, a.createFromSnapshot}, choice{10, a.createFromTemplate})
 	}
-	if len(a.boxes) > 0 {
-		b := a.boxes[a.dice.IntN(len(a.boxes))]
+	if len(a.sandboxes) > 0 {
+		b := a.sandboxes[a.random.IntN(len(a.sandboxes))]
 		for weight, do := range a.choicesFor(b) {
 			choices = append(choices, choice{weight, func() { do(b) }})
 		}
 	}
-	choose(a.dice, choices...)
+	choose(a.random, choices...)
 }
 
-func (a *actor) leave() {
+func (a *actor) cleanUp() {
 	a.killAll()
 	a.createFromSnapshot()
 	a.createFromTemplate()
@@ -130,13 +130,13 @@ func (a *actor) leave() {
 	}
 }
 
-// killAll looks into each sandbox first.
+// killAll inspects each sandbox before it kills it.
 func (a *actor) killAll() {
-	for len(a.boxes) > 0 {
-		b := a.boxes[0]
-		if b.life() == paused {
+	for len(a.sandboxes) > 0 {
+		b := a.sandboxes[0]
+		if b.status() == paused {
 			a.resume(b)
-		} else if a.inspect(b) || a.isDoomed(b.ID) {
+		} else if a.inspect(b) || a.wasKilled(b.ID) {
 			a.kill(b)
 		}
 	}
@@ -146,7 +146,7 @@ func (a *actor) note(format string, args ...any) {
 	a.history = append(a.history[max(0, len(a.history)-40):], time.Now().UTC().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
-// fail reports a broken promise, and ends this client and the load.
+// fail reports a broken guarantee, and ends this client and the load.
 func (a *actor) fail(format string, args ...any) {
 	a.t.Errorf("%s (%s): %s\nafter:\n%s", a.name, a.runtime, fmt.Sprintf(format, args...), strings.Join(a.history, "\n"))
 	a.abort()
@@ -156,7 +156,7 @@ func (a *actor) fail(format string, args ...any) {
 // try makes a call about the sandbox or task with that id, if any. Only a fault may keep it from succeeding.
 func (a *actor) try(what, id string, call func(context.Context) error) outcome {
 	outage, cleanStop, fullDisk := a.watchOutage(), a.cleanStop.watch(), a.fullDisk.watch()
-	ctx, cancel := context.WithTimeout(context.Background(), hang)
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	began := time.Now()
 	err := call(ctx)
@@ -171,7 +171,7 @@ func (a *actor) try(what, id string, call func(context.Context) error) outcome {
 	if result == refused && *reasons {
 		a.count(fmt.Sprintf("%s: %d %.200s", what, client.Status(err), variableText.ReplaceAllString(err.Error(), "_")))
 	}
-	if excused := result == unanswered && outage() || cleanStop() || fullDisk() || a.isDoomed(id); err != nil && (ctx.Err() != nil || !excused && !a.metCrowding(id, began, err)) {
+	if excused := result == unanswered && outage() || cleanStop() || fullDisk() || a.wasKilled(id); err != nil && (ctx.Err() != nil || !excused && !a.failedForMemory(id, began, err)) {
 		a.fail("no fault excuses this %s: %v", what, err)
 	}
 	if result == refused && strings.Contains(err.Error(), "its log has the cause") {
@@ -183,17 +183,17 @@ func (a *actor) try(what, id string, call func(context.Context) error) outcome {
 	return result
 }
 
-// insist repeats a call that may be repeated, until it succeeds.
-func (a *actor) insist(what string, call func(context.Context) error) {
+// retry repeats an idempotent call until it succeeds.
+func (a *actor) retry(what string, call func(context.Context) error) {
 	for began := time.Now(); a.try(what, "", call) != acknowledged; time.Sleep(200 * time.Millisecond) {
-		if time.Since(began) > hang {
+		if time.Since(began) > callTimeout {
 			a.fail("%s never succeeds", what)
 		}
 	}
 }
 
 func (a *actor) awaitServer() {
-	ctx, cancel := context.WithTimeout(context.Background(), hang)
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	for a.api.Health(ctx) != nil {
 		if time.Sleep(200 * time.Millisecond); ctx.Err() != nil {
@@ -202,16 +202,16 @@ func (a *actor) awaitServer() {
 	}
 }
 
-// remove insists on deleting something. That may be gone already only if an earlier try could have done it.
+// remove retries a delete. A 404 is accepted only if an earlier try, or a fault, could have removed the thing.
 func (a *actor) remove(what, id string, call func(context.Context) error) {
 	tried := false
-	a.insist(what, func(ctx context.Context) error {
+	a.retry(what, func(ctx context.Context) error {
 		defer func() { tried = true }()
 		err := call(ctx)
 		if !client.IsNotFound(err) {
 			return err
 		}
-		if !tried && !a.isDoomed(id) {
+		if !tried && !a.wasKilled(id) {
 			a.fail("%s: %v", what, err)
 		}
 		return nil

@@ -15,10 +15,10 @@ import (
 type template struct {
 	requested bool
 	// inService is what the last build that succeeded holds, if one has.
-	inService belief
+	inService possibleStates
 }
 
-// build has a template made with one item. After a build that fails, the one before it still serves.
+// build has a template made with one item. After a build that fails, the previous build still serves.
 func (a *actor) build() {
 	outage, cleanStop, fullDisk := a.watchOutage(), a.cleanStop.watch(), a.fullDisk.watch()
 	name := a.nextName()
@@ -33,20 +33,20 @@ func (a *actor) build() {
 	}
 	plan := rest.BuildPlan{FromTemplate: "base", Steps: []rest.BuildStep{{Type: "RUN", Args: []string{fmt.Sprintf("printf %s >%s", name, path)}}}}
 	if a.try("start a build", "", func(ctx context.Context) error { return build.Start(ctx, plan) }) != acknowledged {
-		a.insist("cancel a build", build.Cancel)
+		a.retry("cancel a build", build.Cancel)
 	}
 	var progress rest.BuildProgress
-	a.insist("follow a build", func(ctx context.Context) (err error) {
+	a.retry("follow a build", func(ctx context.Context) (err error) {
 		progress, err = build.Logs(ctx, true, func(rest.BuildLogEntry) {})
 		return err
 	})
 	a.count("builds that ended as " + string(progress.Status))
 	switch {
 	case progress.Status == rest.BuildStatusReady:
-		a.template.inService = belief{{running, contents{path: {digestOf([]byte(name)), true}}}}
+		a.template.inService = possibleStates{{running, contents{path: {digestOf([]byte(name)), true}}}}
 	case progress.Reason == nil || strings.TrimSpace(progress.Reason.Message) == "":
 		a.fail("a build ended without a reason: %+v", progress)
-	case !outage() && !cleanStop() && !fullDisk() && !isForMemory(progress.Reason.Message):
+	case !outage() && !cleanStop() && !fullDisk() && !isOutOfMemory(progress.Reason.Message):
 		a.fail("no fault excuses this build: %s", progress.Reason.Message)
 	}
 }
@@ -59,8 +59,8 @@ func (a *actor) createFromTemplate() {
 
 func (a *actor) deleteTemplate() {
 	if a.template.requested {
-		a.insist("delete a template", func(ctx context.Context) error {
-			// A request that got no answer may have made none.
+		a.retry("delete a template", func(ctx context.Context) error {
+			// A request that got no response may have made no template.
 			if err := a.api.DeleteTemplate(ctx, a.name); !client.IsNotFound(err) {
 				return err
 			}

@@ -34,28 +34,28 @@ for each in /proc/[0-9]*; do read -rd '' name <$each/cmdline; [[ $name == proces
 func digestOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
 // size is spread evenly over the powers of two, up to 2 MiB.
-func (a *actor) size() int { return 1 + a.dice.IntN(2<<a.dice.IntN(21)) }
+func (a *actor) size() int { return 1 + a.random.IntN(2<<a.random.IntN(21)) }
 
 // put adds an item. A call into a sandbox that fails may yet have begun, and may end later.
-func (a *actor) put(what string, b *box, path, digest string, call func(context.Context) error) {
+func (a *actor) put(what string, b *modelSandbox, path, digest string, call func(context.Context) error) {
 	result := a.try(what, b.ID, call)
 	a.note("that was %s", path)
 	if added := (item{digest, result == acknowledged}); strings.HasPrefix(path, inVolume) {
-		a.volume.holds[path] = added
+		a.volume.items[path] = added
 	} else {
-		b.belief = b.belief.after(acknowledged, func(from state) belief { return belief{{from.life, from.holds.with(path, added)}} })
+		b.possibleStates = b.possibleStates.after(acknowledged, func(from state) possibleStates { return possibleStates{{from.status, from.items.with(path, added)}} })
 	}
 	if result != acknowledged {
-		a.takeStock(result, nil)
+		a.reconcile(result, nil)
 	}
 }
 
-func (a *actor) command(b *box) {
+func (a *actor) command(b *modelSandbox) {
 	name, size, where := a.nextName(), a.size(), onDisk
 	if a.savesMemory() {
-		where = []string{onDisk, onDisk, onDisk, inMemory, inMemory, asProcess}[a.dice.IntN(6)]
+		where = []string{onDisk, onDisk, onDisk, inMemory, inMemory, asProcess}[a.random.IntN(6)]
 	}
-	if a.usesVolume && a.dice.IntN(3) == 0 {
+	if a.usesVolume && a.random.IntN(3) == 0 {
 		where = inVolume
 	}
 	path := where + name + ".item"
@@ -70,10 +70,10 @@ func (a *actor) command(b *box) {
 	})
 }
 
-// makeTree gives a sandbox many small files, once.
-func (a *actor) makeTree(b *box) {
+// makeTree returns a sandbox many small files, once.
+func (a *actor) makeTree(b *modelSandbox) {
 	const files = "10000"
-	for path := range b.belief[0].holds {
+	for path := range b.possibleStates[0].items {
 		if strings.HasSuffix(path, ".tree") {
 			return
 		}
@@ -91,18 +91,18 @@ func (a *actor) newItem(where string) (path string, data []byte) {
 	return path, data
 }
 
-func (a *actor) upload(b *box) {
+func (a *actor) upload(b *modelSandbox) {
 	path, data := a.newItem(onDisk)
 	a.put("upload", b, path, digestOf(data), func(ctx context.Context) error { return b.Upload(ctx, path, bytes.NewReader(data)) })
 }
 
-func (a *actor) download(b *box) {
-	holds := b.belief[0].holds.filesOnly()
-	maps.DeleteFunc(holds, func(path string, each item) bool { return !each.acknowledged || !strings.HasSuffix(path, ".item") })
-	if len(b.belief) > 1 || len(holds) == 0 {
+func (a *actor) download(b *modelSandbox) {
+	items := b.possibleStates[0].items.filesOnly()
+	maps.DeleteFunc(items, func(path string, each item) bool { return !each.acknowledged || !strings.HasSuffix(path, ".item") })
+	if len(b.possibleStates) > 1 || len(items) == 0 {
 		return
 	}
-	path := slices.Sorted(maps.Keys(holds))[a.dice.IntN(len(holds))]
+	path := slices.Sorted(maps.Keys(items))[a.random.IntN(len(items))]
 	var data []byte
 	result := a.try("download", b.ID, func(ctx context.Context) error {
 		file, err := b.Download(ctx, path)
@@ -113,14 +113,14 @@ func (a *actor) download(b *box) {
 		return err
 	})
 	if result != acknowledged {
-		a.takeStock(result, nil)
-	} else if digestOf(data) != holds[path].digest {
+		a.reconcile(result, nil)
+	} else if digestOf(data) != items[path].digest {
 		a.fail("%s of sandbox %s has changed, and has %d bytes", path, b.ID, len(data))
 	}
 }
 
 // inspect keeps the states that agree with what a sandbox holds, and reports whether it could look.
-func (a *actor) inspect(b *box) bool {
+func (a *actor) inspect(b *modelSandbox) bool {
 	var output string
 	result := a.try("inspect", b.ID, func(ctx context.Context) (err error) {
 		output, err = b.Output(ctx, client.Shell(showItems))
@@ -130,7 +130,7 @@ func (a *actor) inspect(b *box) bool {
 		return err
 	})
 	if result != acknowledged {
-		a.takeStock(result, nil)
+		a.reconcile(result, nil)
 		return false
 	}
 	shown, shownInVolume := map[string]string{}, map[string]string{}
@@ -144,14 +144,14 @@ func (a *actor) inspect(b *box) bool {
 		}
 	}
 	if a.usesVolume {
-		if found := a.volume.holds.differences(shownInVolume); len(found) > 0 {
+		if found := a.volume.items.differences(shownInVolume); len(found) > 0 {
 			a.fail("in the volume of sandbox %s:\n%s", b.ID, strings.Join(found, "\n"))
 		}
 	}
-	fitting := b.belief.where(func(each state) bool { return len(each.holds.differences(shown)) == 0 })
+	fitting := b.possibleStates.where(func(each state) bool { return len(each.items.differences(shown)) == 0 })
 	if len(fitting) == 0 {
-		a.fail("in sandbox %s:\n%s\nits log:\n%s", b.ID, strings.Join(b.belief[0].holds.differences(shown), "\n"), a.logOf(b.ID))
+		a.fail("in sandbox %s:\n%s\nits log:\n%s", b.ID, strings.Join(b.possibleStates[0].items.differences(shown), "\n"), a.logOf(b.ID))
 	}
-	b.belief = fitting
+	b.possibleStates = fitting
 	return true
 }

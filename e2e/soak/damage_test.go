@@ -23,7 +23,7 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// machineOf reads from the server's records what its API does not tell. It gives "" for a sandbox that has no machine.
+// machineOf reads a sandbox's machine id from the database, since the API omits it. It returns "" for a sandbox that has no machine.
 func (f *faults) machineOf(id string) string {
 	records, err := db.Open(f.t.Context(), filepath.Join(f.server.DataDir, db.FileName))
 	must(f.t, err)
@@ -52,22 +52,22 @@ func (f *faults) killHostProcess() {
 	if must(f.t, err); len(listed) == 0 {
 		return
 	}
-	victim := listed[f.dice.IntN(len(listed))]
+	victim := listed[f.random.IntN(len(listed))]
 	machine := f.machineOf(victim.SandboxID)
 	var pids []int
 	// It may have been paused or killed meanwhile.
 	if text, _ := os.ReadFile(filepath.Join(f.server.DataDir, "machines", machine, "pids.json")); json.Unmarshal(text, &pids) != nil {
 		return
 	}
-	process, err := os.FindProcess(pids[f.dice.IntN(len(pids))])
+	process, err := os.FindProcess(pids[f.random.IntN(len(pids))])
 	must(f.t, err)
 	defer func() { _ = process.Release() }()
 	if _, ours := harness.FootprintOf(f.server.DataDir).Processes[process.Pid]; !ours {
 		return
 	}
-	f.doomed.Store(victim.SandboxID, true)
+	f.killed.Store(victim.SandboxID, true)
 	if task := victim.Metadata["cubby.task"]; task != "" {
-		f.doomed.Store(task, true)
+		f.killed.Store(task, true)
 	}
 	if process.Signal(syscall.SIGKILL) == nil {
 		f.record("host process killed")
@@ -86,11 +86,11 @@ func (f *faults) changeCache() {
 	defer f.outage.begin()()
 	f.server.Kill9(f.t)
 	if cache := f.pickCache(); cache != "" {
-		_, err := changeByte(cache, f.dice)
+		_, err := changeByte(cache, f.random)
 		must(f.t, err)
 		f.record("byte of a template's memory changed")
 	}
-	f.comeBack()
+	f.startAgain()
 }
 
 func (f *faults) pickCache() string {
@@ -99,16 +99,16 @@ func (f *faults) pickCache() string {
 	if len(caches) == 0 {
 		return ""
 	}
-	return caches[f.dice.IntN(len(caches))]
+	return caches[f.random.IntN(len(caches))]
 }
 
 // changeByte flips one bit of a file. So does undo.
-func changeByte(path string, dice *rand.Rand) (undo func() error, err error) {
+func changeByte(path string, random *rand.Rand) (undo func() error, err error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	at, bit := dice.Int64N(info.Size()), byte(1)<<dice.IntN(8)
+	at, bit := random.Int64N(info.Size()), byte(1)<<random.IntN(8)
 	flip := func() error {
 		file, err := os.OpenFile(path, os.O_RDWR, 0)
 		if err != nil {
@@ -124,19 +124,19 @@ func changeByte(path string, dice *rand.Rand) (undo func() error, err error) {
 	return flip, flip()
 }
 
-// damageSnapshot damages a paused sandbox, which must be reported. One that is cut short can
-// still be deleted, and one whose changed byte is put back has lost nothing.
-func (a *actor) damageSnapshot(b *box) {
-	// A machine that lingers would make up for the damage.
-	time.Sleep(2 * linger)
+// damageSnapshot damages a paused sandbox, which must be reported. A truncated snapshot can
+// still be deleted, and a snapshot whose changed byte is put back has lost nothing.
+func (a *actor) damageSnapshot(b *modelSandbox) {
+	// A standby machine would hide the damage.
+	time.Sleep(2 * standbyTime)
 	id, err := a.snapshotOf(b.ID)
 	if err != nil {
 		a.note("cannot find the snapshot: %v", err)
 		return
 	}
 	file := a.pickFileOf(b, id)
-	if a.dice.IntN(3) > 0 {
-		undo, err := changeByte(file, a.dice)
+	if a.random.IntN(3) > 0 {
+		undo, err := changeByte(file, a.random)
 		if err == nil {
 			a.count("fault: byte of a snapshot changed")
 			a.requireDamage(b, file)
@@ -151,7 +151,7 @@ func (a *actor) damageSnapshot(b *box) {
 	info, err := os.Stat(file)
 	if err == nil {
 		// Whole blocks, as a file system loses them. A tar may then look complete.
-		err = os.Truncate(file, a.dice.Int64N(info.Size())&^511)
+		err = os.Truncate(file, a.random.Int64N(info.Size())&^511)
 	}
 	if err != nil {
 		a.fail("cannot truncate a snapshot: %v", err)
@@ -161,8 +161,8 @@ func (a *actor) damageSnapshot(b *box) {
 	a.kill(b)
 }
 
-// pickFileOf gives a file that a resume reads. Beside memory, the tar is only for a resume without it.
-func (a *actor) pickFileOf(b *box, snapshot string) string {
+// pickFileOf returns a file that a resume reads. Beside memory, the tar is only for a resume without it.
+func (a *actor) pickFileOf(b *modelSandbox, snapshot string) string {
 	var files []string
 	for _, patterns := range [][]string{{"memory/*", "memory.sums"}, {"files.tar", "files.sums.*"}} {
 		for _, pattern := range patterns {
@@ -174,15 +174,15 @@ func (a *actor) pickFileOf(b *box, snapshot string) string {
 			return err != nil || info.Size() == 0
 		})
 		if len(files) > 0 {
-			return files[a.dice.IntN(len(files))]
+			return files[a.random.IntN(len(files))]
 		}
 	}
 	a.fail("the paused sandbox %s has no snapshot", b.ID)
 	return ""
 }
 
-func (a *actor) requireDamage(b *box, file string) {
-	a.insist("resume a damaged snapshot", func(ctx context.Context) error {
+func (a *actor) requireDamage(b *modelSandbox, file string) {
+	a.retry("resume a damaged snapshot", func(ctx context.Context) error {
 		_, err := a.api.Connect(ctx, b.ID, rest.ConnectRequest{})
 		if err == nil {
 			a.fail("sandbox %s was resumed, though its %s was damaged", b.ID, filepath.Base(file))
@@ -191,5 +191,5 @@ func (a *actor) requireDamage(b *box, file string) {
 		}
 		return err
 	})
-	a.takeStock(refused, nil)
+	a.reconcile(refused, nil)
 }

@@ -15,7 +15,7 @@ import (
 	"cubby/internal/storage/blockdev"
 )
 
-// diskMB has room for the shares of all the clients' sandboxes. The image is sparse.
+// diskMB has space for the disks of all the clients' sandboxes. The image is sparse.
 const diskMB = 80 << 10
 
 // mountDisk makes a file system that can be filled without filling the host's.
@@ -34,7 +34,7 @@ func mountDisk(t *testing.T) string {
 	return point
 }
 
-// withFullDisk takes all the room for some seconds, and again whenever some is freed.
+// withFullDisk fills the disk for some seconds, and again whenever space is freed.
 func (f *faults) withFullDisk(meanwhile func()) {
 	defer f.fullDisk.begin()()
 	f.record("disk filled")
@@ -44,7 +44,7 @@ func (f *faults) withFullDisk(meanwhile func()) {
 	var taken int64
 	fill := func() {
 		for piece := int64(1 << 30); piece >= 4096; {
-			// Reserved blocks are never written, so they take no room in the image.
+			// Reserved blocks are never written, so they take no space in the image.
 			if err := unix.Fallocate(int(ballast.Fd()), 0, taken, piece); errors.Is(err, unix.ENOSPC) {
 				piece /= 2
 			} else if !errors.Is(err, unix.EINTR) {
@@ -55,7 +55,7 @@ func (f *faults) withFullDisk(meanwhile func()) {
 	}
 	fill()
 	meanwhile()
-	for range 2 + f.dice.IntN(12) {
+	for range 2 + f.random.IntN(12) {
 		fill()
 		time.Sleep(500 * time.Millisecond)
 	}

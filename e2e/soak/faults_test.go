@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	meanCalm = 4 * time.Second
+	meanFaultInterval = 4 * time.Second
 	// armedFor is how long the load has to reach a crash point.
 	armedFor = 20 * time.Second
 )
@@ -24,17 +24,17 @@ const (
 // faults are caused one after another, by the test's own goroutine.
 type faults struct {
 	*soak
-	dice *rand.Rand
+	random *rand.Rand
 	// tries counts how often each crash point was armed, and crashes how often it was then reached.
 	tries, crashes map[string]int
 }
 
 // causeFaults spares the server itself for the last quarter of the load, so that what it leaks adds up.
-func (s *soak) causeFaults(load context.Context, dice *rand.Rand) {
-	f := &faults{s, dice, map[string]int{}, map[string]int{}}
+func (s *soak) causeFaults(load context.Context, random *rand.Rand) {
+	f := &faults{s, random, map[string]int{}, map[string]int{}}
 	for lastRestart := time.Now().Add(*duration * 3 / 4); ; {
 		select {
-		case <-time.After(time.Duration(dice.ExpFloat64() * float64(meanCalm))):
+		case <-time.After(time.Duration(random.ExpFloat64() * float64(meanFaultInterval))):
 		case <-s.server.Exited():
 			s.t.Error("the server has ended by itself")
 			s.abort()
@@ -51,7 +51,7 @@ func (s *soak) causeFaults(load context.Context, dice *rand.Rand) {
 			choices = append(choices, choice{2, f.crash}, choice{12, f.crashAtAStep}, choice{1, f.restart}, choice{1, func() { f.withFullDisk(f.crash) }},
 				choice{1, f.changeCache})
 		}
-		choose(dice, choices...)
+		choose(random, choices...)
 	}
 }
 
@@ -64,7 +64,7 @@ func (f *faults) crash() {
 	defer f.outage.begin()()
 	f.record("server killed at random")
 	f.server.Kill9(f.t)
-	f.comeBack()
+	f.startAgain()
 }
 
 func (f *faults) restart() {
@@ -72,10 +72,10 @@ func (f *faults) restart() {
 	defer f.cleanStop.begin()()
 	f.record("server stopped cleanly")
 	f.server.Stop(f.t)
-	f.comeBack()
+	f.startAgain()
 }
 
-func (f *faults) comeBack() {
+func (f *faults) startAgain() {
 	f.server.Restart(f.t)
 	// A call on a connection to the old server would fail after the outage.
 	f.api.Close()
@@ -90,13 +90,13 @@ func (f *faults) knownPoints() (points []string) {
 	return points
 }
 
-// crashAtAStep has the server kill itself at a step that it has been spared at so far.
+// crashAtAStep has the server kill itself at the crash point that has been tried least.
 func (f *faults) crashAtAStep() {
 	points := f.knownPoints()
-	f.dice.Shuffle(len(points), func(i, j int) { points[i], points[j] = points[j], points[i] })
+	f.random.Shuffle(len(points), func(i, j int) { points[i], points[j] = points[j], points[i] })
 	point := slices.MinFunc(points, func(a, b string) int { return 4*f.crashes[a] + f.tries[a] - 4*f.crashes[b] - f.tries[b] })
 	f.tries[point]++
-	// It is published before it is armed, so that no crash comes unexcused.
+	// The trigger is published before it is armed, so that clients can attribute every crash to it.
 	trigger := filepath.Join(f.points, point+crashpoint.Armed)
 	f.trigger.Store(&trigger)
 	defer f.trigger.Store(nil)
@@ -125,5 +125,5 @@ func (f *faults) crashAtAStep() {
 	}
 	defer f.outage.begin()()
 	<-f.server.Exited()
-	f.comeBack()
+	f.startAgain()
 }

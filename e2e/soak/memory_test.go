@@ -14,7 +14,7 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// hostMemoryMB is the limit on the server with all its sandboxes. It is little more than the clients are promised.
+// hostMemoryMB is the limit on the server with all its sandboxes. It is little more than the clients reserve.
 func hostMemoryMB() int { return 1024 + 56**clients }
 
 // withShortMemory has another program take the server's memory, a little past the low watermark at each step.
@@ -23,7 +23,7 @@ func (f *faults) withShortMemory(steps int, meanwhile func()) {
 	f.record("memory taken")
 	marks := capacity.WatermarksOf(int64(hostMemoryMB()) << 20)
 	for range steps {
-		left := marks.Low - f.dice.Int64N(marks.Low-marks.Critical*3/4)
+		left := marks.Low - f.random.Int64N(marks.Low-marks.Critical*3/4)
 		// In pieces, since the sandboxes take memory meanwhile.
 		for {
 			piece := min(int64(f.metric(`cubby_capacity_bytes{kind="free",resource="memory"}`))-left, 256<<20)
@@ -40,21 +40,21 @@ func (f *faults) withShortMemory(steps int, meanwhile func()) {
 	meanwhile()
 }
 
-// growASandbox has one take memory that only the others can give it, as fast as it can.
+// growASandbox has a sandbox take memory that only the others can give it, as fast as it can.
 func (f *faults) growASandbox() {
 	const megabytes = 300
 	a := newActor(f.soak, *clients)
-	a.name = fmt.Sprint("grower", f.dice.Uint32())
+	a.name = fmt.Sprint("grower", f.random.Uint32())
 	a.runtime = "gvisor"
 	done := make(chan struct{})
 	// A client that fails ends its goroutine.
 	go func() {
 		defer close(done)
-		a.createFrom("create", rest.NewSandbox{TemplateID: "base"}, belief{{running, contents{}}})
-		if len(a.boxes) == 0 {
+		a.createFrom("create", rest.NewSandbox{TemplateID: "base"}, possibleStates{{running, contents{}}})
+		if len(a.sandboxes) == 0 {
 			return
 		}
-		b, path := a.boxes[0], inMemory+"large.item"
+		b, path := a.sandboxes[0], inMemory+"large.item"
 		a.put("command", b, path, digestOf(make([]byte, megabytes<<20)), func(ctx context.Context) error {
 			_, err := b.Output(ctx, client.Shell(fmt.Sprintf("head -c %dM /dev/zero >%s", megabytes, path)))
 			return err
@@ -65,17 +65,17 @@ func (f *faults) growASandbox() {
 	<-done
 }
 
-func isForMemory(refusal string) bool {
-	return strings.Contains(refusal, "no room") && strings.Contains(refusal, " of memory")
+func isOutOfMemory(message string) bool {
+	return strings.Contains(message, "no room") && strings.Contains(message, " of memory")
 }
 
-// metCrowding reports whether a call failed for the host's memory, in one of the two ways that lose nothing:
-// it was refused for lack of room, or it was cut since its sandbox was saved.
-func (a *actor) metCrowding(id string, began time.Time, err error) bool {
-	if isForMemory(err.Error()) {
+// failedForMemory reports whether a call failed for the host's memory, in one of the two ways that lose nothing:
+// it was refused for lack of capacity, or it was interrupted because its sandbox was saved.
+func (a *actor) failedForMemory(id string, began time.Time, err error) bool {
+	if isOutOfMemory(err.Error()) {
 		return true
 	}
-	if !slices.ContainsFunc(a.boxes, func(b *box) bool { return b.ID == id }) {
+	if !slices.ContainsFunc(a.sandboxes, func(b *modelSandbox) bool { return b.ID == id }) {
 		return false
 	}
 	return strings.Contains(a.logSince(id, began), "Saved to disk, since the host is short of memory")

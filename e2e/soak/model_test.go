@@ -12,7 +12,7 @@ import (
 // item is a file or a process that a client has put in a sandbox.
 type item struct {
 	digest string
-	// Without that it may be absent or partial, or turn up later.
+	// An item that was not acknowledged may be absent or partial, or appear later.
 	acknowledged bool
 }
 
@@ -31,7 +31,7 @@ func (c contents) filesOnly() contents {
 	return next
 }
 
-// differences from the digests that a sandbox shows.
+// differences lists how the items differ from the digests that a sandbox shows.
 func (c contents) differences(shown map[string]string) (found []string) {
 	for path, want := range c {
 		if want.acknowledged && shown[path] != want.digest {
@@ -46,23 +46,23 @@ func (c contents) differences(shown map[string]string) (found []string) {
 	return found
 }
 
-type life string
+type status string
 
 const (
-	running life = "running"
-	paused  life = "paused"
-	gone    life = "gone"
+	running status = "running"
+	paused  status = "paused"
+	gone    status = "gone"
 )
 
-// state is what one sandbox may be in.
+// state is one status that a sandbox may have, with its items.
 type state struct {
-	life  life
-	holds contents
+	status status
+	items  contents
 }
 
-// belief lists every state that a sandbox may be in. A call that gets no answer
-// adds to it, and each look at the sandbox takes from it.
-type belief []state
+// possibleStates lists every state that a sandbox may be in. A call that gets no response
+// adds states, and each inspection of the sandbox removes some.
+type possibleStates []state
 
 type outcome string
 
@@ -72,8 +72,8 @@ const (
 	unanswered   outcome = "unanswered"
 )
 
-// after follows a call that makes a change whole or not at all, and not at all if it is refused.
-func (b belief) after(result outcome, change func(state) belief) (next belief) {
+// after returns the states after an atomic call. A refused call changes nothing.
+func (b possibleStates) after(result outcome, change func(state) possibleStates) (next possibleStates) {
 	if result != acknowledged {
 		next = slices.Clone(b)
 	}
@@ -85,25 +85,25 @@ func (b belief) after(result outcome, change func(state) belief) (next belief) {
 	return next.distinct()
 }
 
-func (b belief) distinct() (next belief) {
+func (b possibleStates) distinct() (next possibleStates) {
 	for _, each := range b {
-		if !slices.ContainsFunc(next, func(kept state) bool { return kept.life == each.life && maps.Equal(kept.holds, each.holds) }) {
+		if !slices.ContainsFunc(next, func(kept state) bool { return kept.status == each.status && maps.Equal(kept.items, each.items) }) {
 			next = append(next, each)
 		}
 	}
 	return next
 }
 
-func (b belief) where(fits func(state) bool) belief {
+func (b possibleStates) where(fits func(state) bool) possibleStates {
 	return slices.DeleteFunc(slices.Clone(b), func(each state) bool { return !fits(each) })
 }
 
-// becomes is the change to another life, with or without what only memory holds.
-func becomes(next life, memory bool) func(state) belief {
-	return func(from state) belief {
+// becomes is the change to another status, with or without what only memory holds.
+func becomes(next status, memory bool) func(state) possibleStates {
+	return func(from state) possibleStates {
 		if !memory {
-			return belief{{next, from.holds.filesOnly()}}
+			return possibleStates{{next, from.items.filesOnly()}}
 		}
-		return belief{{next, from.holds}}
+		return possibleStates{{next, from.items}}
 	}
 }

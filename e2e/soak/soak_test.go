@@ -24,8 +24,8 @@ var (
 	reasons  = flag.Bool("reasons", false, "also count refusals by their messages")
 )
 
-// linger is the default, which the harness would turn off.
-const linger = 10 * time.Second
+// standbyTime is the default of --pause-linger, which the harness would turn off.
+const standbyTime = 10 * time.Second
 
 // soak is what the clients and the faults share.
 type soak struct {
@@ -38,20 +38,20 @@ type soak struct {
 	// abort ends the load early, once something is wrong.
 	abort func()
 
-	weather
-	tally
+	activeFaults
+	counters
 }
 
 func TestSoak(t *testing.T) {
 	s := &soak{t: t, disk: mountDisk(t), memory: harness.LimitMemory(t, hostMemoryMB()), points: t.TempDir()}
 	s.server = harness.Start(t, harness.Options{
 		Disk: s.disk, Prefix: s.memory.Prefix, Env: []string{crashpoint.Variable + "=" + s.points},
-		Flags: []string{"--pause-linger=" + linger.String()},
+		Flags: []string{"--pause-linger=" + standbyTime.String()},
 	})
 	var err error
 	s.api, err = client.New(s.server.URL, harness.APIKey)
 	must(t, err)
-	began := s.restAfterWarmUp()
+	began := s.idleAfterWarmUp()
 
 	load, stop := context.WithTimeout(t.Context(), *duration)
 	s.abort = stop
@@ -60,7 +60,7 @@ func TestSoak(t *testing.T) {
 	defer actors.Wait()
 	defer stop()
 	for i := range *clients {
-		actors.Go(func() { newActor(s, i).live(load) })
+		actors.Go(func() { newActor(s, i).run(load) })
 	}
 	s.causeFaults(load, rand.New(rand.NewPCG(*seed, 1<<32)))
 	actors.Wait()
@@ -71,9 +71,9 @@ func TestSoak(t *testing.T) {
 	} {
 		t.Logf("%d %s", strings.Count(s.server.Log(), words), what)
 	}
-	t.Log("\n" + s.tally.String())
+	t.Log("\n" + s.counters.String())
 	if !t.Failed() {
-		s.awaitRest(began)
+		s.awaitIdle(began)
 	}
 }
 

@@ -12,32 +12,32 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// task is one that has succeeded, with all that it printed and also wrote to its artifact.
+// task is a task that has succeeded, with all that it printed and also wrote to its artifact.
 type task struct{ id, output string }
 
-// runTask has a command count slowly. One that ran twice, or lost output, would count wrongly.
+// runTask has a command count slowly. A command that ran twice, or lost output, would count wrongly.
 func (a *actor) runTask() {
 	a.deleteTasks(1)
 	fullDisk := a.fullDisk.watch()
-	key, lines := a.nextName(), 1+a.dice.IntN(40)
+	key, lines := a.nextName(), 1+a.random.IntN(40)
 	request := rest.NewTask{
 		Command:   fmt.Sprintf("set -e; for ((i = 0; i < %d; i++)); do echo %s $i >>counted; echo %[2]s $i; read -t .1 <> <(:) || :; done", lines, key),
-		Artifacts: []string{"counted"}, Retries: a.dice.IntN(2),
+		Artifacts: []string{"counted"}, Retries: a.random.IntN(2),
 	}
 	var record rest.Task
-	a.insist("submit a task", func(ctx context.Context) (err error) {
+	a.retry("submit a task", func(ctx context.Context) (err error) {
 		record, err = a.api.SubmitTask(ctx, request, key)
 		return err
 	})
 	id := record.ID
 	a.outputOf(id)
-	a.insist("get a task", func(ctx context.Context) (err error) {
+	a.retry("get a task", func(ctx context.Context) (err error) {
 		record, err = a.api.Task(ctx, id)
 		return err
 	})
 	a.count("tasks that ended as " + string(record.Status))
 	undisturbed := record.Status == rest.TaskStatusSucceeded && record.Attempt == 1
-	if !undisturbed && !a.isDoomed(record.ID) && !fullDisk() {
+	if !undisturbed && !a.wasKilled(record.ID) && !fullDisk() {
 		a.fail("no fault excuses the end of task %s: %s in attempt %d, %+v", record.ID, record.Status, record.Attempt, record.Error)
 	}
 	if record.Status != rest.TaskStatusSucceeded {
@@ -54,11 +54,11 @@ func (a *actor) runTask() {
 	a.tasks = append(a.tasks, task{record.ID, want.String()})
 }
 
-// outputOf waits for a task's end, and gives what its last attempt printed.
+// outputOf waits for a task's end, and returns what its last attempt printed.
 func (a *actor) outputOf(id string) string {
 	var printed []byte
 	var last rest.TaskEvent
-	a.insist("follow a task", func(ctx context.Context) error {
+	a.retry("follow a task", func(ctx context.Context) error {
 		return a.api.TaskEvents(ctx, id, client.TaskEventOptions{After: last.ID, Follow: true}, func(event rest.TaskEvent) error {
 			if event.ID != last.ID+1 {
 				a.fail("event %d of task %s follows event %d", event.ID, id, last.ID)
@@ -79,7 +79,7 @@ func (a *actor) deleteTasks(keep int) {
 	for ; len(a.tasks) > keep; a.tasks = a.tasks[1:] {
 		oldest := a.tasks[0]
 		var artifact []byte
-		a.insist("get an artifact", func(ctx context.Context) error {
+		a.retry("get an artifact", func(ctx context.Context) error {
 			file, err := a.api.TaskArtifact(ctx, oldest.id, "counted")
 			if err == nil {
 				defer file.Close()

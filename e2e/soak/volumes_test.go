@@ -18,13 +18,13 @@ const volumeMB = 64
 // volume is a client's own, and is mounted in all its sandboxes. No pause, fork or rollback changes what it holds.
 type volume struct {
 	*client.Volume
-	holds contents
+	items contents
 }
 
 func (a *actor) makeVolume() {
-	a.volume = &volume{holds: contents{}}
-	a.insist("create a volume", func(ctx context.Context) (err error) {
-		// A call that got no answer may have made it.
+	a.volume = &volume{items: contents{}}
+	a.retry("create a volume", func(ctx context.Context) (err error) {
+		// A call that got no response may have made it.
 		if _, err = a.api.CreateVolume(ctx, rest.NewVolume{Name: a.name, SizeMB: volumeMB}); err == nil || client.Status(err) == http.StatusConflict {
 			a.volume.Volume, err = a.api.Volume(ctx, a.name)
 		}
@@ -38,17 +38,17 @@ func (a *actor) writeToVolume() {
 		_, err := a.volume.Write(ctx, strings.TrimPrefix(path, volumeMount), bytes.NewReader(data), 0)
 		return err
 	})
-	a.volume.holds[path] = item{digestOf(data), result == acknowledged}
+	a.volume.items[path] = item{digestOf(data), result == acknowledged}
 }
 
 // deleteVolume first reads all that was acknowledged, with no sandbox.
 func (a *actor) deleteVolume() {
-	for path, want := range a.volume.holds {
+	for path, want := range a.volume.items {
 		if !want.acknowledged {
 			continue
 		}
 		var data []byte
-		a.insist("read from a volume", func(ctx context.Context) error {
+		a.retry("read from a volume", func(ctx context.Context) error {
 			file, err := a.volume.Read(ctx, strings.TrimPrefix(path, volumeMount))
 			if err == nil {
 				defer file.Close()

@@ -16,7 +16,7 @@ import (
 func TestExecuteSessions(t *testing.T) {
 	t.Parallel()
 	server := harness.Start(t, harness.Options{})
-	// count gives the number of calls that the session's sandbox has seen.
+	// count returns the number of calls that the session's sandbox has seen.
 	count := func(t *testing.T, session string, want int, fields harness.JSON) rest.ExecuteResponse {
 		t.Helper()
 		request := harness.JSON{"session": session, "command": "echo >> calls; wc -l < calls"}
@@ -117,7 +117,7 @@ func TestExecuteSessions(t *testing.T) {
 		awaitOutput(t, old, "cat state", "on\n")
 		count(t, "f", 1, soon)
 		count(t, "f", 1, hourly)
-		_, _ = server.Connect(t, old).TryExec(t.Context(), "", "touch go") // The sandbox may go before this has its answer.
+		_, _ = server.Connect(t, old).TryExec(t.Context(), "", "touch go") // The sandbox may go before this has its response.
 		if reply := <-ended; !strings.Contains(reply.String(), `"exitCode":0`) {
 			t.Errorf("the call in the replaced sandbox gave %s", reply)
 		}

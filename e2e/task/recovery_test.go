@@ -170,7 +170,7 @@ func TestTasksOutlastTheServer(t *testing.T) {
 
 func TestATaskWaitsForRoom(t *testing.T) {
 	u := users.NewTasks(t, harness.Start(t, harness.Options{Flags: []string{"--overcommit", "1", "--pool-size", "0"}}))
-	// Each of these is promised more than half of the disk that is free.
+	// Each of these reserves more than half of the disk that is free.
 	var disk unix.Statfs_t
 	u.Same(unix.Statfs(u.Server.DataDir, &disk), nil)
 	big := harness.JSON{"templateID": "base", "memoryMB": 128, "diskSizeMB": int(disk.Bavail*uint64(disk.Bsize)>>20) * 2 / 3}

@@ -15,7 +15,7 @@ const (
 	googleKey        = `{"private_key":"dummy-google-key"}`
 )
 
-// requireLogin makes a registry private. Its refusals repeat what they were sent, as a careless one's may.
+// requireLogin makes a registry private. Its errors repeat what they were sent, as a careless one's may.
 func requireLogin(registry http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		user, password, _ := r.BasicAuth()

@@ -27,9 +27,9 @@ func TestEscalations(t *testing.T) {
 		user := users.NewKeyHolder(t, server, "untrusted")
 		source := user.CreateSandbox(nil)
 		sum := user.Run(source, `mkdir in; head -c 3M /dev/urandom >'in/a b'; touch empty private; cat in/* | sha256sum`)
-		wish := fixture.EscalationRequest("Fetcher", 600)
-		wish.SourceSandboxID, wish.Files = source, []string{"/home/user/in/a b", "/home/user/empty"}
-		e := user.Escalate(wish, "granted")
+		request := fixture.EscalationRequest("Fetcher", 600)
+		request.SourceSandboxID, request.Files = source, []string{"/home/user/in/a b", "/home/user/empty"}
+		e := user.Escalate(request, "granted")
 		harness.WantSame(t, user.Run(e.SandboxID, `cat in/* | sha256sum; ls`), sum+"\nempty\nin")
 		user.Reaches(e.SandboxID, "listed.test", "listed.test", "other.test")
 		user.Reaches(source, "", "listed.test")
@@ -60,9 +60,9 @@ func TestEscalations(t *testing.T) {
 
 	t.Run("a person decides", func(t *testing.T) {
 		admin, user, rival := users.Admin(t, server), users.NewKeyHolder(t, server, "untrusted"), users.NewKeyHolder(t, server, "trusted")
-		wish := fixture.EscalationRequest("trusted", 60)
-		wish.Reason = "plain\x1b[2K"
-		denied := user.Escalate(wish, "pending").EscalationID
+		request := fixture.EscalationRequest("trusted", 60)
+		request.Reason = "plain\x1b[2K"
+		denied := user.Escalate(request, "pending").EscalationID
 		admin.Mentions(`plain\x1b[2K`, "escalation", "list", "--status", "pending")
 		user.Exits(1, "cannot approve it", "escalation", "approve", denied)
 		rival.Exits(1, "was not found", "escalation", "approve", denied)
@@ -89,9 +89,9 @@ func TestEscalations(t *testing.T) {
 
 	t.Run("an admin does not approve its own", func(t *testing.T) {
 		second := users.NewKeyHolder(t, server)
-		wish := fixture.EscalationRequest("trusted", 60)
-		wish.SourceSandboxID = second.CreateSandbox(harness.JSON{"profile": "untrusted"})
-		route := "POST /api/escalations/" + second.Escalate(wish, "pending").EscalationID
+		request := fixture.EscalationRequest("trusted", 60)
+		request.SourceSandboxID = second.CreateSandbox(harness.JSON{"profile": "untrusted"})
+		route := "POST /api/escalations/" + second.Escalate(request, "pending").EscalationID
 		second.IsRefused(route+"/approve", nil, 403, "cannot approve it")
 		second.Gets(route+"/release", "Withdrawn")
 	})
@@ -109,15 +109,15 @@ func TestEscalations(t *testing.T) {
 			"needs sourceSandboxID": func(w *rest.NewEscalation) { w.Files = []string{"/a"} },
 			"absolute path":         func(w *rest.NewEscalation) { w.SourceSandboxID, w.Files = own, []string{"/tmp/../a"} },
 		}) {
-			wish := fixture.EscalationRequest("fetcher", 60)
-			change(&wish)
-			user.IsRefused("POST /api/escalations", wish, 400, cause)
+			request := fixture.EscalationRequest("fetcher", 60)
+			change(&request)
+			user.IsRefused("POST /api/escalations", request, 400, cause)
 		}
-		wish := fixture.EscalationRequest("fetcher", 60)
-		wish.SourceSandboxID, wish.Files = others, []string{"/no/such/file"}
-		user.IsRefused("POST /api/escalations", wish, 404, "was not found")
-		wish.SourceSandboxID = own
-		failed := user.Escalate(wish, "failed")
+		request := fixture.EscalationRequest("fetcher", 60)
+		request.SourceSandboxID, request.Files = others, []string{"/no/such/file"}
+		user.IsRefused("POST /api/escalations", request, 404, "was not found")
+		request.SourceSandboxID = own
+		failed := user.Escalate(request, "failed")
 		user.Mentions(`cannot copy "/no/such/file"`, "escalation", "info", failed.EscalationID)
 		admin.IsRefused("GET /sandboxes/"+failed.SandboxID, nil, 404, "was not found")
 

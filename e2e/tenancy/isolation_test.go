@@ -16,7 +16,7 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// belongings gives one thing of each kind that a project owns, by the name of its path parameter.
+// belongings returns one thing of each kind that a project owns, by the name of its path parameter.
 func belongings(owner users.Tenant) map[string][]string {
 	const mark = "hush"
 	volume := owner.Field("POST /volumes", harness.JSON{"name": mark + "-volume", "sizeMB": 16}, "volumeID")
@@ -63,7 +63,7 @@ func fillIn(t *testing.T, route string, values map[string][]string) (filled []st
 	return filled
 }
 
-// reachingBodies gives, by the end of a route, bodies that are valid but for the things that they name.
+// reachingBodies returns, by the end of a route, bodies that are valid but for the things that they name.
 func reachingBodies(owner users.Tenant, of map[string][]string, ownSandbox string) map[string][]harness.JSON {
 	sandbox, snapshot := of["sandboxID"][0], owner.Project+"/hush-snapshot"
 	var creates, tasks, calls []harness.JSON

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// The other tests take silence at a host for a refusal by Cubby, so the hosts must be shown to work without it.
+// The other tests take silence at a host for a denial by Cubby, so the hosts must be shown to work without it.
 func TestHostsAnswerWithoutCubby(t *testing.T) {
 	n := New(t)
 	public := n.Serve("public.test", Site())

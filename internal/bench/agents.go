@@ -11,12 +11,12 @@ import (
 	"cubby/internal/util/wait"
 )
 
-// The scripted agent answers a request in turns: it waits for its model, and
+// The scripted AI agent handles a request in turns: it waits for its model, and
 // then runs a command that builds on the files of the last.
 const (
 	agentTurns = 5
 	agentTool  = "echo turn >>notes; wc -l <notes"
-	// fatalTurn is the one in which a trial of recovery loses its sandbox.
+	// fatalTurn is the turn in which a trial of recovery loses its sandbox.
 	fatalTurn = 3
 	// stall keeps that turn's command going until the sandbox is killed.
 	stall = "sleep 600"
@@ -28,7 +28,7 @@ type agentRequest struct {
 	// stalls makes the first try at fatalTurn hang. It calls stalling just before.
 	stalls   bool
 	stalling func()
-	// finished is told of each turn's end.
+	// finished is called at the end of each turn.
 	finished func(turn int)
 }
 
@@ -95,18 +95,18 @@ func agentWithTool(ctx context.Context, s *server, request agentRequest) error {
 		}
 		if request.stalls && turn == fatalTurn {
 			request.stalling()
-			if answer, err := s.Execute(ctx, rest.ExecuteRequest{Command: stall, Files: files}); err == nil {
-				return fmt.Errorf("a call outlived its sandbox: %+v", answer)
+			if response, err := s.Execute(ctx, rest.ExecuteRequest{Command: stall, Files: files}); err == nil {
+				return fmt.Errorf("a call outlived its sandbox: %+v", response)
 			}
 		}
-		answer, err := s.Execute(ctx, rest.ExecuteRequest{Command: agentTool, Files: files, Artifacts: []string{"notes"}})
+		response, err := s.Execute(ctx, rest.ExecuteRequest{Command: agentTool, Files: files, Artifacts: []string{"notes"}})
 		if err != nil {
 			return err
 		}
-		if answer.Stdout != fmt.Sprintln(turn) {
-			return fmt.Errorf("turn %d gave %+v", turn, answer)
+		if response.Stdout != fmt.Sprintln(turn) {
+			return fmt.Errorf("turn %d gave %+v", turn, response)
 		}
-		files = answer.Artifacts
+		files = response.Artifacts
 		request.finished(turn)
 	}
 	return nil

@@ -25,16 +25,16 @@ import (
 
 const bareRunsc = "bare runsc"
 
-// bareKit starts machines with gVisor's own commands: the same image, agent,
+// runscBaseline starts machines with gVisor's own commands: the same image, agent,
 // spec and flags as Cubby's, and nothing else.
-type bareKit struct {
+type runscBaseline struct {
 	rig   *rig
 	image string
 	// snapshot is of a machine that has run one command, like a template's.
 	snapshot string
 }
 
-// baseImage gives a server's base template, and the path of the very file that it runs.
+// baseImage returns a server's base template, and the path of the very file that it runs.
 func (r *rig) baseImage(ctx context.Context, of *server) (image.Image, string, error) {
 	dir := filepath.Join(r.dir, "images")
 	image.Share(filepath.Join(of.dataDir, "images"), dir)
@@ -49,13 +49,13 @@ func (r *rig) baseImage(ctx context.Context, of *server) (image.Image, string, e
 	return made, images.Path(made.Digest), nil
 }
 
-func (r *rig) newBareKit(ctx context.Context, beside *server) (*bareKit, error) {
+func (r *rig) newRunscBaseline(ctx context.Context, beside *server) (*runscBaseline, error) {
 	_, path, err := r.baseImage(ctx, beside)
 	if err != nil {
 		return nil, err
 	}
-	kit := &bareKit{rig: r, image: path, snapshot: filepath.Join(r.dir, "snapshot")}
-	first, err := kit.prepare()
+	baseline := &runscBaseline{rig: r, image: path, snapshot: filepath.Join(r.dir, "snapshot")}
+	first, err := baseline.prepare()
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (r *rig) newBareKit(ctx context.Context, beside *server) (*bareKit, error) 
 	if _, err := first.agent.Control.Warm(ctx, connect.NewRequest(&controlpb.WarmRequest{})); err != nil {
 		return nil, err
 	}
-	return kit, errors.Join(first.checkpoint(kit.snapshot), first.remove())
+	return baseline, errors.Join(first.checkpoint(baseline.snapshot), first.remove())
 }
 
 // bareMachine has its folder, network and cgroup made ahead, off the clock.
@@ -74,25 +74,25 @@ type bareMachine struct {
 	dir      string
 	group    cgroup.Group
 	guestNet *os.File
-	wire     *link.Link
+	network  *link.Link
 	agent    *agentclient.Client
 	remove   func() error
 }
 
-func (k *bareKit) prepare() (*bareMachine, error) {
+func (k *runscBaseline) prepare() (*bareMachine, error) {
 	id := ids.New()
 	m := &bareMachine{binary: k.rig.Binary, dir: filepath.Join(k.rig.dir, id), group: k.rig.group.Child(id)}
 	if err := runsc.WriteBareBundle(m.dir, k.image, k.rig.Binary, sandbox.DefaultSize); err != nil {
 		return nil, err
 	}
 	pin := filepath.Join(m.dir, "net")
-	wire, guestNet, err := link.Create(pin)
+	network, guestNet, err := link.Create(pin)
 	if err != nil {
 		return nil, err
 	}
-	m.guestNet, m.wire, m.agent = guestNet, wire, agentclient.New(wire)
+	m.guestNet, m.network, m.agent = guestNet, network, agentclient.New(network)
 	m.remove = sync.OnceValue(func() error {
-		wire.Close()
+		network.Close()
 		return errors.Join(guestNet.Close(), m.group.Destroy())
 	})
 	k.rig.onClose(m.remove)
@@ -112,13 +112,13 @@ func (m *bareMachine) runsc(args ...string) error {
 		err = cmd.Wait()
 	}
 	if err != nil {
-		said, _ := os.ReadFile(console.Name())
-		return fmt.Errorf("runsc %s: %w: %s", args[0], err, said)
+		output, _ := os.ReadFile(console.Name())
+		return fmt.Errorf("runsc %s: %w: %s", args[0], err, output)
 	}
 	return nil
 }
 
-// start returns at the agent's first answer.
+// start returns at the agent's first response.
 func (m *bareMachine) start(ctx context.Context, args ...string) error {
 	if err := m.runsc(append(args, "--detach")...); err != nil {
 		return err

@@ -1,5 +1,5 @@
 // Package bench measures Cubby through its public API, against baselines that
-// take turns with it in the same run. Only the ratios carry over to another host.
+// are interleaved with it in the same run. Only the ratios carry over to another host.
 package bench
 
 import (
@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// benchmark is a group of rows that share their set-up.
+// benchmark is a group of rows that share a set-up.
 type benchmark struct {
 	name string
 	run  func(context.Context, *rig) ([]Row, error)
@@ -51,7 +51,7 @@ func Names() []string {
 type Target struct {
 	// Binary is the absolute path of cubby. It runs the servers, and is runsc and the agent in the baselines.
 	Binary string
-	// DataDir lends its built images and its disk. Its server and sandboxes are left alone.
+	// DataDir provides built images, and the disk to work on. Its server and sandboxes are left alone.
 	DataDir string
 }
 
@@ -66,11 +66,11 @@ type Options struct {
 	Scale float64
 	// MicroVM, unless empty, adds microVMs to the comparison of runtimes: OnKVM or Emulated.
 	MicroVM string
-	// Progress is told as each benchmark starts.
+	// Progress is called as each benchmark starts.
 	Progress func(name string)
 }
 
-// Run gives the rows of every benchmark that finished, and the errors of the others.
+// Run returns the rows of every benchmark that finished, and the errors of the others.
 func Run(ctx context.Context, options Options) (rows []Row, err error) {
 	for _, name := range options.Only {
 		if !slices.Contains(Names(), name) {

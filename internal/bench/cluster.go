@@ -16,9 +16,9 @@ import (
 	"cubby/internal/storage/image"
 )
 
-// measureCluster has two nodes, a database and a bucket on one loopback, so no figure has a wire's delay in it.
+// measureCluster has two nodes, a database and a bucket on one loopback, so no figure includes network latency.
 func measureCluster(ctx context.Context, r *rig) ([]Row, error) {
-	// The nodes could not build the base template where they are.
+	// The nodes' network has no route out, so another server builds the base template.
 	builder, err := r.startServer(ctx, "--pool-size=0")
 	if err := errors.Join(err, builder.stop()); err != nil {
 		return nil, err
@@ -62,12 +62,12 @@ func (r *rig) startCluster(ctx context.Context, names ...string) (map[string]*se
 		return nil, nil, err
 	}
 	pin := filepath.Join(r.dir, "net")
-	wire, unused, err := link.Create(pin)
+	network, unused, err := link.Create(pin)
 	if err != nil {
 		return nil, nil, err
 	}
-	r.onClose(func() error { wire.Close(); return errors.Join(unused.Close(), link.Unpin(pin)) })
-	place := backend.Place{IP: "127.0.0.1", Within: wire.InGateway}
+	r.onClose(func() error { network.Close(); return errors.Join(unused.Close(), link.Unpin(pin)) })
+	place := backend.Place{IP: "127.0.0.1", Within: network.InGateway}
 	if err := place.Within(func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}) }); err != nil {
 		return nil, nil, err
 	}

@@ -60,7 +60,7 @@ func (s *server) firstUse(ctx context.Context, create func() (*client.Sandbox, e
 }
 
 // spawnInside prints the seconds that its second spawn of the command takes. It
-// rests first, as every trial does.
+// sleeps first, as every trial does.
 const spawnInside = `
 import subprocess, sys, time
 for _ in range(2):
@@ -76,11 +76,11 @@ func measureCommand(ctx context.Context, r *rig) ([]Row, error) {
 		return nil, err
 	}
 	inside := func() (time.Duration, error) {
-		said, err := sandbox.Output(ctx, client.Argv("python3", "-c", spawnInside, strconv.FormatFloat(settle.Seconds(), 'f', -1, 64)))
+		output, err := sandbox.Output(ctx, client.Argv("python3", "-c", spawnInside, strconv.FormatFloat(settleTime.Seconds(), 'f', -1, 64)))
 		if err != nil {
 			return 0, err
 		}
-		seconds, err := strconv.ParseFloat(strings.TrimSpace(said), 64)
+		seconds, err := strconv.ParseFloat(strings.TrimSpace(output), 64)
 		return time.Duration(seconds * float64(time.Second)), err
 	}
 	samples, err := interleave(ctx, r.Rounds, timed(func() error { return echo(ctx, sandbox) }), inside, runc)

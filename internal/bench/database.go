@@ -45,7 +45,7 @@ func readWork(ctx context.Context, database *backend.Postgres) (w databaseWork, 
 		(pg_current_wal_insert_lsn() - '0/0')::float8 / 1024 FROM pg_stat_statements`, &w.statements, &w.commits, &w.walKB))
 }
 
-// measureDatabase takes what idle nodes cost off each other figure.
+// measureDatabase subtracts the cost of idle nodes from every other figure.
 func measureDatabase(ctx context.Context, r *rig, nodes map[string]*server, database *backend.Postgres) (rows []Row, err error) {
 	if err := database.Query(ctx, "postgres", "CREATE EXTENSION pg_stat_statements"); err != nil {
 		return nil, err

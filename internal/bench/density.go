@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// calmDown lets the sandboxes' kernels finish what their start began.
-	calmDown = 15 * time.Second
-	// idleWatch spans several of the server's own rounds of sampling.
-	idleWatch = 30 * time.Second
+	// quiesceTime lets the sandboxes' kernels finish their start-up work.
+	quiesceTime = 15 * time.Second
+	// idleSampleTime spans several of the server's own rounds of sampling.
+	idleSampleTime = 30 * time.Second
 )
 
 // measureIdle counts the server with its sandboxes, and the kernel's memory for them.
@@ -53,10 +53,10 @@ func measureIdle(ctx context.Context, r *rig) ([]Row, error) {
 	for _, each := range others {
 		killing.Go(func() error { return s.Kill(ctx, each.ID) })
 	}
-	if err := errors.Join(killing.Wait(), wait.For(ctx, time.Duration(r.Scale*float64(calmDown)))); err != nil {
+	if err := errors.Join(killing.Wait(), wait.For(ctx, time.Duration(r.Scale*float64(quiesceTime)))); err != nil {
 		return nil, err
 	}
-	// The two cannot take turns, so the baseline comes both before and after.
+	// The two cannot be interleaved, so the baseline comes both before and after.
 	aloneAgain, err := interleave(ctx, r.Rounds, command)
 	if err != nil {
 		return nil, err
@@ -70,10 +70,10 @@ func measureIdle(ctx context.Context, r *rig) ([]Row, error) {
 }
 
 func (s *server) idleCores(ctx context.Context, scale float64) (float64, error) {
-	watch := time.Duration(scale * float64(idleWatch))
-	calmErr := wait.For(ctx, time.Duration(scale*float64(calmDown)))
+	watch := time.Duration(scale * float64(idleSampleTime))
+	waitErr := wait.For(ctx, time.Duration(scale*float64(quiesceTime)))
 	before, beforeErr := s.group.CPUTime()
 	watchErr := wait.For(ctx, watch)
 	after, afterErr := s.group.CPUTime()
-	return (after - before).Seconds() / watch.Seconds(), errors.Join(calmErr, beforeErr, watchErr, afterErr)
+	return (after - before).Seconds() / watch.Seconds(), errors.Join(waitErr, beforeErr, watchErr, afterErr)
 }

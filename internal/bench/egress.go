@@ -28,7 +28,7 @@ const originIP = "198.51.100.1"
 // measureEgress has curl fetch the same from the same address: in a sandbox,
 // and in a bare machine whose veth ends at the origin itself.
 func measureEgress(ctx context.Context, r *rig) ([]Row, error) {
-	s, kit, err := r.serverBesideRunsc(ctx)
+	s, baseline, err := r.serverBesideRunsc(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -36,12 +36,12 @@ func measureEgress(ctx context.Context, r *rig) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	bare, err := kit.prepare()
+	bare, err := baseline.prepare()
 	if err != nil {
 		return nil, err
 	}
 	megabytes, connections := r.scaled(200), r.scaled(100)
-	if err := errors.Join(r.serveOrigin(far, megabytes), r.serveOrigin(bare.wire, megabytes), bare.restore(ctx, kit.snapshot)); err != nil {
+	if err := errors.Join(r.serveOrigin(far, megabytes), r.serveOrigin(bare.network, megabytes), bare.restore(ctx, baseline.snapshot)); err != nil {
 		return nil, err
 	}
 	sandbox, err := s.create(ctx, false)
@@ -60,7 +60,7 @@ func measureEgress(ctx context.Context, r *rig) ([]Row, error) {
 		target     float64
 	}{
 		{fmt.Sprintf("%d MB download", megabytes), "/large", 2},
-		// The gateway accepts before it dials, so a connection counts until its first answer.
+		// The gateway accepts before it dials, so a connection counts until its first response.
 		{fmt.Sprintf("%d new connections", connections), fmt.Sprintf("/[1-%d]", connections), 1.5},
 	} {
 		samples, err := interleave(ctx, r.slowRounds(), curl(inSandbox, c.path), curl(inBare, c.path))
@@ -75,11 +75,11 @@ func measureEgress(ctx context.Context, r *rig) ([]Row, error) {
 // curl is the trial that adds up curl's own times, which leave its start out.
 func curl(run func(script string) (string, error), path string) trial {
 	return func() (total time.Duration, err error) {
-		said, err := run(`curl -sSf --fail-early -o /dev/null -w '%{time_total}s\n' 'http://` + originIP + path + `'`)
+		output, err := run(`curl -sSf --fail-early -o /dev/null -w '%{time_total}s\n' 'http://` + originIP + path + `'`)
 		if err != nil {
-			return 0, fmt.Errorf("curl: %w: %s", err, said)
+			return 0, fmt.Errorf("curl: %w: %s", err, output)
 		}
-		for field := range strings.FieldsSeq(said) {
+		for field := range strings.FieldsSeq(output) {
 			took, err := time.ParseDuration(field)
 			if err != nil {
 				return 0, err
@@ -98,13 +98,13 @@ func (r *rig) isolate(ctx context.Context, s *server) (*link.Link, error) {
 		return nil, err
 	}
 	pin := filepath.Join(r.dir, "net")
-	wire, inside, err := link.Create(pin)
+	network, inside, err := link.Create(pin)
 	if err != nil {
 		return nil, err
 	}
 	defer inside.Close()
 	// The server is reached through the link until it has stopped.
-	r.undo = append([]func() error{func() error { wire.Close(); return nil }}, r.undo...)
+	r.cleanups = append([]func() error{func() error { network.Close(); return nil }}, r.cleanups...)
 	if err := errors.Join(link.Unpin(pin), s.stop()); err != nil {
 		return nil, err
 	}
@@ -115,15 +115,15 @@ func (r *rig) isolate(ctx context.Context, s *server) (*link.Link, error) {
 		cmd.Env = append(cmd.Env, "NO_PROXY=*")
 	}
 	s.dial = func(ctx context.Context, _, address string) (net.Conn, error) {
-		return wire.Dial(ctx, int(netip.MustParseAddrPort(address).Port()))
+		return network.Dial(ctx, int(netip.MustParseAddrPort(address).Port()))
 	}
-	return wire, s.start(ctx)
+	return network, s.start(ctx)
 }
 
-// serveOrigin answers at originIP, at the gateway's end of a link, once on each connection.
-func (r *rig) serveOrigin(wire *link.Link, megabytes int) error {
+// serveOrigin serves HTTP at originIP, at the gateway's end of a link, without keep-alive.
+func (r *rig) serveOrigin(network *link.Link, megabytes int) error {
 	var listener net.Listener
-	err := wire.InGateway(func() error {
+	err := network.InGateway(func() error {
 		device, err := netlink.LinkByName(link.GatewayDevice)
 		if err == nil {
 			err = netlink.AddrAdd(device, &netlink.Addr{IPNet: netlink.NewIPNet(net.ParseIP(originIP))})

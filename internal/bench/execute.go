@@ -20,10 +20,10 @@ func measureExecute(ctx context.Context, r *rig) ([]Row, error) {
 	}
 	oneCall := func() (time.Duration, error) {
 		start := time.Now()
-		answer, err := s.Execute(ctx, rest.ExecuteRequest{Command: "echo hi"})
+		response, err := s.Execute(ctx, rest.ExecuteRequest{Command: "echo hi"})
 		took := time.Since(start)
-		if err == nil && answer.Stdout != "hi\n" {
-			err = fmt.Errorf("echo gave %+v", answer)
+		if err == nil && response.Stdout != "hi\n" {
+			err = fmt.Errorf("echo gave %+v", response)
 		}
 		return took, errors.Join(err, s.awaitPools(ctx))
 	}

@@ -34,7 +34,7 @@ for _ in range(int(sys.argv[1])):
     add()
 manager.shutdown_kernel(now=True)`
 
-// laterCells are timed on each side in each round, since one is so much cheaper than a kernel's start.
+// laterCells are timed on each side in each round, since a cell is far cheaper than a Jupyter kernel's start.
 const laterCells = 10
 
 func measureInterpreter(ctx context.Context, r *rig) ([]Row, error) {
@@ -77,10 +77,10 @@ func measureInterpreter(ctx context.Context, r *rig) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	const coldKernel = "ipykernel started cold inside"
+	const coldJupyterKernel = "ipykernel started cold inside"
 	return []Row{
-		compare("create from the pool, and a first cell", samples[1], coldKernel, samples[0], 0.05),
-		compare("create with no pool, and a first cell", samples[2], coldKernel, samples[0], 0.25),
+		compare("create from the pool, and a first cell", samples[1], coldJupyterKernel, samples[0], 0.05),
+		compare("create with no pool, and a first cell", samples[2], coldJupyterKernel, samples[0], 0.25),
 		compare("a later cell", ours, "jupyter_client inside", theirs, 1.2),
 	}, nil
 }
@@ -93,15 +93,15 @@ func addInCell(ctx context.Context, sandbox *client.Sandbox) error {
 	return err
 }
 
-// timeJupyterInside gives the times of jupyterInside in milliseconds.
+// timeJupyterInside returns the times of jupyterInside in milliseconds.
 func timeJupyterInside(ctx context.Context, sandbox *client.Sandbox) ([]float64, error) {
-	said, err := sandbox.Output(ctx, client.Argv("python3", "-c", jupyterInside, strconv.Itoa(laterCells), fmt.Sprint(settle.Seconds())))
+	output, err := sandbox.Output(ctx, client.Argv("python3", "-c", jupyterInside, strconv.Itoa(laterCells), fmt.Sprint(settleTime.Seconds())))
 	if err != nil {
 		return nil, err
 	}
-	lines := strings.Fields(said)
+	lines := strings.Fields(output)
 	if len(lines) != 1+laterCells {
-		return nil, fmt.Errorf("jupyter_client printed %q", said)
+		return nil, fmt.Errorf("jupyter_client printed %q", output)
 	}
 	times := make([]float64, len(lines))
 	for i, line := range lines {

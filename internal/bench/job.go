@@ -44,14 +44,14 @@ func jobCommand() client.Command {
 	return client.Command{Program: "/bin/bash", Args: []string{"-c", jobScript, "job", ids.New()}}
 }
 
-func (t tree) checkJob(said string) error {
-	if found := strings.Count(said, "\n"); found != t.needles {
+func (t tree) checkJob(output string) error {
+	if found := strings.Count(output, "\n"); found != t.needles {
 		return fmt.Errorf("grep found %d files of %d", found, t.needles)
 	}
 	return nil
 }
 
-// timeJobs has the job take turns in a sandbox of each runtime and on the host.
+// timeJobs interleaves the job in a sandbox of each runtime and on the host.
 func (r *rig) timeJobs(ctx context.Context, s *server, rounds int, runtimes ...string) (inside [][]float64, onHost []float64, err error) {
 	input, err := newTree(r.scaled(treeFiles))
 	if err != nil {
@@ -81,11 +81,11 @@ func (r *rig) timeJobs(ctx context.Context, s *server, rounds int, runtimes ...s
 
 func jobInside(ctx context.Context, sandbox *client.Sandbox, input tree) trial {
 	return timed(func() error {
-		said, err := sandbox.Output(ctx, jobCommand())
+		output, err := sandbox.Output(ctx, jobCommand())
 		if err != nil {
 			return err
 		}
-		return input.checkJob(said)
+		return input.checkJob(output)
 	})
 }
 
@@ -99,28 +99,28 @@ func (r *rig) jobOnHost(ctx context.Context, like *client.Sandbox, input tree) (
 	}
 	err := errors.Join(os.MkdirAll(root+jobDir, 0o755), os.Chown(root+jobDir, jobUser, jobUser), os.WriteFile(root+jobInput, input.archive, 0o644))
 	return func() (time.Duration, error) {
-		var said, complaints strings.Builder
+		var output, stderr strings.Builder
 		command := jobCommand()
 		cmd := exec.CommandContext(ctx, command.Program, command.Args...)
-		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{"HOME=" + jobDir}, &said, &complaints
+		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{"HOME=" + jobDir}, &output, &stderr
 		cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Credential: &syscall.Credential{Uid: jobUser, Gid: jobUser}}
 		var start time.Time
 		err := group.StartAfter(func() error {
 			defer func() { start = time.Now() }()
-			return lendDevices(root)
+			return bindDevices(root)
 		}, cmd)
 		if err == nil {
 			err = cmd.Wait()
 		}
 		if err != nil {
-			return 0, fmt.Errorf("the job on the host: %w: %s", err, complaints.String())
+			return 0, fmt.Errorf("the job on the host: %w: %s", err, stderr.String())
 		}
-		return time.Since(start), input.checkJob(said.String())
+		return time.Since(start), input.checkJob(output.String())
 	}, err
 }
 
-// lendDevices shows /dev in a root, only to what the calling thread starts.
-func lendDevices(root string) error {
+// bindDevices mounts /dev in a root, visible only to processes that the calling thread starts.
+func bindDevices(root string) error {
 	if err := hostenv.UnshareMounts(); err != nil {
 		return err
 	}

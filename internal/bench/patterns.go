@@ -31,7 +31,7 @@ type PatternOptions struct {
 	Prices []string
 }
 
-// PatternReport is how one pattern fared.
+// PatternReport holds the measurements of one pattern.
 type PatternReport struct {
 	Pattern string `json:"pattern"`
 	// ResponseMs is the time for a whole request, of which ThinkingMs is the model's.
@@ -44,7 +44,7 @@ type PatternReport struct {
 	CostPerHour float64 `json:"costPerHour"`
 }
 
-// RunPattern keeps some agents busy on a server of its own, and then kills the sandbox of a lone one.
+// RunPattern keeps some agents busy on a server of its own, and then kills the sandbox of a single agent.
 func RunPattern(ctx context.Context, options PatternOptions) (report PatternReport, err error) {
 	run := agents[options.Pattern]
 	switch {

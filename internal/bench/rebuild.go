@@ -8,7 +8,7 @@ import (
 	"cubby/internal/util/ids"
 )
 
-// measureRebuild uses steps that need no network. Real ones are slower, which only lowers the ratio.
+// measureRebuild uses steps that need no network. Real steps are slower, which only lowers the ratio.
 func measureRebuild(ctx context.Context, r *rig) ([]Row, error) {
 	s, err := r.startServer(ctx, "--pool-size=0")
 	if err != nil {

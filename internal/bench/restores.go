@@ -15,17 +15,17 @@ import (
 	"cubby/internal/util/wait"
 )
 
-func (r *rig) serverBesideRunsc(ctx context.Context) (*server, *bareKit, error) {
+func (r *rig) serverBesideRunsc(ctx context.Context) (*server, *runscBaseline, error) {
 	s, err := r.startServer(ctx, "--pool-size=0", "--pause-linger=0")
 	if err != nil {
 		return nil, nil, err
 	}
-	kit, err := r.newBareKit(ctx, s)
-	return s, kit, err
+	baseline, err := r.newRunscBaseline(ctx, s)
+	return s, baseline, err
 }
 
 func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
-	s, kit, err := r.serverBesideRunsc(ctx)
+	s, baseline, err := r.serverBesideRunsc(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -33,9 +33,9 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	parent, err := kit.prepare()
+	parent, err := baseline.prepare()
 	if err == nil {
-		err = parent.restore(ctx, kit.snapshot)
+		err = parent.restore(ctx, baseline.snapshot)
 	}
 	if err != nil {
 		return nil, err
@@ -48,11 +48,11 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 		}
 		return time.Since(start), s.Kill(ctx, sandbox.ID)
 	}
-	lingering, err := r.startServer(ctx, "--pool-size=0")
+	withStandby, err := r.startServer(ctx, "--pool-size=0")
 	if err != nil {
 		return nil, err
 	}
-	recalled, err := lingering.create(ctx, false)
+	onStandby, err := withStandby.create(ctx, false)
 	if err != nil {
 		return nil, err
 	}
@@ -65,14 +65,14 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 		return time.Since(start), s.Kill(ctx, forks[0].Sandbox.SandboxID)
 	}
 	forked := filepath.Join(r.dir, "forked")
-	bareFork := kit.trial(func(child *bareMachine) error {
+	bareFork := baseline.trial(func(child *bareMachine) error {
 		if err := parent.checkpoint(forked); err != nil {
 			return err
 		}
 		return child.restore(ctx, forked)
 	}, forked)
-	bareRestore := kit.trial(func(m *bareMachine) error { return m.restore(ctx, kit.snapshot) })
-	samples, err := interleave(ctx, r.Rounds, create, bareRestore, s.resumeTrial(ctx, kept.ID), bareFork, fork, lingering.resumeTrial(ctx, recalled.ID))
+	bareRestore := baseline.trial(func(m *bareMachine) error { return m.restore(ctx, baseline.snapshot) })
+	samples, err := interleave(ctx, r.Rounds, create, bareRestore, s.resumeTrial(ctx, kept.ID), bareFork, fork, withStandby.resumeTrial(ctx, onStandby.ID))
 	if err != nil {
 		return nil, err
 	}
@@ -87,18 +87,18 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 // resumeTrial pauses a sandbox off the clock.
 func (s *server) resumeTrial(ctx context.Context, id string) trial {
 	return func() (time.Duration, error) {
-		if err := errors.Join(s.Pause(ctx, id, rest.PauseRequest{}), wait.For(ctx, settle)); err != nil {
+		if err := errors.Join(s.Pause(ctx, id, rest.PauseRequest{}), wait.For(ctx, settleTime)); err != nil {
 			return 0, err
 		}
 		return timed(func() error {
-			_, err := s.Resume(ctx, id, rest.ConnectRequest{Timeout: new(longLife)})
+			_, err := s.Resume(ctx, id, rest.ConnectRequest{Timeout: new(sandboxTimeout)})
 			return err
 		})()
 	}
 }
 
-// trial times the start of a new machine, and then removes it and any leavings.
-func (k *bareKit) trial(start func(*bareMachine) error, leavings ...string) trial {
+// trial times the start of a new machine, and then removes the machine and tempPaths.
+func (k *runscBaseline) trial(start func(*bareMachine) error, tempPaths ...string) trial {
 	return func() (time.Duration, error) {
 		m, err := k.prepare()
 		if err != nil {
@@ -106,7 +106,7 @@ func (k *bareKit) trial(start func(*bareMachine) error, leavings ...string) tria
 		}
 		took, err := timed(func() error { return start(m) })()
 		err = errors.Join(err, m.remove())
-		for _, path := range leavings {
+		for _, path := range tempPaths {
 			err = errors.Join(err, os.RemoveAll(path))
 		}
 		return took, err
@@ -114,7 +114,7 @@ func (k *bareKit) trial(start func(*bareMachine) error, leavings ...string) tria
 }
 
 func measureBurst(ctx context.Context, r *rig) ([]Row, error) {
-	s, kit, err := r.serverBesideRunsc(ctx)
+	s, baseline, err := r.serverBesideRunsc(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -127,12 +127,12 @@ func measureBurst(ctx context.Context, r *rig) ([]Row, error) {
 	bare := func() (took time.Duration, err error) {
 		machines := make([]*bareMachine, count)
 		for i := range machines {
-			if machines[i], err = kit.prepare(); err != nil {
+			if machines[i], err = baseline.prepare(); err != nil {
 				return 0, err
 			}
 		}
 		took, err = timed(func() error {
-			return forEach(machines, func(m *bareMachine) error { return m.restore(ctx, kit.snapshot) })
+			return forEach(machines, func(m *bareMachine) error { return m.restore(ctx, baseline.snapshot) })
 		})()
 		return took, errors.Join(err, forEach(machines, func(m *bareMachine) error { return m.remove() }), wait.For(ctx, time.Second))
 	}

@@ -18,9 +18,9 @@ import (
 // rig is one benchmark's folder and cgroup. All that it starts is gone when it closes.
 type rig struct {
 	Options
-	dir   string
-	group cgroup.Group
-	undo  []func() error
+	dir      string
+	group    cgroup.Group
+	cleanups []func() error
 }
 
 func withRig(ctx context.Context, options Options, run func(context.Context, *rig) ([]Row, error)) (rows []Row, err error) {
@@ -29,7 +29,7 @@ func withRig(ctx context.Context, options Options, run func(context.Context, *ri
 	}
 	r := &rig{Options: options}
 	defer func() {
-		for _, step := range slices.Backward(r.undo) {
+		for _, step := range slices.Backward(r.cleanups) {
 			err = errors.Join(err, step())
 		}
 	}()
@@ -53,7 +53,7 @@ func withRig(ctx context.Context, options Options, run func(context.Context, *ri
 	return run(ctx, r)
 }
 
-func (r *rig) onClose(step func() error) { r.undo = append(r.undo, step) }
+func (r *rig) onClose(step func() error) { r.cleanups = append(r.cleanups, step) }
 
 // scaled shrinks a count for a trial run.
 func (r *rig) scaled(count int) int { return int(math.Ceil(float64(count) * r.Scale)) }
@@ -61,7 +61,7 @@ func (r *rig) scaled(count int) int { return int(math.Ceil(float64(count) * r.Sc
 // slowRounds is how many times a thing that takes a second or so is timed.
 func (r *rig) slowRounds() int { return max(r.Rounds/5, 1) }
 
-// borrowImages gives a data directory the images that the user's has.
-func (r *rig) borrowImages(dataDir string) {
+// shareImages links the images of the user's data directory into another.
+func (r *rig) shareImages(dataDir string) {
 	image.Share(filepath.Join(r.DataDir, "images"), filepath.Join(dataDir, "images"))
 }

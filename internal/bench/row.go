@@ -9,14 +9,14 @@ import (
 	"cubby/internal/util/wait"
 )
 
-// Row holds one piece of work against its target.
+// Row compares one piece of work with its baseline and target.
 type Row struct {
 	Benchmark string `json:"benchmark"`
 	Work      string `json:"work"`
 	// Unit is that of Cubby and of Baseline.
 	Unit  string  `json:"unit"`
 	Cubby Summary `json:"cubby"`
-	// Against names the baseline. Without one, Target bounds Cubby's median itself.
+	// Against names the baseline. Without a baseline, Target bounds Cubby's median itself.
 	Against  string   `json:"against,omitempty"`
 	Baseline *Summary `json:"baseline,omitempty"`
 	// Ratio is of the medians.
@@ -34,7 +34,7 @@ type Summary struct {
 	P99     float64 `json:"p99"`
 }
 
-// summarize uses nearest ranks, so each figure is one that was measured.
+// summarize uses nearest ranks, so each figure is a measured value.
 func summarize(samples []float64) Summary {
 	sorted := slices.Sorted(slices.Values(samples))
 	rank := func(share float64) float64 { return sorted[int(math.Ceil(share*float64(len(sorted))))-1] }
@@ -64,7 +64,7 @@ func timing(work string, samples []float64) Row {
 	return Row{Work: work, Unit: "ms", Cubby: summarize(samples), Met: true}
 }
 
-// trial does something once, and gives the part of the time that counts.
+// trial does something once, and returns the part of the time that counts.
 type trial func() (time.Duration, error)
 
 // timed is the trial in which all of work counts.
@@ -76,15 +76,15 @@ func timed(work func() error) trial {
 	}
 }
 
-// settle lets what the last trial left for the background finish, so that the next does not pay for it.
-const settle = 30 * time.Millisecond
+// settleTime lets the last trial's background work finish, so that the next trial does not pay for it.
+const settleTime = 30 * time.Millisecond
 
-// interleave gives each trial's milliseconds over some rounds, after one round that does not count.
+// interleave returns each trial's milliseconds over some rounds, after one warm-up round.
 func interleave(ctx context.Context, rounds int, trials ...trial) ([][]float64, error) {
 	samples := make([][]float64, len(trials))
 	for round := range rounds + 1 {
 		for i, each := range trials {
-			if err := wait.For(ctx, settle); err != nil {
+			if err := wait.For(ctx, settleTime); err != nil {
 				return nil, err
 			}
 			took, err := each()

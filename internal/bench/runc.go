@@ -17,7 +17,7 @@ import (
 
 const coldRunc = "cold runc run"
 
-// coldRunc gives the trial of starting a container that runs "bash -lc true".
+// coldRunc returns the trial of starting a container that runs "bash -lc true".
 // Its root holds the sandbox's own shell and profile, and its spec is runc's default.
 func (r *rig) coldRunc(ctx context.Context, from *client.Sandbox) (trial, error) {
 	if _, err := exec.LookPath("runc"); err != nil {
@@ -27,8 +27,8 @@ func (r *rig) coldRunc(ctx context.Context, from *client.Sandbox) (trial, error)
 	runc := func(args ...string) error {
 		cmd := exec.CommandContext(context.WithoutCancel(ctx), "runc", append([]string{"--root", filepath.Join(bundle, "state")}, args...)...)
 		cmd.Dir = bundle
-		if said, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("runc %s: %w: %s", args[0], err, said)
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("runc %s: %w: %s", args[0], err, output)
 		}
 		return nil
 	}

@@ -15,7 +15,7 @@ const (
 	Emulated = "emulated"
 )
 
-// measureRuntimes gives what each runtime costs, with no targets.
+// measureRuntimes returns what each runtime costs, with no targets.
 func measureRuntimes(ctx context.Context, r *rig) (rows []Row, err error) {
 	names := []string{model.Container, model.GVisor}
 	if r.MicroVM != "" {
@@ -63,7 +63,7 @@ func (r *rig) label(name string) string {
 	return name
 }
 
-// idleMemory gives the bytes that each of some more sandboxes adds to a server, after its first command.
+// idleMemory returns the bytes that each of some more sandboxes adds to a server, after its first command.
 func (r *rig) idleMemory(ctx context.Context, s *server, name string) (float64, error) {
 	before, err := s.group.Footprint()
 	if err != nil {
@@ -79,7 +79,7 @@ func (r *rig) idleMemory(ctx context.Context, s *server, name string) (float64, 
 			return 0, err
 		}
 	}
-	calmErr := wait.For(ctx, time.Duration(r.Scale*float64(calmDown)))
+	waitErr := wait.For(ctx, time.Duration(r.Scale*float64(quiesceTime)))
 	after, err := s.group.Footprint()
-	return float64(after-before) / float64(count), errors.Join(calmErr, err)
+	return float64(after-before) / float64(count), errors.Join(waitErr, err)
 }

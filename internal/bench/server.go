@@ -27,11 +27,11 @@ import (
 
 const (
 	pollInterval = 10 * time.Millisecond
-	// longLife outlasts any benchmark.
-	longLife = 3600
+	// sandboxTimeout, in seconds, outlasts any benchmark.
+	sandboxTimeout = 3600
 )
 
-// server is a real one, in a process and a cgroup of its own.
+// server is a real cubby serve, in a process and a cgroup of its own.
 type server struct {
 	*client.Client
 	binary  string
@@ -39,7 +39,7 @@ type server struct {
 	group   cgroup.Group
 	flags   []string
 	key     string
-	// privateImages keeps what it builds out of the data directory that lent it images.
+	// privateImages keeps what it builds out of the data directory that provided its images.
 	privateImages bool
 	// adapt and dial, unless they are nil, change how it is started and reached.
 	adapt func(*exec.Cmd)
@@ -62,7 +62,7 @@ func (r *rig) newServer(ctx context.Context, flags ...string) *server {
 		binary: r.Binary, dataDir: filepath.Join(r.dir, name), group: r.group.Child(name),
 		flags: flags, key: project.NewKey(), confine: nothing, stop: nothing,
 	}
-	r.borrowImages(s.dataDir)
+	r.shareImages(s.dataDir)
 	r.onClose(func() error {
 		err := errors.Join(s.killAll(context.WithoutCancel(ctx)), s.stop())
 		if !s.privateImages {
@@ -133,15 +133,15 @@ func (s *server) create(ctx context.Context, fresh bool) (*client.Sandbox, error
 }
 
 func (s *server) createFrom(ctx context.Context, template string, fresh bool) (*client.Sandbox, error) {
-	return s.Create(ctx, rest.NewSandbox{TemplateID: template, Timeout: new(longLife), Fresh: fresh})
+	return s.Create(ctx, rest.NewSandbox{TemplateID: template, Timeout: new(sandboxTimeout), Fresh: fresh})
 }
 
 // createUnder makes a sandbox of the base template under a runtime.
 func (s *server) createUnder(ctx context.Context, runtime string, fresh bool) (*client.Sandbox, error) {
-	return s.Create(ctx, rest.NewSandbox{TemplateID: "base", Runtime: runtime, Timeout: new(longLife), Fresh: fresh})
+	return s.Create(ctx, rest.NewSandbox{TemplateID: "base", Runtime: runtime, Timeout: new(sandboxTimeout), Fresh: fresh})
 }
 
-// createMany asks for them all at once.
+// createMany creates sandboxes concurrently.
 func (s *server) createMany(ctx context.Context, count int) ([]*client.Sandbox, error) {
 	created := make([]*client.Sandbox, count)
 	var creating errgroup.Group
@@ -187,11 +187,11 @@ func (s *server) awaitPools(ctx context.Context) error {
 	}
 }
 
-// echo is the command that the targets speak of.
+// echo runs the command for which the latency targets are set.
 func echo(ctx context.Context, sandbox *client.Sandbox) error {
-	said, err := sandbox.Output(ctx, client.Shell("echo hi"))
-	if err == nil && said != "hi\n" {
-		err = fmt.Errorf("echo printed %q", said)
+	output, err := sandbox.Output(ctx, client.Shell("echo hi"))
+	if err == nil && output != "hi\n" {
+		err = fmt.Errorf("echo printed %q", output)
 	}
 	return err
 }

@@ -36,7 +36,7 @@ func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {
 	defer plain.Close()
 
 	const inside = "/home/user/payload"
-	// Every copy makes a new file; removing the last is off the clock.
+	// Every copy makes a new file; removing the previous file is off the clock.
 	toDisk := func(open func() (io.ReadCloser, error)) trial {
 		path := filepath.Join(r.dir, "payload")
 		return func() (time.Duration, error) {
@@ -45,7 +45,7 @@ func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {
 		}
 	}
 	upload := func() (time.Duration, error) {
-		if err := errors.Join(sandbox.Remove(ctx, inside), wait.For(ctx, 10*settle)); err != nil {
+		if err := errors.Join(sandbox.Remove(ctx, inside), wait.For(ctx, 10*settleTime)); err != nil {
 			return 0, err
 		}
 		return timed(func() error { return sandbox.Upload(ctx, inside, bytes.NewReader(content)) })()

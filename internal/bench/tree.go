@@ -10,7 +10,7 @@ import (
 
 const (
 	treeSeed = 1
-	// treeFiles keeps a round short, so that both sides meet the host at the same speed.
+	// treeFiles keeps a round short, so that both sides see the host at the same speed.
 	treeFiles = 1000
 	// needle is in the first of each folder's files, and no other. No made-up word has a capital.
 	needle         = "FIXME"

@@ -35,7 +35,7 @@ var workloads = []struct{ name, script string }{
 	{"a Python test run", `python -B -m unittest discover --quiet --start-directory ../tests`},
 }
 
-// measureWorkloads holds what agents often do under gVisor against the same in a container.
+// measureWorkloads compares common work of AI agents under gVisor with the same work in a container.
 func measureWorkloads(ctx context.Context, r *rig) (rows []Row, err error) {
 	s, err := r.startServer(ctx, "--pool-size=0")
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-func Execute(t *testing.T, server *harness.Server, request harness.JSON) (answer rest.ExecuteResponse) {
+func Execute(t *testing.T, server *harness.Server, request harness.JSON) (response rest.ExecuteResponse) {
 	t.Helper()
-	server.Call(t, http.MethodPost, "/api/execute", request, &answer)
-	return answer
+	server.Call(t, http.MethodPost, "/api/execute", request, &response)
+	return response
 }
 
 func Client(t *testing.T, server *harness.Server) *client.Client {

@@ -16,7 +16,7 @@ import (
 	"cubby/internal/util/ids"
 )
 
-// WithProfiles gives the options of a server with this configuration file.
+// WithProfiles returns the options of a server with this configuration file.
 func WithProfiles(t *testing.T, configuration string) harness.Options {
 	file := filepath.Join(t.TempDir(), "cubby.yaml")
 	if err := os.WriteFile(file, []byte(configuration), 0o600); err != nil {
@@ -79,12 +79,12 @@ func (h *KeyHolder) IsRefused(route string, in any, status int, cause string) {
 	}
 }
 
-// Gets requires a success whose body has a text.
+// Gets requires a successful response whose body has a text.
 func (h *KeyHolder) Gets(route, text string) {
 	h.T.Helper()
-	var answer json.RawMessage
-	if h.Call(route, nil, &answer); !strings.Contains(string(answer), text) {
-		h.T.Errorf("%s: want %q, got %s", route, text, answer)
+	var response json.RawMessage
+	if h.Call(route, nil, &response); !strings.Contains(string(response), text) {
+		h.T.Errorf("%s: want %q, got %s", route, text, response)
 	}
 }
 
@@ -110,7 +110,7 @@ func (h *KeyHolder) Run(id, script string) string {
 	return strings.TrimSpace(access.Through(h.Server).Run(h.T, script))
 }
 
-// Reaches says which of the hosts answer a sandbox.
+// Reaches requires that a sandbox can reach exactly the wanted hosts among those given.
 func (h *KeyHolder) Reaches(id, want string, hosts ...string) {
 	h.T.Helper()
 	got := h.Run(id, `echo $(for host in `+strings.Join(hosts, " ")+`; do curl -fsm 30 -o /dev/null http://$host/ && echo $host; done)`)
@@ -157,21 +157,21 @@ func (n Tenant) SetQuota(flags ...string) {
 	n.Operator.OK(append([]string{"project", "quota", n.Project}, flags...)...)
 }
 
-// Field makes a call, and gives one text of its answer.
+// Field makes a call, and returns one string field of the response.
 func (h *KeyHolder) Field(route string, in any, name string) string {
 	h.T.Helper()
-	var answer harness.JSON
-	h.Call(route, in, &answer)
-	text, _ := answer[name].(string)
+	var response harness.JSON
+	h.Call(route, in, &response)
+	text, _ := response[name].(string)
 	if text == "" {
-		h.T.Fatalf("%s gave no %s: %v", route, name, answer)
+		h.T.Fatalf("%s gave no %s: %v", route, name, response)
 	}
 	return text
 }
 
-func (h *KeyHolder) Escalate(wish rest.NewEscalation, want rest.EscalationStatus) (e rest.Escalation) {
+func (h *KeyHolder) Escalate(request rest.NewEscalation, want rest.EscalationStatus) (e rest.Escalation) {
 	h.T.Helper()
-	if h.Call("POST /api/escalations", wish, &e); e.Status != want {
+	if h.Call("POST /api/escalations", request, &e); e.Status != want {
 		h.T.Fatalf("want %s, got %+v", want, e)
 	}
 	return e

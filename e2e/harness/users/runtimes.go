@@ -37,7 +37,7 @@ func (h *KeyHolder) Snapshot(id string, fields harness.JSON) (made rest.Snapshot
 	return made
 }
 
-// NewMount makes a volume, and gives the volumeMounts that put it at /data.
+// NewMount makes a volume, and returns the volumeMounts that put it at /data.
 func (h *KeyHolder) NewMount() []harness.JSON {
 	h.T.Helper()
 	name := ids.New()

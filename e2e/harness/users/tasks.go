@@ -96,7 +96,7 @@ func OutputIn(events []rest.TaskEvent, stream rest.TaskEventType) string {
 	return output.String()
 }
 
-// Ends waits for a task's end, requires its status or the code of its error, and gives its standard output.
+// Ends waits for a task's end, requires its status or the code of its error, and returns its standard output.
 func (u Tasks) Ends(id, want string) (rest.Task, string) {
 	u.Helper()
 	events := u.Events(id, "")
@@ -126,12 +126,12 @@ func (u Tasks) Prints(id, text string) {
 	})
 }
 
-// AwaitGo is shell text that waits until proceed is called.
+// AwaitGo is shell text that waits until Proceed is called.
 const AwaitGo = "until [ -e /tmp/go ]; do sleep 0.05; done"
 
 func (u Tasks) Proceed(id string) {
 	u.Helper()
-	// The answer may be lost, since the task's end takes the sandbox with it.
+	// The response may be lost, since the task's end takes the sandbox with it.
 	u.Server.CLI(u.T, "sandbox", "exec", u.Get(id).SandboxID, "touch", "/tmp/go")
 }
 
@@ -179,7 +179,7 @@ func (u Tasks) WaitsFor(id, text string) {
 	})
 }
 
-// GivesUpWaiting has one task of a session cancelled, and another time out, while they wait for that.
+// GivesUpWaiting has one task of a session cancelled, and another time out, while both wait for capacity.
 func (u Tasks) GivesUpWaiting(session, what string) {
 	u.Helper()
 	id := u.Submit(harness.JSON{"session": session, "command": "true"}).ID

@@ -55,7 +55,7 @@ func (u *CLI) DockerSave(file string, images map[string]v1.Image) {
 	u.Must(tarball.MultiWriteToFile(filepath.Join(u.Dir, file), tagged))
 }
 
-// ImportBare gives the server a small template named bare.
+// ImportBare imports a small template named bare.
 func (u *CLI) ImportBare() {
 	u.DockerSave("bare.tar", map[string]v1.Image{"bare:1": ImageFromBase(u.T, u.Server, BareRoot)})
 	u.Prints("bare", "template", "import", "bare", "bare.tar")

@@ -13,13 +13,13 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Postgres is a database server with its usual care for the disk, which trusts every client.
+// Postgres is a database server with its default durability settings, which trusts every client.
 type Postgres struct {
 	process
 	owner syscall.Stat_t
 }
 
-// StartPostgres makes an empty one. Close it even after an error.
+// StartPostgres starts an empty database server. Close it even after an error.
 func StartPostgres(ctx context.Context, place Place) (p *Postgres, err error) {
 	p = new(Postgres)
 	if p.process, err = newProcess(place, "postgres"); err != nil {
@@ -32,8 +32,8 @@ func StartPostgres(ctx context.Context, place Place) (p *Postgres, err error) {
 		return p, err
 	}
 	initdb := p.command("initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-	if said, err := initdb.CombinedOutput(); err != nil {
-		return p, fmt.Errorf("initdb: %w: %s", err, said)
+	if output, err := initdb.CombinedOutput(); err != nil {
+		return p, fmt.Errorf("initdb: %w: %s", err, output)
 	}
 	if err := os.WriteFile(filepath.Join(p.dir, "data", "pg_hba.conf"), []byte("host all all all trust\n"), 0o600); err != nil {
 		return p, err
@@ -41,7 +41,7 @@ func StartPostgres(ctx context.Context, place Place) (p *Postgres, err error) {
 	return p, p.Start(ctx)
 }
 
-// command runs as the program's owner, who can surely read it. PostgreSQL refuses root, so it is shown another number.
+// command runs as the program's owner, who can surely read it. PostgreSQL refuses root, so a user namespace shows it another id.
 func (p *Postgres) command(name string, args ...string) *exec.Cmd {
 	const shown = 1000
 	cmd := exec.Command(filepath.Join(filepath.Dir(p.program), name), args...)
@@ -54,25 +54,25 @@ func (p *Postgres) command(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Start follows Crash.
+// Start starts the server on its existing data, as after a Crash.
 func (p *Postgres) Start(ctx context.Context) error {
 	cmd := p.command("postgres", "-D", "data", "-h", p.IP, "-k", "", "-c", "shared_preload_libraries=pg_stat_statements")
 	return p.start(ctx, cmd, func(ctx context.Context) error { return p.Query(ctx, "postgres", "SELECT 1", new(int)) })
 }
 
-// Crash ends it without a checkpoint, so that the next start must recover.
+// Crash ends the server without a checkpoint, so that the next start must recover.
 func (p *Postgres) Crash() { p.stop(syscall.SIGQUIT) }
 
-// Close removes it.
+// Close stops the server and removes its data.
 func (p *Postgres) Close() error { return p.remove(syscall.SIGQUIT) }
 
-// PID is that of the parent of its other processes.
+// PID returns the id of the server's main process.
 func (p *Postgres) PID() int { return p.running.Pid }
 
-// Address is its host and port.
+// Address returns the server's host and port.
 func (p *Postgres) Address() string { return net.JoinHostPort(p.IP, "5432") }
 
-// URL leads to one of its databases.
+// URL returns the connection string of a database.
 func (p *Postgres) URL(database string) string {
 	return "postgres://postgres@" + p.Address() + "/" + database + "?sslmode=disable"
 }

@@ -24,7 +24,7 @@ type Place struct {
 	Within func(work func() error) error
 }
 
-// Dial connects, from within, to an address that needs no looking up.
+// Dial connects to an IP address from inside the network namespace.
 func (p Place) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
 	err = p.Within(func() (err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, network, address)
@@ -33,7 +33,7 @@ func (p Place) Dial(ctx context.Context, network, address string) (conn net.Conn
 	return conn, err
 }
 
-// process is a program with a folder of its own, which it finds again at each start.
+// process is a program with a folder of its own, which is kept across restarts.
 type process struct {
 	Place
 	program, dir string
@@ -51,7 +51,7 @@ func newProcess(place Place, name string) (p process, err error) {
 	return p, err
 }
 
-// start returns once ready does. The program ends with this one, at the latest.
+// start returns once ready succeeds. The program is killed if this process ends.
 func (p *process) start(ctx context.Context, cmd *exec.Cmd, ready func(context.Context) error) error {
 	log, err := os.Create(filepath.Join(p.dir, "log"))
 	if err != nil {
@@ -62,7 +62,7 @@ func (p *process) start(ctx context.Context, cmd *exec.Cmd, ready func(context.C
 	cmd.SysProcAttr.Pdeathsig, cmd.SysProcAttr.Setsid = syscall.SIGKILL, true
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
-		// That signal comes when the starting thread ends, so no one else may have that thread.
+		// Pdeathsig is sent when the starting thread ends, so no other goroutine may use that thread.
 		runtime.LockOSThread()
 		defer close(exited)
 		err := p.Within(cmd.Start)
@@ -83,8 +83,8 @@ func (p *process) start(ctx context.Context, cmd *exec.Cmd, ready func(context.C
 		case <-exited:
 		case <-ctx.Done():
 		}
-		said, _ := os.ReadFile(log.Name())
-		return fmt.Errorf("%s did not start: %w\n%s", p.program, err, said[max(0, len(said)-4000):])
+		output, _ := os.ReadFile(log.Name())
+		return fmt.Errorf("%s did not start: %w\n%s", p.program, err, output[max(0, len(output)-4000):])
 	}
 	return nil
 }

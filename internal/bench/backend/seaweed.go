@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// Bucket is the one that a Seaweed has.
+	// Bucket is the name of a Seaweed's only bucket.
 	Bucket = "cubby"
-	// KeyID and Key open it.
+	// KeyID and Key are its credentials.
 	KeyID = "dummy"
 	Key   = "dummy-key"
 )
@@ -26,11 +26,11 @@ const (
 // Seaweed is an S3 server that checks signatures.
 type Seaweed struct {
 	process
-	// Client reaches it from any namespace.
+	// Client reaches the server from any namespace.
 	Client *minio.Client
 }
 
-// StartSeaweed makes one with an empty bucket. Close it even after an error.
+// StartSeaweed starts a server with an empty bucket. Close it even after an error.
 func StartSeaweed(ctx context.Context, place Place) (s *Seaweed, err error) {
 	s = new(Seaweed)
 	if s.process, err = newProcess(place, "weed"); err != nil {
@@ -49,14 +49,14 @@ func StartSeaweed(ctx context.Context, place Place) (s *Seaweed, err error) {
 	return s, s.Start(ctx)
 }
 
-// Start follows Crash.
+// Start starts the server on its existing data, as after a Crash.
 func (s *Seaweed) Start(ctx context.Context) error {
 	program, err := os.Open(s.program)
 	if err != nil {
 		return err
 	}
 	defer program.Close()
-	// It puts sockets of fixed names in /tmp, so it gets one of its own. That may hide the program's path.
+	// SeaweedFS puts sockets of fixed names in /tmp, so it gets a private /tmp. That may hide the program's path.
 	cmd := exec.Command("sh", "-c", `mount -t tmpfs tmpfs /tmp && exec /proc/self/fd/3 "$@"`, "sh", "server", "-dir="+s.dir, "-ip="+s.IP,
 		"-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=100", "-volume.minFreeSpace=0",
 		"-s3", "-s3.config=s3.json", "-s3.port.iceberg=0")
@@ -68,21 +68,21 @@ func (s *Seaweed) Start(ctx context.Context) error {
 	})
 }
 
-// Crash kills it.
+// Crash kills the server.
 func (s *Seaweed) Crash() { s.stop(syscall.SIGKILL) }
 
-// Close removes it.
+// Close stops the server and removes its data.
 func (s *Seaweed) Close() error { return s.remove(syscall.SIGKILL) }
 
-// Address is its host and port.
+// Address returns the server's host and port.
 func (s *Seaweed) Address() string { return net.JoinHostPort(s.IP, "8333") }
 
-// URL is that of a prefix of its bucket, as --blob-url takes it.
+// URL returns the URL of a prefix in the bucket, as --blob-url takes it.
 func (s *Seaweed) URL(prefix string) string {
 	return "s3://" + Bucket + "/" + prefix + "?endpoint=http://" + s.Address()
 }
 
-// Env gives a server the keys.
+// Env returns the variables that hold the credentials.
 func (*Seaweed) Env() []string {
 	return []string{"AWS_ACCESS_KEY_ID=" + KeyID, "AWS_SECRET_ACCESS_KEY=" + Key}
 }

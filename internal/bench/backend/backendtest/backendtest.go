@@ -1,4 +1,4 @@
-// Package backendtest gives a package's tests PostgreSQL and SeaweedFS on a loopback of their own. It needs root.
+// Package backendtest provides a package's tests with PostgreSQL and SeaweedFS on a loopback of their own. It needs root.
 package backendtest
 
 import (
@@ -56,7 +56,7 @@ func Main(m *testing.M) {
 	}
 }
 
-// Postgres is started at first use. No two tests may make that use at once.
+// Postgres returns the shared server, which starts on first use. That first call must not be concurrent.
 func Postgres(t testing.TB) *backend.Postgres {
 	t.Helper()
 	server, err := postgres()
@@ -66,7 +66,7 @@ func Postgres(t testing.TB) *backend.Postgres {
 	return server
 }
 
-// Database makes an empty one, and gives its URL.
+// Database makes an empty database, and returns its URL.
 func Database(t testing.TB) string {
 	t.Helper()
 	name := "test_" + ids.New()
@@ -76,7 +76,7 @@ func Database(t testing.TB) string {
 	return Postgres(t).URL(name)
 }
 
-// Bucket gives the URL of an empty prefix, and puts the keys in the environment.
+// Bucket returns the URL of an empty prefix, and puts the keys in the environment.
 func Bucket(t testing.TB) string {
 	t.Helper()
 	server, err := seaweed()

@@ -10,13 +10,13 @@ import (
 	"sync"
 )
 
-// tally counts what happened, for the report.
-type tally struct {
+// counters counts what happened, for the report.
+type counters struct {
 	mu     sync.Mutex
 	counts map[string]int
 }
 
-func (t *tally) count(what string) {
+func (t *counters) count(what string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.counts == nil {
@@ -25,7 +25,7 @@ func (t *tally) count(what string) {
 	t.counts[what]++
 }
 
-func (t *tally) String() string {
+func (t *counters) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var report strings.Builder

@@ -13,9 +13,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// Holdings is everything that a server has on the host, in a form that is the
+// Resources is everything that a server holds on the host, in a form that is the
 // same whenever it has no sandbox.
-type Holdings struct {
+type Resources struct {
 	Processes, Children    int
 	Mounts, Cgroups, Files []string
 	Descriptors            []string
@@ -23,12 +23,12 @@ type Holdings struct {
 	Namespaces []string
 }
 
-// Holdings looks at the host as it is now.
-func (s *Server) Holdings() Holdings {
+// Resources lists what the server holds now.
+func (s *Server) Resources() Resources {
 	// The harness's own connections would count as descriptors.
 	s.HTTP.CloseIdleConnections()
 	footprint := FootprintOf(s.DataDir)
-	h := Holdings{Processes: len(footprint.Processes), Mounts: footprint.Mounts, Cgroups: footprint.Cgroups}
+	h := Resources{Processes: len(footprint.Processes), Mounts: footprint.Mounts, Cgroups: footprint.Cgroups}
 	proc := fmt.Sprintf("/proc/%d", s.PID())
 	// Errors are dropped: what vanishes as it is read is not held.
 	each := func(pattern string, visit func(path string)) {
@@ -65,18 +65,18 @@ func (s *Server) Holdings() Holdings {
 	return h
 }
 
-// IdleHoldings uses one sandbox first, so that whatever is made on first use exists.
-func IdleHoldings(t *testing.T, server *Server) Holdings {
+// IdleResources returns what an idle server holds. It uses one sandbox first, so that whatever is made on first use exists.
+func IdleResources(t *testing.T, server *Server) Resources {
 	t.Helper()
 	sandbox := server.Create(t, nil)
 	sandbox.Run(t, "true")
-	busy := server.Holdings()
+	busy := server.Resources()
 	sandbox.Kill(t)
-	var idle Holdings
+	var idle Resources
 	Eventually(t, func() error {
-		earlier := server.Holdings()
+		earlier := server.Resources()
 		time.Sleep(500 * time.Millisecond)
-		if idle = server.Holdings(); idle.Processes != 1 || !cmp.Equal(earlier, idle) {
+		if idle = server.Resources(); idle.Processes != 1 || !cmp.Equal(earlier, idle) {
 			return fmt.Errorf("the server has not come to rest: %+v", idle)
 		}
 		return nil
@@ -87,10 +87,10 @@ func IdleHoldings(t *testing.T, server *Server) Holdings {
 	return idle
 }
 
-func AwaitHoldings(t *testing.T, server *Server, want Holdings) {
+func AwaitResources(t *testing.T, server *Server, want Resources) {
 	t.Helper()
 	Eventually(t, func() error {
-		if diff := cmp.Diff(want, server.Holdings()); diff != "" {
+		if diff := cmp.Diff(want, server.Resources()); diff != "" {
 			return fmt.Errorf("the server holds (-before +now):\n%s", diff)
 		}
 		return nil

@@ -16,9 +16,9 @@ import (
 	"cubby/e2e/harness"
 )
 
-// atRest is what a server holds when it has only its pool.
-type atRest struct {
-	harness.Holdings
+// idleUsage is what a server holds when it has only its pool.
+type idleUsage struct {
+	harness.Resources
 	goroutines, heapMB float64
 }
 
@@ -29,9 +29,9 @@ var (
 	cached = regexp.MustCompile(`^/$|/snapshots/cache-|/images/.*\.(tar|recipe\.json)$|/blobs(/tasks(/default)?)?$`)
 )
 
-func (s *soak) measure() atRest {
+func (s *soak) measure() idleUsage {
 	s.api.Close()
-	held := s.server.Holdings()
+	held := s.server.Resources()
 	held.Files = slices.DeleteFunc(held.Files, cached.MatchString)
 	held.Descriptors = slices.DeleteFunc(held.Descriptors, cached.MatchString)
 	for _, names := range [][]string{held.Files, held.Cgroups, held.Mounts, held.Descriptors} {
@@ -40,10 +40,10 @@ func (s *soak) measure() atRest {
 		}
 		slices.Sort(names)
 	}
-	return atRest{held, s.metric("go_goroutines"), s.metric("go_memstats_heap_inuse_bytes") / (1 << 20)}
+	return idleUsage{held, s.metric("go_goroutines"), s.metric("go_memstats_heap_inuse_bytes") / (1 << 20)}
 }
 
-// metric gives 0 if the server is down.
+// metric returns 0 if the server is down.
 func (s *soak) metric(name string) float64 {
 	reply, err := s.server.Try(http.MethodGet, "/metrics", nil)
 	if err != nil {
@@ -56,8 +56,8 @@ func (s *soak) metric(name string) float64 {
 	return value
 }
 
-// restAfterWarmUp uses each runtime first, so that whatever is made on first use exists.
-func (s *soak) restAfterWarmUp() (now atRest) {
+// idleAfterWarmUp uses each runtime first, so that whatever is made on first use exists.
+func (s *soak) idleAfterWarmUp() (now idleUsage) {
 	for _, runtime := range []string{"gvisor", "container"} {
 		sandbox := s.server.Create(s.t, harness.JSON{"runtime": runtime, "fresh": true})
 		sandbox.Run(s.t, "true")
@@ -66,7 +66,7 @@ func (s *soak) restAfterWarmUp() (now atRest) {
 	harness.Eventually(s.t, func() error {
 		earlier := s.measure()
 		time.Sleep(3 * time.Second)
-		if now = s.measure(); !cmp.Equal(earlier.Holdings, now.Holdings) {
+		if now = s.measure(); !cmp.Equal(earlier.Resources, now.Resources) {
 			return fmt.Errorf("the server has not come to rest: %+v", now)
 		}
 		return nil
@@ -74,12 +74,12 @@ func (s *soak) restAfterWarmUp() (now atRest) {
 	return now
 }
 
-// awaitRest allows for garbage that is not yet collected, and for the goroutines of the database's spare connections.
-func (s *soak) awaitRest(began atRest) {
-	var now atRest
+// awaitIdle allows for garbage that is not yet collected, and for the goroutines of the database's idle connections.
+func (s *soak) awaitIdle(began idleUsage) {
+	var now idleUsage
 	harness.Eventually(s.t, func() error {
 		now = s.measure()
-		if difference := cmp.Diff(began.Holdings, now.Holdings); difference != "" {
+		if difference := cmp.Diff(began.Resources, now.Resources); difference != "" {
 			return fmt.Errorf("the server holds (-before +now):\n%s", difference)
 		}
 		if now.goroutines > began.goroutines+5 || now.heapMB > 2*began.heapMB+32 {
