@@ -29,7 +29,8 @@ func rootCommand() *cobra.Command {
 It starts servers of its own, and needs root, runc and an otherwise quiet host.
 The cluster's benchmark also needs postgres and weed (SeaweedFS) in PATH.
 The benchmarks are ` + strings.Join(bench.Names(), ", ") + ".",
-		Example:           "  sudo cubby bench\n  sudo cubby bench pool command --json\n  sudo cubby bench runtimes --microvm kvm",
+		Example: "  sudo cubby bench\n  sudo cubby bench pool command --json\n  sudo cubby bench runtimes " +
+			"--microvm kvm",
 		ValidArgs:         bench.Names(),
 		Args:              cobra.ArbitraryArgs,
 		SilenceErrors:     true,
@@ -58,7 +59,8 @@ The benchmarks are ` + strings.Join(bench.Names(), ", ") + ".",
 		"the server's data directory (default $"+local.DataDirVariable+" or "+local.DefaultDataDir+")")
 	cmd.Flags().IntVar(&options.Rounds, "rounds", 50, "how many times a quick thing is timed")
 	cmd.Flags().Float64Var(&options.Scale, "scale", 1, "shrink counts and sizes to this share, for a trial run")
-	cmd.Flags().StringVar(&options.MicroVM, "microvm", "", "add microVMs to the benchmark runtimes: kvm, or emulated, which is slow")
+	cmd.Flags().StringVar(&options.MicroVM, "microvm", "",
+		"add microVMs to the benchmark runtimes: kvm, or emulated, which is slow")
 	completeFlag(cmd, "microvm", bench.OnKVM, bench.Emulated)
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nUsage: %s\nSee `%s --help`.", err, cmd.UseLine(), cmd.CommandPath())

@@ -24,21 +24,25 @@ func TestCLIExec(t *testing.T) {
 	run := users.CLICases(t, server)
 
 	run("arguments stay text", func(t *testing.T, u *users.CLI) {
-		u.Prints("[$HOME][a b][][*][; id][--json][много]", "sandbox", "exec", id, "printf", "[%s]", "$HOME", "a b", "", "*", "; id", "--json", "много")
-		u.Prints("root /tmp 1", "sandbox", "exec", "-u", "root", id, "-w", "/tmp", "-e", "A=1", "--", "sh", "-c", "echo $USER $PWD $A")
+		u.Prints("[$HOME][a b][][*][; id][--json][много]", "sandbox", "exec", id, "printf", "[%s]", "$HOME", "a b",
+			"", "*", "; id", "--json", "много")
+		u.Prints("root /tmp 1", "sandbox", "exec", "-u", "root", id, "-w", "/tmp", "-e", "A=1", "--", "sh", "-c",
+			"echo $USER $PWD $A")
 		u.Exits(127, "write: -c 'echo hi'", "sandbox", "exec", id, "echo hi")
 		u.Exits(125, "not UTF-8", "sandbox", "exec", id, "echo", "\xff")
 	})
 
 	run("exit codes", func(t *testing.T, u *users.CLI) {
-		if result := u.Exits(3, "", "sandbox", "exec", id, "-c", "echo out; echo err >&2; exit 3"); result.Stdout != "out\n" || result.Stderr != "err\n" {
+		if result := u.Exits(3, "", "sandbox", "exec", id, "-c",
+			"echo out; echo err >&2; exit 3"); result.Stdout != "out\n" || result.Stderr != "err\n" {
 			t.Errorf("got %s", result)
 		}
 		u.Exits(143, "terminated", "sandbox", "exec", id, "-c", "kill $$")
 		u.Exits(137, "the command ended", "sandbox", "exec", id, "--timeout", "200", "sleep", "1000")
 		u.Exits(125, "nosuch", "sandbox", "exec", "nosuch", "true")
 		u.Exits(125, "/nosuch", "sandbox", "exec", id, "-w", "/nosuch", "true")
-		if result := u.Exits(2, "", "sandbox", "exec", id, "--json", "-c", "echo hi; exit 2"); !strings.Contains(result.Stdout, `"stdout": "hi\n"`) {
+		if result := u.Exits(2, "", "sandbox", "exec", id, "--json", "-c",
+			"echo hi; exit 2"); !strings.Contains(result.Stdout, `"stdout": "hi\n"`) {
 			t.Errorf("got %s", result)
 		}
 	})
@@ -99,7 +103,8 @@ func TestCLIExec(t *testing.T) {
 			outage.end()
 		}
 		p.In.Close()
-		if p.Exits(9); p.Out.String() != sent.String() || !strings.Contains(p.ErrOut.String(), "connected again") {
+		p.Exits(9)
+		if p.Out.String() != sent.String() || !strings.Contains(p.ErrOut.String(), "connected again") {
 			t.Errorf("got %q and %q", &p.Out, &p.ErrOut)
 		}
 	})
@@ -111,7 +116,8 @@ func TestCLIExec(t *testing.T) {
 		u.OK("sandbox", "kill", doomed)
 		_ = p.Wait()
 		// The agent may still report that the command was killed.
-		if code := p.ProcessState.ExitCode(); code != 137 && (code != 125 || !strings.Contains(p.ErrOut.String(), "the sandbox has ended")) {
+		if code := p.ProcessState.ExitCode(); code != 137 &&
+			(code != 125 || !strings.Contains(p.ErrOut.String(), "the sandbox has ended")) {
 			t.Errorf("got %d: %s", code, &p.ErrOut)
 		}
 	})
@@ -144,7 +150,8 @@ func TestCLIExec(t *testing.T) {
 		u.OK("sandbox", "timeout", own, "1m")
 		harness.Eventually(t, func() error {
 			var info rest.SandboxDetail
-			if u.JSON(&info, "sandbox", "info", own); time.Until(info.EndAt) < 2*time.Minute {
+			u.JSON(&info, "sandbox", "info", own)
+			if time.Until(info.EndAt) < 2*time.Minute {
 				return fmt.Errorf("it still ends at %v", info.EndAt)
 			}
 			return nil

@@ -24,7 +24,8 @@ func TestCLIFiles(t *testing.T) {
 		u.OK("sandbox", "files", "put", id, "a &b+%.sh", "new/folder/")
 		u.Prints("ran\nran", "sandbox", "exec", id, "-c", "~/a*.sh; ~/new/folder/a*.sh")
 		u.OK("sandbox", "files", "get", id, "a &b+%.sh", "back")
-		if got := u.Here(`./back | "$CUBBY" sandbox files put ` + id + ` - piped > /dev/null; "$CUBBY" sandbox files get ` + id + ` piped -`); got != "ran" {
+		if got := u.Here(`./back | "$CUBBY" sandbox files put ` + id + ` - piped > /dev/null; "$CUBBY" sandbox files get ` +
+			id + ` piped -`); got != "ran" {
 			t.Errorf("got %q", got)
 		}
 		u.Exits(1, "nosuch", "sandbox", "files", "get", id, "nosuch")
@@ -38,19 +39,23 @@ func TestCLIFiles(t *testing.T) {
 		u.Mentions("/workspace/tree: 12 files", "sandbox", "files", "put", id, "tree", "/workspace")
 		u.OK("sandbox", "files", "get", id, "/workspace/tree", "back")
 		u.OK("sandbox", "files", "get", id, "/workspace/tree/.", "back")
-		u.Here(`list() (cd $1; find . -printf '%p %y %m %l\n' | sort); diff -r --no-dereference tree back; diff <(list tree) <(list back)`)
+		u.Here(`list() (cd $1; find . -printf '%p %y %m %l\n' | sort); diff -r --no-dereference tree back; ` +
+			`diff <(list tree) <(list back)`)
 		u.Exits(1, "Permission denied", "sandbox", "files", "put", id, "tree/.", "/etc")
 	})
 
 	run("hostile entries", func(t *testing.T, u *users.CLI) {
-		u.Inside(id, `mkdir hostile; cd hostile; touch $'\e]0;title\a' $'a\nb' $'\u009b2J' $'\xff' setuid; chmod 6755 setuid; ln setuid twin
+		u.Inside(id, `mkdir hostile; cd hostile; touch $'\e]0;title\a' $'a\nb' $'\u009b2J' $'\xff' setuid
+			chmod 6755 setuid; ln setuid twin
 			ln -s .. up; ln -s /workspace absolute; ln -s . here; ln -s here/.. $'sly\e[2J'; mkfifo pipe`)
 		listing := u.OK("sandbox", "files", "ls", id, "hostile") + u.OK("sandbox", "files", "ls", id, "hostile", "--json")
 		result := u.Exits(0, `left out "up"`, "sandbox", "files", "get", id, "hostile")
-		if shown := listing + result.Stderr; strings.ContainsFunc(strings.ReplaceAll(shown, "\n", ""), unicode.IsControl) || !strings.Contains(listing, `\x1b]0;title\a`) {
+		if shown := listing + result.Stderr; strings.ContainsFunc(strings.ReplaceAll(shown, "\n", ""), unicode.IsControl) ||
+			!strings.Contains(listing, `\x1b]0;title\a`) {
 			t.Errorf("shown: %q", shown)
 		}
-		if got := u.Here(`ls -A; find . ! -type d '(' ! -type f -o -perm /7000 ')'; stat -c '%a %h' hostile/twin`); got != "hostile\n./hostile/here\n755 2" {
+		if got := u.Here(`ls -A; find . ! -type d '(' ! -type f -o -perm /7000 ')'; ` +
+			`stat -c '%a %h' hostile/twin`); got != "hostile\n./hostile/here\n755 2" {
 			t.Errorf("got %q", got)
 		}
 	})

@@ -22,7 +22,8 @@ func TestCLIRun(t *testing.T) {
 
 	run("inputs and results", func(t *testing.T, u *users.CLI) {
 		u.Here("mkdir data; printf a > data/in; printf b > far; printf old > out")
-		u.Prints("/workspace", "run", "--put", "data/in", "--put", u.Dir+"/far", "--get", "out", "--get", "dist/", "--get", "/tmp/log",
+		u.Prints("/workspace", "run", "--put", "data/in", "--put", u.Dir+"/far", "--get", "out", "--get", "dist/",
+			"--get", "/tmp/log",
 			"-c", "pwd; cat data/in far > out; mkdir dist; printf c > dist/file; printf d > /tmp/log")
 		u.Holds("out", "ab")
 		u.Holds("dist/file", "c")
@@ -31,7 +32,8 @@ func TestCLIRun(t *testing.T) {
 			Stdout  string
 			Fetched []struct{ To string }
 		}
-		if u.JSON(&result, "run", "--put", "out", "--get", "out", "-c", "printf e | tee -a out"); result.Stdout != "e" || len(result.Fetched) != 1 {
+		u.JSON(&result, "run", "--put", "out", "--get", "out", "-c", "printf e | tee -a out")
+		if result.Stdout != "e" || len(result.Fetched) != 1 {
 			t.Errorf("got %+v", result)
 		}
 		u.Holds("out", "abe")
@@ -66,7 +68,8 @@ func TestCLIRun(t *testing.T) {
 		u.OK("sandbox", "timeout", id, "1m")
 		harness.Eventually(t, func() error {
 			var info rest.SandboxDetail
-			if u.JSON(&info, "sandbox", "info", id); time.Until(info.EndAt) < 2*time.Minute {
+			u.JSON(&info, "sandbox", "info", id)
+			if time.Until(info.EndAt) < 2*time.Minute {
 				return fmt.Errorf("it still ends at %v", info.EndAt)
 			}
 			return nil

@@ -36,7 +36,8 @@ func TestCLISandboxes(t *testing.T) {
 	run("timeout, logs and kill", func(t *testing.T, u *users.CLI) {
 		id := u.Create()
 		var info rest.SandboxDetail
-		if u.JSON(&info, "sandbox", "timeout", id, "7200000"); time.Until(info.EndAt) < 90*time.Minute {
+		u.JSON(&info, "sandbox", "timeout", id, "7200000")
+		if time.Until(info.EndAt) < 90*time.Minute {
 			t.Errorf("it ends at %v", info.EndAt)
 		}
 		follower := u.Start("sandbox", "logs", "-f", id)

@@ -43,7 +43,10 @@ func TestClusterAsOneServer(t *testing.T) {
 		{"a pause that has failed uploads nothing", clusterFailedPause},
 		{"every node signs with the same CA", clusterCA},
 		{"tasks and sessions keep their order", clusterTasks},
-		{"a sandbox calls its gateway as itself, and escalates", func(t *testing.T, c *cluster) { fixture.CheckGatewayAPI(t, c.front) }},
+		{
+			"a sandbox calls its gateway as itself, and escalates",
+			func(t *testing.T, c *cluster) { fixture.CheckGatewayAPI(t, c.front) },
+		},
 		{"a resume leaves a node that is full", clusterRoom},
 		{"memory waits for a CPU that has its features", clusterCPUs},
 		{"the console shows the nodes", func(t *testing.T, c *cluster) { c.front.NodeTest(t, "cluster") }},
@@ -60,7 +63,8 @@ func clusterPlacement(t *testing.T, c *cluster) {
 	entry := c.nodes[0]
 	var pools []rest.Pool
 	harness.Eventually(t, func() error {
-		if entry.Call(t, "GET", "/api/pools", nil, &pools); len(pools) != 1 || pools[0].Ready != 3 {
+		entry.Call(t, "GET", "/api/pools", nil, &pools)
+		if len(pools) != 1 || pools[0].Ready != 3 {
 			return fmt.Errorf("the pools are %+v", pools)
 		}
 		return nil
@@ -70,7 +74,8 @@ func clusterPlacement(t *testing.T, c *cluster) {
 		var creating sync.WaitGroup
 		for range 3 {
 			creating.Go(func() {
-				if reply, err := entry.Try("POST", "/api/sandboxes", harness.JSON{"templateID": "base", "fresh": fresh}); err != nil || reply.Status != 201 {
+				if reply, err := entry.Try("POST", "/api/sandboxes",
+					harness.JSON{"templateID": "base", "fresh": fresh}); err != nil || reply.Status != 201 {
 					t.Error(reply, err)
 				}
 			})
@@ -88,7 +93,9 @@ func clusterPlacement(t *testing.T, c *cluster) {
 }
 
 func clusterIngress(t *testing.T, c *cluster) {
-	private := fixture.NewPreview(t, c.front, harness.JSON{"network": harness.JSON{"allowPublicTraffic": false, "exposeLocalhostPorts": false}})
+	private := fixture.NewPreview(t, c.front, harness.JSON{
+		"network": harness.JSON{"allowPublicTraffic": false, "exposeLocalhostPorts": false},
+	})
 	_, forwarded := fixture.StartForwarding(users.NewCLI(t, c.front), private.ID, ":5432")
 	for range c.nodes {
 		conn, err := c.network.Server.Dial(t.Context(), "tcp", forwarded[0])
@@ -118,13 +125,15 @@ func clusterQuotas(t *testing.T, c *cluster) {
 	admin := users.Admin(t, c.front)
 	for range 6 {
 		creating.Go(func() {
-			if reply := admin.Try("POST /api/sandboxes", harness.JSON{"templateID": "base"}, "Idempotency-Key", "once"); reply.Status != 201 && reply.Status != 409 {
+			if reply := admin.Try("POST /api/sandboxes", harness.JSON{"templateID": "base"}, "Idempotency-Key",
+				"once"); reply.Status != 201 && reply.Status != 409 {
 				t.Error(reply)
 			}
 		})
 	}
 	creating.Wait()
-	harness.WantSame(t, strings.Join(c.front.List(t), " "), admin.CreateSandbox(harness.JSON{"templateID": "base"}, "Idempotency-Key", "once"))
+	harness.WantSame(t, strings.Join(c.front.List(t), " "),
+		admin.CreateSandbox(harness.JSON{"templateID": "base"}, "Idempotency-Key", "once"))
 }
 
 func clusterTemplates(t *testing.T, c *cluster) {
@@ -140,7 +149,8 @@ func clusterTemplates(t *testing.T, c *cluster) {
 	c.front.Call(t, "POST", "/sandboxes/"+source.ID+"/snapshots", nil, &snapshot)
 	source.Kill(t)
 	for _, n := range c.nodes {
-		harness.WantSame(t, c.createOn(t, n, harness.JSON{"templateID": snapshot.SnapshotID}).Run(t, "cat /note /built /tmp/saved"), "uploaded\nbuilt\nsaved\n")
+		harness.WantSame(t, c.createOn(t, n, harness.JSON{"templateID": snapshot.SnapshotID}).Run(t,
+			"cat /note /built /tmp/saved"), "uploaded\nbuilt\nsaved\n")
 	}
 
 	// With no cache, a node keeps only what it uses. A change of tags has it tidy up.
@@ -165,7 +175,9 @@ func clusterVolumes(t *testing.T, c *cluster) {
 	users := []*harness.Sandbox{c.nodes[2].Create(t, first.At("/data")), c.nodes[2].Create(t, second.At("/data"))}
 	harness.WantSame(t, c.describe(t, users[0].ID).Node+c.describe(t, users[1].ID).Node, "ab")
 
-	both := harness.JSON{"templateID": "base", "volumeMounts": []harness.JSON{{"name": "first", "path": "/a"}, {"name": "second", "path": "/b"}}}
+	both := harness.JSON{
+		"templateID": "base", "volumeMounts": []harness.JSON{{"name": "first", "path": "/a"}, {"name": "second", "path": "/b"}},
+	}
 	harness.WantResponse(t, c.front, "POST", "/api/sandboxes", both, 503, "in use on another node")
 	users[0].Kill(t)
 	joined := c.front.Create(t, both)
@@ -185,15 +197,19 @@ func clusterVolumes(t *testing.T, c *cluster) {
 }
 
 func clusterCA(t *testing.T, c *cluster) {
-	host := c.network.Serve("keyed.test", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, len(r.Header.Get("Authorization"))) }))
+	host := c.network.Serve("keyed.test",
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, len(r.Header.Get("Authorization"))) }))
 	c.nodes[0].Call(t, "POST", "/secrets", harness.JSON{"name": "key", "value": "hidden", "hosts": []string{"keyed.test"}}, nil)
-	fields := harness.JSON{"network": harness.JSON{"rules": fixture.SetsHeader("Authorization", "${e2b.secrets.key}", "keyed.test")}}
+	fields := harness.JSON{
+		"network": harness.JSON{"rules": fixture.SetsHeader("Authorization", "${e2b.secrets.key}", "keyed.test")},
+	}
 	first := c.createOn(t, c.nodes[0], fields)
 	// A sandbox that moves takes this with it.
 	trusted := first.Run(t, "cat $NODE_EXTRA_CA_CERTS")
 	for _, n := range c.nodes[1:] {
 		sandbox := c.createOn(t, n, fields)
-		harness.WantSame(t, sandbox.Run(t, fmt.Sprintf("echo '%s' >ca; curl -sS --cacert ca --capath /none https://keyed.test", trusted)), "6")
+		harness.WantSame(t,
+			sandbox.Run(t, fmt.Sprintf("echo '%s' >ca; curl -sS --cacert ca --capath /none https://keyed.test", trusted)), "6")
 		for _, entry := range c.nodes {
 			harness.WantResponse(t, entry.Server, "GET", "/api/sandboxes/"+sandbox.ID+"/network", nil, 200, "keyed.test")
 		}
@@ -205,7 +221,9 @@ func clusterTasks(t *testing.T, c *cluster) {
 	u := users.NewTasks(t, c.front)
 	var tasks []rest.Task
 	for i := range 3 {
-		tasks = append(tasks, u.Submit(harness.JSON{"session": "chat", "command": fmt.Sprintf("echo %d >>log; cat log; cp log out", i), "artifacts": []string{"out"}}))
+		tasks = append(tasks, u.Submit(harness.JSON{
+			"session": "chat", "command": fmt.Sprintf("echo %d >>log; cat log; cp log out", i), "artifacts": []string{"out"},
+		}))
 	}
 	last, output := u.Ends(tasks[2].ID, "succeeded")
 	u.Same(output, "0\n1\n2\n")
@@ -233,7 +251,9 @@ func clusterRoom(t *testing.T, c *cluster) {
 	// Each takes a share of the disk so large that a node can reserve only a few.
 	var disk unix.Statfs_t
 	harness.Must(t, unix.Statfs(c.nodes[0].DataDir, &disk))
-	large := harness.JSON{"templateID": "base", "memoryMB": 128, "diskSizeMB": 4 * (int(disk.Bavail) * int(disk.Bsize) >> 20 / 2), "fresh": true}
+	large := harness.JSON{
+		"templateID": "base", "memoryMB": 128, "diskSizeMB": 4 * (int(disk.Bavail) * int(disk.Bsize) >> 20 / 2), "fresh": true,
+	}
 	sandbox := c.front.Create(t, large)
 	full := c.nodeOf(t, sandbox.ID)
 	c.counters.start(t, sandbox)
@@ -246,7 +266,8 @@ func clusterRoom(t *testing.T, c *cluster) {
 		harness.Must(t, err)
 	}
 	harness.WantResponse(t, c.front, "POST", "/api/sandboxes", large, 503, "sandbox_capacity_unavailable")
-	if c.resumeEverywhere(t, sandbox, c.nodes); c.nodeOf(t, sandbox.ID) == full {
+	c.resumeEverywhere(t, sandbox, c.nodes)
+	if c.nodeOf(t, sandbox.ID) == full {
 		t.Error("it resumed on a node with no room")
 	}
 }
@@ -287,12 +308,20 @@ func clusterStartErrors(t *testing.T, c *cluster) {
 		"another bucket or prefix":             {"CUBBY_BLOB_URL=" + c.bucket.URL("other")},
 		"needs both database-url and blob-url": {"CUBBY_BLOB_URL="},
 		"belongs to the node a":                {"CUBBY_DATA_DIR=" + dirWith("node.json", identity)},
-		"belongs to another cluster":           {"CUBBY_DATA_DIR=" + dirWith("node.json", identity), "CUBBY_NODE_NAME=a", "CUBBY_DATABASE_URL=" + c.database.URL("other")},
-		"belongs to a server on its own":       {"CUBBY_DATA_DIR=" + dirWith("cubby.db", nil)},
-		"belongs to a node of a cluster":       {"CUBBY_DATA_DIR=" + dirWith("node.json", identity), "CUBBY_DATABASE_URL=", "CUBBY_BLOB_URL=", "CUBBY_SERVER_KEY=", "CUBBY_NODE_NAME="},
+		"belongs to another cluster": {
+			"CUBBY_DATA_DIR=" + dirWith("node.json", identity), "CUBBY_NODE_NAME=a",
+			"CUBBY_DATABASE_URL=" + c.database.URL("other"),
+		},
+		"belongs to a server on its own": {"CUBBY_DATA_DIR=" + dirWith("cubby.db", nil)},
+		"belongs to a node of a cluster": {
+			"CUBBY_DATA_DIR=" + dirWith("node.json", identity), "CUBBY_DATABASE_URL=", "CUBBY_BLOB_URL=",
+			"CUBBY_SERVER_KEY=", "CUBBY_NODE_NAME=",
+		},
 	}) {
 		serve := member.Command(harness.Binary(t), "serve", "--listen", "127.0.0.1:0")
-		serve.Env = slices.Concat(serve.Env, member.Options.Env, []string{"CUBBY_DATA_DIR=" + t.TempDir(), "CUBBY_NODE_NAME=d", "CUBBY_BLOB_URL=" + c.bucket.URL("test")}, env)
+		serve.Env = slices.Concat(serve.Env, member.Options.Env, []string{
+			"CUBBY_DATA_DIR=" + t.TempDir(), "CUBBY_NODE_NAME=d", "CUBBY_BLOB_URL=" + c.bucket.URL("test"),
+		}, env)
 		if result := harness.Run(t, serve); result.ExitCode != 1 || !strings.Contains(result.Stderr, cause) {
 			t.Errorf("want %q, got %s", cause, result)
 		}

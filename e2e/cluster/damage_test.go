@@ -21,7 +21,8 @@ func TestClusterTakesTheBucketsCopyForADamagedOne(t *testing.T) {
 	// Any node speaks for all.
 	var verification rest.Verification
 	c.besides(home)[0].Call(t, "POST", "/api/verify", nil, &verification)
-	if found := verification.Findings; len(found) != 1 || found[0].Name != sb.ID || found[0].Node != home.name || found[0].Status != rest.FindingStatusDamaged {
+	if found := verification.Findings; len(found) != 1 || found[0].Name != sb.ID || found[0].Node != home.name ||
+		found[0].Status != rest.FindingStatusDamaged {
 		t.Fatalf("verify found %+v", found)
 	}
 	harness.WantSleeper(t, home.Connect(t, sb.ID), true)

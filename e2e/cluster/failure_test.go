@@ -21,7 +21,8 @@ const shortLease = 6 * time.Second
 func TestClusterFailures(t *testing.T) {
 	t.Parallel()
 	// As in a rolling upgrade, the nodes' binaries differ, so a restore must fetch the snapshot's binary from the bucket.
-	c := startCluster(t, harness.Options{Flags: []string{"--pool-size", "0", "--lease", shortLease.String()}}, anotherBuild(t, "a"), anotherBuild(t, "b"))
+	c := startCluster(t, harness.Options{Flags: []string{"--pool-size", "0", "--lease", shortLease.String()}},
+		anotherBuild(t, "a"), anotherBuild(t, "b"))
 	for _, each := range []struct {
 		name  string
 		check func(*testing.T, *cluster)
@@ -64,9 +65,12 @@ func (c *cluster) resumeEverywhere(t *testing.T, sandbox *harness.Sandbox, nodes
 	statuses := make([]int, 2*len(nodes))
 	for i := range statuses {
 		asking.Go(func() {
-			for giveUp := time.Now().Add(harness.Timeout); statuses[i]/100 != 2 && time.Now().Before(giveUp); time.Sleep(50 * time.Millisecond) {
-				reply, err := nodes[i%len(nodes)].Try("POST", "/v2/sandboxes/"+sandbox.ID+"/connect", harness.JSON{"timeout": 3600})
-				if statuses[i] = reply.Status; reply.Status/100 != 2 && reply.Status != 503 {
+			giveUp := time.Now().Add(harness.Timeout)
+			for ; statuses[i]/100 != 2 && time.Now().Before(giveUp); time.Sleep(50 * time.Millisecond) {
+				reply, err := nodes[i%len(nodes)].Try("POST", "/v2/sandboxes/"+sandbox.ID+"/connect",
+					harness.JSON{"timeout": 3600})
+				statuses[i] = reply.Status
+				if reply.Status/100 != 2 && reply.Status != 503 {
 					t.Errorf("a resume gave %s, %v", reply, err)
 					return
 				}
@@ -84,7 +88,8 @@ func (c *cluster) leader(t *testing.T) *node {
 	// A project whose leader has left gets a new leader at its next task.
 	users.NewTasks(t, c.front).Runs(harness.JSON{"command": "true"}, "succeeded")
 	var name string
-	harness.Must(t, c.database.Query(t.Context(), "postgres", `SELECT split_part(node, '/', 1) FROM stewards WHERE project = 'default'`, &name))
+	harness.Must(t, c.database.Query(t.Context(), "postgres",
+		`SELECT split_part(node, '/', 1) FROM stewards WHERE project = 'default'`, &name))
 	return c.named(name)
 }
 
@@ -94,7 +99,8 @@ func (c *cluster) taskOn(u users.Tasks, n *node, body harness.JSON) string {
 	var others []string
 	for {
 		task := u.Submit(body)
-		if u.Prints(task.ID, "begun"); c.nodeOf(u.T, task.SandboxID) == n {
+		u.Prints(task.ID, "begun")
+		if c.nodeOf(u.T, task.SandboxID) == n {
 			for _, id := range others {
 				u.Cancel(id)
 			}
@@ -161,7 +167,8 @@ func clusterNodeDies(t *testing.T, c *cluster) {
 	others := c.besides(dying)
 	running, paused, bystander := c.countingOn(t, dying), c.countingOn(t, dying), c.countingOn(t, others[0])
 	const onlyAtFirst = `echo begun; [ $CUBBY_TASK_ATTEMPT = 2 ] || sleep 1000`
-	fails, retries := c.taskOn(u, dying, harness.JSON{"command": onlyAtFirst}), c.taskOn(u, dying, harness.JSON{"command": onlyAtFirst, "retries": 1})
+	fails, retries := c.taskOn(u, dying, harness.JSON{"command": onlyAtFirst}),
+		c.taskOn(u, dying, harness.JSON{"command": onlyAtFirst, "retries": 1})
 	elsewhere := c.taskOn(u, others[1], harness.JSON{"command": countsUntilGo})
 	volume := fixture.NewVolume(t, dying.Server, "stays")
 	volume.Write(t, "/file", "kept")
@@ -183,7 +190,8 @@ func clusterNodeDies(t *testing.T, c *cluster) {
 	last := c.counters.of(running)
 	dying.Restart(t)
 	harness.WantSame(t, volume.Read(t, "/file"), "kept")
-	if c.counters.awaitProgress(t, bystander); c.counters.of(running) != last {
+	c.counters.awaitProgress(t, bystander)
+	if c.counters.of(running) != last {
 		t.Error("a lost sandbox has come back")
 	}
 }
@@ -230,7 +238,8 @@ func clusterNodeIsCutOff(t *testing.T, c *cluster) {
 	cut.PutInService()
 	awaitHalted(t, cut, 0)
 	c.counters.awaitProgress(t, paused, c.countingOn(t, cut))
-	if harness.WantResponse(t, cut.Server, "GET", "/sandboxes/"+running.ID, nil, 404, ""); c.counters.of(running) != last {
+	harness.WantResponse(t, cut.Server, "GET", "/sandboxes/"+running.ID, nil, 404, "")
+	if c.counters.of(running) != last {
 		t.Error("a lost sandbox has come back")
 	}
 }
@@ -239,7 +248,8 @@ func wantRetryable(t *testing.T, server *harness.Server, method, path string, in
 	t.Helper()
 	reply, err := server.Try(method, path, in)
 	harness.Must(t, err)
-	if harness.WantReply(t, reply, 503, code); reply.Header.Get("Retry-After") == "" {
+	harness.WantReply(t, reply, 503, code)
+	if reply.Header.Get("Retry-After") == "" {
 		t.Errorf("%s %s does not say when to try again", method, path)
 	}
 }
@@ -252,8 +262,11 @@ func clusterDatabaseStops(t *testing.T, c *cluster) {
 	c.pause(t, paused)
 	c.network.Serve("keyed.test", testnet.Site())
 	c.front.Call(t, "POST", "/secrets", harness.JSON{"name": "key", "value": "hidden", "hosts": []string{"keyed.test"}}, nil)
-	keyed := c.createOn(t, c.nodes[2], harness.JSON{"network": harness.JSON{"rules": fixture.SetsHeader("Authorization", "${e2b.secrets.key}", "keyed.test")}})
-	keyed.Run(t, `(until [ "$(curl -so /dev/null -w '%{http_code}' https://keyed.test | tee -a codes)" = 503 ]; do sleep .1; done; curl -s http://10.1.2.3) >/dev/null 2>&1 &`)
+	keyed := c.createOn(t, c.nodes[2], harness.JSON{
+		"network": harness.JSON{"rules": fixture.SetsHeader("Authorization", "${e2b.secrets.key}", "keyed.test")},
+	})
+	keyed.Run(t, `(until [ "$(curl -so /dev/null -w '%{http_code}' https://keyed.test | tee -a codes)" = 503 ]; `+
+		`do sleep .1; done; curl -s http://10.1.2.3) >/dev/null 2>&1 &`)
 
 	c.database.Crash()
 	wantRetryable(t, c.front, "POST", "/api/sandboxes", harness.JSON{"templateID": "base"}, "database_unavailable")

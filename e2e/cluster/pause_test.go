@@ -39,7 +39,8 @@ func clusterFailedPause(t *testing.T, c *cluster) {
 	harness.Must(t, err)
 	defer root.Close()
 	harness.Must(t, unix.IoctlSetPointerInt(int(root.Fd()), shutDownExt4, 0))
-	harness.WantResponse(t, home.Server, "POST", "/sandboxes/"+sb.ID+"/pause", nil, http.StatusInternalServerError, "keeps running")
+	harness.WantResponse(t, home.Server, "POST", "/sandboxes/"+sb.ID+"/pause", nil, http.StatusInternalServerError,
+		"keeps running")
 	if after := uploads(); before == "" || after != before {
 		t.Errorf("a pause whose volume could not be synced went to the bucket: %q, and before %q", after, before)
 	}

@@ -32,7 +32,10 @@ func Balance(t testing.TB, options Options, nodes []*Server) *Server {
 	go func() { _ = balancer.Serve(listener) }()
 	t.Cleanup(func() { balancer.Close() })
 
-	s := &Server{Options: options, URL: "http://" + listener.Addr().String(), HTTP: &http.Client{Transport: options.Transport}, t: t, scratch: t.TempDir()}
+	s := &Server{
+		Options: options, URL: "http://" + listener.Addr().String(), HTTP: &http.Client{Transport: options.Transport},
+		t: t, scratch: t.TempDir(),
+	}
 	Must(t, os.Mkdir(s.home(), 0o700))
 	s.crash = func() (err error) {
 		for _, node := range nodes {

@@ -120,7 +120,9 @@ func (s *Server) runSuite(t testing.TB, env []string, name string, args ...strin
 	crash.Start()
 	defer crash.Close()
 	cmd := s.Command(name, args...)
-	cmd.Env = slices.Concat(cmd.Env, []string{"CUBBY_TEST_CRASH_URL=" + crash.URL, "CUBBY_TEST_RUNTIME=" + cmp.Or(s.Options.Runtime, "gvisor")}, env)
+	cmd.Env = slices.Concat(cmd.Env, []string{
+		"CUBBY_TEST_CRASH_URL=" + crash.URL, "CUBBY_TEST_RUNTIME=" + cmp.Or(s.Options.Runtime, "gvisor"),
+	}, env)
 	out, err := cmd.CombinedOutput()
 	t.Logf("\n%s", out)
 	Must(t, err)

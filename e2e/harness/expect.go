@@ -32,7 +32,8 @@ func WantSleeper(t *testing.T, sb *Sandbox, alive bool) {
 func AwaitReply(t *testing.T, server *Server, method, path string, status int, text string) (reply Reply) {
 	t.Helper()
 	Eventually(t, func() (err error) {
-		if reply, err = server.Try(method, path, nil); err != nil || reply.Status != status || !strings.Contains(string(reply.Body), text) {
+		if reply, err = server.Try(method, path, nil); err != nil || reply.Status != status ||
+			!strings.Contains(string(reply.Body), text) {
 			return fmt.Errorf("%s %s: want %d and %q, got %s, %v", method, path, status, text, reply, err)
 		}
 		return nil

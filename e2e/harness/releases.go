@@ -31,7 +31,8 @@ func buildCommit(repository, commit, path string) error {
 	defer os.RemoveAll(source)
 	defer os.Remove(archive)
 	if err := runQuietly(exec.Command("git", "-C", repository, "archive", "--output", archive, commit)); err != nil {
-		return fmt.Errorf("this test needs commit %s of the repository's history; in a shallow clone, run `git fetch --unshallow`: %w", commit, err)
+		return fmt.Errorf("this test needs commit %s of the repository's history; "+
+			"in a shallow clone, run `git fetch --unshallow`: %w", commit, err)
 	}
 	if err := errors.Join(os.RemoveAll(source), os.Mkdir(source, 0o755)); err != nil {
 		return err

@@ -52,7 +52,8 @@ func (s *Server) Resources() Resources {
 	each(proc+"/fd/*", func(path string) {
 		// The store's connections, and the namespaces that map containers' ids, are kept for the next peak of load.
 		target, err := os.Readlink(path)
-		if kind, _, _ := strings.Cut(target, ":["); err == nil && kind != "user" && !strings.Contains(filepath.Base(target), ".db") {
+		if kind, _, _ := strings.Cut(target, ":["); err == nil && kind != "user" &&
+			!strings.Contains(filepath.Base(target), ".db") {
 			h.Descriptors = append(h.Descriptors, kind)
 		}
 	})

@@ -201,7 +201,9 @@ func (s *Server) launch() error {
 		return strings.HasPrefix(pair, "CUBBY_") || strings.HasPrefix(pair, "E2B_")
 	})
 	// With no standby machines, each resume tests its snapshot.
-	cmd.Env = slices.Concat(inherited, []string{"CUBBY_API_KEY=" + APIKey, "CUBBY_PREBUILD=false", "CUBBY_PAUSE_LINGER=0"}, s.Options.Env)
+	cmd.Env = slices.Concat(inherited, []string{
+		"CUBBY_API_KEY=" + APIKey, "CUBBY_PREBUILD=false", "CUBBY_PAUSE_LINGER=0",
+	}, s.Options.Env)
 	// A race is reported from the log when the test ends, so it must not change or delay the exit as well.
 	cmd.Env = append(cmd.Env, "GORACE=exitcode=0 atexit_sleep_ms=0")
 	if s.Options.Runtime != "" {

@@ -104,7 +104,8 @@ func withstands(t *testing.T, answer func() io.Reader) {
 	impersonate(t, server, answer)
 	call["timeoutMs"] = 100
 	reply, err := server.Try("POST", "/api/execute", call)
-	if harness.Must(t, err); reply.Status == 200 && !strings.Contains(string(reply.Body), `"timedOut":true`) || len(reply.Body) > 64<<10 {
+	harness.Must(t, err)
+	if reply.Status == 200 && !strings.Contains(string(reply.Body), `"timedOut":true`) || len(reply.Body) > 64<<10 {
 		t.Errorf("got %.1000s", reply)
 	}
 	for _, route := range []string{"GET /sandboxes/%s/metrics", "GET /api/sandboxes/%s/diff", "DELETE /sandboxes/%s"} {

@@ -79,7 +79,8 @@ func sendRaw(server *harness.Server, route, headers string, body io.Reader) (int
 		return 0, err
 	}
 	context.AfterFunc(ctx, func() { conn.Close() })
-	head := route + " HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n" + headers + "\r\n"
+	head := route + " HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nAccept: application/json, " +
+		"text/event-stream\r\n" + headers + "\r\n"
 	go func() { _, _ = io.Copy(conn, io.MultiReader(strings.NewReader(head), body)) }()
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	if err != nil {
@@ -96,7 +97,8 @@ func TestHostileRequestsAreRefused(t *testing.T) {
 	staysSmall(t, server, 300)
 	const key = "X-API-Key: " + harness.APIKey + "\r\n"
 	refuses := func(kind, route, headers string, length int, body io.Reader) {
-		if status, err := sendRaw(server, route, fmt.Sprintf("%sContent-Length: %d\r\n", headers, length), body); err != nil || status/100 != 4 {
+		if status, err := sendRaw(server, route, fmt.Sprintf("%sContent-Length: %d\r\n", headers, length),
+			body); err != nil || status/100 != 4 {
 			t.Errorf("%s, %s: got %d, %v", route, kind, status, err)
 		}
 	}
@@ -108,7 +110,8 @@ func TestHostileRequestsAreRefused(t *testing.T) {
 		}
 	}
 	slow.Go(func() {
-		if status, err := sendRaw(server, "GET /openapi.json", "Content-Length: 100\r\n", http.NoBody); err != nil || status != 200 {
+		if status, err := sendRaw(server, "GET /openapi.json", "Content-Length: 100\r\n", http.NoBody); err != nil ||
+			status != 200 {
 			t.Errorf("a long answer to a body that stops: got %d, %v", status, err)
 		}
 	})
@@ -121,7 +124,8 @@ func TestHostileRequestsAreRefused(t *testing.T) {
 		for _, size := range []int{15 << 20, 30 << 20} {
 			wide := `{"files": [` + strings.Repeat("{},", size/3) + `{}]}`
 			if route == "POST /mcp" {
-				wide = `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "execute_in_sandbox", "arguments": ` + wide + `}}`
+				wide = `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "execute_in_sandbox", ` +
+					`"arguments": ` + wide + `}}`
 			}
 			refuses("wide", route, key, len(wide), strings.NewReader(wide))
 		}

@@ -71,15 +71,19 @@ func TestGeneratedKeysLast(t *testing.T) {
 
 func TestExistingSecret(t *testing.T) {
 	r := newRelease(t, "existing-secret")
-	succeed(t, r.apply(t, nowhere, "existingSecret=mine", "secrets.databaseURL=,secrets.awsAccessKeyID=,secrets.awsSecretAccessKey="))
+	succeed(t, r.apply(t, nowhere, "existingSecret=mine",
+		"secrets.databaseURL=,secrets.awsAccessKeyID=,secrets.awsSecretAccessKey="))
 	wantWords(t, "the chart's own Secrets", r.get(t, "secrets", `{.items[?(@.type=="Opaque")].metadata.name}`))
-	wantWords(t, "the Secrets that pods read", r.get(t, "daemonset/cubby", "{.spec..secretKeyRef.name}"), "mine", "mine", "mine", "mine", "mine")
+	wantWords(t, "the Secrets that pods read", r.get(t, "daemonset/cubby", "{.spec..secretKeyRef.name}"), "mine",
+		"mine", "mine", "mine", "mine")
 }
 
 func TestIngress(t *testing.T) {
 	r := newRelease(t, "ingress")
-	succeed(t, r.apply(t, nowhere, "domain=cubby.test:8443", "ingress.enabled=true,ingress.className=edge,ingress.tlsSecret=wildcard"))
-	wantWords(t, "its class and TLS", r.get(t, "ingress/cubby", "{.spec.ingressClassName} {.spec.tls[*].hosts[*]} {.spec.tls[*].secretName}"),
+	succeed(t, r.apply(t, nowhere, "domain=cubby.test:8443",
+		"ingress.enabled=true,ingress.className=edge,ingress.tlsSecret=wildcard"))
+	wantWords(t, "its class and TLS",
+		r.get(t, "ingress/cubby", "{.spec.ingressClassName} {.spec.tls[*].hosts[*]} {.spec.tls[*].secretName}"),
 		"edge", "*.cubby.test", "wildcard")
 	wantWords(t, "its route", r.get(t, "ingress/cubby", "{.spec.rules[*].host} {.spec..service.name} {.spec..service.port.name}"),
 		"*.cubby.test", "cubby", "http")
@@ -90,7 +94,8 @@ func TestPodOptions(t *testing.T) {
 	succeed(t, r.apply(t, nowhere, "maxUnavailable=25%", "tolerations[0].key=sandboxes,tolerations[0].operator=Exists",
 		"resources.limits.memory=8Gi", "imagePullSecrets[0].name=pull", "podAnnotations.team=agents",
 		"extraEnv[0].name=NO_PROXY,extraEnv[0].value=internal",
-		"extraVolumes[0].name=ca,extraVolumes[0].configMap.name=private-ca", "extraVolumeMounts[0].name=ca,extraVolumeMounts[0].mountPath=/ca"))
+		"extraVolumes[0].name=ca,extraVolumes[0].configMap.name=private-ca",
+		"extraVolumeMounts[0].name=ca,extraVolumeMounts[0].mountPath=/ca"))
 	for path, want := range harness.InOrder(map[string]string{
 		"maxUnavailable":           "25%",
 		"tolerations[*].key":       "sandboxes",

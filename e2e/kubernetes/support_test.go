@@ -43,7 +43,8 @@ func newRelease(t *testing.T, namespace string) release {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(harness.Run(t, r.command("kubectl", "get", "pods,events", "--output=wide")).Stdout)
-			t.Log(harness.Run(t, r.command("kubectl", "logs", "--selector=app.kubernetes.io/name=cubby", "--prefix", "--tail=40")).Stdout)
+			t.Log(harness.Run(t,
+				r.command("kubectl", "logs", "--selector=app.kubernetes.io/name=cubby", "--prefix", "--tail=40")).Stdout)
 		}
 	})
 	return r
@@ -70,7 +71,9 @@ func (r release) apply(t *testing.T, values ...string) *exec.Cmd {
 }
 
 func chart(t *testing.T, values ...string) []string {
-	args := []string{harness.Path(t, "deploy", "helm", "cubby"), "--values", harness.Path(t, "e2e", "kubernetes", "testdata", "values.yaml")}
+	args := []string{
+		harness.Path(t, "deploy", "helm", "cubby"), "--values", harness.Path(t, "e2e", "kubernetes", "testdata", "values.yaml"),
+	}
 	for _, value := range values {
 		args = append(args, "--set", value)
 	}

@@ -108,7 +108,8 @@ func awaitReadyNodes(t *testing.T, s *harness.Server) {
 		for _, node := range nodes {
 			got = append(got, node.Name+" "+node.State)
 		}
-		if slices.Sort(got); !slices.Equal(got, []string{"node-1 ready", "node-2 ready", "node-3 ready"}) {
+		slices.Sort(got)
+		if !slices.Equal(got, []string{"node-1 ready", "node-2 ready", "node-3 ready"}) {
 			return fmt.Errorf("the nodes are %q", got)
 		}
 		return nil

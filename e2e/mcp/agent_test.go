@@ -27,7 +27,8 @@ type transport func(*testing.T, *harness.Server, access) sdk.Transport
 var transports = map[string]transport{"stdio": overStdio, "http": overHTTP}
 
 func overStdio(t *testing.T, server *harness.Server, a access) sdk.Transport {
-	return overCommand(server.Command(harness.Binary(t), "mcp"), "CUBBY_API_KEY="+a.key, "GITHUB_TOKEN="+a.gitToken, "CUBBY_GIT_HOST="+a.gitHost)
+	return overCommand(server.Command(harness.Binary(t), "mcp"), "CUBBY_API_KEY="+a.key, "GITHUB_TOKEN="+a.gitToken,
+		"CUBBY_GIT_HOST="+a.gitHost)
 }
 
 func overCommand(cmd *exec.Cmd, env ...string) sdk.Transport {
@@ -38,7 +39,9 @@ func overCommand(cmd *exec.Cmd, env ...string) sdk.Transport {
 
 func overHTTP(_ *testing.T, server *harness.Server, a access) sdk.Transport {
 	header := http.Header{"Authorization": {"Bearer " + a.key}, "X-Git-Token": {a.gitToken}, "X-Git-Host": {a.gitHost}}
-	return &sdk.StreamableClientTransport{Endpoint: server.URL + "/mcp", HTTPClient: &http.Client{Transport: withHeader{server.HTTP.Transport, header}}}
+	return &sdk.StreamableClientTransport{
+		Endpoint: server.URL + "/mcp", HTTPClient: &http.Client{Transport: withHeader{server.HTTP.Transport, header}},
+	}
 }
 
 type withHeader struct {
@@ -223,5 +226,6 @@ func (a agent) scan(text, format string, values ...any) {
 // curl runs on the host, beside the server.
 func (a agent) curl(flags ...string) string {
 	a.Helper()
-	return harness.Run(a, a.server.Command("curl", append([]string{"--silent", "--show-error", "--stderr", "-"}, flags...)...)).Stdout
+	return harness.Run(a,
+		a.server.Command("curl", append([]string{"--silent", "--show-error", "--stderr", "-"}, flags...)...)).Stdout
 }

@@ -29,11 +29,14 @@ func cells(a agent) {
 	a.call("sandbox_run_code", args{"code": plot}).requireOnePNG()
 	a.fails("sandbox_run_code", args{"code": "print('before'); 1/0"}, "ZeroDivisionError").has(args{"stdout": "before\n"})
 	a.fails("sandbox_run_code", args{"code": "import time; time.sleep(600)", "timeoutMs": 1000}, "interrupted")
-	a.call("sandbox_run_code", args{"code": "import os; x * int(os.environ['N'])", "envs": args{"N": "7"}}).has(args{"results": []any{"42"}})
+	a.call("sandbox_run_code", args{"code": "import os; x * int(os.environ['N'])", "envs": args{"N": "7"}}).has(args{
+		"results": []any{"42"},
+	})
 
 	var path string
 	var offset int
-	a.scan(a.call("sandbox_run_code", args{"code": "print('a' * 50000 + 'middle' + 'z' * 90000)"}).str("stdout"), "with path %s and offset %d", &path, &offset)
+	a.scan(a.call("sandbox_run_code", args{"code": "print('a' * 50000 + 'middle' + 'z' * 90000)"}).str("stdout"),
+		"with path %s and offset %d", &path, &offset)
 	a.call("sandbox_file_read", args{"path": path, "offset": offset, "limit": 7}).says("middlez\n")
 }
 
@@ -51,8 +54,12 @@ func oneCall(a agent) {
 	a.equal(strings.Count(long.str("stdout"), "y\n"), 50_000)
 
 	session := strings.ReplaceAll(a.Name(), "/", "-")
-	id := a.call(tool, args{"code": "x = 42\n" + strings.Replace(plot, "show()", "savefig('p.png'); plt.close()", 1), "session": session}).str("sandboxId")
-	a.call(tool, args{"code": "x", "session": session, "artifacts": []string{"p.png"}}).has(args{"results": []any{"42"}, "newSandbox": false}).requireOnePNG()
+	id := a.call(tool, args{
+		"code": "x = 42\n" + strings.Replace(plot, "show()", "savefig('p.png'); plt.close()", 1), "session": session,
+	}).str("sandboxId")
+	a.call(tool, args{"code": "x", "session": session, "artifacts": []string{"p.png"}}).has(args{
+		"results": []any{"42"}, "newSandbox": false,
+	}).requireOnePNG()
 	a.call(tool, args{"code": plot, "session": session}).requireOnePNG()
 	a.in(id).call("sandbox_kill", nil)
 }

@@ -26,7 +26,8 @@ func files(a agent) {
 
 	a.sh("ln -s nowhere link")
 	a.call("sandbox_file_info", args{"path": "d/é.txt"}).says("modifiedTime").has(args{
-		"name": "é.txt", "type": "file", "path": "/home/user/d/é.txt", "size": 6, "mode": 0o644, "permissions": "-rw-r--r--", "owner": "user", "group": "user",
+		"name": "é.txt", "type": "file", "path": "/home/user/d/é.txt", "size": 6, "mode": 0o644, "permissions": "-rw-r--r--",
+		"owner": "user", "group": "user",
 	})
 	a.call("sandbox_file_info", args{"path": "link"}).has(args{"type": "symlink", "symlinkTarget": "nowhere"})
 	a.fails("sandbox_file_info", args{"path": "missing"}, "missing")
@@ -55,12 +56,14 @@ func longFiles(a agent) {
 	for more := true; more; {
 		var part string
 		part, notice, more = strings.Cut(a.call("sandbox_file_read", args{"path": "long", "offset": offset}).text, "\n[... ")
-		if head += part; more {
+		head += part
+		if more {
 			a.scan(notice, "%d more bytes. Call again with offset %d", &omitted, &offset)
 		}
 	}
 	a.equal(head == whole, true)
-	a.equal(a.call("sandbox_file_read", args{"path": "long", "offset": 2, "limit": 8}).text, "😀я\n[... 539994 more bytes. Call again with offset 10 ...]")
+	a.equal(a.call("sandbox_file_read", args{"path": "long", "offset": 2, "limit": 8}).text,
+		"😀я\n[... 539994 more bytes. Call again with offset 10 ...]")
 	a.equal(a.call("sandbox_file_read", args{"path": "long", "offset": len(whole)}).text, "")
 	a.fails("sandbox_file_read", args{"path": "long", "offset": len(whole) + 1}, "past the end")
 
@@ -77,13 +80,15 @@ func edit(a agent) {
 	a.fails("sandbox_file_edit", args{"path": "f", "oldText": "three", "newText": "3"}, "unchanged")
 	a.fails("sandbox_file_edit", args{"path": "f", "oldText": "", "newText": "3"}, "oldText")
 	a.call("sandbox_file_edit", args{"path": "f", "oldText": "one\ntwo", "newText": "$1\n\ntwo"}).has(args{"replacements": 1})
-	a.call("sandbox_file_edit", args{"path": "f", "oldText": "two", "newText": "", "replaceAll": true}).has(args{"replacements": 2})
+	a.call("sandbox_file_edit",
+		args{"path": "f", "oldText": "two", "newText": "", "replaceAll": true}).has(args{"replacements": 2})
 	a.equal(a.sh("stat -c '%a %U' f; cat -v f"), "755 user\nM-oM-;M-?$1^M\n^M\n^M\nM-^?^M\n")
 
 	var together sync.WaitGroup
 	for i := range 20 {
 		together.Go(func() {
-			_, _ = a.session.CallTool(a.Context(), a.params("sandbox_file_edit", args{"path": "list", "oldText": fmt.Sprintf("<%d>", i+1), "newText": "done"}))
+			_, _ = a.session.CallTool(a.Context(),
+				a.params("sandbox_file_edit", args{"path": "list", "oldText": fmt.Sprintf("<%d>", i+1), "newText": "done"}))
 		})
 	}
 	together.Wait()
@@ -112,7 +117,8 @@ func search(a agent) {
 	long := find(args{"pattern": "-pin-"})
 	a.equal(strings.Contains(long, "aa-pin-bb") && len(long) < 1000, true)
 
-	a.call("sandbox_file_search", args{"pattern": ".", "path": "p/numbers"}).says(": 1000\n[... more matches. Call again with offset 1000")
+	a.call("sandbox_file_search",
+		args{"pattern": ".", "path": "p/numbers"}).says(": 1000\n[... more matches. Call again with offset 1000")
 	a.equal(strings.Count(find(args{"pattern": ".", "path": "p/numbers", "offset": 1000}), "\n"), 499)
 	a.call("sandbox_file_search", args{"pattern": "x", "path": "/root"}).says("Warning", "Permission denied")
 	a.fails("sandbox_file_search", args{"pattern": "("}, "parenthesis")

@@ -33,7 +33,10 @@ func serveGit(t *testing.T, network *testnet.Network) gitServer {
 	program, err := exec.LookPath("git")
 	must(t, err)
 	g := gitServer{root: t.TempDir()}
-	backend := &cgi.Handler{Path: program, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + g.root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=agent"}}
+	backend := &cgi.Handler{
+		Path: program, Args: []string{"http-backend"},
+		Env: []string{"GIT_PROJECT_ROOT=" + g.root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=agent"},
+	}
 	guarded := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != gitToken && password != rotatedToken {
 			w.Header().Set("WWW-Authenticate", `Basic realm="git"`)
@@ -53,7 +56,8 @@ func (g gitServer) sh(a agent, script string) string {
 	cmd := exec.Command("sh", "-ec", script)
 	cmd.Dir, cmd.Env = g.root, []string{
 		"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1",
-		"GIT_AUTHOR_NAME=Test", "GIT_AUTHOR_EMAIL=test@example.test", "GIT_COMMITTER_NAME=Test", "GIT_COMMITTER_EMAIL=test@example.test",
+		"GIT_AUTHOR_NAME=Test", "GIT_AUTHOR_EMAIL=test@example.test", "GIT_COMMITTER_NAME=Test",
+		"GIT_COMMITTER_EMAIL=test@example.test",
 	}
 	ran := harness.Run(a, cmd)
 	if ran.ExitCode != 0 {
@@ -82,8 +86,12 @@ func (g gitServer) private(a agent) {
 	with := a.reconnect(a.T, access{harness.APIKey, gitToken, gitHost})
 	box := with.in(with.call("sandbox_create", nil).has(args{"gitAuth": "configured"}).str("sandboxId"))
 	box.sh("git ls-remote " + url)
-	box.call("sandbox_git_clone", args{"repoUrl": url}).has(args{"repoUrl": url, "path": "/home/user/repo", "branch": "default", "depth": 1})
-	box.call("sandbox_git_clone", args{"repoUrl": url, "path": "full", "branch": "dev", "depth": 0}).has(args{"branch": "dev", "depth": "full"})
+	box.call("sandbox_git_clone", args{"repoUrl": url}).has(args{
+		"repoUrl": url, "path": "/home/user/repo", "branch": "default", "depth": 1,
+	})
+	box.call("sandbox_git_clone", args{"repoUrl": url, "path": "full", "branch": "dev", "depth": 0}).has(args{
+		"branch": "dev", "depth": "full",
+	})
 	a.equal(box.sh("git -C repo rev-list --count HEAD; git -C full rev-list --count HEAD"), "1\n3\n")
 
 	box.sh("echo 3 > repo/file")
@@ -100,13 +108,16 @@ func (g gitServer) private(a agent) {
 	box.fails("sandbox_git_push", args{"repoPath": "repo", "branch": "+topic:dev"}, "not the name")
 
 	for i, from := range []args{{}, {"branch": "topic"}, {"remote": "origin"}} {
-		g.sh(a, fmt.Sprintf("cd %s; git fetch; git checkout topic; echo %d > pulled; git add .; git commit -m more; git push", name, i))
+		g.sh(a, fmt.Sprintf("cd %s; git fetch; git checkout topic; echo %d > pulled; git add .; "+
+			"git commit -m more; git push", name, i))
 		from["repoPath"] = "repo"
 		box.call("sandbox_git_pull", from).has(args{"remote": "origin"})
 		a.equal(box.sh("cat repo/pulled; git -C repo commit -q --allow-empty -m diverge"), fmt.Sprintln(i))
 	}
 
-	box.fails("sandbox_git_clone", args{"repoUrl": "https://other.example.test/" + name + ".git", "path": "other"}, "could not read Username")
+	box.fails("sandbox_git_clone", args{
+		"repoUrl": "https://other.example.test/" + name + ".git", "path": "other",
+	}, "could not read Username")
 	for _, request := range g.other.Requests() {
 		a.equal(request.Header.Get("Authorization"), "")
 	}
@@ -125,7 +136,9 @@ func (g gitServer) private(a agent) {
 	box.call("sandbox_kill", nil)
 
 	// A sandbox from before the token gets it when git needs it, and keeps its network settings.
-	a.server.Call(a, http.MethodPut, "/sandboxes/"+without.sandbox+"/network", args{"denyOut": []string{"0.0.0.0/0"}, "allowOut": []string{gitHost}}, nil)
+	a.server.Call(a, http.MethodPut, "/sandboxes/"+without.sandbox+"/network", args{
+		"denyOut": []string{"0.0.0.0/0"}, "allowOut": []string{gitHost},
+	}, nil)
 	with.in(without.sandbox).call("sandbox_git_clone", args{"repoUrl": url})
 	without.fails("sandbox_exec", args{"command": "curl -sS https://other.example.test"})
 }
@@ -147,7 +160,8 @@ func (g gitServer) limited(a agent) {
 	box.call("sandbox_git_push", args{"repoPath": "repo"})
 	record, err := a.server.Try(http.MethodGet, "/sandboxes/"+box.sandbox, nil)
 	must(a.T, err)
-	if rotated := base64.StdEncoding.EncodeToString([]byte("x-access-token:" + rotatedToken)); strings.Contains(record.String(), rotated) || !strings.Contains(record.String(), "e2b.sealed.") {
+	if rotated := base64.StdEncoding.EncodeToString([]byte("x-access-token:" +
+		rotatedToken)); strings.Contains(record.String(), rotated) || !strings.Contains(record.String(), "e2b.sealed.") {
 		a.Fatalf("the token is not sealed in %s", record)
 	}
 }
@@ -164,19 +178,27 @@ func localGit(a agent) {
 	sh := func(script string) string { return a.sh(`cd "` + path + `"; ` + script) }
 	sh("echo 1 > -one; echo 2 > 'tw o'")
 	message := "--amend $(touch ran)\n\nbody"
-	a.call("sandbox_git_commit", in(args{"message": message, "files": []string{"-one"}, "authorName": "A B", "authorEmail": "ab@example.test"})).
+	a.call("sandbox_git_commit", in(args{
+		"message": message, "files": []string{"-one"}, "authorName": "A B", "authorEmail": "ab@example.test",
+	})).
 		has(args{"commitMessage": message, "filesStaged": []string{"-one"}})
 	a.equal(sh("git log --format='%an %ae %B'"), "A B ab@example.test "+message+"\n\n")
 	sh("git mv ./-one é")
-	a.call("sandbox_git_status", in(args{})).has(args{"totalCount": 2, "stagedCount": 1, "unstagedCount": 1, "untrackedCount": 1, "hasConflicts": false, "fileStatus": []args{
-		{"name": "é", "status": "renamed", "indexStatus": "R", "workingTreeStatus": " ", "staged": true, "renamedFrom": "-one"},
-		{"name": "tw o", "status": "untracked", "indexStatus": "?", "workingTreeStatus": "?", "staged": false},
-	}})
+	a.call("sandbox_git_status", in(args{})).has(args{"totalCount": 2, "stagedCount": 1, "unstagedCount": 1,
+		"untrackedCount": 1, "hasConflicts": false, "fileStatus": []args{
+			{
+				"name": "é", "status": "renamed", "indexStatus": "R", "workingTreeStatus": " ", "staged": true,
+				"renamedFrom": "-one",
+			},
+			{"name": "tw o", "status": "untracked", "indexStatus": "?", "workingTreeStatus": "?", "staged": false},
+		}})
 	a.call("sandbox_git_commit", in(args{"message": "rest"})).has(args{"filesStaged": "all"})
 	a.fails("sandbox_git_commit", in(args{"message": "again"}), "nothing to commit")
 
 	a.call("sandbox_git_branch", in(args{"action": "create", "branchName": "topic"})).says("topic")
-	a.call("sandbox_git_branch", in(args{"action": "list"})).has(args{"branches": []string{"main", "topic"}, "currentBranch": "main"})
+	a.call("sandbox_git_branch", in(args{"action": "list"})).has(args{
+		"branches": []string{"main", "topic"}, "currentBranch": "main",
+	})
 	a.fails("sandbox_git_branch", in(args{"action": "create"}), "branchName")
 	a.fails("sandbox_git_branch", in(args{"action": "delete"}), "action")
 	a.fails("sandbox_git_branch", in(args{"action": "checkout", "branchName": "-f"}), "not the name")

@@ -13,7 +13,9 @@ import (
 
 func lifecycle(a agent) {
 	labels := args{"task": a.Name()}
-	made := a.call("sandbox_create", args{"metadata": labels, "timeoutMs": 600_000}).has(args{"templateId": "base", "metadata": labels})
+	made := a.call("sandbox_create", args{"metadata": labels, "timeoutMs": 600_000}).has(args{
+		"templateId": "base", "metadata": labels,
+	})
 	made.says(`"gitAuth": "not configured`, `"createdAt"`, `"message"`)
 	id := made.str("sandboxId")
 	a.in(id).sh("echo kept > note")
@@ -35,11 +37,15 @@ func lifecycle(a agent) {
 	box.call("sandbox_resume", nil).has(args{"sandboxId": id}).says("gitAuth")
 	box.call("sandbox_info", nil).has(args{"templateId": "base", "metadata": labels, "state": "running"})
 	a.equal(box.sh("cat note"), "kept\n")
-	box.call("sandbox_process_output", args{"pid": pid, "pattern": "begun", "waitMs": 60_000}).has(args{"stdout": "0:begun\n", "running": true})
+	box.call("sandbox_process_output", args{"pid": pid, "pattern": "begun", "waitMs": 60_000}).has(args{
+		"stdout": "0:begun\n", "running": true,
+	})
 
 	box.call("sandbox_pause", nil)
 	box.call("sandbox_kill", nil).says(id)
-	for _, tool := range []string{"sandbox_kill", "sandbox_info", "sandbox_pause", "sandbox_resume", "sandbox_file_list", "sandbox_fork"} {
+	for _, tool := range []string{
+		"sandbox_kill", "sandbox_info", "sandbox_pause", "sandbox_resume", "sandbox_file_list", "sandbox_fork",
+	} {
 		box.fails(tool, nil, fmt.Sprintf("Error: Sandbox %q not found.", id))
 	}
 	for _, id := range []string{"..", "../templates", "a?b", "."} {
@@ -93,7 +99,8 @@ func snapshots(a agent) {
 	a.sh("echo two > w/a; rm w/b; seq 100000 > w/c")
 
 	since := args{"snapshotId": id, "path": "/home/user/w", "patch": true}
-	diff := a.call("sandbox_diff", since).says(`"kind": "changed"`, `"kind": "removed"`, `"kind": "added"`, `-one\n+two`, "+100000")
+	diff := a.call("sandbox_diff", since).says(`"kind": "changed"`, `"kind": "removed"`, `"kind": "added"`,
+		`-one\n+two`, "+100000")
 	var next int
 	a.scan(diff.str("patch"), "Call again with patchOffset %d", &next)
 	since["patchOffset"] = next

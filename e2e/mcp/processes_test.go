@@ -11,11 +11,16 @@ import (
 
 func commands(a agent) {
 	a = a.create(nil)
-	a.equal(a.call("sandbox_exec", args{"command": "pwd; echo e >&2"}).text, "{\n  \"exitCode\": 0,\n  \"stdout\": \"/home/user\\n\",\n  \"stderr\": \"e\\n\"\n}")
-	a.call("sandbox_exec", args{"command": "echo $A $PWD", "cwd": "/tmp", "envs": args{"A": "é"}, "timeoutMs": 0}).has(args{"stdout": "é /tmp\n"})
-	a.fails("sandbox_exec", args{"command": "echo out; echo err >&2; exit 3"}).has(args{"exitCode": 3, "stdout": "out\n", "stderr": "err\n"})
+	a.equal(a.call("sandbox_exec", args{"command": "pwd; echo e >&2"}).text,
+		"{\n  \"exitCode\": 0,\n  \"stdout\": \"/home/user\\n\",\n  \"stderr\": \"e\\n\"\n}")
+	a.call("sandbox_exec",
+		args{"command": "echo $A $PWD", "cwd": "/tmp", "envs": args{"A": "é"}, "timeoutMs": 0}).has(args{"stdout": "é /tmp\n"})
+	a.fails("sandbox_exec", args{"command": "echo out; echo err >&2; exit 3"}).has(args{
+		"exitCode": 3, "stdout": "out\n", "stderr": "err\n",
+	})
 	a.fails("sandbox_exec", args{"command": "no-such-program"}, "not found").has(args{"exitCode": 127})
-	a.fails("sandbox_exec", args{"command": "echo so far; sleep 600", "timeoutMs": 2000}, "timed out").has(args{"stdout": "so far\n"})
+	a.fails("sandbox_exec", args{"command": "echo so far; sleep 600", "timeoutMs": 2000},
+		"timed out").has(args{"stdout": "so far\n"})
 	a.fails("sandbox_exec", args{"command": "true", "cwd": "/no/such"}, "/no/such")
 	a.equal(a.sh(`printf 'a\377b'`), "a\uFFFDb")
 
@@ -44,11 +49,14 @@ func longOutput(a agent) {
 	for i := range 30000 {
 		fmt.Fprintf(&whole, "строка €%d\n", i)
 	}
-	ran := a.call("sandbox_exec", args{"command": "echo warning >&2; sleep 0.1; seq -f 'строка €%g' 0 29999"}).has(args{"stderr": "warning\n"})
+	ran := a.call("sandbox_exec", args{"command": "echo warning >&2; sleep 0.1; seq -f 'строка €%g' 0 29999"}).has(args{
+		"stderr": "warning\n",
+	})
 	head, rest, _ := strings.Cut(ran.str("stdout"), "\n[... ")
 	notice, tail, _ := strings.Cut(rest, " ...]\n")
 	var omitted, total, pid, offset int
-	a.scan(notice, "%d of %d bytes omitted. sandbox_process_output reads on with pid %d and offset %d", &omitted, &total, &pid, &offset)
+	a.scan(notice, "%d of %d bytes omitted. sandbox_process_output reads on with pid %d and offset %d", &omitted,
+		&total, &pid, &offset)
 	a.equal([]int{total, len(head) + omitted + len(tail), pid}, []int{whole.Len(), whole.Len(), ran.num("pid")})
 	a.equal(strings.HasSuffix(whole.String(), tail) && len(head)+len(tail) <= 100_000 && len(tail) > 49_000, true)
 
@@ -76,9 +84,13 @@ func background(a agent) {
 	pid := a.call("sandbox_exec_background", args{"command": command}).has(args{"command": command}).num("pid")
 	a.call("sandbox_process_list", nil).says(fmt.Sprintf(`"pid": %d`, pid), `"command": "/bin/bash"`, command)
 	a.call("sandbox_process_output", args{"pid": pid, "pattern": "first", "waitMs": 60_000})
-	a.call("sandbox_process_output", args{"pid": pid, "waitMs": 100}).has(args{"stdout": "first\n", "nextOffset": 6, "running": true, "exitCode": nil})
+	a.call("sandbox_process_output", args{"pid": pid, "waitMs": 100}).has(args{
+		"stdout": "first\n", "nextOffset": 6, "running": true, "exitCode": nil,
+	})
 	a.sh("touch go")
-	a.call("sandbox_process_output", args{"pid": pid, "offset": 6, "waitMs": 60_000}).has(args{"stdout": "", "stderr": "second\n", "running": false, "exitCode": 4})
+	a.call("sandbox_process_output", args{"pid": pid, "offset": 6, "waitMs": 60_000}).has(args{
+		"stdout": "", "stderr": "second\n", "running": false, "exitCode": 4,
+	})
 	a.fails("sandbox_process_kill", args{"pid": pid}, fmt.Sprintf("Error: Process %d not found.", pid))
 
 	first := pid

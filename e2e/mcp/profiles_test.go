@@ -15,7 +15,9 @@ import (
 func startServer(t *testing.T, network *testnet.Network) *harness.Server {
 	config := filepath.Join(t.TempDir(), "cubby.yaml")
 	must(t, os.WriteFile(config, []byte("profiles:\n  notebook:\n    template: "+interpreterTemplate+"\n"), 0o600))
-	return network.Start(harness.Options{Templates: []string{interpreterTemplate}, Flags: []string{"--config", config, "--pool-size", "1"}})
+	return network.Start(harness.Options{
+		Templates: []string{interpreterTemplate}, Flags: []string{"--config", config, "--pool-size", "1"},
+	})
 }
 
 func newKey(a agent, profile string) string {
@@ -31,11 +33,14 @@ func escalation(a agent) {
 	reach := "getent hosts " + gitHost + " >/dev/null && echo online || echo offline"
 	a.equal(box.sh(reach), "offline\n")
 	ask := func() args {
-		asked := box.call("request_escalation", args{"profile": "trusted", "reason": "to push", "durationMs": 600_000, "files": []string{"/home/user/notes"}})
+		asked := box.call("request_escalation", args{
+			"profile": "trusted", "reason": "to push", "durationMs": 600_000, "files": []string{"/home/user/notes"},
+		})
 		return args{"escalationId": asked.has(args{"status": "pending"}).str("escalationId")}
 	}
 	decide := func(which args, verdict string) {
-		a.server.Call(a.T, http.MethodPost, "/api/escalations/"+which["escalationId"].(string)+"/"+verdict, args{"note": "my word"}, nil)
+		a.server.Call(a.T, http.MethodPost, "/api/escalations/"+which["escalationId"].(string)+"/"+verdict,
+			args{"note": "my word"}, nil)
 	}
 
 	first, second := ask(), ask()

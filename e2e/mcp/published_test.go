@@ -15,7 +15,8 @@ import (
 // published runs every tool of the npm package against Cubby, and the same calls
 // against ours, which must take each parameter and give each field.
 func published(t *testing.T, server *harness.Server, remote gitServer) {
-	theirs := connect(t, server, overCommand(server.Command("node", harness.NodeModules(t)+"/e2b-sandbox-mcp/dist/index.js"), "GITHUB_TOKEN="+gitToken))
+	theirs := connect(t, server,
+		overCommand(server.Command("node", harness.NodeModules(t)+"/e2b-sandbox-mcp/dist/index.js"), "GITHUB_TOKEN="+gitToken))
 	ours := connect(t, server, overStdio(t, server, access{key: harness.APIKey, gitToken: gitToken}))
 	theirTools, ourTools := theirs.tools(), ours.tools()
 	ours.equal(len(theirTools), 29)
@@ -23,7 +24,8 @@ func published(t *testing.T, server *harness.Server, remote gitServer) {
 		want, got := parametersOf(t, tool), parametersOf(t, ourTools[name])
 		ours.equal(args{name: got.Required}, args{name: want.Required})
 		for parameter, schema := range want.Properties {
-			ours.equal(args{name + " " + parameter: strings.Replace(got.Properties[parameter].Type, "integer", "number", 1)}, args{name + " " + parameter: schema.Type})
+			ours.equal(args{name + " " + parameter: strings.Replace(got.Properties[parameter].Type, "integer", "number", 1)},
+				args{name + " " + parameter: schema.Type})
 		}
 	}
 
@@ -107,9 +109,10 @@ func workday(a agent, remote gitServer) (answers []result) {
 	call("git_init", args{"path": "/home/user/new"})
 	call("git_clone", args{"repoUrl": "https://github.com/" + name + ".git"}).has(args{"path": repo, "depth": 1})
 	a.sh("echo 3 > repo/file")
-	call("git_status", args{"repoPath": repo}).has(args{"currentBranch": "main", "upstream": "origin/main", "unstagedCount": 1, "fileStatus": []args{
-		{"name": "file", "status": "modified", "indexStatus": " ", "workingTreeStatus": "M", "staged": false},
-	}})
+	call("git_status", args{"repoPath": repo}).has(args{"currentBranch": "main", "upstream": "origin/main",
+		"unstagedCount": 1, "fileStatus": []args{
+			{"name": "file", "status": "modified", "indexStatus": " ", "workingTreeStatus": "M", "staged": false},
+		}})
 	call("git_commit", args{"repoPath": repo, "message": "three"}).has(args{"filesStaged": "all"})
 	call("git_pull", args{"repoPath": repo})
 	call("git_push", args{"repoPath": repo})

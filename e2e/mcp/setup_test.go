@@ -15,7 +15,8 @@ func setups(t *testing.T, server *harness.Server) {
 		read  = "import json, shlex, sys, tomllib; text = sys.stdin.read(); print(json.dumps(%s))"
 	)
 	for client, entry := range map[string]string{
-		"Claude Code": "json.loads(shlex.split(text)[-1])", "claude-desktop": usual, "cursor": usual, "windsurf": usual, "cline": usual, "continue": usual,
+		"Claude Code": "json.loads(shlex.split(text)[-1])", "claude-desktop": usual, "cursor": usual, "windsurf": usual,
+		"cline": usual, "continue": usual,
 		"vscode": `json.loads(text)["servers"]["cubby"]`, "codex": `tomllib.loads(text)["mcp_servers"]["cubby"]`,
 		"zed": `json.loads(text)["context_servers"]["cubby"]`, "perplexity": "json.loads(text)",
 	} {
@@ -27,7 +28,8 @@ func setups(t *testing.T, server *harness.Server) {
 			Args    []string
 			Env     map[string]string
 		}
-		if err := json.Unmarshal([]byte(harness.Run(t, parse).Stdout), &launch); err != nil || launch.Env["CUBBY_GIT_HOST"] != gitHost {
+		if err := json.Unmarshal([]byte(harness.Run(t, parse).Stdout), &launch); err != nil ||
+			launch.Env["CUBBY_GIT_HOST"] != gitHost {
 			t.Fatalf("%s: %v: %s", client, err, printed)
 		}
 		cmd := server.Command(launch.Command, launch.Args...)
@@ -37,7 +39,8 @@ func setups(t *testing.T, server *harness.Server) {
 		}
 		connect(t, server, overCommand(cmd)).call("sandbox_list", nil)
 	}
-	if printed := server.CLI(t, "mcp", "config", "emacs"); printed.ExitCode != 1 || !strings.Contains(printed.Stderr, "claude-code") {
+	if printed := server.CLI(t, "mcp", "config", "emacs"); printed.ExitCode != 1 ||
+		!strings.Contains(printed.Stderr, "claude-code") {
 		t.Errorf("an unknown client: %s", printed)
 	}
 }

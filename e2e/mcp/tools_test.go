@@ -28,8 +28,9 @@ func TestMCP(t *testing.T) {
 			}
 			scenarios := map[string]func(agent){
 				"lifecycle": lifecycle, "urls": urls, "commands": commands, "long output": longOutput, "background": background,
-				"files": files, "long files": longFiles, "edit": edit, "search": search, "snapshots": snapshots, "runtimes": runtimes,
-				"cells": cells, "one call": oneCall, "escalation": escalation, "local git": localGit,
+				"files": files, "long files": longFiles, "edit": edit, "search": search, "snapshots": snapshots,
+				"runtimes": runtimes,
+				"cells":    cells, "one call": oneCall, "escalation": escalation, "local git": localGit,
 				"private git": remote.private, "git with a limited key": remote.limited, "limited key": limitedKey,
 			}
 			ran := 0
@@ -70,7 +71,9 @@ func refusals(t *testing.T, server *harness.Server) {
 		"a web page":                  {[]string{"X-API-Key", harness.APIKey, "Origin", server.URL}, list, http.StatusForbidden},
 		"a bad git host":              {[]string{"X-API-Key", harness.APIKey, "X-Git-Host", "*"}, list, http.StatusBadRequest},
 		"no JSON":                     {[]string{"X-API-Key", harness.APIKey}, "{", http.StatusBadRequest},
-		"too much":                    {[]string{"X-API-Key", harness.APIKey}, strings.Repeat(" ", 16<<20) + list, http.StatusRequestEntityTooLarge},
+		"too much": {
+			[]string{"X-API-Key", harness.APIKey}, strings.Repeat(" ", 16<<20) + list, http.StatusRequestEntityTooLarge,
+		},
 	} {
 		request, err := http.NewRequest(http.MethodPost, server.URL+"/mcp", strings.NewReader(each.body))
 		must(t, err)

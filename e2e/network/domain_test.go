@@ -33,7 +33,9 @@ func renewWildcard(t *testing.T, ca *testnet.CA, dir string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, block := range map[string]*pem.Block{"cert.pem": {Type: "CERTIFICATE", Bytes: pair.Leaf.Raw}, "key.pem": {Type: "PRIVATE KEY", Bytes: key}} {
+	for name, block := range map[string]*pem.Block{
+		"cert.pem": {Type: "CERTIFICATE", Bytes: pair.Leaf.Raw}, "key.pem": {Type: "PRIVATE KEY", Bytes: key},
+	} {
 		if err := os.WriteFile(filepath.Join(dir, name), pem.EncodeToMemory(block), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -61,7 +63,8 @@ func TestDomain(t *testing.T) {
 	network.DNS.Set("*."+testDomain, testnet.ServerIP)
 	renewWildcard(t, network.CA, files)
 	s := network.Start(harness.Options{Flags: []string{
-		"--listen", ":443", "--domain", testDomain, "--tls-cert", files + "/cert.pem", "--tls-key", files + "/key.pem", "--volume-size-mb", "32",
+		"--listen", ":443", "--domain", testDomain, "--tls-cert", files + "/cert.pem", "--tls-key", files + "/key.pem",
+		"--volume-size-mb", "32",
 	}})
 	s.Options.Prefix = slices.Concat(s.Options.Prefix, knowingOnlyTheDomain(t, network))
 	newBrowser := func() *http.Client {

@@ -29,7 +29,8 @@ data, stream = os.urandom(20_000_000), socket.create_connection(("open.test", 7)
 threading.Thread(target=lambda: (stream.sendall(data), stream.shutdown(socket.SHUT_WR))).start()
 packets = socket.socket(type=socket.SOCK_DGRAM)
 packets.connect(("open.test", 7))
-print(stream.makefile("rb").read() == data, [packets.send(data[:n]) == n and packets.recv(70000) == data[:n] for n in (0, 1400, 30000)])`),
+print(stream.makefile("rb").read() == data,
+      [packets.send(data[:n]) == n and packets.recv(70000) == data[:n] for n in (0, 1400, 30000)])`),
 			"True [True, True, True]")
 	})
 
@@ -66,11 +67,15 @@ print("no limit")`, w.Open.IP))+"\n} >out 2>&1 & echo $! >pid; until [ -s out ];
 		if held := strings.TrimSpace(greedy.Run(t, "cat out")); held != "2048" && held != "2049" {
 			t.Fatalf("it opened %s", held)
 		}
-		if !slices.ContainsFunc(decisions(t, greedy), func(d rest.NetworkDecision) bool { return !d.Allowed && strings.Contains(d.Reason, "2048") }) {
+		if !slices.ContainsFunc(decisions(t, greedy), func(d rest.NetworkDecision) bool {
+			return !d.Allowed && strings.Contains(d.Reason, "2048")
+		}) {
 			t.Error("no decision names the limit")
 		}
 		harness.WantOutput(t, w.Create(t, nil), "curl -sS http://open.test", "hello from open.test")
-		harness.WantOutput(t, greedy, "kill $(pgrep -P $(<pid)); curl -s --retry 30 --retry-delay 1 --retry-all-errors http://open.test", "hello from open.test")
+		harness.WantOutput(t, greedy,
+			"kill $(pgrep -P $(<pid)); curl -s --retry 30 --retry-delay 1 --retry-all-errors http://open.test",
+			"hello from open.test")
 	})
 
 	t.Run("a scan is counted within bounds, and pushes out nothing that was allowed", func(t *testing.T) {

@@ -81,8 +81,12 @@ func wantStreaming(t *testing.T, client *http.Client, request func(path string) 
 func TestIngress(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t, harness.Options{})
-	public := fixture.NewPreview(t, s, harness.JSON{"autoPause": true, "autoResume": harness.JSON{"enabled": true}, "network": harness.JSON{"httpsPorts": []int{3443}}})
-	private := fixture.NewPreview(t, s, harness.JSON{"network": harness.JSON{"allowPublicTraffic": false, "exposeLocalhostPorts": false}})
+	public := fixture.NewPreview(t, s, harness.JSON{
+		"autoPause": true, "autoResume": harness.JSON{"enabled": true}, "network": harness.JSON{"httpsPorts": []int{3443}},
+	})
+	private := fixture.NewPreview(t, s, harness.JSON{
+		"network": harness.JSON{"allowPublicTraffic": false, "exposeLocalhostPorts": false},
+	})
 
 	t.Run("any address", func(t *testing.T) { ingressAnyAddress(t, public) })
 	t.Run("requests pass whole", func(t *testing.T) { ingressWholeRequests(t, public) })
@@ -106,12 +110,16 @@ func ingressAnyAddress(t *testing.T, p fixture.Preview) {
 }
 
 func ingressWholeRequests(t *testing.T, p fixture.Preview) {
-	own := http.Header{"Cookie": {"a=b"}, "Authorization": {"Bearer x"}, "X-Api-Key": {"app's"}, "X-Access-Token": {"app's"}, "X-Forwarded-For": {"192.0.2.1"}}
+	own := http.Header{
+		"Cookie": {"a=b"}, "Authorization": {"Bearer x"}, "X-Api-Key": {"app's"}, "X-Access-Token": {"app's"},
+		"X-Forwarded-For": {"192.0.2.1"},
+	}
 	const path = "/sandboxes//a%2Fb/../c?x=1;y=%zz&signature=s"
 	request := p.PortRequest(3000, path, own)
 	request.Method, request.Body, request.ContentLength = http.MethodPost, io.NopCloser(strings.NewReader("text")), 4
 	wantSeen(t, fixture.SendRequest(t, p.Server, request), map[string]string{
-		"line": "POST " + path, "body": "text", "cookie": "a=b", "authorization": "Bearer x", "x-api-key": "app's", "x-access-token": "app's",
+		"line": "POST " + path, "body": "text", "cookie": "a=b", "authorization": "Bearer x", "x-api-key": "app's",
+		"x-access-token":   "app's",
 		"x-forwarded-host": p.Host(3000), "x-forwarded-proto": "http", "x-forwarded-for": "127.0.0.1",
 	})
 }
@@ -134,7 +142,9 @@ func ingressOrigins(t *testing.T, p fixture.Preview) {
 	p.Run(t, "echo '<script>' >page.html")
 	harness.WantSame(t, effects(fixture.SendRequest(t, p.Server, p.Request(t, "GET", "/files?path=page.html", nil))), inert)
 
-	for _, browser := range []http.Header{{"Origin": {"http://" + p.Host(3000)}}, {"Origin": {"null"}}, {"Sec-Fetch-Site": {"same-site"}}} {
+	for _, browser := range []http.Header{
+		{"Origin": {"http://" + p.Host(3000)}}, {"Origin": {"null"}}, {"Sec-Fetch-Site": {"same-site"}},
+	} {
 		kill, _ := http.NewRequest(http.MethodDelete, p.Server.URL+"/sandboxes/"+p.ID, nil)
 		kill.Header = browser
 		kill.Header.Set("X-API-Key", harness.APIKey)
@@ -151,7 +161,9 @@ func ingressTokens(t *testing.T, public, private fixture.Preview) {
 	for _, header := range []http.Header{right, {"X-Access-Token": {private.AccessToken}}} {
 		wantSeen(t, private.Get(t, 3000, "/", header), map[string]string{"e2b-traffic-access-token": "", "x-access-token": ""})
 	}
-	wantWebSocket(t, private.Server.URL, &websocket.DialOptions{HTTPClient: private.Server.HTTP, Host: private.Host(3000), HTTPHeader: right})
+	wantWebSocket(t, private.Server.URL, &websocket.DialOptions{
+		HTTPClient: private.Server.HTTP, Host: private.Host(3000), HTTPHeader: right,
+	})
 	harness.WantReply(t, private.Get(t, 3001, "/", right), 502, "exposeLocalhostPorts")
 
 	var forks []struct{ Sandbox harness.Sandbox }
@@ -165,7 +177,9 @@ func ingressTokens(t *testing.T, public, private fixture.Preview) {
 	harness.WantReply(t, public.Get(t, 49982, "/", nil), 403, "Cubby's own")
 	harness.WantReply(t, public.Get(t, 49983, "/envs", nil), 401, "envdAccessToken")
 	harness.WantReply(t, public.Get(t, 49999, "/contexts", nil), 403, "trafficAccessToken")
-	harness.WantReply(t, public.Get(t, 5432, "/", http.Header{"Sec-Websocket-Protocol": {tunnel.Protocol}, traffic: {public.TrafficToken}}), 401, "envdAccessToken")
+	harness.WantReply(t, public.Get(t, 5432, "/", http.Header{
+		"Sec-Websocket-Protocol": {tunnel.Protocol}, traffic: {public.TrafficToken},
+	}), 401, "envdAccessToken")
 }
 
 func ingressURL(t *testing.T, public, private fixture.Preview) {

@@ -74,7 +74,9 @@ func echoingSite(download string) http.Handler {
 		<-r.Context().Done()
 	})
 	handle("/socket", func(w http.ResponseWriter, r *http.Request, key string) {
-		conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1})
+		conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{
+			CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1,
+		})
 		if err != nil {
 			return
 		}
@@ -105,24 +107,33 @@ func TestAnEchoedSecretIsMasked(t *testing.T) {
 	w.Cubby.Call(t, http.MethodPost, "/secrets", harness.JSON{"name": "key", "value": newKey()}, nil)
 	w.Cubby.Call(t, http.MethodPost, "/secrets", harness.JSON{"name": "letter", "value": "a"}, nil)
 	headers := harness.JSON{"X-Key": "${e2b.secrets.key}", "X-Letter": "${e2b.secrets.letter}", "Accept": "application/json"}
-	sandbox := w.Create(t, harness.JSON{"rules": harness.JSON{"echo.test": []harness.JSON{{"transform": harness.JSON{"headers": headers}}}}})
+	sandbox := w.Create(t, harness.JSON{
+		"rules": harness.JSON{"echo.test": []harness.JSON{{"transform": harness.JSON{"headers": headers}}}},
+	})
 
 	const firstLine = `read -r line < <(get -Nm 60 %s) && kill $! && echo "$line"`
 	for _, c := range []struct{ name, script, want string }{
 		{"a body", `get $host/file`, "<" + stars + ">"},
 		{"HEAD", `get -I $host/file -o /dev/null -w '%header{content-length}'`, "17"},
 		{"ranges", `for at in 0-3 4-9 10-; do get -r $at $host/file; done`, "<" + stars + ">"},
-		{"hints, headers and trailers", `get -H 'TE: trailers' -D - $host/headers | grep -i ^echo | cut -d' ' -f2 | tr -d '\r\n'`, stars + stars + stars},
+		{
+			"hints, headers and trailers",
+			`get -H 'TE: trailers' -D - $host/headers | grep -i ^echo | cut -d' ' -f2 | tr -d '\r\n'`, stars + stars + stars,
+		},
 		{"a redirect", `get $host/redirect -o /dev/null -w '%{redirect_url}'`, "https://other.test/?key=**" + stars},
 		{"events, a letter at a time", fmt.Sprintf(firstLine, "$host/events"), "data: " + stars},
 		{"gzip", fmt.Sprintf(firstLine, "--compressed $host/encoded/gzip"), stars + " identity"},
 		{"deflate", fmt.Sprintf(firstLine, "--compressed $host/encoded/deflate"), stars + " identity"},
 		{"an encoding that cannot be read", `get -m 5 $host/encoded/br -o /dev/null -w '%{http_code}'`, "502"},
-		{"a download in two parts", `(get -r 0-999999 $host/download; get -r 1000000- $host/download) | sha256sum`, fmt.Sprintf("%x  -", sha256.Sum256([]byte(download)))},
+		{
+			"a download in two parts", `(get -r 0-999999 $host/download; get -r 1000000- $host/download) | sha256sum`,
+			fmt.Sprintf("%x  -", sha256.Sum256([]byte(download))),
+		},
 	} {
 		for _, version := range []string{"1.1", "2"} {
 			t.Run(c.name+" over HTTP "+version, func(t *testing.T) {
-				harness.WantOutput(t, sandbox, `host=https://echo.test; get() { curl -sS --http`+version+` "$@"; }; `+c.script, c.want)
+				harness.WantOutput(t, sandbox,
+					`host=https://echo.test; get() { curl -sS --http`+version+` "$@"; }; `+c.script, c.want)
 			})
 		}
 	}
@@ -134,9 +145,13 @@ func TestAnEchoedSecretIsMasked(t *testing.T) {
 		var sealed rest.SealedValue
 		w.Cubby.Call(t, http.MethodPost, "/api/sealed-values", harness.JSON{"host": "log.test", "value": newKey()}, &sealed)
 		var random rest.Secret
-		w.Cubby.Call(t, http.MethodPost, "/secrets", harness.JSON{"name": "random", "value": newKey(), "randomizedPlaceholder": true}, &random)
+		w.Cubby.Call(t, http.MethodPost, "/secrets", harness.JSON{
+			"name": "random", "value": newKey(), "randomizedPlaceholder": true,
+		}, &random)
 		use := func(value string) {
-			w.Cubby.Call(t, http.MethodPut, "/sandboxes/"+sandbox.ID+"/network", harness.JSON{"rules": fixture.SetsHeader("X-Key", value, "log.test")}, nil)
+			w.Cubby.Call(t, http.MethodPut, "/sandboxes/"+sandbox.ID+"/network", harness.JSON{
+				"rules": fixture.SetsHeader("X-Key", value, "log.test"),
+			}, nil)
 		}
 		for _, value := range []string{newKey(), sealed.Placeholder} {
 			use(value)

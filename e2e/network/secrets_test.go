@@ -28,7 +28,9 @@ func TestHeaderRules(t *testing.T) {
 	t.Parallel()
 	w := fixture.NewWorld(t, harness.Options{})
 	key := "sk-" + rand.Text()
-	w.Cubby.Call(t, http.MethodPost, "/secrets", harness.JSON{"name": "key", "value": key, "hosts": []string{"*.keyed.test"}}, nil)
+	w.Cubby.Call(t, http.MethodPost, "/secrets", harness.JSON{
+		"name": "key", "value": key, "hosts": []string{"*.keyed.test"},
+	}, nil)
 	site := testnet.Site()
 	servePackages(t, site)
 	keyed := w.Serve("api.keyed.test", http.HandlerFunc(func(answer http.ResponseWriter, r *http.Request) {
@@ -44,28 +46,57 @@ func TestHeaderRules(t *testing.T) {
 	const hello = "hello from api.keyed.test"
 	for _, c := range []struct{ name, script, want string }{
 		{"curl over HTTP/1.1", `curl -sS --http1.1 -w ' %{http_version}' https://api.keyed.test`, hello + " 1.1"},
-		{"curl over HTTP/2, with a key of its own", `curl -sS -H 'Authorization: unused' -w ' %{http_version}' https://api.keyed.test`, hello + " 2"},
+		{
+			"curl over HTTP/2, with a key of its own",
+			`curl -sS -H 'Authorization: unused' -w ' %{http_version}' https://api.keyed.test`, hello + " 2",
+		},
 		{"curl as root", `sudo curl -sS https://api.keyed.test`, hello},
-		{"git", `git clone -q https://api.keyed.test/git/repo && cd repo && git commit -qm second --allow-empty && git push -q && git log --format=%s origin/HEAD`, "second\nfirst"},
-		{"Python", `python3 -c 'from urllib.request import urlopen; print(urlopen("https://api.keyed.test").read().decode())'`, hello},
+		{
+			"git", `git clone -q https://api.keyed.test/git/repo && cd repo && git commit -qm second --allow-empty && ` +
+				`git push -q && git log --format=%s origin/HEAD`, "second\nfirst",
+		},
+		{
+			"Python", `python3 -c 'from urllib.request import urlopen; ` +
+				`print(urlopen("https://api.keyed.test").read().decode())'`, hello,
+		},
 		{"pip", `pip install -q --user --index-url https://api.keyed.test/simple tiny && python3 -c 'import tiny'`, "tiny works"},
 		{"Node", `node -e 'fetch("https://api.keyed.test").then((r) => r.text()).then(console.log)'`, hello},
 		{"npm", `npm view --no-update-notifier --registry https://api.keyed.test/npm/ tiny version`, "1.2.3"},
-		{"an answer that has not ended", `for v in 1.1 2; do read -r line < <(curl -sSNm 60 --http$v https://api.keyed.test/stream) && kill $! && echo $line; done`, "first\nfirst"},
+		{
+			"an answer that has not ended",
+			`for v in 1.1 2; do read -r line < <(curl -sSNm 60 --http$v https://api.keyed.test/stream) && kill $! && ` +
+				`echo $line; done`, "first\nfirst",
+		},
 		{"a request and its answer in turns", `node -e '
 			const stream = require("http2").connect("https://api.keyed.test").request({":method": "POST", ":path": "/echo"})
-			stream.on("data", (data) => data.length < 3 ? stream.write(data + "x") : (console.log(String(data)), process.exit())).write("x")'`, "xxx"},
+			stream.on("data", (data) => data.length < 3 ? stream.write(data + "x")
+				: (console.log(String(data)), process.exit())).write("x")'`, "xxx"},
 		{"a WebSocket", `node --experimental-websocket --no-warnings -e '
 			const socket = new WebSocket("wss://api.keyed.test/socket")
 			socket.onopen = () => socket.send("ping")
 			socket.onmessage = ({data}) => (console.log(data), process.exit())'`, "ping"},
-		{"a large body", `head -c 8000000 /dev/urandom >body; curl -sS -T body https://api.keyed.test/echo | cmp - body && echo same`, "same"},
+		{
+			"a large body",
+			`head -c 8000000 /dev/urandom >body; curl -sS -T body https://api.keyed.test/echo | cmp - body && echo same`, "same",
+		},
 		{"no key without TLS", `curl -sS http://api.keyed.test`, "no key"},
-		{"no key after a redirect", `curl -sSL 'https://api.keyed.test/redirect?to=https://other.test/header/authorization' -w '%{http_code}'`, "200"},
+		{
+			"no key after a redirect",
+			`curl -sSL 'https://api.keyed.test/redirect?to=https://other.test/header/authorization' -w '%{http_code}'`, "200",
+		},
 		{"no way to have the key dropped", `curl -sS --http1.1 -H 'Connection: Authorization' https://api.keyed.test`, hello},
-		{"no target that hides another host", `curl -sS --http1.1 --request-target x:https://other.test/ -o /dev/null -w '%{http_code}' https://api.keyed.test`, "400"},
+		{
+			"no target that hides another host",
+			`curl -sS --http1.1 --request-target x:https://other.test/ -o /dev/null -w '%{http_code}' ` +
+				`https://api.keyed.test`, "400",
+		},
 		{"no echo of the key", `curl -sS -X TRACE -o /dev/null -w '%{http_code}' https://api.keyed.test`, "405"},
-		{"other hosts keep their certificates", `for host in api.keyed.test other.test; do curl -so /dev/null -w '%{certs}' https://$host | grep -m1 -o 'Cubby gateway\|Test network'; done`, "Cubby gateway\nTest network"},
+		{
+			"other hosts keep their certificates",
+			`for host in api.keyed.test other.test; ` +
+				`do curl -so /dev/null -w '%{certs}' https://$host | grep -m1 -o 'Cubby gateway\|Test network'; done`,
+			"Cubby gateway\nTest network",
+		},
 	} {
 		t.Run(c.name, func(t *testing.T) { harness.WantOutput(t, sandbox, c.script, c.want) })
 	}
@@ -79,7 +110,8 @@ func TestHeaderRules(t *testing.T) {
 			"misnamed.keyed.test": w.CA.Issue("api.keyed.test"),
 		}) {
 			host := w.Host(name).ServeTLS(443, certificate, site)
-			if got := sandbox.Run(t, "curl -sSk https://"+name); !strings.Contains(got, "certificate cannot be verified") || len(host.Requests()) > 0 {
+			if got := sandbox.Run(t, "curl -sSk https://"+name); !strings.Contains(got, "certificate cannot be verified") ||
+				len(host.Requests()) > 0 {
 				t.Errorf("%s gave %q, and was sent %d requests", name, got, len(host.Requests()))
 			}
 		}
@@ -92,7 +124,9 @@ func TestHeaderRules(t *testing.T) {
 		network := maps.Clone(network)
 		network["egressProxy"] = harness.JSON{"address": proxy.Addr, "username": "ann", "password": password}
 		user := w.Cubby.Create(t, harness.JSON{"network": network, "envVars": harness.JSON{"PLAIN": plain}})
-		harness.WantOutput(t, user, `echo $PLAIN >plain; curl -sv --trace trace https://api.keyed.test 2>/dev/null; (curl -sN https://api.keyed.test/stream >stream 2>&1 &); until [ -s stream ]; do sleep .05; done`, hello)
+		harness.WantOutput(t, user,
+			`echo $PLAIN >plain; curl -sv --trace trace https://api.keyed.test 2>/dev/null; `+
+				`(curl -sN https://api.keyed.test/stream >stream 2>&1 &); until [ -s stream ]; do sleep .05; done`, hello)
 
 		read := func(path string) string {
 			reply, err := w.Cubby.Try(http.MethodGet, path, nil)
@@ -104,8 +138,10 @@ func TestHeaderRules(t *testing.T) {
 		path := "/sandboxes/" + user.ID
 		places := map[string]string{
 			"environment": user.Run(t, `env; sudo sh -c 'cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline'; true`),
-			"files":       user.Run(t, `sudo find /.cubby/ /etc /home /root /run /tmp -type f -size -1000k -exec cat {} +`) + read("/api"+path+"/diff?patch=true"),
-			"API":         read(path) + read(path+"/logs") + read("/api"+path+"/network") + read("/secrets") + read("/secrets/key"),
+			"files": user.Run(t, `sudo find /.cubby/ /etc /home /root /run /tmp -type f -size -1000k -exec cat {} +`) +
+				read("/api"+path+"/diff?patch=true"),
+			"API": read(path) + read(path+"/logs") + read("/api"+path+"/network") + read("/secrets") +
+				read("/secrets/key"),
 		}
 		w.Cubby.Call(t, http.MethodPost, path+"/pause", nil, nil)
 		places["log"] = w.Cubby.Log()
@@ -132,7 +168,8 @@ func TestHeaderRules(t *testing.T) {
 
 	users.CLICases(t, w.Cubby)("cubby secret", func(t *testing.T, u *users.CLI) {
 		sent := func(id string) string { return u.Inside(id, "curl -sS https://api.test/header/x-key") }
-		if got := u.Here(`printf '\xef\xbb\xbfone\r\n\r\n' | $CUBBY secret create Typed --host api.test -m team=a`); got != "${e2b.secrets.typed}" {
+		if got := u.Here(`printf '\xef\xbb\xbfone\r\n\r\n' | ` +
+			`$CUBBY secret create Typed --host api.test -m team=a`); got != "${e2b.secrets.typed}" {
 			t.Fatalf("create printed %q", got)
 		}
 		id := u.Create("--header", "api.test=X-Key: ${e2b.secrets.typed}")
@@ -157,13 +194,15 @@ func TestHeaderRules(t *testing.T) {
 		}
 
 		var secret rest.Secret
-		if u.JSON(&secret, "secret", "info", "typed"); secret.CurrentVersion != 2 || secret.Metadata["team"] != "a" || !slices.Equal(secret.Hosts, []string{"api.test"}) {
+		u.JSON(&secret, "secret", "info", "typed")
+		if secret.CurrentVersion != 2 || secret.Metadata["team"] != "a" || !slices.Equal(secret.Hosts, []string{"api.test"}) {
 			t.Fatalf("info gave %+v", secret)
 		}
 		u.Here(`echo three | $CUBBY secret update typed --unbind`)
 		u.Mentions("(unbound)", "secret", "list")
 		for _, args := range [][]string{{"name", "four"}, {"name=four"}} {
-			if said := u.Exits(1, "standard input", append([]string{"secret", "create"}, args...)...); strings.Contains(said.Stderr, "four") {
+			if said := u.Exits(1, "standard input",
+				append([]string{"secret", "create"}, args...)...); strings.Contains(said.Stderr, "four") {
 				t.Fatalf("the refusal repeats the value: %s", said)
 			}
 		}
@@ -176,13 +215,18 @@ func TestHeaderRules(t *testing.T) {
 // servePackages adds a git repository, a Python index and an npm registry to a site.
 func servePackages(t *testing.T, site *http.ServeMux) {
 	root := t.TempDir()
-	setUp := exec.Command("sh", "-ec", `git init -q work; git -C work -c user.name=test -c user.email=test@example.test commit -qm first --allow-empty; git clone -q --bare work repo`)
+	setUp := exec.Command("sh", "-ec",
+		`git init -q work; git -C work -c user.name=test -c user.email=test@example.test commit -qm first --allow-empty; `+
+			`git clone -q --bare work repo`)
 	setUp.Dir, setUp.Env = root, []string{"PATH=" + os.Getenv("PATH")}
 	git, err := exec.LookPath("git")
 	if result := harness.Run(t, setUp); result.ExitCode != 0 || err != nil {
 		t.Fatal(result, err)
 	}
-	site.Handle("/git/", &cgi.Handler{Path: git, Args: []string{"http-backend"}, Root: "/git", Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=test"}})
+	site.Handle("/git/", &cgi.Handler{
+		Path: git, Args: []string{"http-backend"}, Root: "/git",
+		Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=test"},
+	})
 
 	const wheel = "/tiny-1-py3-none-any.whl"
 	site.HandleFunc("/simple/tiny/", func(answer http.ResponseWriter, _ *http.Request) {
@@ -203,6 +247,7 @@ func servePackages(t *testing.T, site *http.ServeMux) {
 		}
 	})
 	site.HandleFunc("/npm/tiny", func(answer http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(answer, `{"name": "tiny", "dist-tags": {"latest": "1.2.3"}, "versions": {"1.2.3": {"name": "tiny", "version": "1.2.3"}}}`)
+		fmt.Fprint(answer,
+			`{"name": "tiny", "dist-tags": {"latest": "1.2.3"}, "versions": {"1.2.3": {"name": "tiny", "version": "1.2.3"}}}`)
 	})
 }

@@ -49,13 +49,15 @@ func TestABackupRestoresOnAnEmptyDirectory(t *testing.T) {
 	first := harness.Start(t, options)
 	u := users.Admin(t, first)
 	u.OK("volume", "create", "shared", "--size", "2G")
-	u.Here(`$CUBBY volume create idle --size 16 && echo still | $CUBBY volume files put idle - /note; echo hush | $CUBBY secret create token --host api.test`)
+	u.Here(`$CUBBY volume create idle --size 16 && echo still | $CUBBY volume files put idle - /note; ` +
+		`echo hush | $CUBBY secret create token --host api.test`)
 	paused := first.Create(t, harness.JSON{"volumeMounts": []harness.JSON{{"name": "shared", "path": "/data"}}})
 	paused.Run(t, "head -c 3M /dev/urandom >/data/big; sha256sum /data/big >sum; "+harness.StartSleeper)
 	u.OK("snapshot", "create", paused.ID, "--name", "kept", "--files-only")
 	u.OK("sandbox", "pause", paused.ID)
 	writer := first.Create(t, harness.JSON{"volumeMounts": []harness.JSON{{"name": "shared", "path": "/data"}}})
-	writer.Run(t, "(while :; do date >>/data/log; sleep 0.01; done >/dev/null 2>&1 &); until [ -s /data/log ]; do sleep 0.05; done")
+	writer.Run(t,
+		"(while :; do date >>/data/log; sleep 0.01; done >/dev/null 2>&1 &); until [ -s /data/log ]; do sleep 0.05; done")
 	task := u.OK("task", "run", "--detach", "--artifact", "out", "-c", "echo result | tee out")
 	u.Prints("result", "task", "logs", "-f", task)
 	u.IsRefused("GET /api/backup", nil, http.StatusUnauthorized, "root")
@@ -136,7 +138,9 @@ func TestABackupHasTheSandboxesThatRun(t *testing.T) {
 	})
 	beginning := tasks.Submit(harness.JSON{"session": "busy", "command": "echo second | tee -a runs; sleep 9999"})
 	waiting := tasks.Submit(harness.JSON{"session": "busy", "command": "echo third >>runs; cat runs; ! pgrep -x sleep"})
-	retried := tasks.Submit(harness.JSON{"command": "echo attempt $CUBBY_TASK_ATTEMPT; [ $CUBBY_TASK_ATTEMPT = 2 ] || sleep 9999", "retries": 1})
+	retried := tasks.Submit(harness.JSON{
+		"command": "echo attempt $CUBBY_TASK_ATTEMPT; [ $CUBBY_TASK_ATTEMPT = 2 ] || sleep 9999", "retries": 1,
+	})
 	tasks.Prints(ending.ID, "first")
 	tasks.Prints(retried.ID, "attempt 1")
 
@@ -151,7 +155,8 @@ func TestABackupHasTheSandboxesThatRun(t *testing.T) {
 	tasks.Proceed(ending.ID)
 	tasks.Prints(beginning.ID, "second")
 	held := len(harness.Stored(first, "snapshots"))
-	if got := finish(); got.ExitCode != 1 || !strings.Contains(got.Stderr, "sandbox "+unsavable.ID+" is left out") || !strings.Contains(got.Stderr, "8 were running; 2 of them") {
+	if got := finish(); got.ExitCode != 1 || !strings.Contains(got.Stderr, "sandbox "+unsavable.ID+" is left out") ||
+		!strings.Contains(got.Stderr, "8 were running; 2 of them") {
 		t.Fatalf("the backup ended with %s", got)
 	}
 	taken := time.Now()
@@ -192,12 +197,15 @@ func TestABackupHasTheSandboxesThatRun(t *testing.T) {
 	if held := projects[0].InUse; held.Sandboxes != 0 || held.StorageMB < 64 {
 		t.Errorf("with every sandbox paused, the project holds %+v", held)
 	}
-	for sb, hasMemory := range map[*harness.Sandbox]bool{large: true, paused: true, resumed: true, container: false, memoryless: false} {
+	for sb, hasMemory := range map[*harness.Sandbox]bool{
+		large: true, paused: true, resumed: true, container: false, memoryless: false,
+	} {
 		tasks.Same(tasks.StateOf(sb.ID), "paused")
 		harness.WantSleeper(t, second.Connect(t, sb.ID), hasMemory)
 	}
 	v.Run(large.ID, "sha256sum --check sum")
-	if again := users.Execute(t, second, harness.JSON{"session": "calls", "command": "cat notes"}); again.Stdout != "call\n" || again.SandboxID != call.SandboxID {
+	if again := users.Execute(t, second,
+		harness.JSON{"session": "calls", "command": "cat notes"}); again.Stdout != "call\n" || again.SandboxID != call.SandboxID {
 		t.Errorf("the session answers %+v", again)
 	}
 	if ids := second.List(t); slices.Contains(ids, killed.ID) || slices.Contains(ids, unsavable.ID) {
@@ -244,7 +252,8 @@ func TestABackupNamesDamageAndHasTheSuspended(t *testing.T) {
 	}
 	u.Holds("saved", "an earlier backup\n")
 	second := harness.Restore(t, options, filepath.Join(u.Dir, "saved.incomplete"), flaw)
-	harness.WantResponse(t, second, "POST", "/v2/sandboxes/"+damaged.ID+"/connect", nil, http.StatusInternalServerError, "damaged")
+	harness.WantResponse(t, second, "POST", "/v2/sandboxes/"+damaged.ID+"/connect", nil,
+		http.StatusInternalServerError, "damaged")
 	for _, sb := range large {
 		if state := users.Admin(t, second).Detail(sb.ID).State; state != "paused" {
 			t.Errorf("sandbox %s is %s", sb.ID, state)

@@ -33,7 +33,8 @@ func addCrowd(t *testing.T, dataDir string, count int) {
 	record := model.Sandbox{Project: "crowd", State: model.Paused, StartedAt: time.Now()}
 	record.TemplateID, record.Alias, record.Spec.Size = "base", "base", sandbox.DefaultSize
 	for n := 1; n <= count; n++ {
-		record.ID, record.StartedAt, record.Settings.Metadata = ids.New(), record.StartedAt.Add(-time.Minute), map[string]string{"n": fmt.Sprint(n)}
+		record.ID, record.StartedAt, record.Settings.Metadata = ids.New(), record.StartedAt.Add(-time.Minute),
+			map[string]string{"n": fmt.Sprint(n)}
 		harness.Must(t, records.InsertSandbox(t.Context(), record))
 	}
 }

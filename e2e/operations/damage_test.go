@@ -48,7 +48,8 @@ func TestChangedBytesNeverReachAGuest(t *testing.T) {
 	refused := func(t *testing.T, path string, body harness.JSON, name string) {
 		t.Helper()
 		reply, err := s.Try("POST", path, body)
-		if text := reply.String(); err != nil || reply.Status != http.StatusInternalServerError || !strings.Contains(text, isDamaged) || !strings.Contains(text, name) {
+		if text := reply.String(); err != nil || reply.Status != http.StatusInternalServerError ||
+			!strings.Contains(text, isDamaged) || !strings.Contains(text, name) {
 			t.Fatalf("%s gave %s and %v, want damage to %s", path, reply, err, name)
 		}
 	}
@@ -91,11 +92,13 @@ func TestChangedBytesNeverReachAGuest(t *testing.T) {
 		sb := s.Create(t, nil)
 		sb.Run(t, harness.StartSleeper+"; head -c 1M /dev/urandom >large")
 		for name, file := range map[string]string{"with-memory": "memory/checkpoint.img", "with-files": "files.tar"} {
-			fixture.FlipMiddle(t, fixture.SaveTo(t, s, "/sandboxes/"+sb.ID+"/snapshots", harness.JSON{"name": name, "memory": name == "with-memory"}), file)
+			fixture.FlipMiddle(t, fixture.SaveTo(t, s, "/sandboxes/"+sb.ID+"/snapshots",
+				harness.JSON{"name": name, "memory": name == "with-memory"}), file)
 			refused(t, "/v2/sandboxes", harness.JSON{"templateID": name}, name)
 			refused(t, "/api/sandboxes/"+sb.ID+"/rollback", harness.JSON{"snapshotID": name}, name)
 			harness.AwaitReply(t, s, "GET", "/sandboxes/"+sb.ID+"/logs", http.StatusOK, "unchanged: "+name+" cannot be used")
-			harness.WantResponse(t, s, "GET", "/api/sandboxes/"+sb.ID+"/diff?since="+name, nil, http.StatusInternalServerError, isDamaged)
+			harness.WantResponse(t, s, "GET", "/api/sandboxes/"+sb.ID+"/diff?since="+name, nil,
+				http.StatusInternalServerError, isDamaged)
 		}
 		harness.WantSleeper(t, sb, true)
 		build := users.RequestBuild(t, s, "built")
@@ -127,8 +130,10 @@ func TestChangedBytesNeverReachAGuest(t *testing.T) {
 		for _, image := range images {
 			harness.Must(t, errors.Join(os.Rename(image, image+".aside"), os.WriteFile(image, []byte("other bytes"), 0o444)))
 		}
-		harness.WantResponse(t, s, "POST", "/v2/sandboxes/"+sb.ID+"/connect", nil, http.StatusInternalServerError, sb.ID+" could not be resumed, and its snapshot is kept: the root image is damaged")
-		harness.WantResponse(t, s, "POST", "/v2/sandboxes", harness.JSON{"templateID": "base"}, http.StatusServiceUnavailable, "template base is being built")
+		harness.WantResponse(t, s, "POST", "/v2/sandboxes/"+sb.ID+"/connect", nil, http.StatusInternalServerError,
+			sb.ID+" could not be resumed, and its snapshot is kept: the root image is damaged")
+		harness.WantResponse(t, s, "POST", "/v2/sandboxes", harness.JSON{"templateID": "base"},
+			http.StatusServiceUnavailable, "template base is being built")
 		for _, image := range images {
 			harness.Must(t, os.Rename(image+".aside", image))
 		}
@@ -234,7 +239,8 @@ func TestDamagedRecordsAreNamedAndCanBeDeleted(t *testing.T) {
 	if ids := s.List(t); !slices.Contains(ids, whole.ID) || slices.Contains(ids, suspended.ID) {
 		t.Errorf("the server lists %v", ids)
 	}
-	wantVerdict(t, s, "damaged sandbox "+paused.ID, "damaged sandbox "+suspended.ID, "damaged task "+task.ID, "damaged snapshot kept:default")
+	wantVerdict(t, s, "damaged sandbox "+paused.ID, "damaged sandbox "+suspended.ID, "damaged task "+task.ID,
+		"damaged snapshot kept:default")
 	said := users.Admin(t, s).Exits(1, "the record is damaged", "backup", "saved").Stderr
 	for _, name := range []string{"sandbox " + paused.ID, "sandbox " + suspended.ID, "task " + task.ID, "template kept"} {
 		if !strings.Contains(said, name) {
@@ -246,7 +252,8 @@ func TestDamagedRecordsAreNamedAndCanBeDeleted(t *testing.T) {
 		harness.WantResponse(t, s, "GET", path, nil, http.StatusInternalServerError, "the record is damaged")
 		s.Call(t, "DELETE", path, nil, nil)
 	}
-	harness.WantResponse(t, s, "POST", "/v2/sandboxes", harness.JSON{"templateID": "kept"}, http.StatusInternalServerError, "the record is damaged")
+	harness.WantResponse(t, s, "POST", "/v2/sandboxes", harness.JSON{"templateID": "kept"}, http.StatusInternalServerError,
+		"the record is damaged")
 	s.Call(t, "DELETE", "/templates/kept", nil, nil)
 	wantVerdict(t, s)
 	harness.AwaitStored(t, s, "snapshots", 0)

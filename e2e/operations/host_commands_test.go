@@ -41,7 +41,8 @@ func TestDoctorAndBench(t *testing.T) {
 
 	var rows []bench.Row
 	u.JSON(&rows, "bench", "pool", "execute", "--rounds", "2")
-	if len(rows) != 2 || rows[0].Cubby.Samples != 2 || math.Abs(rows[0].Ratio*rows[0].Baseline.Median-rows[0].Cubby.Median) > 1e-6 {
+	if len(rows) != 2 || rows[0].Cubby.Samples != 2 ||
+		math.Abs(rows[0].Ratio*rows[0].Baseline.Median-rows[0].Cubby.Median) > 1e-6 {
 		t.Errorf("bench gave %+v", rows)
 	}
 	u.Exits(1, "no benchmark", "bench", "nothing")
@@ -49,7 +50,8 @@ func TestDoctorAndBench(t *testing.T) {
 	var reports []bench.PatternReport
 	u.JSON(&reports, "bench", "patterns", "--agents", "2", "--pool", "1", "--duration", "1s", "--think", "10ms")
 	for _, r := range reports {
-		if len(reports) != 2 || r.ResponseMs.Samples < 2 || r.PeakMemoryMB <= 0 || r.RecoveryMs.Median <= 0 || r.CostPerHour <= 0 {
+		if len(reports) != 2 || r.ResponseMs.Samples < 2 || r.PeakMemoryMB <= 0 || r.RecoveryMs.Median <= 0 ||
+			r.CostPerHour <= 0 {
 			t.Errorf("bench patterns gave %+v", reports)
 		}
 	}

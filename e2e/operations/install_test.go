@@ -41,13 +41,15 @@ func TestAnInstalledCubbyRunsTheExample(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			server := harness.Start(t, harness.Options{Binary: argv[0], Flags: argv[2:]})
 			example := fixture.CopyCSVReport(t)
-			run := server.Command(argv[0], "run", "--put", "report.py", "--put", "input.csv", "--get", "report.json", "--", "python", "report.py")
+			run := server.Command(argv[0], "run", "--put", "report.py", "--put", "input.csv", "--get", "report.json",
+				"--", "python", "report.py")
 			run.Dir = example
 			fixture.RequireCSVReport(t, example, harness.Run(t, run))
 			if help := harness.Run(t, server.Command(argv[0], "bench", "--help")); !strings.Contains(help.Stdout, "--rounds") {
 				t.Errorf("cubby bench does not find the benchmark: %s", help)
 			}
-			if page, err := server.Try("GET", "/", nil); err != nil || !strings.Contains(string(page.Body), "<title>Cubby</title>") {
+			if page, err := server.Try("GET", "/", nil); err != nil ||
+				!strings.Contains(string(page.Body), "<title>Cubby</title>") {
 				t.Errorf("the console is %s, %v", page, err)
 			}
 		})

@@ -58,15 +58,19 @@ func TestNoRequestFromTheOpenAPIFilesFails(t *testing.T) {
 	sandbox := server.Create(t, nil)
 	settings := filepath.Join(t.TempDir(), "schemathesis.toml")
 	harness.Must(t, os.WriteFile(settings, fmt.Appendf(nil, schemathesisSettings,
-		harness.APIKey, volume.Token, sandbox.ID, volume.VolumeID, secret.SecretID, task.ID, build.TemplateID, build.BuildID), 0o600))
+		harness.APIKey, volume.Token, sandbox.ID, volume.VolumeID, secret.SecretID, task.ID, build.TemplateID,
+		build.BuildID), 0o600))
 
 	// What ends those things comes last.
 	for _, filter := range []string{"--exclude-name-regex", "--include-name-regex"} {
 		got := harness.Run(t, server.Command(filepath.Join(filepath.Dir(harness.Python(t, "schemathesis")), "schemathesis"),
-			"--config-file", settings, "run", server.URL+"/openapi.json", filter, "^DELETE |/(pause|timeout|cancel)$", "--exclude-path", "/api/backup",
+			"--config-file", settings, "run", server.URL+"/openapi.json", filter, "^DELETE |/(pause|timeout|cancel)$",
+			"--exclude-path", "/api/backup",
 			"--phases=coverage,fuzzing", fmt.Sprint("--max-examples=", *openAPIExamples), fmt.Sprint("--seed=", *openAPISeed),
-			"--generation-database=none", "--no-shrink", "--continue-on-failure", "--suppress-health-check=all", "--warnings=off", "--request-timeout=120"))
-		if t.Log(got.Stdout, got.Stderr); got.ExitCode != 0 {
+			"--generation-database=none", "--no-shrink", "--continue-on-failure", "--suppress-health-check=all",
+			"--warnings=off", "--request-timeout=120"))
+		t.Log(got.Stdout, got.Stderr)
+		if got.ExitCode != 0 {
 			t.Errorf("schemathesis ended with %d", got.ExitCode)
 		}
 	}

@@ -66,7 +66,9 @@ func wantReadableSettings(t *testing.T, server *harness.Server, want bool) {
 	t.Helper()
 	for _, value := range []string{fixture.StoredEnv, fixture.StoredHeader} {
 		found := fixture.FilesHolding(t, server, value)
-		if slices.ContainsFunc(found, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "cubby.db") }) != want {
+		if slices.ContainsFunc(found, func(path string) bool {
+			return strings.HasPrefix(filepath.Base(path), "cubby.db")
+		}) != want {
 			t.Errorf("%s is in %v; want it in the database: %t", value, found, want)
 		}
 	}
@@ -93,7 +95,8 @@ func TestPlainRecordsOnAFullDiskAreEncryptedOnceThereIsRoom(t *testing.T) {
 	db := openDatabase(t, s)
 	harness.Eventually(t, func() error {
 		var left int
-		err := db.QueryRow(`SELECT count(*) + (SELECT count(*) FROM vacuum_due) FROM sandboxes WHERE record NOT LIKE 'sealed:%'`).Scan(&left)
+		err := db.QueryRow(`SELECT count(*) + (SELECT count(*) FROM vacuum_due) FROM sandboxes WHERE record NOT ` +
+			`LIKE 'sealed:%'`).Scan(&left)
 		if left > 0 {
 			return errors.New("plain values are left")
 		}

@@ -70,7 +70,8 @@ func TestPoolGivesWayToClients(t *testing.T) {
 	s := harness.Start(t, harness.Options{Flags: []string{"--pool-size=1000", "--overcommit=1"}})
 	var pools []rest.Pool
 	harness.Eventually(t, func() error {
-		if s.Call(t, "GET", "/api/pools", nil, &pools); !strings.Contains(pools[0].Error, "no room") {
+		s.Call(t, "GET", "/api/pools", nil, &pools)
+		if !strings.Contains(pools[0].Error, "no room") {
 			return fmt.Errorf("the pools are %+v, want one that has run out of room", pools)
 		}
 		return nil
@@ -79,7 +80,8 @@ func TestPoolGivesWayToClients(t *testing.T) {
 	for range min(full+1, 3) {
 		s.Create(t, harness.JSON{"fresh": true})
 	}
-	if s.Call(t, "GET", "/api/pools", nil, &pools); full > 1 && pools[0].Ready >= full {
+	s.Call(t, "GET", "/api/pools", nil, &pools)
+	if full > 1 && pools[0].Ready >= full {
 		t.Fatalf("the pool had %d and still has %d", full, pools[0].Ready)
 	}
 }

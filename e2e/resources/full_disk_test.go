@@ -53,7 +53,8 @@ func TestWhatACleanStopSavedWaitsForRoom(t *testing.T) {
 	s.Stop(t)
 	fill()
 	s.Restart(t)
-	if reply, err := s.Send(paused.Request(t, "GET", "/files?path=file", nil)); err != nil || !strings.Contains(string(reply.Body), "no room") {
+	if reply, err := s.Send(paused.Request(t, "GET", "/files?path=file", nil)); err != nil ||
+		!strings.Contains(string(reply.Body), "no room") {
 		t.Fatalf("got %s, %v", reply, err)
 	}
 	harness.Pause(t, s, paused)
@@ -100,12 +101,14 @@ func uncache(file string) string {
 
 // writeUntilRefused notes the digest of each file that was written without an error. Every other one is synced.
 const writeUntilRefused = `for i in $(seq 200); do
-	head -c 4M /dev/urandom >/dev/shm/part; dd if=/dev/shm/part of=part$i bs=1M $(test $((i % 2)) = 0 && echo conv=fsync) 2>/dev/shm/error || break
+	head -c 4M /dev/urandom >/dev/shm/part
+	dd if=/dev/shm/part of=part$i bs=1M $(test $((i % 2)) = 0 && echo conv=fsync) 2>/dev/shm/error || break
 	sha256sum </dev/shm/part | sed "s/-/part$i/" >>/dev/shm/sums
 done`
 
 // checkSums reads the files of /dev/shm/sums from the disk, and not from the cache.
-const checkSums = `sync -f .; for file in *; do dd if=$file iflag=nocache count=0 2>/dev/null; done; sha256sum --quiet -c /dev/shm/sums`
+const checkSums = `sync -f .; for file in *; do dd if=$file iflag=nocache count=0 2>/dev/null; done; ` +
+	`sha256sum --quiet -c /dev/shm/sums`
 
 func wantSumsAfterAPause(t *testing.T, s *harness.Server, sb *harness.Sandbox) {
 	t.Helper()
@@ -119,7 +122,8 @@ func wantSumsAfterAPause(t *testing.T, s *harness.Server, sb *harness.Sandbox) {
 	sb.Run(t, checkSums)
 	harness.Pause(t, s, sb)
 	s.Connect(t, sb.ID).Run(t, "sha256sum --quiet -c .sums")
-	if reply, err := s.Try("GET", "/sandboxes/"+sb.ID+"/logs", nil); err != nil || strings.Contains(string(reply.Body), "were lost") {
+	if reply, err := s.Try("GET", "/sandboxes/"+sb.ID+"/logs", nil); err != nil ||
+		strings.Contains(string(reply.Body), "were lost") {
 		t.Errorf("got %s, %v", reply, err)
 	}
 }
@@ -130,7 +134,8 @@ func TestAContainerLosesNoWritesOnAFullDisk(t *testing.T) {
 	request := harness.JSON{"runtime": "container", "diskSizeMB": 2048, "timeout": 600}
 
 	sb := s.Create(t, request)
-	sb.Run(t, "for i in $(seq 100); do dd if=/dev/urandom of=small$i bs=64K count=1 conv=fsync; done; head -c 5M /dev/urandom >cached; sha256sum * >/dev/shm/sums")
+	sb.Run(t, "for i in $(seq 100); do dd if=/dev/urandom of=small$i bs=64K count=1 conv=fsync; done; "+
+		"head -c 5M /dev/urandom >cached; sha256sum * >/dev/shm/sums")
 	fill()
 	sb.Run(t, writeUntilRefused)
 	sb.Run(t, checkSums)
@@ -151,7 +156,8 @@ func TestAContainerLosesNoWritesOnAFullDisk(t *testing.T) {
 	shared := "/proc/" + strings.Trim(string(listed), "[]") + "/root/dev/shm/"
 	step := func(begin, end string) {
 		// Only the container's own users can make files there.
-		harness.Must(t, exec.Command("nsenter", "--target", strings.Trim(string(listed), "[]"), "--user", "--mount", "touch", "/dev/shm/"+begin).Run())
+		harness.Must(t, exec.Command("nsenter", "--target", strings.Trim(string(listed), "[]"), "--user", "--mount",
+			"touch", "/dev/shm/"+begin).Run())
 		harness.Eventually(t, func() error { return unix.Access(shared+end, unix.F_OK) })
 	}
 	s.Kill9(t)

@@ -78,7 +78,8 @@ print(open("/dev/urandom", "rb", 0).readinto(hole), file=open("/dev/shm/read", "
 	harness.Pause(t, s, sb)
 	harness.AwaitStored(t, s, "machines", 0)
 	leave(240 << 20)
-	if reply, err := s.Try("POST", "/sandboxes/"+sb.ID+"/connect", harness.JSON{"timeout": 3600}); err != nil || reply.Status < 500 {
+	if reply, err := s.Try("POST", "/sandboxes/"+sb.ID+"/connect", harness.JSON{"timeout": 3600}); err != nil ||
+		reply.Status < 500 {
 		t.Fatalf("a resume with no room: %s, %v", reply, err)
 	} else {
 		t.Log(reply)

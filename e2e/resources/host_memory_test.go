@@ -88,7 +88,8 @@ func TestAHostShortOfMemorySavesSandboxes(t *testing.T) {
 	// A create takes the room of one that is not in use, and to their owners all still run.
 	s.Create(t, nil).Kill(t)
 	var info rest.SandboxDetail
-	if s.Call(t, "GET", "/sandboxes/"+all[0].ID, nil, &info); info.State != rest.SandboxStateRunning {
+	s.Call(t, "GET", "/sandboxes/"+all[0].ID, nil, &info)
+	if info.State != rest.SandboxStateRunning {
 		t.Fatalf("a saved sandbox is %s", info.State)
 	}
 
@@ -99,7 +100,8 @@ func TestAHostShortOfMemorySavesSandboxes(t *testing.T) {
 	harness.Eventually(t, func() error {
 		reply, err := s.Try("GET", "/sandboxes/"+all[0].ID+"/logs", nil)
 		log := string(reply.Body)
-		if saved := strings.LastIndex(log, "the host is short of memory"); saved < 0 || !strings.Contains(log[saved:], "Resumed with its memory") {
+		if saved := strings.LastIndex(log, "the host is short of memory"); saved < 0 ||
+			!strings.Contains(log[saved:], "Resumed with its memory") {
 			return fmt.Errorf("its log is %s, %v", log, err)
 		}
 		return nil
@@ -125,7 +127,8 @@ func TestKillingForTheHostIsTheLastResort(t *testing.T) {
 				t.Errorf("the kernel would not kill %q before the server: its score is %s", command, score)
 			}
 		}
-		result, err := greedy.TryExec(t.Context(), "", `python -c 'held = [b"x" * (1 << 20) for _ in range(1240)]; import time; time.sleep(60)'`)
+		result, err := greedy.TryExec(t.Context(), "",
+			`python -c 'held = [b"x" * (1 << 20) for _ in range(1240)]; import time; time.sleep(60)'`)
 		if err != nil || !strings.Contains(result.Reason, "the host has none left") {
 			t.Fatalf("under %s: %s, %v", runtime, result, err)
 		}
@@ -166,11 +169,13 @@ func TestACreateDoesNotTakeTheRoomOfASandboxAtWork(t *testing.T) {
 	startHolder(t, sb, megabytes)
 	sb.Run(t, "touch go; setsid sh -c 'while :; do :; done' &>/dev/null & echo $! >worker; sleep 1")
 	wantHeld(t, sb, megabytes)
-	harness.WantResponse(t, s, "POST", "/api/sandboxes", harness.JSON{"templateID": "base"}, http.StatusServiceUnavailable, "MB of memory")
+	harness.WantResponse(t, s, "POST", "/api/sandboxes", harness.JSON{"templateID": "base"}, http.StatusServiceUnavailable,
+		"MB of memory")
 
 	sb.Run(t, "kill $(cat worker)")
 	harness.Eventually(t, func() error {
-		if reply, err := s.Try("POST", "/api/sandboxes", harness.JSON{"templateID": "base"}); err != nil || reply.Status != http.StatusCreated {
+		if reply, err := s.Try("POST", "/api/sandboxes", harness.JSON{"templateID": "base"}); err != nil ||
+			reply.Status != http.StatusCreated {
 			return fmt.Errorf("%s, %v", reply, err)
 		}
 		return nil
@@ -188,7 +193,8 @@ func TestASaveThatTheHostHasNoRoomForIsRefused(t *testing.T) {
 	sb.Run(t, harness.StartSleeper)
 	host.Set(t, 2048+200-freeMemoryMB(t, s))
 	for _, save := range []string{"pause", "snapshots", "fork"} {
-		harness.WantResponse(t, s, "POST", "/sandboxes/"+sb.ID+"/"+save, harness.JSON{}, http.StatusServiceUnavailable, "no room to save")
+		harness.WantResponse(t, s, "POST", "/sandboxes/"+sb.ID+"/"+save, harness.JSON{}, http.StatusServiceUnavailable,
+			"no room to save")
 	}
 	harness.WantSleeper(t, sb, true)
 

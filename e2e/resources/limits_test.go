@@ -21,7 +21,9 @@ func TestLimits(t *testing.T) {
 
 func limitsHold(t *testing.T, runtime string) {
 	const maxProcesses = 128
-	server := harness.Start(t, harness.Options{Runtime: runtime, Flags: []string{"--pool-size", "0", "--max-processes", strconv.Itoa(maxProcesses)}})
+	server := harness.Start(t, harness.Options{
+		Runtime: runtime, Flags: []string{"--pool-size", "0", "--max-processes", strconv.Itoa(maxProcesses)},
+	})
 	neighbour := server.Create(t, harness.JSON{"cpuCount": 1, "memoryMB": 256})
 	neighbourLives := fixture.StartBystander(t, neighbour)
 
@@ -77,7 +79,8 @@ func limitsHold(t *testing.T, runtime string) {
 		neighbourLives(t)
 		harness.Eventually(t, func() error {
 			// The flag is that of a kernel's own threads, which a microVM shows.
-			got, err := sandbox.TryExec(t.Context(), "", `for each in /proc/[0-9]*; do read -ra stat <$each/stat && ((stat[8] & 0x200000 || n++)); done; echo $n`)
+			got, err := sandbox.TryExec(t.Context(), "",
+				`for each in /proc/[0-9]*; do read -ra stat <$each/stat && ((stat[8] & 0x200000 || n++)); done; echo $n`)
 			if count, _ := strconv.Atoi(strings.TrimSpace(got.Stdout)); err != nil || count == 0 || count > 8 {
 				return fmt.Errorf("counting what is left: %v, %s", err, got)
 			}

@@ -34,7 +34,8 @@ func useMemory(megabytes int, then string) string {
 
 // holdMemory returns once it has left a process behind that holds that much.
 func holdMemory(megabytes int) string {
-	return "mkfifo /dev/shm/ready; setsid " + useMemory(megabytes, `open F, ">/dev/shm/ready"; close F; sleep`) + " &>/dev/null & cat /dev/shm/ready"
+	return "mkfifo /dev/shm/ready; setsid " + useMemory(megabytes, `open F, ">/dev/shm/ready"; close F; sleep`) +
+		" &>/dev/null & cat /dev/shm/ready"
 }
 
 // kernelHeap measures the server's one machine.
@@ -143,14 +144,17 @@ func TestFilesEndAtTheirLimit(t *testing.T) {
 	s.Call(t, "POST", at+"/pause", harness.JSON{"memory": false}, nil)
 	s.Call(t, "POST", at+"/connect", harness.JSON{"timeout": 3600, "memory": false, "memoryMB": 128}, nil)
 	wantFileCount(t, sb, files)
-	harness.WantOutput(t, sb, "stat -c %h two; touch most{1..9} 2>&1 | grep -om1 '"+full+"'; rm -r many/1; touch again", fmt.Sprint(links+1, "\n", full))
+	harness.WantOutput(t, sb, "stat -c %h two; touch most{1..9} 2>&1 | grep -om1 '"+full+"'; rm -r many/1; touch again",
+		fmt.Sprint(links+1, "\n", full))
 }
 
 // What fills gVisor's heap in other ways than files is killed like any other hog.
 func TestTheKernelsHeapIsBounded(t *testing.T) {
 	t.Parallel()
 	sb := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0"}}).Create(t, harness.JSON{"memoryMB": 128})
-	got := sb.Exec(t, "", `perl -e '$data = "x" x 65536; for (1 .. 30000) { pipe $r[$_], $w[$_] or die $!; syswrite $w[$_], $data } print "unharmed"'`)
+	got := sb.Exec(t, "",
+		`perl -e '$data = "x" x 65536; for (1 .. 30000) { pipe $r[$_], $w[$_] or die $!; `+
+			`syswrite $w[$_], $data } print "unharmed"'`)
 	if !strings.Contains(got.Stderr+got.Reason, "memory") {
 		t.Errorf("got %s", got)
 	}

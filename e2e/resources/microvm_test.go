@@ -27,7 +27,8 @@ func TestMicroVMWaitsForRoomOnAFullDisk(t *testing.T) {
 	// The first stalls in the middle of its pause, which has it write back. The second has stalled before.
 	doomed.Run(t, "head -c 5M /dev/urandom >cached")
 	sb.Run(t, `head -c 5M /dev/urandom >cached; sha256sum cached >/dev/shm/sums
-		(sleep 1; head -c 5M /dev/urandom >new; sha256sum new >>/dev/shm/sums; sync new && touch /dev/shm/synced) >/dev/null 2>&1 &`)
+		(sleep 1; head -c 5M /dev/urandom >new; sha256sum new >>/dev/shm/sums
+		sync new && touch /dev/shm/synced) >/dev/null 2>&1 &`)
 	harness.Eventually(t, func() error {
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
@@ -37,7 +38,8 @@ func TestMicroVMWaitsForRoomOnAFullDisk(t *testing.T) {
 		return nil
 	})
 	for _, each := range []*harness.Sandbox{doomed, sb} {
-		if reply, err := s.Try("POST", "/sandboxes/"+each.ID+"/pause", harness.JSON{}); err != nil || reply.Status < http.StatusInternalServerError {
+		if reply, err := s.Try("POST", "/sandboxes/"+each.ID+"/pause", harness.JSON{}); err != nil ||
+			reply.Status < http.StatusInternalServerError {
 			t.Fatalf("a pause on a full disk gave %+v, %v", reply, err)
 		}
 	}

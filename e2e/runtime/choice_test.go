@@ -64,25 +64,29 @@ func runtimeIsChosen(t *testing.T, server *harness.Server) {
 	var ran rest.ExecuteResponse
 	admin.Call("POST /api/execute", harness.JSON{"command": "cat /proc/version", "runtime": "Container", "session": "s"}, &ran)
 	for _, version := range []string{
-		ran.Stdout, admin.OK("run", "--runtime", "container", "cat", "/proc/version"), admin.OK("task", "run", "--runtime", "container", "cat", "/proc/version"),
+		ran.Stdout, admin.OK("run", "--runtime", "container", "cat", "/proc/version"),
+		admin.OK("task", "run", "--runtime", "container", "cat", "/proc/version"),
 	} {
 		tasks.Same(admin.RuntimeWith(version), "container")
 	}
-	admin.IsRefused("POST /api/execute", harness.JSON{"command": "true", "runtime": "gvisor", "session": "s"}, 409, "has the runtime container")
+	admin.IsRefused("POST /api/execute", harness.JSON{"command": "true", "runtime": "gvisor", "session": "s"}, 409,
+		"has the runtime container")
 	admin.Call("DELETE /api/execute/sessions/s", nil, nil)
 
 	// A task's session is paused between its tasks, with its files.
 	tasks.Runs(harness.JSON{"command": "echo kept >note", "runtime": "container", "session": "s"}, "succeeded")
 	_, output := tasks.Runs(harness.JSON{"command": "cat note", "session": "s"}, "succeeded")
 	tasks.Same(output, "kept\n")
-	admin.IsRefused("POST /api/tasks", harness.JSON{"command": "true", "runtime": "gvisor", "session": "s"}, 409, "choice of runtime")
+	admin.IsRefused("POST /api/tasks", harness.JSON{"command": "true", "runtime": "gvisor", "session": "s"}, 409,
+		"choice of runtime")
 	admin.OK("task", "end-session", "s")
 
 	var runtimes []rest.Runtime
 	admin.JSON(&runtimes, "runtime", "list")
 	refused := map[string]string{"kata": "there are container, gvisor, microvm"}
 	for _, each := range runtimes {
-		if each.IsDefault != (each.Name == "gvisor") || each.Available != (each.Reason == "") || each.Name == "container" && each.SavesMemory {
+		if each.IsDefault != (each.Name == "gvisor") || each.Available != (each.Reason == "") ||
+			each.Name == "container" && each.SavesMemory {
 			t.Errorf("got %+v", each)
 		}
 		if !each.Available {
@@ -107,7 +111,8 @@ func runtimeOfTemplates(t *testing.T, server *harness.Server) {
 		log = admin.Exits(0, "", append([]string{"template", "build", name}, flags...)...).Stderr
 		admin.Gets("GET /v2/templates/"+name, `"runtime":"`+want+`"`)
 		id := admin.CreateSandbox(harness.JSON{"templateID": name})
-		if admin.RunsUnder(id, want); admin.RuntimeWith(admin.Run(id, "cat /kernel")) != want {
+		admin.RunsUnder(id, want)
+		if admin.RuntimeWith(admin.Run(id, "cat /kernel")) != want {
 			t.Errorf("the step of %s did not run under %s:\n%s", name, want, log)
 		}
 		return log
@@ -115,7 +120,8 @@ func runtimeOfTemplates(t *testing.T, server *harness.Server) {
 	admin.Dockerfile("FROM bare", "RUN cat /proc/version >/kernel")
 	builtUnder("heir", "container")
 	// The same step on the same image is in the cache by now.
-	if log := builtUnder("web", "gvisor", append([]string{"--runtime", "gVisor"}, serviceFlags...)...); !strings.Contains(log, "under the weaker runtime container") {
+	if log := builtUnder("web", "gvisor", append([]string{"--runtime", "gVisor"},
+		serviceFlags...)...); !strings.Contains(log, "under the weaker runtime container") {
 		t.Errorf("the log does not say where the files come from:\n%s", log)
 	}
 	admin.Mentions("container", "template", "list")
@@ -142,7 +148,8 @@ func runtimeOfTemplates(t *testing.T, server *harness.Server) {
 	had := snapshots()
 	admin.OK("template", "prepare", "--runtime", "gvisor", "heir")
 	prepared := snapshots()
-	if admin.CreateSandbox(harness.JSON{"templateID": "heir", "runtime": "gvisor"}); prepared != had+1 || snapshots() != prepared {
+	admin.CreateSandbox(harness.JSON{"templateID": "heir", "runtime": "gvisor"})
+	if prepared != had+1 || snapshots() != prepared {
 		t.Errorf("there were %d snapshots, %d once it was prepared, and %d after a create", had, prepared, snapshots())
 	}
 	admin.Exits(1, "was not found", "template", "prepare", "--runtime", "gvisor", "absent")
@@ -150,13 +157,16 @@ func runtimeOfTemplates(t *testing.T, server *harness.Server) {
 
 func runtimeIsBounded(t *testing.T, server *harness.Server) {
 	admin, other := users.Admin(t, server), users.NewTenant(t, server)
-	open, strict, fast := users.NewKeyHolder(t, server, "open"), users.NewKeyHolder(t, server, "strict"), users.NewKeyHolder(t, server, "fast")
+	open, strict, fast := users.NewKeyHolder(t, server, "open"), users.NewKeyHolder(t, server, "strict"),
+		users.NewKeyHolder(t, server, "fast")
 	admin.Dockerfile("FROM base")
 	admin.OK("template", "build", "quick", "--runtime", "container")
 	admin.Call("PATCH /v2/templates/quick", harness.JSON{"public": true}, nil)
 	const quick = "default/quick"
 
-	for holder, cause := range map[*users.KeyHolder]string{open: "does not name it", other.KeyHolder: "only the project default"} {
+	for holder, cause := range map[*users.KeyHolder]string{
+		open: "does not name it", other.KeyHolder: "only the project default",
+	} {
 		holder.IsRefused("POST /sandboxes", inContainer, 403, cause)
 		holder.IsRefused("POST /sandboxes", harness.JSON{"templateID": quick}, 403, cause)
 		for _, route := range []string{"POST /api/execute", "POST /api/tasks"} {
@@ -174,10 +184,12 @@ func runtimeIsBounded(t *testing.T, server *harness.Server) {
 	other.IsRefused("POST /api/templates/base/prepare?runtime=container", nil, 403, "runtime_forbidden")
 	var build rest.RequestedBuild
 	other.Call("POST /v3/templates", harness.JSON{"name": "mine"}, &build)
-	other.IsRefused("POST /v2/templates/mine/builds/"+build.BuildID, harness.JSON{"fromTemplate": quick}, 403, "runtime_forbidden")
+	other.IsRefused("POST /v2/templates/mine/builds/"+build.BuildID, harness.JSON{"fromTemplate": quick}, 403,
+		"runtime_forbidden")
 
 	inside := open.CreateSandbox(harness.JSON{"templateID": quick, "runtime": "gvisor"})
-	if got := open.Run(inside, fmt.Sprintf(`curl -s http://%s/sandboxes -d '{"runtime": "container"}'`, agentapi.GatewayIP)); !strings.Contains(got, "does not name it") {
+	if got := open.Run(inside, fmt.Sprintf(`curl -s http://%s/sandboxes -d '{"runtime": "container"}'`,
+		agentapi.GatewayIP)); !strings.Contains(got, "does not name it") {
 		t.Errorf("at the gateway: %s", got)
 	}
 	request := fixture.EscalationRequest("strict", 60)
@@ -216,12 +228,15 @@ func runtimeSavesFiles(t *testing.T, server *harness.Server) {
 	admin.IsRefused(at+"/snapshots", harness.JSON{"memory": true}, 400, why)
 	admin.IsRefused(at+"/fork", nil, 400, why)
 	admin.IsRefused("POST /sandboxes", harness.JSON{"runtime": "container", "autoPause": true, "autoPauseMemory": true}, 400, why)
-	admin.IsRefused("POST /sandboxes", harness.JSON{"runtime": "container", "autoResume": harness.JSON{"enabled": true}}, 400, why)
+	admin.IsRefused("POST /sandboxes", harness.JSON{
+		"runtime": "container", "autoResume": harness.JSON{"enabled": true},
+	}, 400, why)
 	admin.Exits(0, "not its processes", "snapshot", "create", id)
 	admin.Outputs(id, "pgrep -c sleep", "1")
 	admin.Mentions("/home/user/note", "sandbox", "diff", id)
 	var samples []rest.Metric
-	if admin.Call("GET /sandboxes/"+id+"/metrics", nil, &samples); samples[len(samples)-1].MemUsed == 0 || admin.Detail(id).SavesMemory {
+	admin.Call("GET /sandboxes/"+id+"/metrics", nil, &samples)
+	if samples[len(samples)-1].MemUsed == 0 || admin.Detail(id).SavesMemory {
 		t.Errorf("got %+v and %+v", samples, admin.Detail(id))
 	}
 
@@ -256,7 +271,10 @@ func runtimeAcrossARestart(t *testing.T, server *harness.Server) {
 	fast.Call("POST /sandboxes/"+paused+"/pause", nil, nil)
 	var started []string
 	for retries := range 2 {
-		task := tasks.Submit(harness.JSON{"runtime": "container", "retries": retries, "command": `echo run $CUBBY_TASK_ATTEMPT; ((CUBBY_TASK_ATTEMPT > 1)) || sleep 999`})
+		task := tasks.Submit(harness.JSON{
+			"runtime": "container", "retries": retries,
+			"command": `echo run $CUBBY_TASK_ATTEMPT; ((CUBBY_TASK_ATTEMPT > 1)) || sleep 999`,
+		})
 		tasks.Prints(task.ID, "run 1")
 		started = append(started, task.ID)
 	}

@@ -80,7 +80,8 @@ func isALinuxMachine(t *testing.T, _ *harness.Server, sb *harness.Sandbox) {
 func seesOnlyItself(t *testing.T, server *harness.Server, sb *harness.Sandbox) {
 	neighbour := server.Create(t, nil)
 	neighbour.Run(t, harness.StartSleeper+"; echo x | tee /tmp/mark /dev/shm/mark; sudo touch /usr/mark; ipcmk -Q")
-	harness.WantOutput(t, sb, `ls file /tmp/mark /dev/shm/mark /usr/mark `+server.DataDir+` 2>/dev/null; pgrep -f '[s]leep 9999|[s]erve --listen'; ipcs -q | grep ^0x; true`, "")
+	harness.WantOutput(t, sb, `ls file /tmp/mark /dev/shm/mark /usr/mark `+server.DataDir+
+		` 2>/dev/null; pgrep -f '[s]leep 9999|[s]erve --listen'; ipcs -q | grep ^0x; true`, "")
 	harness.WantOutput(t, sb, `sudo cat /proc/1/environ /proc/self/environ | grep -ac CUBBY_API_KEY; true`, "0")
 	if server.Options.Runtime == "gvisor" {
 		return
@@ -108,7 +109,10 @@ func seesOnlyItself(t *testing.T, server *harness.Server, sb *harness.Sandbox) {
 		if len(owners) != 2 {
 			t.Errorf("two containers have the users %v", owners)
 		}
-		harness.WantOutput(t, sb, `sudo sh -c 'unshare -m true; unshare -U true; mknod /tmp/disk b 7 0; echo 3 >/proc/sys/vm/drop_caches' 2>&1 | grep -ciE 'denied|not permitted|read-only'; sudo cat /proc/kallsyms /proc/keys`, "4")
+		harness.WantOutput(t, sb,
+			`sudo sh -c 'unshare -m true; unshare -U true; mknod /tmp/disk b 7 0; `+
+				`echo 3 >/proc/sys/vm/drop_caches' 2>&1 | grep -ciE 'denied|not permitted|read-only'; `+
+				`sudo cat /proc/kallsyms /proc/keys`, "4")
 	}
 }
 
@@ -123,7 +127,8 @@ func isReachedAndMeasured(t *testing.T, server *harness.Server, sb *harness.Sand
 		}
 		var samples []rest.Metric
 		server.Call(t, http.MethodGet, "/sandboxes/"+sb.ID+"/metrics", nil, &samples)
-		if last := samples[len(samples)-1]; last.MemUsed < 100e6 || last.MemUsed > 600e6 || last.MemTotal != 1<<30 || last.CPUCount != 2 {
+		if last := samples[len(samples)-1]; last.MemUsed < 100e6 || last.MemUsed > 600e6 || last.MemTotal != 1<<30 ||
+			last.CPUCount != 2 {
 			return fmt.Errorf("got %+v", last)
 		}
 		return nil
@@ -139,7 +144,8 @@ func savesEveryKindOfFile(t *testing.T, server *harness.Server, sb *harness.Sand
 		harness.WantOutput(t, sb, fixture.ListOddFiles, before)
 	}
 	sb.Run(t, "truncate -s 1T huge")
-	harness.WantResponse(t, server, "POST", "/sandboxes/"+sb.ID+"/pause", harness.JSON{"memory": false}, http.StatusInternalServerError, "/home/user/huge")
+	harness.WantResponse(t, server, "POST", "/sandboxes/"+sb.ID+"/pause", harness.JSON{"memory": false},
+		http.StatusInternalServerError, "/home/user/huge")
 	harness.WantOutput(t, sb, "echo alive | tee file", "alive")
 }
 
@@ -157,15 +163,18 @@ func snapshotsAndRollsBack(t *testing.T, server *harness.Server, sb *harness.San
 }
 
 // drawLots notes the time and a number from the kernel, many times a second, in memory.
-const drawLots = `setsid perl -MTime::HiRes=time,sleep -e '$SIG{USR1} = sub { open OUT, ">draft"; print OUT @lots; close OUT; rename "draft", "lots" };
-	open RANDOM, "/dev/urandom"; open OUT, ">drawing"; while (1) { sysread RANDOM, $lot, 16; push @lots, unpack("H*", $lot) . " " . time . "\n"; sleep .005 }' &>/dev/null &
+const drawLots = `setsid perl -MTime::HiRes=time,sleep -e '
+	$SIG{USR1} = sub { open OUT, ">draft"; print OUT @lots; close OUT; rename "draft", "lots" };
+	open RANDOM, "/dev/urandom"; open OUT, ">drawing";
+	while (1) { sysread RANDOM, $lot, 16; push @lots, unpack("H*", $lot) . " " . time . "\n"; sleep .005 }' &>/dev/null &
 	until [ -e drawing ]; do sleep .05; done`
 
 func keepsOrRefusesMemory(t *testing.T, server *harness.Server, sb *harness.Sandbox) {
 	at := "/sandboxes/" + sb.ID
 	sb.Run(t, drawLots)
 	if !savesMemory(server) {
-		harness.WantResponse(t, server, "POST", at+"/pause", harness.JSON{"memory": true}, http.StatusBadRequest, "cannot save memory")
+		harness.WantResponse(t, server, "POST", at+"/pause", harness.JSON{"memory": true}, http.StatusBadRequest,
+			"cannot save memory")
 		harness.WantResponse(t, server, "POST", at+"/fork", nil, http.StatusBadRequest, "cannot save memory")
 		harness.WantOutput(t, sb, "pgrep -cx perl", "1")
 		return

@@ -14,7 +14,9 @@ func TestMicroVMContract(t *testing.T) { keepsTheContract(t, "microvm") }
 func TestMicroVMWithTheSDKs(t *testing.T) { servesTheSDKs(t, "microvm") }
 
 func TestMicroVMChoice(t *testing.T) {
-	options := users.WithProfiles(t, "profiles: {hard: {runtime: microvm, allow-emulation: true, template: web, pool-size: 1, volumes: '*'}, pinned: {template: web, allow-emulation: true}}")
+	options := users.WithProfiles(t,
+		"profiles: {hard: {runtime: microvm, allow-emulation: true, template: web, pool-size: 1, volumes: '*'}, "+
+			"pinned: {template: web, allow-emulation: true}}")
 	options.Flags = append(options.Flags, "--allow-emulation", "--pool-size", "0")
 	server := harness.Start(t, options)
 	admin := users.Admin(t, server)
@@ -45,7 +47,9 @@ func TestMicroVMChoice(t *testing.T) {
 	})
 
 	t.Run("modules load, also after a restore", func(t *testing.T) {
-		users.Admin(t, server).Outputs(plain, `sudo python3 -c 'import socket; socket.socket(socket.AF_ALG, socket.SOCK_SEQPACKET)'; grep -c ^af_alg /proc/modules`, "1")
+		users.Admin(t, server).Outputs(plain,
+			`sudo python3 -c 'import socket; socket.socket(socket.AF_ALG, socket.SOCK_SEQPACKET)'; `+
+				`grep -c ^af_alg /proc/modules`, "1")
 	})
 
 	t.Run("the files of saved memory can be had", func(t *testing.T) {
@@ -58,7 +62,8 @@ func TestMicroVMChoice(t *testing.T) {
 		admin := users.Admin(t, server)
 		const why = "cannot save memory while the volume"
 		mounts, before := admin.NewMount(), admin.AwaitPool("web", "microvm")
-		admin.IsRefused("POST /sandboxes", harness.JSON{"templateID": memory, "volumeMounts": mounts}, 400, "only at a fresh boot")
+		admin.IsRefused("POST /sandboxes", harness.JSON{"templateID": memory, "volumeMounts": mounts}, 400,
+			"only at a fresh boot")
 		id := admin.CreateSandbox(harness.JSON{"profile": "hard", "volumeMounts": mounts, "timeout": 3600})
 		if after := admin.AwaitPool("web", "microvm"); after.Hits != before.Hits || admin.Detail(id).SavesMemory {
 			t.Errorf("the pool was %+v, and is %+v; the sandbox is %+v", before, after, admin.Detail(id))

@@ -26,9 +26,11 @@ func TestTheServersOwnSavesFallBackToFiles(t *testing.T) {
 	expiring, stopped := unsavable("expiring"), unsavable("stopped")
 
 	s.Call(t, "POST", "/sandboxes/"+expiring.ID+"/timeout", harness.JSON{"timeout": 1}, nil)
-	harness.AwaitReply(t, s, "GET", "/sandboxes/"+expiring.ID+"/logs", http.StatusOK, "Paused at its deadline, with its files only")
+	harness.AwaitReply(t, s, "GET", "/sandboxes/"+expiring.ID+"/logs", http.StatusOK,
+		"Paused at its deadline, with its files only")
 	s.Restart(t)
-	harness.AwaitReply(t, s, "GET", "/sandboxes/"+stopped.ID+"/logs", http.StatusOK, "while the server stops, with its files only")
+	harness.AwaitReply(t, s, "GET", "/sandboxes/"+stopped.ID+"/logs", http.StatusOK,
+		"while the server stops, with its files only")
 	for _, sb := range []*harness.Sandbox{expiring, stopped} {
 		harness.WantOutput(t, s.Connect(t, sb.ID), "cat file", "kept")
 	}

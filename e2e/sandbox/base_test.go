@@ -25,14 +25,21 @@ func TestBaseTemplate(t *testing.T) {
 		{"sudo", `whoami; sudo -n whoami`, "user\nroot\n"},
 		{"a silent login shell", `true`, ""},
 		{"a login shell that forks nothing", `bash -lc 'sh -c "echo \$((\$\$ - \$PPID))"; true'`, "1\n"},
-		{"git identity", `git init -q repo && git -C repo commit -qm first --allow-empty && git -C repo log --format=%s`, "first\n"},
+		{
+			"git identity", `git init -q repo && git -C repo commit -qm first --allow-empty && git -C repo log --format=%s`,
+			"first\n",
+		},
 		{"curl", `echo text >file; curl -sS file://$PWD/file`, "text\n"},
 		{"python", `python -c 'import ssl, sqlite3; print(1)'; python3 -c 'print(3)'`, "1\n3\n"},
 		{"pip", wheelScript + `pip install -q --no-index hello-*.whl && python -c 'import hello'`, "installed\n"},
-		{"Node and npm", `mkdir -p app lib; echo '{"name":"lib","version":"1.0.0"}' >lib/package.json; echo 'module.exports = 42' >lib/index.js
+		{"Node and npm",
+			`mkdir -p app lib; echo '{"name":"lib","version":"1.0.0"}' >lib/package.json; echo 'module.exports = 42' >lib/index.js
 			cd app && npm install --silent --offline ../lib && node -p 'require("lib")'`, "42\n"},
 		{"a C compiler", `printf '#include <stdio.h>\nint main() { puts("built"); }' | cc -xc - && ./a.out`, "built\n"},
-		{"GNU tools", `grep --version | grep -om1 'GNU grep'; ls --version | grep -om1 'GNU coreutils'`, "GNU grep\nGNU coreutils\n"},
+		{
+			"GNU tools", `grep --version | grep -om1 'GNU grep'; ls --version | grep -om1 'GNU coreutils'`,
+			"GNU grep\nGNU coreutils\n",
+		},
 		{"a workspace", `echo mine >/workspace/file && cat /workspace/file`, "mine\n"},
 		{"its own name", `getent hosts localhost $HOSTNAME | wc -l`, "2\n"},
 	} {

@@ -49,14 +49,19 @@ type lifecycle struct {
 }
 
 func TestLifecycleAgreesWithAModel(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "7", "rapid.checks": "4", "rapid.steps": "45", "rapid.shrinktime": "20s", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{
+		"rapid.seed": "7", "rapid.checks": "4", "rapid.steps": "45", "rapid.shrinktime": "20s", "rapid.nofailfile": "true",
+	} {
 		if setting := flag.Lookup(name); setting.Value.String() == setting.DefValue {
 			_ = flag.Set(name, value)
 		}
 	}
 	server := harness.Start(t, harness.Options{Flags: []string{"--pool-size=1"}})
 	rapid.Check(t, func(rt *rapid.T) {
-		l := &lifecycle{t: t, ctx: t.Context(), server: server, api: users.Client(t, server), sandboxes: map[string]*modelled{}, snapshots: map[string]contents{}}
+		l := &lifecycle{
+			t: t, ctx: t.Context(), server: server, api: users.Client(t, server), sandboxes: map[string]*modelled{},
+			snapshots: map[string]contents{},
+		}
 		defer l.removeAll()
 		l.create(rt)
 		rt.Repeat(map[string]func(*rapid.T){

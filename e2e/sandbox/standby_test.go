@@ -26,7 +26,8 @@ func TestResumeFromStandby(t *testing.T) {
 func resumesFromStandby(t *testing.T, runtime string) {
 	w := fixture.NewWorld(t, harness.Options{Flags: withStandby, Runtime: runtime})
 	sb := w.Create(t, fixture.AllowOnly("open.test"))
-	sb.Run(t, harness.StartSleeper+`; exec 3<>/dev/tcp/open.test/22; read <&3; exec 3<>/dev/tcp/open.test/7; echo >&3; read <&3; cat <&3 >/dev/null 2>cut &`)
+	sb.Run(t, harness.StartSleeper+`; exec 3<>/dev/tcp/open.test/22; read <&3; exec 3<>/dev/tcp/open.test/7; echo >&3; `+
+		`read <&3; cat <&3 >/dev/null 2>cut &`)
 	first := harness.WantMachines(t, w.Cubby, 1)
 	for range 3 {
 		harness.Pause(t, w.Cubby, sb)
@@ -39,10 +40,12 @@ func resumesFromStandby(t *testing.T, runtime string) {
 	if now := harness.Stored(w.Cubby, "machines"); !slices.Equal(now, first) {
 		t.Fatalf("it ran on %v, and now on %v", first, now)
 	}
+	harness.WantResponse(t, w.Cubby, "GET", "/metrics", nil, 200, `cubby_phase_duration_seconds_count{phase="standby"} 3`)
 	harness.AwaitStored(t, w.Cubby, "snapshots", 0)
 	// An orderly end would pass for the end of the data.
 	harness.WantOutput(t, sb, "grep -c 'Connection reset' cut", "1")
-	harness.WantOutput(t, sb, "curl -sm 30 -o /dev/null open.test; echo $?; curl -sm 30 -o /dev/null other.test || echo denied", "0\ndenied")
+	harness.WantOutput(t, sb,
+		"curl -sm 30 -o /dev/null open.test; echo $?; curl -sm 30 -o /dev/null other.test || echo denied", "0\ndenied")
 }
 
 func TestNothingDependsOnAStandbyMachine(t *testing.T) {

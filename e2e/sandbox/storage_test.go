@@ -26,7 +26,8 @@ func TestPauseOnAFullDiskLeavesTheSandboxRunning(t *testing.T) {
 
 	for _, path := range []string{"/pause", "/snapshots"} {
 		for _, memory := range []bool{true, false} {
-			harness.WantResponse(t, s, "POST", "/sandboxes/"+sb.ID+path, harness.JSON{"memory": memory}, http.StatusInsufficientStorage, "keeps running")
+			harness.WantResponse(t, s, "POST", "/sandboxes/"+sb.ID+path, harness.JSON{"memory": memory},
+				http.StatusInsufficientStorage, "keeps running")
 			harness.WantSleeper(t, sb, true)
 		}
 	}
@@ -59,7 +60,8 @@ func TestFailedRestoreKeepsTheSnapshot(t *testing.T) {
 
 	for _, damaged := range [][]byte{whole[:len(whole)/2], make([]byte, len(whole))} {
 		harness.Must(t, os.WriteFile(state, damaged, 0o600))
-		harness.WantResponse(t, s, "POST", "/v2/sandboxes/"+sb.ID+"/connect", nil, http.StatusInternalServerError, "its snapshot is kept: the snapshot is damaged")
+		harness.WantResponse(t, s, "POST", "/v2/sandboxes/"+sb.ID+"/connect", nil, http.StatusInternalServerError,
+			"its snapshot is kept: the snapshot is damaged")
 		harness.AwaitStored(t, s, "machines", 0)
 	}
 	harness.Must(t, os.WriteFile(state, whole, 0o600))
@@ -69,7 +71,8 @@ func TestFailedRestoreKeepsTheSnapshot(t *testing.T) {
 	s.Call(t, "POST", "/sandboxes/"+sb.ID+"/pause", harness.JSON{"memory": false}, nil)
 	harness.AwaitStored(t, s, "snapshots", 1)
 	harness.Must(t, os.Truncate(filepath.Join(harness.Stored(s, "snapshots")[0], "files.tar"), 0))
-	harness.WantResponse(t, s, "POST", "/v2/sandboxes/"+sb.ID+"/connect", nil, http.StatusInternalServerError, "the snapshot is damaged")
+	harness.WantResponse(t, s, "POST", "/v2/sandboxes/"+sb.ID+"/connect", nil, http.StatusInternalServerError,
+		"the snapshot is damaged")
 
 	// A template's own snapshot is only a cache.
 	caches, _ := filepath.Glob(filepath.Join(s.DataDir, "snapshots", "cache-*", "memory", "checkpoint.img"))
@@ -125,7 +128,8 @@ func TestFilesOnlyPauseKeepsEveryKindOfFile(t *testing.T) {
 	}
 
 	sb.Run(t, "truncate -s 1T huge")
-	harness.WantResponse(t, s, "POST", "/sandboxes/"+sb.ID+"/pause", harness.JSON{"memory": false}, http.StatusInternalServerError, "/home/user/huge")
+	harness.WantResponse(t, s, "POST", "/sandboxes/"+sb.ID+"/pause", harness.JSON{"memory": false},
+		http.StatusInternalServerError, "/home/user/huge")
 	harness.WantOutput(t, sb, "echo alive", "alive")
 }
 
@@ -158,7 +162,8 @@ func TestDiffAndRollback(t *testing.T) {
 	s.Call(t, "POST", "/sandboxes/"+sb.ID+"/pause", nil, nil)
 	wantDiff(sb, "since=good", "[{changed /home/user/file}]", "-kept\n+spoilt")
 
-	harness.WantResponse(t, s, "POST", "/api/sandboxes/"+sb.ID+"/rollback", harness.JSON{"snapshotID": "base"}, http.StatusBadRequest, "not a snapshot")
+	harness.WantResponse(t, s, "POST", "/api/sandboxes/"+sb.ID+"/rollback", harness.JSON{"snapshotID": "base"},
+		http.StatusBadRequest, "not a snapshot")
 	s.Call(t, "POST", "/api/sandboxes/"+sb.ID+"/rollback", harness.JSON{"snapshotID": snapshot.SnapshotID}, nil)
 	harness.WantSleeper(t, sb, true)
 	harness.WantOutput(t, sb, "echo $E2B_SANDBOX_ID", sb.ID)

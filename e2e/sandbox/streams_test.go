@@ -59,7 +59,8 @@ func (g *memoryGauge) read(t *testing.T) (server, agent int) {
 func (g *memoryGauge) check(t *testing.T) {
 	t.Helper()
 	if server, agent := g.read(t); server > g.serverAt+memorySlack || agent > g.agentAt+memorySlack {
-		t.Fatalf("the server went from %d to %d MB, and the agent from %d to %d MB", g.serverAt>>20, server>>20, g.agentAt>>20, agent>>20)
+		t.Fatalf("the server went from %d to %d MB, and the agent from %d to %d MB", g.serverAt>>20, server>>20,
+			g.agentAt>>20, agent>>20)
 	}
 }
 
@@ -122,14 +123,20 @@ func TestOutputStreams(t *testing.T) {
 	server := harness.Start(t, harness.Options{})
 	sandbox := server.Create(t, nil)
 	client := processpbconnect.NewProcessClient(server.HTTP, server.URL, connect.WithProtoJSON())
-	start := func(t *testing.T, script string) (*connect.ServerStreamForClient[processpb.StartResponse], *processpb.ProcessSelector) {
-		request := connect.NewRequest(&processpb.StartRequest{Process: &processpb.ProcessConfig{Cmd: "/bin/bash", Args: []string{"-c", script}}})
+	start := func(
+		t *testing.T, script string,
+	) (*connect.ServerStreamForClient[processpb.StartResponse], *processpb.ProcessSelector) {
+		request := connect.NewRequest(&processpb.StartRequest{
+			Process: &processpb.ProcessConfig{Cmd: "/bin/bash", Args: []string{"-c", script}},
+		})
 		maps.Copy(request.Header(), sandbox.Header())
 		stream, err := client.Start(t.Context(), request)
 		if err != nil || !stream.Receive() {
 			t.Fatalf("%s did not start: %v", script, err)
 		}
-		return stream, &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Pid{Pid: stream.Msg().GetEvent().GetStart().GetPid()}}
+		return stream, &processpb.ProcessSelector{
+			Selector: &processpb.ProcessSelector_Pid{Pid: stream.Msg().GetEvent().GetStart().GetPid()},
+		}
 	}
 	signal := func(t *testing.T, process *processpb.ProcessSelector, signal processpb.Signal) {
 		request := connect.NewRequest(&processpb.SendSignalRequest{Process: process, Signal: signal})

@@ -40,17 +40,20 @@ func standInModel(t *testing.T) http.HandlerFunc {
 			t.Errorf("the model's request: %v", err)
 		}
 		// The SDK adds one name that stands for no tool.
-		if tools := strings.Replace(fmt.Sprint(request.Tools), "{DeferredToolPlaceholder} ", "", 1); tools != "[]" && tools != "[{Glob} {Grep} {Read}]" {
+		if tools := strings.Replace(fmt.Sprint(request.Tools), "{DeferredToolPlaceholder} ", "", 1); tools != "[]" &&
+			tools != "[{Glob} {Grep} {Read}]" {
 			t.Errorf("the model is offered %s", tools)
 		}
 		history := string(request.Messages)
 		has := func(text string) bool { return strings.Contains(history, text) }
 		use := func(tool, input string) {
 			id := fmt.Sprint("toolu_", strings.Count(history, `"tool_result"`))
-			streamMessage(w, "tool_use", harness.JSON{"type": "tool_use", "id": id, "name": tool, "input": harness.JSON{}}, harness.JSON{"type": "input_json_delta", "partial_json": input})
+			streamMessage(w, "tool_use", harness.JSON{"type": "tool_use", "id": id, "name": tool, "input": harness.JSON{}},
+				harness.JSON{"type": "input_json_delta", "partial_json": input})
 		}
 		say := func(text string) {
-			streamMessage(w, "end_turn", harness.JSON{"type": "text", "text": ""}, harness.JSON{"type": "text_delta", "text": text})
+			streamMessage(w, "end_turn", harness.JSON{"type": "text", "text": ""},
+				harness.JSON{"type": "text_delta", "text": text})
 		}
 		switch answered := has(`"tool_result"`); {
 		case has("Never stop"):
@@ -75,7 +78,12 @@ func streamMessage(w http.ResponseWriter, stop string, block, delta harness.JSON
 	w.Header().Set("Content-Type", "text/event-stream")
 	usage := harness.JSON{"input_tokens": 1, "output_tokens": 1}
 	for _, event := range []harness.JSON{
-		{"type": "message_start", "message": harness.JSON{"id": "msg_" + rand.Text(), "type": "message", "role": "assistant", "model": "stand-in", "content": []any{}, "usage": usage}},
+		{
+			"type": "message_start", "message": harness.JSON{
+				"id": "msg_" + rand.Text(), "type": "message", "role": "assistant", "model": "stand-in", "content": []any{},
+				"usage": usage,
+			},
+		},
 		{"type": "content_block_start", "index": 0, "content_block": block},
 		{"type": "content_block_delta", "index": 0, "delta": delta},
 		{"type": "content_block_stop", "index": 0},
@@ -95,7 +103,8 @@ func TestTheClaudeAgentExample(t *testing.T) {
 	user.Must(os.Symlink(harness.Binary(t), filepath.Join(user.Dir, "cubby")))
 	ask := func(code int, stderr, session, prompt string, flags ...string) string {
 		t.Helper()
-		cmd := server.Command(harness.Path(t, "examples/claude-agent/ask.sh"), append([]string{session, prompt, "--env", "CLAUDE_CODE_MAX_RETRIES=0"}, flags...)...)
+		cmd := server.Command(harness.Path(t, "examples/claude-agent/ask.sh"),
+			append([]string{session, prompt, "--env", "CLAUDE_CODE_MAX_RETRIES=0"}, flags...)...)
 		cmd.Dir, cmd.Env = user.Dir, append(cmd.Env, "PATH="+user.Dir+":/usr/bin:/bin")
 		result := harness.Run(t, cmd)
 		if result.ExitCode != code || !strings.Contains(result.Stderr, stderr) {

@@ -19,7 +19,10 @@ func TestCSVReportExample(t *testing.T) {
 	for name, argv := range harness.InOrder(map[string][]string{
 		"JavaScript": {"node", "run.mjs"},
 		"Python":     {harness.Python(t, "newest"), "run.py"},
-		"cubby run":  {harness.Binary(t), "run", "--put", "report.py", "--put", "input.csv", "--get", "report.json", "--", "python3", "report.py"},
+		"cubby run": {
+			harness.Binary(t), "run", "--put", "report.py", "--put", "input.csv", "--get", "report.json", "--",
+			"python3", "report.py",
+		},
 	}) {
 		t.Run(name, func(t *testing.T) {
 			dir := fixture.CopyCSVReport(t)

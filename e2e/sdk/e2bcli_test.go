@@ -38,7 +38,8 @@ func TestE2BCommandLine(t *testing.T) {
 	id := ids[0]
 	expect(id, command("list"))
 	var info struct{ SandboxID, State string }
-	if err := json.Unmarshal([]byte(expect(id, command("info", "--format", "json", id))), &info); err != nil || info.State != "running" {
+	if err := json.Unmarshal([]byte(expect(id, command("info", "--format", "json", id))), &info); err != nil ||
+		info.State != "running" {
 		t.Errorf("info gave %+v, %v", info, err)
 	}
 

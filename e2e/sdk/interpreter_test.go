@@ -22,7 +22,9 @@ const interpreterTemplate = "code-interpreter-v1"
 func TestInterpreter(t *testing.T) {
 	t.Parallel()
 	// One server, since each takes its own snapshot of the warm kernel.
-	server := harness.Start(t, harness.Options{Templates: []string{interpreterTemplate}, Flags: []string{"--pool-size", "1", "--host-sources"}})
+	server := harness.Start(t, harness.Options{
+		Templates: []string{interpreterTemplate}, Flags: []string{"--pool-size", "1", "--host-sources"},
+	})
 	for name, test := range harness.InOrder(map[string]func(*testing.T, *harness.Server){
 		"Python":     func(t *testing.T, s *harness.Server) { s.Pytest(t, "interpreter", "interpreter") },
 		"JavaScript": func(t *testing.T, s *harness.Server) { s.NodeTest(t, "interpreter") },
@@ -57,7 +59,9 @@ func testRunCode(t *testing.T, server *harness.Server) {
 
 	ctx, hangUp := context.WithCancel(t.Context())
 	defer hangUp()
-	err = sandbox.StreamCode(ctx, client.Cell{Code: "x = 1; print('go')\nwhile True: pass"}, func(event interpreterapi.Event) error {
+	err = sandbox.StreamCode(ctx, client.Cell{Code: "x = 1; print('go')\nwhile True: pass"}, func(
+		event interpreterapi.Event,
+	) error {
 		if event.Type == interpreterapi.TypeStdout {
 			hangUp()
 		}
@@ -70,10 +74,12 @@ func testRunCode(t *testing.T, server *harness.Server) {
 	if err != nil || got.Stdout != "a\n" || got.Text() != "[1]" || string(got.Results[0].JSON) != "[1]" || got.Error != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if got, err = sandbox.RunCode(t.Context(), client.Cell{Code: "y"}); err != nil || got.Error == nil || got.Error.Name != "NameError" {
+	if got, err = sandbox.RunCode(t.Context(), client.Cell{Code: "y"}); err != nil || got.Error == nil ||
+		got.Error.Name != "NameError" {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if _, err = sandbox.RunCode(t.Context(), client.Cell{Code: "while True: print('x' * 4_000_000, flush=True)"}); !errors.Is(err, client.ErrTooMuchOutput) {
+	if _, err = sandbox.RunCode(t.Context(),
+		client.Cell{Code: "while True: print('x' * 4_000_000, flush=True)"}); !errors.Is(err, client.ErrTooMuchOutput) {
 		t.Errorf("endless output gave %v", err)
 	}
 	_, err = sandbox.RunCode(t.Context(), client.Cell{Language: "cobol"})
@@ -85,7 +91,8 @@ func testRunCode(t *testing.T, server *harness.Server) {
 func testSmolagentsExample(t *testing.T, server *harness.Server) {
 	dir := t.TempDir()
 	run := func(args ...string) harness.Result {
-		cmd := server.Command(harness.Python(t, "interpreter"), append([]string{harness.Path(t, "examples", "smolagents", "run.py")}, args...)...)
+		cmd := server.Command(harness.Python(t, "interpreter"),
+			append([]string{harness.Path(t, "examples", "smolagents", "run.py")}, args...)...)
 		cmd.Dir = dir
 		return harness.Run(t, cmd)
 	}

@@ -45,7 +45,9 @@ type actor struct {
 }
 
 func newActor(s *soak, number int) *actor {
-	a := &actor{soak: s, name: fmt.Sprint("client", number), runtime: "gvisor", random: rand.New(rand.NewPCG(*seed, uint64(number)))}
+	a := &actor{
+		soak: s, name: fmt.Sprint("client", number), runtime: "gvisor", random: rand.New(rand.NewPCG(*seed, uint64(number))),
+	}
 	a.usesVolume, a.makesTrees = number%3 == 1, number%7 == 2
 	if number%5 == 4 {
 		a.runtime = "container"
@@ -143,7 +145,8 @@ func (a *actor) killAll() {
 }
 
 func (a *actor) note(format string, args ...any) {
-	a.history = append(a.history[max(0, len(a.history)-40):], time.Now().UTC().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+	a.history = append(a.history[max(0, len(a.history)-40):],
+		time.Now().UTC().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
 // fail reports a broken guarantee, and ends this client and the load.
@@ -171,7 +174,8 @@ func (a *actor) try(what, id string, call func(context.Context) error) outcome {
 	if result == refused && *reasons {
 		a.count(fmt.Sprintf("%s: %d %.200s", what, client.Status(err), variableText.ReplaceAllString(err.Error(), "_")))
 	}
-	if excused := result == unanswered && outage() || cleanStop() || fullDisk() || a.wasKilled(id); err != nil && (ctx.Err() != nil || !excused && !a.failedForMemory(id, began, err)) {
+	if excused := result == unanswered && outage() || cleanStop() || fullDisk() ||
+		a.wasKilled(id); err != nil && (ctx.Err() != nil || !excused && !a.failedForMemory(id, began, err)) {
 		a.fail("no fault excuses this %s: %v", what, err)
 	}
 	if result == refused && strings.Contains(err.Error(), "its log has the cause") {
@@ -196,7 +200,8 @@ func (a *actor) awaitServer() {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	for a.api.Health(ctx) != nil {
-		if time.Sleep(200 * time.Millisecond); ctx.Err() != nil {
+		time.Sleep(200 * time.Millisecond)
+		if ctx.Err() != nil {
 			a.fail("the server does not come back")
 		}
 	}

@@ -31,7 +31,9 @@ func (a *actor) build() {
 	}) != acknowledged {
 		return
 	}
-	plan := rest.BuildPlan{FromTemplate: "base", Steps: []rest.BuildStep{{Type: "RUN", Args: []string{fmt.Sprintf("printf %s >%s", name, path)}}}}
+	plan := rest.BuildPlan{
+		FromTemplate: "base", Steps: []rest.BuildStep{{Type: "RUN", Args: []string{fmt.Sprintf("printf %s >%s", name, path)}}},
+	}
 	if a.try("start a build", "", func(ctx context.Context) error { return build.Start(ctx, plan) }) != acknowledged {
 		a.retry("cancel a build", build.Cancel)
 	}

@@ -29,7 +29,8 @@ const (
 // showItems prints a digest and a path for each item. A process's digest is "alive", and a tree's its number of files.
 const showItems = `shopt -s nullglob; sha256sum /dev/null /home/user/*.item /dev/shm/*.item /data/*.item &&
 for each in /home/user/*.tree; do echo "$(ls -U $each | wc -l) $each"; done &&
-for each in /proc/[0-9]*; do read -rd '' name <$each/cmdline; [[ $name == process:* ]] && echo "alive $name"; done 2>/dev/null; echo end`
+for each in /proc/[0-9]*; do read -rd '' name <$each/cmdline
+[[ $name == process:* ]] && echo "alive $name"; done 2>/dev/null; echo end`
 
 func digestOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
@@ -40,10 +41,13 @@ func (a *actor) size() int { return 1 + a.random.IntN(2<<a.random.IntN(21)) }
 func (a *actor) put(what string, b *modelSandbox, path, digest string, call func(context.Context) error) {
 	result := a.try(what, b.ID, call)
 	a.note("that was %s", path)
-	if added := (item{digest, result == acknowledged}); strings.HasPrefix(path, inVolume) {
+	added := item{digest, result == acknowledged}
+	if strings.HasPrefix(path, inVolume) {
 		a.volume.items[path] = added
 	} else {
-		b.possibleStates = b.possibleStates.after(acknowledged, func(from state) possibleStates { return possibleStates{{from.status, from.items.with(path, added)}} })
+		b.possibleStates = b.possibleStates.after(acknowledged, func(from state) possibleStates {
+			return possibleStates{{from.status, from.items.with(path, added)}}
+		})
 	}
 	if result != acknowledged {
 		a.reconcile(result, nil)
@@ -62,7 +66,8 @@ func (a *actor) command(b *modelSandbox) {
 	script := fmt.Sprintf("head -c %d <(yes %s) >%s", size, name, path)
 	digest := digestOf(bytes.Repeat([]byte(name+"\n"), size/len(name)+1)[:size])
 	if where == asProcess {
-		script, digest = fmt.Sprintf(`(exec -a %s sleep 1d) &>/dev/null & until grep -q ^process: /proc/$!/cmdline; do kill -0 $! || exit; done`, path), "alive"
+		script, digest = fmt.Sprintf(`(exec -a %s sleep 1d) &>/dev/null & until grep -q ^process: /proc/$!/cmdline; `+
+			`do kill -0 $! || exit; done`, path), "alive"
 	}
 	a.put("command", b, path, digest, func(ctx context.Context) error {
 		_, err := b.Output(ctx, client.Shell(script))
@@ -93,7 +98,9 @@ func (a *actor) newItem(where string) (path string, data []byte) {
 
 func (a *actor) upload(b *modelSandbox) {
 	path, data := a.newItem(onDisk)
-	a.put("upload", b, path, digestOf(data), func(ctx context.Context) error { return b.Upload(ctx, path, bytes.NewReader(data)) })
+	a.put("upload", b, path, digestOf(data), func(ctx context.Context) error {
+		return b.Upload(ctx, path, bytes.NewReader(data))
+	})
 }
 
 func (a *actor) download(b *modelSandbox) {
@@ -150,7 +157,8 @@ func (a *actor) inspect(b *modelSandbox) bool {
 	}
 	fitting := b.possibleStates.where(func(each state) bool { return len(each.items.differences(shown)) == 0 })
 	if len(fitting) == 0 {
-		a.fail("in sandbox %s:\n%s\nits log:\n%s", b.ID, strings.Join(b.possibleStates[0].items.differences(shown), "\n"), a.logOf(b.ID))
+		a.fail("in sandbox %s:\n%s\nits log:\n%s", b.ID, strings.Join(b.possibleStates[0].items.differences(shown), "\n"),
+			a.logOf(b.ID))
 	}
 	b.possibleStates = fitting
 	return true

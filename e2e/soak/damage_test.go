@@ -23,7 +23,8 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// machineOf reads a sandbox's machine id from the database, since the API omits it. It returns "" for a sandbox that has no machine.
+// machineOf reads a sandbox's machine id from the database, since the API omits it.
+// It returns "" for a sandbox that has no machine.
 func (f *faults) machineOf(id string) string {
 	records, err := db.Open(f.t.Context(), filepath.Join(f.server.DataDir, db.FileName))
 	must(f.t, err)
@@ -49,14 +50,16 @@ func (s *soak) snapshotOf(id string) (snapshot string, err error) {
 // killHostProcess kills one of the processes that a running sandbox cannot do without.
 func (f *faults) killHostProcess() {
 	listed, err := f.api.List(f.t.Context(), client.Filter{State: rest.SandboxStateRunning})
-	if must(f.t, err); len(listed) == 0 {
+	must(f.t, err)
+	if len(listed) == 0 {
 		return
 	}
 	victim := listed[f.random.IntN(len(listed))]
 	machine := f.machineOf(victim.SandboxID)
 	var pids []int
 	// It may have been paused or killed meanwhile.
-	if text, _ := os.ReadFile(filepath.Join(f.server.DataDir, "machines", machine, "pids.json")); json.Unmarshal(text, &pids) != nil {
+	if text, _ := os.ReadFile(filepath.Join(f.server.DataDir, "machines", machine, "pids.json")); json.Unmarshal(text,
+		&pids) != nil {
 		return
 	}
 	process, err := os.FindProcess(pids[f.random.IntN(len(pids))])

@@ -48,7 +48,8 @@ func (s *soak) causeFaults(load context.Context, random *rand.Rand) {
 			{2, func() { f.withShortMemory(3, func() {}) }}, {1, func() { f.withShortMemory(1, f.growASandbox) }},
 		}
 		if time.Now().Before(lastRestart) {
-			choices = append(choices, choice{2, f.crash}, choice{12, f.crashAtAStep}, choice{1, f.restart}, choice{1, func() { f.withFullDisk(f.crash) }},
+			choices = append(choices, choice{2, f.crash}, choice{12, f.crashAtAStep}, choice{1, f.restart},
+				choice{1, func() { f.withFullDisk(f.crash) }},
 				choice{1, f.changeCache})
 		}
 		choose(random, choices...)

@@ -83,9 +83,11 @@ func (s *soak) awaitIdle(began idleUsage) {
 			return fmt.Errorf("the server holds (-before +now):\n%s", difference)
 		}
 		if now.goroutines > began.goroutines+5 || now.heapMB > 2*began.heapMB+32 {
-			return fmt.Errorf("the server has %.0f goroutines and %.0f MB of heap, and had %.0f and %.0f", now.goroutines, now.heapMB, began.goroutines, began.heapMB)
+			return fmt.Errorf("the server has %.0f goroutines and %.0f MB of heap, and had %.0f and %.0f", now.goroutines,
+				now.heapMB, began.goroutines, began.heapMB)
 		}
 		return nil
 	})
-	s.t.Logf("at rest: %.0f goroutines and %.0f MB of heap, from %.0f and %.0f", now.goroutines, now.heapMB, began.goroutines, began.heapMB)
+	s.t.Logf("at rest: %.0f goroutines and %.0f MB of heap, from %.0f and %.0f", now.goroutines, now.heapMB,
+		began.goroutines, began.heapMB)
 }

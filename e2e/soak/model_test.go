@@ -87,7 +87,9 @@ func (b possibleStates) after(result outcome, change func(state) possibleStates)
 
 func (b possibleStates) distinct() (next possibleStates) {
 	for _, each := range b {
-		if !slices.ContainsFunc(next, func(kept state) bool { return kept.status == each.status && maps.Equal(kept.items, each.items) }) {
+		if !slices.ContainsFunc(next, func(kept state) bool {
+			return kept.status == each.status && maps.Equal(kept.items, each.items)
+		}) {
 			next = append(next, each)
 		}
 	}

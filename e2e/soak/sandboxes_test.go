@@ -43,14 +43,16 @@ func (a *actor) choicesFor(b *modelSandbox) iter.Seq2[int, func(*modelSandbox)] 
 			_ = offer(300, a.resume) && offer(10, a.damageSnapshot)
 			return
 		}
-		_ = offer(150, a.command) && offer(100, a.upload) && offer(60, a.download) && offer(100, func(b *modelSandbox) { a.inspect(b) }) &&
+		_ = offer(150, a.command) && offer(100, a.upload) && offer(60, a.download) &&
+			offer(100, func(b *modelSandbox) { a.inspect(b) }) &&
 			offer(70, a.pause) && offer(20, a.takeSnapshot) && offer(30, a.fork) && a.makesTrees && offer(150, a.makeTree)
 	}
 }
 
 func (a *actor) create() {
 	// The pools of other runtimes and templates follow demand, and so would not return to where they began.
-	a.createFrom("create", rest.NewSandbox{TemplateID: "base", Fresh: a.runtime != "gvisor"}, possibleStates{{running, contents{}}})
+	a.createFrom("create", rest.NewSandbox{TemplateID: "base", Fresh: a.runtime != "gvisor"},
+		possibleStates{{running, contents{}}})
 }
 
 func (a *actor) createFromSnapshot() {
@@ -94,7 +96,9 @@ func (a *actor) fork(b *modelSandbox) {
 
 func (a *actor) add(handle *client.Sandbox, items possibleStates) {
 	a.note("has %s", handle.ID)
-	a.sandboxes = append(a.sandboxes, &modelSandbox{handle, items, a.cleanStop.watch(), a.shortMemory.watch(), a.fullDisk.watch()})
+	a.sandboxes = append(a.sandboxes, &modelSandbox{
+		handle, items, a.cleanStop.watch(), a.shortMemory.watch(), a.fullDisk.watch(),
+	})
 }
 
 // reconcile compares the server's list with the client's. Only a call that got no response may have added a sandbox.

@@ -21,7 +21,8 @@ func (a *actor) runTask() {
 	fullDisk := a.fullDisk.watch()
 	key, lines := a.nextName(), 1+a.random.IntN(40)
 	request := rest.NewTask{
-		Command:   fmt.Sprintf("set -e; for ((i = 0; i < %d; i++)); do echo %s $i >>counted; echo %[2]s $i; read -t .1 <> <(:) || :; done", lines, key),
+		Command: fmt.Sprintf("set -e; for ((i = 0; i < %d; i++)); do echo %s $i >>counted; echo %[2]s $i; "+
+			"read -t .1 <> <(:) || :; done", lines, key),
 		Artifacts: []string{"counted"}, Retries: a.random.IntN(2),
 	}
 	var record rest.Task
@@ -38,7 +39,8 @@ func (a *actor) runTask() {
 	a.count("tasks that ended as " + string(record.Status))
 	undisturbed := record.Status == rest.TaskStatusSucceeded && record.Attempt == 1
 	if !undisturbed && !a.wasKilled(record.ID) && !fullDisk() {
-		a.fail("no fault excuses the end of task %s: %s in attempt %d, %+v", record.ID, record.Status, record.Attempt, record.Error)
+		a.fail("no fault excuses the end of task %s: %s in attempt %d, %+v", record.ID, record.Status,
+			record.Attempt, record.Error)
 	}
 	if record.Status != rest.TaskStatusSucceeded {
 		if record.Error == nil {

@@ -25,7 +25,8 @@ func (a *actor) makeVolume() {
 	a.volume = &volume{items: contents{}}
 	a.retry("create a volume", func(ctx context.Context) (err error) {
 		// A call that got no response may have made it.
-		if _, err = a.api.CreateVolume(ctx, rest.NewVolume{Name: a.name, SizeMB: volumeMB}); err == nil || client.Status(err) == http.StatusConflict {
+		if _, err = a.api.CreateVolume(ctx, rest.NewVolume{Name: a.name, SizeMB: volumeMB}); err == nil ||
+			client.Status(err) == http.StatusConflict {
 			a.volume.Volume, err = a.api.Volume(ctx, a.name)
 		}
 		return err

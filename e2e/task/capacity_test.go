@@ -33,7 +33,9 @@ func TestWaitingForRoomHarmsNothing(t *testing.T) {
 	t.Run("a task that never starts", func(t *testing.T) {
 		u := users.NewTasks(t, server)
 		makeRoom(t)
-		u.Runs(harness.JSON{"session": "s", "command": users.LeaveWork, "memoryMB": big["memoryMB"], "diskSizeMB": big["diskSizeMB"]}, "succeeded")
+		u.Runs(harness.JSON{
+			"session": "s", "command": users.LeaveWork, "memoryMB": big["memoryMB"], "diskSizeMB": big["diskSizeMB"],
+		}, "succeeded")
 		takeRoom(t)
 		u.GivesUpWaiting("s", "no room")
 		makeRoom(t)
@@ -52,7 +54,8 @@ func TestWaitingForRoomHarmsNothing(t *testing.T) {
 			method, path, _ := strings.Cut(route, " ")
 			request := sb.Request(t, method, path, nil)
 			asking.Go(func() {
-				if reply, err := server.Send(request); err != nil || reply.Status != 503 || !strings.Contains(string(reply.Body), "no room") {
+				if reply, err := server.Send(request); err != nil || reply.Status != 503 ||
+					!strings.Contains(string(reply.Body), "no room") {
 					t.Errorf("%s: %s, %v", route, reply, err)
 				}
 			})
@@ -88,7 +91,9 @@ func TestSessionsAreLeftAlone(t *testing.T) {
 	t.Run("a task that cannot be set up leaves the processes", func(t *testing.T) {
 		u := users.NewTasks(t, server)
 		u.Runs(harness.JSON{"session": "setup", "command": users.LeaveWork}, "succeeded")
-		u.Runs(harness.JSON{"session": "setup", "command": "true", "files": []harness.JSON{{"path": "work/under-a-file", "content": "x"}}}, "setup_failed")
+		u.Runs(harness.JSON{
+			"session": "setup", "command": "true", "files": []harness.JSON{{"path": "work/under-a-file", "content": "x"}},
+		}, "setup_failed")
 		u.HasItsWork("setup")
 	})
 	t.Run("a slow end of a session holds up no other task", func(t *testing.T) { slowEndOfSession(users.NewTasks(t, server)) })
@@ -126,7 +131,8 @@ func slowEndOfSession(u users.Tasks) {
 	ended := make(chan struct{})
 	held.Go(func() {
 		defer close(ended)
-		if reply, err := u.Server.Try("DELETE", "/api/tasks/sessions/slow", nil); err != nil || reply.Status != http.StatusNoContent {
+		if reply, err := u.Server.Try("DELETE", "/api/tasks/sessions/slow", nil); err != nil ||
+			reply.Status != http.StatusNoContent {
 			u.Errorf("ending the session: %s, %v", reply, err)
 		}
 	})

@@ -48,7 +48,8 @@ func TestExecuteSessions(t *testing.T) {
 		count(t, "b", 1, nil)
 		count(t, "a", 1, harness.JSON{"cleanup": "after_each_call"})
 		id := count(t, "a", 2, harness.JSON{"command": `echo $ONCE >> calls; wc -c < calls`}).SandboxID
-		requireCallRefused(t, server, harness.JSON{"session": "a", "command": "true", "template": "other"}, http.StatusConflict, "end it first")
+		requireCallRefused(t, server, harness.JSON{"session": "a", "command": "true", "template": "other"},
+			http.StatusConflict, "end it first")
 		server.Call(t, http.MethodPost, "/sandboxes/"+id+"/pause", nil, nil)
 		count(t, "a", 3, nil)
 		end(t, "a")
@@ -65,16 +66,19 @@ func TestExecuteSessions(t *testing.T) {
 		var calls []<-chan harness.Reply
 		for range 5 {
 			calls = append(calls, startCall(t.Context(), server,
-				`{"session": "c", "timeoutMs": 120000, "command": "touch here.$$; until (( $(ls here.* | wc -l) == 5 )); do sleep .1; done"}`))
+				`{"session": "c", "timeoutMs": 120000, "command": "touch here.$$; until (( $(ls here.* | wc -l) == 5 )); `+
+					`do sleep .1; done"}`))
 		}
 		made := 0
 		for _, ended := range calls {
 			reply := (<-ended).String()
-			if made += strings.Count(reply, `"newSandbox":true`); !strings.Contains(reply, `"exitCode":0`) {
+			made += strings.Count(reply, `"newSandbox":true`)
+			if !strings.Contains(reply, `"exitCode":0`) {
 				t.Error(reply)
 			}
 		}
-		if end(t, "c"); made != 1 {
+		end(t, "c")
+		if made != 1 {
 			t.Errorf("%d sandboxes were made", made)
 		}
 	})
@@ -113,7 +117,8 @@ func TestExecuteSessions(t *testing.T) {
 		count(t, "f", 1, hourly)
 		old := count(t, "f", 2, hourly).SandboxID
 		ended := startCall(t.Context(), server,
-			`{"session": "f", "cleanup": "periodic", "timeoutMs": 120000, "command": "echo on > state; until [ -e go ]; do sleep .1; done"}`)
+			`{"session": "f", "cleanup": "periodic", "timeoutMs": 120000, "command": "echo on > state; until [ -e go ]; `+
+				`do sleep .1; done"}`)
 		awaitOutput(t, old, "cat state", "on\n")
 		count(t, "f", 1, soon)
 		count(t, "f", 1, hourly)

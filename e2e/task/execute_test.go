@@ -40,7 +40,9 @@ func TestExecute(t *testing.T) {
 	server := harness.Start(t, harness.Options{})
 
 	t.Run("each call has a new sandbox, which is gone with the answer", func(t *testing.T) {
-		first := users.Execute(t, server, harness.JSON{"command": `touch mark; cat; echo "$A€"; echo oh >&2; exit 3`, "envs": harness.JSON{"A": "b"}})
+		first := users.Execute(t, server, harness.JSON{
+			"command": `touch mark; cat; echo "$A€"; echo oh >&2; exit 3`, "envs": harness.JSON{"A": "b"},
+		})
 		if first.ExitCode != 3 || first.Stdout != "b€\n" || first.Stderr != "oh\n" || first.Error != nil || !first.NewSandbox {
 			t.Errorf("got %+v", first)
 		}
@@ -56,8 +58,12 @@ func TestExecute(t *testing.T) {
 	t.Run("files go in and artifacts come out", func(t *testing.T) {
 		binary := base64.StdEncoding.EncodeToString([]byte("\x00\xff\r\n"))
 		answer := users.Execute(t, server, harness.JSON{
-			"files":     []harness.JSON{{"path": "./in/a b&c.txt", "content": "\ufeffé\r\n"}, {"path": "in/deep/b.bin", "content": binary, "encoding": "base64"}},
-			"command":   `mv in out && : > out/.hidden && echo 1 > '[x].log' && echo 2 > y.log && mkfifo pipe && head -c 17M /dev/zero > big; false`,
+			"files": []harness.JSON{
+				{"path": "./in/a b&c.txt", "content": "\ufeffé\r\n"},
+				{"path": "in/deep/b.bin", "content": binary, "encoding": "base64"},
+			},
+			"command": `mv in out && : > out/.hidden && echo 1 > '[x].log' && echo 2 > y.log && mkfifo pipe && ` +
+				`head -c 17M /dev/zero > big; false`,
 			"artifacts": []string{"out", "**/*.bin", "[x].log", "?.log", "none/*", "$(touch y.ran)", "*.ran", "pipe", "big"},
 		})
 		slices.SortFunc(answer.Artifacts, func(a, b rest.ExecuteFile) int { return strings.Compare(a.Path, b.Path) })
@@ -72,7 +78,8 @@ func TestExecute(t *testing.T) {
 		}
 		const nothing = "no file matches"
 		if difference := cmp.Diff([]rest.ExecuteOmission{
-			{Path: "none/*", Reason: nothing}, {Path: "$(touch y.ran)", Reason: nothing}, {Path: "*.ran", Reason: nothing}, {Path: "pipe", Reason: nothing},
+			{Path: "none/*", Reason: nothing}, {Path: "$(touch y.ran)", Reason: nothing}, {Path: "*.ran", Reason: nothing},
+			{Path: "pipe", Reason: nothing},
 			{Path: "big", Reason: "it would take the artifacts over the limit of 16 MiB in all"},
 		}, answer.ArtifactsOmitted); difference != "" {
 			t.Error(difference)
@@ -82,7 +89,8 @@ func TestExecute(t *testing.T) {
 	t.Run("files as large as the limit make the round trip", func(t *testing.T) {
 		content := base64.StdEncoding.EncodeToString([]byte(strings.Repeat("\xffabc", 4<<20)))
 		answer := users.Execute(t, server, harness.JSON{
-			"files": []harness.JSON{{"path": "a", "content": content, "encoding": "base64"}}, "command": "mv a b", "artifacts": []string{"b"},
+			"files": []harness.JSON{{"path": "a", "content": content, "encoding": "base64"}}, "command": "mv a b",
+			"artifacts": []string{"b"},
 		})
 		if len(answer.Artifacts) != 1 || answer.Artifacts[0].Content != content {
 			t.Errorf("got %d artifacts, and omitted %v", len(answer.Artifacts), answer.ArtifactsOmitted)
@@ -91,13 +99,16 @@ func TestExecute(t *testing.T) {
 
 	t.Run("long output keeps its start and its end", func(t *testing.T) {
 		answer := users.Execute(t, server, harness.JSON{"command": "seq 500000"})
-		if !strings.HasPrefix(answer.Stdout, "1\n2\n") || !strings.HasSuffix(answer.Stdout, "\n500000\n") || answer.StdoutOmittedBytes != 3388895-1<<20 {
+		if !strings.HasPrefix(answer.Stdout, "1\n2\n") || !strings.HasSuffix(answer.Stdout, "\n500000\n") ||
+			answer.StdoutOmittedBytes != 3388895-1<<20 {
 			t.Errorf("got %d bytes, and %d omitted", len(answer.Stdout), answer.StdoutOmittedBytes)
 		}
 	})
 
 	t.Run("a timeout keeps what was done", func(t *testing.T) {
-		answer := users.Execute(t, server, harness.JSON{"command": "echo so far | tee part; sleep 300", "timeoutMs": 3000, "artifacts": []string{"part"}})
+		answer := users.Execute(t, server, harness.JSON{
+			"command": "echo so far | tee part; sleep 300", "timeoutMs": 3000, "artifacts": []string{"part"},
+		})
 		if !answer.TimedOut || answer.ExitCode != 124 || answer.Stdout != "so far\n" || len(answer.Artifacts) != 1 {
 			t.Errorf("got %+v", answer)
 		}
@@ -141,7 +152,8 @@ func TestExecute(t *testing.T) {
 			requireCallRefused(t, server, fields, http.StatusBadRequest, cause)
 		}
 		requireCallRefused(t, server, harness.JSON{"command": "true", "template": "nothing"}, http.StatusNotFound, "nothing")
-		requireCallRefused(t, server, harness.JSON{"code": strings.Repeat("#", 32<<20)}, http.StatusRequestEntityTooLarge, "33554432 bytes")
+		requireCallRefused(t, server, harness.JSON{"code": strings.Repeat("#", 32<<20)}, http.StatusRequestEntityTooLarge,
+			"33554432 bytes")
 		harness.AwaitSandboxCount(t, server, 0)
 	})
 }

@@ -27,7 +27,8 @@ func TestWorkUnderWayWhenTheHostRunsShortOfMemory(t *testing.T) {
 	server.Call(t, "POST", "/api/execute", harness.JSON{"command": "true", "session": "s"}, &session)
 	underWay.Go(func() {
 		reply, err := server.Try("POST", "/api/execute", harness.JSON{"command": work, "session": "s", "timeoutMs": 100_000})
-		if body := string(reply.Body); err != nil || reply.Status != 503 || !strings.Contains(body, "outcome_unknown") || !strings.Contains(body, "short of memory") {
+		if body := string(reply.Body); err != nil || reply.Status != 503 || !strings.Contains(body, "outcome_unknown") ||
+			!strings.Contains(body, "short of memory") {
 			t.Errorf("the call gave %s, %v", reply, err)
 		}
 	})
@@ -35,10 +36,12 @@ func TestWorkUnderWayWhenTheHostRunsShortOfMemory(t *testing.T) {
 
 	streamed := server.Create(t, nil)
 	underWay.Go(func() {
-		if result, err := streamed.TryExec(t.Context(), "", work); err == nil || !strings.Contains(err.Error(), "aborted") || !strings.Contains(err.Error(), "goes on") {
+		if result, err := streamed.TryExec(t.Context(), "", work); err == nil || !strings.Contains(err.Error(), "aborted") ||
+			!strings.Contains(err.Error(), "goes on") {
 			t.Errorf("the stream gave %s, %v", result, err)
 		}
-		if reply, err := server.Send(streamed.Request(t, "GET", "/health", nil)); err != nil || reply.Status != http.StatusNoContent {
+		if reply, err := server.Send(streamed.Request(t, "GET", "/health", nil)); err != nil ||
+			reply.Status != http.StatusNoContent {
 			t.Errorf("its health is %s, %v", reply, err)
 		}
 	})

@@ -41,19 +41,27 @@ func taskClones(u users.Tasks, network *testnet.Network) {
 		}
 		files.ServeHTTP(w, r)
 	}))
-	u.Server.Call(u.T, "POST", "/secrets", harness.JSON{"name": "git", "value": token, "hosts": []string{"git.example.test"}}, nil)
+	u.Server.Call(u.T, "POST", "/secrets", harness.JSON{
+		"name": "git", "value": token, "hosts": []string{"git.example.test"},
+	}, nil)
 	git := harness.JSON{"url": "https://git.example.test/app.git", "ref": "v1"}
 	refused, _ := u.Runs(harness.JSON{"command": "true", "git": git}, "setup_failed")
 	u.Blames(refused, "could not be cloned")
 
 	_, output := u.Runs(harness.JSON{
-		"git": git, "secrets": []harness.JSON{{"name": "git"}}, "session": "repo", "files": []harness.JSON{{"path": "extra", "content": "x\n"}},
-		"command": "basename $PWD; cat version extra; echo mine >version; ! { env; cat .git/config; } | grep token-of", "artifacts": []string{"version"},
+		"git": git, "secrets": []harness.JSON{{"name": "git"}}, "session": "repo",
+		"files":     []harness.JSON{{"path": "extra", "content": "x\n"}},
+		"command":   "basename $PWD; cat version extra; echo mine >version; ! { env; cat .git/config; } | grep token-of",
+		"artifacts": []string{"version"},
 	}, "succeeded")
 	u.Same(output, "app\none\nx\n")
-	_, output = u.Runs(harness.JSON{"session": "repo", "command": "cat version; git fetch -q && git show origin/main:version"}, "succeeded")
+	_, output = u.Runs(harness.JSON{
+		"session": "repo", "command": "cat version; git fetch -q && git show origin/main:version",
+	}, "succeeded")
 	u.Same(output, "mine\ntwo\n")
-	elsewhere, err := u.Server.Try("POST", "/api/tasks", harness.JSON{"command": "true", "secrets": []harness.JSON{{"name": "git", "hosts": []string{"other.example.test"}}}})
+	elsewhere, err := u.Server.Try("POST", "/api/tasks", harness.JSON{
+		"command": "true", "secrets": []harness.JSON{{"name": "git", "hosts": []string{"other.example.test"}}},
+	})
 	u.Same([]any{elsewhere.Status/100 == 4, err}, []any{true, nil})
 }
 
@@ -112,7 +120,8 @@ func taskWebhooks(u users.Tasks, network *testnet.Network) {
 	u.Same(heard[:2], []string{want, want})
 	mu.Unlock()
 
-	gone, byName, byAddress := hooked("https://hooks.example.test/gone"), hooked("http://inside.example.test/"), hooked("http://10.77.0.1/")
+	gone, byName, byAddress := hooked("https://hooks.example.test/gone"), hooked("http://inside.example.test/"),
+		hooked("http://10.77.0.1/")
 	for _, id := range []string{gone, byName, byAddress} {
 		u.Same(reaches(id, "failed", 1).Attempts, 1)
 	}

@@ -43,16 +43,19 @@ func TestTasksEndOnceWhileTheServerIsKilledAtRandom(t *testing.T) {
 		submitters.Go(func() {
 			for n := range next {
 				request := rest.NewTask{Artifacts: []string{"runs"}, Command: fmt.Sprintf(
-					`echo %d >>runs; for part in 0 1 2 3; do seq $((part*500+1)) $((part*500+500)); sleep 0.0%d; done; echo %[1]d >&2`, n, n%10)}
+					`echo %d >>runs; for part in 0 1 2 3; do seq $((part*500+1)) $((part*500+500)); sleep 0.0%d; done; `+
+						`echo %[1]d >&2`, n, n%10)}
 				task, err := api.SubmitTask(t.Context(), request, fmt.Sprint("task-", n))
-				for ; err != nil && slices.Contains([]int{0, 503}, client.Status(err)) && t.Context().Err() == nil; time.Sleep(50 * time.Millisecond) {
+				for ; err != nil && slices.Contains([]int{0, 503}, client.Status(err)) &&
+					t.Context().Err() == nil; time.Sleep(50 * time.Millisecond) {
 					task, err = api.SubmitTask(t.Context(), request, fmt.Sprint("task-", n))
 				}
 				ids[n] = task.ID
-				if err := cmp.Or(err, api.TaskEvents(t.Context(), task.ID, client.TaskEventOptions{Follow: true}, func(event rest.TaskEvent) error {
-					followed[n] = append(followed[n], event)
-					return nil
-				})); err != nil && t.Context().Err() == nil {
+				if err := cmp.Or(err, api.TaskEvents(t.Context(), task.ID, client.TaskEventOptions{Follow: true},
+					func(event rest.TaskEvent) error {
+						followed[n] = append(followed[n], event)
+						return nil
+					})); err != nil && t.Context().Err() == nil {
 					t.Errorf("task %d: %v", n, err)
 				}
 				ended.Add(1)
@@ -83,7 +86,8 @@ func TestTasksEndOnceWhileTheServerIsKilledAtRandom(t *testing.T) {
 		u.Same([]any{task.Status, task.Error, task.Attempt}, []any{"succeeded", nil, 1})
 		for _, events := range [][]rest.TaskEvent{followed[n], u.Events(id, "")} {
 			u.Same(statusesIn(events), "queued running succeeded")
-			u.Same(users.OutputIn(events, "stdout")+users.OutputIn(events, "stderr"), users.NumberLines(1, lines)+users.NumberLines(n, n))
+			u.Same(users.OutputIn(events, "stdout")+users.OutputIn(events, "stderr"),
+				users.NumberLines(1, lines)+users.NumberLines(n, n))
 			u.Same(events[len(events)-1].ID, len(events))
 		}
 		u.Same(string(u.Replies(200, "", "GET", task.Artifacts[0].URL, nil).Body), users.NumberLines(n, n))
@@ -113,9 +117,12 @@ func TestTasksOutlastTheServer(t *testing.T) {
 		u := users.NewTasks(t, server)
 		deadline := time.Now().Add(8 * time.Second)
 		timed := func(command string) string {
-			return u.Submit(harness.JSON{"command": "echo begun; " + command, "deadline": deadline, "artifacts": []string{"result"}}).ID
+			return u.Submit(harness.JSON{
+				"command": "echo begun; " + command, "deadline": deadline, "artifacts": []string{"result"},
+			}).ID
 		}
-		quick := timed(fmt.Sprintf("until [ $EPOCHSECONDS -ge %d ]; do sleep .1; done; seq 100000; touch result", deadline.Unix()-2))
+		quick := timed(fmt.Sprintf("until [ $EPOCHSECONDS -ge %d ]; do sleep .1; done; seq 100000; touch result",
+			deadline.Unix()-2))
 		slow, _ := timed("sleep 300"), timed("sleep 300")
 		queued := timed("true")
 		u.Prints(quick, "begun")
@@ -177,7 +184,8 @@ func TestATaskWaitsForRoom(t *testing.T) {
 	var hogs []rest.Sandbox
 	for {
 		reply, err := u.Server.Try("POST", "/api/sandboxes", big)
-		if u.Same(err, nil); reply.Status != 201 {
+		u.Same(err, nil)
+		if reply.Status != 201 {
 			break
 		}
 		hogs = append(hogs, rest.Sandbox{})

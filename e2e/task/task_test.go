@@ -37,16 +37,21 @@ func TestTasks(t *testing.T) {
 
 func taskFilesAndArtifacts(u users.Tasks) {
 	queued := u.Submit(harness.JSON{
-		"command":   `mkdir -p out/deep; cp in/data.bin 'out/deep/a b?%€.bin'; echo "{\"who\": \"$WHO\", \"n\": 1}" >result.json; cat note; echo $CUBBY_TASK_ID`,
-		"files":     []harness.JSON{{"path": "in/data.bin", "content": "AP8K", "encoding": "base64"}, {"path": "note", "content": "hi "}},
+		"command": `mkdir -p out/deep; cp in/data.bin 'out/deep/a b?%€.bin'; ` +
+			`echo "{\"who\": \"$WHO\", \"n\": 1}" >result.json; cat note; echo $CUBBY_TASK_ID`,
+		"files": []harness.JSON{
+			{"path": "in/data.bin", "content": "AP8K", "encoding": "base64"}, {"path": "note", "content": "hi "},
+		},
 		"envs":      harness.JSON{"WHO": "me"},
 		"artifacts": []string{"out/**/*.bin"},
 		"expect":    []harness.JSON{{"artifact": "result.json", "json": harness.JSON{"who": "me"}}},
 	})
-	u.Same(fmt.Sprint(queued.Status, " ", queued.Owner, " ", queued.Deadline.Sub(queued.CreatedAt).Round(time.Minute)), "queued key:admin 1h0m0s")
+	u.Same(fmt.Sprint(queued.Status, " ", queued.Owner, " ", queued.Deadline.Sub(queued.CreatedAt).Round(time.Minute)),
+		"queued key:admin 1h0m0s")
 	task, output := u.Ends(queued.ID, "succeeded")
 	u.Same(output, "hi "+task.ID+"\n")
-	u.Same([]any{task.SandboxID, *task.ExitCode, len(task.Artifacts), task.Artifacts[0].Path}, []any{queued.SandboxID, 0, 2, "out/deep/a b?%€.bin"})
+	u.Same([]any{task.SandboxID, *task.ExitCode, len(task.Artifacts), task.Artifacts[0].Path},
+		[]any{queued.SandboxID, 0, 2, "out/deep/a b?%€.bin"})
 	reply := u.Replies(200, "", "GET", task.Artifacts[0].URL, nil)
 	u.Same([]string{string(reply.Body), reply.Header.Get("Content-Security-Policy")}, []string{"\x00\xff\n", "sandbox"})
 	part, err := u.Send("GET", task.Artifacts[1].URL, "", "Range", "bytes=2-4")
@@ -70,14 +75,19 @@ func taskVerdicts(u users.Tasks) {
 		{"echo done >r.json", "artifact_mismatch", "not JSON"},
 		{"kill -9 $$", "command_failed", "killed"},
 	} {
-		if task, _ := u.Runs(harness.JSON{"command": each.command, "files": old, "expect": expect}, each.want); each.reason != "" {
+		if task, _ := u.Runs(harness.JSON{"command": each.command, "files": old, "expect": expect},
+			each.want); each.reason != "" {
 			u.Blames(task, each.reason)
 		}
 	}
-	failed, _ := u.Runs(harness.JSON{"command": "echo why >log; exit 3", "artifacts": []string{"absent", "log"}, "retries": 2}, "command_failed")
+	failed, _ := u.Runs(harness.JSON{
+		"command": "echo why >log; exit 3", "artifacts": []string{"absent", "log"}, "retries": 2,
+	}, "command_failed")
 	u.Same([]int{*failed.ExitCode, failed.Attempt}, []int{3, 1})
 	u.Replies(200, "why", "GET", failed.Artifacts[0].URL, nil)
-	u.Runs(harness.JSON{"command": "true", "files": []harness.JSON{{"path": "a", "content": ""}, {"path": "a/b", "content": ""}}}, "setup_failed")
+	u.Runs(harness.JSON{
+		"command": "true", "files": []harness.JSON{{"path": "a", "content": ""}, {"path": "a/b", "content": ""}},
+	}, "setup_failed")
 }
 
 func taskEventsResume(u users.Tasks) {
@@ -95,7 +105,9 @@ func taskEventsResume(u users.Tasks) {
 		reply, err := u.Send("GET", task.EventsURL+"?after=0", "", "Last-Event-ID", strconv.Itoa(after))
 		u.Same(err, nil)
 		for _, resumed := range [][]rest.TaskEvent{u.ParseEvents(reply), u.Events(task.ID, "?after="+strconv.Itoa(after))} {
-			u.Same([]any{resumed[0].ID, len(resumed), users.OutputIn(resumed, "stdout")}, []any{after + 1, len(all) - after, users.OutputIn(all[after:], "stdout")})
+			u.Same([]any{resumed[0].ID, len(resumed), users.OutputIn(resumed, "stdout")}, []any{
+				after + 1, len(all) - after, users.OutputIn(all[after:], "stdout"),
+			})
 		}
 	}
 	u.Replies(204, "", "GET", fmt.Sprint(task.EventsURL, "?after=", len(all)), nil)
@@ -104,7 +116,9 @@ func taskEventsResume(u users.Tasks) {
 
 func taskLimits(u users.Tasks) {
 	u.Runs(harness.JSON{"command": "yes"}, "output_too_large")
-	task, _ := u.Runs(harness.JSON{"command": "head -c 5M /dev/zero | tee a >b", "artifacts": []string{"a", "b"}}, "artifacts_too_large")
+	task, _ := u.Runs(harness.JSON{
+		"command": "head -c 5M /dev/zero | tee a >b", "artifacts": []string{"a", "b"},
+	}, "artifacts_too_large")
 	u.Same(len(task.Artifacts), 1)
 }
 
@@ -129,7 +143,10 @@ func taskIdempotency(u users.Tasks) {
 }
 
 func taskInterruptions(u users.Tasks) {
-	body := harness.JSON{"command": "echo half >work; echo begun; setsid sleep 300 & sleep 300; true", "artifacts": []string{"work"}, "retries": 1, "retryOn": "any_failure"}
+	body := harness.JSON{
+		"command": "echo half >work; echo begun; setsid sleep 300 & sleep 300; true", "artifacts": []string{"work"},
+		"retries": 1, "retryOn": "any_failure",
+	}
 	id := u.Submit(body).ID
 	u.Prints(id, "begun")
 	u.Replies(409, "cancel it first", "DELETE", "/api/tasks/"+id, nil)
@@ -190,7 +207,8 @@ func taskSessions(u users.Tasks) {
 	u.Cancel(dropped.ID)
 	u.Same(u.StateOf(first.SandboxID), "running")
 	u.Replies(409, "unfinished tasks", "DELETE", "/api/tasks/sessions/chat", nil)
-	u.Replies(409, "different choice of size", "POST", "/api/tasks", harness.JSON{"session": "chat", "command": "true", "size": "medium"})
+	u.Replies(409, "different choice of size", "POST", "/api/tasks",
+		harness.JSON{"session": "chat", "command": "true", "size": "medium"})
 	u.Proceed(first.ID)
 	last, output := u.Ends(third.ID, "succeeded")
 	u.Same([]any{output, last.SandboxID, last.Resumed, u.Get(first.ID).Resumed}, []any{"1\n2\n", first.SandboxID, true, false})
@@ -258,7 +276,8 @@ func taskCommandLine(u users.Tasks) {
 	user := users.NewCLI(u.T, u.Server)
 	user.Here(`mkdir -p in/deep; printf 'a\r\n\xff' >in/deep/data`)
 	user.Prints("it's $HOME *", "task", "run", "echo", "it's", "$HOME", "*")
-	user.OK("task", "run", "--put", "in", "-a", "out", "--expect", `r.json={"a": [1]}`, "-o", "got", "-c", `cp -r in out; echo '{"a":[1]}' >r.json`)
+	user.OK("task", "run", "--put", "in", "-a", "out", "--expect", `r.json={"a": [1]}`, "-o", "got", "-c",
+		`cp -r in out; echo '{"a":[1]}' >r.json`)
 	user.Holds("got/out/deep/data", "a\r\n\xff")
 	user.Exits(7, "oops", "task", "run", "-c", "echo oops >&2; exit 7")
 	user.Exits(125, "no file matches", "task", "run", "-a", "absent", "true")
@@ -266,7 +285,8 @@ func taskCommandLine(u users.Tasks) {
 	user.Exits(125, "is not JSON", "task", "run", "--expect", "r.json={a}", "true")
 
 	// A follower that dies cancels nothing.
-	id := user.Here(`mkfifo pipe; "$CUBBY" task run -c 'echo $CUBBY_TASK_ID; echo one >file; sleep 300' -a file >pipe 2>/dev/null & head -1 pipe; kill -9 $!`)
+	id := user.Here(`mkfifo pipe; "$CUBBY" task run -c 'echo $CUBBY_TASK_ID; echo one >file; ` +
+		`sleep 300' -a file >pipe 2>/dev/null & head -1 pipe; kill -9 $!`)
 	user.Mentions(id, "task", "list", "--status", "running")
 	user.Prints(id, "task", "logs", id)
 	user.OK("task", "cancel", id)

@@ -36,7 +36,8 @@ func TestTemplateBuildsAreBounded(t *testing.T) {
 		if listed := server.List(t); len(listed) > 0 {
 			t.Errorf("a build's machine is listed as %s", listed)
 		}
-		if again, _ := server.Try(http.MethodPost, "/v2"+second.Path(), harness.JSON{"fromTemplate": "bare"}); again.Status != http.StatusConflict {
+		if again, _ := server.Try(http.MethodPost, "/v2"+second.Path(),
+			harness.JSON{"fromTemplate": "bare"}); again.Status != http.StatusConflict {
 			t.Errorf("a second start got %s", again)
 		}
 		server.Call(t, http.MethodDelete, "/templates/first", nil, nil)
@@ -49,7 +50,8 @@ func TestTemplateBuildsAreBounded(t *testing.T) {
 		var end, warnings rest.BuildProgress
 		server.Call(t, http.MethodGet, build.Path()+"/status?logsOffset=20000", nil, &end)
 		server.Call(t, http.MethodGet, build.Path()+"/status?level=warn", nil, &warnings)
-		if len(end.LogEntries) != 4 || !slices.Equal(end.LogEntries[2:], warnings.LogEntries) || !strings.Contains(end.LogEntries[2].Message, "log is full") {
+		if len(end.LogEntries) != 4 || !slices.Equal(end.LogEntries[2:], warnings.LogEntries) ||
+			!strings.Contains(end.LogEntries[2].Message, "log is full") {
 			t.Errorf("the log ends with %v, and warns of %v", end.LogEntries, warnings.LogEntries)
 		}
 	})
@@ -89,7 +91,8 @@ func TestTemplateBuildsAreBounded(t *testing.T) {
 			imagetest.Must(t, err)
 			reply, err := server.Send(request)
 			var now rest.UploadLink
-			if server.Call(t, http.MethodGet, route, nil, &now); err != nil || reply.Status != want || now.Present != (want == http.StatusNoContent) {
+			server.Call(t, http.MethodGet, route, nil, &now)
+			if err != nil || reply.Status != want || now.Present != (want == http.StatusNoContent) {
 				t.Errorf("%s: got %s, %v and %+v", url, reply, err, now)
 			}
 		}
@@ -130,7 +133,9 @@ func TestTemplateBuildsEndWithTheServer(t *testing.T) {
 	images, snapshots := count("images/*.erofs"), count("snapshots/*")
 	server.Call(t, http.MethodDelete, "/templates/app", nil, nil)
 	harness.Eventually(t, func() error {
-		if left := [3]int{count("images/*.erofs"), count("snapshots/*"), count("images/.partial-*")}; left != [3]int{images - 1, snapshots - 1, 0} {
+		if left := [3]int{count("images/*.erofs"), count("snapshots/*"), count("images/.partial-*")}; left != [3]int{
+			images - 1, snapshots - 1, 0,
+		} {
 			return fmt.Errorf("of %d images and %d snapshots, and unfinished files, there are still %v", images, snapshots, left)
 		}
 		return nil
@@ -157,7 +162,8 @@ func TestTemplatePools(t *testing.T) {
 	}
 
 	// It needs 200 threads, which a server may be set to refuse.
-	const service = `python3 -c 'import threading as t, time; [t.Thread(target=time.sleep, args=[999], daemon=True).start() for _ in range(200)]' && echo %d > /tmp/up`
+	const service = `python3 -c 'import threading as t, time; ` +
+		`[t.Thread(target=time.sleep, args=[999], daemon=True).start() for _ in range(200)]' && echo %d > /tmp/up`
 	u.Dockerfile("FROM base")
 	for version := range 2 {
 		u.OK("template", "build", "service", "--start-cmd", fmt.Sprintf(service, version), "--ready-cmd", "test -s /tmp/up")
@@ -175,7 +181,8 @@ func TestTemplatePools(t *testing.T) {
 	// The waits are 1, 2 and 4 seconds.
 	var retries []time.Time
 	awaitPool(func(pool rest.Pool) bool {
-		if strings.Contains(pool.Error, "the start command failed") && pool.Ready == 0 && !slices.ContainsFunc(retries, pool.RetryAt.Equal) {
+		if strings.Contains(pool.Error, "the start command failed") && pool.Ready == 0 &&
+			!slices.ContainsFunc(retries, pool.RetryAt.Equal) {
 			retries = append(retries, *pool.RetryAt)
 		}
 		return len(retries) == 3

@@ -25,8 +25,10 @@ func TestTemplateCommands(t *testing.T) {
 	t.Run("Dockerfiles build alike however they are saved", func(t *testing.T) {
 		u := users.NewCLI(t, server)
 		u.Here(`mkdir src; echo code > src/main; echo key > src/.env; printf '**/.env\r\n' > .dockerignore`)
-		clean := "FROM bare\nARG TOKEN\nENV MODE=\"a b\" \\\n  PATH=/app:$PATH\nWORKDIR /app\nCOPY src .\nRUN <<EOF\necho $RANDOM$RANDOM ${#TOKEN} > stamp\nEOF\n"
-		lower := strings.NewReplacer("FROM", "from", "ARG", "arg", "ENV", "env", "WORKDIR", "workdir", "COPY", "copy", "RUN", "run").Replace(clean)
+		clean := "FROM bare\nARG TOKEN\nENV MODE=\"a b\" \\\n  PATH=/app:$PATH\nWORKDIR /app\nCOPY src .\nRUN <<EOF\necho " +
+			"$RANDOM$RANDOM ${#TOKEN} > stamp\nEOF\n"
+		lower := strings.NewReplacer("FROM", "from", "ARG", "arg", "ENV", "env", "WORKDIR", "workdir", "COPY", "copy",
+			"RUN", "run").Replace(clean)
 		var first string
 		for i, text := range []string{clean, strings.ReplaceAll(clean, "\n", "\r\n"), "\ufeff" + clean, lower} {
 			u.Must(os.WriteFile(filepath.Join(u.Dir, "Buildfile"), []byte(text), 0o644))
@@ -36,7 +38,8 @@ func TestTemplateCommands(t *testing.T) {
 			if i == 0 {
 				first = got
 			}
-			if got != first || !strings.HasPrefix(got, "user\na b [] /app /app main stamp .e*\nroot\n") || !strings.HasSuffix(got, " 18") {
+			if got != first || !strings.HasPrefix(got, "user\na b [] /app /app main stamp .e*\nroot\n") ||
+				!strings.HasSuffix(got, " 18") {
 				t.Errorf("%q gave %q; the first gave %q", text, got, first)
 			}
 		}
@@ -89,14 +92,17 @@ func TestTemplateCommands(t *testing.T) {
 	t.Run("import", func(t *testing.T) {
 		u := users.NewCLI(t, server)
 		bare := users.ImageFromBase(t, server, users.BareRoot)
-		u.DockerSave("two.tar", map[string]v1.Image{"bare:1": bare, "empty:1": imagetest.OCI(t, v1.Config{}, []imagetest.Member{imagetest.File("bin/sh", "")})})
+		u.DockerSave("two.tar", map[string]v1.Image{
+			"bare:1": bare, "empty:1": imagetest.OCI(t, v1.Config{}, []imagetest.Member{imagetest.File("bin/sh", "")}),
+		})
 		u.Here("gzip -1 two.tar; echo text > notes")
 		u.Exits(1, "choose one of the archive's 2 images", "template", "import", "two", "two.tar.gz")
 		u.Exits(1, "install bash in it", "template", "import", "two", "two.tar.gz", "--image", "empty:1")
 		u.Exits(1, "no whole tar", "template", "import", "two", "notes")
 		u.Here("tar -cf notes.tar notes")
 		u.Exits(1, "not an archive as `docker save` writes it", "template", "import", "two", "notes.tar")
-		u.Exits(0, "install these yourself", "template", "import", "two:v1", "two.tar.gz", "--image", "bare:1", "--size", "small", "--no-cache")
+		u.Exits(0, "install these yourself", "template", "import", "two:v1", "two.tar.gz", "--image", "bare:1",
+			"--size", "small", "--no-cache")
 		u.Here(`$CUBBY template list | grep -E '^two +v1 +ready'`)
 		id := u.Create("two:v1")
 		u.Prints("yes", "sandbox", "exec", id, "-c", "echo $FROM_IMAGE")
@@ -124,7 +130,8 @@ func TestTemplateCommands(t *testing.T) {
 		u := users.NewCLI(t, server)
 		for flags, want := range map[string][2]int{"--size small": {1, 512}, "--size medium --memory 300": {2, 300}} {
 			var info rest.SandboxDetail
-			if u.JSON(&info, "sandbox", "info", u.Create(strings.Fields("bare "+flags)...)); [2]int{info.CPUCount, info.MemoryMB} != want {
+			u.JSON(&info, "sandbox", "info", u.Create(strings.Fields("bare "+flags)...))
+			if [2]int{info.CPUCount, info.MemoryMB} != want {
 				t.Errorf("%s gave %+v", flags, info)
 			}
 		}
@@ -134,7 +141,8 @@ func TestTemplateCommands(t *testing.T) {
 	t.Run("E2B's command line", func(t *testing.T) {
 		u := users.NewCLI(t, server)
 		u.Env = []string{"E2B=" + harness.NodeModules(t) + "/.bin/e2b"}
-		u.Here(`printf 'FROM e2bdev/base\n' > e2b.Dockerfile; $E2B template create theirs --memory-mb 512; $E2B template publish theirs --yes`)
+		u.Here(`printf 'FROM e2bdev/base\n' > e2b.Dockerfile; $E2B template create theirs --memory-mb 512; ` +
+			`$E2B template publish theirs --yes`)
 		if listed := u.Here("$E2B template list"); !strings.Contains(listed, "theirs") || !strings.Contains(listed, "Public") {
 			t.Errorf("got %s", listed)
 		}

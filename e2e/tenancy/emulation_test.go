@@ -22,7 +22,8 @@ func TestMicroVMIsEmulatedOnlyWhereAProfileAllowsIt(t *testing.T) {
 	admin.Exits(0, "Preparing the runtime microvm", "template", "prepare", "--runtime", "microvm", "base")
 	plain := admin.CreateSandbox(harness.JSON{"runtime": "microvm", "memoryMB": 256})
 	emulated := strings.Contains(server.Log(), "microVMs run in software")
-	if info := server.CLI(t, "sandbox", "info", plain).Stdout; admin.Detail(plain).Emulated != emulated || strings.Contains(info, "microvm (emulated") != emulated {
+	if info := server.CLI(t, "sandbox", "info", plain).Stdout; admin.Detail(plain).Emulated != emulated ||
+		strings.Contains(info, "microvm (emulated") != emulated {
 		t.Fatalf("the server emulates: %t, but the sandbox's info is %s", emulated, info)
 	}
 	if !emulated {

@@ -59,7 +59,8 @@ func TestEscalations(t *testing.T) {
 	})
 
 	t.Run("a person decides", func(t *testing.T) {
-		admin, user, rival := users.Admin(t, server), users.NewKeyHolder(t, server, "untrusted"), users.NewKeyHolder(t, server, "trusted")
+		admin, user, rival := users.Admin(t, server), users.NewKeyHolder(t, server, "untrusted"),
+			users.NewKeyHolder(t, server, "trusted")
 		request := fixture.EscalationRequest("trusted", 60)
 		request.Reason = "plain\x1b[2K"
 		denied := user.Escalate(request, "pending").EscalationID
@@ -74,7 +75,8 @@ func TestEscalations(t *testing.T) {
 		waiting := user.Start("escalation", "request", "trusted", "--for", "1m", "--reason", "publish", "--wait")
 		var pending []rest.Escalation
 		harness.Eventually(t, func() error {
-			if user.Call("GET /api/escalations?status=pending", nil, &pending); len(pending) != 1 {
+			user.Call("GET /api/escalations?status=pending", nil, &pending)
+			if len(pending) != 1 {
 				return fmt.Errorf("pending: %v", pending)
 			}
 			return nil
@@ -100,7 +102,8 @@ func TestEscalations(t *testing.T) {
 		admin, user := users.Admin(t, server), users.NewKeyHolder(t, server, "untrusted")
 		own, others := user.CreateSandbox(nil), admin.CreateSandbox(nil)
 		user.Exits(1, "is given for 10m0s at most", "escalation", "request", "fetcher", "--for", "11m", "--reason", "x")
-		user.Exits(1, "No escalation leads from untrusted to agent", "escalation", "request", "agent", "--for", "1m", "--reason", "x")
+		user.Exits(1, "No escalation leads from untrusted to agent", "escalation", "request", "agent", "--for",
+			"1m", "--reason", "x")
 		for cause, change := range harness.InOrder(map[string]func(*rest.NewEscalation){
 			"reason is missing":     func(w *rest.NewEscalation) { w.Reason = " " },
 			"2000 characters":       func(w *rest.NewEscalation) { w.Reason = strings.Repeat("x", 2001) },
@@ -139,21 +142,24 @@ func TestEscalations(t *testing.T) {
 		var wins atomic.Int32
 		for _, verb := range []string{"approve", "approve", "deny", "approve", "deny", "approve"} {
 			deciding.Go(func() {
-				if reply, _ := server.Try(http.MethodPost, "/api/escalations/"+e.EscalationID+"/"+verb, nil); reply.Status != http.StatusConflict {
+				if reply, _ := server.Try(http.MethodPost, "/api/escalations/"+e.EscalationID+"/"+verb,
+					nil); reply.Status != http.StatusConflict {
 					wins.Add(1)
 				}
 			})
 		}
 		deciding.Wait()
 		user.Call("POST /api/escalations/"+e.EscalationID+"/release", nil, nil)
-		if user.ListsNothing("GET /v2/sandboxes"); wins.Load() != 1 {
+		user.ListsNothing("GET /v2/sandboxes")
+		if wins.Load() != 1 {
 			t.Errorf("%d won", wins.Load())
 		}
 	})
 
 	t.Run("a crash keeps requests and grants, and undoes a half-made one", func(t *testing.T) {
 		user := users.NewKeyHolder(t, server, "untrusted")
-		pending, granted := user.Escalate(fixture.EscalationRequest("trusted", 60), "pending"), user.Escalate(fixture.EscalationRequest("fetcher", 600), "granted")
+		pending, granted := user.Escalate(fixture.EscalationRequest("trusted", 60), "pending"),
+			user.Escalate(fixture.EscalationRequest("fetcher", 600), "granted")
 		slow := fixture.EscalationRequest("trusted", 600)
 		slow.SourceSandboxID, slow.Files = user.CreateSandbox(nil), []string{"/home/user/large"}
 		user.Run(slow.SourceSandboxID, "truncate -s 1G large")
@@ -161,7 +167,8 @@ func TestEscalations(t *testing.T) {
 		go server.Try(http.MethodPost, "/api/escalations/"+half+"/approve", nil) //nolint:errcheck // The crash cuts it.
 		harness.Eventually(t, func() error {
 			var own []rest.SandboxDetail
-			if user.Call("GET /v2/sandboxes", nil, &own); len(own) < 3 {
+			user.Call("GET /v2/sandboxes", nil, &own)
+			if len(own) < 3 {
 				return errors.New("the copying has not begun")
 			}
 			return nil

@@ -45,7 +45,13 @@ profiles:
 `
 
 func ruleFor(host, secret string) harness.JSON {
-	return harness.JSON{"rules": harness.JSON{host: []harness.JSON{{"transform": harness.JSON{"headers": harness.JSON{"Authorization": "${e2b.secrets." + secret + "}"}}}}}}
+	return harness.JSON{
+		"rules": harness.JSON{
+			host: []harness.JSON{
+				{"transform": harness.JSON{"headers": harness.JSON{"Authorization": "${e2b.secrets." + secret + "}"}}},
+			},
+		},
+	}
 }
 
 func TestProfiles(t *testing.T) {
@@ -63,11 +69,13 @@ func TestProfiles(t *testing.T) {
 		admin, user := users.Admin(t, server), users.NewCLI(t, server)
 		key := admin.OK("key", "create", "Agent", "--profile", "Small,untrusted")
 		user.Env = []string{"CUBBY_API_KEY=" + key}
-		if list := admin.OK("key", "list"); !regexp.MustCompile(`agent +small,untrusted`).MatchString(list) || strings.Contains(admin.OK("--json", "key", "list"), key) {
+		if list := admin.OK("key", "list"); !regexp.MustCompile(`agent +small,untrusted`).MatchString(list) ||
+			strings.Contains(admin.OK("--json", "key", "list"), key) {
 			t.Errorf("the list is %s", list)
 		}
 		var profiles []rest.Profile
-		if user.JSON(&profiles, "profile", "list"); len(profiles) != 2 || profiles[0].MemoryMB != 256 {
+		user.JSON(&profiles, "profile", "list")
+		if len(profiles) != 2 || profiles[0].MemoryMB != 256 {
 			t.Errorf("its profiles are %+v", profiles)
 		}
 		user.Prints("1", "run", "--", "nproc")
@@ -86,7 +94,8 @@ func TestProfiles(t *testing.T) {
 import sys
 from e2b import Sandbox
 with Sandbox.create() as sandbox:
-    print(*[host for host in sys.argv[1:] if sandbox.commands.run(f"curl -sm 30 http://{host}/ || true").stdout == "hello from " + host])`
+    print(*[host for host in sys.argv[1:]
+            if sandbox.commands.run(f"curl -sm 30 http://{host}/ || true").stdout == "hello from " + host])`
 		for name, want := range map[string][]string{"untrusted": nil, "restricted": hosts[:3], "trusted": hosts} {
 			cmd := server.Command(harness.Python(t, "newest"), append([]string{"-c", script}, hosts...)...)
 			cmd.Env = append(cmd.Env, users.NewKeyHolder(t, server, name).Env...)
@@ -110,7 +119,9 @@ with Sandbox.create() as sandbox:
 
 	t.Run("the network narrows and never widens", func(t *testing.T) {
 		user := users.NewKeyHolder(t, server, "restricted")
-		id := user.CreateSandbox(harness.JSON{"network": harness.JSON{"allowOut": []string{"also.test"}, "denyOut": []string{"0.0.0.0/0"}}})
+		id := user.CreateSandbox(harness.JSON{
+			"network": harness.JSON{"allowOut": []string{"also.test"}, "denyOut": []string{"0.0.0.0/0"}},
+		})
 		user.Reaches(id, "also.test", hosts...)
 		for _, wider := range []harness.JSON{
 			{"allowOut": []string{"other.test"}, "denyOut": []string{"0.0.0.0/0"}},
@@ -133,7 +144,8 @@ with Sandbox.create() as sandbox:
 	})
 
 	t.Run("secrets", func(t *testing.T) {
-		admin, user, trusted := users.Admin(t, server), users.NewKeyHolder(t, server, "model"), users.NewKeyHolder(t, server, "trusted")
+		admin, user, trusted := users.Admin(t, server), users.NewKeyHolder(t, server, "model"),
+			users.NewKeyHolder(t, server, "trusted")
 		admin.Call("POST /secrets", harness.JSON{"name": "loose", "value": "for-the-model"}, nil)
 		admin.Call("POST /secrets", harness.JSON{"name": "bound", "value": "for-also", "hosts": []string{"also.test"}}, nil)
 		admin.Call("POST /secrets", harness.JSON{"name": "unlisted", "value": "not-yours", "hosts": []string{"also.test"}}, nil)
@@ -179,7 +191,8 @@ with Sandbox.create() as sandbox:
 		user.Call("POST /sandboxes/"+id+"/pause", harness.JSON{"memory": false}, nil)
 		user.IsRefused("POST /sandboxes/"+id+"/resume", harness.JSON{"memoryMB": 512}, 403, "512 MB of memory")
 		user.Call("POST /sandboxes/"+id+"/resume", harness.JSON{"memoryMB": 200, "timeout": 3600}, nil)
-		if got := user.Detail(id); got.Profile != "small" || got.CPUCount != 1 || got.MemoryMB != 200 || got.EndAt.Sub(got.StartedAt) > 10*time.Minute {
+		if got := user.Detail(id); got.Profile != "small" || got.CPUCount != 1 || got.MemoryMB != 200 ||
+			got.EndAt.Sub(got.StartedAt) > 10*time.Minute {
 			t.Errorf("got %+v", got)
 		}
 	})
@@ -198,22 +211,26 @@ with Sandbox.create() as sandbox:
 	})
 
 	t.Run("snapshots stay with their key and profile", func(t *testing.T) {
-		admin, user, rival := users.Admin(t, server), users.NewKeyHolder(t, server, "untrusted", "trusted", "golden"), users.NewKeyHolder(t, server, "untrusted")
+		admin, user, rival := users.Admin(t, server), users.NewKeyHolder(t, server, "untrusted", "trusted", "golden"),
+			users.NewKeyHolder(t, server, "untrusted")
 		save := func(h *users.KeyHolder, id, name string) {
 			h.Call("POST /sandboxes/"+id+"/snapshots", harness.JSON{"name": name, "memory": false}, nil)
 		}
-		weak, strong, rivals := user.CreateSandbox(nil), user.CreateSandbox(harness.JSON{"profile": "trusted"}), rival.CreateSandbox(nil)
+		weak, strong, rivals := user.CreateSandbox(nil), user.CreateSandbox(harness.JSON{"profile": "trusted"}),
+			rival.CreateSandbox(nil)
 		save(user, weak, "weak")
 		save(user, strong, "strong")
 		user.Call("POST /api/sandboxes/"+weak+"/rollback", harness.JSON{"snapshotID": "weak"}, nil)
 		user.Reaches(weak, "", "other.test")
 		user.IsRefused("POST /sandboxes", harness.JSON{"templateID": "strong"}, 403, "taken under the profile trusted")
-		user.IsRefused("POST /api/sandboxes/"+weak+"/rollback", harness.JSON{"snapshotID": "strong"}, 403, "taken under the profile trusted")
+		user.IsRefused("POST /api/sandboxes/"+weak+"/rollback", harness.JSON{"snapshotID": "strong"}, 403,
+			"taken under the profile trusted")
 
 		rival.IsRefused("POST /sandboxes", harness.JSON{"templateID": "weak"}, 404, "was not found")
 		rival.IsRefused("POST /api/sandboxes/"+rivals+"/rollback", harness.JSON{"snapshotID": "weak"}, 404, "was not found")
 		rival.IsRefused("GET /api/sandboxes/"+rivals+"/diff?since=weak", nil, 404, "was not found")
-		rival.IsRefused("POST /sandboxes/"+rivals+"/snapshots", harness.JSON{"name": "weak", "memory": false}, 409, "another key's snapshot")
+		rival.IsRefused("POST /sandboxes/"+rivals+"/snapshots", harness.JSON{"name": "weak", "memory": false}, 409,
+			"another key's snapshot")
 		rival.IsRefused("DELETE /templates/weak", nil, 404, "was not found")
 		rival.ListsNothing("GET /snapshots")
 
@@ -223,7 +240,8 @@ with Sandbox.create() as sandbox:
 		user.Run(strong, "echo gold >mark")
 		save(admin, strong, "golden")
 		harness.WantSame(t, user.Run(user.CreateSandbox(harness.JSON{"profile": "golden"}), "cat mark"), "gold")
-		user.IsRefused("POST /sandboxes", harness.JSON{"profile": "golden", "templateID": "base"}, 403, "allows only the template golden")
+		user.IsRefused("POST /sandboxes", harness.JSON{"profile": "golden", "templateID": "base"}, 403,
+			"allows only the template golden")
 		user.IsRefused("DELETE /templates/golden", nil, 404, "was not found")
 	})
 
@@ -237,7 +255,8 @@ with Sandbox.create() as sandbox:
 				user.IsRefused(filled, nil, 404, "was not found")
 			case strings.Contains(route, "/aliases/"): // To the SDKs, a 403 means that the template exists.
 				user.IsRefused(filled, nil, 400, "takes an admin's key")
-			case regexp.MustCompile(`/(secrets|volumes|keys|pools|builds|files|tags)\b|^(POST|PATCH) .*/templates\b`).MatchString(route) && !strings.Contains(route, "/api/tasks"):
+			case regexp.MustCompile(`/(secrets|volumes|keys|pools|builds|files|tags)\b|^(POST|PATCH) `+
+				`.*/templates\b`).MatchString(route) && !strings.Contains(route, "/api/tasks"):
 				user.IsRefused(filled, nil, 403, "takes an admin's key")
 			}
 		}

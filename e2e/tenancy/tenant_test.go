@@ -23,7 +23,9 @@ import (
 
 func TestTenants(t *testing.T) {
 	t.Parallel()
-	server := harness.Start(t, harness.Options{Flags: []string{"--price-cpu-hour", "3600", "--price-memory-gb-hour", "0", "--price-storage-gb-month", "0"}})
+	server := harness.Start(t, harness.Options{
+		Flags: []string{"--price-cpu-hour", "3600", "--price-memory-gb-hour", "0", "--price-storage-gb-month", "0"},
+	})
 	for name, test := range harness.InOrder(map[string]func(*testing.T, *harness.Server){
 		"a project's life":                 projectLife,
 		"login":                            loginAndLogout,
@@ -88,7 +90,8 @@ func quotaOnRunning(t *testing.T, server *harness.Server) {
 		asking.Go(func() { statuses[i] = n.Try("POST /sandboxes", fromBase).Status })
 	}
 	asking.Wait()
-	if slices.Sort(statuses); fmt.Sprint(statuses) != "[201 201 429 429 429 429]" {
+	slices.Sort(statuses)
+	if fmt.Sprint(statuses) != "[201 201 429 429 429 429]" {
 		t.Fatalf("a burst got %v", statuses)
 	}
 	var running []harness.Sandbox
@@ -148,7 +151,8 @@ func tasksWaitForQuota(t *testing.T, server *harness.Server) {
 	neighbour.Prints("not held up", "task", "run", "-c", "echo not held up")
 	n.OK("sandbox", "kill", blocker)
 	n.Prints("at last", "task", "logs", "-f", waiting)
-	if result := harness.Run(t, n.Command("task", "run", "--cpus", "3", "-c", "true")); result.ExitCode == 0 || !strings.Contains(result.Stderr, "alone needs 3") {
+	if result := harness.Run(t, n.Command("task", "run", "--cpus", "3", "-c", "true")); result.ExitCode == 0 ||
+		!strings.Contains(result.Stderr, "alone needs 3") {
 		t.Errorf("a task that can never fit gave %s", result)
 	}
 }
@@ -183,13 +187,17 @@ func usageLeavesOutPauses(t *testing.T, server *harness.Server) {
 
 func auditTellsWhoDidWhat(t *testing.T, server *harness.Server) {
 	n := users.NewTenant(t, server)
-	agent := &users.KeyHolder{CLI: users.NewCLI(t, server), Name: "agent", Key: n.OK("key", "create", "agent", "--profile", "untrusted")}
+	agent := &users.KeyHolder{
+		CLI: users.NewCLI(t, server), Name: "agent", Key: n.OK("key", "create", "agent", "--profile", "untrusted"),
+	}
 	id := agent.Field("POST /api/sandboxes", harness.JSON{"templateID": "base", "memoryMB": 128, "timeout": 3600}, "sandboxID")
 	n.Inside(id, `getent hosts closed.test; true`)
 	harness.Run(t, n.Command("sandbox", "exec", id, "python3", "-c", "import time; held = b'x' * (300 << 20); time.sleep(100)"))
 	agent.IsRefused("POST /volumes", harness.JSON{"name": "mine"}, 403, "admin")
 	agent.IsRefused("GET /api/audit", nil, 403, "admin")
-	escalation := agent.Field("POST /api/escalations", harness.JSON{"profile": "trusted", "reason": "to publish", "durationSeconds": 60}, "escalationID")
+	escalation := agent.Field("POST /api/escalations", harness.JSON{
+		"profile": "trusted", "reason": "to publish", "durationSeconds": 60,
+	}, "escalationID")
 	n.OK("escalation", "deny", escalation, "--note", "not today")
 	n.OK("key", "revoke", "agent")
 
@@ -209,7 +217,8 @@ func auditTellsWhoDidWhat(t *testing.T, server *harness.Server) {
 		return nil
 	})
 	var entries []rest.AuditEntry
-	if n.JSON(&entries, "audit", "--action", "key", "--actor", "key:owner", "--limit", "1"); len(entries) != 1 || entries[0].Action != "key.revoke" {
+	n.JSON(&entries, "audit", "--action", "key", "--actor", "key:owner", "--limit", "1")
+	if len(entries) != 1 || entries[0].Action != "key.revoke" {
 		t.Errorf("the latest is %+v", entries)
 	}
 }
@@ -229,7 +238,8 @@ func TestASandboxThatDiedUnseenIsChargedToItsDeadline(t *testing.T) {
 	server.Restart(t)
 
 	var report rest.UsageReport
-	if users.Admin(t, server).JSON(&report, "usage", "--from", "2h"); len(report.Rows) != 1 || report.Rows[0].RunningSeconds > 1 {
+	users.Admin(t, server).JSON(&report, "usage", "--from", "2h")
+	if len(report.Rows) != 1 || report.Rows[0].RunningSeconds > 1 {
 		t.Errorf("usage is %+v", report.Rows)
 	}
 }

@@ -62,7 +62,8 @@ func (d *DNS) answer(w dns.ResponseWriter, query *dns.Msg) {
 	d.queries.add(name)
 	reply := new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable = true
-	if reply.Answer = d.records(question.Name, question.Qtype); len(d.targets(name)) == 0 {
+	reply.Answer = d.records(question.Name, question.Qtype)
+	if len(d.targets(name)) == 0 {
 		reply.Rcode = dns.RcodeNameError
 	}
 	if _, datagram := w.RemoteAddr().(*net.UDPAddr); datagram {

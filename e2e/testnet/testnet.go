@@ -83,7 +83,9 @@ func (n *Network) optionsIn(ns *Namespace, options harness.Options) harness.Opti
 	options.Transport = &http.Transport{DialContext: ns.Dial, MaxIdleConnsPerHost: 16, DisableCompression: ns != n.Server}
 	options.Flags = slices.Concat([]string{"--dns", n.DNS.IP, "--ca-cert", n.CAFile}, options.Flags)
 	// The machine's own proxies cannot be reached from here.
-	options.Env = slices.Concat([]string{"HTTP_PROXY=", "HTTPS_PROXY=", "NO_PROXY=", "http_proxy=", "https_proxy=", "no_proxy="}, options.Env)
+	options.Env = slices.Concat([]string{
+		"HTTP_PROXY=", "HTTPS_PROXY=", "NO_PROXY=", "http_proxy=", "https_proxy=", "no_proxy=",
+	}, options.Env)
 	options.Listen = ns.Listen
 	return options
 }

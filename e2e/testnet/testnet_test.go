@@ -30,7 +30,9 @@ func TestHostsAnswerWithoutCubby(t *testing.T) {
 		"-x http://ann:wrong@" + web.Addr + " https://hidden.test":     "",
 		"-x socks5h://ann:wrong@" + socks.Addr + " http://hidden.test": "",
 	} {
-		curl := exec.Command("nsenter", slices.Concat([]string{"--net=" + n.Server.Path(), "curl", "-qsgm", "60", "--cacert", n.CAFile}, strings.Fields(arguments))...)
+		curl := exec.Command("nsenter",
+			slices.Concat([]string{"--net=" + n.Server.Path(), "curl", "-qsgm", "60", "--cacert", n.CAFile},
+				strings.Fields(arguments))...)
 		curl.Env = []string{"PATH=/usr/bin:/bin"}
 		if got, err := curl.Output(); string(got) != want {
 			t.Errorf("curl %s gave %q, %v", arguments, got, err)
@@ -44,7 +46,8 @@ func TestHostsAnswerWithoutCubby(t *testing.T) {
 		return n.Server.Dial(ctx, network, n.DNS.IP+":53")
 	}}
 	n.DNS.Set("*.alias.test", "public.test")
-	if got, err := resolver.LookupHost(t.Context(), "a.alias.test."); !slices.Equal(got, []string{public.IP}) || !slices.Contains(n.DNS.Queries(), "a.alias.test") {
+	if got, err := resolver.LookupHost(t.Context(), "a.alias.test."); !slices.Equal(got, []string{public.IP}) ||
+		!slices.Contains(n.DNS.Queries(), "a.alias.test") {
 		t.Errorf("an alias gave %v, %v; the server was asked %v", got, err, n.DNS.Queries())
 	}
 }

@@ -56,7 +56,8 @@ func volumeSharing(t *testing.T, s *harness.Server) {
 	fresh["fresh"] = true
 	pooled, booted, stranger := s.Create(t, v.At("/data")), s.Create(t, fresh), s.Create(t, nil)
 	pooled.Run(t, "echo pooled >>/data/from/api; cp /bin/echo /data")
-	harness.WantSame(t, booted.Run(t, "touch deep/mine; deep/er/echo booted >>deep/er/from/api; cat deep/er/from/api"), "api\npooled\nbooted\n")
+	harness.WantSame(t, booted.Run(t, "touch deep/mine; deep/er/echo booted >>deep/er/from/api; cat deep/er/from/api"),
+		"api\npooled\nbooted\n")
 	harness.WantSame(t, pooled.Run(t, "tail -1 /data/from/api"), "booted\n")
 	harness.WantSame(t, stranger.Run(t, "sudo ls -A /.cubby/volumes"), "")
 	if result := stranger.Exec(t, "root", "ln -s / /.cubby/volumes/"+v.ID); !strings.Contains(result.Stderr, "Read-only") {
@@ -106,7 +107,8 @@ func volumePlantedFiles(t *testing.T, s *harness.Server) {
 	sb := s.Create(t, v.At("/data"))
 	defer sb.Kill(t)
 	sb.Run(t, fmt.Sprintf(`cd /data; ln -s %s absolute; ln -s %s%[1]s relative; ln -s %[1]s/private file
-		mkdir real; echo '<script>' >real/page.html; ln -s real inside; sudo mknod device c 0 0; mkfifo pipe`, outside, strings.Repeat("../", 20)))
+		mkdir real; echo '<script>' >real/page.html; ln -s real inside; sudo mknod device c 0 0; mkfifo pipe`, outside,
+		strings.Repeat("../", 20)))
 	for _, link := range []string{"/absolute", "/relative"} {
 		for _, call := range [][3]string{
 			{"GET", "file", "/private"}, {"GET", "path", "/private"}, {"GET", "dir", ""},
@@ -122,7 +124,8 @@ func volumePlantedFiles(t *testing.T, s *harness.Server) {
 	v.Write(t, "/file", "replaces the link")
 	page := v.Try(t, "GET", "file", "/inside/page.html", nil)
 	harness.WantReply(t, page, 200, "<script>")
-	harness.WantSame(t, page.Header.Get("Content-Type")+" "+page.Header.Get("Content-Security-Policy"), "application/octet-stream sandbox")
+	harness.WantSame(t, page.Header.Get("Content-Type")+" "+page.Header.Get("Content-Security-Policy"),
+		"application/octet-stream sandbox")
 	harness.WantReply(t, v.Try(t, "DELETE", "path", "/absolute", nil), 204, "")
 	entries, _ := os.ReadDir(outside)
 	private, _ := os.ReadFile(outside + "/private")
@@ -134,7 +137,9 @@ func volumeBadRequests(t *testing.T, s *harness.Server) {
 	harness.WantResponse(t, s, "POST", "/volumes", harness.JSON{"name": "strict"}, 400, "already exists")
 	harness.WantResponse(t, s, "POST", "/volumes", harness.JSON{"name": "../x"}, 400, "name")
 	harness.WantResponse(t, s, "POST", "/volumes", harness.JSON{"name": "x", "sizeMB": 1}, 400, "size")
-	for path, cause := range map[string]string{"data": "absolute", "/": "absolute", "/tmp/../.cubby/x": "/.cubby", "/etc/passwd": "a file is in the way"} {
+	for path, cause := range map[string]string{
+		"data": "absolute", "/": "absolute", "/tmp/../.cubby/x": "/.cubby", "/etc/passwd": "a file is in the way",
+	} {
 		body := v.At(path)
 		body["templateID"] = "base"
 		harness.WantResponse(t, s, "POST", "/sandboxes", body, 400, cause)
@@ -218,7 +223,9 @@ func volumeSnapshots(t *testing.T, s *harness.Server) {
 	}
 	const everything = "sudo sh -c 'cat /data/name /other/name /.cubby/volumes/*/name 2>/dev/null; true'"
 	idle := snapshot(sb)
-	for want, body := range map[string]harness.JSON{"": {}, "firstfirst": first.At("/other"), "secondsecond": second.At("/data")} {
+	for want, body := range map[string]harness.JSON{
+		"": {}, "firstfirst": first.At("/other"), "secondsecond": second.At("/data"),
+	} {
 		child := s.Create(t, from(idle, body))
 		harness.WantSame(t, child.Run(t, everything), want)
 		s.Call(t, "POST", "/api/sandboxes/"+child.ID+"/rollback", harness.JSON{"snapshotID": idle}, nil)
@@ -288,7 +295,8 @@ func volumeCommandLine(t *testing.T, s *harness.Server) {
 		t.Errorf("the commands showed:\n%s", shown)
 	}
 	cubby("volume", "delete", "cli")
-	if result := s.CLI(t, "sandbox", "create", "-v", "./src:/src"); !strings.Contains(result.Stderr, "a folder of the host cannot be mounted") {
+	if result := s.CLI(t, "sandbox", "create", "-v", "./src:/src"); !strings.Contains(result.Stderr,
+		"a folder of the host cannot be mounted") {
 		t.Error(result)
 	}
 }

@@ -106,7 +106,9 @@ func (m *bareMachine) runsc(args ...string) error {
 		return err
 	}
 	defer console.Close()
-	cmd := &exec.Cmd{Path: m.binary, Dir: m.dir, Stdin: console, Stdout: console, Stderr: console, ExtraFiles: []*os.File{m.guestNet}}
+	cmd := &exec.Cmd{
+		Path: m.binary, Dir: m.dir, Stdin: console, Stdout: console, Stderr: console, ExtraFiles: []*os.File{m.guestNet},
+	}
 	cmd.Args, cmd.Env = runsc.BareCommand(args...)
 	if err = m.group.Start(cmd); err == nil {
 		err = cmd.Wait()

@@ -35,7 +35,9 @@ func (r *rig) bareRunc(ctx context.Context, beside *server) (trial, error) {
 	r.onClose(func() error { return errors.Join(containers.Close(), envs.Close()) })
 	return func() (time.Duration, error) {
 		var start time.Time
-		spec := runtime.Options{ID: ids.New(), Binary: r.Binary, Image: path, Size: sandbox.DefaultSize, MaxProcesses: bareProcesses}
+		spec := runtime.Options{
+			ID: ids.New(), Binary: r.Binary, Image: path, Size: sandbox.DefaultSize, MaxProcesses: bareProcesses,
+		}
 		machine, err := containers.StartMarking(ctx, spec, func() { start = time.Now() })
 		if err != nil {
 			return 0, err
@@ -43,7 +45,9 @@ func (r *rig) bareRunc(ctx context.Context, beside *server) (trial, error) {
 		var output strings.Builder
 		agent := agentclient.New(machine.Link())
 		if err = agent.AwaitListening(ctx); err == nil {
-			err = agent.Run(ctx, agentclient.Command{Text: "echo hi", User: template.User, Dir: template.Workdir, Env: template.Env, Output: &output})
+			err = agent.Run(ctx, agentclient.Command{
+				Text: "echo hi", User: template.User, Dir: template.Workdir, Env: template.Env, Output: &output,
+			})
 		}
 		took := time.Since(start)
 		if err == nil && output.String() != "hi\n" {

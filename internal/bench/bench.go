@@ -92,7 +92,8 @@ func Run(ctx context.Context, options Options) (rows []Row, err error) {
 		for i := range measured {
 			measured[i].Benchmark = each.name
 		}
-		if rows = append(rows, measured...); failure != nil {
+		rows = append(rows, measured...)
+		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", each.name, failure))
 		}
 	}

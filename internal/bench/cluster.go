@@ -68,7 +68,9 @@ func (r *rig) startCluster(ctx context.Context, names ...string) (map[string]*se
 	}
 	r.onClose(func() error { network.Close(); return errors.Join(unused.Close(), link.Unpin(pin)) })
 	place := backend.Place{IP: "127.0.0.1", Within: network.InGateway}
-	if err := place.Within(func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}) }); err != nil {
+	if err := place.Within(func() error {
+		return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}})
+	}); err != nil {
 		return nil, nil, err
 	}
 	database, databaseErr := backend.StartPostgres(ctx, place)
@@ -79,14 +81,16 @@ func (r *rig) startCluster(ctx context.Context, names ...string) (map[string]*se
 	}
 	nodes, key, serverKey := map[string]*server{}, project.NewKey(), project.NewKey()
 	for _, name := range names {
-		s := r.newServer(ctx, "--pool-size=1", "--node-name="+name, "--peer-listen=127.0.0.1:0", "--database-url="+database.URL("postgres"), "--blob-url="+bucket.URL("bench"))
+		s := r.newServer(ctx, "--pool-size=1", "--node-name="+name, "--peer-listen=127.0.0.1:0",
+			"--database-url="+database.URL("postgres"), "--blob-url="+bucket.URL("bench"))
 		s.key, s.dial = key, place.Dial
 		s.adapt = func(cmd *exec.Cmd) {
 			cmd.Path = nsenter
 			cmd.Args = append([]string{"nsenter", "--net=" + pin, r.Binary}, cmd.Args[1:]...)
 			cmd.Env = slices.Concat(cmd.Env, bucket.Env(), []string{"AWS_SESSION_TOKEN=", "CUBBY_SERVER_KEY=" + serverKey})
 		}
-		if nodes[name] = s; err == nil {
+		nodes[name] = s
+		if err == nil {
 			err = s.start(ctx)
 		}
 	}

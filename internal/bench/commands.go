@@ -15,7 +15,8 @@ func measurePool(ctx context.Context, r *rig) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	samples, err := interleave(ctx, r.Rounds, runc, s.pooled(ctx, "base", func(sandbox *client.Sandbox) error { return echo(ctx, sandbox) }))
+	samples, err := interleave(ctx, r.Rounds, runc,
+		s.pooled(ctx, "base", func(sandbox *client.Sandbox) error { return echo(ctx, sandbox) }))
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +77,8 @@ func measureCommand(ctx context.Context, r *rig) ([]Row, error) {
 		return nil, err
 	}
 	inside := func() (time.Duration, error) {
-		output, err := sandbox.Output(ctx, client.Argv("python3", "-c", spawnInside, strconv.FormatFloat(settleTime.Seconds(), 'f', -1, 64)))
+		output, err := sandbox.Output(ctx,
+			client.Argv("python3", "-c", spawnInside, strconv.FormatFloat(settleTime.Seconds(), 'f', -1, 64)))
 		if err != nil {
 			return 0, err
 		}
@@ -88,5 +90,8 @@ func measureCommand(ctx context.Context, r *rig) ([]Row, error) {
 		return nil, err
 	}
 	const work = "echo in a live sandbox"
-	return []Row{compare(work, samples[0], coldRunc, samples[2], 0.75), compare(work, samples[0], "the same spawn inside", samples[1], 1.2)}, nil
+	return []Row{
+		compare(work, samples[0], coldRunc, samples[2], 0.75),
+		compare(work, samples[0], "the same spawn inside", samples[1], 1.2),
+	}, nil
 }

@@ -20,7 +20,10 @@ import (
 type databaseWork struct{ statements, commits, walKB, cpuMS float64 }
 
 func (w databaseWork) minus(other databaseWork, times float64) databaseWork {
-	return databaseWork{w.statements - times*other.statements, w.commits - times*other.commits, w.walKB - times*other.walKB, w.cpuMS - times*other.cpuMS}
+	return databaseWork{
+		w.statements - times*other.statements, w.commits - times*other.commits, w.walKB - times*other.walKB,
+		w.cpuMS - times*other.cpuMS,
+	}
 }
 
 func (w databaseWork) over(count float64) databaseWork {
@@ -28,7 +31,10 @@ func (w databaseWork) over(count float64) databaseWork {
 }
 
 func (w databaseWork) rows(work string) []Row {
-	return []Row{figure(work, w.statements, "statements"), figure(work, w.commits, "commits"), figure(work, w.walKB, "KB of WAL"), figure(work, w.cpuMS, "ms of CPU")}
+	return []Row{
+		figure(work, w.statements, "statements"), figure(work, w.commits, "commits"), figure(work, w.walKB, "KB of WAL"),
+		figure(work, w.cpuMS, "ms of CPU"),
+	}
 }
 
 func readWork(ctx context.Context, database *backend.Postgres) (w databaseWork, err error) {
@@ -41,7 +47,8 @@ func readWork(ctx context.Context, database *backend.Postgres) (w databaseWork, 
 		_, _ = fmt.Sscan(string(times), &nanoseconds)
 		w.cpuMS += nanoseconds / 1e6
 	}
-	return w, errors.Join(err, database.Query(ctx, "postgres", `SELECT sum(calls)::float8, pg_snapshot_xmax(pg_current_snapshot())::text::float8,
+	return w, errors.Join(err,
+		database.Query(ctx, "postgres", `SELECT sum(calls)::float8, pg_snapshot_xmax(pg_current_snapshot())::text::float8,
 		(pg_current_wal_insert_lsn() - '0/0')::float8 / 1024 FROM pg_stat_statements`, &w.statements, &w.commits, &w.walKB))
 }
 

@@ -41,7 +41,8 @@ func measureEgress(ctx context.Context, r *rig) ([]Row, error) {
 		return nil, err
 	}
 	megabytes, connections := r.scaled(200), r.scaled(100)
-	if err := errors.Join(r.serveOrigin(far, megabytes), r.serveOrigin(bare.network, megabytes), bare.restore(ctx, baseline.snapshot)); err != nil {
+	if err := errors.Join(r.serveOrigin(far, megabytes), r.serveOrigin(bare.network, megabytes),
+		bare.restore(ctx, baseline.snapshot)); err != nil {
 		return nil, err
 	}
 	sandbox, err := s.create(ctx, false)
@@ -111,7 +112,9 @@ func (r *rig) isolate(ctx context.Context, s *server) (*link.Link, error) {
 	s.flags = append(s.flags, "--listen="+agentapi.GuestIP+":0", "--dns="+originIP)
 	s.adapt = func(cmd *exec.Cmd) {
 		cmd.Path = nsenter
-		cmd.Args = append([]string{"nsenter", fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), inside.Fd()), r.Binary}, cmd.Args[1:]...)
+		cmd.Args = append([]string{
+			"nsenter", fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), inside.Fd()), r.Binary,
+		}, cmd.Args[1:]...)
 		cmd.Env = append(cmd.Env, "NO_PROXY=*")
 	}
 	s.dial = func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -137,14 +140,15 @@ func (r *rig) serveOrigin(network *link.Link, megabytes int) error {
 		return err
 	}
 	megabyte := make([]byte, 1<<20)
-	origin := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	serve := func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/large" {
 			w.Header().Set("Content-Length", strconv.Itoa(megabytes*len(megabyte)))
 			for range megabytes {
 				_, _ = w.Write(megabyte) // curl reports a short body.
 			}
 		}
-	})}
+	}
+	origin := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(serve)}
 	origin.SetKeepAlivesEnabled(false)
 	go func() { _ = origin.Serve(listener) }()
 	r.onClose(origin.Close)

@@ -27,7 +27,8 @@ func measureExecute(ctx context.Context, r *rig) ([]Row, error) {
 		}
 		return took, errors.Join(err, s.awaitPools(ctx))
 	}
-	samples, err := interleave(ctx, r.Rounds, oneCall, s.pooled(ctx, "base", func(sandbox *client.Sandbox) error { return echo(ctx, sandbox) }))
+	samples, err := interleave(ctx, r.Rounds, oneCall,
+		s.pooled(ctx, "base", func(sandbox *client.Sandbox) error { return echo(ctx, sandbox) }))
 	if err != nil {
 		return nil, err
 	}

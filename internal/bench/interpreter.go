@@ -95,7 +95,8 @@ func addInCell(ctx context.Context, sandbox *client.Sandbox) error {
 
 // timeJupyterInside returns the times of jupyterInside in milliseconds.
 func timeJupyterInside(ctx context.Context, sandbox *client.Sandbox) ([]float64, error) {
-	output, err := sandbox.Output(ctx, client.Argv("python3", "-c", jupyterInside, strconv.Itoa(laterCells), fmt.Sprint(settleTime.Seconds())))
+	output, err := sandbox.Output(ctx,
+		client.Argv("python3", "-c", jupyterInside, strconv.Itoa(laterCells), fmt.Sprint(settleTime.Seconds())))
 	if err != nil {
 		return nil, err
 	}

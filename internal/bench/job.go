@@ -52,7 +52,9 @@ func (t tree) checkJob(output string) error {
 }
 
 // timeJobs interleaves the job in a sandbox of each runtime and on the host.
-func (r *rig) timeJobs(ctx context.Context, s *server, rounds int, runtimes ...string) (inside [][]float64, onHost []float64, err error) {
+func (r *rig) timeJobs(
+	ctx context.Context, s *server, rounds int, runtimes ...string,
+) (inside [][]float64, onHost []float64, err error) {
 	input, err := newTree(r.scaled(treeFiles))
 	if err != nil {
 		return nil, nil, err
@@ -97,7 +99,8 @@ func (r *rig) jobOnHost(ctx context.Context, like *client.Sandbox, input tree) (
 	if err := errors.Join(group.MakeUnlimited(), copyPrograms(ctx, like, root, jobPrograms...)); err != nil {
 		return nil, err
 	}
-	err := errors.Join(os.MkdirAll(root+jobDir, 0o755), os.Chown(root+jobDir, jobUser, jobUser), os.WriteFile(root+jobInput, input.archive, 0o644))
+	err := errors.Join(os.MkdirAll(root+jobDir, 0o755), os.Chown(root+jobDir, jobUser, jobUser),
+		os.WriteFile(root+jobInput, input.archive, 0o644))
 	return func() (time.Duration, error) {
 		var output, stderr strings.Builder
 		command := jobCommand()

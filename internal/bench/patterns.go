@@ -55,7 +55,9 @@ func RunPattern(ctx context.Context, options PatternOptions) (report PatternRepo
 	}
 	report = PatternReport{Pattern: options.Pattern, ThinkingMs: agentTurns * options.Think.Seconds() * 1000}
 	_, err = withRig(ctx, Options{Target: options.Target}, func(ctx context.Context, r *rig) ([]Row, error) {
-		s, err := r.startServer(ctx, append([]string{fmt.Sprint("--pool-size=", options.Pool), fmt.Sprint("--max-tasks=", options.Agents)}, options.Prices...)...)
+		s, err := r.startServer(ctx, append([]string{
+			fmt.Sprint("--pool-size=", options.Pool), fmt.Sprint("--max-tasks=", options.Agents),
+		}, options.Prices...)...)
 		if err == nil {
 			err = s.awaitPools(ctx)
 		}
@@ -65,7 +67,9 @@ func RunPattern(ctx context.Context, options PatternOptions) (report PatternRepo
 		if err != nil {
 			return nil, err
 		}
-		samples, err := interleave(ctx, recoveryTrials, func() (time.Duration, error) { return s.recovery(ctx, run, options.Think) })
+		samples, err := interleave(ctx, recoveryTrials, func() (time.Duration, error) {
+			return s.recovery(ctx, run, options.Think)
+		})
 		if err == nil {
 			report.RecoveryMs = summarize(samples[0])
 		}

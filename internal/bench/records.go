@@ -63,7 +63,9 @@ func (r *rig) serverWithPaused(ctx context.Context, count int) (*server, error) 
 	for made := 1; made < count && err == nil; made++ {
 		record.ID, record.StartedAt = ids.New(), record.StartedAt.Add(-time.Second)
 		err = errors.Join(records.InsertSandbox(ctx, record),
-			records.AddEvents(ctx, record, model.Event{At: record.StartedAt, Level: "info", Kind: "paused", Message: "Paused with its memory"}))
+			records.AddEvents(ctx, record, model.Event{
+				At: record.StartedAt, Level: "info", Kind: "paused", Message: "Paused with its memory",
+			}))
 	}
 	if err := errors.Join(err, records.Close()); err != nil {
 		return nil, err

@@ -72,7 +72,8 @@ func measureRestore(ctx context.Context, r *rig) ([]Row, error) {
 		return child.restore(ctx, forked)
 	}, forked)
 	bareRestore := baseline.trial(func(m *bareMachine) error { return m.restore(ctx, baseline.snapshot) })
-	samples, err := interleave(ctx, r.Rounds, create, bareRestore, s.resumeTrial(ctx, kept.ID), bareFork, fork, withStandby.resumeTrial(ctx, onStandby.ID))
+	samples, err := interleave(ctx, r.Rounds, create, bareRestore, s.resumeTrial(ctx, kept.ID), bareFork, fork,
+		withStandby.resumeTrial(ctx, onStandby.ID))
 	if err != nil {
 		return nil, err
 	}
@@ -134,13 +135,17 @@ func measureBurst(ctx context.Context, r *rig) ([]Row, error) {
 		took, err = timed(func() error {
 			return forEach(machines, func(m *bareMachine) error { return m.restore(ctx, baseline.snapshot) })
 		})()
-		return took, errors.Join(err, forEach(machines, func(m *bareMachine) error { return m.remove() }), wait.For(ctx, time.Second))
+		return took, errors.Join(err, forEach(machines, func(m *bareMachine) error { return m.remove() }),
+			wait.For(ctx, time.Second))
 	}
 	samples, err := interleave(ctx, max(r.Rounds/25, 1), burst, bare)
 	if err != nil {
 		return nil, err
 	}
-	return []Row{compare(fmt.Sprintf("%d creates at once", count), samples[0], fmt.Sprintf("%d %s restores", count, bareRunsc), samples[1], 1.2)}, nil
+	return []Row{
+		compare(fmt.Sprintf("%d creates at once", count), samples[0], fmt.Sprintf("%d %s restores", count, bareRunsc),
+			samples[1], 1.2),
+	}, nil
 }
 
 // forEach keeps every core busy, as the server does.

@@ -25,7 +25,8 @@ func (r *rig) coldRunc(ctx context.Context, from *client.Sandbox) (trial, error)
 	}
 	bundle := filepath.Join(r.dir, "runc")
 	runc := func(args ...string) error {
-		cmd := exec.CommandContext(context.WithoutCancel(ctx), "runc", append([]string{"--root", filepath.Join(bundle, "state")}, args...)...)
+		cmd := exec.CommandContext(context.WithoutCancel(ctx), "runc",
+			append([]string{"--root", filepath.Join(bundle, "state")}, args...)...)
 		cmd.Dir = bundle
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("runc %s: %w: %s", args[0], err, output)
@@ -46,5 +47,6 @@ func (r *rig) coldRunc(ctx context.Context, from *client.Sandbox) (trial, error)
 	}
 	spec.Process.Terminal, spec.Process.Args = false, []string{"/bin/bash", "-lc", "true"}
 	encoded, err = json.Marshal(spec)
-	return timed(func() error { return runc("run", "cubby-bench-"+ids.New()) }), errors.Join(err, os.WriteFile(config, encoded, 0o600))
+	return timed(func() error { return runc("run", "cubby-bench-"+ids.New()) }),
+		errors.Join(err, os.WriteFile(config, encoded, 0o600))
 }

@@ -174,7 +174,8 @@ func (s *server) awaitPools(ctx context.Context) error {
 		pools, err := s.Pools(ctx)
 		full := true
 		for _, pool := range pools {
-			if full = full && pool.Ready >= pool.Target; pool.Error != "" {
+			full = full && pool.Ready >= pool.Target
+			if pool.Error != "" {
 				err = errors.New(pool.Error)
 			}
 		}

@@ -31,7 +31,10 @@ func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	plain := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(content) })}
+	plain := &http.Server{
+		ReadHeaderTimeout: time.Minute,
+		Handler:           http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(content) }),
+	}
 	go func() { _ = plain.Serve(listener) }()
 	defer plain.Close()
 
@@ -64,7 +67,9 @@ func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {
 	}
 	const against = "loopback HTTP copy to disk"
 	work := fmt.Sprintf("%d MB file ", len(content)>>20)
-	return []Row{compare(work+"in", samples[0], against, samples[2], 3), compare(work+"out", samples[1], against, samples[2], 3)}, nil
+	return []Row{
+		compare(work+"in", samples[0], against, samples[2], 3), compare(work+"out", samples[1], against, samples[2], 3),
+	}, nil
 }
 
 func save(path string, open func() (io.ReadCloser, error), size int) error {

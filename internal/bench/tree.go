@@ -48,7 +48,9 @@ func newTree(files int) (tree, error) {
 			text = append(append(text, words[choice.Uint64()]...), "       \n"[random.IntN(8)])
 		}
 		folder := i / filesPerFolder
-		err := writer.WriteHeader(&tar.Header{Name: fmt.Sprintf("%d/%d/%d.txt", folder/10, folder, i), Mode: 0o644, Size: int64(len(text))})
+		err := writer.WriteHeader(&tar.Header{
+			Name: fmt.Sprintf("%d/%d/%d.txt", folder/10, folder, i), Mode: 0o644, Size: int64(len(text)),
+		})
 		if _, writeErr := writer.Write(text); err != nil || writeErr != nil {
 			return tree{}, errors.Join(err, writeErr)
 		}

@@ -23,14 +23,18 @@ for file in */*/*.txt; do
 	name=${file##*/}
 	printf '%s\n' 'import collections, pathlib, tempfile, unittest' 'class Test(unittest.TestCase):' '  def test_copy(self):' \
 		"    text = pathlib.Path('$PWD/$file').read_text()" '    with tempfile.TemporaryFile("w+") as copy:' \
-		'      copy.write(text); copy.seek(0)' '      self.assertEqual(collections.Counter(copy.read().split()), collections.Counter(text.split()))' \
+		'      copy.write(text); copy.seek(0)' \
+		'      self.assertEqual(collections.Counter(copy.read().split()), collections.Counter(text.split()))' \
 		>../tests/test_${name%.txt}.py
 done
 git init --quiet && git add . && git commit --quiet -m tree && git gc --quiet`
 
 // workloads each run in a new, empty folder.
 var workloads = []struct{ name, script string }{
-	{"npm install", `echo {} >package.json; npm install --offline --no-audit --no-fund --no-update-notifier --cache cache ../packages/*.tgz`},
+	{
+		"npm install",
+		`echo {} >package.json; npm install --offline --no-audit --no-fund --no-update-notifier --cache cache ../packages/*.tgz`,
+	},
 	{"git clone", `git clone --quiet file://` + jobDir + `/repository`},
 	{"a Python test run", `python -B -m unittest discover --quiet --start-directory ../tests`},
 }
@@ -60,7 +64,8 @@ func measureWorkloads(ctx context.Context, r *rig) (rows []Row, err error) {
 		sandboxes = append(sandboxes, sandbox)
 	}
 	for _, work := range workloads {
-		samples, err := interleave(ctx, r.slowRounds(), inNewFolder(ctx, sandboxes[0], work.script), inNewFolder(ctx, sandboxes[1], work.script))
+		samples, err := interleave(ctx, r.slowRounds(), inNewFolder(ctx, sandboxes[0], work.script),
+			inNewFolder(ctx, sandboxes[1], work.script))
 		if err != nil {
 			return rows, fmt.Errorf("%s: %w", work.name, err)
 		}

@@ -130,7 +130,8 @@ func (u *CLI) Start(args ...string) *Process {
 
 func (p *Process) Exits(code int) {
 	p.T.Helper()
-	if _ = p.Wait(); p.ProcessState.ExitCode() != code {
+	_ = p.Wait()
+	if p.ProcessState.ExitCode() != code {
 		p.T.Fatalf("want exit code %d, got %v\nstdout: %.500s\nstderr: %s", code, p.ProcessState, &p.Out, &p.ErrOut)
 	}
 }

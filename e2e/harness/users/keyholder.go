@@ -83,7 +83,8 @@ func (h *KeyHolder) IsRefused(route string, in any, status int, cause string) {
 func (h *KeyHolder) Gets(route, text string) {
 	h.T.Helper()
 	var response json.RawMessage
-	if h.Call(route, nil, &response); !strings.Contains(string(response), text) {
+	h.Call(route, nil, &response)
+	if !strings.Contains(string(response), text) {
 		h.T.Errorf("%s: want %q, got %s", route, text, response)
 	}
 }
@@ -113,7 +114,8 @@ func (h *KeyHolder) Run(id, script string) string {
 // Reaches requires that a sandbox can reach exactly the wanted hosts among those given.
 func (h *KeyHolder) Reaches(id, want string, hosts ...string) {
 	h.T.Helper()
-	got := h.Run(id, `echo $(for host in `+strings.Join(hosts, " ")+`; do curl -fsm 30 -o /dev/null http://$host/ && echo $host; done)`)
+	got := h.Run(id,
+		`echo $(for host in `+strings.Join(hosts, " ")+`; do curl -fsm 30 -o /dev/null http://$host/ && echo $host; done)`)
 	if got != want {
 		h.T.Errorf("of %v the sandbox reaches %q, want %q", hosts, got, want)
 	}
@@ -122,7 +124,8 @@ func (h *KeyHolder) Reaches(id, want string, hosts ...string) {
 func (h *KeyHolder) ListsNothing(route string) {
 	h.T.Helper()
 	var items []any
-	if h.Call(route, nil, &items); len(items) > 0 {
+	h.Call(route, nil, &items)
+	if len(items) > 0 {
 		h.T.Errorf("%s lists %v", route, items)
 	}
 }
@@ -171,7 +174,8 @@ func (h *KeyHolder) Field(route string, in any, name string) string {
 
 func (h *KeyHolder) Escalate(request rest.NewEscalation, want rest.EscalationStatus) (e rest.Escalation) {
 	h.T.Helper()
-	if h.Call("POST /api/escalations", request, &e); e.Status != want {
+	h.Call("POST /api/escalations", request, &e)
+	if e.Status != want {
 		h.T.Fatalf("want %s, got %+v", want, e)
 	}
 	return e

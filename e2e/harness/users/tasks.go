@@ -74,7 +74,8 @@ func (u Tasks) ParseEvents(reply harness.Reply) (events []rest.TaskEvent) {
 		}
 		head, data, _ := strings.Cut(block, "\ndata: ")
 		var event rest.TaskEvent
-		if err := json.Unmarshal([]byte(data), &event); err != nil || head != fmt.Sprintf("id: %d\nevent: %s", event.ID, event.Type) {
+		if err := json.Unmarshal([]byte(data), &event); err != nil ||
+			head != fmt.Sprintf("id: %d\nevent: %s", event.ID, event.Type) {
 			u.Fatalf("%.200q is no event: %v", block, err)
 		}
 		events = append(events, event)

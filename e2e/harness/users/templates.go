@@ -39,7 +39,8 @@ func ImageFromBase(t *testing.T, server *harness.Server, script string) v1.Image
 	if err != nil || layer.Status != http.StatusOK {
 		t.Fatal(layer, err)
 	}
-	img, err := mutate.AppendLayers(imagetest.OCI(t, v1.Config{Env: []string{"FROM_IMAGE=yes"}}), static.NewLayer(layer.Body, types.DockerUncompressedLayer))
+	img, err := mutate.AppendLayers(imagetest.OCI(t, v1.Config{Env: []string{"FROM_IMAGE=yes"}}),
+		static.NewLayer(layer.Body, types.DockerUncompressedLayer))
 	imagetest.Must(t, err)
 	return img
 }

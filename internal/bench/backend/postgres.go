@@ -31,7 +31,8 @@ func StartPostgres(ctx context.Context, place Place) (p *Postgres, err error) {
 	if err := os.Chown(p.dir, int(p.owner.Uid), int(p.owner.Gid)); err != nil {
 		return p, err
 	}
-	initdb := p.command("initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+	initdb := p.command("initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8",
+		"--locale=C", "--no-sync")
 	if output, err := initdb.CombinedOutput(); err != nil {
 		return p, fmt.Errorf("initdb: %w: %s", err, output)
 	}

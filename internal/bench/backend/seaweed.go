@@ -36,12 +36,14 @@ func StartSeaweed(ctx context.Context, place Place) (s *Seaweed, err error) {
 	if s.process, err = newProcess(place, "weed"); err != nil {
 		return s, err
 	}
-	identities := fmt.Sprintf(`{"identities": [{"name": "cubby", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin"]}]}`, KeyID, Key)
+	identities := fmt.Sprintf(`{"identities": [{"name": "cubby", "credentials": [{"accessKey": %q, "secretKey": %q}], `+
+		`"actions": ["Admin"]}]}`, KeyID, Key)
 	if err := os.WriteFile(filepath.Join(s.dir, "s3.json"), []byte(identities), 0o600); err != nil {
 		return s, err
 	}
 	s.Client, err = minio.New(s.Address(), &minio.Options{
-		Creds: credentials.NewStaticV4(KeyID, Key, ""), Transport: &http.Transport{DialContext: s.Dial, DisableKeepAlives: true}, Region: "us-east-1", MaxRetries: 1,
+		Creds:     credentials.NewStaticV4(KeyID, Key, ""),
+		Transport: &http.Transport{DialContext: s.Dial, DisableKeepAlives: true}, Region: "us-east-1", MaxRetries: 1,
 	})
 	if err != nil {
 		return s, err
@@ -57,13 +59,15 @@ func (s *Seaweed) Start(ctx context.Context) error {
 	}
 	defer program.Close()
 	// SeaweedFS puts sockets of fixed names in /tmp, so it gets a private /tmp. That may hide the program's path.
-	cmd := exec.Command("sh", "-c", `mount -t tmpfs tmpfs /tmp && exec /proc/self/fd/3 "$@"`, "sh", "server", "-dir="+s.dir, "-ip="+s.IP,
+	cmd := exec.Command("sh", "-c", `mount -t tmpfs tmpfs /tmp && exec /proc/self/fd/3 "$@"`, "sh", "server",
+		"-dir="+s.dir, "-ip="+s.IP,
 		"-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=100", "-volume.minFreeSpace=0",
 		"-s3", "-s3.config=s3.json", "-s3.port.iceberg=0")
 	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{program}, &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	return s.start(ctx, cmd, func(ctx context.Context) error {
 		_ = s.Client.MakeBucket(ctx, Bucket, minio.MakeBucketOptions{}) // It may exist, and the next step shows whether it does.
-		_, err := s.Client.PutObject(ctx, Bucket, "ready", strings.NewReader("ready"), int64(len("ready")), minio.PutObjectOptions{})
+		_, err := s.Client.PutObject(ctx, Bucket, "ready", strings.NewReader("ready"), int64(len("ready")),
+			minio.PutObjectOptions{})
 		return err
 	})
 }
