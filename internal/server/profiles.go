@@ -32,6 +32,7 @@ func (s *Server) startProfiles(ctx context.Context) {
 	services := &s.services
 	s.config.Profiles.OpenPackageSources(services.Gateway.SourceHosts)
 	services.Profiles = &policy.Service{Set: s.config.Profiles, Store: services.Store, Sandboxes: services.Sandboxes, Templates: services.Templates}
+	services.Sandboxes = services.Profiles
 	services.Escalations = escalation.Start(ctx, escalation.Config{Store: services.Store, Sandboxes: services.Sandboxes, Profiles: services.Profiles, IsLeader: services.Cluster.IsLeader})
 	s.onClose(services.Escalations.Close)
 }

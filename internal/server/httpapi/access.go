@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"cubby/internal/model"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
 	"cubby/internal/storage/db"
@@ -50,15 +49,6 @@ func (s *Services) guarded(each route) func(*call) error {
 func (s *Services) ownedBefore(c *call) bool {
 	creator, err := s.Store.CreatorInLog(c.Context(), c.project(), c.sandboxID())
 	return err == nil && c.caller.Owns(creator)
-}
-
-// within asks a profile's check about the sandbox that a request names.
-func (s *Services) within(c *call, check func(model.Sandbox) error) error {
-	record, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID())
-	if err != nil {
-		return err
-	}
-	return check(record)
 }
 
 // checkOwnSnapshot lets a caller who is no admin through only to its own snapshots.

@@ -115,6 +115,7 @@ func (s *Services) withKey(handle func(*call) error) func(*call) error {
 		if c.caller, err = s.Keys.Select(c.Context(), c.caller, c.Header.Get(rest.ProjectHeader), c.Method == http.MethodGet); err != nil {
 			return err
 		}
+		c.ctx = project.WithCaller(c.ctx, c.caller)
 		return handle(c)
 	}
 }

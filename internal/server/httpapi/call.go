@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -28,6 +29,8 @@ type call struct {
 	*http.Request
 	w      http.ResponseWriter
 	caller project.Caller
+	// ctx is the request's context, with the caller once that is authenticated.
+	ctx context.Context
 	// target and detail are for the audit log, where the path does not say enough.
 	target, detail string
 	// status is that of the reply, or zero for a stream.
@@ -36,8 +39,9 @@ type call struct {
 	mayPassOn, passedOn bool
 }
 
-func (c *call) project() string   { return c.caller.Project }
-func (c *call) sandboxID() string { return c.PathValue("sandboxID") }
+func (c *call) Context() context.Context { return c.ctx }
+func (c *call) project() string          { return c.caller.Project }
+func (c *call) sandboxID() string        { return c.PathValue("sandboxID") }
 
 func (c *call) reply(status int, body any) error {
 	c.status = status

@@ -11,7 +11,6 @@ import (
 
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
-	"cubby/internal/service/policy"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/util/apierr"
 )
@@ -27,6 +26,9 @@ func (s *Services) createSandbox(c *call) error {
 		return err
 	}
 	request := sandbox.CreateRequest{
+		Profile:              body.Profile,
+		Template:             body.TemplateID,
+		Runtime:              body.Runtime,
 		Timeout:              seconds(body.Timeout),
 		Fresh:                body.Fresh,
 		AutoPauseNeedsMemory: isTrue(body.AutoPauseMemory),
@@ -52,11 +54,7 @@ func (s *Services) createSandbox(c *call) error {
 	if request.Settings.Volumes, err = s.resolveMounts(c, body.VolumeMounts); err != nil {
 		return err
 	}
-	admitted, err := s.Profiles.Admit(c.Context(), c.caller, policy.Request{Profile: body.Profile, Template: body.TemplateID, Runtime: body.Runtime, Request: request})
-	if err != nil {
-		return err
-	}
-	record, err := s.Sandboxes.Create(c.Context(), admitted.Request)
+	record, err := s.Sandboxes.Create(c.Context(), request)
 	if err != nil {
 		return err
 	}

@@ -26,13 +26,6 @@ func (s *Services) setNetwork(c *call) error {
 	if err != nil {
 		return err
 	}
-	err = s.within(c, func(record model.Sandbox) (err error) {
-		settings, err = s.Profiles.NarrowEgress(record, settings)
-		return err
-	})
-	if err != nil {
-		return err
-	}
 	return c.doneUnless(s.Sandboxes.SetEgress(c.Context(), c.project(), c.sandboxID(), settings))
 }
 

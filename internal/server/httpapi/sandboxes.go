@@ -48,14 +48,14 @@ func (s *Services) connect(onlyPaused bool) func(*call) error {
 		if err := c.decode(&body); err != nil {
 			return err
 		}
-		size := model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB}
-		if err := s.within(c, func(record model.Sandbox) error { return s.Profiles.CheckResize(record, size) }); err != nil {
+		// Connect alone would wait for a sandbox that is still starting, which users cannot see yet.
+		if _, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID()); err != nil {
 			return err
 		}
-		record, resumed, err := s.Profiles.Connect(c.Context(), c.project(), c.sandboxID(), sandbox.ConnectRequest{
+		record, resumed, err := s.Sandboxes.Connect(c.Context(), c.project(), c.sandboxID(), sandbox.ConnectRequest{
 			Timeout:    seconds(body.Timeout),
 			FilesOnly:  isFalse(body.Memory),
-			Size:       size,
+			Size:       model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB},
 			AutoPause:  body.AutoPause,
 			OnlyPaused: onlyPaused,
 		})

@@ -27,7 +27,7 @@ func (s *Services) serve(handle func(*call) error) http.HandlerFunc {
 			r.Header.Set(respond.RequestIDHeader, id)
 		}
 		w.Header().Set(respond.RequestIDHeader, id)
-		c, began := &call{Request: r, w: w, mayPassOn: s.Cluster != nil}, time.Now()
+		c, began := &call{Request: r, w: w, ctx: r.Context(), mayPassOn: s.Cluster != nil}, time.Now()
 		err := c.avoidReserved(s.passOn(c, handle(c)))
 		if c.passedOn {
 			return

@@ -48,14 +48,6 @@ func (s *Services) fork(c *call) error {
 	if body.Count == nil {
 		body.Count = new(1)
 	}
-	if err := s.within(c, func(record model.Sandbox) error {
-		if err := policy.CheckCopy(record); err != nil {
-			return err
-		}
-		return s.Profiles.CheckIsolation(c.Context(), record)
-	}); err != nil {
-		return err
-	}
 	forks, err := s.Sandboxes.Fork(c.Context(), c.project(), c.sandboxID(), *body.Count, seconds(body.Timeout))
 	if err != nil {
 		return err
@@ -77,7 +69,8 @@ func (s *Services) createSnapshot(c *call) error {
 	if err := c.decode(&body); err != nil {
 		return err
 	}
-	if err := s.within(c, policy.CheckCopy); err != nil {
+	// An error about the sandbox comes before one about the name.
+	if _, err := s.Profiles.Copyable(c.Context(), c.project(), c.sandboxID()); err != nil {
 		return err
 	}
 	request, err := s.Templates.NameSnapshot(c.Context(), c.caller, body.Name)
@@ -129,16 +122,7 @@ func (s *Services) rollback(c *call) error {
 	if body.SnapshotID == "" {
 		return apierr.New(apierr.Invalid, "snapshotID is missing; `cubby snapshot list` shows the snapshots")
 	}
-	to, err := s.Templates.ResolveSnapshot(c.Context(), c.project(), body.SnapshotID)
-	if err != nil {
-		return err
-	}
-	if err := s.within(c, func(record model.Sandbox) error {
-		return s.Profiles.CheckRollback(c.Context(), c.caller, record, body.SnapshotID, to)
-	}); err != nil {
-		return err
-	}
-	record, err := s.Sandboxes.Rollback(c.Context(), c.project(), c.sandboxID(), to)
+	record, err := s.Profiles.RollbackByName(c.Context(), c.project(), c.sandboxID(), body.SnapshotID)
 	if err != nil {
 		return err
 	}

@@ -58,7 +58,7 @@ func (s *Service) Request(ctx context.Context, caller project.Caller, wish Wish)
 	e = s.judge(step(e, model.EscalationPending, caller.ID(), ""), caller, from)
 	if e.Status != model.EscalationDenied {
 		// Nobody should be asked to approve what cannot be made. A template that is being built may be by then.
-		if _, err := s.admit(ctx, caller, e); err != nil && !apierr.Is(err, apierr.Unavailable) {
+		if err := s.Profiles.CheckGrant(ctx, caller, e); err != nil && !apierr.Is(err, apierr.Unavailable) {
 			return model.Escalation{}, err
 		}
 	}

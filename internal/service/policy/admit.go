@@ -3,76 +3,52 @@ package policy
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/service/template"
-	"cubby/internal/storage/db"
 )
 
-// Service applies a server's profiles.
-type Service struct {
-	Set
-	Store     *db.Store
-	Sandboxes sandbox.Service
-	Templates *template.Service
-}
-
-// Request is a sandbox that a caller would like. Any of its names may be empty.
-type Request struct {
-	Profile, Template, Runtime string
-	// DefaultTemplate takes the place of base if neither the wish nor the profile names one.
-	DefaultTemplate string
-	// TrimTimeout cuts a timeout to the profile's longest lifetime, instead of refusing it.
-	TrimTimeout bool
-	// Request holds the rest. Its project, source and trust are left empty.
-	Request sandbox.CreateRequest
-}
-
-// Admission is a wish that is within its caller's profiles.
-type Admission struct {
-	Request  sandbox.CreateRequest
-	Sessions SessionPolicy
-}
-
-// Admit completes a wish with all that its profile decides, or refuses it.
-func (s *Service) Admit(ctx context.Context, caller project.Caller, wish Request) (Admission, error) {
-	chosen, err := s.Choose(caller, wish.Profile)
+// admit completes a request with all that the caller's profile decides, or refuses it.
+func (s *Service) admit(ctx context.Context, caller project.Caller, request sandbox.CreateRequest) (sandbox.CreateRequest, error) {
+	chosen, err := s.Choose(caller, request.Profile)
 	if err != nil {
-		return Admission{}, err
+		return sandbox.CreateRequest{}, err
 	}
-	asked, err := sandbox.ParseRuntime(wish.Runtime)
+	asked, err := sandbox.ParseRuntime(request.Runtime)
 	if err != nil {
-		return Admission{}, err
+		return sandbox.CreateRequest{}, err
 	}
-	request := wish.Request
-	if request.Source, err = s.source(ctx, caller, chosen, wish); err != nil {
-		return Admission{}, err
+	if request.Source, err = s.source(ctx, caller, chosen, request.Template); err != nil {
+		return sandbox.CreateRequest{}, err
 	}
 	if request.Source.Spec.Runtime, err = s.chooseRuntime(ctx, caller, chosen, request.Source.Spec, asked); err != nil {
-		return Admission{}, err
+		return sandbox.CreateRequest{}, err
 	}
 	request.Project = caller.Project
 	request.Settings.Trust = model.Trust{Creator: caller.ID(), EndsBy: caller.EndsBy()}
 	if request.Settings.Trust.ForbidEmulation, err = s.forbidsEmulation(ctx, caller.Project, chosen); err != nil {
-		return Admission{}, err
+		return sandbox.CreateRequest{}, err
 	}
 	if request.IdempotencyKey != "" && !caller.Admin {
 		// Or the same request from another caller would be answered with this one's tokens.
 		request.IdempotencyKey = caller.ID() + "/" + request.IdempotencyKey
 	}
-	if chosen != nil {
-		err = cmp.Or(chosen.narrow(&request), chosen.boundLife(&request, wish.TrimTimeout))
+	if chosen == nil {
+		return request, nil
 	}
-	return Admission{Request: request, Sessions: chosen.SessionPolicy()}, err
+	if err := chosen.narrow(&request); err != nil {
+		return sandbox.CreateRequest{}, err
+	}
+	err = chosen.limitLifetime(&request)
+	return request, err
 }
 
-func (s *Service) source(ctx context.Context, caller project.Caller, chosen *Profile, wish Request) (model.Source, error) {
-	fallback := cmp.Or(wish.DefaultTemplate, template.Base)
+func (s *Service) source(ctx context.Context, caller project.Caller, chosen *Profile, asked string) (model.Source, error) {
+	name := cmp.Or(asked, template.Base)
 	if chosen == nil {
-		return s.Templates.Resolve(ctx, caller.Project, cmp.Or(wish.Template, fallback))
+		return s.Templates.Resolve(ctx, caller.Project, name)
 	}
 	var own model.Source
 	if chosen.Template != "" {
@@ -82,11 +58,10 @@ func (s *Service) source(ctx context.Context, caller project.Caller, chosen *Pro
 			// A key could otherwise take a free name, and so choose what other keys run.
 			err = Forbid("the template %s of the profile %s is a snapshot that no admin took", chosen.Template, chosen.Name)
 		}
-		if err != nil || wish.Template == "" {
+		if err != nil || asked == "" {
 			return own, err
 		}
 	}
-	name := cmp.Or(wish.Template, fallback)
 	source, err := s.Templates.Resolve(ctx, caller.Project, name)
 	switch {
 	case err != nil || chosen.Template != "" && own.BuildID == source.BuildID:
@@ -127,18 +102,17 @@ func (p *Profile) narrow(request *sandbox.CreateRequest) (err error) {
 	return cmp.Or(err, p.checkSize(spec.Size, request.Size))
 }
 
-func (p *Profile) boundLife(request *sandbox.CreateRequest, trim bool) error {
+func (p *Profile) limitLifetime(request *sandbox.CreateRequest) error {
 	if p.MaxLifetime == 0 {
 		return nil
 	}
 	if request.Timeout != nil && *request.Timeout > p.MaxLifetime {
-		if !trim {
+		if !request.TrimTimeout {
 			return Forbid("the timeout is %s, and the profile %s allows %s at most", *request.Timeout, p.Name, p.MaxLifetime)
 		}
 		request.Timeout = new(p.MaxLifetime)
 	}
-	trust := &request.Settings.Trust
-	trust.EndsBy = trust.Bound(time.Now().UTC().Truncate(time.Microsecond).Add(p.MaxLifetime))
+	request.Settings.Trust.EndsBy = endAfter(request.Settings.Trust, p.MaxLifetime)
 	return nil
 }
 
@@ -148,6 +122,14 @@ func (p *Profile) checkSize(own, asked model.Size) error {
 	if size.CPUs > most.CPUs || size.MemoryMB > most.MemoryMB || size.DiskMB > most.DiskMB {
 		return Forbid("that is %d CPUs, %d MB of memory and %d MB of disk, and the profile %s allows %d, %d and %d at most",
 			size.CPUs, size.MemoryMB, size.DiskMB, p.Name, most.CPUs, most.MemoryMB, most.DiskMB)
+	}
+	return nil
+}
+
+// CheckOwnSnapshot hides a snapshot that another caller took.
+func CheckOwnSnapshot(caller project.Caller, name string, source model.Source) error {
+	if !caller.Owns(source.Spec.SavedBy.Owner) {
+		return template.NotFound(name)
 	}
 	return nil
 }

@@ -50,8 +50,8 @@ func (s Set) Choose(caller project.Caller, name string) (*Profile, error) {
 	return chosen, err
 }
 
-// Of gives the profile that binds a sandbox, or nil if it has none.
-func (s Set) Of(record model.Sandbox) (*Profile, error) {
+// profileOf gives the profile that binds a sandbox, or nil if it has none.
+func (s Set) profileOf(record model.Sandbox) (*Profile, error) {
 	name := record.Settings.Trust.Profile
 	if name != "" && s[name] == nil {
 		return nil, Forbid("sandbox %s has the profile %s, which is no longer in the server's configuration", record.ID, name)

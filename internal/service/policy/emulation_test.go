@@ -21,7 +21,7 @@ func TestOnlyAProfileAllowsItsOwnEmulation(t *testing.T) {
 		// It was made before its profile asked for more.
 		older := model.Sandbox{State: model.Running, Emulated: true}
 		older.Spec.Runtime, older.Settings.Trust.Profile = model.MicroVM, name
-		if err := s.CheckIsolation(t.Context(), older); errors.Is(err, runtime.ErrEmulated) != want || !want && err != nil {
+		if err := s.checkIsolation(t.Context(), older); errors.Is(err, runtime.ErrEmulated) != want || !want && err != nil {
 			t.Errorf("under %q, a fork of an emulated sandbox gives %v", name, err)
 		}
 	}

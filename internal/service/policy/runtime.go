@@ -64,9 +64,9 @@ func (s *Service) checkRuntime(ctx context.Context, projectID string, p *Profile
 	return nil
 }
 
-// CheckIsolation refuses a further machine to a sandbox whose profile has since been given a stronger runtime,
+// checkIsolation refuses a further machine to a sandbox whose profile has since been given a stronger runtime,
 // or has since stopped allowing emulation.
-func (s *Service) CheckIsolation(ctx context.Context, record model.Sandbox) error {
+func (s *Service) checkIsolation(ctx context.Context, record model.Sandbox) error {
 	name, has := record.Settings.Trust.Profile, record.Spec.Runtime
 	least, err := s.floor(ctx, record.Project, s.Set[name])
 	if err != nil {
@@ -76,15 +76,4 @@ func (s *Service) CheckIsolation(ctx context.Context, record model.Sandbox) erro
 		return Forbid("sandbox %s has the runtime %s, which its profile %s no longer allows; create a new one, or have the operator put the profile back", record.ID, has, name)
 	}
 	return s.bindEmulation(ctx, record)
-}
-
-// Connect is that of the sandboxes, but resumes none that its profile no longer allows.
-func (s *Service) Connect(ctx context.Context, projectID, id string, request sandbox.ConnectRequest) (_ model.Sandbox, resumed bool, err error) {
-	// One that is not found may be on its way, which Connect waits for.
-	if record, err := s.Sandboxes.Get(ctx, projectID, id); err == nil && record.State == model.Paused {
-		if err := s.CheckIsolation(ctx, record); err != nil {
-			return model.Sandbox{}, false, err
-		}
-	}
-	return s.Sandboxes.Connect(ctx, projectID, id, request)
 }

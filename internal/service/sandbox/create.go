@@ -19,7 +19,13 @@ import (
 // CreateRequest asks for a new sandbox.
 type CreateRequest struct {
 	// ID lets a caller record the sandbox before it exists. No sandbox may have it now; empty makes a new one.
-	ID      string
+	ID string
+	// Profile, Template and Runtime are the names that the caller chose, and any may be empty. The policy layer
+	// sets Project, Source and Settings.Trust from them and from the caller; the layers below ignore them.
+	Profile, Template, Runtime string
+	// TrimTimeout has the policy layer cut Timeout to the profile's maximum lifetime, instead of refusing it.
+	TrimTimeout bool
+
 	Project string
 	Source  model.Source
 	// Size overrides the template's where it is not zero.
