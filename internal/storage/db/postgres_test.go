@@ -43,11 +43,11 @@ func TestEncryptionWaitsForTheLastOldNode(t *testing.T) {
 	got(upgraded.BeginEncrypting(ctx)).is(t, false)
 	requireCredential(t, old.Store, "second")
 
-	db, err := sql.Open("pgx", url)
+	file, err := sql.Open("pgx", url)
 	must(t, err)
-	defer db.Close()
+	defer file.Close()
 	plainTables := func() (tables string, err error) {
-		err = db.QueryRow(`SELECT coalesce(string_agg(tablename, ' ' ORDER BY tablename::text COLLATE "C"), '') FROM pg_tables
+		err = file.QueryRow(`SELECT coalesce(string_agg(tablename, ' ' ORDER BY tablename::text COLLATE "C"), '') FROM pg_tables
 			WHERE strpos(table_to_xml((schemaname || '.' || tablename)::regclass, true, true, '')::text, $1) > 0 AND schemaname = 'public'`, credential).Scan(&tables)
 		return tables, err
 	}
