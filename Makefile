@@ -94,7 +94,7 @@ test-microvm: cubby
 	@scripts/install host clients microvm
 	$(GO_TEST) -tags microvm,privileged -run MicroVM -parallel 1 $(TESTFLAGS) $(call tagged,microvm)
 
-# Run the tests of limits and of containers on cgroup v2, in a QEMU guest.
+# Run the tests of limits and of containers on cgroup v2, in a QEMU guest. A test of e2e/sandbox builds the base image.
 # For example: make test-cgroup2 AREAS=./e2e/volume PATTERN=TestVolumes
 AREAS := ./e2e/resources ./e2e/runtime
 PATTERN :=

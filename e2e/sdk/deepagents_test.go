@@ -29,8 +29,8 @@ func TestDeepAgentsExample(t *testing.T) {
 	ended := make(chan error, 1)
 	go func() { ended <- example.Wait() }()
 	var held []rest.Escalation
-	for giveUp := time.Now().Add(5 * harness.Timeout); len(held)+len(ended) == 0 &&
-		time.Now().Before(giveUp); time.Sleep(time.Second) {
+	giveUp := time.Now().Add(5 * harness.Timeout)
+	for ; len(held)+len(ended) == 0 && time.Now().Before(giveUp); time.Sleep(time.Second) {
 		admin.Call("GET /api/escalations?status=pending", nil, &held)
 	}
 	if len(held) > 0 {

@@ -75,8 +75,8 @@ func taskVerdicts(u users.Tasks) {
 		{"echo done >r.json", "artifact_mismatch", "not JSON"},
 		{"kill -9 $$", "command_failed", "killed"},
 	} {
-		if task, _ := u.Runs(harness.JSON{"command": each.command, "files": old, "expect": expect},
-			each.want); each.reason != "" {
+		task, _ := u.Runs(harness.JSON{"command": each.command, "files": old, "expect": expect}, each.want)
+		if each.reason != "" {
 			u.Blames(task, each.reason)
 		}
 	}
