@@ -1,48 +1,49 @@
 package httpapi
 
 import (
-	"slices"
-	"strings"
+	"net/http"
 
+	"cubby/internal/proto/rest"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
 
-// A caller who is no admin may use the routes below, and those of a sandbox that
-// it made. So a new route is closed to it until it is listed.
+var errNotOperator = apierr.New(apierr.Forbidden, "this takes an operator's key: an admin's of the project %s", project.Default)
 
-// ownerAwareRoutes keep such a caller to its profiles, and to what it made.
-var ownerAwareRoutes = []string{
-	"POST /api/sandboxes", "POST /v2/sandboxes", "POST /sandboxes", "GET /v2/sandboxes", "GET /sandboxes",
-	"GET /snapshots", "DELETE /templates/{templateID}",
-	"GET /api/whoami", "POST /api/sealed-values", "GET /api/profiles", "GET /api/runtimes",
-	"GET /api/templates/built-in", "GET /api/templates/{name}/prepare", "GET /templates", "GET /v2/templates",
+// authenticate finds the caller, in the project that the request selects, and puts it in the call's context.
+func (s *Services) authenticate(c *call) (err error) {
+	if c.caller, err = s.Keys.Authenticate(c.Context(), project.KeyIn(c.Header)); err != nil {
+		return err
+	}
+	c.caller, err = s.Keys.Select(c.Context(), c.caller, c.Header.Get(rest.ProjectHeader), c.Method == http.MethodGet)
+	if err != nil {
+		return err
+	}
+	c.ctx = project.WithCaller(c.ctx, c.caller)
+	return nil
 }
 
-// ownerAwareAreas do so on every route beneath them.
-var ownerAwareAreas = []string{"/api/execute", "/api/tasks", "/api/escalations", "/mcp"}
-
-// guarded is a route's handler, behind the check of who may call it.
-func (s *Services) guarded(each route) func(*call) error {
-	path := each.pattern[strings.Index(each.pattern, "/"):]
-	if slices.Contains(ownerAwareRoutes, each.pattern) ||
-		slices.ContainsFunc(ownerAwareAreas, func(area string) bool { return strings.HasPrefix(path+"/", area+"/") }) {
-		return each.handle
-	}
-	return func(c *call) error {
-		switch {
-		case c.caller.Admin:
-		case c.sandboxID() == "":
-			return apierr.New(apierr.Forbidden, "%s takes an admin's key, and %s is limited to profiles", each.pattern, c.caller.ID()).WithCode(policy.Code)
-		default:
-			if _, err := s.Profiles.Sandbox(c.Context(), c.caller, c.sandboxID()); err != nil && !s.ownedBefore(c) {
-				return err
-			}
+// authorize applies the route's access rule.
+func (s *Services) authorize(c *call) error {
+	switch rule := c.route.access; {
+	case rule == public || rule == anyCaller:
+		return nil
+	case rule == noKey:
+		if caller, _ := project.CallerIn(c.Context()); caller.Sandbox != nil {
+			return apierr.New(apierr.Forbidden, "%s is not offered at the gateway", c.route.pattern)
 		}
-		return each.handle(c)
+	case rule == sandboxOwner && !c.caller.Admin:
+		if _, err := s.Profiles.Sandbox(c.Context(), c.caller, c.sandboxID()); err != nil && !s.ownedBefore(c) {
+			return err
+		}
+	case !c.caller.Admin:
+		return policy.Forbid("%s takes an admin's key, and %s is limited to profiles", c.route.pattern, c.caller.ID())
+	case rule == operator && !c.caller.Operator:
+		return errNotOperator
 	}
+	return nil
 }
 
 // ownedBefore lets a caller read the logs of its sandboxes that have ended.
@@ -61,14 +62,4 @@ func (s *Services) checkOwnSnapshot(c *call, name string) error {
 		err = apierr.New(apierr.NotFound, "snapshot %.200q was not found among those of %s", name, c.caller.ID())
 	}
 	return err
-}
-
-// notAtGateway closes a route that takes a token to sandboxes, for which it would be a way out.
-func notAtGateway(each route) func(*call) error {
-	return func(c *call) error {
-		if caller, _ := project.CallerIn(c.Context()); caller.Sandbox != nil && each.pattern != healthRoute {
-			return apierr.New(apierr.Forbidden, "%s is not offered at the gateway", each.pattern)
-		}
-		return each.handle(c)
-	}
 }

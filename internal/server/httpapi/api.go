@@ -1,18 +1,16 @@
-// Package httpapi serves the routes of api/openapi. A handler decodes, calls one
-// service, and encodes.
+// Package httpapi serves the REST API that api/openapi describes. routes.go has the table of routes, and serve.go the
+// steps of every request. A handler decodes the request, calls a service or reads the database, and encodes the response.
 package httpapi
 
 import (
 	"net/http"
 	"net/url"
-	"slices"
 
 	"cubby/internal/cluster"
 	"cubby/internal/host/capacity"
 	"cubby/internal/host/egress"
 	"cubby/internal/host/machine"
 	"cubby/internal/host/pool"
-	"cubby/internal/proto/rest"
 	"cubby/internal/server/backup"
 	"cubby/internal/server/backup/verify"
 	"cubby/internal/service/escalation"
@@ -30,12 +28,13 @@ import (
 
 // Services is what the handlers call.
 type Services struct {
-	Store       *db.Store
-	Backup      *backup.Source
-	Keys        *project.Keys
-	Secrets     *project.Secrets
-	Metering    *project.Metering
-	Tokens      project.Tokens
+	Store    *db.Store
+	Backup   *backup.Source
+	Keys     *project.Keys
+	Secrets  *project.Secrets
+	Metering *project.Metering
+	Tokens   project.Tokens
+	// Sandboxes is the whole stack, with Profiles on top.
 	Sandboxes   sandbox.Service
 	Runtimes    machine.Runtimes
 	Pools       *pool.Pools
@@ -54,70 +53,17 @@ type Services struct {
 	Public url.URL
 }
 
-// route is a pattern of http.ServeMux, spelled as in api/openapi, and its handler.
-type route struct {
-	pattern string
-	handle  func(*call) error
-}
-
-const healthRoute = "GET /health"
-
-// keyedRoutes take an API key.
-func (s *Services) keyedRoutes() []route {
-	return slices.Concat(
-		s.sandboxRoutes(),
-		s.stateRoutes(),
-		s.observationRoutes(),
-		s.networkRoutes(),
-		s.templateRoutes(),
-		s.projectRoutes(),
-		s.keyRoutes(),
-		s.escalationRoutes(),
-		s.volumeRoutes(),
-		s.portRoutes(),
-		s.executeRoutes(),
-		s.taskRoutes(),
-		s.secretRoutes(),
-		s.verifyRoutes(),
-	)
-}
-
-// openRoutes take none, and do their own checks.
-func (s *Services) openRoutes() []route {
-	return append([]route{
-		{healthRoute, s.health},
-		{"GET /livez", (*call).done},
-		{"GET /api/backup", s.backup},
-		{"PUT /api/template-uploads/{project}/{hash}", s.receiveUpload},
-	}, s.volumeContentRoutes()...)
-}
-
 // Handler serves the whole API.
 func (s *Services) Handler() http.Handler {
-	keyed := http.NewServeMux()
-	mux := http.NewServeMux()
-	for _, each := range s.keyedRoutes() {
-		mux.Handle(each.pattern, s.serve(s.withKey(s.audited(each.pattern, s.guarded(each)))))
-		keyed.Handle(each.pattern, http.NotFoundHandler())
+	mux, keyed := http.NewServeMux(), http.NewServeMux()
+	for _, each := range s.routes() {
+		mux.Handle(each.pattern, s.serve(each))
+		if each.takesKey() {
+			keyed.Handle(each.pattern, http.NotFoundHandler())
+		}
 	}
-	for _, each := range s.openRoutes() {
-		mux.Handle(each.pattern, s.serve(notAtGateway(each)))
-	}
-	mux.Handle("/", s.serve(s.withKey(func(c *call) error { return noSuchRoute(c, keyed) })))
+	mux.Handle("/", s.serve(route{access: anyCaller, handle: func(c *call) error { return noSuchRoute(c, keyed) }}))
 	return mux
-}
-
-func (s *Services) withKey(handle func(*call) error) func(*call) error {
-	return func(c *call) (err error) {
-		if c.caller, err = s.Keys.Authenticate(c.Context(), project.KeyIn(c.Header)); err != nil {
-			return err
-		}
-		if c.caller, err = s.Keys.Select(c.Context(), c.caller, c.Header.Get(rest.ProjectHeader), c.Method == http.MethodGet); err != nil {
-			return err
-		}
-		c.ctx = project.WithCaller(c.ctx, c.caller)
-		return handle(c)
-	}
 }
 
 // noSuchRoute tells a wrong method from a wrong path. A 404 for the first would
@@ -134,18 +80,4 @@ func noSuchRoute(c *call, known *http.ServeMux) error {
 		body.Code = http.StatusMethodNotAllowed
 	}
 	return c.reply(body.Code, body)
-}
-
-func (s *Services) health(c *call) error {
-	if s.Cluster.Draining() {
-		return apierr.New(apierr.Unavailable, "this node is stopping")
-	}
-	if err := s.Cluster.CheckLease(); err != nil {
-		return err
-	}
-	if s.Templates.Healthy() != nil {
-		// The cause may name the host's files, and this route takes no key.
-		return apierr.New(apierr.Unavailable, "the base template is not ready; `cubby template prepare base` shows why")
-	}
-	return c.done()
 }

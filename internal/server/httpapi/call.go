@@ -28,6 +28,7 @@ const (
 type call struct {
 	*http.Request
 	w      http.ResponseWriter
+	route  route
 	caller project.Caller
 	// ctx is the request's context, with the caller once that is authenticated.
 	ctx context.Context
@@ -35,8 +36,9 @@ type call struct {
 	target, detail string
 	// status is that of the reply, or zero for a stream.
 	status int
-	// A request that may be passed on to another node keeps its body once that is read.
-	mayPassOn, passedOn bool
+	// keepBody leaves the body readable after decode, for a request that may yet be forwarded to another node.
+	keepBody  bool
+	forwarded bool
 }
 
 func (c *call) Context() context.Context { return c.ctx }
@@ -67,7 +69,7 @@ func (c *call) decodeUpTo(limit int64, into any) error {
 	if err != nil {
 		return err
 	}
-	if c.mayPassOn {
+	if c.keepBody {
 		c.Body = io.NopCloser(bytes.NewReader(body))
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))

@@ -9,38 +9,34 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// A handler need not know of other nodes. If a service says that the request is
-// for one, it is passed on as it came.
-
-// passOn gives nil if it has had another node answer. Any other error than a cluster.Elsewhere it gives back.
-func (s *Services) passOn(c *call, err error) error {
-	node := apierr.OwnerOf(err)
-	if node == "" {
-		return err
-	}
-	err = s.Cluster.Forward(c.w, c.Request, node)
-	c.passedOn = err == nil
-	return err
-}
-
-// atSteward is for a route that the steward of the caller's project must serve.
-func (s *Services) atSteward(handle func(*call) error) func(*call) error {
-	return func(c *call) error {
+// handleIfHere runs the route's handler, unless the project's leader must. It then returns an apierr.NotOwnerError.
+func (s *Services) handleIfHere(c *call) error {
+	switch c.route.servedBy {
+	case leader:
 		if err := s.Cluster.ProjectLeader(c.Context(), c.project()); err != nil {
 			return err
 		}
-		return handle(c)
-	}
-}
-
-// bestAtSteward is for a read to which the steward can add what is not stored. Without it, the store will do.
-func (s *Services) bestAtSteward(handle func(*call) error) func(*call) error {
-	return func(c *call) error {
-		if _ = s.passOn(c, s.Cluster.ProjectLeader(c.Context(), c.project())); c.passedOn {
+	case leaderIfUp:
+		err := s.Cluster.ProjectLeader(c.Context(), c.project())
+		if err != nil && s.forwardToOwner(c, err) == nil {
 			return nil
 		}
-		return handle(c)
 	}
+	return c.route.handle(c)
+}
+
+// forwardToOwner proxies the request, as it came, to the node that an apierr.NotOwnerError names. It returns any other error.
+func (s *Services) forwardToOwner(c *call, err error) error {
+	if node := apierr.OwnerOf(err); node != "" && c.route.servedBy != anyNode {
+		return s.forward(c, node)
+	}
+	return err
+}
+
+func (s *Services) forward(c *call, node string) error {
+	err := s.Cluster.Forward(c.w, c.Request, node)
+	c.forwarded = err == nil
+	return err
 }
 
 func (s *Services) listNodes(c *call) error {

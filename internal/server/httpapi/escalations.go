@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"context"
 	"net/http"
 	"strings"
 	"time"
@@ -9,21 +8,9 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/escalation"
-	"cubby/internal/service/project"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
-
-func (s *Services) escalationRoutes() []route {
-	return []route{
-		{"POST /api/escalations", s.atSteward(s.requestEscalation)},
-		{"GET /api/escalations", s.listEscalations},
-		{"GET /api/escalations/{escalationID}", onEscalation(s.Escalations.Get)},
-		{"POST /api/escalations/{escalationID}/approve", s.atSteward(decideEscalation(s.Escalations.Approve))},
-		{"POST /api/escalations/{escalationID}/deny", decideEscalation(s.Escalations.Deny)},
-		{"POST /api/escalations/{escalationID}/release", onEscalation(s.Escalations.Release)},
-	}
-}
 
 func (s *Services) requestEscalation(c *call) error {
 	var body rest.NewEscalation
@@ -57,26 +44,37 @@ func (s *Services) listEscalations(c *call) error {
 	return replyPage(c, found, next, describeEscalation)
 }
 
-func onEscalation(act func(context.Context, project.Caller, string) (model.Escalation, error)) func(*call) error {
-	return func(c *call) error {
-		e, err := act(c.Context(), c.caller, c.PathValue("escalationID"))
-		if err != nil {
-			return err
-		}
-		return c.reply(http.StatusOK, describeEscalation(e))
-	}
+func (c *call) escalationID() string { return c.PathValue("escalationID") }
+
+func (s *Services) getEscalation(c *call) error {
+	return c.replyEscalation(s.Escalations.Get(c.Context(), c.caller, c.escalationID()))
 }
 
-func decideEscalation(decide func(ctx context.Context, caller project.Caller, id, note string) (model.Escalation, error)) func(*call) error {
-	return func(c *call) error {
-		var body rest.EscalationVerdict
-		if err := c.decode(&body); err != nil {
-			return err
-		}
-		return onEscalation(func(ctx context.Context, caller project.Caller, id string) (model.Escalation, error) {
-			return decide(ctx, caller, id, body.Note)
-		})(c)
+func (s *Services) approveEscalation(c *call) error {
+	var body rest.EscalationVerdict
+	if err := c.decode(&body); err != nil {
+		return err
 	}
+	return c.replyEscalation(s.Escalations.Approve(c.Context(), c.caller, c.escalationID(), body.Note))
+}
+
+func (s *Services) denyEscalation(c *call) error {
+	var body rest.EscalationVerdict
+	if err := c.decode(&body); err != nil {
+		return err
+	}
+	return c.replyEscalation(s.Escalations.Deny(c.Context(), c.caller, c.escalationID(), body.Note))
+}
+
+func (s *Services) releaseEscalation(c *call) error {
+	return c.replyEscalation(s.Escalations.Release(c.Context(), c.caller, c.escalationID()))
+}
+
+func (c *call) replyEscalation(e model.Escalation, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, describeEscalation(e))
 }
 
 func describeEscalation(e model.Escalation) rest.Escalation {

@@ -7,13 +7,6 @@ import (
 	"cubby/internal/service/execute"
 )
 
-func (s *Services) executeRoutes() []route {
-	return []route{
-		{"POST /api/execute", s.execute},
-		{"DELETE /api/execute/sessions/{session}", s.atSteward(s.endExecuteSession)},
-	}
-}
-
 func (s *Services) execute(c *call) error {
 	var body rest.ExecuteRequest
 	if err := c.decodeUpTo(execute.MaxRequestBytes, &body); err != nil {

@@ -13,15 +13,6 @@ import (
 	"cubby/internal/service/policy"
 )
 
-func (s *Services) keyRoutes() []route {
-	return []route{
-		{"POST /api/keys", s.createKey},
-		{"GET /api/keys", s.listKeys},
-		{"DELETE /api/keys/{name}", s.revokeKey},
-		{"GET /api/profiles", s.listProfiles},
-	}
-}
-
 func (s *Services) createKey(c *call) error {
 	var body rest.NewKey
 	if err := c.decode(&body); err != nil {

@@ -7,15 +7,7 @@ import (
 	"cubby/internal/host/egress"
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
-	"cubby/internal/util/apierr"
 )
-
-func (s *Services) networkRoutes() []route {
-	return []route{
-		{"PUT /sandboxes/{sandboxID}/network", s.setNetwork},
-		{"GET /api/sandboxes/{sandboxID}/network", s.networkDecisions},
-	}
-}
 
 func (s *Services) setNetwork(c *call) error {
 	var body rest.NetworkUpdate
@@ -30,10 +22,10 @@ func (s *Services) setNetwork(c *call) error {
 }
 
 func (s *Services) networkDecisions(c *call) error {
-	// The latest are still in the memory of its node.
+	// The latest decisions are only in the memory of the sandbox's node. If that is down, the stored ones will do.
 	record, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID())
 	if err == nil && record.State == model.Running && record.Node != "" && record.Node != s.Cluster.ID {
-		if s.passOn(c, &apierr.NotOwnerError{Node: record.Node}) == nil {
+		if s.forward(c, record.Node) == nil {
 			return nil
 		}
 	}

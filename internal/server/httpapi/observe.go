@@ -14,18 +14,6 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// observationRoutes say what sandboxes and pools are doing.
-func (s *Services) observationRoutes() []route {
-	return []route{
-		{"GET /sandboxes/{sandboxID}/metrics", s.metrics},
-		{"GET /sandboxes/{sandboxID}/logs", s.logs},
-		{"GET /api/pools", s.pools},
-		{"GET /api/runtimes", s.listRuntimes},
-		{"GET /api/nodes", forOperators(s.listNodes)},
-		{"GET /metrics", forOperators(s.scrape)},
-	}
-}
-
 func (s *Services) metrics(c *call) error {
 	start, startErr := c.integer("start", 0, 0, math.MaxInt64)
 	end, endErr := c.integer("end", math.MaxInt64, 0, math.MaxInt64)

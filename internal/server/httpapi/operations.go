@@ -74,3 +74,25 @@ func (p *patientWriter) Write(data []byte) (int, error) {
 	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(readerTimeout))
 	return p.w.Write(data)
 }
+
+func (s *Services) verify(c *call) error {
+	verification, err := s.Verifier.All(c.Context())
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, verification)
+}
+
+func (s *Services) health(c *call) error {
+	if s.Cluster.Draining() {
+		return apierr.New(apierr.Unavailable, "this node is stopping")
+	}
+	if err := s.Cluster.CheckLease(); err != nil {
+		return err
+	}
+	if s.Templates.Healthy() != nil {
+		// The cause may name the host's files, and this route takes no key.
+		return apierr.New(apierr.Unavailable, "the base template is not ready; `cubby template prepare base` shows why")
+	}
+	return c.done()
+}

@@ -12,10 +12,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-func (s *Services) portRoutes() []route {
-	return []route{{"GET /api/sandboxes/{sandboxID}/ports/{port}", s.getPort}}
-}
-
 func (s *Services) getPort(c *call) error {
 	record, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID())
 	if err != nil {

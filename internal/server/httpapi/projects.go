@@ -16,29 +16,6 @@ import (
 // largestQuota keeps sums, and megabytes as bytes, from overflowing.
 const largestQuota = 1 << 40
 
-func (s *Services) projectRoutes() []route {
-	return []route{
-		{"GET /api/whoami", s.whoami},
-		{"GET /api/projects", s.listProjects},
-		{"POST /api/projects", forOperators(s.createProject)},
-		{"PATCH /api/projects/{name}/quota", forOperators(s.changeQuota)},
-		{"DELETE /api/projects/{name}", forOperators(s.deleteProject)},
-		{"GET /api/usage", s.usage},
-		{"GET /api/audit", s.listAudit},
-	}
-}
-
-var errNotOperator = apierr.New(apierr.Forbidden, "this takes an operator's key: an admin's of the project %s", project.Default)
-
-func forOperators(handle func(*call) error) func(*call) error {
-	return func(c *call) error {
-		if !c.caller.Operator {
-			return errNotOperator
-		}
-		return handle(c)
-	}
-}
-
 func (s *Services) whoami(c *call) error {
 	return c.reply(http.StatusOK, rest.Identity{Project: c.project(), Caller: c.caller.ID(), Admin: c.caller.Admin, Operator: c.caller.Operator})
 }

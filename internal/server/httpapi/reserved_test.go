@@ -6,7 +6,7 @@ import (
 )
 
 func TestEveryReservationNamesARoute(t *testing.T) {
-	routes := new(Services).keyedRoutes()
+	routes := keyedRoutes()
 	for pattern := range reservations {
 		if !slices.ContainsFunc(routes, func(each route) bool { return each.pattern == pattern }) {
 			t.Errorf("there is no route %s", pattern)

@@ -40,7 +40,7 @@ func TestRoutesAreThoseOfTheOpenAPIFiles(t *testing.T) {
 	}
 	services := new(Services)
 	served := map[string]bool{}
-	for _, each := range slices.Concat(services.keyedRoutes(), services.openRoutes()) {
+	for _, each := range services.routes() {
 		served[strings.ReplaceAll(each.pattern, "...}", "}")] = true
 	}
 	if difference := cmp.Diff(slices.Sorted(maps.Keys(described)), slices.Sorted(maps.Keys(served))); difference != "" {
@@ -48,15 +48,23 @@ func TestRoutesAreThoseOfTheOpenAPIFiles(t *testing.T) {
 	}
 }
 
+func keyedRoutes() []route {
+	return slices.DeleteFunc(new(Services).routes(), func(each route) bool { return !each.takesKey() })
+}
+
 func TestEveryChangeIsAudited(t *testing.T) {
-	unused := maps.Clone(actions)
-	for _, each := range new(Services).keyedRoutes() {
-		if delete(unused, each.pattern); (actions[each.pattern] == "") != strings.HasPrefix(each.pattern, "GET ") {
-			t.Errorf("%s has the action %q", each.pattern, actions[each.pattern])
+	for _, each := range keyedRoutes() {
+		if (each.action == "") != strings.HasPrefix(each.pattern, "GET ") {
+			t.Errorf("%s has the action %q", each.pattern, each.action)
 		}
 	}
-	if len(unused) > 0 {
-		t.Errorf("no route has the actions %v", unused)
+}
+
+func TestEveryRouteOfASandboxChecksItsOwner(t *testing.T) {
+	for _, each := range new(Services).routes() {
+		if (each.access == sandboxOwner) != strings.Contains(each.pattern, "{sandboxID}") {
+			t.Errorf("%s has the access rule %d", each.pattern, each.access)
+		}
 	}
 }
 
@@ -81,7 +89,7 @@ func TestKeyedRoutesRefuseOtherKeys(t *testing.T) {
 		handler.ServeHTTP(answer, request)
 		return answer.Code
 	}
-	for _, each := range append(services.keyedRoutes(), route{pattern: "GET /no/such/route"}) {
+	for _, each := range append(keyedRoutes(), route{pattern: "GET /no/such/route"}) {
 		for _, key := range []string{"", replaced, project.NewKey()} {
 			if got := status(each.pattern, key); got != http.StatusUnauthorized {
 				t.Errorf("%s with the key %q gave %d", each.pattern, key, got)

@@ -10,23 +10,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-func (s *Services) sandboxRoutes() []route {
-	return []route{
-		{"POST /api/sandboxes", s.createSandbox},
-		{"POST /v2/sandboxes", s.createSandbox},
-		{"POST /sandboxes", s.createSandbox},
-		{"GET /v2/sandboxes", s.listSandboxes},
-		{"GET /sandboxes", s.listRunning},
-		{"GET /sandboxes/{sandboxID}", s.getSandbox},
-		{"DELETE /sandboxes/{sandboxID}", s.killSandbox},
-		{"POST /v2/sandboxes/{sandboxID}/connect", s.connect(false)},
-		{"POST /sandboxes/{sandboxID}/connect", s.connect(false)},
-		{"POST /sandboxes/{sandboxID}/resume", s.connect(true)},
-		{"POST /sandboxes/{sandboxID}/timeout", s.setTimeout},
-		{"PUT /sandboxes/{sandboxID}/paused-retention", s.setRetention},
-	}
-}
-
 func (s *Services) getSandbox(c *call) error {
 	record, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID())
 	if err != nil {
@@ -42,32 +25,33 @@ func (s *Services) killSandbox(c *call) error {
 	return c.doneUnless(s.Sandboxes.Kill(c.Context(), c.project(), c.sandboxID()))
 }
 
-func (s *Services) connect(onlyPaused bool) func(*call) error {
-	return func(c *call) error {
-		var body rest.ConnectRequest
-		if err := c.decode(&body); err != nil {
-			return err
-		}
-		// Connect alone would wait for a sandbox that is still starting, which users cannot see yet.
-		if _, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID()); err != nil {
-			return err
-		}
-		record, resumed, err := s.Sandboxes.Connect(c.Context(), c.project(), c.sandboxID(), sandbox.ConnectRequest{
-			Timeout:    seconds(body.Timeout),
-			FilesOnly:  isFalse(body.Memory),
-			Size:       model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB},
-			AutoPause:  body.AutoPause,
-			OnlyPaused: onlyPaused,
-		})
-		if err != nil {
-			return err
-		}
-		status := http.StatusOK
-		if resumed {
-			status = http.StatusCreated
-		}
-		return c.reply(status, s.describeAccess(c, record))
+func (s *Services) connectSandbox(c *call) error { return s.connect(c, false) }
+func (s *Services) resumeSandbox(c *call) error  { return s.connect(c, true) }
+
+func (s *Services) connect(c *call, onlyPaused bool) error {
+	var body rest.ConnectRequest
+	if err := c.decode(&body); err != nil {
+		return err
 	}
+	// Connect alone would wait for a sandbox that is still starting, which users cannot see yet.
+	if _, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID()); err != nil {
+		return err
+	}
+	record, resumed, err := s.Sandboxes.Connect(c.Context(), c.project(), c.sandboxID(), sandbox.ConnectRequest{
+		Timeout:    seconds(body.Timeout),
+		FilesOnly:  isFalse(body.Memory),
+		Size:       model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB},
+		AutoPause:  body.AutoPause,
+		OnlyPaused: onlyPaused,
+	})
+	if err != nil {
+		return err
+	}
+	status := http.StatusOK
+	if resumed {
+		status = http.StatusCreated
+	}
+	return c.reply(status, s.describeAccess(c, record))
 }
 
 func (s *Services) setTimeout(c *call) error {

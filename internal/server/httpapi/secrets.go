@@ -10,17 +10,6 @@ import (
 	"cubby/internal/service/project"
 )
 
-func (s *Services) secretRoutes() []route {
-	return []route{
-		{"POST /secrets", s.createSecret},
-		{"GET /secrets", s.listSecrets},
-		{"GET /secrets/{secretID}", s.getSecret},
-		{"POST /secrets/{secretID}", s.updateSecret},
-		{"DELETE /secrets/{secretID}", s.deleteSecret},
-		{"POST /api/sealed-values", s.sealValue},
-	}
-}
-
 func (c *call) secretID() string { return c.PathValue("secretID") }
 
 func (s *Services) createSecret(c *call) error {

@@ -18,8 +18,8 @@ import (
 
 var validRequestID = regexp.MustCompile(`^[\w.:-]+$`)
 
-// serve gives a request its id, answers its failure, and logs and times it.
-func (s *Services) serve(handle func(*call) error) http.HandlerFunc {
+// serve gives a request its id, runs it, turns its error into a response, and logs and times it.
+func (s *Services) serve(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		id := r.Header.Get(respond.RequestIDHeader)
 		if len(id) > 128 || !validRequestID.MatchString(id) {
@@ -27,9 +27,10 @@ func (s *Services) serve(handle func(*call) error) http.HandlerFunc {
 			r.Header.Set(respond.RequestIDHeader, id)
 		}
 		w.Header().Set(respond.RequestIDHeader, id)
-		c, began := &call{Request: r, w: w, ctx: r.Context(), mayPassOn: s.Cluster != nil}, time.Now()
-		err := c.avoidReserved(s.passOn(c, handle(c)))
-		if c.passedOn {
+		began := time.Now()
+		c := &call{Request: r, w: w, ctx: r.Context(), route: route, keepBody: s.Cluster != nil && route.servedBy != anyNode}
+		err := c.avoidReserved(s.forwardToOwner(c, s.run(c)))
+		if c.forwarded {
 			return
 		}
 		marked, isMarked := errors.AsType[*apierr.Error](err)
@@ -44,6 +45,21 @@ func (s *Services) serve(handle func(*call) error) http.HandlerFunc {
 		metrics.Request(r.Pattern, status, took)
 		c.log(id, status, took)
 	}
+}
+
+// run takes a call through authentication, access control, its handler and the audit log.
+func (s *Services) run(c *call) error {
+	if c.route.takesKey() {
+		if err := s.authenticate(c); err != nil {
+			return err
+		}
+	}
+	err := s.authorize(c)
+	if err == nil {
+		err = s.handleIfHere(c)
+	}
+	s.audit(c, err)
+	return err
 }
 
 // log leaves out the query and the error, which may quote what the caller sent. Reads are many, so they are for debugging.

@@ -15,18 +15,6 @@ import (
 	"cubby/internal/util/respond"
 )
 
-// stateRoutes save, copy and compare a sandbox's state.
-func (s *Services) stateRoutes() []route {
-	return []route{
-		{"POST /sandboxes/{sandboxID}/pause", s.pause},
-		{"POST /sandboxes/{sandboxID}/fork", s.fork},
-		{"POST /sandboxes/{sandboxID}/snapshots", s.createSnapshot},
-		{"GET /snapshots", s.listSnapshots},
-		{"POST /api/sandboxes/{sandboxID}/rollback", s.rollback},
-		{"GET /api/sandboxes/{sandboxID}/diff", s.diff},
-	}
-}
-
 func keeping(memory *bool) sandbox.SaveOptions {
 	return sandbox.SaveOptions{FilesOnly: isFalse(memory), NeedsMemory: isTrue(memory)}
 }

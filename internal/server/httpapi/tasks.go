@@ -25,19 +25,6 @@ const (
 	readerTimeout = 5 * time.Minute
 )
 
-func (s *Services) taskRoutes() []route {
-	return []route{
-		{"POST /api/tasks", s.atSteward(s.submitTask)},
-		{"GET /api/tasks", s.bestAtSteward(s.listTasks)},
-		{"GET /api/tasks/{taskID}", s.bestAtSteward(s.getTask)},
-		{"DELETE /api/tasks/{taskID}", s.deleteTask},
-		{"POST /api/tasks/{taskID}/cancel", s.atSteward(s.cancelTask)},
-		{"GET /api/tasks/{taskID}/events", s.bestAtSteward(s.taskEvents)},
-		{"GET /api/tasks/{taskID}/artifacts/{path...}", s.taskArtifact},
-		{"DELETE /api/tasks/sessions/{session}", s.atSteward(s.endTaskSession)},
-	}
-}
-
 func (c *call) taskID() string { return c.PathValue("taskID") }
 
 func (s *Services) submitTask(c *call) error {

@@ -15,29 +15,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-func (s *Services) templateRoutes() []route {
-	return []route{
-		{"GET /api/templates/built-in", s.listBuiltInTemplates},
-		{"GET /api/templates/{name}/prepare", s.prepareTemplate},
-		{"POST /api/templates/{name}/prepare", s.prepareTemplate},
-		{"GET /templates", s.listAllTemplates},
-		{"GET /v2/templates", s.listTemplates},
-		{"GET /v2/templates/{templateID}", s.getTemplate},
-		{"PATCH /v2/templates/{templateID}", s.publishTemplate},
-		{"DELETE /templates/{templateID}", s.atSteward(s.deleteTemplate)},
-		{"GET /templates/aliases/{alias}", s.findTemplateAlias},
-		{"GET /templates/{templateID}/{list}", s.listTagsOrBuilds},
-		{"POST /templates/tags", s.assignTags},
-		{"DELETE /templates/tags", s.removeTags},
-
-		{"POST /v3/templates", s.requestBuild},
-		{"GET /templates/{templateID}/files/{hash}", s.atSteward(s.offerUpload)},
-		{"POST /v2/templates/{templateID}/builds/{buildID}", s.atSteward(s.startBuild)},
-		{"GET /templates/{templateID}/builds/{buildID}/status", s.buildStatus},
-		{"POST /api/templates/{templateID}/builds/{buildID}/cancel", s.atSteward(s.cancelBuild)},
-	}
-}
-
 func (c *call) templateID() string { return c.PathValue("templateID") }
 
 func (s *Services) prepareTemplate(c *call) (err error) {

@@ -25,30 +25,17 @@ const (
 	maxOwnerID = math.MaxUint32 - 1
 )
 
-// volumeContentRoutes take a volume's token in place of an API key.
-func (s *Services) volumeContentRoutes() []route {
-	return []route{
-		{"GET /volumecontent/{volumeID}/path", s.inVolume(volume.Read, statEntry)},
-		{"PATCH /volumecontent/{volumeID}/path", s.inVolume(volume.Write, changeEntry)},
-		{"DELETE /volumecontent/{volumeID}/path", s.inVolume(volume.Write, removeEntry)},
-		{"GET /volumecontent/{volumeID}/dir", s.inVolume(volume.Read, listEntries)},
-		{"POST /volumecontent/{volumeID}/dir", s.inVolume(volume.Write, makeVolumeDir)},
-		{"GET /volumecontent/{volumeID}/file", s.inVolume(volume.Read, readVolumeFile)},
-		{"PUT /volumecontent/{volumeID}/file", s.inVolume(volume.Write, writeVolumeFile)},
-	}
-}
-
 type contentHandler func(c *call, files content.Tree, path string) error
 
 // inVolume answers failures itself, since the code in these routes' errors is a string.
-func (s *Services) inVolume(access volume.Access, handle contentHandler) func(*call) error {
+func (s *Services) inVolume(access volume.Access, handle contentHandler) handler {
 	return func(c *call) error {
 		lease, err := s.leaseByToken(c, access)
 		if err == nil {
 			defer lease.Release()
 			err = handle(c, lease.Files(), c.URL.Query().Get("path"))
 		}
-		if err = s.passOn(c, err); err == nil {
+		if err = s.forwardToOwner(c, err); err == nil {
 			return nil
 		}
 		respond.AdviseRetry(c.w, err)

@@ -9,16 +9,6 @@ import (
 	"cubby/internal/storage/volume"
 )
 
-func (s *Services) volumeRoutes() []route {
-	return []route{
-		{"POST /volumes", s.createVolume},
-		{"GET /volumes", s.listVolumes},
-		{"GET /volumes/{volumeID}", s.getVolume},
-		{"DELETE /volumes/{volumeID}", s.deleteVolume},
-		{"GET /api/volumes/{volumeID}/usage", s.volumeUsage},
-	}
-}
-
 func (c *call) volumeID() string { return c.PathValue("volumeID") }
 
 func (s *Services) createVolume(c *call) error {
