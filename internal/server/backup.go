@@ -20,12 +20,13 @@ import (
 	"cubby/internal/storage/snapstore"
 )
 
-func (s *Server) offerBackups() error {
-	if s.services.Cluster != nil {
-		return nil
+// openBackups returns nil on a node of a cluster.
+func (s *Server) openBackups() (*backup.Source, error) {
+	if s.node != nil {
+		return nil, nil
 	}
-	s.services.Backup = &backup.Source{
-		DataDir: s.config.DataDir, Store: s.services.Store, Sandboxes: s.lifecycle.Manager, Snapshots: s.lifecycle.Snapshots, Images: s.lifecycle.Images, Volumes: s.services.Volumes, Tasks: s.services.Tasks,
+	source := &backup.Source{
+		DataDir: s.config.DataDir, Store: s.store, Sandboxes: s.lifecycle.Manager, Snapshots: s.lifecycle.Snapshots, Images: s.lifecycle.Images, Volumes: s.volumes, Tasks: s.tasks,
 		Always: []string{serverKeyFile, local.AdminKeyFile, path.Join(imagesDir, image.RecipePattern)},
 		Named: func(name string) []string {
 			return []string{path.Join(imagesDir, image.FileName(name)), path.Join(snapstore.SnapshotsDir, name), path.Join(snapstore.BinariesDir, name)}
@@ -33,7 +34,7 @@ func (s *Server) offerBackups() error {
 		TaskFolder:   func(project, id string) string { return path.Join(blobsDir, task.FolderOf(project, id)) },
 		VolumeFolder: func(id string) string { return path.Join(volumesDir, id) },
 	}
-	return backup.RemoveRemains(s.config.DataDir)
+	return source, backup.RemoveRemains(s.config.DataDir)
 }
 
 // Backup has the server that runs on a data directory write a backup, and checks it on its way to w.

@@ -32,7 +32,7 @@ type member struct {
 }
 
 // Evicted is closed if the cluster gives this node up for dead. It must then be closed, and may start again.
-func (s *Server) Evicted() <-chan struct{} { return s.services.Cluster.Evicted() }
+func (s *Server) Evicted() <-chan struct{} { return s.node.Evicted() }
 
 // connect opens the cluster's database and bucket.
 func (s *Server) connect(ctx context.Context) (_ *db.Store, err error) {
@@ -82,31 +82,31 @@ func (s *Server) join(ctx context.Context, id string) error {
 		return err
 	}
 	s.onClose(node.Close)
-	s.services.Cluster, s.member.peers = node, node.Listen(socket)
+	s.node, s.member.peers = node, node.Listen(socket)
 	slog.Info("joined the cluster", "node", config.NodeName, "address", address)
 	return nil
 }
 
 // takeOver takes up the work under way in a project, or with "" in all. Tasks go last, since that step cannot be repeated.
 func (s *Server) takeOver(ctx context.Context, project string) error {
-	if err := errors.Join(s.services.Templates.TakeOver(ctx, project), s.services.Escalations.TakeOver(ctx, project)); err != nil {
+	if err := errors.Join(s.templates.TakeOver(ctx, project), s.escalations.TakeOver(ctx, project)); err != nil {
 		return err
 	}
-	return s.services.Tasks.TakeOver(ctx, project)
+	return s.tasks.TakeOver(ctx, project)
 }
 
 // openToWork comes once every service is up.
 func (s *Server) openToWork(ctx context.Context, front, peers *http.Server) error {
-	node := s.services.Cluster
+	node := s.node
 	if node == nil {
 		return s.takeOver(ctx, "")
 	}
 	node.OnTakeOver(s.takeOver)
-	peers.Handler = node.Handler(front.Handler, s.services.Profiles.SandboxAsCaller)
+	peers.Handler = node.Handler(front.Handler, s.profiles.SandboxAsCaller)
 	s.serve(peers, s.member.peers)
 	node.Report(func(status *model.NodeStatus) {
 		s.member.router.Describe(status)
-		if s.services.Templates.Healthy() == nil {
+		if s.templates.Healthy() == nil {
 			status.State = model.NodeReady
 		}
 	})
@@ -116,7 +116,7 @@ func (s *Server) openToWork(ctx context.Context, front, peers *http.Server) erro
 
 // drain moves what the node has to the others. Its other services have stopped.
 func (s *Server) drain() error {
-	node, ctx := s.services.Cluster, context.Background()
+	node, ctx := s.node, context.Background()
 	if !node.Draining() {
 		node.BeginDrain()
 	}
@@ -135,5 +135,5 @@ func (s *Server) leave() error {
 	if !s.member.drained {
 		return nil
 	}
-	return s.services.Cluster.Leave(context.Background())
+	return s.node.Leave(context.Background())
 }

@@ -63,10 +63,10 @@ func startPrivate(ctx context.Context, shared, private string) (*Server, error) 
 
 func (s *Server) killAll() error {
 	ctx := context.Background()
-	records, _, err := s.services.Store.Sandboxes(ctx, db.SandboxFilter{Project: project.Default}, db.Page{})
+	records, _, err := s.store.Sandboxes(ctx, db.SandboxFilter{Project: project.Default}, db.Page{})
 	for _, record := range records {
 		// One whose deadline has passed may end by itself meanwhile.
-		_ = s.services.Sandboxes.Kill(ctx, record.Project, record.ID)
+		_ = s.sandboxes.Kill(ctx, record.Project, record.ID)
 	}
 	return err
 }

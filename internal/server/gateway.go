@@ -24,15 +24,15 @@ func (s *Server) startGateway() error {
 	if err != nil {
 		return err
 	}
-	s.services.Gateway, err = egress.Start(egress.Config{
-		Store:       s.services.Store,
+	s.gateway, err = egress.Start(egress.Config{
+		Store:       s.store,
 		Dialer:      dialer,
-		Secrets:     s.services.Secrets,
+		Secrets:     s.secrets,
 		ServerKey:   s.serverKey,
 		HostSources: s.config.Network.HostSources,
 	})
 	if err == nil {
-		s.onClose(s.services.Gateway.Close)
+		s.onClose(s.gateway.Close)
 	}
 	return err
 }

@@ -15,7 +15,7 @@ import (
 func (s *Server) withMCP(api http.Handler, front *http.Server) http.Handler {
 	tools := mcp.NewHandler(func(r *http.Request) (*client.Client, error) {
 		key := project.KeyIn(r.Header)
-		_, err := s.services.Keys.Authenticate(r.Context(), key)
+		_, err := s.keys.Authenticate(r.Context(), key)
 		return client.InProcess(front.Handler, r, key), err
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

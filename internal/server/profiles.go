@@ -29,19 +29,18 @@ func poolsOf(profiles policy.Set) (pools []template.SizedPool) {
 }
 
 func (s *Server) startProfiles(ctx context.Context) {
-	services := &s.services
-	s.config.Profiles.OpenPackageSources(services.Gateway.SourceHosts)
-	services.Profiles = &policy.Service{Set: s.config.Profiles, Store: services.Store, Sandboxes: services.Sandboxes, Templates: services.Templates}
-	services.Sandboxes = services.Profiles
-	services.Escalations = escalation.Start(ctx, escalation.Config{Store: services.Store, Sandboxes: services.Sandboxes, Profiles: services.Profiles, IsLeader: services.Cluster.IsLeader})
-	s.onClose(services.Escalations.Close)
+	s.config.Profiles.OpenPackageSources(s.gateway.SourceHosts)
+	s.profiles = &policy.Service{Set: s.config.Profiles, Store: s.store, Sandboxes: s.sandboxes, Templates: s.templates}
+	s.sandboxes = s.profiles
+	s.escalations = escalation.Start(ctx, escalation.Config{Store: s.store, Sandboxes: s.sandboxes, Profiles: s.profiles, IsLeader: s.node.IsLeader})
+	s.onClose(s.escalations.Close)
 }
 
 // offerAtGateway serves each sandbox whose profile says so as a caller of its own, whatever key it sends.
 func (s *Server) offerAtGateway(handler http.Handler) {
-	s.services.Gateway.Offer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s.gateway.Offer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		owner, _ := egress.OwnerIn(r.Context())
-		caller, err := s.services.Profiles.SandboxAsCaller(r.Context(), owner.Project, owner.Sandbox)
+		caller, err := s.profiles.SandboxAsCaller(r.Context(), owner.Project, owner.Sandbox)
 		if err != nil {
 			respond.Error(w, err)
 			return

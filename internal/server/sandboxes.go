@@ -25,14 +25,13 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	node := s.services.Cluster
+	node := s.node
 	if node != nil {
 		config.Fence = node
 		node.ShareVolumes(config.Volumes, s.member.depot)
 	}
 	local := lifecycle.New(ctx, config)
-	s.lifecycle, s.services.Sandboxes = local, local.Manager
-	s.services.Runtimes, s.services.Pools, s.services.Capacity = config.Runtimes, local.Pools, config.Capacity
+	s.lifecycle, s.sandboxes = local, local.Manager
 
 	role := sandbox.Standalone(local.Manager)
 	if node != nil {
@@ -40,7 +39,7 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 			Node: node, Local: local.Manager, Host: local.Host, Runtimes: config.Runtimes, Pools: local.Pools,
 			Capacity: config.Capacity, Volumes: config.Volumes, Work: local.Work,
 		})
-		s.services.Sandboxes, role = s.member.router, s.member.router
+		s.sandboxes, role = s.member.router, s.member.router
 	}
 	if err := local.Manager.Start(ctx, role); err != nil {
 		return err
@@ -61,9 +60,9 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 
 func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err error) {
 	config = lifecycle.Config{
-		DB:              s.services.Store,
+		DB:              s.store,
 		Remote:          s.member.depot,
-		Gateway:         machine.EgressGateway{Gateway: s.services.Gateway},
+		Gateway:         machine.EgressGateway{Gateway: s.gateway},
 		Fence:           machine.NoFence{},
 		DefaultLifetime: s.config.DefaultLifetime,
 		MaxLifetime:     s.config.MaxLifetime,
@@ -89,10 +88,10 @@ func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err err
 		return config, err
 	}
 	config.Capacity = capacity.NewLedger(measure, s.config.Overcommit)
-	if config.Volumes, err = volume.Open(ctx, s.services.Store, s.path(volumesDir), s.config.VolumeSizeMB); err != nil {
+	if config.Volumes, err = volume.Open(ctx, s.store, s.path(volumesDir), s.config.VolumeSizeMB); err != nil {
 		return config, err
 	}
-	s.services.Volumes = config.Volumes
+	s.volumes = config.Volumes
 	s.onClose(config.Volumes.Close)
 	config.StateDir, config.Runtimes, err = s.openRuntimes(images, config.Snapshots)
 	return config, err
@@ -101,7 +100,7 @@ func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err err
 func (s *Server) startTemplates(ctx context.Context) error {
 	local := s.lifecycle
 	config := template.Config{
-		Store:        s.services.Store,
+		Store:        s.store,
 		Images:       local.Images,
 		Artifacts:    local.Artifacts,
 		Host:         local.Host,
@@ -109,7 +108,7 @@ func (s *Server) startTemplates(ctx context.Context) error {
 		Pools:        local.Pools,
 		Warmer:       local.Warmer,
 		Runtime:      s.config.DefaultRuntime,
-		Registries:   s.services.Gateway.Dialer.Transport(),
+		Registries:   s.gateway.Dialer.Transport(),
 		BaseImage:    s.config.BaseImage,
 		PoolSize:     s.config.PoolSize,
 		PoolSizes:    s.config.PoolSizes,
@@ -118,7 +117,7 @@ func (s *Server) startTemplates(ctx context.Context) error {
 		MaxBuilds:    s.config.MaxBuilds,
 		BuildTimeout: s.config.BuildTimeout,
 	}
-	if node := s.services.Cluster; node != nil {
+	if node := s.node; node != nil {
 		config.Cluster = &template.Cluster{DB: node.Store, Arch: node.Platform.Arch, Interval: node.Interval()}
 	}
 	templates, err := template.Start(ctx, config)
@@ -126,15 +125,15 @@ func (s *Server) startTemplates(ctx context.Context) error {
 		return err
 	}
 	s.onClose(func() error { templates.Close(); return nil })
-	s.services.Templates = templates
+	s.templates = templates
 	return nil
 }
 
 func (s *Server) newVerifier() *verify.Checker {
-	local, services := s.lifecycle, s.services
+	local := s.lifecycle
 	return verify.New(verify.Services{
-		Store: services.Store, Artifacts: local.Artifacts, Snapshots: local.Snapshots, Images: local.Images, Warmer: local.Warmer,
-		Templates: services.Templates, Tasks: services.Tasks, Volumes: services.Volumes,
-		Cluster: services.Cluster, Remote: local.Remote,
+		Store: s.store, Artifacts: local.Artifacts, Snapshots: local.Snapshots, Images: local.Images, Warmer: local.Warmer,
+		Templates: s.templates, Tasks: s.tasks, Volumes: s.volumes,
+		Cluster: s.node, Remote: local.Remote,
 	})
 }

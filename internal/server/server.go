@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,13 +18,22 @@ import (
 	"time"
 
 	"cubby/internal/client/console"
+	"cubby/internal/cluster"
+	"cubby/internal/host/egress"
 	"cubby/internal/proto/local"
 	"cubby/internal/server/httpapi"
 	"cubby/internal/server/ingress"
+	"cubby/internal/service/escalation"
 	"cubby/internal/service/execute"
+	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
+	"cubby/internal/service/sandbox"
 	"cubby/internal/service/sandbox/lifecycle"
+	"cubby/internal/service/task"
+	"cubby/internal/service/template"
+	"cubby/internal/storage/blob"
 	"cubby/internal/storage/db"
+	"cubby/internal/storage/volume"
 	"cubby/internal/util/durable"
 	"cubby/internal/util/respond"
 )
@@ -45,12 +55,26 @@ type Server struct {
 	Listening string
 
 	config    Config
-	services  httpapi.Services
 	serverKey string
-	member    member
-	// lifecycle is this host's part of services.Sandboxes.
-	lifecycle *lifecycle.Stack
-	failed    chan error
+
+	store   *db.Store
+	keys    *project.Keys
+	secrets *project.Secrets
+	tokens  project.Tokens
+	// node is nil, and member empty, on a single server.
+	node    *cluster.Node
+	member  member
+	gateway *egress.Gateway
+	volumes *volume.Manager
+	// sandboxes is the top of the stack, policy(router(local)). lifecycle has the local layer and its parts.
+	sandboxes   sandbox.Service
+	lifecycle   *lifecycle.Stack
+	templates   *template.Service
+	profiles    *policy.Service
+	escalations *escalation.Service
+	tasks       *task.Service
+
+	failed chan error
 	// undo holds the steps of Close, last first.
 	undo []func() error
 }
@@ -114,7 +138,6 @@ func (s *Server) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.services.Public = public
 	web, peers := newWebServer(), newWebServer()
 	// They stop after the sandboxes do, so that requests under way get their answers.
 	s.onClose(func() error { return errors.Join(shutDown(web), shutDown(peers)) })
@@ -129,25 +152,42 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	s.startProfiles(ctx)
-	s.services.Execute = execute.New(execute.Config{Store: s.services.Store, Sandboxes: s.services.Sandboxes, Profiles: s.services.Profiles})
-	s.onClose(s.services.Execute.Close)
-	// Only now, or a sandbox that died while the server was down would be charged for all that time.
-	s.services.Metering = project.StartMetering(s.services.Store, s.config.Metering.Prices, s.config.Metering.AuditRetention, s.services.Cluster.IsLeader)
-	s.onClose(s.services.Metering.Close)
-	if err := s.startTasks(ctx, blobs); err != nil {
+	api, err := s.startAPI(ctx, blobs, public)
+	if err != nil {
 		return err
 	}
-	s.services.Verifier = s.newVerifier()
-	if err := s.offerBackups(); err != nil {
-		return err
-	}
-	web.Handler = respond.BoundUnreadBodies(ingress.New(s.lifecycle.Manager, s.services.Cluster, s.services.Tokens, console.Before(s.withMCP(s.services.Handler(), web))))
+	api = console.Before(s.withMCP(api, web))
+	web.Handler = respond.BoundUnreadBodies(ingress.New(s.lifecycle.Manager, s.node, s.tokens, api))
 	s.offerAtGateway(web.Handler)
 	if err := s.openToWork(ctx, web, peers); err != nil {
 		return err
 	}
 	s.serve(web, listener)
 	return s.announce(listener.Addr().(*net.TCPAddr))
+}
+
+// startAPI starts the services that build on sandboxes and profiles, and returns the REST API's handler.
+func (s *Server) startAPI(ctx context.Context, blobs blob.Store, public url.URL) (http.Handler, error) {
+	executor := execute.New(execute.Config{Store: s.store, Sandboxes: s.sandboxes, Profiles: s.profiles})
+	s.onClose(executor.Close)
+	// After recovery, or a sandbox that died while the server was down would be charged for all that time.
+	metering := project.StartMetering(s.store, s.config.Metering.Prices, s.config.Metering.AuditRetention, s.node.IsLeader)
+	s.onClose(metering.Close)
+	if err := s.startTasks(ctx, blobs); err != nil {
+		return nil, err
+	}
+	backups, err := s.openBackups()
+	if err != nil {
+		return nil, err
+	}
+	api := httpapi.Services{
+		Store: s.store, Keys: s.keys, Secrets: s.secrets, Tokens: s.tokens, Metering: metering,
+		Sandboxes: s.sandboxes, Profiles: s.profiles, Escalations: s.escalations, Templates: s.templates,
+		Execute: executor, Tasks: s.tasks, Volumes: s.volumes, Gateway: s.gateway,
+		Runtimes: s.lifecycle.Runtimes, Pools: s.lifecycle.Pools, Capacity: s.lifecycle.Capacity,
+		Backup: backups, Verifier: s.newVerifier(), Cluster: s.node, Public: public,
+	}
+	return api.Handler(), nil
 }
 
 func newWebServer() *http.Server {
@@ -180,11 +220,11 @@ func (s *Server) openStore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.services.Store, s.services.Keys, s.services.Tokens = records, project.NewKeys(records), project.NewTokens(s.serverKey)
-	if s.services.Secrets, err = project.NewSecrets(records, s.serverKey); err != nil {
+	s.store, s.keys, s.tokens = records, project.NewKeys(records), project.NewTokens(s.serverKey)
+	if s.secrets, err = project.NewSecrets(records, s.serverKey); err != nil {
 		return err
 	}
-	return s.services.Keys.SetAdminKey(ctx, s.Key)
+	return s.keys.SetAdminKey(ctx, s.Key)
 }
 
 // openFiles opens the database and the keys of a server on its own.

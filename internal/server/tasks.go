@@ -43,7 +43,7 @@ func (c TaskConfig) check() error {
 }
 
 func (s *Server) openBlobs() (blob.Store, error) {
-	if node := s.services.Cluster; node != nil {
+	if node := s.node; node != nil {
 		return node.Fence(s.member.bucket), nil
 	}
 	folder, err := blob.OpenFolder(s.path(blobsDir))
@@ -54,14 +54,14 @@ func (s *Server) openBlobs() (blob.Store, error) {
 }
 
 func (s *Server) startTasks(ctx context.Context, blobs blob.Store) (err error) {
-	s.services.Tasks, err = task.Start(ctx, task.Config{
-		Store:      s.services.Store,
+	s.tasks, err = task.Start(ctx, task.Config{
+		Store:      s.store,
 		Blobs:      blobs,
-		Sandboxes:  s.services.Sandboxes,
-		Profiles:   s.services.Profiles,
-		Secrets:    s.services.Secrets,
-		IsLeader:   s.services.Cluster.IsLeader,
-		Webhooks:   s.services.Gateway.Dialer.Transport(),
+		Sandboxes:  s.sandboxes,
+		Profiles:   s.profiles,
+		Secrets:    s.secrets,
+		IsLeader:   s.node.IsLeader,
+		Webhooks:   s.gateway.Dialer.Transport(),
 		MaxRunning: s.config.Tasks.MaxRunning,
 		Retention:  s.config.Tasks.Retention,
 		MaxBytes:   int64(s.config.Tasks.StorageMB) << 20,
@@ -69,6 +69,6 @@ func (s *Server) startTasks(ctx context.Context, blobs blob.Store) (err error) {
 	if err != nil {
 		return err
 	}
-	s.onClose(s.services.Tasks.Close)
+	s.onClose(s.tasks.Close)
 	return nil
 }
