@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"cubby/internal/model"
@@ -18,6 +17,7 @@ import (
 	"cubby/internal/service/sandbox"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
+	"cubby/internal/util/workgroup"
 )
 
 // These take the steps that no caller does.
@@ -38,24 +38,19 @@ type Config struct {
 // Service runs the lives of escalations.
 type Service struct {
 	Config
-	// ctx ends when Close starts.
-	ctx      context.Context
-	cancel   context.CancelFunc
-	sweeping sync.WaitGroup
+	work *workgroup.Group
 }
 
 // Start begins to watch the escalations that are open.
 func Start(ctx context.Context, config Config) *Service {
-	s := &Service{Config: config}
-	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	s.sweeping.Go(s.sweep)
+	s := &Service{Config: config, work: workgroup.New(ctx)}
+	s.work.Go(s.sweep)
 	return s
 }
 
 // Close stops the watching. A granted sandbox has its own deadline.
 func (s *Service) Close() error {
-	s.cancel()
-	s.sweeping.Wait()
+	s.work.Close()
 	return nil
 }
 

@@ -15,7 +15,7 @@ const grantTimeout = 10 * time.Minute
 
 // grant makes an approved escalation's sandbox, also if the client has stopped waiting.
 func (s *Service) grant(e model.Escalation) (model.Escalation, error) {
-	ctx, cancel := context.WithTimeout(s.ctx, grantTimeout)
+	ctx, cancel := context.WithTimeout(s.work.Context(), grantTimeout)
 	defer cancel()
 	id := ids.New()
 	var record model.Sandbox
@@ -38,8 +38,8 @@ func (s *Service) grant(e model.Escalation) (model.Escalation, error) {
 	}
 	if err != nil {
 		why := respond.Describe(err).Message
-		err = apierr.RetryOutages(s.ctx, func() (err error) {
-			settled, err = s.finish(s.ctx, e, model.EscalationFailed, byServer, why)
+		err = apierr.RetryOutages(s.work.Context(), func() (err error) {
+			settled, err = s.finish(s.work.Context(), e, model.EscalationFailed, byServer, why)
 			return err
 		})
 	}

@@ -37,20 +37,21 @@ func (s *Service) settle(ctx context.Context, e model.Escalation) (model.Escalat
 }
 
 func (s *Service) sweep() {
+	ctx := s.work.Context()
 	settling, pruning := time.Tick(sweepInterval), time.Tick(pruneInterval)
 	for {
 		var err error
 		select {
 		case <-settling:
 			if s.IsLeader() {
-				err = s.eachOpen(s.ctx, s.settle)
+				err = s.eachOpen(ctx, s.settle)
 			}
 		case <-pruning:
-			err = s.Store.PruneEscalations(s.ctx, now().Add(-historyLife))
-		case <-s.ctx.Done():
+			err = s.Store.PruneEscalations(ctx, now().Add(-historyLife))
+		case <-ctx.Done():
 			return
 		}
-		if err != nil && s.ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil {
 			slog.Error("cannot attend to the escalations; will try again", "error", err)
 		}
 	}

@@ -4,19 +4,19 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/wait"
+	"cubby/internal/util/workgroup"
 )
 
 const (
 	meterInterval = time.Minute
 	pruneInterval = time.Hour
-	// maxSetbacks is how many refusals and failures a project's audit log keeps.
-	maxSetbacks = 100_000
+	// maxAuditFailures is how many refusals and failures a project's audit log keeps.
+	maxAuditFailures = 100_000
 	// hoursInMonth is a twelfth of a year.
 	hoursInMonth = 730
 )
@@ -33,48 +33,47 @@ func (p Prices) Cost(used model.Usage) float64 {
 
 // Metering keeps the projects' usage current, and their audit logs within bounds.
 type Metering struct {
-	Prices  Prices
-	store   *db.Store
-	cancel  context.CancelFunc
-	keeping sync.WaitGroup
+	Prices Prices
+	store  *db.Store
+	work   *workgroup.Group
 }
 
-// StartMetering starts the keeping, which is done whenever onDuty says so.
-func StartMetering(records *db.Store, prices Prices, auditRetention time.Duration, onDuty func() bool) *Metering {
-	ctx, cancel := context.WithCancel(context.Background())
-	b := &Metering{Prices: prices, store: records, cancel: cancel}
-	b.keeping.Go(func() {
+// StartMetering meters usage and prunes the audit log in the background, whenever isLeader reports true.
+func StartMetering(records *db.Store, prices Prices, auditRetention time.Duration, isLeader func() bool) *Metering {
+	m := &Metering{Prices: prices, store: records, work: workgroup.New(context.Background())}
+	ctx := m.work.Context()
+	m.work.Go(func() {
 		var pruned time.Time
 		wait.NowAndEvery(ctx, meterInterval, func() {
 			var err error
-			if onDuty() {
+			if isLeader() {
 				err = records.Meter(ctx, time.Now())
 			}
-			if onDuty() && time.Since(pruned) > pruneInterval {
-				pruned, err = time.Now(), errors.Join(err, records.PruneAudit(ctx, time.Now().Add(-auditRetention), maxSetbacks))
+			if isLeader() && time.Since(pruned) > pruneInterval {
+				pruned = time.Now()
+				err = errors.Join(err, records.PruneAudit(ctx, pruned.Add(-auditRetention), maxAuditFailures))
 			}
 			if err != nil && ctx.Err() == nil {
-				slog.Error("cannot keep the books; will try again", "error", err)
+				slog.Error("cannot meter usage or prune the audit log; will try again", "error", err)
 			}
 		})
 	})
-	return b
+	return m
 }
 
-// Close stops the keeping. What is not metered yet is on record for the next start.
-func (b *Metering) Close() error {
-	b.cancel()
-	b.keeping.Wait()
+// Close stops the metering. Usage that is not metered yet stays on record for the next start.
+func (m *Metering) Close() error {
+	m.work.Close()
 	return nil
 }
 
 // Usage adds up the hours from one time until another, for each project and
 // period. Period gives the start of an hour's. An empty project means all.
-func (b *Metering) Usage(ctx context.Context, project string, from, to time.Time, period func(time.Time) time.Time) ([]model.Usage, error) {
-	if err := b.store.Meter(ctx, time.Now()); err != nil {
+func (m *Metering) Usage(ctx context.Context, project string, from, to time.Time, period func(time.Time) time.Time) ([]model.Usage, error) {
+	if err := m.store.Meter(ctx, time.Now()); err != nil {
 		return nil, err
 	}
-	hours, err := b.store.UsageHours(ctx, project, from, to)
+	hours, err := m.store.UsageHours(ctx, project, from, to)
 	var sums []model.Usage
 	for _, hour := range hours {
 		start := period(hour.Hour)
