@@ -22,33 +22,37 @@ const (
 // policies are in order of how long they keep a sandbox.
 var policies = []string{afterEachCall, periodic, afterEachAgent}
 
-// cleanup says when a sandbox is destroyed. In a profile's, a zero field sets no bound.
+// cleanup says when a sandbox is destroyed. In a profile's cleanup, a zero field sets no bound.
 type cleanup struct {
 	policy         string
 	idle, interval time.Duration
 }
 
-// chooseCleanup lets a request clean sooner than its profile does, and never later.
+// chooseCleanup lets a request clean up sooner than its profile does, and never later.
 func chooseCleanup(request rest.ExecuteRequest, ceiling cleanup, lifetime time.Duration) (chosen cleanup, err error) {
-	usual := afterEachCall
+	fallback := afterEachCall
 	if request.Session != "" {
-		usual = cmp.Or(ceiling.policy, afterEachAgent)
+		fallback = cmp.Or(ceiling.policy, afterEachAgent)
 	}
-	chosen.policy = cmp.Or(request.Cleanup, usual)
+	chosen.policy = cmp.Or(request.Cleanup, fallback)
 	switch rank := slices.Index(policies, chosen.policy); {
 	case rank < 0:
-		return chosen, apierr.New(apierr.Invalid, "cleanup is %.50q, and must be %s, %s or %s", chosen.policy, afterEachCall, afterEachAgent, periodic)
+		return chosen, apierr.New(apierr.Invalid, "cleanup is %.50q, and must be %s, %s or %s",
+			chosen.policy, afterEachCall, afterEachAgent, periodic)
 	case ceiling.policy != "" && rank > slices.Index(policies, ceiling.policy):
-		return chosen, policy.Forbid("cleanup %s would keep a sandbox for longer than the profile's, which is %s", chosen.policy, ceiling.policy)
+		return chosen, policy.Forbid("cleanup %s would keep a sandbox for longer than the profile's, which is %s",
+			chosen.policy, ceiling.policy)
 	case chosen.policy != afterEachCall && request.Session == "":
 		return chosen, apierr.New(apierr.Invalid, "cleanup %s needs a session: any name of your choice", chosen.policy)
 	case chosen.policy == afterEachCall && request.IdleTimeoutMs != nil:
-		return chosen, apierr.New(apierr.Invalid, "idleTimeoutMs goes with a session that keeps its sandbox, and this call's cleanup is %s", chosen.policy)
+		return chosen, apierr.New(apierr.Invalid,
+			"idleTimeoutMs goes with a session that keeps its sandbox, and this call's cleanup is %s", chosen.policy)
 	case chosen.policy != periodic && request.IntervalMs != nil:
-		return chosen, apierr.New(apierr.Invalid, "intervalMs goes with cleanup %s, and this call's is %s", periodic, chosen.policy)
+		return chosen, apierr.New(apierr.Invalid, "intervalMs goes with cleanup %s, and this call's is %s",
+			periodic, chosen.policy)
 	}
-	bounded := func(field string, count *int64, usual, most time.Duration) (time.Duration, error) {
-		return milliseconds(field, count, cmp.Or(most, usual), min(cmp.Or(most, lifetime), lifetime))
+	bounded := func(field string, count *int64, fallback, most time.Duration) (time.Duration, error) {
+		return milliseconds(field, count, cmp.Or(most, fallback), min(cmp.Or(most, lifetime), lifetime))
 	}
 	if chosen.idle, err = bounded("idleTimeoutMs", request.IdleTimeoutMs, defaultIdle, ceiling.idle); err == nil {
 		chosen.interval, err = bounded("intervalMs", request.IntervalMs, defaultInterval, ceiling.interval)
@@ -56,7 +60,7 @@ func chooseCleanup(request rest.ExecuteRequest, ceiling cleanup, lifetime time.D
 	return chosen, err
 }
 
-// keep is how much longer a sandbox of that age may wait for a call. It is not positive if the sandbox is due.
+// keep returns how much longer a sandbox of that age may wait for a call. Zero or less means that it is due for cleanup.
 func (c cleanup) keep(age time.Duration) time.Duration {
 	switch c.policy {
 	case afterEachAgent:

@@ -1,15 +1,14 @@
 // Package execute runs a command or code in one call: it provides the sandbox,
 // does the work, and cleans up.
 //
-// It keeps no timers. A sandbox's own deadline is its idle timeout and its
-// interval, so cleanup survives whatever sandboxes do.
+// It keeps no timers. The sandbox's own deadline implements the idle timeout
+// and the interval, so cleanup survives a restart of the server.
 package execute
 
 import (
 	"cmp"
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"cubby/internal/host/workdir"
@@ -18,9 +17,11 @@ import (
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
+	"cubby/internal/service/session"
 	"cubby/internal/service/template"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
+	"cubby/internal/util/workgroup"
 )
 
 const (
@@ -39,54 +40,40 @@ type Config struct {
 // Service is safe for concurrent use.
 type Service struct {
 	Config
-
-	// closing ends when Close starts.
-	closing  context.Context
-	cancel   context.CancelFunc
-	underWay sync.WaitGroup
-
-	// mu guards busy, and the start of calls against Close. Nothing slow happens under it.
-	mu sync.Mutex
-	// busy holds the sessions that have a request under way.
-	busy map[db.ExecuteSessionKey]*session
+	work *workgroup.Group
+	// sessions serializes the choice of a session's sandbox and its cleanup. The call itself runs unlocked.
+	sessions session.Locks
+	calls    callCounts
 }
 
-var errStopping = apierr.New(apierr.Unavailable, "the server is stopping, so the call did not finish")
+var errInterrupted = apierr.New(apierr.Unavailable, "the server is stopping, so the call did not finish")
 
-// New returns a service with no calls under way.
+// New returns a service with no calls in progress.
 func New(config Config) *Service {
-	s := &Service{Config: config, busy: map[db.ExecuteSessionKey]*session{}}
-	s.closing, s.cancel = context.WithCancel(context.Background())
-	return s
+	return &Service{
+		Config: config,
+		work:   workgroup.New(context.Background()),
+		calls:  callCounts{counts: map[session.Key]map[string]int{}},
+	}
 }
 
-// Close stops the calls under way, whose answers could reach nobody, and cleans up after them.
+// Close stops the calls in progress, whose responses could reach nobody, and waits for their cleanup.
 func (s *Service) Close() error {
-	s.mu.Lock()
-	s.cancel()
-	s.mu.Unlock()
-	s.underWay.Wait()
+	s.work.Close()
 	return nil
 }
 
 // Execute makes one call. Ending ctx stops the command or code.
 func (s *Service) Execute(ctx context.Context, caller project.Caller, request rest.ExecuteRequest) (rest.ExecuteResponse, error) {
-	s.mu.Lock()
-	if s.closing.Err() != nil {
-		s.mu.Unlock()
-		return rest.ExecuteResponse{}, errStopping
+	var response rest.ExecuteResponse
+	err := s.work.Do(ctx, func(ctx context.Context) (err error) {
+		response, err = s.execute(ctx, caller, request)
+		return err
+	})
+	if err != nil && s.work.Context().Err() != nil {
+		err = errInterrupted
 	}
-	s.underWay.Add(1)
-	s.mu.Unlock()
-	defer s.underWay.Done()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.closing, cancel)()
-	answer, err := s.execute(ctx, caller, request)
-	if err != nil && s.closing.Err() != nil {
-		err = errStopping
-	}
-	return answer, err
+	return response, err
 }
 
 func (s *Service) execute(ctx context.Context, caller project.Caller, request rest.ExecuteRequest) (rest.ExecuteResponse, error) {
@@ -103,8 +90,8 @@ func (s *Service) execute(ctx context.Context, caller project.Caller, request re
 	if err != nil {
 		return rest.ExecuteResponse{}, err
 	}
-	// Should the server die during the call, the sandbox goes at this deadline.
-	c.span = min(max(c.timeout+overhead, c.cleanup.keep(0)), lifetime)
+	// If the server dies during the call, the sandbox expires at this deadline.
+	c.lifetime = min(max(c.timeout+overhead, c.cleanup.keep(0)), lifetime)
 	if c.cleanup.policy != afterEachCall {
 		return s.executeInSession(ctx, caller, c)
 	}
@@ -112,19 +99,15 @@ func (s *Service) execute(ctx context.Context, caller project.Caller, request re
 	if err != nil {
 		return rest.ExecuteResponse{}, err
 	}
-	defer s.clean(ctx, record, 0)
+	defer s.cleanUp(ctx, record, 0)
 	return s.perform(ctx, c, record, true)
 }
 
 func (s *Service) create(ctx context.Context, caller project.Caller, c call, metadata map[string]string) (model.Sandbox, error) {
-	admitted, err := s.Profiles.Admit(ctx, caller, policy.Request{
+	return s.Sandboxes.Create(project.WithCaller(ctx, caller), sandbox.CreateRequest{
 		Profile: c.Profile, Template: c.template(), Runtime: c.Runtime,
-		Request: sandbox.CreateRequest{Timeout: &c.span, Settings: model.Settings{Metadata: metadata}},
+		Timeout: &c.lifetime, Settings: model.Settings{Metadata: metadata},
 	})
-	if err != nil {
-		return model.Sandbox{}, err
-	}
-	return s.Sandboxes.Create(ctx, admitted.Request)
 }
 
 func (c call) template() string {
@@ -134,8 +117,8 @@ func (c call) template() string {
 	return cmp.Or(c.Template, template.Base)
 }
 
-// clean destroys a sandbox, once it has waited for as long as keep.
-func (s *Service) clean(ctx context.Context, record model.Sandbox, keep time.Duration) {
+// cleanUp destroys a sandbox now, or sets its deadline if keep is positive.
+func (s *Service) cleanUp(ctx context.Context, record model.Sandbox, keep time.Duration) {
 	ctx = context.WithoutCancel(ctx)
 	var err error
 	if keep > 0 {
@@ -149,25 +132,26 @@ func (s *Service) clean(ctx context.Context, record model.Sandbox, keep time.Dur
 }
 
 func (s *Service) perform(ctx context.Context, c call, record model.Sandbox, isNew bool) (rest.ExecuteResponse, error) {
-	guest, err := s.Sandboxes.Agent(ctx, record)
+	agent, err := s.Sandboxes.Agent(ctx, record)
 	if err != nil && !apierr.Is(err, apierr.NotFound) { // Nothing has run, so the caller can try again.
 		return rest.ExecuteResponse{}, err
 	}
-	r, began := run{call: c, dir: workdir.Dir{Guest: guest, Path: record.Spec.Workdir}}, time.Now()
+	r, began := run{call: c, dir: workdir.Dir{Guest: agent, Path: record.Spec.Workdir}}, time.Now()
 	if err == nil {
 		err = r.perform(ctx)
 	}
 	if err != nil {
 		return rest.ExecuteResponse{}, s.explain(ctx, record, began, err)
 	}
-	if len(r.answer.ArtifactsOmitted) > 0 && s.interruption(ctx, record, began) != "" {
+	if len(r.response.ArtifactsOmitted) > 0 && s.interruption(ctx, record, began) != "" {
 		// The outcome is known, and the artifacts were saved with the sandbox.
-		if r.dir.Guest, err = s.Sandboxes.Agent(ctx, record); err == nil {
+		r.dir.Guest, err = s.Sandboxes.Agent(ctx, record)
+		if err == nil {
 			r.readArtifacts(ctx)
 		} else {
-			r.blameOmissions(err)
+			r.explainOmissions(err)
 		}
 	}
-	r.answer.SandboxID, r.answer.NewSandbox = record.ID, isNew
-	return r.answer, nil
+	r.response.SandboxID, r.response.NewSandbox = record.ID, isNew
+	return r.response, nil
 }

@@ -11,7 +11,7 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// explain says why work that began at that time did not finish.
+// explain returns the API error for a call that began at that time and did not finish.
 func (s *Service) explain(ctx context.Context, record model.Sandbox, began time.Time, err error) error {
 	switch {
 	case ctx.Err() != nil:
@@ -19,19 +19,23 @@ func (s *Service) explain(ctx context.Context, record model.Sandbox, began time.
 	case apierr.Is(err, apierr.Invalid):
 		return apierr.New(apierr.Invalid, "%w", err) // With what its wrappers add, such as a file's name.
 	case !s.Sandboxes.IsRunning(record.ID):
-		return apierr.New(apierr.Conflict, "sandbox %s stopped during the call; `cubby sandbox logs %[1]s` shows why", record.ID).WithCode("sandbox_stopped")
+		return apierr.New(apierr.Conflict, "sandbox %s stopped during the call; `cubby sandbox logs %[1]s` shows why",
+			record.ID).WithCode("sandbox_stopped")
 	}
 	if why := s.interruption(ctx, record, began); why != "" {
-		return apierr.New(apierr.Unavailable, "the server interrupted sandbox %s during the call, whose outcome is unknown: %s", record.ID, why).WithCode("outcome_unknown")
+		return apierr.New(apierr.Unavailable, "the server interrupted sandbox %s during the call, whose outcome is unknown: %s",
+			record.ID, why).WithCode(apierr.OutcomeUnknownCode)
 	}
 	return apierr.New(apierr.Failed, "the call failed in sandbox %s: %w", record.ID, err)
 }
 
-// interruption says why the server has cut the way to a sandbox since that time, or is empty. The sandbox may be back by now.
+// interruption returns why the server has halted or suspended a sandbox since that time, or "". It may be running again.
 func (s *Service) interruption(ctx context.Context, record model.Sandbox, since time.Time) string {
 	log, _ := s.Sandboxes.Logs(ctx, record.Project, record.ID, since, db.MaxEvents)
-	if i := slices.IndexFunc(log, func(event model.Event) bool { return slices.Contains(sandbox.SuspensionEvents, event.Kind) }); i >= 0 {
-		return log[i].Message
+	for _, event := range log {
+		if slices.Contains(sandbox.SuspensionEvents, event.Kind) {
+			return event.Message
+		}
 	}
 	if s.Sandboxes.IsInterrupted(record.ID) {
 		return "it was halted, or saved to disk"

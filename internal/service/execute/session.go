@@ -3,7 +3,8 @@ package execute
 import (
 	"context"
 	"errors"
-	"strings"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,140 +12,127 @@ import (
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
+	"cubby/internal/service/session"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
 
-// session is what the requests under way in one session share.
-type session struct {
-	key db.ExecuteSessionKey
-	// requests is guarded by the service's lock.
-	requests int
-
-	// mu puts in order the choice of a sandbox and its cleanup. The work runs outside it.
-	mu sync.Mutex
-	// calls counts the calls at work in each sandbox. One that was replaced may still have some.
-	calls map[string]int
-}
-
-func (s *Service) enter(caller project.Caller, name string) (entered *session, leave func()) {
-	key := db.ExecuteSessionKey{Project: caller.Project, Owner: caller.ID(), Name: name}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if entered = s.busy[key]; entered == nil {
-		entered = &session{key: key, calls: map[string]int{}}
-		s.busy[key] = entered
-	}
-	entered.requests++
-	return entered, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if entered.requests--; entered.requests == 0 {
-			delete(s.busy, key)
-		}
-	}
-}
-
 func (s *Service) executeInSession(ctx context.Context, caller project.Caller, c call) (rest.ExecuteResponse, error) {
-	in, leave := s.enter(caller, c.Session)
-	defer leave()
-	record, isNew, err := s.acquire(ctx, caller, in, c)
+	key := session.KeyOf(caller, c.Session)
+	record, isNew, err := s.acquire(ctx, caller, key, c)
 	if err != nil {
 		return rest.ExecuteResponse{}, err
 	}
-	defer s.release(ctx, in, c, record)
+	defer s.release(ctx, key, c, record)
 	return s.perform(ctx, c, record, isNew)
 }
 
-// acquire gives the session's sandbox, or a new one, with life enough for the call.
-func (s *Service) acquire(ctx context.Context, caller project.Caller, in *session, c call) (record model.Sandbox, isNew bool, err error) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	stored, err := s.Store.ExecuteSession(ctx, in.key)
-	if err == nil {
-		record, err = s.reuse(ctx, in, stored, c)
-	}
-	if isNew = errors.Is(err, db.ErrNotFound) || apierr.Is(err, apierr.NotFound); isNew {
-		if record, err = s.create(ctx, caller, c, map[string]string{"cubby.session": c.Session}); err != nil {
-			return record, false, err
-		}
-		err = s.Store.PutExecuteSession(ctx, db.ExecuteSession{ExecuteSessionKey: in.key, SandboxID: record.ID, Profile: c.Profile, Template: c.template()})
-		if err != nil {
-			s.clean(ctx, record, 0)
-		}
+// acquire returns the session's sandbox, or a new one, with enough lifetime for the call.
+func (s *Service) acquire(ctx context.Context, caller project.Caller, key session.Key, c call) (model.Sandbox, bool, error) {
+	defer s.sessions.Lock(key)()
+	record, err := s.reuseLocked(ctx, key, c)
+	isNew := errors.Is(err, db.ErrNotFound) || apierr.Is(err, apierr.NotFound)
+	if isNew {
+		record, err = s.replaceLocked(ctx, caller, key, c)
 	}
 	if err == nil {
-		in.calls[record.ID]++
+		s.calls.add(key, record.ID, 1)
 	}
 	return record, isNew, err
 }
 
-// reuse finds nothing if the sandbox has ended, or is due to be replaced.
-func (s *Service) reuse(ctx context.Context, in *session, stored db.ExecuteSession, c call) (model.Sandbox, error) {
-	const advice = "end it first, or use another session"
-	switch {
-	case c.Profile != stored.Profile:
-		return model.Sandbox{}, apierr.New(apierr.Conflict, "session %s has the profile %q, not %q: %s", c.Session, stored.Profile, c.Profile, advice)
-	case c.Template != "" && !strings.EqualFold(c.Template, stored.Template):
-		return model.Sandbox{}, apierr.New(apierr.Conflict, "session %s has the template %q, not %.200q: %s", c.Session, stored.Template, c.Template, advice)
+// reuseLocked returns a not-found error if the session has no sandbox, or one that is due to be replaced.
+func (s *Service) reuseLocked(ctx context.Context, key session.Key, c call) (model.Sandbox, error) {
+	stored, err := s.Store.ExecuteSession(ctx, db.ExecuteSessionKey(key))
+	if err == nil {
+		err = session.CheckCall(ctx, s.Sandboxes, stored, c.Profile, c.Template, c.Runtime)
 	}
-	if c.Runtime != "" {
-		record, err := s.Sandboxes.Get(ctx, stored.Project, stored.SandboxID)
-		if has := record.Spec.Runtime; err == nil && has != c.Runtime {
-			err = apierr.New(apierr.Conflict, "session %s has the runtime %s, not %s: %s", c.Session, has, c.Runtime, advice)
-		}
-		if err != nil {
-			return model.Sandbox{}, err
-		}
+	if err != nil {
+		return model.Sandbox{}, err
 	}
-	record, _, err := s.Profiles.Connect(ctx, stored.Project, stored.SandboxID, sandbox.ConnectRequest{Timeout: &c.span})
+	record, _, err := s.Sandboxes.Connect(ctx, stored.Project, stored.SandboxID, sandbox.ConnectRequest{Timeout: &c.lifetime})
 	if err != nil || c.cleanup.keep(time.Since(record.StartedAt)) > 0 {
 		return record, err
 	}
-	if in.calls[record.ID] == 0 {
-		s.clean(ctx, record, 0)
+	if !slices.Contains(s.calls.sandboxes(key), record.ID) {
+		s.cleanUp(ctx, record, 0)
 	}
 	return model.Sandbox{}, db.ErrNotFound
 }
 
-// release has the last call to leave a sandbox say how long it stays.
-func (s *Service) release(ctx context.Context, in *session, c call, record model.Sandbox) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.calls[record.ID]--; in.calls[record.ID] > 0 {
-		return
+// replaceLocked creates a sandbox and makes it the session's.
+func (s *Service) replaceLocked(ctx context.Context, caller project.Caller, key session.Key, c call) (model.Sandbox, error) {
+	record, err := s.create(ctx, caller, c, map[string]string{"cubby.session": c.Session})
+	if err != nil {
+		return record, err
 	}
-	delete(in.calls, record.ID)
-	keep := c.cleanup.keep(time.Since(record.StartedAt))
-	if stored, err := s.Store.ExecuteSession(ctx, in.key); errors.Is(err, db.ErrNotFound) || err == nil && stored.SandboxID != record.ID {
-		keep = 0
+	err = s.Store.PutExecuteSession(ctx, db.ExecuteSession{
+		ExecuteSessionKey: db.ExecuteSessionKey(key), SandboxID: record.ID, Profile: c.Profile, Template: c.template(),
+	})
+	if err != nil {
+		s.cleanUp(ctx, record, 0)
 	}
-	s.clean(ctx, record, keep)
+	return record, err
 }
 
-// EndSession destroys a session's sandbox, if it has one. Calls under way fail.
+// release ends a call. The last call to leave a sandbox decides how long the sandbox is kept.
+func (s *Service) release(ctx context.Context, key session.Key, c call, record model.Sandbox) {
+	defer s.sessions.Lock(key)()
+	if s.calls.add(key, record.ID, -1) > 0 {
+		return
+	}
+	keep := c.cleanup.keep(time.Since(record.StartedAt))
+	stored, err := s.Store.ExecuteSession(ctx, db.ExecuteSessionKey(key))
+	if errors.Is(err, db.ErrNotFound) || err == nil && stored.SandboxID != record.ID {
+		keep = 0
+	}
+	s.cleanUp(ctx, record, keep)
+}
+
+// EndSession destroys a session's sandbox, if it has one. Calls in progress fail.
 func (s *Service) EndSession(ctx context.Context, caller project.Caller, name string) error {
-	if err := checkSession(name); err != nil {
+	if err := session.CheckName(name); err != nil {
 		return err
 	}
-	in, leave := s.enter(caller, name)
-	defer leave()
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	var doomed []string
-	stored, err := s.Store.ExecuteSession(ctx, in.key)
+	key := session.KeyOf(caller, name)
+	defer s.sessions.Lock(key)()
+	ids := s.calls.sandboxes(key)
+	stored, err := s.Store.ExecuteSession(ctx, db.ExecuteSessionKey(key))
 	if err == nil {
-		doomed = append(doomed, stored.SandboxID)
+		ids = slices.Insert(ids, 0, stored.SandboxID)
 	} else if !errors.Is(err, db.ErrNotFound) {
 		return err
 	}
-	for id := range in.calls {
-		doomed = append(doomed, id)
+	return session.Kill(ctx, s.Sandboxes, key, ids...)
+}
+
+// callCounts counts each session's calls in progress, by sandbox. A sandbox that was replaced may still have some.
+type callCounts struct {
+	mu     sync.Mutex
+	counts map[session.Key]map[string]int
+}
+
+// add returns the new count.
+func (c *callCounts) add(key session.Key, sandboxID string, delta int) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.counts[key] == nil {
+		c.counts[key] = map[string]int{}
 	}
-	for _, id := range doomed {
-		if err := s.Sandboxes.Kill(ctx, caller.Project, id); err != nil && !apierr.Is(err, apierr.NotFound) {
-			return err
-		}
+	c.counts[key][sandboxID] += delta
+	count := c.counts[key][sandboxID]
+	if count == 0 {
+		delete(c.counts[key], sandboxID)
 	}
-	return nil
+	if len(c.counts[key]) == 0 {
+		delete(c.counts, key)
+	}
+	return count
+}
+
+// sandboxes returns the ids of a session's sandboxes that have calls in progress.
+func (c *callCounts) sandboxes(key session.Key) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.counts[key]))
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"cubby/internal/model"
+	"cubby/internal/service/idempotency"
 	"cubby/internal/storage/db"
-	"cubby/internal/util/apierr"
 )
 
 const (
@@ -22,7 +22,8 @@ func (c *PendingCreate) reserveKey(ctx context.Context, request CreateRequest) e
 	m, record := c.manager, c.Record
 	key := db.IdempotencyKey{
 		Project: request.Project, Name: "create:" + request.IdempotencyKey, RequestHash: request.RequestHash,
-		Result: fmt.Sprintf(keyResult, record.ID, record.TemplateID, record.Alias, record.Spec.Size.CPUs, record.Spec.Size.MemoryMB),
+		Result: fmt.Sprintf(keyResult, record.ID, record.TemplateID, record.Alias,
+			record.Spec.Size.CPUs, record.Spec.Size.MemoryMB),
 	}
 	c.key = &key
 	for {
@@ -37,24 +38,21 @@ func (c *PendingCreate) reserveKey(ctx context.Context, request CreateRequest) e
 			return err
 		}
 		succeeded, underWay, err := m.outcomeOfCreate(ctx, key, first.ID)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case !succeeded && !underWay:
+		}
+		if !succeeded && !underWay {
 			// The first request failed, or a crash cut it short, and it made nothing.
 			if err := m.config.DB.ReleaseKey(ctx, stored); err != nil {
 				return err
 			}
-		case stored.RequestHash != key.RequestHash:
-			return apierr.New(apierr.Conflict, "this Idempotency-Key was used with a different request").
-				WithCode("idempotency_request_mismatch")
-		case !succeeded:
-			return apierr.New(apierr.Conflict, "the first request with this Idempotency-Key is still under way; try again shortly").
-				WithCode("idempotency_in_progress")
-		default:
-			c.Record, c.Repeated = first, true
-			return nil
+			continue
 		}
+		err = idempotency.CheckRepeat(idempotency.First{RequestHash: stored.RequestHash, Finished: succeeded}, key.RequestHash)
+		if err == nil {
+			c.Record, c.Repeated = first, true
+		}
+		return err
 	}
 }
 

@@ -1,9 +1,9 @@
 package task
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -17,15 +17,15 @@ import (
 
 func artifactsFolder(task model.Task) string { return FolderOf(task.Project, task.ID) + "/artifacts" }
 
-// artifactKey keeps a sandbox's choice of names away from the host.
+// artifactKey hashes the name, which the sandbox chose, so that it never becomes a path on the host.
 func artifactKey(task model.Task, name string) string {
 	return fmt.Sprintf("%s/%x", artifactsFolder(task), sha256.Sum256([]byte(name)))
 }
 
-// survey gives the versions of the files that would pass for artifacts before the command has run.
-func survey(ctx context.Context, dir workdir.Dir, patterns []string) (map[string]string, error) {
+// artifactVersions returns the versions of the files that match the patterns before the command has run.
+func artifactVersions(ctx context.Context, dir workdir.Dir, patterns []string) (map[string]string, error) {
 	names, missed := dir.Find(ctx, patterns)
-	if i := slices.IndexFunc(missed, isTrouble); i >= 0 {
+	if i := slices.IndexFunc(missed, isReadError); i >= 0 {
 		return nil, fmt.Errorf("artifact %.200q: %s", missed[i].Path, missed[i].Reason)
 	}
 	versions := map[string]string{}
@@ -38,57 +38,59 @@ func survey(ctx context.Context, dir workdir.Dir, patterns []string) (map[string
 	return versions, nil
 }
 
-func isTrouble(missed rest.ExecuteOmission) bool { return missed.Reason != workdir.NoMatch }
+func isReadError(missed rest.ExecuteOmission) bool { return missed.Reason != workdir.NoMatch }
 
-// collection is the artifacts of one attempt, as they are stored.
-type collection struct {
+// collector stores the artifacts of one attempt.
+type collector struct {
 	*run
 	dir       workdir.Dir
 	artifacts []model.TaskArtifact
 	bytes     int64
-	// flaw is the first thing that was found wrong.
-	flaw *failure
+	// problem is the first thing that was found wrong.
+	problem *failure
 }
 
-// collect stores every artifact that it can, and says what is wrong with them, if anything.
-func (r *run) collect(ctx context.Context, dir workdir.Dir) (artifacts []model.TaskArtifact, flaw *failure, err error) {
+// collect stores every artifact that it can, and returns the first problem with them.
+func (r *run) collect(ctx context.Context, dir workdir.Dir) (artifacts []model.TaskArtifact, problem *failure, err error) {
 	in, err := r.input()
 	if err != nil {
 		return nil, nil, err
 	}
-	c := &collection{run: r, dir: dir}
+	c := &collector{run: r, dir: dir}
 	for _, pattern := range in.Artifacts {
-		if err := c.gather(ctx, pattern); err != nil {
+		if err := c.collectPattern(ctx, pattern); err != nil {
 			return c.artifacts, nil, err
 		}
 	}
-	if c.flaw != nil {
-		// The task is at fault only if the sandbox was within reach.
-		return c.artifacts, c.flaw, dir.Guest.Ping(ctx)
+	if c.problem != nil {
+		// The task is at fault only if the sandbox was reachable.
+		return c.artifacts, c.problem, dir.Guest.Ping(ctx)
 	}
 	for _, expectation := range in.Expect {
 		if err := c.check(ctx, expectation); err != nil {
 			return c.artifacts, nil, err
 		}
 	}
-	return c.artifacts, c.flaw, nil
+	return c.artifacts, c.problem, nil
 }
 
-func (c *collection) fault(code, name, format string, args ...any) {
-	c.flaw = cmp.Or(c.flaw, fail(code, "artifact %.200q: %s", name, fmt.Sprintf(format, args...)))
+func (c *collector) reject(code, name, format string, args ...any) {
+	if c.problem == nil {
+		c.problem = fail(code, "artifact %.200q: %s", name, fmt.Sprintf(format, args...))
+	}
 }
 
-func (c *collection) gather(ctx context.Context, pattern string) error {
+func (c *collector) collectPattern(ctx context.Context, pattern string) error {
 	names, missed := c.dir.Find(ctx, []string{pattern})
 	for _, each := range missed {
-		c.fault(artifactMissing, pattern, "%s", each.Reason)
+		c.reject(artifactMissing, pattern, "%s", each.Reason)
 	}
 	written := false
 	for _, name := range names {
 		if before, existed := c.task.Stale[name]; existed {
 			version, err := c.dir.Version(ctx, name)
 			if err != nil {
-				c.fault(artifactMissing, name, "it cannot be read: %v", err)
+				c.reject(artifactMissing, name, "it cannot be read: %v", err)
 			}
 			if err != nil || version == before {
 				continue
@@ -96,13 +98,13 @@ func (c *collection) gather(ctx context.Context, pattern string) error {
 		}
 		written = true
 		if _, stored := findArtifact(c.artifacts, name); !stored {
-			if err := c.keep(ctx, name); err != nil {
+			if err := c.store(ctx, name); err != nil {
 				return err
 			}
 		}
 	}
 	if !written {
-		c.fault(artifactMissing, pattern, "it was there before the command, which did not write it")
+		c.reject(artifactMissing, pattern, "it was there before the command, which did not write it")
 	}
 	return nil
 }
@@ -115,46 +117,50 @@ func findArtifact(artifacts []model.TaskArtifact, name string) (model.TaskArtifa
 	return artifacts[i], true
 }
 
-var errNoRoom = errors.New("the artifacts are too large")
+var errArtifactsTooLarge = errors.New("the artifacts are too large")
 
-func (c *collection) keep(ctx context.Context, name string) error {
+func (c *collector) store(ctx context.Context, name string) error {
 	if len(c.artifacts) == workdir.MaxFiles {
-		c.fault(artifactsTooLarge, name, "a task may leave %d files at most; make an archive", workdir.MaxFiles)
+		c.reject(artifactsTooLarge, name, "a task may leave %d files at most; make an archive", workdir.MaxFiles)
 		return nil
 	}
 	body, err := c.dir.Open(ctx, name)
 	if err != nil {
-		c.fault(artifactMissing, name, "it cannot be read: %v", err)
+		c.reject(artifactMissing, name, "it cannot be read: %v", err)
 		return nil
 	}
 	defer body.Close()
 	hash := sha256.New()
-	source := &meter{from: io.TeeReader(body, hash), room: c.MaxBytes - c.bytes}
-	switch err := c.Blobs.Put(ctx, artifactKey(c.task, name), source); {
-	case errors.Is(err, errNoRoom):
-		c.fault(artifactsTooLarge, name, "it takes the artifacts over the limit of %d MB (see --task-storage-mb)", c.MaxBytes>>20)
+	source := &limitedReader{from: io.TeeReader(body, hash), limit: c.MaxBytes - c.bytes}
+	err = c.Blobs.Put(ctx, artifactKey(c.task, name), source)
+	switch {
+	case errors.Is(err, errArtifactsTooLarge):
+		c.reject(artifactsTooLarge, name, "it takes the artifacts over the limit of %d MB (see --task-storage-mb)",
+			c.MaxBytes>>20)
 	case source.err != nil:
-		c.fault(artifactMissing, name, "it cannot be read: %v", source.err)
+		c.reject(artifactMissing, name, "it cannot be read: %v", source.err)
 	case err != nil:
 		return err
 	default:
 		c.bytes += source.count
-		c.artifacts = append(c.artifacts, model.TaskArtifact{Path: name, Size: source.count, SHA256: fmt.Sprintf("%x", hash.Sum(nil))})
+		digest := hex.EncodeToString(hash.Sum(nil))
+		c.artifacts = append(c.artifacts, model.TaskArtifact{Path: name, Size: source.count, SHA256: digest})
 	}
 	return nil
 }
 
-// meter bounds what is read, and tells the source's failure from the destination's.
-type meter struct {
-	from        io.Reader
-	room, count int64
-	err         error
+// limitedReader fails past its limit, and records a read error so that it can be told from a write error.
+type limitedReader struct {
+	from         io.Reader
+	limit, count int64
+	err          error
 }
 
-func (m *meter) Read(p []byte) (int, error) {
+func (m *limitedReader) Read(p []byte) (int, error) {
 	n, err := m.from.Read(p)
-	if m.count += int64(n); m.count > m.room {
-		return 0, errNoRoom
+	m.count += int64(n)
+	if m.count > m.limit {
+		return 0, errArtifactsTooLarge
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		m.err = err
@@ -162,23 +168,23 @@ func (m *meter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// check looks at the stored copy, which is what the user will get.
-func (c *collection) check(ctx context.Context, expectation rest.TaskExpectation) error {
+// check compares the stored copy, which is what the user will download.
+func (c *collector) check(ctx context.Context, expectation rest.TaskExpectation) error {
 	name := path.Clean(expectation.Artifact)
 	switch artifact, stored := findArtifact(c.artifacts, name); {
 	case !stored:
-		c.fault(artifactMissing, name, "the command wrote no file of that name")
+		c.reject(artifactMissing, name, "the command wrote no file of that name")
 		return nil
 	case artifact.Size > maxExpectedBytes:
-		c.fault(artifactMismatch, name, "it is over %d MiB, and so too large to compare", maxExpectedBytes>>20)
+		c.reject(artifactMismatch, name, "it is over %d MiB, and so too large to compare", maxExpectedBytes>>20)
 		return nil
 	}
-	content, err := c.journal.load(ctx, artifactKey(c.task, name))
+	content, err := c.eventLog.load(ctx, artifactKey(c.task, name))
 	if err != nil {
 		return err
 	}
 	if difference := compareJSON(expectation.JSON, content); difference != nil {
-		c.fault(artifactMismatch, name, "%v", difference)
+		c.reject(artifactMismatch, name, "%v", difference)
 	}
 	return nil
 }

@@ -9,13 +9,12 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// A backup saves a running sandbox some time after it has copied the records. By
-// then a task may have ended there, or started, and a restored server that did
-// not know would run it again.
+// A backup saves a running sandbox some time after it has copied the database. By then a task may have ended or
+// started in that sandbox, and a server restored with the older records would run the task again.
 
 var errRestored = fail(sandboxLost, "the server was restored from a backup that was taken while the task ran")
 
-// UnfinishedBySandbox gives the ids of the unfinished tasks, by the sandbox that they have or wait for.
+// UnfinishedBySandbox returns the ids of the unfinished tasks, by the sandbox that they have or wait for.
 func UnfinishedBySandbox(ctx context.Context, records *db.Store) (map[string][]string, error) {
 	unfinished, err := records.UnfinishedTasks(ctx, "")
 	if err != nil {
@@ -36,9 +35,8 @@ func UnfinishedBySandbox(ctx context.Context, records *db.Store) (map[string][]s
 	return bySandbox, nil
 }
 
-// BackUp brings the tasks of one sandbox up to date in a copy of the records. If
-// the sandbox is interrupted, the attempt under way fails there: carrying on
-// would repeat whatever the command goes on to do here.
+// BackUp updates the tasks of one sandbox in a copy of the database. If the backup interrupts the sandbox, the running
+// attempt fails in the copy: continuing after a restore would repeat whatever the command does from now on.
 func (s *Service) BackUp(ctx context.Context, copied *db.Store, project string, ids []string, interrupted bool) error {
 	if len(ids) == 0 {
 		return nil
@@ -48,7 +46,7 @@ func (s *Service) BackUp(ctx context.Context, copied *db.Store, project string, 
 	}
 	for _, id := range ids {
 		task, err := copied.Task(ctx, project, id)
-		if err == nil && slices.Contains([]string{acquiring, cloning, furnishing, starting, executing}, task.Phase) {
+		if err == nil && slices.Contains([]string{acquiring, cloning, staging, starting, executing}, task.Phase) {
 			err = abandon(ctx, copied, task)
 		}
 		if db.IgnoreDamage(err) != nil && !errors.Is(err, db.ErrNotFound) {
@@ -59,13 +57,13 @@ func (s *Service) BackUp(ctx context.Context, copied *db.Store, project string, 
 }
 
 func abandon(ctx context.Context, records *db.Store, task model.Task) error {
-	// In any phase it may yet start its command before the sandbox is saved.
+	// In any phase the task may still start its command before the sandbox is saved.
 	for task.Phase != executing {
 		task = advance(task, now())
 	}
 	task = conclude(task, errRestored.outcome(), now())
 	lastBytes := flush(&task)
-	events, err := number(&task.Log, lastBytes)
+	events, err := encodeEvents(&task.Log, lastBytes)
 	if err != nil {
 		return err
 	}

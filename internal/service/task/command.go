@@ -14,6 +14,7 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/proto/agentapi"
 	"cubby/internal/proto/processpb"
+	"cubby/internal/service/command"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
@@ -22,14 +23,13 @@ const (
 	// Once a task is cancelled or overdue, these bound the saving of its output and its artifacts.
 	drainTimeout   = 20 * time.Second
 	collectTimeout = time.Minute
-	// salvageTries lets that sit out some five minutes of an outage.
-	salvageTries = 70
+	// maxSaveTries lets that outlast about five minutes of an outage.
+	maxSaveTries = 80
 	// suspendedTimeout is how long past its deadline a task waits for a sandbox that the server has saved to disk.
 	suspendedTimeout = 5 * time.Minute
 )
 
-// cloneScript leaves alone the repository that a session has already, and
-// makes a new one appear whole or not at all.
+// cloneScript keeps a repository that the session already has, and makes a new one appear atomically.
 const cloneScript = `set -e
 url=$1 ref=$2 folder=./$3
 [[ -e $folder/.git ]] && exit
@@ -38,12 +38,12 @@ git clone --quiet -- "$url" "$folder.cloning"
 [[ -z $ref ]] || git -C "$folder.cloning" checkout --quiet "$ref" --
 mv -T "$folder.cloning" "$folder"`
 
-// repositoryFolder is named as git would name it, and empty if there is no repository.
+// repositoryFolder returns the folder that git would clone into, or "" if there is no repository.
 func repositoryFolder(place model.TaskPlace) string {
 	if place.GitURL == "" {
 		return ""
 	}
-	parsed, _ := url.Parse(place.GitURL) // It was checked at the door.
+	parsed, _ := url.Parse(place.GitURL) // Submit has validated it.
 	name := path.Base(strings.TrimSuffix(strings.TrimRight(parsed.Path, "/"), ".git"))
 	if workdir.CheckPath(name) != nil || name == "." {
 		return "repository"
@@ -51,16 +51,16 @@ func repositoryFolder(place model.TaskPlace) string {
 	return name
 }
 
-// workingDir is the task's, in its running sandbox.
+// workingDir returns the task's working directory in its running sandbox.
 func (r *run) workingDir(ctx context.Context) (workdir.Dir, error) {
-	guest, record, err := r.reach(ctx)
-	return workdir.Dir{Guest: guest, Path: path.Join(record.Spec.Workdir, repositoryFolder(r.task.Place))}, err
+	agent, record, err := r.dialAgent(ctx)
+	return workdir.Dir{Guest: agent, Path: path.Join(record.Spec.Workdir, repositoryFolder(r.task.Place))}, err
 }
 
 func (r *run) shell(in input, text string, args ...string) *processpb.ProcessConfig {
 	env := map[string]string{"CUBBY_TASK_ID": r.task.ID, "CUBBY_TASK_ATTEMPT": strconv.Itoa(r.task.Attempt)}
 	maps.Copy(env, in.Env)
-	return &processpb.ProcessConfig{Cmd: "/bin/bash", Args: append([]string{"-l", "-c", text}, args...), Envs: env}
+	return command.Process(text, env, args...)
 }
 
 func (r *run) clone(ctx context.Context) error {
@@ -68,7 +68,7 @@ func (r *run) clone(ctx context.Context) error {
 	if place.GitURL == "" {
 		return r.advance()
 	}
-	guest, _, err := r.reach(ctx)
+	agent, _, err := r.dialAgent(ctx)
 	if err != nil {
 		return err
 	}
@@ -78,10 +78,10 @@ func (r *run) clone(ctx context.Context) error {
 	}
 	process := r.shell(in, cloneScript, "clone", place.GitURL, place.GitRef, repositoryFolder(place))
 	process.Envs["GIT_TERMINAL_PROMPT"] = "0"
-	if err := r.startJob(ctx, guest.Jobs, process); err != nil {
+	if err := r.startJob(ctx, agent.Jobs, process); err != nil {
 		return err
 	}
-	end, err := r.follow(ctx, guest.Jobs)
+	end, err := r.follow(ctx, agent.Jobs)
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (r *run) clone(ctx context.Context) error {
 	return r.advance()
 }
 
-func (r *run) furnish(ctx context.Context) error {
+func (r *run) stageInputs(ctx context.Context) error {
 	dir, err := r.workingDir(ctx)
 	if err != nil {
 		return err
@@ -106,11 +106,14 @@ func (r *run) furnish(ctx context.Context) error {
 	}
 	next := advance(r.task, now())
 	if err == nil {
-		next.Stale, err = survey(ctx, dir, in.Artifacts)
+		next.Stale, err = artifactVersions(ctx, dir, in.Artifacts)
 	}
 	if err != nil {
-		// The task is at fault only if the sandbox was within reach.
-		return cmp.Or(dir.Guest.Ping(ctx), error(fail(setupFailed, "%v", err)))
+		// The task is at fault only if the sandbox was reachable.
+		if pingErr := dir.Guest.Ping(ctx); pingErr != nil {
+			return pingErr
+		}
+		return fail(setupFailed, "%v", err)
 	}
 	return r.commit(db.TaskChange{Task: next})
 }
@@ -141,37 +144,38 @@ func (r *run) execute(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	outcome, err := r.judge(ctx, dir, end, nil)
+	outcome, err := r.collectOutcome(ctx, dir, end, nil)
 	if err != nil {
 		return err
 	}
 	return r.conclude(outcome)
 }
 
-// judge stores the artifacts of a command that has ended, and gives the outcome.
-// If the command was stopped, why says so.
-func (r *run) judge(ctx context.Context, dir workdir.Dir, end *jobEnd, why *failure) (model.TaskOutcome, error) {
-	artifacts, flaw, err := r.collect(ctx, dir)
+// collectOutcome stores the artifacts of a command that has ended, and returns the outcome.
+// If the command was stopped, why is the reason.
+func (r *run) collectOutcome(ctx context.Context, dir workdir.Dir, end *jobEnd, why *failure) (model.TaskOutcome, error) {
+	artifacts, problem, err := r.collect(ctx, dir)
 	code := agentapi.ExitCode(end)
 	if why == nil && code != 0 {
 		why = fail(commandFailed, "the command failed: %s", reasonOf(end))
 	}
-	outcome := cmp.Or(why, flaw).outcome()
+	outcome := cmp.Or(why, problem).outcome()
 	outcome.ExitCode, outcome.Artifacts = &code, artifacts
 	return outcome, err
 }
 
-// interrupt concludes a task that is cancelled or overdue, and saves what can be saved of its work.
+// interrupt concludes a task that is cancelled or overdue, and saves its partial results.
 func (r *run) interrupt(why *failure) error {
 	outcome := why.outcome()
 	if phase := r.task.Phase; phase == cloning || phase == starting || phase == executing {
 		var err error
-		outcome, err = r.salvage(why)
-		if apierr.IsOutage(err) && r.tries < salvageTries {
+		outcome, err = r.savePartialResults(why)
+		if apierr.IsOutage(err) && r.tries < maxSaveTries {
 			return err
 		}
-		// The command may have finished in time, in a sandbox that waits for room.
-		if err != nil && why == errTimedOut && time.Since(r.task.Deadline) < suspendedTimeout && r.Sandboxes.IsInterrupted(r.task.SandboxID) {
+		// The command may have finished in time, in a sandbox that is suspended until the host has capacity.
+		mayWait := why == errTimedOut && time.Since(r.task.Deadline) < suspendedTimeout
+		if err != nil && mayWait && r.Sandboxes.IsInterrupted(r.task.SandboxID) {
 			return err
 		}
 	}
@@ -181,8 +185,8 @@ func (r *run) interrupt(why *failure) error {
 	return r.conclude(outcome)
 }
 
-// salvage gives an outcome even with an error, which says what kept it from a better one.
-func (r *run) salvage(why *failure) (model.TaskOutcome, error) {
+// savePartialResults kills the command and stores its output and artifacts. The outcome is valid even with an error.
+func (r *run) savePartialResults(why *failure) (model.TaskOutcome, error) {
 	ctx, cancel := context.WithTimeout(r.ctx, drainTimeout)
 	defer cancel()
 	dir, err := r.workingDir(ctx)
@@ -197,10 +201,10 @@ func (r *run) salvage(why *failure) (model.TaskOutcome, error) {
 	defer cancel()
 	stopped := why
 	if why == errTimedOut && end.GetExited() {
-		// The command beat its deadline, and it is the server that is late.
+		// The command ended before its deadline, and only the server is late.
 		stopped = nil
 	}
-	outcome, err := r.judge(ctx, dir, end, stopped)
+	outcome, err := r.collectOutcome(ctx, dir, end, stopped)
 	if err != nil {
 		outcome.Code, outcome.Message = why.code, why.message
 	}

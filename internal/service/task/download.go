@@ -18,7 +18,7 @@ type download struct {
 	io.ReadSeekCloser
 	task     string
 	artifact model.TaskArtifact
-	// hash has the bytes before hashed.
+	// hash covers the artifact's first hashed bytes.
 	hash             hash.Hash
 	position, hashed int64
 }
@@ -61,8 +61,9 @@ func (d *download) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// damaged also logs, since an answer that has begun can only be cut short.
+// damaged also logs the error, since a response that has begun can only be cut short.
 func (d *download) damaged() error {
 	slog.Error("an artifact is damaged", "task", d.task, "path", d.artifact.Path)
-	return apierr.New(apierr.Failed, "artifact %.200q of task %s is damaged: it %w", d.artifact.Path, d.task, checksum.ErrMismatch)
+	return apierr.New(apierr.Failed, "artifact %.200q of task %s is damaged: it %w",
+		d.artifact.Path, d.task, checksum.ErrMismatch)
 }

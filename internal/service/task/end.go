@@ -8,11 +8,12 @@ import (
 
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/project"
+	"cubby/internal/service/session"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
 
-// cancelTimeout is how long Cancel waits for the end that it has ordered.
+// cancelTimeout is how long Cancel waits for the task to end.
 const cancelTimeout = 30 * time.Second
 
 // Cancel ends a task, unless its outcome is settled already.
@@ -20,12 +21,8 @@ func (s *Service) Cancel(ctx context.Context, caller project.Caller, id string) 
 	if _, err := s.find(ctx, caller, id); db.IgnoreDamage(err) != nil {
 		return rest.Task{}, err
 	}
-	// The lock waits out a submission that has stored the task and not yet launched it.
-	unlock, err := s.lock(&s.projects, caller.Project)
-	if err == nil {
-		err = s.Store.CancelTask(ctx, id)
-		unlock()
-	}
+	// The lock waits for a submission that has stored the task and not yet launched it.
+	err := s.withProjectLock(caller.Project, func() error { return s.Store.CancelTask(ctx, id) })
 	if err != nil {
 		return rest.Task{}, err
 	}
@@ -55,7 +52,7 @@ func (s *Service) Delete(ctx context.Context, caller project.Caller, id string) 
 	if err != nil {
 		return err
 	}
-	if err := s.clearRemains(ctx); !apierr.Is(err, apierr.Unavailable) {
+	if err := s.removeDeletedBlobs(ctx); !apierr.Is(err, apierr.Unavailable) {
 		return err
 	}
 	return nil // The task is gone, and its blobs follow once the bucket is back.
@@ -63,14 +60,16 @@ func (s *Service) Delete(ctx context.Context, caller project.Caller, id string) 
 
 // EndSession destroys the sandbox of one of the caller's sessions, if there is such a session.
 func (s *Service) EndSession(ctx context.Context, caller project.Caller, name string) error {
-	if err := checkSession(name); err != nil {
+	if err := session.CheckName(name); err != nil {
 		return err
 	}
-	unlock, err := s.lockSession(caller, name)
+	key := session.KeyOf(caller, name)
+	defer s.sessions.Lock(key)()
+	leave, err := s.work.Enter()
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer leave()
 	shared, err := s.Store.TaskSession(ctx, caller.Project, caller.ID(), name)
 	if errors.Is(err, db.ErrNotFound) {
 		return nil
@@ -83,9 +82,10 @@ func (s *Service) EndSession(ctx context.Context, caller project.Caller, name st
 		return err
 	}
 	if len(unfinished) > 0 {
-		return apierr.New(apierr.Conflict, "session %s has unfinished tasks, such as %s; cancel them first", name, unfinished[0].ID)
+		return apierr.New(apierr.Conflict, "session %s has unfinished tasks, such as %s; cancel them first",
+			name, unfinished[0].ID)
 	}
-	if err := s.Sandboxes.Kill(ctx, shared.Project, shared.SandboxID); err != nil && !apierr.Is(err, apierr.NotFound) {
+	if err := session.Kill(ctx, s.Sandboxes, key, shared.SandboxID); err != nil {
 		return err
 	}
 	return s.Store.DeleteTaskSession(ctx, shared)

@@ -24,7 +24,8 @@ func compareJSON(expected, file []byte) error {
 	if err != nil {
 		return err
 	}
-	if file = bytes.TrimPrefix(file, []byte("\ufeff")); jsonbody.Exceeds(file, maxExpectedTokens) {
+	file = bytes.TrimPrefix(file, []byte("\ufeff"))
+	if jsonbody.Exceeds(file, maxExpectedTokens) {
 		return fmt.Errorf("it has over %d values, names and brackets, which is too many to compare", maxExpectedTokens)
 	}
 	got, err := parseJSON(file)
@@ -96,7 +97,7 @@ func compareItems(where string, want, got []any) error {
 	return nil
 }
 
-// sameNumber takes 1.0 for 1, yet tells apart whole numbers that no float can.
+// sameNumber treats 1.0 as 1, but compares integers exactly, since a float cannot hold the large ones.
 func sameNumber(a, b json.Number) bool {
 	if !bytes.ContainsAny([]byte(a+b), ".eE") && a != "-0" && b != "-0" {
 		return a == b

@@ -1,10 +1,10 @@
 package task
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -13,6 +13,7 @@ import (
 	"cubby/internal/proto/jobpb/jobpbconnect"
 	"cubby/internal/proto/processpb"
 	"cubby/internal/storage/db"
+	"cubby/internal/util/agentstream"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 	sigkill       = 9
 )
 
-type jobEnd = processpb.ProcessEvent_EndEvent
+type jobEnd = agentstream.End
 
 // jobKey names the clone or the command of this attempt. The agent runs each key once.
 func (r *run) jobKey(phase string) string {
@@ -44,7 +45,7 @@ func (r *run) jobKey(phase string) string {
 func (r *run) startJob(ctx context.Context, jobs jobpbconnect.JobsClient, process *processpb.ProcessConfig) error {
 	_, err := jobs.Start(ctx, connect.NewRequest(&jobpb.StartRequest{
 		Key: r.jobKey(r.task.Phase), Process: process,
-		// This stops it at the deadline even while no server runs.
+		// The agent stops the job at the deadline even while no server runs.
 		TimeoutMs: uint64((max(time.Until(r.task.Deadline), 0) + timeoutMargin).Milliseconds()),
 	}))
 	switch {
@@ -64,7 +65,8 @@ func (r *run) follow(ctx context.Context, jobs jobpbconnect.JobsClient) (*jobEnd
 	feed := readJob(ctx, jobs, key, r.task.Log.Offset)
 	for acknowledged := uint64(0); ; {
 		if offset := r.task.Log.Offset; offset-acknowledged >= acknowledgeBytes {
-			if _, err := jobs.Acknowledge(ctx, connect.NewRequest(&jobpb.AcknowledgeRequest{Key: key, Offset: offset})); err != nil {
+			request := connect.NewRequest(&jobpb.AcknowledgeRequest{Key: key, Offset: offset})
+			if _, err := jobs.Acknowledge(ctx, request); err != nil {
 				return nil, explainLostJob(err)
 			}
 			acknowledged = offset
@@ -75,7 +77,7 @@ func (r *run) follow(ctx context.Context, jobs jobpbconnect.JobsClient) (*jobEnd
 				return nil, fail(outputTooLarge, "the output is over the limit of %d MB (see --task-storage-mb)", r.MaxBytes>>20)
 			}
 			next := r.task
-			events := transcribe(&next, batch)
+			events := outputEvents(&next, batch)
 			if err := r.commit(db.TaskChange{Task: next, OnlyLog: true}, events...); err != nil {
 				return nil, err
 			}
@@ -86,9 +88,13 @@ func (r *run) follow(ctx context.Context, jobs jobpbconnect.JobsClient) (*jobEnd
 	}
 }
 
+// explainLostJob turns an error which means that the agent no longer has the job, or its output, into a failure.
 func explainLostJob(err error) error {
-	if code := connect.CodeOf(err); connect.IsWireError(err) &&
-		(code == connect.CodeNotFound || code == connect.CodeFailedPrecondition || code == connect.CodeOutOfRange) {
+	if lost, ok := errors.AsType[*agentstream.LostOutputError](err); ok {
+		return fail(sandboxLost, "the sandbox has lost the command's output from byte %d on", lost.Offset)
+	}
+	gone := []connect.Code{connect.CodeNotFound, connect.CodeFailedPrecondition, connect.CodeOutOfRange}
+	if connect.IsWireError(err) && slices.Contains(gone, connect.CodeOf(err)) {
 		return fail(sandboxLost, "the sandbox no longer has the command, as after a reboot or a rollback: %v", err)
 	}
 	return err
@@ -103,37 +109,20 @@ type jobFeed struct {
 
 func readJob(ctx context.Context, jobs jobpbconnect.JobsClient, key string, offset uint64) *jobFeed {
 	feed := &jobFeed{chunks: make(chan *jobpb.ReadResponse_Chunk)}
-	go func() {
-		defer close(feed.chunks)
-		feed.end, feed.err = feed.read(ctx, jobs, key, offset)
-	}()
-	return feed
-}
-
-func (f *jobFeed) read(ctx context.Context, jobs jobpbconnect.JobsClient, key string, offset uint64) (*jobEnd, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := jobs.Read(ctx, connect.NewRequest(&jobpb.ReadRequest{Key: key, Offset: offset, Follow: true}))
-	if err != nil {
-		return nil, err
-	}
-	defer func() { cancel(); _ = stream.Close() }()
-	for stream.Receive() {
-		switch message, chunk := stream.Msg(), stream.Msg().GetChunk(); {
-		case message.GetEnd() != nil:
-			return message.GetEnd(), nil
-		case message.GetGap() != nil || chunk != nil && chunk.GetOffset() != offset:
-			return nil, fail(sandboxLost, "the sandbox has lost the command's output from byte %d on", offset)
-		case len(chunk.GetData()) > 0:
-			offset += uint64(len(chunk.GetData()))
-			select {
-			case f.chunks <- chunk:
-			case <-ctx.Done():
-				return nil, ctx.Err()
-			}
+	send := func(chunk *jobpb.ReadResponse_Chunk) error {
+		select {
+		case feed.chunks <- chunk:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
-	return nil, cmp.Or(stream.Err(), errors.New("the command's output ended before it did"))
+	go func() {
+		defer close(feed.chunks)
+		request := &jobpb.ReadRequest{Key: key, Offset: offset, Follow: true}
+		feed.end, feed.err = agentstream.ReadJob(ctx, jobs, request, agentstream.JobOutput{Chunk: send})
+	}()
+	return feed
 }
 
 // batch waits for a chunk, and adds those that soon follow it.
@@ -145,7 +134,9 @@ func (f *jobFeed) batch() (chunks []*jobpb.ReadResponse_Chunk, more bool) {
 			if !open {
 				return chunks, false
 			}
-			if chunks, size = append(chunks, chunk), size+len(chunk.GetData()); due == nil {
+			chunks = append(chunks, chunk)
+			size += len(chunk.GetData())
+			if due == nil {
 				due = time.After(batchTime)
 			}
 		case <-due:
@@ -157,19 +148,20 @@ func (f *jobFeed) batch() (chunks []*jobpb.ReadResponse_Chunk, more bool) {
 
 // killJob ends the current phase's job, and stores the rest of its output.
 func (r *run) killJob(ctx context.Context, jobs jobpbconnect.JobsClient) (*jobEnd, error) {
-	if _, err := jobs.Signal(ctx, connect.NewRequest(&jobpb.SignalRequest{Key: r.jobKey(r.task.Phase), Signal: sigkill})); err != nil {
+	request := connect.NewRequest(&jobpb.SignalRequest{Key: r.jobKey(r.task.Phase), Signal: sigkill})
+	if _, err := jobs.Signal(ctx, request); err != nil {
 		return nil, err
 	}
 	return r.follow(ctx, jobs)
 }
 
-// forgetJobs frees what a session's sandbox keeps of this attempt. What it misses does no harm.
+// forgetJobs frees this attempt's job logs in a session's sandbox. A failure is harmless.
 func (r *run) forgetJobs(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, forgetTimeout)
 	defer cancel()
-	if guest, _, err := r.reach(ctx); err == nil {
+	if agent, _, err := r.dialAgent(ctx); err == nil {
 		for _, phase := range []string{cloning, executing} {
-			_, _ = guest.Jobs.Acknowledge(ctx, connect.NewRequest(&jobpb.AcknowledgeRequest{Key: r.jobKey(phase), End: true}))
+			_, _ = agent.Jobs.Acknowledge(ctx, connect.NewRequest(&jobpb.AcknowledgeRequest{Key: r.jobKey(phase), End: true}))
 		}
 	}
 }

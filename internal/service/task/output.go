@@ -2,23 +2,23 @@ package task
 
 import (
 	"slices"
-	"unicode/utf8"
 
 	"cubby/internal/host/workdir"
 	"cubby/internal/model"
 	"cubby/internal/proto/jobpb"
 	"cubby/internal/proto/rest"
+	"cubby/internal/util/textcut"
 )
 
 // maxEventBytes bounds the output in one event.
 const maxEventBytes = 64 << 10
 
-// streams are in the order of store.TaskLog.Partial.
+// streams are in the order of model.TaskLog.Partial.
 var streams = [2]rest.TaskEventType{rest.TaskEventTypeStdout, rest.TaskEventTypeStderr}
 
-// transcribe turns chunks into events, and counts them in the task's log. The
-// start of a character waits there for its end, so that text stays text.
-func transcribe(task *model.Task, chunks []*jobpb.ReadResponse_Chunk) (events []rest.TaskEvent) {
+// outputEvents turns chunks into events, and counts them in the task's log. An incomplete
+// UTF-8 character waits in the log for its last bytes, so that text is not sent as base64.
+func outputEvents(task *model.Task, chunks []*jobpb.ReadResponse_Chunk) (events []rest.TaskEvent) {
 	log := &task.Log
 	for len(chunks) > 0 {
 		source, stream := chunks[0].GetStream(), 0
@@ -32,7 +32,7 @@ func transcribe(task *model.Task, chunks []*jobpb.ReadResponse_Chunk) (events []
 			log.OutputBytes += int64(len(chunks[0].GetData()))
 		}
 		for {
-			whole := wholeCharacters(data[:min(len(data), maxEventBytes)])
+			whole := len(textcut.TrimEnd(data[:min(len(data), maxEventBytes)]))
 			if whole == 0 {
 				break
 			}
@@ -43,7 +43,7 @@ func transcribe(task *model.Task, chunks []*jobpb.ReadResponse_Chunk) (events []
 	return events
 }
 
-// flush gives up waiting for the ends of characters.
+// flush returns the incomplete characters in the task's log as events.
 func flush(task *model.Task) (events []rest.TaskEvent) {
 	for stream, data := range task.Log.Partial {
 		if len(data) > 0 {
@@ -52,19 +52,6 @@ func flush(task *model.Task) (events []rest.TaskEvent) {
 	}
 	task.Log.Partial = [2][]byte{}
 	return events
-}
-
-// wholeCharacters gives the length of data without a last character that is cut short.
-func wholeCharacters(data []byte) int {
-	for start := len(data) - 1; start >= max(0, len(data)-utf8.UTFMax+1); start-- {
-		if utf8.RuneStart(data[start]) {
-			if !utf8.FullRune(data[start:]) {
-				return start
-			}
-			break
-		}
-	}
-	return len(data)
 }
 
 func outputEvent(attempt, stream int, data []byte) rest.TaskEvent {

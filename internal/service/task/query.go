@@ -17,18 +17,20 @@ import (
 	"cubby/internal/util/ids"
 )
 
-// find gives a task that the caller may see. Any other is as if it did not exist.
-func (s *Service) find(ctx context.Context, caller project.Caller, id string) (task model.Task, err error) {
-	if err = db.ErrNotFound; ids.Valid(id) {
+// find returns a task that the caller may see. Any other task is reported as not found.
+func (s *Service) find(ctx context.Context, caller project.Caller, id string) (model.Task, error) {
+	task, err := model.Task{}, db.ErrNotFound
+	if ids.Valid(id) {
 		task, err = s.Store.Task(ctx, caller.Project, id)
 	}
 	if errors.Is(err, db.ErrNotFound) || db.IgnoreDamage(err) == nil && !caller.Owns(task.Owner) {
-		return model.Task{}, apierr.New(apierr.NotFound, "task %.64q was not found; `cubby task list` shows those that are kept", id)
+		return model.Task{}, apierr.New(apierr.NotFound, "task %.64q was not found; `cubby task list` shows those that are kept",
+			id)
 	}
 	return task, err
 }
 
-// Get shows a task.
+// Get returns one of the caller's tasks.
 func (s *Service) Get(ctx context.Context, caller project.Caller, id string) (rest.Task, error) {
 	task, err := s.find(ctx, caller, id)
 	if err != nil {
@@ -37,15 +39,21 @@ func (s *Service) Get(ctx context.Context, caller project.Caller, id string) (re
 	return s.describe(task), nil
 }
 
-// List gives one page of the caller's tasks, and the next page's token. No statuses means all.
-func (s *Service) List(ctx context.Context, caller project.Caller, statuses []string, session string, page db.Page) ([]rest.Task, string, error) {
+// List returns one page of the caller's tasks, and the next page's token. No statuses means all.
+func (s *Service) List(
+	ctx context.Context, caller project.Caller, statuses []string, session string, page db.Page,
+) ([]rest.Task, string, error) {
 	known := []string{queued, running, succeeded, failed, cancelled, timedOut}
 	for _, status := range statuses {
 		if !slices.Contains(known, status) {
-			return nil, "", apierr.New(apierr.Invalid, "status is %.50q, and must be one of %s", status, strings.Join(known, ", "))
+			return nil, "", apierr.New(apierr.Invalid, "status is %.50q, and must be one of %s",
+				status, strings.Join(known, ", "))
 		}
 	}
-	filter := db.TaskFilter{Project: caller.Project, Owner: caller.OnlyCreator(), Session: session, Statuses: slices.Compact(slices.Sorted(slices.Values(statuses)))}
+	filter := db.TaskFilter{
+		Project: caller.Project, Owner: caller.OnlyCreator(), Session: session,
+		Statuses: slices.Compact(slices.Sorted(slices.Values(statuses))),
+	}
 	tasks, next, err := s.Store.Tasks(ctx, filter, page)
 	described := make([]rest.Task, len(tasks))
 	for i, task := range tasks {
@@ -55,14 +63,17 @@ func (s *Service) List(ctx context.Context, caller project.Caller, statuses []st
 }
 
 // Artifact opens an artifact of a task that has ended.
-func (s *Service) Artifact(ctx context.Context, caller project.Caller, id, name string) (model.TaskArtifact, io.ReadSeekCloser, error) {
+func (s *Service) Artifact(
+	ctx context.Context, caller project.Caller, id, name string,
+) (model.TaskArtifact, io.ReadSeekCloser, error) {
 	task, err := s.find(ctx, caller, id)
 	artifact, found := findArtifact(task.Outcome.Artifacts, name)
 	switch {
 	case err != nil:
 		return artifact, nil, err
 	case !task.Ended():
-		return artifact, nil, apierr.New(apierr.Conflict, "task %s is %s, and has artifacts only once it has ended", id, task.Status)
+		return artifact, nil, apierr.New(apierr.Conflict, "task %s is %s, and has artifacts only once it has ended",
+			id, task.Status)
 	case !found:
 		return artifact, nil, apierr.New(apierr.NotFound, "task %s has no artifact %.200q", id, name)
 	}
@@ -73,9 +84,11 @@ func (s *Service) Artifact(ctx context.Context, caller project.Caller, id, name 
 func (s *Service) describe(task model.Task) rest.Task {
 	described := rest.Task{
 		ID: task.ID, Project: task.Project, Owner: task.Owner, Status: rest.TaskStatus(task.Status), Command: task.Command,
-		Template: task.Place.Template, Profile: task.Place.Profile, Runtime: task.Place.Runtime, Session: task.Session, Metadata: task.Metadata,
+		Template: task.Place.Template, Profile: task.Place.Profile, Runtime: task.Place.Runtime,
+		Session: task.Session, Metadata: task.Metadata,
 		SandboxID: task.SandboxID, Resumed: task.Resumed, Attempt: task.Attempt, Retries: task.Retries,
-		CreatedAt: task.CreatedAt, StartedAt: timeIfAny(task.StartedAt), EndedAt: timeIfAny(task.EndedAt), Deadline: task.Deadline,
+		CreatedAt: task.CreatedAt, StartedAt: timeIfAny(task.StartedAt),
+		EndedAt: timeIfAny(task.EndedAt), Deadline: task.Deadline,
 		EventsURL: "/api/tasks/" + task.ID + "/events", OutputBytes: task.Log.OutputBytes, Artifacts: []rest.TaskArtifact{},
 		Webhook: describeDelivery(task),
 	}
@@ -89,7 +102,9 @@ func (s *Service) describe(task model.Task) rest.Task {
 	described.ExitCode, described.Error = task.Outcome.ExitCode, describeFailure(task.Outcome)
 	for _, artifact := range task.Outcome.Artifacts {
 		address := url.URL{Path: "/api/tasks/" + task.ID + "/artifacts/" + artifact.Path}
-		described.Artifacts = append(described.Artifacts, rest.TaskArtifact{Path: artifact.Path, SizeBytes: artifact.Size, Sha256: artifact.SHA256, URL: address.EscapedPath()})
+		described.Artifacts = append(described.Artifacts, rest.TaskArtifact{
+			Path: artifact.Path, SizeBytes: artifact.Size, Sha256: artifact.SHA256, URL: address.EscapedPath(),
+		})
 	}
 	return described
 }

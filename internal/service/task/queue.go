@@ -6,132 +6,140 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"cubby/internal/service/session"
+	"cubby/internal/util/wait"
 )
 
-// holdTime is how long a project that was refused a sandbox waits, unless a task ends sooner.
-const holdTime = time.Second
+// blockTime is how long a project that was refused a sandbox waits, unless a task ends sooner.
+const blockTime = time.Second
 
 // queue decides which task starts next: the oldest of the project that has the
 // fewest running and, among equals, was served longest ago. It is kept in
-// memory, and made again from the records at each start.
+// memory, and rebuilt from the database at each start.
 type queue struct {
 	maxRunning, maxStarting int
 
-	mu    sync.Mutex
-	lines map[string]*line
-	// sessions holds each session's tickets in order. Only the first may stand in a line.
-	sessions map[session][]*ticket
+	mu       sync.Mutex
+	projects map[string]*projectQueue
+	// sessions holds each session's tickets in order. Only the first may wait for a slot.
+	sessions map[session.Key][]*ticket
 	// running counts the tickets that have a slot, including those that are starting.
 	running, starting int
 	clock             uint64
-	holding           *time.Timer
+	unblockTimer      *time.Timer
 }
 
-type session struct{ project, owner, name string }
-
-// line is one project's part of the queue.
-type line struct {
+// projectQueue is one project's part of the queue.
+type projectQueue struct {
 	waiting          []*ticket
 	tickets, running int
 	servedAt         uint64
-	// refusal is why the project last got no sandbox. It holds the line while held is set.
-	refusal string
-	held    bool
-	// wantsRoom says that the refusal was for want of what all projects share.
-	wantsRoom bool
+	// lastError is why the project last got no sandbox. While blocked is set, none of its tasks starts.
+	lastError string
+	blocked   bool
+	// needsCapacity says that the cause was the host's capacity, which all projects share.
+	needsCapacity bool
 }
 
 type ticketState int
 
 const (
-	aside ticketState = iota
-	inLine
+	notQueued ticketState = iota
+	isQueued
 	isStarting
 	isRunning
 )
 
-// ticket is one task's place, for all its attempts. Its fields need queue.mu.
+// ticket is one task's position in the queue, for all its attempts. queue.mu guards its fields.
 type ticket struct {
 	queue   *queue
-	line    *line
-	session session
+	project *projectQueue
+	session session.Key
 	number  uint64
 	state   ticketState
-	// excuse is why it stands aside.
-	excuse string
-	// called wakes the task to look at its state.
-	called chan struct{}
+	// waitReason is why the task has yielded its slot.
+	waitReason string
+	// wake tells the task to look at its state.
+	wake wait.Signal
 }
 
 func newQueue(maxRunning, maxStarting int) *queue {
-	return &queue{maxRunning: maxRunning, maxStarting: maxStarting, lines: map[string]*line{}, sessions: map[session][]*ticket{}}
+	return &queue{
+		maxRunning: maxRunning, maxStarting: maxStarting,
+		projects: map[string]*projectQueue{}, sessions: map[session.Key][]*ticket{},
+	}
 }
 
-// change runs work under the lock, and then gives out the slots that are free.
-func (q *queue) change(work func()) {
+// update runs work under the lock, and then assigns the free slots.
+func (q *queue) update(work func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	work()
 	for q.running < q.maxRunning && q.starting < q.maxStarting {
-		next, contested := q.nextLine()
-		// While room is short, starts go one by one, so that it is not the quickest who gets it.
+		next, contested := q.nextProjectLocked()
+		// While capacity is short, tasks start one at a time, so that the order decides and not a race.
 		if next == nil || contested && q.starting > 0 {
 			return
 		}
 		q.clock++
 		next.servedAt = q.clock
 		first := next.waiting[0]
-		first.become(isStarting)
-		select {
-		case first.called <- struct{}{}:
-		default:
-		}
+		first.setStateLocked(isStarting)
+		first.wake.Notify()
 	}
 }
 
-func (q *queue) nextLine() (next *line, contested bool) {
-	for _, l := range q.lines {
+func (q *queue) nextProjectLocked() (next *projectQueue, contested bool) {
+	for _, l := range q.projects {
 		if len(l.waiting) == 0 {
 			continue
 		}
-		contested = contested || l.wantsRoom
-		if !l.held && (next == nil || cmp.Or(cmp.Compare(l.running, next.running), cmp.Compare(l.servedAt, next.servedAt),
-			cmp.Compare(l.waiting[0].number, next.waiting[0].number)) < 0) {
+		contested = contested || l.needsCapacity
+		if !l.blocked && (next == nil || l.goesBefore(next)) {
 			next = l
 		}
 	}
 	return next, contested
 }
 
-// liftHolds frees all lines at once, so that they try in their fair order.
-func (q *queue) liftHolds() {
-	for _, l := range q.lines {
-		l.held = false
+func (l *projectQueue) goesBefore(other *projectQueue) bool {
+	return cmp.Or(
+		cmp.Compare(l.running, other.running),
+		cmp.Compare(l.servedAt, other.servedAt),
+		cmp.Compare(l.waiting[0].number, other.waiting[0].number),
+	) < 0
+}
+
+// unblockLocked unblocks all projects at once, so that they try in their fair order.
+func (q *queue) unblockLocked() {
+	for _, l := range q.projects {
+		l.blocked = false
 	}
-	if q.holding != nil {
-		q.holding.Stop()
-		q.holding = nil
+	if q.unblockTimer != nil {
+		q.unblockTimer.Stop()
+		q.unblockTimer = nil
 	}
 }
 
-// enter gives a task its ticket. The session has no name if the task has none.
-// A task that has its sandbox already takes a slot, whether or not one is free.
-func (q *queue) enter(in session, hasSandbox bool) *ticket {
-	t := &ticket{queue: q, session: in, called: make(chan struct{}, 1)}
-	q.change(func() {
-		if q.lines[in.project] == nil {
-			q.lines[in.project] = &line{}
+// enter returns a new task's ticket. The key has no name if the task has no session.
+// A task that already has its sandbox takes a slot, whether or not one is free.
+func (q *queue) enter(in session.Key, hasSandbox bool) *ticket {
+	t := &ticket{queue: q, session: in, wake: wait.NewSignal()}
+	q.update(func() {
+		if q.projects[in.Project] == nil {
+			q.projects[in.Project] = &projectQueue{}
 		}
 		q.clock++
-		t.line, t.number = q.lines[in.project], q.clock
-		t.line.tickets++
-		if in.name != "" {
+		t.project, t.number = q.projects[in.Project], q.clock
+		t.project.tickets++
+		if in.Name != "" {
 			q.sessions[in] = append(q.sessions[in], t)
 		}
 		if hasSandbox {
-			t.become(isRunning)
+			t.setStateLocked(isRunning)
 		} else {
-			t.join()
+			t.enqueueLocked()
 		}
 	})
 	return t
@@ -141,14 +149,14 @@ func (q *queue) enter(in session, hasSandbox bool) *ticket {
 func (q *queue) unfinished(project string) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if l := q.lines[project]; l != nil {
+	if l := q.projects[project]; l != nil {
 		return l.tickets
 	}
 	return 0
 }
 
-func (t *ticket) become(state ticketState) {
-	q, l := t.queue, t.line
+func (t *ticket) setStateLocked(state ticketState) {
+	q, l := t.queue, t.project
 	count := func(step int) {
 		if t.state >= isStarting {
 			q.running, l.running = q.running+step, l.running+step
@@ -157,37 +165,39 @@ func (t *ticket) become(state ticketState) {
 			q.starting += step
 		}
 	}
-	at, found := slices.BinarySearchFunc(l.waiting, t.number, func(other *ticket, number uint64) int { return cmp.Compare(other.number, number) })
+	at, found := slices.BinarySearchFunc(l.waiting, t.number, func(other *ticket, number uint64) int {
+		return cmp.Compare(other.number, number)
+	})
 	if found {
 		l.waiting = slices.Delete(l.waiting, at, at+1)
 	}
-	if state == inLine {
+	if state == isQueued {
 		l.waiting = slices.Insert(l.waiting, at, t)
 	}
 	if t.state == isRunning {
-		q.liftHolds()
+		q.unblockLocked()
 	}
 	count(-1)
 	t.state = state
 	count(1)
 }
 
-func (t *ticket) behindSession() bool {
-	return t.session.name != "" && t.queue.sessions[t.session][0] != t
+func (t *ticket) behindSessionLocked() bool {
+	return t.session.Name != "" && t.queue.sessions[t.session][0] != t
 }
 
-func (t *ticket) join() {
-	if t.state == aside && !t.behindSession() {
-		t.become(inLine)
+func (t *ticket) enqueueLocked() {
+	if t.state == notQueued && !t.behindSessionLocked() {
+		t.setStateLocked(isQueued)
 	}
 }
 
 // await returns once the task may ask for its sandbox.
 func (t *ticket) await(ctx context.Context) error {
-	t.queue.change(t.join)
+	t.queue.update(t.enqueueLocked)
 	for !t.hasSlot() {
 		select {
-		case <-t.called:
+		case <-t.wake:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -203,48 +213,50 @@ func (t *ticket) hasSlot() bool {
 
 // started says that the task has its sandbox.
 func (t *ticket) started() {
-	t.queue.change(func() {
-		t.line.refusal, t.line.wantsRoom, t.excuse = "", false, ""
-		t.become(isRunning)
+	t.queue.update(func() {
+		t.project.lastError, t.project.needsCapacity, t.waitReason = "", false, ""
+		t.setStateLocked(isRunning)
 	})
 }
 
-// refused puts the task back in its place, and holds its project's line.
-func (t *ticket) refused(why string, forRoom bool) {
+// refused returns the task to its position, and blocks its project for blockTime.
+func (t *ticket) refused(why string, forCapacity bool) {
 	q := t.queue
-	q.change(func() {
-		t.become(inLine)
-		t.line.refusal, t.line.wantsRoom, t.line.held, t.excuse = why, forRoom, true, ""
-		if q.holding == nil {
-			q.holding = time.AfterFunc(holdTime, func() { q.change(q.liftHolds) })
+	q.update(func() {
+		t.setStateLocked(isQueued)
+		t.project.lastError, t.project.needsCapacity, t.project.blocked, t.waitReason = why, forCapacity, true, ""
+		if q.unblockTimer == nil {
+			q.unblockTimer = time.AfterFunc(blockTime, func() { q.update(q.unblockLocked) })
 		}
 	})
 }
 
-// standAside lets others pass until the next await, which finds the task its old place.
-func (t *ticket) standAside(why string) {
-	t.queue.change(func() {
-		t.become(aside)
-		t.excuse = why
+// yield lets other tasks pass until the next await, which restores this task's position.
+func (t *ticket) yield(why string) {
+	t.queue.update(func() {
+		t.setStateLocked(notQueued)
+		t.waitReason = why
 	})
 }
 
-// leave gives up the ticket.
+// leave removes the ticket from the queue.
 func (t *ticket) leave() {
 	q := t.queue
-	q.change(func() {
-		t.become(aside)
-		if t.line.tickets--; t.line.tickets == 0 {
-			delete(q.lines, t.session.project)
+	q.update(func() {
+		t.setStateLocked(notQueued)
+		t.project.tickets--
+		if t.project.tickets == 0 {
+			delete(q.projects, t.session.Project)
 		}
-		wasFirst := !t.behindSession()
+		wasFirst := !t.behindSessionLocked()
 		others := slices.DeleteFunc(q.sessions[t.session], func(other *ticket) bool { return other == t })
 		if len(others) == 0 {
 			delete(q.sessions, t.session)
 			return
 		}
-		if q.sessions[t.session] = others; wasFirst {
-			others[0].join()
+		q.sessions[t.session] = others
+		if wasFirst {
+			others[0].enqueueLocked()
 		}
 	})
 }
@@ -254,10 +266,10 @@ func (t *ticket) waitingFor() string {
 	t.queue.mu.Lock()
 	defer t.queue.mu.Unlock()
 	switch {
-	case t.behindSession():
+	case t.behindSessionLocked():
 		return "an earlier task of its session"
-	case t.state == inLine && t.queue.running >= t.queue.maxRunning:
+	case t.state == isQueued && t.queue.running >= t.queue.maxRunning:
 		return "its turn: the server runs as many tasks as --max-tasks allows"
 	}
-	return cmp.Or(t.excuse, t.line.refusal)
+	return cmp.Or(t.waitReason, t.project.lastError)
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"cubby/internal/service/session"
 )
 
 func TestTheQueueIsFairAndLeavesNoSlotIdle(t *testing.T) {
@@ -14,18 +16,25 @@ func TestTheQueueIsFairAndLeavesNoSlotIdle(t *testing.T) {
 		q := newQueue(rapid.IntRange(1, 4).Draw(t, "slots"), 1)
 		var tickets []*ticket
 		in := func(states ...ticketState) []*ticket {
-			return slices.DeleteFunc(slices.Clone(tickets), func(each *ticket) bool { return !slices.Contains(states, each.state) })
+			return slices.DeleteFunc(slices.Clone(tickets), func(each *ticket) bool {
+				return !slices.Contains(states, each.state)
+			})
 		}
 		runningIn := func(project string) int {
-			return len(slices.DeleteFunc(in(isRunning), func(each *ticket) bool { return each.session.project != project }))
+			return len(slices.DeleteFunc(in(isRunning), func(each *ticket) bool { return each.session.Project != project }))
 		}
 		free := func(at int) bool {
-			return tickets[at].session.name == "" || !slices.ContainsFunc(tickets[:at], func(earlier *ticket) bool { return earlier.session == tickets[at].session })
+			return tickets[at].session.Name == "" || !slices.ContainsFunc(tickets[:at], func(earlier *ticket) bool {
+				return earlier.session == tickets[at].session
+			})
 		}
 		var called *ticket
 		t.Repeat(map[string]func(*rapid.T){
 			"submit": func(t *rapid.T) {
-				where := session{project: rapid.SampledFrom([]string{"a", "b", "c"}).Draw(t, "project"), name: rapid.SampledFrom([]string{"", "", "s"}).Draw(t, "session")}
+				where := session.Key{
+					Project: rapid.SampledFrom([]string{"a", "b", "c"}).Draw(t, "project"),
+					Name:    rapid.SampledFrom([]string{"", "", "s"}).Draw(t, "session"),
+				}
 				tickets = append(tickets, q.enter(where, false))
 			},
 			"start": func(*rapid.T) {
@@ -36,7 +45,7 @@ func TestTheQueueIsFairAndLeavesNoSlotIdle(t *testing.T) {
 			"retry": func(t *rapid.T) {
 				if candidates := in(isRunning); len(candidates) > 0 && called == nil {
 					again := candidates[rapid.IntRange(0, len(candidates)-1).Draw(t, "which")]
-					q.change(func() { again.become(aside); again.join() })
+					q.update(func() { again.setStateLocked(notQueued); again.enqueueLocked() })
 				}
 			},
 			"end": func(t *rapid.T) {
@@ -48,7 +57,8 @@ func TestTheQueueIsFairAndLeavesNoSlotIdle(t *testing.T) {
 			},
 			"": func(t *rapid.T) {
 				starting, before := in(isStarting), called
-				if called = nil; len(starting) > 0 {
+				called = nil
+				if len(starting) > 0 {
 					called = starting[0]
 				}
 				if len(starting) > 1 || len(in(isStarting, isRunning)) > q.maxRunning {
@@ -63,9 +73,9 @@ func TestTheQueueIsFairAndLeavesNoSlotIdle(t *testing.T) {
 					case called == nil && len(in(isRunning)) < q.maxRunning:
 						t.Fatal("a task waits beside a free slot")
 					case called == nil || called == before:
-					case each.session.project == called.session.project && each.number < called.number:
+					case each.session.Project == called.session.Project && each.number < called.number:
 						t.Fatal("a task has passed an earlier one of its project")
-					case runningIn(each.session.project) < runningIn(called.session.project):
+					case runningIn(each.session.Project) < runningIn(called.session.Project):
 						t.Fatal("a project was served before one that runs less")
 					}
 				}
@@ -74,7 +84,7 @@ func TestTheQueueIsFairAndLeavesNoSlotIdle(t *testing.T) {
 		for _, each := range tickets {
 			each.leave()
 		}
-		if len(q.lines)+len(q.sessions)+q.running+q.starting != 0 {
+		if len(q.projects)+len(q.sessions)+q.running+q.starting != 0 {
 			t.Fatalf("an empty queue holds %+v", q)
 		}
 	})
@@ -84,12 +94,12 @@ func TestProjectsTakeTurnsAtOneSlot(t *testing.T) {
 	q := newQueue(1, 1)
 	var tickets []*ticket
 	for _, project := range "aaaabbc" {
-		tickets = append(tickets, q.enter(session{project: string(project)}, false))
+		tickets = append(tickets, q.enter(session.Key{Project: string(project)}, false))
 	}
 	order := ""
 	for range tickets {
 		next := tickets[slices.IndexFunc(tickets, (*ticket).hasSlot)]
-		order += next.session.project
+		order += next.session.Project
 		next.started()
 		next.leave()
 	}
@@ -101,31 +111,34 @@ func TestProjectsTakeTurnsAtOneSlot(t *testing.T) {
 func TestAProjectOverItsQuotaHoldsUpOnlyItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(10, 1)
-		first, second, other := q.enter(session{project: "a"}, false), q.enter(session{project: "a"}, false), q.enter(session{project: "b"}, false)
+		first, second := q.enter(session.Key{Project: "a"}, false), q.enter(session.Key{Project: "a"}, false)
+		other := q.enter(session.Key{Project: "b"}, false)
 		first.refused("over the quota", false)
 		if !other.hasSlot() || first.hasSlot() || second.hasSlot() || second.waitingFor() != "over the quota" {
 			t.Fatal("the other project should start, and this one say why it waits")
 		}
 		other.started()
 		began := time.Now()
-		if err := first.await(t.Context()); err != nil || time.Since(began) != holdTime || second.hasSlot() {
+		if err := first.await(t.Context()); err != nil || time.Since(began) != blockTime || second.hasSlot() {
 			t.Fatalf("the refused task should be the next to try, after the hold: %v", err)
 		}
 		first.refused("over the quota", false)
-		if other.leave(); !first.hasSlot() {
+		other.leave()
+		if !first.hasSlot() {
 			t.Fatal("the end of a task should lift the hold")
 		}
 	})
 }
 
-func TestScarceRoomGoesToTheProjectThatHasLeast(t *testing.T) {
+func TestScarceCapacityGoesToTheProjectThatHasLeast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(10, 4)
-		ending, _ := q.enter(session{project: "a"}, true), q.enter(session{project: "a"}, true)
-		greedy, modest := q.enter(session{project: "a"}, false), q.enter(session{project: "b"}, false)
+		ending, _ := q.enter(session.Key{Project: "a"}, true), q.enter(session.Key{Project: "a"}, true)
+		greedy, modest := q.enter(session.Key{Project: "a"}, false), q.enter(session.Key{Project: "b"}, false)
 		greedy.refused("no room", true)
 		modest.refused("no room", true)
-		if ending.leave(); !modest.hasSlot() || greedy.hasSlot() {
+		ending.leave()
+		if !modest.hasSlot() || greedy.hasSlot() {
 			t.Fatal("both race for the room, or the wrong one has it")
 		}
 	})

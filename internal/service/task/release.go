@@ -16,13 +16,13 @@ import (
 // pauseTries is how often a session's sandbox may fail to pause before its task may end without that.
 const pauseTries = 10
 
-// release kills the attempt's sandbox, or pauses a session's, and only then lets the attempt be over.
+// release kills the attempt's sandbox, or pauses a session's, and only then ends the attempt.
 func (r *run) release(ctx context.Context) error {
 	var err error
 	if r.task.Session == "" {
 		err = r.Sandboxes.Kill(ctx, r.task.Project, r.task.SandboxID)
 	} else {
-		err = r.keepSession(ctx)
+		err = r.pauseSession(ctx)
 	}
 	if err != nil && !apierr.Is(err, apierr.NotFound) {
 		return fmt.Errorf("release sandbox %s: %w", r.task.SandboxID, err)
@@ -32,13 +32,13 @@ func (r *run) release(ctx context.Context) error {
 		if err := r.Blobs.RemoveAll(ctx, artifactsFolder(next)); err != nil {
 			return err
 		}
-		r.ticket.standAside("")
+		r.ticket.yield("")
 	}
 	return r.commit(db.TaskChange{Task: next})
 }
 
-// keepSession pauses a session's sandbox for its next task. No failure here destroys anything of it.
-func (r *run) keepSession(ctx context.Context) error {
+// pauseSession pauses a session's sandbox for its next task. No failure here destroys the sandbox's files.
+func (r *run) pauseSession(ctx context.Context) error {
 	record, err := r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)
 	if err == nil && r.task.Status == queued && record.RunningSince.Before(r.task.CreatedAt) {
 		return nil // The task has not resumed it.
@@ -47,34 +47,37 @@ func (r *run) keepSession(ctx context.Context) error {
 	switch {
 	case err == nil || apierr.Is(err, apierr.NotFound) || apierr.IsOutage(err) || ctx.Err() != nil:
 		return err
-	case r.tries < pauseTries && !apierr.Is(err, apierr.Conflict), willPass(err) && (cutShort(r.task) || r.wanted.Err() == nil):
+	case r.tries < pauseTries && !apierr.Is(err, apierr.Conflict):
+		return err
+	case isTransient(err) && (cutShort(r.task) || r.active.Err() == nil):
 		return err
 	}
 	slog.Warn("a task ends although its session's sandbox cannot be paused", "task", r.task.ID, "error", err)
 	if r.task.Phase == withdrawing {
 		return nil
 	}
-	return r.hastenAutoPause(ctx)
+	return r.triggerAutoPause(ctx)
 }
 
 func (r *run) pause(ctx context.Context) error {
-	// Of a run that was cut short, no process may come back to life.
+	// The processes of an attempt that was cut short must not be resumed.
 	filesOnly := cutShort(r.task)
 	if !filesOnly && r.task.Status == running {
 		r.forgetJobs(ctx)
 	}
-	err := r.Sandboxes.Pause(ctx, r.task.Project, r.task.SandboxID, sandbox.PauseRequest{SaveOptions: sandbox.SaveOptions{FilesOnly: filesOnly}})
+	request := sandbox.PauseRequest{SaveOptions: sandbox.SaveOptions{FilesOnly: filesOnly}}
+	err := r.Sandboxes.Pause(ctx, r.task.Project, r.task.SandboxID, request)
 	switch {
 	case !sandbox.IsPaused(err):
 		return err
-	case filesOnly: // Its user has paused it, and perhaps with the command still in its memory.
+	case filesOnly: // The user has paused the sandbox, perhaps with the command still in its memory.
 		return r.Sandboxes.DropMemory(ctx, r.task.Project, r.task.SandboxID)
 	}
 	return nil
 }
 
-// hastenAutoPause has the server save the sandbox now as it would at its deadline, with its files only if need be.
-func (r *run) hastenAutoPause(ctx context.Context) error {
+// triggerAutoPause expires the sandbox now, so that the server pauses it, with its files only if need be.
+func (r *run) triggerAutoPause(ctx context.Context) error {
 	record, err := r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)
 	if err != nil || record.State == model.Paused || !record.Settings.AutoPause {
 		return err
@@ -82,7 +85,8 @@ func (r *run) hastenAutoPause(ctx context.Context) error {
 	return r.Sandboxes.SetTimeout(ctx, record.Project, record.ID, 0)
 }
 
-// willPass reports whether an error is for want of something that comes back: room, disk, quota or a server.
-func willPass(err error) bool {
-	return apierr.Is(err, apierr.Unavailable) || apierr.Is(err, apierr.NoSpace) || apierr.Is(err, apierr.TooMany) || errors.Is(err, context.Canceled)
+// isTransient reports whether an error is for lack of something that comes back: capacity, disk, quota or a server.
+func isTransient(err error) bool {
+	return apierr.Is(err, apierr.Unavailable) || apierr.Is(err, apierr.NoSpace) ||
+		apierr.Is(err, apierr.TooMany) || errors.Is(err, context.Canceled)
 }

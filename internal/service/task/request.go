@@ -4,39 +4,35 @@ import (
 	"cmp"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"cubby/internal/host/workdir"
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
+	"cubby/internal/service/command"
 	"cubby/internal/service/sandbox"
+	"cubby/internal/service/session"
 	"cubby/internal/service/webhook"
 	"cubby/internal/util/apierr"
 )
 
 const (
-	// maxCommandBytes is the kernel's limit on one argument.
-	maxCommandBytes = 128<<10 - 1
-	maxRetries      = 10
-	maxGitBytes     = 2048
+	maxRetries  = 10
+	maxGitBytes = 2048
 )
-
-var validSession = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}$`) })
 
 // input is what a task needs only until it ends. It is stored as JSON.
 type input struct {
 	Files []rest.ExecuteFile `json:"files,omitempty"`
 	Env   map[string]string  `json:"env,omitempty"`
-	// Artifacts takes in those that Expect names.
+	// Artifacts includes those that Expect names.
 	Artifacts     []string               `json:"artifacts,omitempty"`
 	Expect        []rest.TaskExpectation `json:"expect,omitempty"`
 	WebhookSecret string                 `json:"webhookSecret,omitempty"`
 }
 
-// parse checks all of a request that depends on nothing else.
+// parse validates the parts of a request that depend on no stored state.
 func parse(body rest.NewTask) (task model.Task, in input, err error) {
 	task = model.Task{
 		Session: body.Session, Command: body.Command, Metadata: body.Metadata,
@@ -46,8 +42,9 @@ func parse(body rest.NewTask) (task model.Task, in input, err error) {
 	switch {
 	case strings.TrimSpace(body.Command) == "":
 		err = apierr.New(apierr.Invalid, "command is missing")
-	case len(body.Command) > maxCommandBytes || strings.ContainsRune(body.Command, 0):
-		err = apierr.New(apierr.Invalid, "command may have %d bytes at most, and no NUL; put a long one in a file", maxCommandBytes)
+	case command.Check(body.Command) != nil:
+		err = apierr.New(apierr.Invalid, "command may have %d bytes at most, and no NUL; put a long one in a file",
+			command.MaxBytes)
 	case body.Retries < 0 || body.Retries > maxRetries:
 		err = apierr.New(apierr.Invalid, "retries is %d, and must be from 0 to %d", body.Retries, maxRetries)
 	case !slices.Contains([]string{"", "sandbox_failure", "any_failure"}, body.RetryOn):
@@ -55,7 +52,7 @@ func parse(body rest.NewTask) (task model.Task, in input, err error) {
 	case body.RetryOn != "" && body.Retries == 0:
 		err = apierr.New(apierr.Invalid, "retryOn needs retries")
 	case body.Session != "":
-		err = checkSession(body.Session)
+		err = session.CheckName(body.Session)
 	}
 	if err == nil && body.Webhook != nil {
 		task.WebhookURL, in.WebhookSecret = body.Webhook.URL, body.Webhook.Secret
@@ -70,14 +67,11 @@ func parse(body rest.NewTask) (task model.Task, in input, err error) {
 	if err == nil {
 		err = in.declareExpected()
 	}
-	return task, in, cmp.Or(err, workdir.CheckPatterns(in.Artifacts), sandbox.CheckEnv(body.Envs), sandbox.CheckMetadata(body.Metadata))
-}
-
-func checkSession(name string) error {
-	if !validSession().MatchString(name) {
-		return apierr.New(apierr.Invalid, "%.200q cannot name a session: use up to 128 letters, digits and _ . : @ -, starting with a letter or digit", name)
+	if err != nil {
+		return task, in, err
 	}
-	return nil
+	return task, in, cmp.Or(workdir.CheckPatterns(in.Artifacts),
+		sandbox.CheckEnv(body.Envs), sandbox.CheckMetadata(body.Metadata))
 }
 
 func (in *input) declareExpected() error {
@@ -100,7 +94,8 @@ func (in *input) declareExpected() error {
 
 func parsePlace(body rest.NewTask) (place model.TaskPlace, err error) {
 	place = model.TaskPlace{Template: body.Template, Profile: body.Profile}
-	if place.Size, err = sandbox.NamedSize(body.Size, model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB, DiskMB: body.DiskSizeMB}); err != nil {
+	size := model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB, DiskMB: body.DiskSizeMB}
+	if place.Size, err = sandbox.NamedSize(body.Size, size); err != nil {
 		return place, err
 	}
 	if place.Runtime, err = sandbox.ParseRuntime(body.Runtime); err != nil {
@@ -114,11 +109,14 @@ func parsePlace(body rest.NewTask) (place model.TaskPlace, err error) {
 }
 
 func checkGit(git rest.TaskGit) error {
-	switch parsed, err := url.Parse(git.URL); {
-	case err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.Hostname() == "" || len(git.URL) > maxGitBytes:
+	parsed, err := url.Parse(git.URL)
+	isHTTP := err == nil && (parsed.Scheme == "http" || parsed.Scheme == "https")
+	switch {
+	case !isHTTP || parsed.Hostname() == "" || len(git.URL) > maxGitBytes:
 		return apierr.New(apierr.Invalid, "the repository's url must be an http or https URL of up to %d bytes", maxGitBytes)
 	case parsed.User != nil:
-		return apierr.New(apierr.Invalid, "the repository's url holds credentials, which the sandbox could read; give them in secrets")
+		return apierr.New(apierr.Invalid,
+			"the repository's url holds credentials, which the sandbox could read; give them in secrets")
 	case strings.HasPrefix(git.Ref, "-") || strings.ContainsRune(git.Ref, 0) || len(git.Ref) > maxGitBytes:
 		return apierr.New(apierr.Invalid, "%.200q cannot name a branch, tag or commit", git.Ref)
 	}

@@ -10,23 +10,22 @@ import (
 
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
+	"cubby/internal/service/session"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/crashpoint"
 	"cubby/internal/util/metrics"
 	"cubby/internal/util/wait"
 )
 
-const (
-	firstRetry   = 20 * time.Millisecond
-	slowestRetry = 5 * time.Second
-)
+// stepBackoff spaces the retries of a phase's work.
+var stepBackoff = wait.Backoff{Min: 20 * time.Millisecond, Max: 5 * time.Second}
 
 // run drives one unfinished task.
 type run struct {
 	*Service
 	ticket *ticket
-	// wanted ends with errCancelled or errTimedOut, or because the server stops.
-	wanted context.Context
+	// active ends with errCancelled or errTimedOut, or because the server stops.
+	active context.Context
 	cancel func()
 	// changed holds a channel that the next commit closes.
 	changed atomic.Pointer[chan struct{}]
@@ -38,7 +37,9 @@ type run struct {
 	tries int
 }
 
-func sessionOf(task model.Task) session { return session{task.Project, task.Owner, task.Session} }
+func sessionOf(task model.Task) session.Key {
+	return session.Key{Project: task.Project, Owner: task.Owner, Name: task.Session}
+}
 
 func newRun(s *Service, task model.Task) *run {
 	r := &run{Service: s, task: task, done: make(chan struct{})}
@@ -48,8 +49,8 @@ func newRun(s *Service, task model.Task) *run {
 	if task.Cancelled {
 		cancel(errCancelled)
 	}
-	wanted, release := context.WithDeadlineCause(cancellable, task.Deadline, errTimedOut)
-	r.wanted, r.cancel = wanted, func() { cancel(errCancelled); release() }
+	active, release := context.WithDeadlineCause(cancellable, task.Deadline, errTimedOut)
+	r.active, r.cancel = active, func() { cancel(errCancelled); release() }
 	return r
 }
 
@@ -57,21 +58,22 @@ func newRun(s *Service, task model.Task) *run {
 func (r *run) drive() {
 	defer r.cancel()
 	for !r.task.Ended() && r.ctx.Err() == nil {
-		// Once a task is not wanted, only the server's stop cuts a wait short.
-		patient := r.wanted
-		if patient.Err() != nil {
-			patient = r.ctx
+		// Once a task is cancelled or overdue, only the server's stop cuts a wait short.
+		ctx := r.active
+		if ctx.Err() != nil {
+			ctx = r.ctx
 		}
 		err := r.step()
-		if err == nil || patient.Err() != nil {
+		if err == nil || ctx.Err() != nil {
 			r.tries = 0
 			continue
 		}
-		pause := min(firstRetry<<min(r.tries, 16), slowestRetry)
-		if r.tries++; r.tries%60 == 10 {
+		delay := stepBackoff.Delay(r.tries)
+		r.tries++
+		if r.tries%60 == 10 {
 			slog.Warn("a task is held up; will try again", "task", r.task.ID, "phase", r.task.Phase, "error", err)
 		}
-		_ = wait.For(patient, pause) // The next round sees that it has ended.
+		_ = wait.For(ctx, delay) // The next iteration sees that ctx has ended.
 	}
 	r.ticket.leave()
 }
@@ -81,11 +83,12 @@ func (r *run) step() error {
 	if isConcluded(r.task.Phase) {
 		return r.release(r.ctx)
 	}
-	if why, unwanted := errors.AsType[*failure](context.Cause(r.wanted)); unwanted {
+	if why, stopped := errors.AsType[*failure](context.Cause(r.active)); stopped {
 		return r.interrupt(why)
 	}
 	var err error
-	switch ctx := r.wanted; r.task.Phase {
+	ctx := r.active
+	switch r.task.Phase {
 	case waiting:
 		if err = r.ticket.await(ctx); err == nil {
 			err = r.advance()
@@ -94,8 +97,8 @@ func (r *run) step() error {
 		err = r.acquire(ctx)
 	case cloning:
 		err = r.clone(ctx)
-	case furnishing:
-		err = r.furnish(ctx)
+	case staging:
+		err = r.stageInputs(ctx)
 	case starting:
 		err = r.start(ctx)
 	case executing:
@@ -103,7 +106,7 @@ func (r *run) step() error {
 	default:
 		err = fail(sandboxLost, "a newer Cubby left the task in the phase %q", r.task.Phase)
 	}
-	if verdict, final := errors.AsType[*failure](err); final && r.wanted.Err() == nil {
+	if verdict, final := errors.AsType[*failure](err); final && r.active.Err() == nil {
 		return r.conclude(verdict.outcome())
 	}
 	return err
@@ -117,20 +120,21 @@ func (r *run) conclude(outcome model.TaskOutcome) error {
 	return r.commit(db.TaskChange{Task: next}, lastBytes...)
 }
 
-// commit stores a step, with the news of it, and wakes the task's readers.
+// commit stores a state change with its events, and wakes the task's readers.
 func (r *run) commit(change db.TaskChange, events ...rest.TaskEvent) (err error) {
 	next := change.Task
 	if next.Phase != r.task.Phase {
 		crashpoint.Reach("task", r.task.Phase)
 	}
-	// Were a power cut to undo one of these, the command could run again or an answer change.
-	change.Synced = next.Phase != r.task.Phase && (next.Phase == starting || isConcluded(next.Phase) || next.Phase == waiting || next.Ended())
+	// If a power cut undid one of these changes, the command could run again or a reported outcome could change.
+	critical := next.Phase == starting || isConcluded(next.Phase) || next.Phase == waiting || next.Ended()
+	change.Synced = critical && next.Phase != r.task.Phase
 	if next.Ended() && next.WebhookURL != "" {
-		if change.Also, err = r.announcement(next); err != nil {
+		if change.Also, err = r.webhookWriter(next); err != nil {
 			return err
 		}
 	}
-	if next, err = r.journal.commit(r.ctx, change, append(events, news(r.task, next)...)); err != nil {
+	if next, err = r.eventLog.commit(r.ctx, change, append(events, statusEvents(r.task, next)...)); err != nil {
 		return err
 	}
 	if next.Ended() && !r.task.Ended() {

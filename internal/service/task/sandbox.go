@@ -10,7 +10,6 @@ import (
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/capacity"
 	"cubby/internal/model"
-	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/storage/db"
@@ -20,57 +19,58 @@ import (
 )
 
 const (
-	// returnTimeout is how long a task leaves it to the server to bring back a sandbox that it has suspended.
-	returnTimeout = 15 * time.Second
-	returnPoll    = 250 * time.Millisecond
+	// resumeTimeout is how long a task waits for the server to resume a sandbox that the server suspended.
+	resumeTimeout = 15 * time.Second
+	resumePoll    = 250 * time.Millisecond
 )
 
-// admit gives the request for a task's sandbox, if its owner may make it.
-func (s *Service) admit(ctx context.Context, caller project.Caller, task model.Task) (sandbox.CreateRequest, error) {
-	// The task ends its sandbox itself. One that outlives the deadline can still
-	// give up its output to a server that was down at the time.
-	request := sandbox.CreateRequest{ID: task.SandboxID, Size: task.Place.Size, Timeout: new(s.Sandboxes.MaxLifetime())}
+// createRequest returns the request for a task's sandbox, before its owner's profile is applied.
+func (s *Service) createRequest(caller project.Caller, task model.Task) sandbox.CreateRequest {
+	// The task ends its sandbox itself. A sandbox that outlives the deadline still
+	// has the output for a server that was down at the time.
+	request := sandbox.CreateRequest{
+		ID: task.SandboxID, Profile: task.Place.Profile, Template: task.Place.Template, Runtime: task.Place.Runtime,
+		Size: task.Place.Size, Timeout: new(s.Sandboxes.MaxLifetime()), TrimTimeout: true,
+	}
 	request.Settings.Metadata = map[string]string{"cubby.task": task.ID}
 	if task.Session != "" {
 		request.Settings.Metadata = map[string]string{"cubby.task-session": task.Session}
 		request.Settings.AutoPause, request.Settings.Retention = true, max(s.Retention, time.Hour)
 	}
-	request.Settings.Network.Rules, request.Settings.Network.UnboundSecrets = task.Place.Headers, caller.Admin && len(task.Place.Headers) > 0
-	admission, err := s.Profiles.Admit(ctx, caller, policy.Request{
-		Profile: task.Place.Profile, Template: task.Place.Template, Runtime: task.Place.Runtime, TrimTimeout: true, Request: request,
-	})
-	return admission.Request, err
+	request.Settings.Network.Rules = task.Place.Headers
+	request.Settings.Network.UnboundSecrets = caller.Admin && len(task.Place.Headers) > 0
+	return request
 }
 
-// acquire waits for the task's turn, and then has its sandbox running.
+// acquire waits for a slot, and then creates or resumes the task's sandbox.
 func (r *run) acquire(ctx context.Context) error {
 	if err := r.ticket.await(ctx); err != nil {
 		return err
 	}
-	err := r.obtain(ctx)
-	refusal, marked := errors.AsType[*apierr.Error](err)
+	err := r.createOrResume(ctx)
+	apiErr, isAPIErr := errors.AsType[*apierr.Error](err)
 	switch {
 	case err == nil:
 		r.ticket.started()
 		return nil
-	case !marked:
-		r.ticket.standAside("")
-	case refusal.Code == model.QuotaTooSmall: // Waiting would only block its project's line.
-		return fail(sandboxRefused, "%v", refusal)
-	case refusal.Kind == apierr.TooMany || refusal.Code == capacity.Code:
-		r.ticket.refused(refusal.Error(), refusal.Code == capacity.Code)
+	case !isAPIErr:
+		r.ticket.yield("")
+	case apiErr.Code == model.QuotaTooSmall: // Waiting would only block the project's other tasks.
+		return fail(sandboxRefused, "%v", apiErr)
+	case apiErr.Kind == apierr.TooMany || apiErr.Code == capacity.Code:
+		r.ticket.refused(apiErr.Error(), apiErr.Code == capacity.Code)
 		return nil
-	case refusal.Kind == apierr.Unavailable || refusal.Kind == apierr.NoSpace:
-		r.ticket.standAside(refusal.Error())
-	case refusal.Kind == apierr.Failed:
-		return fail(sandboxFailed, "%v", refusal)
+	case apiErr.Kind == apierr.Unavailable || apiErr.Kind == apierr.NoSpace:
+		r.ticket.yield(apiErr.Error())
+	case apiErr.Kind == apierr.Failed:
+		return fail(sandboxFailed, "%v", apiErr)
 	default:
-		return fail(sandboxRefused, "%v", refusal)
+		return fail(sandboxRefused, "%v", apiErr)
 	}
 	return err
 }
 
-func (r *run) obtain(ctx context.Context) error {
+func (r *run) createOrResume(ctx context.Context) error {
 	caller, err := r.Profiles.LoadCaller(ctx, r.task.Project, r.task.Owner)
 	if err != nil {
 		return err
@@ -81,14 +81,12 @@ func (r *run) obtain(ctx context.Context) error {
 			return err
 		}
 	}
-	// It exists if it is a session's, or if a crash came just after its create.
-	record, _, err := r.Profiles.Connect(ctx, r.task.Project, r.task.SandboxID, sandbox.ConnectRequest{Timeout: new(r.Sandboxes.MaxLifetime())})
+	// The sandbox exists if it is a session's, or if the server crashed just after creating it.
+	resume := sandbox.ConnectRequest{Timeout: new(r.Sandboxes.MaxLifetime())}
+	record, _, err := r.Sandboxes.Connect(ctx, r.task.Project, r.task.SandboxID, resume)
 	found := !apierr.Is(err, apierr.NotFound)
 	if !found {
-		var request sandbox.CreateRequest
-		if request, err = r.admit(ctx, caller, r.task); err == nil {
-			record, err = r.Sandboxes.Create(ctx, request)
-		}
+		record, err = r.Sandboxes.Create(project.WithCaller(ctx, caller), r.createRequest(caller, r.task))
 	}
 	if err != nil {
 		return err
@@ -101,7 +99,7 @@ func (r *run) obtain(ctx context.Context) error {
 	return r.commit(db.TaskChange{Task: next, Session: shared})
 }
 
-// joinSession makes the task name its session's sandbox. One that has ended is given a successor.
+// joinSession points the task at its session's sandbox. If that sandbox has ended, the session gets a new id.
 func (r *run) joinSession(ctx context.Context) (*db.TaskSession, error) {
 	shared, err := r.Store.TaskSession(ctx, r.task.Project, r.task.Owner, r.task.Session)
 	if err != nil {
@@ -117,40 +115,42 @@ func (r *run) joinSession(ctx context.Context) (*db.TaskSession, error) {
 	return &shared, err
 }
 
-// reach gives the way into the task's sandbox. One that a user has paused is waited for.
-func (r *run) reach(ctx context.Context) (*agentclient.Client, model.Sandbox, error) {
-	record, err := r.awaitReturn(ctx)
+// dialAgent returns a client of the agent in the task's sandbox. It fails with a retryable error while a user has it paused.
+func (r *run) dialAgent(ctx context.Context) (*agentclient.Client, model.Sandbox, error) {
+	record, err := r.awaitResume(ctx)
 	if apierr.Is(err, apierr.NotFound) {
-		return nil, record, fail(sandboxLost, "sandbox %s ended before the task did: %s", r.task.SandboxID, r.lastEvent(ctx, "lost", "killed", "expired"))
+		return nil, record, fail(sandboxLost, "sandbox %s ended before the task did: %s",
+			r.task.SandboxID, r.lastEvent(ctx, "lost", "killed", "expired"))
 	}
 	if err != nil {
 		return nil, record, err
 	}
-	// Whoever pauses a task's sandbox may resume it, but nobody waits for this one.
+	// A user who paused the sandbox may resume it, but nobody will resume one that a restart stranded.
 	if record.State == model.Paused && r.findEvent(ctx, "paused", sandbox.EventStranded).Kind == sandbox.EventStranded {
-		return nil, record, fail(sandboxLost, "sandbox %s did not come back with the server: %s", record.ID, r.lastEvent(ctx, "resume_failed"))
+		return nil, record, fail(sandboxLost, "sandbox %s did not come back with the server: %s",
+			record.ID, r.lastEvent(ctx, "resume_failed"))
 	}
-	guest, err := r.Sandboxes.Agent(ctx, record)
+	agent, err := r.Sandboxes.Agent(ctx, record)
 	if err == nil {
-		// Again, since the way in may have led through a fresh boot, whose agent would run the command a second time.
+		// Read the record again: Agent may have rebooted the sandbox, and a new agent would run the command a second time.
 		record, err = r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)
 	}
 	if err == nil && record.Reboots > r.task.Reboots {
 		err = fail(sandboxLost, "the task's processes did not survive a fresh boot of sandbox %s: %s", record.ID,
 			r.lastEvent(ctx, append([]string{"paused", "rolled_back"}, sandbox.SuspensionEvents...)...))
 	}
-	return guest, record, err
+	return agent, record, err
 }
 
-// awaitReturn gives the record of the task's sandbox. To wake a suspended one at
-// once would take back the memory that the server has just had to free.
-func (r *run) awaitReturn(ctx context.Context) (model.Sandbox, error) {
+// awaitResume returns the record of the task's sandbox. Resuming a suspended sandbox
+// at once would take back the memory that the server has just had to free.
+func (r *run) awaitResume(ctx context.Context) (model.Sandbox, error) {
 	for began := time.Now(); ; {
 		record, err := r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)
-		if err != nil || record.State != model.Suspended || time.Since(began) > returnTimeout || r.wanted.Err() != nil {
+		if err != nil || record.State != model.Suspended || time.Since(began) > resumeTimeout || r.active.Err() != nil {
 			return record, err
 		}
-		if err := wait.For(ctx, returnPoll); err != nil {
+		if err := wait.For(ctx, resumePoll); err != nil {
 			return record, err
 		}
 	}
@@ -160,7 +160,7 @@ func (r *run) lastEvent(ctx context.Context, kinds ...string) string {
 	return cmp.Or(r.findEvent(ctx, kinds...).Message, "its log does not say why")
 }
 
-// findEvent gives the latest of those kinds in the sandbox's log, if there is one.
+// findEvent returns the latest of those kinds in the sandbox's log, if there is one.
 func (r *run) findEvent(ctx context.Context, kinds ...string) model.Event {
 	log, _ := r.Sandboxes.Logs(ctx, r.task.Project, r.task.SandboxID, r.task.CreatedAt, 2*db.MaxEvents)
 	for _, event := range slices.Backward(log) {

@@ -18,7 +18,9 @@ import (
 const maxSecrets = 100
 
 // secretHeaders turns a task's secrets into the header rules of its sandbox.
-func (s *Service) secretHeaders(ctx context.Context, caller project.Caller, profileName string, asked []rest.TaskSecret) (map[hostname.Pattern]map[string]string, error) {
+func (s *Service) secretHeaders(
+	ctx context.Context, caller project.Caller, profileName string, asked []rest.TaskSecret,
+) (map[hostname.Pattern]map[string]string, error) {
 	if len(asked) == 0 {
 		return nil, nil
 	}
@@ -31,7 +33,7 @@ func (s *Service) secretHeaders(ctx context.Context, caller project.Caller, prof
 	}
 	rules := map[hostname.Pattern]map[string]string{}
 	for _, use := range asked {
-		// Before the lookup, whose errors would tell of secrets that the caller may not use.
+		// Check before the lookup, whose errors would reveal secrets that the caller may not use.
 		if chosen != nil && !chosen.Secrets.Has(strings.ToLower(use.Name)) {
 			return nil, policy.Forbid("the profile %s does not list the secret %.100s", chosen.Name, use.Name)
 		}
@@ -70,7 +72,7 @@ func (s *Service) secretHeaders(ctx context.Context, caller project.Caller, prof
 	return rules, nil
 }
 
-// checkSecrets refuses at once the headers that the gateway would refuse later.
+// checkSecrets rejects now the headers that the gateway would reject later.
 func (s *Service) checkSecrets(ctx context.Context, request sandbox.CreateRequest) error {
 	network := request.Settings.Network
 	if err := egress.Check(network.Egress); err != nil {

@@ -1,9 +1,9 @@
-// Package task runs commands to their end, each in a sandbox of its own,
-// whatever becomes of the caller or the server.
+// Package task runs commands to completion, each in a sandbox of its own,
+// even if the caller disconnects or the server restarts.
 //
 // One goroutine drives each unfinished task, and is the only writer of its
-// record. It stores each phase before that phase's work, and all work can be
-// repeated, so a new server carries on from the records alone.
+// record. It stores each phase before that phase's work, and all work is
+// idempotent, so a new server continues from the database alone.
 package task
 
 import (
@@ -23,11 +23,12 @@ import (
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
+	"cubby/internal/service/session"
 	"cubby/internal/service/webhook"
 	"cubby/internal/storage/blob"
 	"cubby/internal/storage/db"
-	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
+	"cubby/internal/util/workgroup"
 )
 
 // Config is what a Service is made from.
@@ -52,48 +53,49 @@ type Config struct {
 // Service owns every task of this server.
 type Service struct {
 	Config
-	holds   atomic.Int32
-	journal journal
-	queue   *queue
-	sender  *webhook.Sender
+	pins     atomic.Int32
+	eventLog eventLog
+	queue    *queue
+	sender   *webhook.Sender
 
-	// ctx ends when Close starts.
-	ctx     context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	work *workgroup.Group
+	// ctx is work's context, which ends when Close starts.
+	ctx context.Context
 
-	// projects puts each project's submissions and cancellations in order.
+	// projects serializes each project's submissions and cancellations.
 	projects locker.Locker
 	// sessions keeps submissions out of a session while it ends. It is locked before projects.
-	sessions locker.Locker
+	sessions session.Locks
 
-	// mu guards runs and the start of work. Nothing slow happens under it.
+	// mu guards runs. Nothing slow happens under it.
 	mu   sync.Mutex
 	runs map[string]*run
 }
 
-// Start returns a service that drives no task until it is given one, or told to Assume.
+// Start returns a service that drives no task until Submit or TakeOver.
 func Start(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
-		Config:  config,
-		journal: journal{config.Store, config.Blobs},
-		queue:   newQueue(config.MaxRunning, 2*runtime.GOMAXPROCS(0)),
-		runs:    map[string]*run{},
+		Config:   config,
+		eventLog: eventLog{config.Store, config.Blobs},
+		queue:    newQueue(config.MaxRunning, 2*runtime.GOMAXPROCS(0)),
+		runs:     map[string]*run{},
 	}
 	var err error
 	s.sender, err = webhook.Start(ctx, webhook.Config{Store: s.Store, Transport: s.Webhooks, Report: s.recordDelivery})
 	if err != nil {
 		return nil, err
 	}
-	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	s.workers.Go(s.tidy)
+	s.work = workgroup.New(ctx)
+	s.ctx = s.work.Context()
+	s.work.Go(s.collectGarbage)
 	return s, nil
 }
 
-// TakeOver carries on with the tasks that a project's last steward left, or with "" those of the last server. After an error it has taken none.
+// TakeOver continues the tasks that a project's last leader left, or with "" those of the last server.
+// After an error it has taken none.
 func (s *Service) TakeOver(ctx context.Context, project string) error {
 	unfinished, err := s.Store.UnfinishedTasks(ctx, project)
-	// Those that may have a sandbox go first, to keep their slots and their sessions.
+	// Tasks that may have a sandbox go first, to keep their slots and their sessions.
 	slices.SortStableFunc(unfinished, func(a, b model.Task) int { return precedence(a) - precedence(b) })
 	for _, task := range unfinished {
 		s.launch(task)
@@ -113,84 +115,81 @@ func precedence(task model.Task) int {
 
 // Close stops watching the tasks, and leaves their sandboxes as they are.
 func (s *Service) Close() error {
-	s.mu.Lock()
-	s.stop()
-	s.mu.Unlock()
-	s.workers.Wait()
+	s.work.Close()
 	return s.sender.Close()
 }
 
-var errStopping = apierr.New(apierr.Unavailable, "the server is stopping; try again once it is back")
-
-// lock takes a lock by name for a change to the records. Close waits for unlock,
-// since what is being stored must be so before the next steward reads it.
-func (s *Service) lock(locks *locker.Locker, name string) (unlock func(), err error) {
-	locks.Lock(name)
-	release := func() { _ = locks.Unlock(name) } // It fails only for a name that is not locked.
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ctx.Err() != nil {
-		release()
-		return nil, errStopping
+// withProjectLock runs a change to a project's tasks. Close waits for the change,
+// since it must be stored before the project's next leader reads the database.
+func (s *Service) withProjectLock(project string, change func() error) error {
+	s.projects.Lock(project)
+	defer func() { _ = s.projects.Unlock(project) }() // It fails only for a name that is not locked.
+	leave, err := s.work.Enter()
+	if err != nil {
+		return err
 	}
-	s.workers.Add(1)
-	return func() { release(); s.workers.Done() }, nil
+	defer leave()
+	return change()
 }
 
-func (s *Service) lockSession(caller project.Caller, name string) (unlock func(), err error) {
-	return s.lock(&s.sessions, caller.Project+" "+caller.ID()+" "+name)
-}
-
-// launch drives a stored task. If the server is stopping, the next one will.
+// launch drives a stored task. If the server is stopping, the next server will.
 func (s *Service) launch(task model.Task) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ctx.Err() != nil {
+	leave, err := s.work.Enter()
+	if err != nil {
 		return
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	r := newRun(s, task)
 	s.runs[task.ID] = r
-	s.workers.Go(func() {
+	go func() {
+		defer leave()
 		r.drive()
 		s.mu.Lock()
 		delete(s.runs, task.ID)
 		s.mu.Unlock()
 		close(r.done)
-	})
+	}()
 }
 
-// runOf gives nil for a task that has ended, and for any once the server stops.
+// runOf returns nil for a task that has ended, and for any once the server stops.
 func (s *Service) runOf(id string) *run {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.runs[id]
 }
 
-// tidy removes, for as long as the service runs, what has been kept long enough.
-func (s *Service) tidy() {
+// collectGarbage removes the tasks and sessions that are past their retention, until the service closes.
+func (s *Service) collectGarbage() {
 	wait.NowAndEvery(s.ctx, min(time.Minute, s.Retention), func() {
-		if err := s.removeOld(); err != nil && s.ctx.Err() == nil {
+		if err := s.removeExpired(); err != nil && s.ctx.Err() == nil {
 			slog.Error("cannot remove old tasks; will try again", "error", err)
 		}
 	})
 }
 
-func (s *Service) removeOld() error {
+func (s *Service) removeExpired() error {
 	if !s.IsLeader() {
 		return nil
 	}
-	return errors.Join(s.Store.PruneTaskSessions(s.ctx), s.Store.DeleteTasksEndedBefore(s.ctx, now().Add(-s.Retention)), s.clearRemains(s.ctx))
+	return errors.Join(
+		s.Store.PruneTaskSessions(s.ctx),
+		s.Store.DeleteTasksEndedBefore(s.ctx, now().Add(-s.Retention)),
+		s.removeDeletedBlobs(s.ctx),
+	)
 }
 
-// Hold keeps the results of deleted tasks until release is called.
+// Hold pins the blobs of deleted tasks until release is called.
 func (s *Service) Hold() (release func()) {
-	s.holds.Add(1)
-	return func() { s.holds.Add(-1) }
+	s.pins.Add(1)
+	return func() { s.pins.Add(-1) }
 }
 
-func (s *Service) clearRemains(ctx context.Context) error {
-	if s.holds.Load() > 0 {
+func (s *Service) removeDeletedBlobs(ctx context.Context) error {
+	if s.pins.Load() > 0 {
 		return nil
 	}
-	return s.Store.ClearTaskRemains(ctx, func(projectID, id string) error { return s.Blobs.RemoveAll(ctx, FolderOf(projectID, id)) })
+	return s.Store.ClearTaskRemains(ctx, func(projectID, id string) error {
+		return s.Blobs.RemoveAll(ctx, FolderOf(projectID, id))
+	})
 }

@@ -17,11 +17,11 @@ const (
 	acquiring = "acquiring"
 	// cloning fetches the repository.
 	cloning = "cloning"
-	// furnishing writes the input files, and notes which artifacts are there already.
-	furnishing = "furnishing"
+	// staging writes the input files, and notes which artifacts exist already. Its value is stored, so it cannot change.
+	staging = "furnishing"
 	// starting may have started the command.
 	starting = "starting"
-	// executing has started it, and takes its output and then its artifacts.
+	// executing has started the command, and stores its output and then its artifacts.
 	executing = "executing"
 	// releasing has the outcome, and kills or pauses the sandbox.
 	releasing = "releasing"
@@ -30,7 +30,9 @@ const (
 	ended       = "ended"
 )
 
-var nextPhase = map[string]string{waiting: acquiring, acquiring: cloning, cloning: furnishing, furnishing: starting, starting: executing}
+var nextPhase = map[string]string{
+	waiting: acquiring, acquiring: cloning, cloning: staging, staging: starting, starting: executing,
+}
 
 const (
 	queued    = string(rest.TaskStatusQueued)
@@ -54,13 +56,13 @@ const (
 	sandboxLost       = "sandbox_lost"
 )
 
-// failure ends an attempt. Any other error of a step makes it be tried again.
+// failure ends an attempt. A step that returns any other error is retried.
 type failure struct{ code, message string }
 
 func (f *failure) Error() string { return f.message }
 
 func fail(code, format string, args ...any) *failure {
-	// The cause may be a sandbox's own words, of any length.
+	// The cause may come from the sandbox, and have any length.
 	return &failure{code, fmt.Sprintf("%.2000s", fmt.Sprintf(format, args...))}
 }
 
@@ -88,14 +90,14 @@ func advance(task model.Task, now time.Time) model.Task {
 	return task
 }
 
-// conclude gives an attempt its outcome. Users see that only once the sandbox is released.
+// conclude sets an attempt's outcome. Users see the outcome only once the sandbox is released.
 func conclude(task model.Task, outcome model.TaskOutcome, now time.Time) model.Task {
 	task.Outcome, task.Stale = outcome, nil
 	switch phase := task.Phase; {
 	case phase == waiting:
 		// In a session, the sandbox may be another task's for now.
 		return finish(task, now)
-	case phase == acquiring, phase == cloning && task.Place.GitURL == "", phase == furnishing, outcome.Code == setupFailed:
+	case phase == acquiring, phase == cloning && task.Place.GitURL == "", phase == staging, outcome.Code == setupFailed:
 		task.Phase = withdrawing
 	default:
 		task.Phase = releasing
@@ -105,7 +107,7 @@ func conclude(task model.Task, outcome model.TaskOutcome, now time.Time) model.T
 
 func isConcluded(phase string) bool { return phase == releasing || phase == withdrawing }
 
-// cutShort reports whether a concluded attempt may have left processes that it did not mean to.
+// cutShort reports whether a concluded attempt may have left its command running.
 func cutShort(task model.Task) bool {
 	// An earlier release stored releasing even for a task that was still queued.
 	if task.Phase == withdrawing || task.Status == queued {
@@ -114,9 +116,9 @@ func cutShort(task model.Task) bool {
 	return task.Outcome.ExitCode == nil || task.Outcome.Code == cancelled || task.Outcome.Code == timedOut
 }
 
-// released follows the release of the sandbox. A further attempt gets the sandbox with that id.
+// released is the transition after the sandbox's release. A retry outside a session gets a new sandbox with that id.
 func released(task model.Task, sandboxID string, now time.Time) model.Task {
-	if task.Attempt > task.Retries || !worthRetrying(task) {
+	if task.Attempt > task.Retries || !isRetryable(task) {
 		return finish(task, now)
 	}
 	task.Status, task.Phase, task.Attempt = queued, waiting, task.Attempt+1
@@ -127,7 +129,7 @@ func released(task model.Task, sandboxID string, now time.Time) model.Task {
 	return task
 }
 
-func worthRetrying(task model.Task) bool {
+func isRetryable(task model.Task) bool {
 	switch task.Outcome.Code {
 	case sandboxFailed, sandboxLost:
 		return true
@@ -150,8 +152,8 @@ func finish(task model.Task, now time.Time) model.Task {
 	return task
 }
 
-// news gives the event that tells of a step, if users can see the step.
-func news(before, after model.Task) []rest.TaskEvent {
+// statusEvents returns the event for a transition, if users can see the transition.
+func statusEvents(before, after model.Task) []rest.TaskEvent {
 	if before.Status == after.Status && before.Attempt == after.Attempt {
 		return nil
 	}
@@ -165,5 +167,5 @@ func news(before, after model.Task) []rest.TaskEvent {
 	}}
 }
 
-// now is as exact as the store is.
+// now is truncated to the database's precision.
 func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }

@@ -35,9 +35,10 @@ type world struct {
 }
 
 func TestWhateverHappensATaskEndsOnceAndLeavesNoMachine(t *testing.T) {
-	ownFaults := []string{commandFailed, artifactMissing, artifactMismatch, setupFailed}
-	sandboxFaults := []string{sandboxFailed, sandboxLost}
-	codes := slices.Concat(ownFaults, sandboxFaults, []string{artifactsTooLarge, outputTooLarge, sandboxRefused, cancelled, timedOut})
+	ownFailures := []string{commandFailed, artifactMissing, artifactMismatch, setupFailed}
+	sandboxFailures := []string{sandboxFailed, sandboxLost}
+	codes := slices.Concat(ownFailures, sandboxFailures,
+		[]string{artifactsTooLarge, outputTooLarge, sandboxRefused, cancelled, timedOut})
 	rapid.Check(t, func(t *rapid.T) {
 		task := model.Task{
 			Status: queued, Phase: waiting, Attempt: 1, SandboxID: "first",
@@ -73,7 +74,8 @@ func TestWhateverHappensATaskEndsOnceAndLeavesNoMachine(t *testing.T) {
 				if cutShort(task) && !w.mayHaveProcess {
 					t.Fatalf("after %q, an attempt that started nothing would drop its session's memory", task.Outcome.Code)
 				}
-				if code := task.Outcome.Code; w.starts[task.Attempt] > 0 && (code == cancelled || code == timedOut) && !cutShort(task) {
+				code := task.Outcome.Code
+				if w.starts[task.Attempt] > 0 && (code == cancelled || code == timedOut) && !cutShort(task) {
 					t.Fatal("a command that was stopped could be resumed")
 				}
 				w.mayHaveProcess = false
@@ -101,7 +103,7 @@ func TestWhateverHappensATaskEndsOnceAndLeavesNoMachine(t *testing.T) {
 			case !task.StartedAt.IsZero() && next.StartedAt != task.StartedAt:
 				t.Fatal("the time of the start changed")
 			}
-			w.events = append(w.events, news(task, next)...)
+			w.events = append(w.events, statusEvents(task, next)...)
 			task = next
 		}
 
@@ -109,7 +111,8 @@ func TestWhateverHappensATaskEndsOnceAndLeavesNoMachine(t *testing.T) {
 			t.Fatalf("%d attempts had the outcomes %q", task.Attempt, verdicts)
 		}
 		for i, code := range verdicts {
-			due := i < task.Retries && (slices.Contains(sandboxFaults, code) || task.RetryAny && slices.Contains(ownFaults, code))
+			due := i < task.Retries &&
+				(slices.Contains(sandboxFailures, code) || task.RetryAny && slices.Contains(ownFailures, code))
 			if retried := i < len(verdicts)-1; retried != due {
 				t.Fatalf("after %q, attempt %d was retried: %t", code, i+1, retried)
 			}
@@ -121,7 +124,8 @@ func TestWhateverHappensATaskEndsOnceAndLeavesNoMachine(t *testing.T) {
 		if task.Status != want || want == succeeded && w.starts[task.Attempt] != 1 {
 			t.Fatalf("the outcomes %q gave %s", verdicts, task.Status)
 		}
-		if distinct := len(slices.Compact(slices.Clone(w.sandboxes))); task.Session == "" && distinct != len(w.sandboxes) || task.Session != "" && distinct > 1 {
+		distinct := len(slices.Compact(slices.Clone(w.sandboxes)))
+		if task.Session == "" && distinct != len(w.sandboxes) || task.Session != "" && distinct > 1 {
 			t.Fatalf("the attempts had the sandboxes %q", w.sandboxes)
 		}
 		for i, event := range w.events {

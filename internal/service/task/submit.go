@@ -4,13 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"reflect"
 	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
+	"cubby/internal/service/idempotency"
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
+	"cubby/internal/service/session"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/ids"
@@ -22,11 +23,11 @@ const (
 	maxUnfinished = 10_000
 )
 
-// Submit stores a task and has it run. An idempotency key, which may be empty,
-// makes a request with the same hash give the first one's task.
+// Submit stores a task and launches it. A request with the idempotency key and
+// hash of an earlier one returns that request's task. The key may be empty.
 func (s *Service) Submit(ctx context.Context, caller project.Caller, body rest.NewTask, key, hash string) (rest.Task, error) {
-	// A repeat gets its answer even if the request could no longer be made.
-	if first, repeated, err := s.repeatOf(ctx, caller, key, hash); err != nil || repeated {
+	// A repeat gets its response even if the request would now be rejected.
+	if first, repeated, err := s.findRepeat(ctx, caller, key, hash); err != nil || repeated {
 		return first, err
 	}
 	task, in, err := parse(body)
@@ -34,7 +35,8 @@ func (s *Service) Submit(ctx context.Context, caller project.Caller, body rest.N
 		return rest.Task{}, err
 	}
 	if caller.Sandbox != nil && task.WebhookURL != "" {
-		return rest.Task{}, apierr.New(apierr.Forbidden, "a sandbox cannot ask for a webhook, which would lead past its network policy")
+		return rest.Task{}, apierr.New(apierr.Forbidden,
+			"a sandbox cannot ask for a webhook, which would lead past its network policy")
 	}
 	task.ID, task.SandboxID, task.Project, task.Owner = ids.New(), ids.New(), caller.Project, caller.ID()
 	if task.Place.Headers, err = s.secretHeaders(ctx, caller, task.Place.Profile, body.Secrets); err != nil {
@@ -43,7 +45,7 @@ func (s *Service) Submit(ctx context.Context, caller project.Caller, body rest.N
 	if err := s.placeInSession(ctx, &task); err != nil {
 		return rest.Task{}, err
 	}
-	request, err := s.admit(ctx, caller, task)
+	request, err := s.Profiles.CheckCreate(project.WithCaller(ctx, caller), s.createRequest(caller, task))
 	if err != nil {
 		return rest.Task{}, err
 	}
@@ -65,35 +67,32 @@ func (s *Service) Submit(ctx context.Context, caller project.Caller, body rest.N
 	if entry.Input, err = json.Marshal(in); err != nil {
 		return rest.Task{}, err
 	}
-	return s.enter(ctx, caller, entry)
+	if task.Session != "" {
+		defer s.sessions.Lock(sessionOf(task))()
+	}
+	var stored rest.Task
+	err = s.withProjectLock(caller.Project, func() (err error) {
+		stored, err = s.insertLocked(ctx, caller, entry)
+		return err
+	})
+	return stored, err
 }
 
-// enter checks once more what another request may have changed, and stores the task.
-func (s *Service) enter(ctx context.Context, caller project.Caller, entry db.NewTask) (_ rest.Task, err error) {
-	if entry.Session != "" {
-		unlock, err := s.lockSession(caller, entry.Session)
-		if err != nil {
-			return rest.Task{}, err
-		}
-		defer unlock()
-	}
-	unlock, err := s.lock(&s.projects, caller.Project)
-	if err != nil {
-		return rest.Task{}, err
-	}
-	defer unlock()
-	if first, repeated, err := s.repeatOf(ctx, caller, entry.IdempotencyKey, entry.RequestHash); err != nil || repeated {
+// insertLocked checks again what a concurrent request may have changed, and stores the task.
+func (s *Service) insertLocked(ctx context.Context, caller project.Caller, entry db.NewTask) (_ rest.Task, err error) {
+	if first, repeated, err := s.findRepeat(ctx, caller, entry.IdempotencyKey, entry.RequestHash); err != nil || repeated {
 		return first, err
 	}
 	task := &entry.Task
 	if s.queue.unfinished(task.Project) >= maxUnfinished {
-		return rest.Task{}, apierr.New(apierr.TooMany, "a project may have %d unfinished tasks at most; wait for some, or cancel them", maxUnfinished)
+		return rest.Task{}, apierr.New(apierr.TooMany,
+			"a project may have %d unfinished tasks at most; wait for some, or cancel them", maxUnfinished)
 	}
 	if err := s.placeInSession(ctx, task); err != nil {
 		return rest.Task{}, err
 	}
 	task.Status, task.Phase, task.Attempt, task.CreatedAt = queued, waiting, 1, now()
-	if entry.Events, err = number(&task.Log, news(model.Task{}, *task)); err != nil {
+	if entry.Events, err = encodeEvents(&task.Log, statusEvents(model.Task{}, *task)); err != nil {
 		return rest.Task{}, err
 	}
 	if err := s.Store.InsertTask(ctx, entry); err != nil {
@@ -103,7 +102,9 @@ func (s *Service) enter(ctx context.Context, caller project.Caller, entry db.New
 	return s.describe(*task), nil
 }
 
-func (s *Service) repeatOf(ctx context.Context, caller project.Caller, key, hash string) (first rest.Task, repeated bool, err error) {
+func (s *Service) findRepeat(
+	ctx context.Context, caller project.Caller, key, hash string,
+) (first rest.Task, repeated bool, err error) {
 	if key == "" {
 		return first, false, nil
 	}
@@ -113,14 +114,15 @@ func (s *Service) repeatOf(ctx context.Context, caller project.Caller, key, hash
 		return first, false, nil
 	case err != nil:
 		return first, false, err
-	case firstHash != hash:
-		return first, false, apierr.New(apierr.Conflict, "this Idempotency-Key was used with a different request").WithCode("idempotency_request_mismatch")
+	}
+	if err := idempotency.CheckRepeat(idempotency.First{RequestHash: firstHash, Finished: true}, hash); err != nil {
+		return first, false, err
 	}
 	first, err = s.Get(ctx, caller, id)
 	return first, true, err
 }
 
-// placeInSession gives a task the sandbox of its session, if that has begun.
+// placeInSession gives a task the sandbox and the options of its session, if the session exists.
 func (s *Service) placeInSession(ctx context.Context, task *model.Task) error {
 	if task.Session == "" {
 		return nil
@@ -131,17 +133,8 @@ func (s *Service) placeInSession(ctx context.Context, task *model.Task) error {
 	} else if err != nil {
 		return err
 	}
-	asked, has := task.Place, shared.Place
-	for _, part := range []struct {
-		name       string
-		asked, has any
-	}{
-		{"template", asked.Template, has.Template}, {"profile", asked.Profile, has.Profile}, {"runtime", asked.Runtime, has.Runtime}, {"size", asked.Size, has.Size},
-		{"git", [2]string{asked.GitURL, asked.GitRef}, [2]string{has.GitURL, has.GitRef}}, {"secrets", asked.Headers, has.Headers},
-	} {
-		if !reflect.ValueOf(part.asked).IsZero() && !reflect.DeepEqual(part.asked, part.has) {
-			return apierr.New(apierr.Conflict, "session %s began with a different choice of %s: leave that out, end the session, or use another", task.Session, part.name).WithCode("session_mismatch")
-		}
+	if err := session.CheckTask(shared, task.Place); err != nil {
+		return err
 	}
 	task.Place, task.SandboxID = shared.Place, shared.SandboxID
 	return nil
@@ -161,7 +154,8 @@ func chooseDeadline(body rest.NewTask, longest time.Duration) (time.Time, error)
 	case timeout <= 0:
 		return from, apierr.New(apierr.Invalid, "the deadline must lie in the future")
 	case timeout > longest:
-		return from, apierr.New(apierr.Invalid, "the deadline is further off than the task's sandbox may live, which is %s", longest.Round(time.Second))
+		return from, apierr.New(apierr.Invalid, "the deadline is further off than the task's sandbox may live, which is %s",
+			longest.Round(time.Second))
 	}
 	return from.Add(timeout), nil
 }

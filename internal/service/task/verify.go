@@ -11,18 +11,18 @@ import (
 	"cubby/internal/util/durable/checksum"
 )
 
-// Verify compares a task's artifacts with their digests. Its events have none, and are only read through.
-// Records are those that the task was read from, which may be a backup's copy.
+// Verify compares a task's artifacts with their digests. Events have no digest, and are only read.
+// The records are the database that the task was read from, which may be a backup's copy.
 func (s *Service) Verify(ctx context.Context, records *db.Store, task model.Task) error {
-	_, err := journal{records, s.Blobs}.read(ctx, task, 0, func(rest.TaskEvent) error { return nil })
+	_, err := eventLog{records, s.Blobs}.read(ctx, task, 0, func(rest.TaskEvent) error { return nil })
 	if err != nil {
 		err = fmt.Errorf("its output cannot be read: %w", err)
 	}
 	_, inputErr := records.TaskInput(ctx, task.ID)
 	_, sessionErr := records.TaskSession(ctx, task.Project, task.Owner, task.Session)
-	for _, flaw := range []error{inputErr, sessionErr} {
-		if errors.Is(flaw, db.ErrDamaged) {
-			err = errors.Join(err, flaw)
+	for _, problem := range []error{inputErr, sessionErr} {
+		if errors.Is(problem, db.ErrDamaged) {
+			err = errors.Join(err, problem)
 		}
 	}
 	if !task.Ended() {
@@ -30,8 +30,8 @@ func (s *Service) Verify(ctx context.Context, records *db.Store, task model.Task
 		return err
 	}
 	for _, artifact := range task.Outcome.Artifacts {
-		if flaw := s.verifyArtifact(ctx, task, artifact); flaw != nil {
-			err = errors.Join(err, fmt.Errorf("artifact %.200q: %w", artifact.Path, flaw))
+		if problem := s.verifyArtifact(ctx, task, artifact); problem != nil {
+			err = errors.Join(err, fmt.Errorf("artifact %.200q: %w", artifact.Path, problem))
 		}
 	}
 	return err

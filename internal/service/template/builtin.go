@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,44 +20,23 @@ import (
 // Base is the name of the template that needs no other.
 const Base = "base"
 
-// Status is how far a built-in template has come.
-type Status string
-
-// The statuses, as the API spells them.
-const (
-	Absent   Status = "absent"
-	Building Status = "building"
-	Ready    Status = "ready"
-	Failed   Status = "error"
-)
-
-// Preparation is the latest attempt to make a built-in template.
-type Preparation struct {
-	Status   Status
-	Progress []string
-	Err      error
-}
-
 // builtIn is a template that every project sees. It has no record: its image
 // is found again in the image store's cache.
 type builtIn struct {
 	Recipe
-	// wanted is set once somebody asks for it, and its build then yields to nobody.
-	wanted atomic.Bool
+	// requested is set once somebody asks for the template. Its build then no longer runs in the background.
+	requested atomic.Bool
 
-	mu          sync.Mutex
-	preparation Preparation
-	// ended is closed when the latest attempt ends.
-	ended     chan struct{}
-	source    model.Source
-	changedAt time.Time
+	progress
+	// source is valid while the status is Ready. progress.mu guards it.
+	source model.Source
 }
 
 // declareBuiltIns keys them by name and by alias.
 func declareBuiltIns() map[string]*builtIn {
 	all := map[string]*builtIn{}
 	for _, recipe := range append(recipes(), Recipe{Name: Base, Size: sandbox.DefaultSize}) {
-		template := &builtIn{Recipe: recipe, preparation: Preparation{Status: Absent}, changedAt: time.Now().UTC()}
+		template := &builtIn{Recipe: recipe, progress: progress{state: Preparation{Status: Absent}, changedAt: time.Now().UTC()}}
 		for _, name := range append([]string{recipe.Name}, recipe.Aliases...) {
 			all[name] = template
 		}
@@ -66,23 +44,24 @@ func declareBuiltIns() map[string]*builtIn {
 	return all
 }
 
-// prepareUnasked readies, one at a time, the built-in templates that should not wait for a request.
-func (s *Service) prepareUnasked() {
+// prepareAtStart prepares, one at a time, the built-in templates that should not wait for a request.
+func (s *Service) prepareAtStart() {
 	if _, err := s.await(s.ctx, s.builtIns[Base]); err != nil {
 		return
 	}
 	for _, recipe := range recipes() {
 		template := s.builtIns[recipe.Name]
-		if s.isDue(template) {
-			_, _ = s.await(s.ctx, template) // A failure is logged, and told to whoever asks for the template.
+		if s.preparesAtStart(template) {
+			_, _ = s.await(s.ctx, template) // A failure is logged, and returned to whoever asks for the template.
 		}
 	}
 }
 
-// isDue reports whether the server readies a template without being asked.
-func (s *Service) isDue(template *builtIn) bool {
+// preparesAtStart reports whether the server prepares a template without being asked.
+func (s *Service) preparesAtStart(template *builtIn) bool {
 	size, _ := s.chosenPoolSize(template.names()...)
-	return size > 0 || len(s.sizedPoolsOf(template.names()...)) > 0 || s.BuildUnasked && (!template.OnRequest || s.isBuilt(template))
+	hasPool := size > 0 || len(s.sizedPoolsOf(template.names()...)) > 0
+	return hasPool || s.BuildUnasked && (!template.OnRequest || s.isBuilt(template))
 }
 
 func (t *builtIn) names() []string { return append([]string{t.Name}, t.Aliases...) }
@@ -96,8 +75,8 @@ func (s *Service) chosenPoolSize(names ...string) (size int, chosen bool) {
 	return size, chosen
 }
 
-// Preparation says how far a built-in template has come. With start, it first
-// begins to build it, unless that is done or under way.
+// Preparation returns the progress of a built-in template. With start, it first
+// begins the build, unless that is done or in progress.
 func (s *Service) Preparation(name string, start bool) (Preparation, error) {
 	ref, _ := parseReference(project.Default, name)
 	template := s.builtIns[ref.name]
@@ -106,61 +85,59 @@ func (s *Service) Preparation(name string, start bool) (Preparation, error) {
 			name, strings.Join(slices.Sorted(maps.Keys(s.builtIns)), ", "))
 	}
 	if start {
-		template.wanted.Store(true)
-		s.remakeIfDamaged(s.ctx, template)
+		template.requested.Store(true)
+		s.rebuildIfDamaged(s.ctx, template)
 		s.prepare(template)
 	}
-	template.mu.Lock()
-	defer template.mu.Unlock()
-	return template.preparation, nil
+	return template.current(), nil
 }
 
-// Healthy says why sandboxes cannot be created yet, if they cannot.
+// Healthy returns why sandboxes cannot be created yet, or nil.
 func (s *Service) Healthy() error {
 	_, err := s.builtIns[Base].sourceIfReady()
 	return err
 }
 
-// resolveBuiltIn waits only for a template that is built already, and has yet to be started.
+// resolveBuiltIn waits only for a template whose image is built and that still needs its warm-up.
 func (s *Service) resolveBuiltIn(ctx context.Context, template *builtIn) (model.Source, error) {
-	s.remakeIfDamaged(ctx, template)
+	s.rebuildIfDamaged(ctx, template)
 	source, err := template.sourceIfReady()
 	if err == nil || template.Name == Base && template.status() == Failed {
 		return source, err
 	}
 	if template.Name != Base {
-		_, _ = s.resolveBuiltIn(ctx, s.builtIns[Base]) // Its image says whether this one is built.
+		_, _ = s.resolveBuiltIn(ctx, s.builtIns[Base]) // The cache key of this template depends on base's image.
 	}
-	template.wanted.Store(true)
+	template.requested.Store(true)
 	if s.isBuilt(template) {
 		return s.await(ctx, template)
 	}
-	// One whose turn has not come yet is no less on its way. A failed one is not tried again by every create.
-	if s.isDue(template) && template.status() == Absent {
+	// Start a template that prepareAtStart has not reached yet. A failed one is not retried by every create.
+	if s.preparesAtStart(template) && template.status() == Absent {
 		s.prepare(template)
 	}
 	return template.sourceIfReady()
 }
 
-// remakeIfDamaged has a template built again whose image is damaged. A node of a cluster takes the bucket's instead.
-func (s *Service) remakeIfDamaged(ctx context.Context, template *builtIn) {
+// rebuildIfDamaged rebuilds a template whose image is damaged. A node of a cluster fetches the bucket's copy instead.
+func (s *Service) rebuildIfDamaged(ctx context.Context, template *builtIn) {
 	source, err := template.sourceIfReady()
 	if err != nil || s.Cluster != nil || !errors.Is(s.Images.Check(ctx, source.Spec.Image), image.ErrDamaged) {
 		return
 	}
 	template.mu.Lock()
-	if template.preparation.Status == Ready && template.source.BuildID == source.BuildID {
+	if template.state.Status == Ready && template.source.BuildID == source.BuildID {
 		slog.Error("a template's image is damaged, and is built again", "template", template.Name)
-		template.preparation.Status = Absent
+		template.state.Status = Absent
 	}
 	template.mu.Unlock()
 	s.Pools.Drop(source.BuildID)
 	s.prepare(template)
 }
 
-// await prepares a template, and waits for the end of that.
+// await prepares a template, and waits for the result.
 func (s *Service) await(ctx context.Context, template *builtIn) (model.Source, error) {
-	s.remakeIfDamaged(ctx, template)
+	s.rebuildIfDamaged(ctx, template)
 	select {
 	case <-s.prepare(template):
 		return template.sourceIfReady()
@@ -169,44 +146,38 @@ func (s *Service) await(ctx context.Context, template *builtIn) (model.Source, e
 	}
 }
 
-func (s *Service) prepare(template *builtIn) (ended <-chan struct{}) {
+// prepare starts to build a template, unless it is built or being built. The channel is closed when the build ends.
+func (s *Service) prepare(template *builtIn) <-chan struct{} {
 	template.mu.Lock()
 	defer template.mu.Unlock()
-	if status := template.preparation.Status; status == Building || status == Ready {
-		return template.ended
+	if status := template.state.Status; status == Building || status == Ready {
+		return template.done
 	}
-	template.preparation, template.ended = Preparation{Status: Building}, make(chan struct{})
-	template.changedAt = time.Now().UTC()
-	s.building.Go(func() {
+	template.beginLocked()
+	leave, err := s.work.Enter()
+	if err != nil {
+		template.finishLocked(errStopped)
+		return template.done
+	}
+	go func() {
+		defer leave()
 		source, err := s.makeBuiltIn(template)
 		template.mu.Lock()
 		defer template.mu.Unlock()
-		defer close(template.ended)
-		template.changedAt = time.Now().UTC()
-		if err != nil {
-			template.preparation.Status, template.preparation.Err = Failed, err
-			if s.ctx.Err() == nil {
-				slog.Error("cannot build a template", "template", template.Name, "error", err)
-			}
-			return
+		defer template.finishLocked(err)
+		if err == nil {
+			template.source = source
+			slog.Info("template ready", "template", template.Name)
+		} else if s.ctx.Err() == nil {
+			slog.Error("cannot build a template", "template", template.Name, "error", err)
 		}
-		template.preparation.Status, template.source = Ready, source
-		slog.Info("template ready", "template", template.Name)
-	})
-	return template.ended
-}
-
-func (t *builtIn) status() Status {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.preparation.Status
+	}()
+	return template.done
 }
 
 func (t *builtIn) report(line string) {
 	slog.Info(line, "template", t.Name)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.preparation.Progress = append(t.preparation.Progress, line)
+	t.add(line)
 }
 
 func (s *Service) isBuiltInImage(digest string) bool {
@@ -221,21 +192,23 @@ func (s *Service) isBuiltInImage(digest string) bool {
 func (t *builtIn) sourceIfReady() (model.Source, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var refusal *apierr.Error
-	switch progress := t.preparation.Progress; t.preparation.Status {
+	var notReady *apierr.Error
+	switch t.state.Status {
 	case Ready:
 		return t.source, nil
 	case Building:
 		latest := "starting"
-		if len(progress) > 0 {
-			latest = progress[len(progress)-1]
+		if lines := t.state.Progress; len(lines) > 0 {
+			latest = lines[len(lines)-1]
 		}
-		refusal = apierr.New(apierr.Unavailable, "template %s is being built (%s; %s so far); `cubby template prepare %[1]s` waits for it",
+		notReady = apierr.New(apierr.Unavailable,
+			"template %s is being built (%s; %s so far); `cubby template prepare %[1]s` waits for it",
 			t.Name, latest, time.Since(t.changedAt).Round(time.Second))
 	case Failed:
-		refusal = apierr.New(apierr.Unavailable, "template %s could not be built: %w; `cubby template prepare %[1]s` tries again", t.Name, t.preparation.Err)
+		notReady = apierr.New(apierr.Unavailable,
+			"template %s could not be built: %w; `cubby template prepare %[1]s` tries again", t.Name, t.state.Err)
 	default:
-		refusal = apierr.New(apierr.Unavailable, "template %s is not built yet: run `cubby template prepare %[1]s`", t.Name)
+		notReady = apierr.New(apierr.Unavailable, "template %s is not built yet: run `cubby template prepare %[1]s`", t.Name)
 	}
-	return model.Source{}, refusal.WithCode("template_not_ready")
+	return model.Source{}, notReady.WithCode("template_not_ready")
 }

@@ -24,29 +24,35 @@ func (s *Service) makeBuiltIn(template *builtIn) (model.Source, error) {
 		return model.Source{}, err
 	}
 	spec := model.MachineSpec{
-		Runtime: s.Runtime, Arch: s.arch(), Image: made.Digest, Size: template.Size, Env: made.Env, User: made.User, Workdir: made.Workdir,
+		Runtime: s.Runtime, Arch: s.arch(), Image: made.Digest, Size: template.Size,
+		Env: made.Env, User: made.User, Workdir: made.Workdir,
 		StartCmd: template.StartCmd, ReadyCmd: template.ReadyCmd,
 	}
-	// The same recipe gives the same id at every start, so its memory snapshot is found again.
+	// The same recipe has the same id at every start, so its memory snapshot is found again.
 	buildID := uuid.NewSHA1(uuid.Nil, fmt.Append(nil, template.Name, spec))
 	source := model.Source{TemplateID: template.Name, Alias: template.Name, BuildID: buildID.String(), Spec: spec}
 	output := build.NewOutput(func(build.Line) {}, build.StageFinalize)
-	// A host that is full just now is no fault of the template's.
-	if err := s.Warmer.Warm(s.ctx, source, output); err != nil && !apierr.Is(err, apierr.Unavailable) && !errors.Is(err, syscall.ENOSPC) {
-		return model.Source{}, &build.Failure{What: "a first sandbox (`cubby doctor` may say why)", Err: err, Output: output.End()}
+	// A host that is full just now does not fail the template.
+	err = s.Warmer.Warm(s.ctx, source, output)
+	if err != nil && !apierr.Is(err, apierr.Unavailable) && !errors.Is(err, syscall.ENOSPC) {
+		return model.Source{}, &build.Failure{
+			What: "a first sandbox (`cubby doctor` may say why)", Err: err, Output: output.End(),
+		}
 	}
 	size, chosen := s.chosenPoolSize(template.names()...)
 	if !chosen {
 		size = s.PoolSize
 	}
-	s.keepPools(source, append(s.sizedPoolsOf(template.names()...), SizedPool{Count: size}))
+	s.setPools(source, append(s.sizedPoolsOf(template.names()...), SizedPool{Count: size}))
 	return source, nil
 }
 
 func (s *Service) imageOf(template *builtIn) (image.Image, error) {
 	if template.Name == Base {
 		options := s.baseOptions()
-		return s.shareImage(template, options.Key(), func() (image.Image, error) { return base.Build(s.ctx, s.Images, options, template.report) })
+		return s.shareImage(template, options.Key(), func() (image.Image, error) {
+			return base.Build(s.ctx, s.Images, options, template.report)
+		})
 	}
 	if s.Healthy() != nil {
 		template.report("Waiting for the template " + Base)
@@ -73,7 +79,7 @@ func (s *Service) buildOn(from model.Source, template *builtIn) (image.Image, er
 	made, err := s.runner().Build(s.ctx, build.Job{
 		Project: project.Default, From: imageIn(from.Spec), Steps: template.Steps,
 		Runtime: s.Runtime, Size: template.Size, Settings: model.Settings{Network: model.Network{HostSources: true}},
-		Background: func() bool { return !template.wanted.Load() },
+		Background: func() bool { return !template.requested.Load() },
 		Log: func(line build.Line) {
 			if !line.Printed {
 				template.report(line.Text)

@@ -18,7 +18,7 @@ type Summary struct {
 	BuiltIn bool
 	Aliases []string
 	Tags    []model.Tag
-	// Shown is the build with the default tag, or else any in service, or else Latest.
+	// Shown is the build with the default tag, or else any tagged build, or else Latest.
 	Shown, Latest model.Attempt
 }
 
@@ -34,7 +34,7 @@ func (s *Service) Describe(ctx context.Context, project, text string) (Summary, 
 	return s.summarize(ctx, template)
 }
 
-// List gives a page of a project's own templates, newest first.
+// List returns a page of a project's own templates, newest first.
 func (s *Service) List(ctx context.Context, project string, page db.Page) ([]Summary, string, error) {
 	templates, next, err := s.Store.Templates(ctx, project, page)
 	summaries := make([]Summary, len(templates))
@@ -74,7 +74,8 @@ func (s *Service) summarize(ctx context.Context, template model.TemplateDetail) 
 		var build model.Build
 		build, err = s.Store.Build(ctx, template.Project, tag.BuildID)
 		summary.Shown = model.Attempt{
-			ID: build.ID, Status: model.AttemptReady, CreatedAt: build.CreatedAt, UpdatedAt: build.CreatedAt, Size: build.Spec.Size, Runtime: build.Spec.Runtime,
+			ID: build.ID, Status: model.AttemptReady, CreatedAt: build.CreatedAt, UpdatedAt: build.CreatedAt,
+			Size: build.Spec.Size, Runtime: build.Spec.Runtime,
 		}
 		summary.Latest = summary.Shown
 	}
@@ -82,7 +83,9 @@ func (s *Service) summarize(ctx context.Context, template model.TemplateDetail) 
 }
 
 // Attempts lists a page of a template's builds, finished or not, newest first.
-func (s *Service) Attempts(ctx context.Context, template model.Template, filter db.AttemptFilter, page db.Page) ([]model.Attempt, string, error) {
+func (s *Service) Attempts(
+	ctx context.Context, template model.Template, filter db.AttemptFilter, page db.Page,
+) ([]model.Attempt, string, error) {
 	if len(filter.Statuses) > maxTags || len(filter.Tags) > maxTags {
 		return nil, "", apierr.New(apierr.Invalid, "give at most %d statuses and %[1]d tags", maxTags)
 	}
@@ -96,15 +99,18 @@ func (s *Service) Attempts(ctx context.Context, template model.Template, filter 
 func (t *builtIn) summary(runtime string) Summary {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	build := model.Attempt{ID: t.source.BuildID, Status: model.AttemptStatus(t.preparation.Status), Size: t.Size, Runtime: runtime, CreatedAt: t.changedAt, UpdatedAt: t.changedAt}
+	build := model.Attempt{
+		ID: t.source.BuildID, Status: model.AttemptStatus(t.state.Status), Size: t.Size, Runtime: runtime,
+		CreatedAt: t.changedAt, UpdatedAt: t.changedAt,
+	}
 	summary := Summary{BuiltIn: true, Aliases: t.names()}
 	summary.ID, summary.Name, summary.Public, summary.CreatedAt = t.Name, t.Name, true, t.changedAt
-	if t.preparation.Status == Ready {
+	if t.state.Status == Ready {
 		summary.Tags = []model.Tag{{Name: DefaultTag, BuildID: build.ID, CreatedAt: t.changedAt}}
 	} else {
 		build.ID = uuid.Nil.String()
 	}
-	if t.preparation.Status == Absent {
+	if t.state.Status == Absent {
 		build.Status = model.AttemptWaiting
 	}
 	summary.Shown, summary.Latest = build, build

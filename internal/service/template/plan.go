@@ -29,7 +29,7 @@ const (
 // Plan says how to make a build. It has one origin: an image, a template or an archive.
 type Plan struct {
 	FromImage string
-	// Login opens FromImage's registry. It is never stored.
+	// Login is for FromImage's registry. It is never stored.
 	Login        Login
 	FromTemplate string
 	// FromArchive is the hash of an uploaded "docker save" archive, and ArchiveTag chooses among its images.
@@ -45,7 +45,9 @@ type Plan struct {
 func (p Plan) check() error {
 	origins := 0
 	for _, origin := range []string{p.FromImage, p.FromTemplate, p.FromArchive} {
-		origins += min(len(origin), 1)
+		if origin != "" {
+			origins++
+		}
 	}
 	switch {
 	case origins != 1:
@@ -63,8 +65,8 @@ func (p Plan) check() error {
 	return nil
 }
 
-// make builds an attempt's image, starts it once, and puts it into service. Its error is a *build.Failure.
-func (s *Service) make(ctx context.Context, a *attempt) error {
+// buildAndRecord builds the image, warms it up, and records the build under its tags. Its error is a *build.Failure.
+func (s *Service) buildAndRecord(ctx context.Context, a *runningBuild) error {
 	began := time.Now()
 	job := build.Job{Project: a.Template.Project, Steps: a.plan.Steps, Force: a.plan.Force, Log: a.log.add}
 	spec, err := s.findOrigin(ctx, a, &job)
@@ -86,9 +88,10 @@ func (s *Service) make(ctx context.Context, a *attempt) error {
 		return &build.Failure{Stage: build.StageBase, What: "getting the image to start from", Err: err}
 	}
 	spec.Size = sandbox.OverlaySize(spec.Size, a.Size)
-	// Installing often takes more than running does.
+	// Installing often needs more memory and disk than running does.
 	job.Runtime, job.Size = spec.Runtime, spec.Size
-	job.Size.MemoryMB, job.Size.DiskMB = max(job.Size.MemoryMB, sandbox.DefaultSize.MemoryMB), max(job.Size.DiskMB, sandbox.DefaultSize.DiskMB)
+	job.Size.MemoryMB = max(job.Size.MemoryMB, sandbox.DefaultSize.MemoryMB)
+	job.Size.DiskMB = max(job.Size.DiskMB, sandbox.DefaultSize.DiskMB)
 	made, err := s.runner().Build(ctx, job)
 	if err != nil {
 		return err
@@ -99,13 +102,14 @@ func (s *Service) make(ctx context.Context, a *attempt) error {
 	if image, err := os.Stat(s.Images.Path(made.Digest)); err == nil && !s.isBuiltInImage(made.Digest) {
 		finished.Bytes = image.Size()
 	}
-	if err := s.startOnce(ctx, a, &finished, made.Forced); err != nil {
+	if err := s.warmUpBuild(ctx, a, &finished, made.Forced); err != nil {
 		return err
 	}
 	if err := apierr.RetryOutages(ctx, func() error { return s.Artifacts.Upload(ctx, finished.Spec) }); err != nil {
 		return &build.Failure{Stage: build.StageFinalize, What: "sending the image to the bucket", Err: err}
 	}
-	a.log.info(build.StageFinalize, fmt.Sprintf("Built %s:%s in %s", a.Template.Name, strings.Join(a.Tags, ","), time.Since(began).Round(time.Millisecond)))
+	elapsed := time.Since(began).Round(time.Millisecond)
+	a.log.info(build.StageFinalize, fmt.Sprintf("Built %s:%s in %s", a.Template.Name, strings.Join(a.Tags, ","), elapsed))
 	a.log.flush()
 	crashpoint.Reach("build", "made")
 	err = apierr.RetryOutages(ctx, func() error {
@@ -117,7 +121,7 @@ func (s *Service) make(ctx context.Context, a *attempt) error {
 	return nil
 }
 
-// spec is that of the origin, with what the steps made of it.
+// spec returns the origin's machine spec, updated with the result of the steps.
 func (p Plan) spec(origin model.MachineSpec, made build.Result) model.MachineSpec {
 	spec := origin
 	spec.Snapshot, spec.StartEnv = model.Snapshot{}, nil
@@ -132,15 +136,16 @@ func (p Plan) spec(origin model.MachineSpec, made build.Result) model.MachineSpe
 	return spec
 }
 
-// findOrigin fills in what a job starts from, and gives the blueprint that the build inherits from.
-func (s *Service) findOrigin(ctx context.Context, a *attempt, job *build.Job) (_ model.MachineSpec, err error) {
+// findOrigin fills in what a job starts from, and returns the machine spec that the build inherits.
+func (s *Service) findOrigin(ctx context.Context, a *runningBuild, job *build.Job) (_ model.MachineSpec, err error) {
 	plan := a.plan
 	if name := cmp.Or(plan.FromTemplate, builtInForImage(plan.FromImage)); name != "" {
 		a.log.info(build.StageBase, "FROM the template "+name)
 		return s.inherit(ctx, job, name)
 	}
 	origin := build.Origin{Project: job.Project, Force: plan.Force, Log: job.Log}
-	if job.Foreign = true; plan.FromArchive != "" {
+	job.Foreign = true
+	if plan.FromArchive != "" {
 		job.From, err = s.runner().Import(ctx, origin, plan.FromArchive, plan.ArchiveTag)
 	} else {
 		var registry image.Registry
@@ -151,35 +156,34 @@ func (s *Service) findOrigin(ctx context.Context, a *attempt, job *build.Job) (_
 	return model.MachineSpec{Runtime: s.Runtime, Arch: s.arch(), Size: sandbox.DefaultSize}, err
 }
 
-// builtInForImage names the built-in template that stands for an image: the SDKs take every FROM for one.
+// builtInImages maps image names to the built-in templates that replace them. The SDKs send every FROM as an image.
+var builtInImages = map[string]string{Base: Base, "e2bdev/base": Base, "e2bdev/code-interpreter": "code-interpreter-v1"}
+
 func builtInForImage(reference string) string {
-	return map[string]string{
-		Base:                      Base,
-		"e2bdev/base":             Base,
-		"e2bdev/code-interpreter": "code-interpreter-v1",
-	}[strings.TrimSuffix(strings.TrimPrefix(reference, "docker.io/"), ":latest")]
+	return builtInImages[strings.TrimSuffix(strings.TrimPrefix(reference, "docker.io/"), ":latest")]
 }
 
 func (s *Service) inherit(ctx context.Context, job *build.Job, name string) (_ model.MachineSpec, err error) {
 	var source model.Source
 	if builtIn := s.builtInNamed(job.Project, name); builtIn != nil {
-		builtIn.wanted.Store(true)
+		builtIn.requested.Store(true)
 		source, err = s.await(ctx, builtIn)
 	} else {
 		source, err = s.Resolve(ctx, job.Project, name)
 	}
-	switch snapshot := source.Spec.Snapshot; {
+	switch {
 	case err == nil && source.Spec.Arch != s.arch():
 		err = fmt.Errorf("%s is built for %s, and this project's builds run on a node of %s", name, source.Spec.Arch, s.arch())
-	case snapshot.HasMemory():
-		err = fmt.Errorf("the snapshot %s holds memory, which a template cannot start from; take one with --files-only (memory: false)", name)
+	case source.Spec.Snapshot.HasMemory():
+		err = fmt.Errorf("the snapshot %s holds memory, which a template cannot start from; "+
+			"take one with --files-only (memory: false)", name)
 	}
 	job.From, job.StartEnv = imageIn(source.Spec), source.Spec.StartEnv
 	return source.Spec, err
 }
 
-// startOnce takes the memory snapshot that a build's sandboxes start from, or shares that of an equal build.
-func (s *Service) startOnce(ctx context.Context, a *attempt, finished *model.Build, forced bool) error {
+// warmUpBuild takes the memory snapshot that a build's sandboxes start from, or shares that of an equal build.
+func (s *Service) warmUpBuild(ctx context.Context, a *runningBuild, finished *model.Build, forced bool) error {
 	var earlier []model.Build
 	err := apierr.RetryOutages(ctx, func() (err error) {
 		earlier, err = s.Store.Builds(ctx, a.Template.ID)
@@ -200,9 +204,12 @@ func (s *Service) startOnce(ctx context.Context, a *attempt, finished *model.Bui
 	}
 	output := build.NewOutput(a.log.add, build.StageFinalize)
 	if err == nil {
-		err = build.WhenThereIsRoom(ctx, a.log.add, build.StageFinalize, func() error { return s.Warmer.Warm(ctx, finished.Source(), output) })
+		err = build.RetryWhileFull(ctx, a.log.add, build.StageFinalize, func() error {
+			return s.Warmer.Warm(ctx, finished.Source(), output)
+		})
 	}
-	if tail := output.End(); err != nil {
+	tail := output.End()
+	if err != nil {
 		return &build.Failure{Stage: build.StageFinalize, What: what, Err: err, Output: tail}
 	}
 	return nil

@@ -12,11 +12,11 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// retag makes a change to a template's builds or tags, and then lets go of what has left service.
+// retag changes a template's builds or tags, and then drops the pools and memory snapshots of builds that are gone.
 func (s *Service) retag(ctx context.Context, templateID string, change func() error) error {
 	ctx = context.WithoutCancel(ctx)
-	s.retagging.Lock()
-	defer s.retagging.Unlock()
+	s.retagMu.Lock()
+	defer s.retagMu.Unlock()
 	before, err := s.Store.Builds(ctx, templateID)
 	if err == nil {
 		err = change()
@@ -25,7 +25,7 @@ func (s *Service) retag(ctx context.Context, templateID string, change func() er
 		return err
 	}
 	defer s.Artifacts.CollectSoon()
-	defer s.reviewPools()
+	defer s.syncPoolsLocked()
 	after, err := s.Store.Builds(ctx, templateID)
 	if err != nil {
 		return nil //nolint:nilerr // The change is made, and pools and memory snapshots that nobody uses expire.
@@ -52,9 +52,9 @@ func (s *Service) checkPoolNames() error {
 	return nil
 }
 
-// reviewPools moves the operator's pools to the builds that their names now
-// mean. A name that means none yet waits for its build. It needs retagging held.
-func (s *Service) reviewPools() {
+// syncPoolsLocked moves the operator's pools to the builds that their names now
+// resolve to. A name with no build yet is skipped. The caller holds retagMu.
+func (s *Service) syncPoolsLocked() {
 	wanted := map[string]model.Build{}
 	for _, name := range s.pooledNames() {
 		owner := ownerIn(name, project.Default)
@@ -77,6 +77,6 @@ func (s *Service) reviewPools() {
 		if count, chosen := s.PoolSizes[name]; chosen {
 			pools = append(pools, SizedPool{Count: count})
 		}
-		s.keepPools(build.Source(), pools)
+		s.setPools(build.Source(), pools)
 	}
 }

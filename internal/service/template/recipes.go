@@ -15,7 +15,7 @@ type Recipe struct {
 	Steps   []build.Step
 	// StartCmd and ReadyCmd run before the memory snapshot is taken. Either may be empty.
 	StartCmd, ReadyCmd string
-	// OnRequest keeps the server from building it unasked.
+	// OnRequest keeps the server from building the template until somebody asks for it.
 	OnRequest bool
 }
 

@@ -35,29 +35,33 @@ func parseReference(project, text string) (reference, error) {
 	}
 	if !isMadeOf(name, nameLetters) || tagged && !isMadeOf(tag, tagLetters) {
 		return reference{}, apierr.New(apierr.Invalid,
-			"%.200q cannot name a template here: use name or name:tag, of up to %d letters, digits, - and _ each", text, longestName)
+			"%.200q cannot name a template here: use name or name:tag, of up to %d letters, digits, - and _ each",
+			text, longestName)
 	}
 	return reference{name, tag}, nil
 }
 
 func (r reference) tagOrDefault() string { return cmp.Or(r.tag, DefaultTag) }
 
-// parseTags gives tags in lower case, sorted and each once.
+// parseTags returns the tags in lower case, sorted and without duplicates.
 func parseTags(texts []string) ([]string, error) {
 	if len(texts) == 0 || len(texts) > maxTags {
 		return nil, apierr.New(apierr.Invalid, "give from 1 to %d tags", maxTags)
 	}
 	tags := make([]string, len(texts))
 	for i, text := range texts {
-		if tags[i] = strings.ToLower(text); !isMadeOf(tags[i], tagLetters) {
-			return nil, apierr.New(apierr.Invalid, "%.200q cannot be a tag: use up to %d letters, digits and - _ .", text, longestName)
+		tags[i] = strings.ToLower(text)
+		if !isMadeOf(tags[i], tagLetters) {
+			return nil, apierr.New(apierr.Invalid, "%.200q cannot be a tag: use up to %d letters, digits and - _ .",
+				text, longestName)
 		}
 	}
 	slices.Sort(tags)
 	return slices.Compact(tags), nil
 }
 
-// NotFound is also the answer for a snapshot that the caller may not see.
+// NotFound is the error for a missing template or snapshot, and for a snapshot that the caller may not see.
 func NotFound(text string) error {
-	return apierr.New(apierr.NotFound, "template or snapshot %.200q was not found; `cubby template list` and `cubby snapshot list` show those that exist", text)
+	return apierr.New(apierr.NotFound,
+		"template or snapshot %.200q was not found; `cubby template list` and `cubby snapshot list` show those that exist", text)
 }

@@ -26,16 +26,20 @@ func (s *Service) pooledNames() (names []string) {
 	return names
 }
 
-// sizedPoolsOf gives those of a template with these names.
+// sizedPoolsOf returns the sized pools of a template with these names.
 func (s *Service) sizedPoolsOf(names ...string) []SizedPool {
-	return slices.DeleteFunc(slices.Clone(s.SizedPools), func(pool SizedPool) bool { return !slices.Contains(names, pool.Template) })
+	return slices.DeleteFunc(slices.Clone(s.SizedPools), func(pool SizedPool) bool {
+		return !slices.Contains(names, pool.Template)
+	})
 }
 
-// keepPools fills a build's pools. Of those that are alike, the largest serves all.
-func (s *Service) keepPools(source model.Source, pools []SizedPool) {
+// setPools sets the sizes of a build's pools. Of pools with the same runtime and size, the largest count wins.
+func (s *Service) setPools(source model.Source, pools []SizedPool) {
 	counts := map[SizedPool]int{}
 	for _, pool := range pools {
-		kind := SizedPool{Runtime: cmp.Or(pool.Runtime, source.Spec.Runtime), Size: sandbox.OverlaySize(source.Spec.Size, pool.Size)}
+		kind := SizedPool{
+			Runtime: cmp.Or(pool.Runtime, source.Spec.Runtime), Size: sandbox.OverlaySize(source.Spec.Size, pool.Size),
+		}
 		counts[kind] = max(counts[kind], pool.Count)
 	}
 	for kind, count := range counts {

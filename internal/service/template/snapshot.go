@@ -15,7 +15,9 @@ import (
 )
 
 // NameSnapshot checks the name for a new snapshot, which may be empty, and returns the request to take it.
-func (s *Service) NameSnapshot(ctx context.Context, caller project.Caller, name string) (request sandbox.SnapshotRequest, err error) {
+func (s *Service) NameSnapshot(
+	ctx context.Context, caller project.Caller, name string,
+) (request sandbox.SnapshotRequest, err error) {
 	templateID := ids.New()
 	ref := reference{name: templateID}
 	if name != "" {
@@ -32,7 +34,9 @@ func (s *Service) NameSnapshot(ctx context.Context, caller project.Caller, name 
 }
 
 // Snapshots lists a page of the snapshots that a caller may see. A sandbox or a name, if given, narrows it.
-func (s *Service) Snapshots(ctx context.Context, caller project.Caller, sandboxID, name string, page db.Page) ([]model.Build, string, error) {
+func (s *Service) Snapshots(
+	ctx context.Context, caller project.Caller, sandboxID, name string, page db.Page,
+) ([]model.Build, string, error) {
 	filter := db.SnapshotFilter{Project: caller.Project, Owner: caller.OnlyCreator(), SandboxID: sandboxID}
 	if name != "" {
 		ref, err := parseReference(caller.Project, name)

@@ -13,7 +13,9 @@ import (
 )
 
 // AssignTags points tags at the build that target names, and returns them as they are stored.
-func (s *Service) AssignTags(ctx context.Context, project, target string, texts []string) (buildID string, tags []string, err error) {
+func (s *Service) AssignTags(
+	ctx context.Context, project, target string, texts []string,
+) (buildID string, tags []string, err error) {
 	if tags, err = parseTags(texts); err != nil {
 		return "", nil, err
 	}
@@ -26,15 +28,16 @@ func (s *Service) AssignTags(ctx context.Context, project, target string, texts 
 		if errors.Is(err, db.ErrNotFound) {
 			return s.explainMissing(ctx, project, target)
 		}
-		if buildID = build.ID; err != nil {
+		if err != nil {
 			return err
 		}
+		buildID = build.ID
 		return s.Store.SetTags(ctx, build, tags, time.Now())
 	})
 	return buildID, tags, err
 }
 
-// RemoveTags takes tags from a template. A build goes with its last tag.
+// RemoveTags removes tags from a template. A build is deleted with its last tag.
 func (s *Service) RemoveTags(ctx context.Context, project, name string, texts []string) error {
 	tags, err := parseTags(texts)
 	if err != nil {
@@ -69,10 +72,13 @@ func (s *Service) Delete(ctx context.Context, project, text string) error {
 	}
 	err = s.retag(ctx, template.ID, func() error { return s.Store.DeleteTemplate(ctx, template.Template) })
 	if errors.Is(err, db.ErrTemplateInUse) {
-		return apierr.New(apierr.Invalid, "template %s cannot be deleted while running or paused sandboxes use it; kill them first", template.Name)
+		return apierr.New(apierr.Invalid,
+			"template %s cannot be deleted while running or paused sandboxes use it; kill them first", template.Name)
 	}
 	if err == nil {
-		s.interrupt(errors.New("the template was deleted"), func(each model.Attempt) bool { return each.Template.ID == template.ID })
+		s.interrupt(errors.New("the template was deleted"), func(each model.Attempt) bool {
+			return each.Template.ID == template.ID
+		})
 	}
 	return err
 }
@@ -84,7 +90,8 @@ func (s *Service) Publish(ctx context.Context, project, name string, public bool
 		return model.Template{}, err
 	}
 	if template.Kind == model.KindSnapshot {
-		return model.Template{}, apierr.New(apierr.Invalid, "%s is a snapshot, which may hold its sandbox's secrets; only a template can be public", template.Name)
+		return model.Template{}, apierr.New(apierr.Invalid,
+			"%s is a snapshot, which may hold its sandbox's secrets; only a template can be public", template.Name)
 	}
 	return template.Template, s.Store.PublishTemplate(ctx, template.ID, public)
 }

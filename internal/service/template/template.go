@@ -19,6 +19,7 @@ import (
 	"cubby/internal/storage/db"
 	"cubby/internal/storage/image"
 	"cubby/internal/util/apierr"
+	"cubby/internal/util/workgroup"
 )
 
 // Config is what a Service is made from.
@@ -32,7 +33,7 @@ type Config struct {
 	Warmer    *pool.Warmer
 	// Cluster is nil on a single server.
 	Cluster *Cluster
-	// Registries carries the pulls that projects ask for.
+	// Registries is the transport for the image pulls that projects request.
 	Registries http.RoundTripper
 	// Runtime is the name of the runtime of a template that names none.
 	Runtime string
@@ -40,9 +41,9 @@ type Config struct {
 	BaseImage string
 	// PoolSize is how many sandboxes of each built-in template are kept ready.
 	PoolSize int
-	// PoolSizes gives that for the templates that it names, as "[project/]name[:tag]".
+	// PoolSizes overrides PoolSize for the templates that it names, as "[project/]name[:tag]".
 	PoolSizes map[string]int
-	// SizedPools are kept beside those.
+	// SizedPools are kept in addition to those pools.
 	SizedPools []SizedPool
 	// BuildUnasked has the built-in templates built in the background, after base.
 	BuildUnasked bool
@@ -51,33 +52,33 @@ type Config struct {
 	BuildTimeout time.Duration
 }
 
-// Service knows every template.
+// Service builds, finds and deletes templates.
 type Service struct {
 	Config
 	builtIns map[string]*builtIn
 
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	building sync.WaitGroup
-	turns    *semaphore.Weighted
+	work *workgroup.Group
+	// ctx ends when Close starts. Unlike work's context it has a cause, errStopped, which interrupted builds report.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// slots limits the builds and warm-ups that run at once.
+	slots *semaphore.Weighted
 
-	// mu guards underWay and readyings, and the start of builds against Close.
+	// mu guards running and warmUps. It is locked before a progress's mu.
 	mu sync.Mutex
-	// underWay holds the attempts that are building or in line for it, by id.
-	underWay  map[string]*attempt
-	readyings map[readyingKey]*readying
+	// running holds the builds that are running or waiting for a slot, by id.
+	running map[string]*runningBuild
+	warmUps map[warmUpKey]*warmUp
 
-	// retagging puts in order the changes to what is in service, and guards pooled.
-	retagging sync.Mutex
-	// pooled holds the id of the build that each key of PoolSizes now means.
+	// retagMu serializes the changes to builds and tags, and guards pooled.
+	retagMu sync.Mutex
+	// pooled holds the id of the build that each pool's template name now resolves to.
 	pooled map[string]string
 }
 
-var errStopping = apierr.New(apierr.Unavailable, "the server is stopping; try again once it is back")
-
 var errStopped = errors.New("the server stopped during the build; start it again, and the finished steps come from the cache")
 
-// TakeOver ends the builds that a project's last steward left, or with "" those of the last server.
+// TakeOver fails the builds that a project's last leader left, or with "" those of the last server.
 func (s *Service) TakeOver(ctx context.Context, project string) error {
 	return s.Store.FailAllAttempts(ctx, project, errStopped.Error())
 }
@@ -85,33 +86,32 @@ func (s *Service) TakeOver(ctx context.Context, project string) error {
 // Start begins to prepare the base template.
 func Start(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
-		Config:    config,
-		builtIns:  declareBuiltIns(),
-		turns:     semaphore.NewWeighted(int64(config.MaxBuilds)),
-		underWay:  map[string]*attempt{},
-		readyings: map[readyingKey]*readying{},
-		pooled:    map[string]string{},
+		Config:   config,
+		work:     workgroup.New(ctx),
+		builtIns: declareBuiltIns(),
+		slots:    semaphore.NewWeighted(int64(config.MaxBuilds)),
+		running:  map[string]*runningBuild{},
+		warmUps:  map[warmUpKey]*warmUp{},
+		pooled:   map[string]string{},
 	}
 	s.ctx, s.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	if err := s.checkPoolNames(); err != nil {
 		s.Close()
 		return nil, err
 	}
-	s.reviewPools()
+	s.syncPoolsLocked()
 	s.prepare(s.builtIns[Base])
-	s.building.Go(s.prepareUnasked)
+	s.work.Go(s.prepareAtStart)
 	if s.Cluster != nil {
-		s.building.Go(s.followCluster)
+		s.work.Go(s.followCluster)
 	}
 	return s, nil
 }
 
-// Close stops the builds under way.
+// Close stops the running builds and waits for them.
 func (s *Service) Close() {
-	s.mu.Lock()
 	s.cancel(errStopped)
-	s.mu.Unlock()
-	s.building.Wait()
+	s.work.Close()
 }
 
 // Resolve finds the build that a project means by text: a built-in one, its
@@ -138,7 +138,7 @@ func (s *Service) Resolve(ctx context.Context, project, text string) (model.Sour
 	return build.Source(), err
 }
 
-// RuntimeOf gives a template's runtime. Unlike Resolve, it needs no built-in one to be ready.
+// RuntimeOf returns a template's runtime. Unlike Resolve, it does not need a built-in template to be ready.
 func (s *Service) RuntimeOf(ctx context.Context, project, text string) (string, error) {
 	if s.builtInNamed(project, text) != nil {
 		return s.Runtime, nil
@@ -147,7 +147,7 @@ func (s *Service) RuntimeOf(ctx context.Context, project, text string) (string, 
 	return source.Spec.Runtime, err
 }
 
-// ownerIn gives the project that a reference starts with, if it does.
+// ownerIn returns the project that a reference starts with, or otherwise if it names none.
 func ownerIn(text, otherwise string) string {
 	if owner, _, named := strings.Cut(strings.ToLower(text), "/"); named {
 		return owner
@@ -167,7 +167,8 @@ func (s *Service) explainMissing(ctx context.Context, project, text string) erro
 	if err != nil || template.Kind == model.KindSnapshot {
 		return NotFound(text)
 	}
-	return apierr.New(apierr.NotFound, "a finished build of template %s with the tag %s was not found; `cubby template logs %[1]s` shows its latest build",
+	return apierr.New(apierr.NotFound,
+		"a finished build of template %s with the tag %s was not found; `cubby template logs %[1]s` shows its latest build",
 		template.Name, ref.tagOrDefault())
 }
 
@@ -178,7 +179,8 @@ func (s *Service) find(ctx context.Context, project, text string) (model.Templat
 		return model.TemplateDetail{}, ref, NotFound(text)
 	}
 	if s.builtIns[ref.name] != nil {
-		return model.TemplateDetail{}, ref, apierr.New(apierr.Invalid, "%s is built in, so it cannot be changed or deleted, and has no builds of the project's", ref.name)
+		return model.TemplateDetail{}, ref, apierr.New(apierr.Invalid,
+			"%s is built in, so it cannot be changed or deleted, and has no builds of the project's", ref.name)
 	}
 	template, err := s.Store.Template(ctx, project, ref.name)
 	if errors.Is(err, db.ErrNotFound) {

@@ -31,7 +31,7 @@ func (s *Service) HasUpload(ctx context.Context, project, name, hash string) (bo
 	return present, nil
 }
 
-// Upload keeps a tar, gzipped or not, under the hash that the client chose. It is never unpacked on the host.
+// Upload stores a tar, gzipped or not, under the hash that the client chose. It is never unpacked on the host.
 func (s *Service) Upload(ctx context.Context, project, hash string, body io.Reader) error {
 	_, err := s.Images.KeepArchive(project, build.UploadKey(hash), func(w io.Writer) error {
 		archive, err := gunzip.IfCompressed(body)

@@ -1,5 +1,5 @@
 // Package webhook delivers messages in the Standard Webhooks format, at least
-// once. River keeps them, and tries again, across restarts.
+// once. River, a job queue in the database, stores and retries them across restarts.
 package webhook
 
 import (
@@ -24,18 +24,18 @@ import (
 )
 
 const (
-	// River waits n⁴ seconds after the nth try, so these span three days.
+	// River waits n⁴ seconds after the nth attempt, so these span three days.
 	maxAttempts = 17
 	timeout     = 15 * time.Second
-	maxAtOnce   = 32
+	maxWorkers  = 32
 	maxURLBytes = 2048
 )
 
 // Message is one webhook. It is stored as JSON.
 type Message struct {
-	// ID is the same in every try, so that a receiver can drop repeats.
+	// ID is the same in every attempt, so that a receiver can drop duplicates.
 	ID string `json:"id"`
-	// Subject names what it is about, for Config.Report.
+	// Subject identifies what the message is about, for Config.Report.
 	Subject string `json:"subject"`
 	URL     string `json:"url"`
 	Secret  string `json:"secret"`
@@ -45,12 +45,12 @@ type Message struct {
 // Kind implements river.JobArgs.
 func (Message) Kind() string { return "webhook" }
 
-// Try is the result of one try.
-type Try struct {
+// Attempt is the result of one attempt at delivery.
+type Attempt struct {
 	Number int
-	// Err is nil if the receiver took the message.
+	// Err is nil if the receiver accepted the message.
 	Err error
-	// Last says that no try follows.
+	// Last says that no retry follows.
 	Last bool
 }
 
@@ -59,7 +59,7 @@ type Config struct {
 	Store *db.Store
 	// Transport must refuse the addresses that tenants may not reach.
 	Transport http.RoundTripper
-	Report    func(ctx context.Context, subject string, try Try) error
+	Report    func(ctx context.Context, subject string, attempt Attempt) error
 }
 
 // Sender delivers the messages that are stored.
@@ -68,7 +68,7 @@ type Sender struct {
 	records *db.Store
 }
 
-// Start begins to deliver.
+// Start begins to deliver stored messages.
 func Start(ctx context.Context, config Config) (*Sender, error) {
 	log := slog.New(warnings{slog.Default().Handler()})
 	workers := river.NewWorkers()
@@ -76,8 +76,8 @@ func Start(ctx context.Context, config Config) (*Sender, error) {
 	jobs, err := river.NewClient(config.Store.Jobs(), &river.Config{
 		Logger:  log,
 		Workers: workers,
-		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: maxAtOnce}},
-		// With SQLite, River would listen by asking twenty times a second.
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: maxWorkers}},
+		// With SQLite, River would emulate notifications by polling twenty times a second.
 		PollOnly:             true,
 		MaxAttempts:          maxAttempts,
 		JobTimeout:           timeout,
@@ -94,7 +94,7 @@ func Start(ctx context.Context, config Config) (*Sender, error) {
 	return &Sender{jobs, config.Store}, jobs.Start(context.WithoutCancel(ctx))
 }
 
-// Close stops. A try that it cuts short is made again after the next Start.
+// Close stops delivery. An attempt that it cuts short is repeated after the next Start.
 func (s *Sender) Close() error { return s.jobs.Stop(context.Background()) }
 
 // Send stores a message, which goes out if the transaction commits.
@@ -107,12 +107,15 @@ func (s *Sender) Send(ctx context.Context, tx *sql.Tx, message Message) error {
 // Check refuses a URL or a secret that could never work.
 func Check(address, secret string) error {
 	parsed, err := url.Parse(address)
-	if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.User != nil || len(address) > maxURLBytes {
-		return apierr.New(apierr.Invalid, "the webhook's url must be an http or https URL of up to %d bytes, with no credentials", maxURLBytes)
+	isHTTP := err == nil && (parsed.Scheme == "http" || parsed.Scheme == "https")
+	if !isHTTP || parsed.Hostname() == "" || parsed.User != nil || len(address) > maxURLBytes {
+		return apierr.New(apierr.Invalid, "the webhook's url must be an http or https URL of up to %d bytes, with no credentials",
+			maxURLBytes)
 	}
 	encoded, marked := strings.CutPrefix(secret, "whsec_")
 	if key, err := base64.StdEncoding.DecodeString(encoded); !marked || err != nil || len(key) < 24 || len(key) > 64 {
-		return apierr.New(apierr.Invalid, "the webhook's secret must be whsec_ and then 24 to 64 bytes in base64, as from: echo whsec_$(openssl rand -base64 32)")
+		return apierr.New(apierr.Invalid, "the webhook's secret must be whsec_ and then 24 to 64 bytes in base64, "+
+			"as from: echo whsec_$(openssl rand -base64 32)")
 	}
 	return nil
 }
@@ -121,18 +124,18 @@ var errGone = errors.New("the receiver answered 410 Gone")
 
 func (c Config) work(ctx context.Context, job *river.Job[Message]) error {
 	err := c.post(ctx, job.Args)
-	hopeless := errors.Is(err, errGone) || apierr.Is(err, apierr.Forbidden)
-	try := Try{Number: job.Attempt, Err: err, Last: err == nil || hopeless || job.Attempt >= job.MaxAttempts}
-	if err := apierr.RetryOutages(ctx, func() error { return c.Report(ctx, job.Args.Subject, try) }); err != nil {
+	permanent := errors.Is(err, errGone) || apierr.Is(err, apierr.Forbidden)
+	attempt := Attempt{Number: job.Attempt, Err: err, Last: err == nil || permanent || job.Attempt >= job.MaxAttempts}
+	if err := apierr.RetryOutages(ctx, func() error { return c.Report(ctx, job.Args.Subject, attempt) }); err != nil {
 		slog.Error("cannot record how a webhook fared", "subject", job.Args.Subject, "error", err)
 	}
-	if hopeless {
+	if permanent {
 		return river.JobCancel(err)
 	}
 	return err
 }
 
-// post follows no redirect, as the format asks.
+// post follows no redirect, as the Standard Webhooks specification requires.
 func (c Config) post(ctx context.Context, message Message) error {
 	secret, err := c.Store.DecryptForJob(message.ID, message.Secret)
 	if err != nil {
@@ -170,7 +173,7 @@ func (c Config) post(ctx context.Context, message Message) error {
 	return nil
 }
 
-// warnings keeps River's account of its routine out of the server's log.
+// warnings drops River's routine messages from the server's log.
 type warnings struct{ slog.Handler }
 
 func (w warnings) Enabled(ctx context.Context, level slog.Level) bool {

@@ -8,7 +8,7 @@ import (
 // ExecuteSessionKey names a session of one-call execute. Owner is the caller's id.
 type ExecuteSessionKey struct{ Project, Owner, Name string }
 
-// ExecuteSession ties a name to a sandbox, and goes when that does.
+// ExecuteSession maps a session name to a sandbox. The row is deleted with the sandbox.
 type ExecuteSession struct {
 	ExecuteSessionKey
 	SandboxID string
@@ -19,8 +19,9 @@ type ExecuteSession struct {
 // PutExecuteSession gives a session a sandbox, in place of any that it had.
 func (s *Store) PutExecuteSession(ctx context.Context, session ExecuteSession) error {
 	return s.writeLazily(ctx, func(tx txn) error {
-		_, err := tx.Exec(`INSERT INTO execute_sessions (project, owner, name, sandbox_id, profile, template) VALUES ($1, $2, $3, $4, $5, $6)
-			ON CONFLICT (project, owner, name) DO UPDATE SET sandbox_id = excluded.sandbox_id, profile = excluded.profile, template = excluded.template`,
+		_, err := tx.Exec(`INSERT INTO execute_sessions (project, owner, name, sandbox_id, profile, template)
+			VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (project, owner, name)
+			DO UPDATE SET sandbox_id = excluded.sandbox_id, profile = excluded.profile, template = excluded.template`,
 			session.Project, session.Owner, session.Name, session.SandboxID, session.Profile, session.Template)
 		return err
 	})
@@ -32,5 +33,6 @@ func (s *Store) ExecuteSession(ctx context.Context, key ExecuteSessionKey) (Exec
 		session := ExecuteSession{ExecuteSessionKey: key}
 		err := rows.Scan(&session.SandboxID, &session.Profile, &session.Template)
 		return session, err
-	}, `SELECT sandbox_id, profile, template FROM execute_sessions WHERE project = $1 AND owner = $2 AND name = $3`, key.Project, key.Owner, key.Name)
+	}, `SELECT sandbox_id, profile, template FROM execute_sessions WHERE project = $1 AND owner = $2 AND name = $3`,
+		key.Project, key.Owner, key.Name)
 }

@@ -21,7 +21,8 @@ func (s *Store) ReserveKey(ctx context.Context, key IdempotencyKey) (stored Idem
 	err = s.writeLazily(ctx, func(tx txn) error {
 		_, err := tx.Exec(`INSERT INTO idempotency_keys (project, name, request_hash, result, created_at)
 			VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
-			key.Project, key.Name, s.encrypt(createHash, key.RequestHash, key.Project, key.Name), key.Result, time.Now().UnixMicro())
+			key.Project, key.Name, s.encrypt(createHash, key.RequestHash, key.Project,
+				key.Name), key.Result, time.Now().UnixMicro())
 		return errors.Join(err, tx.QueryRow(`SELECT request_hash, result FROM idempotency_keys WHERE project = $1 AND name = $2`,
 			key.Project, key.Name).Scan(&stored.RequestHash, &stored.Result))
 	})
@@ -31,16 +32,18 @@ func (s *Store) ReserveKey(ctx context.Context, key IdempotencyKey) (stored Idem
 	return stored, err
 }
 
-// ReleaseKey forgets a key whose request made nothing, unless another request has taken it since.
+// ReleaseKey deletes a key whose request made nothing, unless another request has reserved it since.
 func (s *Store) ReleaseKey(ctx context.Context, key IdempotencyKey) error {
 	return s.writeLazily(ctx, func(tx txn) error {
-		_, err := tx.Exec(`DELETE FROM idempotency_keys WHERE project = $1 AND name = $2 AND result = $3`, key.Project, key.Name, key.Result)
+		_, err := tx.Exec(`DELETE FROM idempotency_keys WHERE project = $1 AND name = $2 AND result = $3`,
+			key.Project, key.Name, key.Result)
 		return err
 	})
 }
 
 // KeyMayBeInUse reports whether the key was reserved after a time, or the sandbox that it is tied to is being started.
 func (s *Store) KeyMayBeInUse(ctx context.Context, key IdempotencyKey, sandboxID string, after time.Time) (bool, error) {
-	return queryOne(ctx, s, scanValue[bool], `SELECT EXISTS (SELECT 1 FROM idempotency_keys WHERE project = $1 AND name = $2 AND created_at > $3)
+	return queryOne(ctx, s, scanValue[bool], `SELECT
+		EXISTS (SELECT 1 FROM idempotency_keys WHERE project = $1 AND name = $2 AND created_at > $3)
 		OR EXISTS (SELECT 1 FROM sandboxes WHERE id = $4)`, key.Project, key.Name, after.UnixMicro(), sandboxID)
 }

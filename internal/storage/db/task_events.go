@@ -5,14 +5,14 @@ import (
 	"database/sql"
 )
 
-// TaskEvents is a run of a task's events, whose ids go from First to Last.
+// TaskEvents is a range of a task's events, whose ids go from First to Last.
 type TaskEvents struct {
 	First, Last int64
-	// Lines has one event a line. It is nil if a blob has them.
+	// Lines has one event per line. It is nil if the events have moved to a blob.
 	Lines []byte
 }
 
-// putTaskEvents stores a run, if there is one, in place of the runs that it takes in.
+// putTaskEvents stores a range, unless it is empty, in place of the ranges that it covers.
 func putTaskEvents(tx txn, taskID string, events TaskEvents) error {
 	if events.Last == 0 {
 		return nil
@@ -25,7 +25,7 @@ func putTaskEvents(tx txn, taskID string, events TaskEvents) error {
 	return err
 }
 
-// TaskEventsAfter lists, in order, the runs that hold events after the one with that id.
+// TaskEventsAfter lists, in order, the ranges that hold events after the one with that id.
 func (s *Store) TaskEventsAfter(ctx context.Context, taskID string, after int64) ([]TaskEvents, error) {
 	return queryAll(ctx, s, func(rows *sql.Rows) (events TaskEvents, err error) {
 		err = rows.Scan(&events.First, &events.Last, &events.Lines)

@@ -7,7 +7,7 @@ import (
 	"cubby/internal/model"
 )
 
-// TaskSession ties the tasks that one owner gives one name to a sandbox.
+// TaskSession maps one owner's session name to the sandbox that its tasks share.
 type TaskSession struct {
 	Project, Owner, Name string
 	SandboxID            string
@@ -16,7 +16,7 @@ type TaskSession struct {
 	Place model.TaskPlace
 }
 
-// TaskSession finds a session.
+// TaskSession returns a session, or ErrNotFound.
 func (s *Store) TaskSession(ctx context.Context, project, owner, name string) (TaskSession, error) {
 	return queryOne(ctx, s, func(rows *sql.Rows) (TaskSession, error) {
 		session := TaskSession{Project: project, Owner: owner, Name: name}
@@ -35,15 +35,16 @@ func updateTaskSession(tx txn, session TaskSession) error {
 	return err
 }
 
-// DeleteTaskSession forgets a session.
+// DeleteTaskSession deletes a session's row, and leaves its sandbox and tasks alone.
 func (s *Store) DeleteTaskSession(ctx context.Context, session TaskSession) error {
 	return s.write(ctx, func(tx txn) error {
-		_, err := tx.Exec(`DELETE FROM task_sessions WHERE project = $1 AND owner = $2 AND name = $3`, session.Project, session.Owner, session.Name)
+		_, err := tx.Exec(`DELETE FROM task_sessions WHERE project = $1 AND owner = $2 AND name = $3`,
+			session.Project, session.Owner, session.Name)
 		return err
 	})
 }
 
-// PruneTaskSessions forgets the sessions that have neither a sandbox nor a task.
+// PruneTaskSessions deletes the sessions that have neither a sandbox nor a task.
 func (s *Store) PruneTaskSessions(ctx context.Context) error {
 	return s.write(ctx, func(tx txn) error {
 		_, err := tx.Exec(`DELETE FROM task_sessions WHERE (project, owner, name) IN (

@@ -18,7 +18,8 @@ func (s *Store) scanTask(rows *sql.Rows) (model.Task, error) {
 	var record string
 	var log, delivery []byte
 	var created int64
-	if err := rows.Scan(&plain.ID, &record, &log, &plain.Cancelled, &delivery, &plain.Project, &plain.Owner, &created); err != nil {
+	err := rows.Scan(&plain.ID, &record, &log, &plain.Cancelled, &delivery, &plain.Project, &plain.Owner, &created)
+	if err != nil {
 		return model.Task{}, err
 	}
 	plain.CreatedAt = time.UnixMicro(created).UTC()
@@ -61,7 +62,8 @@ func (s *Store) InsertTask(ctx context.Context, task NewTask) error {
 		}
 		if err == nil && task.Session != "" {
 			_, err = tx.Exec(`INSERT INTO task_sessions (project, owner, name, sandbox_id, used, place)
-				VALUES ($1, $2, $3, $4, FALSE, $5) ON CONFLICT DO NOTHING`, task.Project, task.Owner, task.Session, task.SandboxID, place)
+				VALUES ($1, $2, $3, $4, FALSE, $5) ON CONFLICT DO NOTHING`,
+				task.Project, task.Owner, task.Session, task.SandboxID, place)
 		}
 		if err != nil {
 			return err
@@ -70,13 +72,13 @@ func (s *Store) InsertTask(ctx context.Context, task NewTask) error {
 	})
 }
 
-// TaskChange is one step of a task.
+// TaskChange is one transition of a task.
 type TaskChange struct {
 	Task   model.Task
 	Events TaskEvents
 	// OnlyLog says that nothing but Task.Log has changed.
 	OnlyLog bool
-	// Synced makes the step survive a power cut.
+	// Synced makes the change survive a power cut.
 	Synced bool
 	// Session replaces the record of the task's session, if it is not nil.
 	Session *TaskSession
@@ -121,11 +123,12 @@ func (s *Store) putTask(tx txn, task model.Task) error {
 			return err
 		}
 	}
-	_, err = tx.Exec(`UPDATE tasks SET status = $2, ended_at = $3, record = $4 WHERE id = $1`, task.ID, task.Status, endedAt, record)
+	_, err = tx.Exec(`UPDATE tasks SET status = $2, ended_at = $3, record = $4 WHERE id = $1`,
+		task.ID, task.Status, endedAt, record)
 	return err
 }
 
-// CancelTask records that a task is no longer wanted.
+// CancelTask marks an unfinished task as cancelled.
 func (s *Store) CancelTask(ctx context.Context, id string) error {
 	return s.write(ctx, func(tx txn) error {
 		_, err := tx.Exec(`UPDATE tasks SET cancelled = TRUE WHERE id = $1 AND ended_at IS NULL`, id)
@@ -133,7 +136,7 @@ func (s *Store) CancelTask(ctx context.Context, id string) error {
 	})
 }
 
-// SetTaskDelivery records how a task's webhook fared.
+// SetTaskDelivery records the state of a task's webhook.
 func (s *Store) SetTaskDelivery(ctx context.Context, id string, delivery model.TaskDelivery) error {
 	encoded, err := json.Marshal(delivery)
 	if err != nil {
@@ -150,7 +153,7 @@ func (s *Store) Task(ctx context.Context, project, id string) (model.Task, error
 	return queryOne(ctx, s, s.scanTask, selectTasks+` WHERE id = $1 AND project = $2`, id, project)
 }
 
-// TaskInput gives what an unfinished task was stored with.
+// TaskInput returns the input of an unfinished task. It is deleted when the task ends.
 func (s *Store) TaskInput(ctx context.Context, id string) ([]byte, error) {
 	input, err := queryOne(ctx, s, scanValue[string], `SELECT input FROM task_inputs WHERE task_id = $1`, id)
 	if err == nil {
@@ -161,7 +164,8 @@ func (s *Store) TaskInput(ctx context.Context, id string) ([]byte, error) {
 
 // TaskWithKey finds the id of the task that an owner made with an idempotency key, and the hash of that request.
 func (s *Store) TaskWithKey(ctx context.Context, project, owner, key string) (id, requestHash string, err error) {
-	found, err := queryOne(ctx, s, scanPair, `SELECT id, request_hash FROM tasks WHERE project = $1 AND owner = $2 AND idempotency_key = $3`, project, owner, key)
+	found, err := queryOne(ctx, s, scanPair,
+		`SELECT id, request_hash FROM tasks WHERE project = $1 AND owner = $2 AND idempotency_key = $3`, project, owner, key)
 	if err == nil {
 		requestHash, err = s.decrypt(taskHash, found[1], found[0])
 	}
@@ -173,9 +177,10 @@ func scanPair(rows *sql.Rows) (pair [2]string, err error) {
 	return pair, err
 }
 
-// UnfinishedTasks lists those of a project, or with "" of every project, oldest first.
+// UnfinishedTasks lists a project's unfinished tasks, or with "" every project's, oldest first.
 func (s *Store) UnfinishedTasks(ctx context.Context, project string) ([]model.Task, error) {
-	return queryAll(ctx, s, s.scanTask, selectTasks+` WHERE ended_at IS NULL AND $1 IN ('', project) ORDER BY created_at, id`, project)
+	return queryAll(ctx, s, s.scanTask, selectTasks+` WHERE ended_at IS NULL AND $1 IN ('', project) ORDER BY created_at, id`,
+		project)
 }
 
 // TaskFilter narrows a list. Its zero fields narrow nothing.
@@ -184,7 +189,7 @@ type TaskFilter struct {
 	Statuses                []string
 }
 
-// Tasks lists one page of a project's tasks, and gives the next page's token.
+// Tasks lists one page of a project's tasks, and returns the next page's token.
 func (s *Store) Tasks(ctx context.Context, filter TaskFilter, page Page) ([]model.Task, string, error) {
 	var match conditions
 	match.add("project = ?", filter.Project)
@@ -209,13 +214,13 @@ func (s *Store) Tasks(ctx context.Context, filter TaskFilter, page Page) ([]mode
 	return queryPage(ctx, s, s.scanTask, page, position, selectTasks+tail, match.args...)
 }
 
-// DeleteTask removes the record of a task that has ended, and lists it among the remains.
+// DeleteTask removes the record of a task that has ended, and queues its blobs for removal in task_remains.
 func (s *Store) DeleteTask(ctx context.Context, id string) error {
 	_, err := s.deleteTasks(ctx, `id = $1 AND ended_at IS NOT NULL`, id)
 	return err
 }
 
-// DeleteDamagedTask is DeleteTask for one that nothing drives, and that so may never end.
+// DeleteDamagedTask is DeleteTask for a task that no server can drive, and that therefore never ends.
 func (s *Store) DeleteDamagedTask(ctx context.Context, id string) error {
 	_, err := s.deleteTasks(ctx, `id = $1`, id)
 	return err
@@ -232,11 +237,12 @@ func (s *Store) DeleteTasksEndedBefore(ctx context.Context, before time.Time) er
 
 func (s *Store) deleteTasks(ctx context.Context, condition string, arg any) (count int, err error) {
 	err = s.write(ctx, func(tx txn) error {
-		doomed, err := collect(tx.session, scanValue[string], `INSERT INTO task_remains (task_id, project)
+		deleted, err := collect(tx.session, scanValue[string], `INSERT INTO task_remains (task_id, project)
 			SELECT id, project FROM tasks WHERE `+condition+` LIMIT $2 RETURNING task_id`, arg, batchRows)
-		if count = len(doomed); err == nil && count > 0 {
+		count = len(deleted)
+		if err == nil && count > 0 {
 			var match conditions
-			match.addAnyOf("id IN (?)", doomed)
+			match.addAnyOf("id IN (?)", deleted)
 			_, err = tx.Exec(`DELETE FROM tasks`+match.where(), match.args...)
 		}
 		return err
@@ -244,7 +250,7 @@ func (s *Store) deleteTasks(ctx context.Context, condition string, arg any) (cou
 	return count, err
 }
 
-// ClearTaskRemains has remove delete the blobs of each deleted task, and forgets those for which it succeeds.
+// ClearTaskRemains calls remove for each deleted task whose blobs remain, and dequeues those for which it succeeds.
 func (s *Store) ClearTaskRemains(ctx context.Context, remove func(project, id string) error) error {
 	remains, err := queryAll(ctx, s, scanPair, `SELECT project, task_id FROM task_remains`)
 	for _, each := range remains {

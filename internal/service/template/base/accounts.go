@@ -18,14 +18,14 @@ type account struct {
 	home     string
 }
 
-func (a account) take(node *tree.Node) { node.UID, node.GID = a.uid, a.gid }
+func (a account) own(node *tree.Node) { node.UID, node.GID = a.uid, a.gid }
 
-// takeFolders lets the account add and replace files anywhere under dir.
-func (a account) takeFolders(dir *tree.Node) {
-	a.take(dir)
+// ownFolders lets the account add and replace files anywhere under dir.
+func (a account) ownFolders(dir *tree.Node) {
+	a.own(dir)
 	for _, child := range dir.Children {
 		if child.IsDir() {
-			a.takeFolders(child)
+			a.ownFolders(child)
 		}
 	}
 }

@@ -32,7 +32,7 @@ type Options struct {
 	OCIImage string
 }
 
-// Key names the image that Build gives.
+// Key is the cache key of the image that Build returns.
 func (o Options) Key() string { return fmt.Sprintf("base %s %q", Version(), o.OCIImage) }
 
 // Build returns the base image, making it unless the store has it already.

@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -36,7 +33,8 @@ func draftOf(t *testing.T, members ...Member) *image.Draft {
 
 func TestBuildFromAnOCIImage(t *testing.T) {
 	store := newStore(t)
-	options := Options{Project: "p", OCIImage: Serve(t, OCI(t, v1.Config{Env: []string{"PATH=/opt/bin", "A=b"}, User: "app"}, bash, []Member{
+	config := v1.Config{Env: []string{"PATH=/opt/bin", "A=b"}, User: "app"}
+	options := Options{Project: "p", OCIImage: Serve(t, OCI(t, config, bash, []Member{
 		File("etc/passwd", "root:x:0:0::/root:/bin/sh\r\nubuntu:x:1000:1000::/home/ubuntu:/bin/sh"),
 		File("etc/group", "root:x:0:\n"),
 		File("etc/shadow", "root:*:::::::\n").WithMode(0o640),
@@ -47,7 +45,8 @@ func TestBuildFromAnOCIImage(t *testing.T) {
 	}), nil)}
 	img, err := Build(t.Context(), store, options, func(string) {})
 	Must(t, err)
-	want := image.Image{Digest: img.Digest, Env: map[string]string{"PATH": "/opt/bin", "A": "b", "LANG": "C.UTF-8"}, User: "user", Workdir: "/home/user"}
+	want := image.Image{Digest: img.Digest, Env: map[string]string{"PATH": "/opt/bin", "A": "b", "LANG": "C.UTF-8"}, User: "user",
+		Workdir: "/home/user"}
 	if !reflect.DeepEqual(img, want) {
 		t.Errorf("got %+v", img)
 	}
@@ -68,7 +67,9 @@ func TestBuildFromAnOCIImage(t *testing.T) {
 			t.Errorf("%s holds %q: %v", name, content, err)
 		}
 	}
-	for _, name := range []string{"/home/user", "/home/user/.bashrc", "/workspace", "/code", "/usr/local/bin", "/usr/local/lib/python"} {
+	for _, name := range []string{
+		"/home/user", "/home/user/.bashrc", "/workspace", "/code", "/usr/local/bin", "/usr/local/lib/python",
+	} {
 		if node := built.Files.Find(name); node == nil || node.UID != 1001 || node.GID != 1000 {
 			t.Errorf("%s is %+v", name, node)
 		}
@@ -99,7 +100,8 @@ func TestAnImagesOwnUserIsKept(t *testing.T) {
 	draft := draftOf(t, File("etc/passwd", "user:x:500:50::/srv/user:/bin/bash\n"))
 	img, err := Provision(draft.Files, image.Image{})
 	Must(t, err)
-	if home := draft.Files.Find("/srv/user"); img.Workdir != "/srv/user" || home.UID != 500 || home.GID != 50 || img.Env["PATH"] != defaultPath {
+	if home := draft.Files.Find("/srv/user"); img.Workdir != "/srv/user" ||
+		home.UID != 500 || home.GID != 50 || img.Env["PATH"] != defaultPath {
 		t.Errorf("got %+v, with the home %+v", img, home)
 	}
 }
@@ -113,23 +115,4 @@ func TestProvisionNamesWhatIsInItsWay(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-}
-
-func TestTheProfileIsSilentAndKeepsPath(t *testing.T) {
-	dir := t.TempDir()
-	profile := strings.ReplaceAll(string(recipeFile("profile")), "/etc/", dir+"/")
-	check := func(want string) {
-		t.Helper()
-		for _, shell := range []string{"bash", "sh"} {
-			cmd := exec.CommandContext(t.Context(), shell, "-c", profile+`echo "$? $PATH $ADDED"`)
-			cmd.Env = []string{"PATH=/given"}
-			if output, err := cmd.CombinedOutput(); err != nil || string(output) != want {
-				t.Errorf("%s printed %q: %v", shell, output, err)
-			}
-		}
-	}
-	check("0 /given \n")
-	Must(t, os.Mkdir(filepath.Join(dir, "profile.d"), 0o700))
-	Must(t, os.WriteFile(filepath.Join(dir, "profile.d", "two words.sh"), []byte("ADDED=yes"), 0o600))
-	check("0 /given yes\n")
 }

@@ -21,7 +21,7 @@ const (
 	leftoverAptSettings = "/etc/apt/apt.conf.d/99mmdebstrap"
 )
 
-// Check says what this host lacks for making the Debian image, and how to mend it.
+// Check returns what this host lacks for making the Debian image, and how to install it.
 func Check() error {
 	var missing []string
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
@@ -33,13 +33,16 @@ func Check() error {
 	if len(missing) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the base template needs %s: on Debian or Ubuntu run `sudo apt-get install %s`; or start from an OCI image with --base-image",
+	return fmt.Errorf("the base template needs %s: on Debian or Ubuntu run `sudo apt-get install %s`; "+
+		"or start from an OCI image with --base-image",
 		strings.Join(missing, " and "), strings.Join(missing, " "))
 }
 
-// withApt gives run a folder that holds files, and the last arguments of
-// mmdebstrap: those that make it use Debian as this host does.
-func withApt(ctx context.Context, store *image.Store, files map[string][]byte, run func(work string, args []string) error) (err error) {
+// withApt calls run with a folder that holds files, and with the last arguments of
+// mmdebstrap: those that make it use this host's Debian mirrors.
+func withApt(
+	ctx context.Context, store *image.Store, files map[string][]byte, run func(work string, args []string) error,
+) (err error) {
 	if err := Check(); err != nil {
 		return err
 	}
@@ -57,7 +60,8 @@ func withApt(ctx context.Context, store *image.Store, files map[string][]byte, r
 			return err
 		}
 	}
-	return run(work, append([]string{"--mode=root", "--keyring=" + keyring, "--aptopt=" + filepath.Join(work, "apt.conf"), suite, "-"}, apt.sources...))
+	args := []string{"--mode=root", "--keyring=" + keyring, "--aptopt=" + filepath.Join(work, "apt.conf"), suite, "-"}
+	return run(work, append(args, apt.sources...))
 }
 
 func addDebian(ctx context.Context, store *image.Store, draft *image.Draft, progress func(string)) (image.Image, error) {

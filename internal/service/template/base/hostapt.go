@@ -29,7 +29,8 @@ Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
 
 // readHostApt asks the host's apt. If that fails, the defaults may still work.
 func readHostApt(ctx context.Context) hostApt {
-	targets, _ := exec.CommandContext(ctx, "apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)").Output()
+	targets, _ := exec.CommandContext(ctx,
+		"apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)").Output()
 	settings, _ := exec.CommandContext(ctx, "apt-config", "dump").Output()
 	return hostApt{sources: debianSources(string(targets)), settings: networkSettings(string(settings)) + mirrorLogins}
 }

@@ -29,14 +29,14 @@ func kernelKey() string {
 	return fmt.Sprintf("kernel %s %.8x", suite, sha256.Sum256(fmt.Append(nil, packScript, initScript, modprobeScript)))
 }
 
-// LookupKernel gives the digest that Kernel gave, if the store still has that image.
+// LookupKernel returns the digest that Kernel returned, if the store still has that image.
 func LookupKernel(store *image.Store) (string, bool) {
 	img, ok := store.Lookup(noProject, kernelKey())
 	return img.Digest, ok
 }
 
-// Kernel gives the digest of an image that holds Debian's cloud kernel, its
-// modules and a ramdisk, as package vmlayout has them. It is fetched once, with
+// Kernel returns the digest of an image that holds Debian's cloud kernel, its
+// modules and a ramdisk, laid out as package vmlayout describes. It is fetched once, with
 // apt's check of Debian's signature.
 func Kernel(ctx context.Context, store *image.Store) (digest string, err error) {
 	if digest, ok := LookupKernel(store); ok {
@@ -44,8 +44,12 @@ func Kernel(ctx context.Context, store *image.Store) (digest string, err error) 
 	}
 	draft := store.New()
 	defer draft.Close()
-	err = withApt(ctx, store, map[string][]byte{"pack.sh": packScript, "init": initScript, "modprobe": modprobeScript}, func(work string, common []string) error {
-		args := append([]string{"--variant=extract", "--format=null", "--include=linux-image-cloud-amd64,busybox-static", `--extract-hook=sh pack.sh "$1"`}, common...)
+	files := map[string][]byte{"pack.sh": packScript, "init": initScript, "modprobe": modprobeScript}
+	err = withApt(ctx, store, files, func(work string, common []string) error {
+		args := append([]string{
+			"--variant=extract", "--format=null", "--include=linux-image-cloud-amd64,busybox-static",
+			`--extract-hook=sh pack.sh "$1"`,
+		}, common...)
 		if err := runMmdebstrap(ctx, work, args, func(io.Reader) error { return nil }, func(string) {}); err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ import (
 // tailLines is how much of mmdebstrap's output a failure shows.
 const tailLines = 20
 
-// stages words the lines of mmdebstrap's log that are worth showing, by how they begin.
+// stages maps the prefixes of mmdebstrap's log lines to progress messages.
 var stages = map[string]string{
 	"I: running apt-get update":        "Reading the package lists",
 	"I: downloading packages with apt": "Installing the core system",
@@ -23,7 +23,7 @@ var stages = map[string]string{
 	"I: creating tarball":              "Packing the files",
 }
 
-// runMmdebstrap runs it in the folder work, and hands its archive to read.
+// runMmdebstrap runs mmdebstrap in the folder work, and passes its archive to read.
 func runMmdebstrap(ctx context.Context, work string, args []string, read func(io.Reader) error, progress func(string)) error {
 	running, stop := context.WithCancel(ctx)
 	defer stop()

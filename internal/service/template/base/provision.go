@@ -28,7 +28,8 @@ const (
 )
 
 // ErrNoBash refuses an image in which no client could run a command.
-var ErrNoBash = errors.New("the image has no /bin/bash, through which every command runs: install bash in it, or choose another image")
+var ErrNoBash = errors.New("the image has no /bin/bash, through which every command runs: " +
+	"install bash in it, or choose another image")
 
 // mesgCall is a line of Debian's and Ubuntu's profile for root that starts a process.
 var mesgCall = regexp.MustCompile(`(?m)^.*\bmesg n\b.*\n?`)
@@ -80,12 +81,12 @@ func (e *editor) ensureFolders(owner account) {
 	e.folder("/root", 0o700)
 	e.folder("/tmp", fs.ModeSticky|0o777)
 	for _, name := range []string{owner.home, "/workspace", "/code"} {
-		owner.take(e.folder(name, 0o755))
+		owner.own(e.folder(name, 0o755))
 	}
-	owner.takeFolders(e.folder("/usr/local", 0o755))
+	owner.ownFolders(e.folder("/usr/local", 0o755))
 
 	if name := owner.home + "/.bashrc"; e.files.Find(name) == nil {
-		owner.take(e.write(name, 0o644, recipeFile("bashrc")))
+		owner.own(e.write(name, 0o644, recipeFile("bashrc")))
 	}
 }
 

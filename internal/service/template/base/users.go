@@ -58,11 +58,13 @@ func EnsureUser(files *tree.Tree, text string) (owner Owner, added bool, err err
 		e.addUser(name, uid, group)
 		added = true
 	}
-	if owner, err = FindOwner(files, text); e.err != nil || err != nil {
+	owner, err = FindOwner(files, text)
+	if e.err != nil || err != nil {
 		return Owner{}, false, cmp.Or(e.err, err)
 	}
 	if own, _ := FindOwner(files, user); own.GID != owner.GID {
-		return Owner{}, false, fmt.Errorf("commands run with their user's own group, and that of %s is not %.100s: change it with usermod -g", own.Name, group)
+		return Owner{}, false, fmt.Errorf(
+			"commands run with their user's own group, and that of %s is not %.100s: change it with usermod -g", own.Name, group)
 	}
 	return owner, added, nil
 }
@@ -70,7 +72,8 @@ func EnsureUser(files *tree.Tree, text string) (owner Owner, added bool, err err
 func (e *editor) addUser(name string, uid uint32, group string) {
 	_, gid, known := e.findRecord("/etc/group", group)
 	if !known {
-		if group = cmp.Or(group, name); !isValidName(group) {
+		group = cmp.Or(group, name)
+		if !isValidName(group) {
 			e.fail(fmt.Errorf("%.100q cannot be the name of a group", group))
 		}
 		gid, _ = parseID(field(e.ensureRecord("/etc/group", group, fmt.Sprintf("x:%d:", e.freeID("/etc/group"))), 2))
@@ -80,12 +83,12 @@ func (e *editor) addUser(name string, uid uint32, group string) {
 	if e.files.Find("/etc/shadow") != nil {
 		e.ensureRecord("/etc/shadow", name, "*:::::::")
 	}
-	owner.take(e.folder(owner.home, 0o755))
+	owner.own(e.folder(owner.home, 0o755))
 	// By number, since sudo reads a name in capitals as an alias and skips a file with a dot.
 	e.write(fmt.Sprintf("/etc/sudoers.d/cubby-%d", uid), 0o440, fmt.Appendf(nil, "#%d ALL=(ALL:ALL) NOPASSWD: ALL\n", uid))
 }
 
-// findRecord gives the line for a name or number, and its id. A number is known without a line.
+// findRecord returns the line for a name or number, and its id. A number is known without a line.
 func (e *editor) findRecord(file, key string) (record string, id uint32, known bool) {
 	number, isNumber := parseID(key)
 	for line := range strings.Lines(string(e.read(file))) {

@@ -42,10 +42,10 @@ type Job struct {
 	// Project owns the cache entries and the uploads.
 	Project string
 	From    image.Image
-	// Changes is the path of an upper layer that lies on From, if there is one.
-	// The file at one path never changes.
+	// Changes is the path of an upper layer on top of From, if there is one.
+	// The file at a given path never changes.
 	Changes string
-	// Foreign says that From is no template, and may lack the tools that the SDKs call.
+	// Foreign says that From is not a template, and may lack the tools that the SDKs call.
 	Foreign bool
 	// StartEnv is that of the template that From is the image of.
 	StartEnv map[string]string
@@ -69,7 +69,7 @@ type Result struct {
 	StartEnv map[string]string
 	// Forced says that the job, or one of its steps, asked to ignore the cache.
 	Forced bool
-	// Release lets the image be collected, unless it has been recorded.
+	// Release unpins the image, so that it is garbage-collected unless it has been recorded.
 	Release func()
 }
 
@@ -77,10 +77,10 @@ type Result struct {
 type Failure struct {
 	// Stage is a step's number, from 1, or StageBase or StageFinalize.
 	Stage string
-	// What names it for a person.
+	// What describes the stage for a person.
 	What string
 	Err  error
-	// Output holds the last lines that it printed.
+	// Output holds the last lines that the stage printed.
 	Output []string
 }
 
@@ -94,7 +94,7 @@ func (f *Failure) Unwrap() error { return f.Err }
 func (r Runner) Build(ctx context.Context, job Job) (Result, error) {
 	b := &builder{
 		Runner: r, Job: job,
-		files: workspace{images: r.Images, shown: job.From.Digest},
+		files: workspace{images: r.Images, mounted: job.From.Digest},
 		key:   chain(job.From.Digest, job.From.Env, job.From.User, job.From.Workdir, job.Changes, job.Runtime),
 		user:  job.From.User, workdir: job.From.Workdir,
 		env: map[string]string{}, kept: map[string]string{}, startEnv: map[string]string{},
@@ -109,7 +109,7 @@ func (r Runner) Build(ctx context.Context, job Job) (Result, error) {
 	}
 	if job.Foreign {
 		if err := b.addTools(ctx); err != nil {
-			return Result{}, b.blame(err)
+			return Result{}, b.stepFailure(err)
 		}
 	}
 	for i, step := range job.Steps {
@@ -118,23 +118,23 @@ func (r Runner) Build(ctx context.Context, job Job) (Result, error) {
 		b.Force = b.Force || step.Force
 		b.key = chain(b.key, Fingerprint(step))
 		if err := b.apply(ctx, step); err != nil {
-			return Result{}, b.blame(err)
+			return Result{}, b.stepFailure(err)
 		}
 	}
 	b.stage, b.what = StageFinalize, "writing the image"
 	result, err := b.finish(ctx)
 	if err != nil {
-		return Result{}, b.blame(err)
+		return Result{}, b.stepFailure(err)
 	}
 	return result, nil
 }
 
-// builder is a job under way.
+// builder is a job in progress.
 type builder struct {
 	Runner
 	Job
 	files workspace
-	// key stands for all that has been done so far, and for the runtime that it was done under.
+	// key is the cache key of all steps so far, and of the runtime that they ran under.
 	key string
 	// These three describe the current step.
 	stage, what, headline string
@@ -145,9 +145,9 @@ type builder struct {
 	env, kept, startEnv map[string]string
 }
 
-// blame lays an error on the current step, unless it has been laid on an earlier one.
-func (b *builder) blame(err error) *Failure {
-	if failure, blamed := errors.AsType[*Failure](err); blamed {
+// stepFailure attributes an error to the current step, unless it is already attributed to an earlier one.
+func (b *builder) stepFailure(err error) *Failure {
+	if failure, ok := errors.AsType[*Failure](err); ok {
 		return failure
 	}
 	return &Failure{Stage: b.stage, What: b.what, Err: err}
@@ -174,18 +174,19 @@ func (b *builder) apply(ctx context.Context, step Step) error {
 func (b *builder) finish(ctx context.Context) (Result, error) {
 	user, _, _ := strings.Cut(b.user, ":")
 	made := image.Image{Digest: b.From.Digest, Env: b.kept, User: cmp.Or(user, "root"), Workdir: b.workdir}
-	// Also after a failure, or an image that nothing names would hold its room for an hour.
+	// Also after a failure, or an unreferenced image would take disk space for an hour.
 	defer func() { b.Images.Settle(made.Digest) }()
 	if b.files.edited {
 		key := "image " + b.key
 		cached, ok := b.Images.Lookup(b.Project, key)
-		if made.Digest = cached.Digest; !ok || b.Force {
+		made.Digest = cached.Digest
+		if !ok || b.Force {
 			b.Log.Info(b.stage, "Writing the image")
 			var err error
 			if made.Digest, err = b.files.commit(ctx); err != nil {
 				return Result{}, err
 			}
-			// It can be made again from the layers, and is large.
+			// The image is large, and can be made again from the layers.
 			if err := b.Images.RememberWhileUsed(b.Project, key, image.Image{Digest: made.Digest}); err != nil {
 				return Result{}, err
 			}

@@ -42,7 +42,8 @@ func TestCopy(t *testing.T) {
 		into := treeOf(t, File("app/old", "old"), Symlink("alias", "app"))
 		uploaded := treeOf(t, File("src/a.py", "a"), File("src/sub/b.py", "b"), File("[id].js", "id"), File("app", ""),
 			Symlink("link", "/etc/passwd"), File("../../escape", "inside"))
-		err := copier{into: into}.copy(uploaded, each.source, strings.TrimSuffix(each.destination, "/"), strings.HasSuffix(each.destination, "/"))
+		err := copier{into: into}.copy(uploaded, each.source, strings.TrimSuffix(each.destination, "/"),
+			strings.HasSuffix(each.destination, "/"))
 		if got := fmt.Sprint(err, " ", List(t, into)); !strings.Contains(got, each.want) {
 			t.Errorf("%s to %s: got %s, want %s", each.source, each.destination, got, each.want)
 		}

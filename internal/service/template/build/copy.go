@@ -43,7 +43,7 @@ func (b *builder) copy(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
-	// The hash is only what the client says of the files.
+	// The client chose FilesHash, so the key uses the archive's real digest.
 	b.key = chain(b.key, archive.Digest)
 	written, writtenErr := b.expand(ctx, step.arg(1))
 	owner, ownerErr := b.expand(ctx, cmp.Or(step.arg(2), b.user))
@@ -76,7 +76,7 @@ type copier struct {
 }
 
 func (c copier) copy(uploaded *tree.Tree, source, destination string, intoFolder bool) error {
-	// Windows clients may spell a source their own way, though never an archive's names.
+	// Windows clients may use backslashes in a source, though never in an archive's names.
 	node, name := findSource(uploaded, source)
 	if node == nil {
 		node, name = findSource(uploaded, strings.ReplaceAll(source, `\`, "/"))

@@ -22,11 +22,11 @@ type Line struct {
 	// Level is "info", "warn" or "error".
 	Level string
 	Text  string
-	// Printed tells what a command printed from what the builder says.
+	// Printed is true for a command's output, and false for the builder's own messages.
 	Printed bool
 }
 
-// Log takes a build's lines, from any goroutine.
+// Log receives a build's lines, from any goroutine.
 type Log func(Line)
 
 // Info says what the builder is doing.
@@ -58,15 +58,16 @@ func (o *Output) Write(printed []byte) (int, error) {
 		}
 		o.partial, rest = append(o.partial, piece...), rest[len(piece):]
 		if end >= 0 || len(o.partial) == maxLineBytes {
-			o.flush()
+			o.flushLocked()
 		}
 	}
 	return len(printed), nil
 }
 
-func (o *Output) flush() {
+func (o *Output) flushLocked() {
 	text := strings.TrimRight(escapes().ReplaceAllString(strings.ToValidUTF8(string(o.partial), "\uFFFD"), ""), " \t\n")
-	if o.partial = o.partial[:0]; text == "" {
+	o.partial = o.partial[:0]
+	if text == "" {
 		return
 	}
 	text = hideLogins(text)
@@ -78,7 +79,7 @@ func (o *Output) flush() {
 func (o *Output) End() []string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.flush()
+	o.flushLocked()
 	o.ended = true
 	return o.tail
 }

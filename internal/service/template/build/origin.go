@@ -14,7 +14,7 @@ import (
 //go:embed tools.sh
 var toolsScript string
 
-// Origin is an image from elsewhere, for a project to start from.
+// Origin is the request for an external image that a project's build starts from.
 type Origin struct {
 	Project string
 	// Force ignores the cache.
@@ -22,8 +22,8 @@ type Origin struct {
 	Log   Log
 }
 
-// Pull makes an image of a registry's. It always asks the registry, since tags
-// move and logins end, and fetches the layers only if they are new.
+// Pull imports an image from a registry. It always asks the registry, since tags
+// move and logins expire, and fetches the layers only if they are new.
 func (r Runner) Pull(ctx context.Context, origin Origin, registry image.Registry, reference string) (image.Image, error) {
 	origin.Log.Info(StageBase, "FROM "+hideLogins(reference))
 	source, err := registry.Find(ctx, reference)
@@ -34,7 +34,7 @@ func (r Runner) Pull(ctx context.Context, origin Origin, registry image.Registry
 	if err != nil {
 		return image.Image{}, err
 	}
-	return r.adopt(ctx, origin, digest.String(), func(draft *image.Draft, progress func(string)) (image.Image, error) {
+	return r.importImage(ctx, origin, digest.String(), func(draft *image.Draft, progress func(string)) (image.Image, error) {
 		return draft.AddOCI(ctx, source, progress)
 	})
 }
@@ -46,12 +46,15 @@ func (r Runner) Import(ctx context.Context, origin Origin, hash, tag string) (im
 	if !ok {
 		return image.Image{}, errors.New("the archive was not uploaded")
 	}
-	return r.adopt(ctx, origin, chain(archive.Digest, tag), func(draft *image.Draft, progress func(string)) (image.Image, error) {
+	identity := chain(archive.Digest, tag)
+	return r.importImage(ctx, origin, identity, func(draft *image.Draft, progress func(string)) (image.Image, error) {
 		return draft.AddSaved(ctx, archive.Path, tag, progress)
 	})
 }
 
-func (r Runner) adopt(ctx context.Context, origin Origin, identity string, fill func(*image.Draft, func(string)) (image.Image, error)) (image.Image, error) {
+func (r Runner) importImage(
+	ctx context.Context, origin Origin, identity string, fill func(*image.Draft, func(string)) (image.Image, error),
+) (image.Image, error) {
 	key := "origin " + chain(identity, base.Version())
 	if img, ok := r.Images.Lookup(origin.Project, key); ok && !origin.Force {
 		return img, nil
@@ -74,7 +77,7 @@ func (r Runner) adopt(ctx context.Context, origin Origin, identity string, fill 
 	return img, r.Images.Remember(origin.Project, key, img)
 }
 
-// addTools is no reason to fail: the image's package sources may be gone, or a later step may set them.
+// addTools tolerates a failed install: the image's package sources may be gone, or a later step may set them.
 func (b *builder) addTools(ctx context.Context) error {
 	b.stage, b.what, b.headline = StageBase, "adding tools", "Adding the tools that the SDKs call"
 	step := RunAsRoot(toolsScript)

@@ -14,8 +14,8 @@ import (
 	"cubby/internal/util/wait"
 )
 
-// roomInterval is how often a step looks again for room on a full host.
-const roomInterval = 2 * time.Second
+// capacityBackoff is how often a step retries on a full host.
+var capacityBackoff = wait.Backoff{Min: 2 * time.Second}
 
 func (b *builder) run(ctx context.Context, step Step) error {
 	key := "layer " + b.key
@@ -30,19 +30,22 @@ func (b *builder) run(ctx context.Context, step Step) error {
 		}
 		output := NewOutput(b.Log, b.stage)
 		layer, err = b.Images.KeepArchive(b.Project, key, func(changes io.Writer) error {
-			return WhenThereIsRoom(ctx, b.Log, b.stage, func() error { return b.Host.RunBuildStep(ctx, b.scratch(root, step, output), changes) })
+			return RetryWhileFull(ctx, b.Log, b.stage, func() error {
+				return b.Host.RunBuildStep(ctx, b.machineStep(root, step, output), changes)
+			})
 		})
-		if tail := output.End(); err != nil {
+		tail := output.End()
+		if err != nil {
 			return &Failure{Stage: b.stage, What: b.what, Err: err, Output: tail}
 		}
 	}
-	// A command may give another result each time, so later steps depend on the one it gave.
+	// A command may have another result each time, so later steps depend on this result.
 	b.key = chain(b.key, layer.Digest)
 	b.files.addLayer(layer.Path)
 	return nil
 }
 
-func (b *builder) scratch(root string, step Step, output io.Writer) machine.BuildStep {
+func (b *builder) machineStep(root string, step Step, output io.Writer) machine.BuildStep {
 	user, _, _ := strings.Cut(cmp.Or(step.arg(1), b.user), ":")
 	return machine.BuildStep{
 		Project:    b.Project,
@@ -53,18 +56,16 @@ func (b *builder) scratch(root string, step Step, output io.Writer) machine.Buil
 	}
 }
 
-// WhenThereIsRoom repeats work that needs a machine for as long as the host is full.
-func WhenThereIsRoom(ctx context.Context, log Log, stage string, work func() error) error {
-	for told := false; ; told = true {
-		err := work()
-		if !apierr.Is(err, apierr.Unavailable) {
-			return err
-		}
-		if !told {
+// RetryWhileFull retries work that needs a machine for as long as the host has no capacity, and logs the first wait.
+func RetryWhileFull(ctx context.Context, log Log, stage string, work func() error) error {
+	logged := false
+	isFull := func(err error) bool {
+		full := apierr.Is(err, apierr.Unavailable)
+		if full && !logged {
 			log.Info(stage, "Waiting for room: "+err.Error())
+			logged = true
 		}
-		if wait.For(ctx, roomInterval) != nil {
-			return err
-		}
+		return full
 	}
+	return wait.Retry(ctx, capacityBackoff, isFull, work)
 }

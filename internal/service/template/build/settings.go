@@ -17,7 +17,7 @@ import (
 // reference matches \$, $NAME, ${NAME}, ${NAME:-word} and ${NAME:+word}.
 var reference = lazyPattern(`\\\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?::([-+])((?:[^{}]|\{[^{}]*\})*))?\}`)
 
-// maxExpandedBytes stops a value that doubles itself long before memory does.
+// maxExpandedBytes stops a value that doubles itself long before memory runs out.
 const maxExpandedBytes = 1 << 20
 
 // expand replaces the variables in text as a Dockerfile does. It runs nothing.
@@ -32,14 +32,15 @@ func (b *builder) expand(ctx context.Context, text string) (_ string, err error)
 		if err == nil && (match[3] == "-" && value == "" || match[3] == "+" && value != "") {
 			value, err = b.expand(ctx, match[4])
 		}
-		if size += len(value); size > maxExpandedBytes {
+		size += len(value)
+		if size > maxExpandedBytes {
 			err = fmt.Errorf("its variables come to more than %d bytes", maxExpandedBytes)
 		}
 		return value
 	}), err
 }
 
-// variable gives what a command of the current user would see.
+// variable returns what a command of the current user would see.
 func (b *builder) variable(ctx context.Context, name string) (string, error) {
 	if value, set := b.env[name]; set || name != "HOME" && name != "USER" {
 		return value, nil
@@ -82,7 +83,8 @@ func (b *builder) setUser(name string) {
 	})
 	// Until a folder is chosen, each user works at home.
 	if !b.workdirChosen && (b.From.Workdir == "" || b.From.Workdir == "/home/"+b.From.User) {
-		if b.workdir = ""; name == b.From.User {
+		b.workdir = ""
+		if name == b.From.User {
 			b.workdir = b.From.Workdir
 		}
 	}
@@ -125,10 +127,10 @@ func (b *builder) absolute(ctx context.Context, name string) (_ string, err erro
 	return path.Join(cmp.Or(dir, "/"), name), err
 }
 
-// edit queues a change to the files. If it fails, the current step gets the blame.
+// edit queues a change to the files. A failure is attributed to the current step.
 func (b *builder) edit(change edit) {
 	stage, what := b.stage, b.what
-	b.files.later(func(ctx context.Context, w *workspace) (bool, error) {
+	b.files.queue(func(ctx context.Context, w *workspace) (bool, error) {
 		changed, err := change(ctx, w)
 		if err != nil {
 			return false, &Failure{Stage: stage, What: what, Err: err}

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"cubby/internal/service/command"
 )
 
 // Kind says what a step does.
@@ -27,12 +29,9 @@ const (
 	KindUser    Kind = "USER"    // name
 )
 
-// maxCommandBytes is the kernel's limit on one argument.
-const maxCommandBytes = 128<<10 - 1
-
 var urlLogin = lazyPattern(`://[^/@\s]+@`)
 
-// lazyPattern spares the many starts of this binary that build nothing.
+// lazyPattern compiles on first use, since most runs of this binary build nothing.
 func lazyPattern(text string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(text) })
 }
@@ -53,17 +52,17 @@ type Step struct {
 	title   string
 }
 
-// Titled gives a step the words that stand for it in logs and in reports of progress.
+// Titled sets the text that stands for a step in logs and progress reports.
 func (s Step) Titled(title string) Step {
 	s.title = title
 	return s
 }
 
 // Run is shell text, run as the current user in the current folder.
-func Run(command string) Step { return Step{Kind: KindRun, Args: []string{command}} }
+func Run(text string) Step { return Step{Kind: KindRun, Args: []string{text}} }
 
 // RunAsRoot is like Run, as root.
-func RunAsRoot(command string) Step { return Step{Kind: KindRun, Args: []string{command, "root"}} }
+func RunAsRoot(text string) Step { return Step{Kind: KindRun, Args: []string{text, "root"}} }
 
 // Env sets variables, given as name, value, ..., for later steps and for sandboxes.
 func Env(pairs ...string) Step { return Step{Kind: KindEnv, Args: pairs, Keep: true} }
@@ -119,8 +118,8 @@ func (s Step) Check() error {
 	}
 	count := len(s.Args)
 	switch {
-	case slices.ContainsFunc(s.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) || len(arg) > maxCommandBytes }):
-		return need(false, fmt.Sprintf("arguments of at most %d bytes, with no NUL byte", maxCommandBytes))
+	case slices.ContainsFunc(s.Args, func(arg string) bool { return command.Check(arg) != nil }):
+		return need(false, fmt.Sprintf("arguments of at most %d bytes, with no NUL byte", command.MaxBytes))
 	case s.Keep && s.Kind != KindEnv:
 		return need(false, "no keep, which is for ENV")
 	}
@@ -146,7 +145,7 @@ func IsHash(text string) bool {
 	return len(text) == 2*sha256.Size && strings.Trim(text, "0123456789abcdef") == ""
 }
 
-// mode gives the permissions that a COPY asks for, if it does.
+// mode returns the permissions that a COPY asks for, if it does.
 func (s Step) mode() (mode fs.FileMode, chosen bool, err error) {
 	if s.arg(3) == "" {
 		return 0, false, nil
@@ -181,7 +180,7 @@ func (s Step) String() string {
 
 func hideLogins(text string) string { return urlLogin().ReplaceAllString(text, "://***@") }
 
-// chain gives a key that stands for all of its parts, in order.
+// chain returns a cache key for all of its parts, in order.
 func chain(parts ...any) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%d %q", revision, parts)))
 }

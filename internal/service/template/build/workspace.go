@@ -16,29 +16,29 @@ type edit func(context.Context, *workspace) (changed bool, err error)
 // in a build that is wholly cached is never.
 type workspace struct {
 	images *image.Store
-	// shown is the image that a machine can mount: at first the one to start from.
-	shown   string
+	// mounted is the image that a machine can mount: at first the one to start from.
+	mounted string
 	pending []edit
 	edited  bool
 
 	draft   *image.Draft
 	preview *image.Preview
-	// stale is true while shown lacks something of the draft.
+	// stale is true while mounted lacks some change in the draft.
 	stale bool
 	// open holds the uploads that the draft refers to.
 	open []*os.File
 }
 
-func (w *workspace) later(change edit) { w.pending, w.edited = append(w.pending, change), true }
+func (w *workspace) queue(change edit) { w.pending, w.edited = append(w.pending, change), true }
 
 func (w *workspace) addLayer(path string) {
-	w.later(func(ctx context.Context, w *workspace) (bool, error) { return true, w.draft.AddUpper(ctx, path) })
+	w.queue(func(ctx context.Context, w *workspace) (bool, error) { return true, w.draft.AddUpper(ctx, path) })
 }
 
 // tree returns the files with every edit so far.
 func (w *workspace) tree(ctx context.Context) (_ *tree.Tree, err error) {
 	if w.draft == nil {
-		if w.draft, err = w.images.Edit(w.shown); err != nil {
+		if w.draft, err = w.images.Edit(w.mounted); err != nil {
 			return nil, err
 		}
 	}
@@ -55,19 +55,19 @@ func (w *workspace) tree(ctx context.Context) (_ *tree.Tree, err error) {
 // mountable returns an image, named as by a digest, that holds every edit so far.
 func (w *workspace) mountable(ctx context.Context) (string, error) {
 	if !w.edited {
-		return w.shown, nil
+		return w.mounted, nil
 	}
 	files, err := w.tree(ctx)
 	if err != nil || !w.stale {
-		return w.shown, err
+		return w.mounted, err
 	}
 	if w.preview == nil {
 		if w.preview, err = w.images.NewPreview(); err != nil {
 			return "", err
 		}
 	}
-	w.shown, w.stale = w.preview.Name, false
-	return w.shown, w.preview.Update(ctx, files)
+	w.mounted, w.stale = w.preview.Name, false
+	return w.mounted, w.preview.Update(ctx, files)
 }
 
 func (w *workspace) commit(ctx context.Context) (string, error) {
@@ -78,7 +78,7 @@ func (w *workspace) commit(ctx context.Context) (string, error) {
 	case !files.Find("/bin/bash").IsRegular():
 		return "", base.ErrNoBash
 	case w.preview == nil && !w.stale:
-		return w.shown, nil
+		return w.mounted, nil
 	}
 	w.dropPreview()
 	return w.draft.Commit(ctx)

@@ -17,22 +17,22 @@ import (
 // sealBytes is how much of a task's events the database holds before they move to a blob.
 const sealBytes = 1 << 20
 
-// journal stores a task's steps together with the events that tell of them.
-// New events go to the database, since a blob cannot be added to.
-type journal struct {
+// eventLog stores a task's state changes together with their events.
+// New events go to the database, since a blob cannot be appended to.
+type eventLog struct {
 	store *db.Store
 	blobs blob.Store
 }
 
-// FolderOf names the blobs of a task.
+// FolderOf returns the prefix of a task's blobs.
 func FolderOf(project, id string) string { return path.Join("tasks", project, id) }
 
 func eventsKey(task model.Task, first int64) string {
 	return fmt.Sprintf("%s/events-%d", FolderOf(task.Project, task.ID), first)
 }
 
-// number gives events their ids, and counts them in the log.
-func number(log *model.TaskLog, events []rest.TaskEvent) (db.TaskEvents, error) {
+// encodeEvents assigns ids to events, and counts them in the log.
+func encodeEvents(log *model.TaskLog, events []rest.TaskEvent) (db.TaskEvents, error) {
 	if len(events) == 0 {
 		return db.TaskEvents{}, nil
 	}
@@ -52,10 +52,10 @@ func number(log *model.TaskLog, events []rest.TaskEvent) (db.TaskEvents, error) 
 	return db.TaskEvents{First: first, Last: log.Events, Lines: lines.Bytes()}, nil
 }
 
-// commit gives the task as it is stored now. After an error nothing has changed.
-func (j journal) commit(ctx context.Context, change db.TaskChange, events []rest.TaskEvent) (_ model.Task, err error) {
+// commit returns the task as it is now stored. After an error nothing has changed.
+func (j eventLog) commit(ctx context.Context, change db.TaskChange, events []rest.TaskEvent) (_ model.Task, err error) {
 	task := &change.Task
-	if change.Events, err = number(&task.Log, events); err != nil {
+	if change.Events, err = encodeEvents(&task.Log, events); err != nil {
 		return model.Task{}, err
 	}
 	if task.Log.TailBytes >= sealBytes || task.Ended() && task.Log.TailBytes > 0 {
@@ -67,9 +67,9 @@ func (j journal) commit(ctx context.Context, change db.TaskChange, events []rest
 	return *task, j.store.UpdateTask(ctx, change)
 }
 
-// seal writes a blob of the events in the database and the newest. No reader
-// looks for it before the commit, so one that a crash leaves is simply replaced.
-func (j journal) seal(ctx context.Context, task model.Task, newest []byte) (db.TaskEvents, error) {
+// seal moves the events in the database, and the newest, to a blob. No reader
+// looks for the blob before the commit, so one that a crash leaves is simply replaced.
+func (j eventLog) seal(ctx context.Context, task model.Task, newest []byte) (db.TaskEvents, error) {
 	tail, err := j.store.TaskEventsAfter(ctx, task.ID, task.Log.Sealed)
 	if err != nil {
 		return db.TaskEvents{}, err
@@ -83,8 +83,8 @@ func (j journal) seal(ctx context.Context, task model.Task, newest []byte) (db.T
 	return sealed, j.blobs.Put(ctx, eventsKey(task, sealed.First), &lines)
 }
 
-// read passes on the stored events after an id, and gives the id of the last.
-func (j journal) read(ctx context.Context, task model.Task, after int64, emit func(rest.TaskEvent) error) (int64, error) {
+// read calls emit with each stored event after an id, and returns the id of the last.
+func (j eventLog) read(ctx context.Context, task model.Task, after int64, emit func(rest.TaskEvent) error) (int64, error) {
 	runs, err := j.store.TaskEventsAfter(ctx, task.ID, after)
 	if err != nil {
 		return after, err
@@ -97,7 +97,8 @@ func (j journal) read(ctx context.Context, task model.Task, after int64, emit fu
 		}
 		id := run.First - 1
 		for line := range bytes.Lines(run.Lines) {
-			if id++; id <= after {
+			id++
+			if id <= after {
 				continue
 			}
 			var event rest.TaskEvent
@@ -116,7 +117,7 @@ func (j journal) read(ctx context.Context, task model.Task, after int64, emit fu
 	return after, nil
 }
 
-func (j journal) load(ctx context.Context, key string) ([]byte, error) {
+func (j eventLog) load(ctx context.Context, key string) ([]byte, error) {
 	content, err := j.blobs.Open(ctx, key)
 	if err != nil {
 		return nil, err

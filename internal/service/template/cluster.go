@@ -12,11 +12,11 @@ import (
 	"cubby/internal/util/wait"
 )
 
-// No two builds of a recipe give the same bytes. So in a cluster the first node's
-// image of a built-in template is every node's, and their pools stand in for each other.
+// No two builds of a recipe have the same bytes. In a cluster, all nodes therefore use the first
+// node's image of a built-in template, which makes their pools interchangeable.
 
-// reviewInterval is how soon a node's pools follow a tag that another node has moved.
-const reviewInterval = 10 * time.Second
+// syncInterval is how soon a node's pools follow a tag that another node has moved.
+const syncInterval = 10 * time.Second
 
 // arch is recorded only in a cluster, where nodes may differ.
 func (s *Service) arch() string {
@@ -34,7 +34,7 @@ func (s *Service) sharedImage(recipe string) (shared image.Image, err error) {
 	return shared, err
 }
 
-// shareImage gives the cluster's image for a recipe, which build makes if there is none yet.
+// shareImage returns the cluster's image for a recipe, which build makes if there is none yet.
 func (s *Service) shareImage(template *builtIn, recipe string, build func() (image.Image, error)) (image.Image, error) {
 	if s.Cluster == nil {
 		return build()
@@ -62,12 +62,12 @@ func (s *Service) shareImage(template *builtIn, recipe string, build func() (ima
 	return s.sharedImage(recipe)
 }
 
-// followCluster keeps the pools current, and tries again what an outage made fail.
+// followCluster keeps the pools current, and retries the built-in templates that failed in an outage.
 func (s *Service) followCluster() {
-	wait.Every(s.ctx, reviewInterval, func() {
-		s.retagging.Lock()
-		s.reviewPools()
-		s.retagging.Unlock()
+	wait.Every(s.ctx, syncInterval, func() {
+		s.retagMu.Lock()
+		s.syncPoolsLocked()
+		s.retagMu.Unlock()
 		for name, template := range s.builtIns {
 			if preparation, _ := s.Preparation(name, false); apierr.IsOutage(preparation.Err) {
 				s.prepare(template)

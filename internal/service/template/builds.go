@@ -1,7 +1,6 @@
 package template
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,31 +23,33 @@ import (
 
 // The limits of one project.
 const (
-	maxTemplates = 10_000
-	maxUnderWay  = 100
+	maxTemplates     = 10_000
+	maxRunningBuilds = 100
 )
 
-// attempt is a build that is under way.
-type attempt struct {
+// runningBuild is a project's build that is running or waiting for a slot. Its status is stored, as a model.Attempt.
+type runningBuild struct {
 	model.Attempt
 	plan   Plan
-	log    *journal
+	log    *buildLog
 	cancel context.CancelCauseFunc
-	// projectTurns is shared by the attempts of one project.
-	projectTurns *semaphore.Weighted
+	// projectSlots is shared by the builds of one project.
+	projectSlots *semaphore.Weighted
 }
 
-// RequestBuild opens a build of the template with that name, which it adds if
-// there is none. The build waits for StartBuild. Zeros in size, and an empty
-// runtime, take the origin's.
-func (s *Service) RequestBuild(ctx context.Context, project, name string, tags []string, size model.Size, runtimeName string) (model.Attempt, error) {
+// RequestBuild records a build of the template with that name, and adds the template if there is none.
+// The build waits for StartBuild. Zeros in size, and an empty runtime, default to the origin's.
+func (s *Service) RequestBuild(
+	ctx context.Context, project, name string, tags []string, size model.Size, runtimeName string,
+) (model.Attempt, error) {
 	ref, err := parseReference(project, name)
 	if err != nil {
 		return model.Attempt{}, err
 	}
-	// The API's paths give the last two another meaning.
+	// The last two are segments of the API's own paths.
 	if s.builtIns[ref.name] != nil || ref.name == "aliases" || ref.name == "tags" {
-		return model.Attempt{}, apierr.New(apierr.Invalid, "the name %s is Cubby's own; choose another for the template", ref.name)
+		return model.Attempt{}, apierr.New(apierr.Invalid, "the name %s is Cubby's own; choose another for the template",
+			ref.name)
 	}
 	if ref.tag != "" || len(tags) == 0 {
 		tags = append(slices.Clip(tags), ref.tagOrDefault())
@@ -56,10 +57,14 @@ func (s *Service) RequestBuild(ctx context.Context, project, name string, tags [
 	if tags, err = parseTags(tags); err != nil {
 		return model.Attempt{}, err
 	}
-	if err := cmp.Or(sandbox.CheckSize(sandbox.OverlaySize(sandbox.DefaultSize, size)), s.Store.CheckStorage(ctx, project)); err != nil {
+	if err := sandbox.CheckSize(sandbox.OverlaySize(sandbox.DefaultSize, size)); err != nil {
 		return model.Attempt{}, err
 	}
-	if runtimeName, err = sandbox.ParseRuntime(runtimeName); runtimeName != "" {
+	if err := s.Store.CheckStorage(ctx, project); err != nil {
+		return model.Attempt{}, err
+	}
+	runtimeName, err = sandbox.ParseRuntime(runtimeName)
+	if runtimeName != "" {
 		err = s.checkRuntime(ctx, project, runtimeName)
 	}
 	if err != nil {
@@ -70,7 +75,8 @@ func (s *Service) RequestBuild(ctx context.Context, project, name string, tags [
 		return model.Attempt{}, err
 	}
 	added, err := s.Store.AddAttempt(ctx, model.Attempt{
-		ID: uuid.NewString(), Template: template, CreatedAt: time.Now().UTC().Truncate(time.Microsecond), Size: size, Runtime: runtimeName, Tags: tags,
+		ID: uuid.NewString(), Template: template, CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
+		Size: size, Runtime: runtimeName, Tags: tags,
 	})
 	if errors.Is(err, db.ErrNameTaken) {
 		err = apierr.New(apierr.Conflict, "%s names a snapshot or another template; choose another for the template", ref.name)
@@ -99,13 +105,16 @@ func (s *Service) Attempt(ctx context.Context, project, name, buildID string) (m
 		return model.Attempt{}, err
 	}
 	found, _, err := s.Store.Attempts(ctx, template.Template, db.AttemptFilter{ID: buildID}, db.Page{})
-	if len(found) == 0 {
-		return model.Attempt{}, cmp.Or[error](err, apierr.New(apierr.NotFound, "build %.100q of template %s was not found", buildID, template.Name))
+	switch {
+	case err != nil:
+		return model.Attempt{}, err
+	case len(found) == 0:
+		return model.Attempt{}, apierr.New(apierr.NotFound, "build %.100q of template %s was not found", buildID, template.Name)
 	}
-	return found[0], err
+	return found[0], nil
 }
 
-// StartBuild gives a waiting build its plan, and returns without waiting for it.
+// StartBuild starts a requested build with its plan, and returns without waiting for it.
 func (s *Service) StartBuild(ctx context.Context, record model.Attempt, plan Plan) error {
 	if record.Status != model.AttemptWaiting {
 		return errStarted(record)
@@ -113,17 +122,20 @@ func (s *Service) StartBuild(ctx context.Context, record model.Attempt, plan Pla
 	if err := plan.check(); err != nil {
 		return apierr.New(apierr.Invalid, "%w", err)
 	}
-	if err := s.foreseeRuntime(ctx, record, plan); err != nil {
+	if err := s.precheckRuntime(ctx, record, plan); err != nil {
 		return err
 	}
+	leave, err := s.work.Enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil {
-		return errStopping
-	}
-	others, turns := s.underWayIn(record.Template.Project)
-	if others >= maxUnderWay {
-		return apierr.New(apierr.TooMany, "the project has %d builds under way, which is the limit; wait for one to end", maxUnderWay)
+	others, slots := s.runningInLocked(record.Template.Project)
+	if others >= maxRunningBuilds {
+		return apierr.New(apierr.TooMany, "the project has %d builds under way, which is the limit; wait for one to end",
+			maxRunningBuilds)
 	}
 	if err := s.Store.BeginAttempt(ctx, record.ID); errors.Is(err, db.ErrNotFound) {
 		return errStarted(record)
@@ -131,9 +143,10 @@ func (s *Service) StartBuild(ctx context.Context, record model.Attempt, plan Pla
 		return err
 	}
 	running, cancel := context.WithCancelCause(s.ctx)
-	a := &attempt{Attempt: record, plan: plan, log: &journal{ctx: s.ctx, store: s.Store, attemptID: record.ID}, cancel: cancel, projectTurns: turns}
-	s.underWay[a.ID] = a
-	s.building.Go(func() { s.conduct(running, a) })
+	log := &buildLog{ctx: s.ctx, store: s.Store, attemptID: record.ID}
+	a := &runningBuild{Attempt: record, plan: plan, log: log, cancel: cancel, projectSlots: slots}
+	s.running[a.ID] = a
+	s.work.Continue(func() { s.runBuild(running, a) })
 	return nil
 }
 
@@ -141,17 +154,17 @@ func errStarted(record model.Attempt) error {
 	return apierr.New(apierr.Conflict, "build %s has been started already; request a new one", record.ID)
 }
 
-func (s *Service) underWayIn(project string) (count int, turns *semaphore.Weighted) {
-	turns = semaphore.NewWeighted(int64(s.MaxBuilds))
-	for _, each := range s.underWay {
+func (s *Service) runningInLocked(project string) (count int, slots *semaphore.Weighted) {
+	slots = semaphore.NewWeighted(int64(s.MaxBuilds))
+	for _, each := range s.running {
 		if each.Template.Project == project {
-			count, turns = count+1, each.projectTurns
+			count, slots = count+1, each.projectSlots
 		}
 	}
-	return count, turns
+	return count, slots
 }
 
-// CancelBuild ends a build as an error, unless it has ended.
+// CancelBuild fails a build, unless it has ended.
 func (s *Service) CancelBuild(ctx context.Context, record model.Attempt) error {
 	cause := errors.New("the build was cancelled")
 	if s.interrupt(cause, func(each model.Attempt) bool { return each.ID == record.ID }) {
@@ -160,11 +173,11 @@ func (s *Service) CancelBuild(ctx context.Context, record model.Attempt) error {
 	return s.Store.FailAttempt(ctx, record.ID, "", cause.Error())
 }
 
-// interrupt stops the builds under way that match, and reports whether there were any.
+// interrupt cancels the running builds that match, and reports whether there were any.
 func (s *Service) interrupt(cause error, match func(model.Attempt) bool) (found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, each := range s.underWay {
+	for _, each := range s.running {
 		if match(each.Attempt) {
 			each.cancel(cause)
 			found = true
@@ -173,15 +186,15 @@ func (s *Service) interrupt(cause error, match func(model.Attempt) bool) (found 
 	return found
 }
 
-// conduct takes an attempt to its end. Its log is whole before its status says so.
-func (s *Service) conduct(ctx context.Context, a *attempt) {
+// runBuild runs a build to its end. The log is complete before the status says that the build has ended.
+func (s *Service) runBuild(ctx context.Context, a *runningBuild) {
 	defer func() {
 		a.cancel(nil)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.underWay, a.ID)
+		delete(s.running, a.ID)
 	}()
-	err := s.inTurn(ctx, a)
+	err := s.buildWithSlot(ctx, a)
 	if err == nil {
 		return
 	}
@@ -199,25 +212,26 @@ func (s *Service) conduct(ctx context.Context, a *attempt) {
 	s.Artifacts.CollectSoon()
 }
 
-func (s *Service) inTurn(ctx context.Context, a *attempt) error {
-	// A project holds only so many places in the server's line, so it cannot keep the others waiting for long.
-	tell := sync.OnceFunc(func() {
+func (s *Service) buildWithSlot(ctx context.Context, a *runningBuild) error {
+	// A project has at most MaxBuilds builds waiting for the server's slots, so it cannot starve other projects.
+	logWait := sync.OnceFunc(func() {
 		a.log.info(build.StageBase, fmt.Sprintf("Waiting for its turn: this server runs %d builds at once", s.MaxBuilds))
 	})
-	for _, line := range []*semaphore.Weighted{a.projectTurns, s.turns} {
-		if !line.TryAcquire(1) {
-			if tell(); line.Acquire(ctx, 1) != nil {
+	for _, limiter := range []*semaphore.Weighted{a.projectSlots, s.slots} {
+		if !limiter.TryAcquire(1) {
+			logWait()
+			if limiter.Acquire(ctx, 1) != nil {
 				return context.Cause(ctx)
 			}
 		}
-		defer line.Release(1)
+		defer limiter.Release(1)
 	}
 	// Not a deadline, which would reach the sandbox as a command's timeout and be reported as that.
-	late := time.AfterFunc(s.BuildTimeout, func() {
+	timer := time.AfterFunc(s.BuildTimeout, func() {
 		a.cancel(fmt.Errorf("the build took longer than %s, which is this server's limit (--build-timeout)", s.BuildTimeout))
 	})
-	defer late.Stop()
-	err := s.make(ctx, a)
+	defer timer.Stop()
+	err := s.buildAndRecord(ctx, a)
 	if failure, ok := errors.AsType[*build.Failure](err); ok && ctx.Err() != nil {
 		failure.Err = context.Cause(ctx)
 	}

@@ -11,9 +11,9 @@ import (
 	"cubby/internal/service/webhook"
 )
 
-// announcement gives the work that stores a task's webhook. It shares the
-// transaction of the task's end, so there is never one without the other.
-func (r *run) announcement(task model.Task) (func(*sql.Tx) error, error) {
+// webhookWriter returns a function that stores a task's webhook. It runs in the
+// transaction that ends the task, so neither is stored without the other.
+func (r *run) webhookWriter(task model.Task) (func(*sql.Tx) error, error) {
 	in, err := r.input()
 	if err != nil {
 		return nil, err
@@ -25,10 +25,10 @@ func (r *run) announcement(task model.Task) (func(*sql.Tx) error, error) {
 	return func(tx *sql.Tx) error { return r.sender.Send(r.ctx, tx, message) }, err
 }
 
-func (s *Service) recordDelivery(ctx context.Context, id string, try webhook.Try) error {
-	delivery := model.TaskDelivery{Attempts: try.Number, Over: try.Last}
-	if try.Err != nil {
-		delivery.LastError = fmt.Sprintf("%.500s", try.Err)
+func (s *Service) recordDelivery(ctx context.Context, id string, attempt webhook.Attempt) error {
+	delivery := model.TaskDelivery{Attempts: attempt.Number, Over: attempt.Last}
+	if attempt.Err != nil {
+		delivery.LastError = fmt.Sprintf("%.500s", attempt.Err)
 	}
 	return s.Store.SetTaskDelivery(ctx, id, delivery)
 }
@@ -37,11 +37,12 @@ func describeDelivery(task model.Task) *rest.TaskWebhook {
 	if task.WebhookURL == "" {
 		return nil
 	}
-	delivery, status := task.Delivery, rest.TaskWebhookStatusPending
-	if delivery.Over {
-		if status = rest.TaskWebhookStatusDelivered; delivery.LastError != "" {
-			status = rest.TaskWebhookStatusFailed
-		}
+	delivery, status := task.Delivery, rest.TaskWebhookStatusDelivered
+	switch {
+	case !delivery.Over:
+		status = rest.TaskWebhookStatusPending
+	case delivery.LastError != "":
+		status = rest.TaskWebhookStatusFailed
 	}
 	return &rest.TaskWebhook{URL: task.WebhookURL, Status: status, Attempts: delivery.Attempts, LastError: delivery.LastError}
 }

@@ -39,7 +39,7 @@ func TestOutputIsExactFromAnyPointWhicheverCommitsAreLost(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer blobs.Close()
-	j, crash := journal{records, blobs}, errors.New("crash")
+	j, crash := eventLog{records, blobs}, errors.New("crash")
 	rapid.Check(t, func(t *rapid.T) {
 		task := model.Task{ID: ids.New(), Project: "default"}
 		if err := records.InsertTask(ctx, db.NewTask{Task: task}); err != nil {
@@ -52,7 +52,7 @@ func TestOutputIsExactFromAnyPointWhicheverCommitsAreLost(t *testing.T) {
 			if rapid.IntRange(0, 3).Draw(t, "seal") == 3 {
 				next.Log.TailBytes += sealBytes
 			}
-			events := transcribe(&next, []*jobpb.ReadResponse_Chunk{{Data: data}})
+			events := outputEvents(&next, []*jobpb.ReadResponse_Chunk{{Data: data}})
 			change := db.TaskChange{Task: next, OnlyLog: true}
 			if rapid.IntRange(0, 3).Draw(t, "crash") == 3 {
 				change.Also = func(*sql.Tx) error { return crash }
@@ -79,7 +79,8 @@ func TestOutputIsExactFromAnyPointWhicheverCommitsAreLost(t *testing.T) {
 				if seen == stop {
 					return crash
 				}
-				if seen++; event.ID != seen {
+				seen++
+				if event.ID != seen {
 					t.Fatalf("event %d came in place of %d", event.ID, seen)
 				}
 				read = append(read, bytesOf(t, event)...)
@@ -105,7 +106,7 @@ func FuzzTextStaysTextAndBytesStayExact(f *testing.F) {
 		var events []rest.TaskEvent
 		for left := output; len(left) > 0; {
 			n := min(len(left), int(size)+1)
-			events = append(events, transcribe(&task, []*jobpb.ReadResponse_Chunk{
+			events = append(events, outputEvents(&task, []*jobpb.ReadResponse_Chunk{
 				{Stream: jobpb.Stream_STREAM_STDOUT, Data: left[:n]}, {Stream: jobpb.Stream_STREAM_STDERR, Data: left[:n]},
 			})...)
 			left = left[n:]
