@@ -12,6 +12,7 @@ import (
 // StartSleeper leaves a process that only a memory snapshot can keep.
 const StartSleeper = `setsid sleep 9999 >/dev/null 2>&1 & echo kept >file`
 
+// WantOutput requires what a script prints, without surrounding white space.
 func WantOutput(t *testing.T, sb *Sandbox, script, want string) {
 	t.Helper()
 	if got := strings.TrimSpace(sb.Run(t, script)); got != want {
@@ -19,6 +20,7 @@ func WantOutput(t *testing.T, sb *Sandbox, script, want string) {
 	}
 }
 
+// WantSleeper requires the file that StartSleeper wrote, and that its process is alive or gone.
 func WantSleeper(t *testing.T, sb *Sandbox, alive bool) {
 	t.Helper()
 	want := "kept\n0"
@@ -47,6 +49,7 @@ func Stored(s *Server, folder string) []string {
 	return slices.DeleteFunc(found, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "cache-") })
 }
 
+// AwaitStored waits until Stored lists count entries.
 func AwaitStored(t *testing.T, s *Server, folder string, count int) {
 	t.Helper()
 	Eventually(t, func() error {
@@ -57,6 +60,7 @@ func AwaitStored(t *testing.T, s *Server, folder string, count int) {
 	})
 }
 
+// AwaitGone waits until the API returns 404 for a sandbox.
 func AwaitGone(t *testing.T, server *Server, id string) {
 	t.Helper()
 	Eventually(t, func() error {
@@ -68,6 +72,7 @@ func AwaitGone(t *testing.T, server *Server, id string) {
 	})
 }
 
+// AwaitSandboxCount waits until the server has count sandboxes, and returns their ids.
 func AwaitSandboxCount(t *testing.T, server *Server, count int) (ids []string) {
 	t.Helper()
 	Eventually(t, func() error {
@@ -84,6 +89,7 @@ func Pause(t *testing.T, s *Server, sb *Sandbox) {
 	s.Call(t, "POST", "/sandboxes/"+sb.ID+"/pause", nil, nil)
 }
 
+// WantMachines requires count machines, running or on standby, and returns their folders.
 func WantMachines(t *testing.T, s *Server, count int) []string {
 	t.Helper()
 	found := Stored(s, "machines")
@@ -93,6 +99,7 @@ func WantMachines(t *testing.T, s *Server, count int) []string {
 	return found
 }
 
+// WantReply requires a status, and a text in the body.
 func WantReply(t *testing.T, reply Reply, status int, text string) {
 	t.Helper()
 	if reply.Status != status || !strings.Contains(string(reply.Body), text) {
@@ -100,6 +107,7 @@ func WantReply(t *testing.T, reply Reply, status int, text string) {
 	}
 }
 
+// WantResponse makes an API call, and checks its reply as WantReply does.
 func WantResponse(t *testing.T, s *Server, method, path string, in any, status int, text string) {
 	t.Helper()
 	reply, err := s.Try(method, path, in)

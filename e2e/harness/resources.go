@@ -88,6 +88,7 @@ func IdleResources(t *testing.T, server *Server) Resources {
 	return idle
 }
 
+// AwaitResources waits until the server holds exactly the wanted resources.
 func AwaitResources(t *testing.T, server *Server, want Resources) {
 	t.Helper()
 	Eventually(t, func() error {

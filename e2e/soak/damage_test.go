@@ -27,11 +27,11 @@ import (
 // It returns "" for a sandbox that has no machine.
 func (f *faults) machineOf(id string) string {
 	records, err := db.Open(f.t.Context(), filepath.Join(f.server.DataDir, db.FileName))
-	must(f.t, err)
+	harness.Must(f.t, err)
 	defer records.Close()
 	record, err := records.Sandbox(f.t.Context(), id)
 	if !errors.Is(err, db.ErrNotFound) {
-		must(f.t, err)
+		harness.Must(f.t, err)
 	}
 	return record.MachineID
 }
@@ -50,7 +50,7 @@ func (s *soak) snapshotOf(id string) (snapshot string, err error) {
 // killHostProcess kills one of the processes that a running sandbox cannot do without.
 func (f *faults) killHostProcess() {
 	listed, err := f.api.List(f.t.Context(), client.Filter{State: rest.SandboxStateRunning})
-	must(f.t, err)
+	harness.Must(f.t, err)
 	if len(listed) == 0 {
 		return
 	}
@@ -63,7 +63,7 @@ func (f *faults) killHostProcess() {
 		return
 	}
 	process, err := os.FindProcess(pids[f.random.IntN(len(pids))])
-	must(f.t, err)
+	harness.Must(f.t, err)
 	defer func() { _ = process.Release() }()
 	if _, ours := harness.FootprintOf(f.server.DataDir).Processes[process.Pid]; !ours {
 		return
@@ -90,7 +90,7 @@ func (f *faults) changeCache() {
 	f.server.Kill9(f.t)
 	if cache := f.pickCache(); cache != "" {
 		_, err := changeByte(cache, f.random)
-		must(f.t, err)
+		harness.Must(f.t, err)
 		f.record("byte of a template's memory changed")
 	}
 	f.startAgain()

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cubby/e2e/harness"
 	"cubby/internal/storage/blockdev"
 )
 
@@ -21,13 +22,13 @@ const diskMB = 80 << 10
 // mountDisk makes a file system that can be filled without filling the host's.
 func mountDisk(t *testing.T) string {
 	dir, err := os.MkdirTemp("/var/tmp", "cubby-soak-")
-	must(t, err)
+	harness.Must(t, err)
 	image, point := filepath.Join(dir, "disk"), filepath.Join(dir, "mounted")
 	t.Cleanup(func() {
 		_ = unix.Unmount(point, unix.MNT_DETACH) // It may not have got that far.
-		must(t, os.RemoveAll(dir))
+		harness.Must(t, os.RemoveAll(dir))
 	})
-	must(t, errors.Join(os.Chmod(dir, 0o755), os.Mkdir(point, 0o755), blockdev.Format(t.Context(), image, diskMB)))
+	harness.Must(t, errors.Join(os.Chmod(dir, 0o755), os.Mkdir(point, 0o755), blockdev.Format(t.Context(), image, diskMB)))
 	if out, err := exec.Command("mount", "-o", "loop,discard,noinit_itable", image, point).CombinedOutput(); err != nil {
 		t.Fatalf("mount: %v: %s", err, out)
 	}
@@ -39,8 +40,8 @@ func (f *faults) withFullDisk(meanwhile func()) {
 	defer f.fullDisk.begin()()
 	f.record("disk filled")
 	ballast, err := os.Create(filepath.Join(f.disk, "ballast"))
-	must(f.t, err)
-	defer func() { must(f.t, errors.Join(ballast.Close(), os.Remove(ballast.Name()))) }()
+	harness.Must(f.t, err)
+	defer func() { harness.Must(f.t, errors.Join(ballast.Close(), os.Remove(ballast.Name()))) }()
 	var taken int64
 	fill := func() {
 		for piece := int64(1 << 30); piece >= 4096; {
@@ -48,7 +49,7 @@ func (f *faults) withFullDisk(meanwhile func()) {
 			if err := unix.Fallocate(int(ballast.Fd()), 0, taken, piece); errors.Is(err, unix.ENOSPC) {
 				piece /= 2
 			} else if !errors.Is(err, unix.EINTR) {
-				must(f.t, err)
+				harness.Must(f.t, err)
 				taken += piece
 			}
 		}

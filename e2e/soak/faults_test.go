@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"cubby/e2e/harness"
 	"cubby/internal/util/crashpoint"
 )
 
@@ -84,7 +85,7 @@ func (f *faults) startAgain() {
 
 func (f *faults) knownPoints() (points []string) {
 	entries, err := os.ReadDir(f.points)
-	must(f.t, err)
+	harness.Must(f.t, err)
 	for _, entry := range entries {
 		points = append(points, entry.Name())
 	}
@@ -101,11 +102,11 @@ func (f *faults) crashAtAStep() {
 	trigger := filepath.Join(f.points, point+crashpoint.Armed)
 	f.trigger.Store(&trigger)
 	defer f.trigger.Store(nil)
-	must(f.t, os.WriteFile(trigger, nil, 0o600))
+	harness.Must(f.t, os.WriteFile(trigger, nil, 0o600))
 	stops := strings.HasPrefix(point, "suspended.")
 	if stops {
 		defer f.cleanStop.begin()()
-		must(f.t, syscall.Kill(f.server.PID(), syscall.SIGTERM))
+		harness.Must(f.t, syscall.Kill(f.server.PID(), syscall.SIGTERM))
 	}
 	await := func() {
 		select {

@@ -52,7 +52,7 @@ func (s *soak) metric(name string) float64 {
 	_, after, _ := strings.Cut(string(reply.Body), "\n"+name+" ")
 	text, _, _ := strings.Cut(after, "\n")
 	value, err := strconv.ParseFloat(text, 64)
-	must(s.t, err)
+	harness.Must(s.t, err)
 	return value
 }
 

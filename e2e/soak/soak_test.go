@@ -50,7 +50,7 @@ func TestSoak(t *testing.T) {
 	})
 	var err error
 	s.api, err = client.New(s.server.URL, harness.APIKey)
-	must(t, err)
+	harness.Must(t, err)
 	began := s.idleAfterWarmUp()
 
 	load, stop := context.WithTimeout(t.Context(), *duration)
@@ -74,12 +74,5 @@ func TestSoak(t *testing.T) {
 	t.Log("\n" + s.counters.String())
 	if !t.Failed() {
 		s.awaitIdle(began)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -51,6 +51,7 @@ func (u *CLI) OK(args ...string) string {
 	return strings.TrimSuffix(u.Exits(0, "", args...).Stdout, "\n")
 }
 
+// Prints requires success, and exactly this output.
 func (u *CLI) Prints(want string, args ...string) {
 	u.T.Helper()
 	if got := u.OK(args...); got != want {
@@ -58,6 +59,7 @@ func (u *CLI) Prints(want string, args ...string) {
 	}
 }
 
+// Mentions requires success, and a text in the output.
 func (u *CLI) Mentions(want string, args ...string) {
 	u.T.Helper()
 	if got := u.OK(args...); !strings.Contains(got, want) {
@@ -65,11 +67,13 @@ func (u *CLI) Mentions(want string, args ...string) {
 	}
 }
 
+// JSON runs a command with --json, and decodes its output.
 func (u *CLI) JSON(out any, args ...string) {
 	u.T.Helper()
 	u.Must(json.Unmarshal([]byte(u.OK(append([]string{"--json"}, args...)...)), out))
 }
 
+// Create makes a sandbox that is killed when the test ends, and returns its id.
 func (u *CLI) Create(flags ...string) string {
 	u.T.Helper()
 	id := u.OK(append([]string{"sandbox", "create", "--timeout", "1h"}, flags...)...)

@@ -31,6 +31,7 @@ type KeyHolder struct {
 	Name, Key string
 }
 
+// Admin uses the server's own admin key.
 func Admin(t *testing.T, server *harness.Server) *KeyHolder {
 	return &KeyHolder{NewCLI(t, server), "admin", harness.APIKey}
 }
@@ -61,6 +62,7 @@ func (h *KeyHolder) Try(route string, in any, headers ...string) harness.Reply {
 	return reply
 }
 
+// Call is Try for a call that must succeed. It decodes the response into out, unless that is nil.
 func (h *KeyHolder) Call(route string, in, out any, headers ...string) {
 	h.T.Helper()
 	reply := h.Try(route, in, headers...)
@@ -72,6 +74,7 @@ func (h *KeyHolder) Call(route string, in, out any, headers ...string) {
 	}
 }
 
+// IsRefused requires an error status, and its cause in the body.
 func (h *KeyHolder) IsRefused(route string, in any, status int, cause string) {
 	h.T.Helper()
 	if reply := h.Try(route, in); reply.Status != status || !strings.Contains(string(reply.Body), cause) {
@@ -104,6 +107,7 @@ func (h *KeyHolder) Detail(id string) (detail rest.SandboxDetail) {
 	return detail
 }
 
+// Run connects to a sandbox, and returns what a script that must succeed prints there.
 func (h *KeyHolder) Run(id, script string) string {
 	h.T.Helper()
 	var access harness.Sandbox
@@ -172,6 +176,7 @@ func (h *KeyHolder) Field(route string, in any, name string) string {
 	return text
 }
 
+// Escalate requests an escalation, and requires its status.
 func (h *KeyHolder) Escalate(request rest.NewEscalation, want rest.EscalationStatus) (e rest.Escalation) {
 	h.T.Helper()
 	h.Call("POST /api/escalations", request, &e)

@@ -45,6 +45,7 @@ func (h *KeyHolder) NewMount() []harness.JSON {
 	return []harness.JSON{{"name": name, "path": "/data"}}
 }
 
+// Outputs requires what a script prints in a sandbox.
 func (h *KeyHolder) Outputs(id, script, want string) {
 	h.T.Helper()
 	if got := h.Run(id, script); got != want {

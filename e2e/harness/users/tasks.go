@@ -83,6 +83,7 @@ func (u Tasks) ParseEvents(reply harness.Reply) (events []rest.TaskEvent) {
 	return events
 }
 
+// OutputIn joins the data of one stream's events.
 func OutputIn(events []rest.TaskEvent, stream rest.TaskEventType) string {
 	var output strings.Builder
 	for _, event := range events {
@@ -111,6 +112,7 @@ func (u Tasks) Ends(id, want string) (rest.Task, string) {
 	return task, OutputIn(events, "stdout")
 }
 
+// Runs submits a task, and then does what Ends does.
 func (u Tasks) Runs(body harness.JSON, want string) (rest.Task, string) {
 	u.Helper()
 	return u.Ends(u.Submit(body).ID, want)
@@ -130,6 +132,7 @@ func (u Tasks) Prints(id, text string) {
 // AwaitGo is shell text that waits until Proceed is called.
 const AwaitGo = "until [ -e /tmp/go ]; do sleep 0.05; done"
 
+// Proceed lets a task go on past AwaitGo.
 func (u Tasks) Proceed(id string) {
 	u.Helper()
 	// The response may be lost, since the task's end takes the sandbox with it.
@@ -143,6 +146,7 @@ func (u Tasks) StateOf(sandboxID string) string {
 	return sandbox.State
 }
 
+// Same requires that two values print the same.
 func (u Tasks) Same(got, want any) {
 	u.Helper()
 	if fmt.Sprint(got) != fmt.Sprint(want) {
@@ -150,6 +154,7 @@ func (u Tasks) Same(got, want any) {
 	}
 }
 
+// Blames requires a text in a failed task's error message.
 func (u Tasks) Blames(task rest.Task, text string) {
 	u.Helper()
 	if !strings.Contains(task.Error.Message, text) {
@@ -157,6 +162,7 @@ func (u Tasks) Blames(task rest.Task, text string) {
 	}
 }
 
+// NumberLines returns what seq prints.
 func NumberLines(from, to int) string {
 	var lines strings.Builder
 	for n := from; n <= to; n++ {

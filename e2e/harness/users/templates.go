@@ -62,6 +62,7 @@ func (u *CLI) ImportBare() {
 	u.Prints("bare", "template", "import", "bare", "bare.tar")
 }
 
+// Dockerfile writes a Dockerfile in the user's folder.
 func (u *CLI) Dockerfile(lines ...string) {
 	u.Must(os.WriteFile(filepath.Join(u.Dir, "Dockerfile"), []byte(strings.Join(lines, "\n")+"\n"), 0o644))
 }
