@@ -7,7 +7,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -59,8 +58,8 @@ func Join(ctx context.Context, config Config) (n *Node, err error) {
 	if n.transport, err = newTransport(config.ServerKey); err != nil {
 		return nil, err
 	}
-	nodes, err := n.Store.Nodes(ctx)
-	if err := cmp.Or(err, checkProtocol(nodes, n.ID)); err != nil {
+	// db.Connect has checked too, but another node may have joined since.
+	if err := n.Store.CheckProtocol(ctx); err != nil {
 		return nil, err
 	}
 	asked := time.Now()
@@ -113,7 +112,7 @@ func (n *Node) Report(describe func(*model.NodeStatus)) { n.describe.Store(&desc
 // Status describes the node as it is now.
 func (n *Node) Status() model.NodeStatus {
 	status := model.NodeStatus{
-		State: model.NodeStarting, Version: version.Get().Version, Protocol: ProtocolVersion, Platform: n.Platform,
+		State: model.NodeStarting, Version: version.Get().Version, Protocol: model.ProtocolVersion, Platform: n.Platform,
 	}
 	if describe := n.describe.Load(); describe != nil {
 		(*describe)(&status)

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptrace"
@@ -15,13 +14,6 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
 )
-
-// ProtocolVersion must be the same on all nodes. It rises when a change to api/proto/cubby/node, or to what
-// nodes expect of each other, would break the version before.
-//
-//	0: JSON over HTTP, in the first release
-//	1: Connect
-const ProtocolVersion = 1
 
 const (
 	versionHeader = "Cubby-Protocol"
@@ -95,7 +87,7 @@ func (t rpcTransport) Do(request *http.Request) (*http.Response, error) {
 // interceptCall adds the protocol's headers to an RPC, and turns its failure back into the error that the handler returned.
 func interceptCall(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
-		request.Header().Set(versionHeader, strconv.Itoa(ProtocolVersion))
+		request.Header().Set(versionHeader, strconv.Itoa(model.ProtocolVersion))
 		request.Header().Set(hopsHeader, strconv.Itoa(Hops(ctx)+1))
 		traced, sent := traceSending(ctx)
 		response, err := next(traced, request)
@@ -126,9 +118,9 @@ func interceptCall(next connect.UnaryFunc) connect.UnaryFunc {
 // interceptHandler checks an RPC's version, and sends its error in a form that the caller can restore.
 func interceptHandler(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (response connect.AnyResponse, err error) {
-		if version := request.Header().Get(versionHeader); version != strconv.Itoa(ProtocolVersion) {
+		if version := request.Header().Get(versionHeader); version != strconv.Itoa(model.ProtocolVersion) {
 			err = apierr.NodeUnavailable("two nodes speak the protocol versions %.10q and %d; stop every node, "+
-				"and start them all from one release", version, ProtocolVersion)
+				"and start them all from one release", version, model.ProtocolVersion)
 		} else {
 			hops, _ := strconv.Atoi(request.Header().Get(hopsHeader))
 			response, err = next(withHops(ctx, hops), request)
@@ -150,16 +142,4 @@ func interceptHandler(next connect.UnaryFunc) connect.UnaryFunc {
 func traceSending(ctx context.Context) (context.Context, *atomic.Bool) {
 	sent := new(atomic.Bool)
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }}), sent
-}
-
-// checkProtocol refuses to join while a node that speaks another version holds a lease.
-func checkProtocol(nodes []model.Node, self string) error {
-	for _, node := range nodes {
-		if node.ID != self && node.LeaseLeft > 0 && node.Protocol != ProtocolVersion {
-			return fmt.Errorf("node %s runs Cubby %s, whose protocol between nodes has the version %d, and this one has %d: "+
-				"stop every node before you start the first of another version (see CHANGELOG.md)",
-				model.NodeName(node.ID), node.Version, node.Protocol, ProtocolVersion)
-		}
-	}
-	return nil
 }

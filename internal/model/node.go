@@ -6,6 +6,13 @@ import (
 	"time"
 )
 
+// ProtocolVersion must be the same on all nodes. It rises when a change to api/proto/cubby/node, or to what
+// nodes expect of each other, would break the version before.
+//
+//	0: JSON over HTTP, in the first release
+//	1: Connect, and encrypted records
+const ProtocolVersion = 1
+
 // NodeState says whether a node takes new work.
 type NodeState string
 
@@ -47,8 +54,6 @@ type NodeStatus struct {
 	Pools []PoolCount `json:"pools,omitempty"`
 	// Runtimes are those that it can run.
 	Runtimes []string `json:"runtimes,omitempty"`
-	// Decrypts says that it can read encrypted records. The store sets it.
-	Decrypts bool `json:"decrypts,omitempty"`
 }
 
 // Runs reports whether the node can run a runtime.

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
-	"cubby/internal/model"
 	"cubby/internal/util/headroom"
 )
 
@@ -19,8 +17,8 @@ const rewriteRows = 32
 // It goes on where an interrupted call stopped, and is quick when nothing is left.
 // It stops short of filling the disk.
 func (s *Store) EncryptOldRecords(ctx context.Context) error {
-	if !s.encrypts.Load() {
-		return errors.New("the store is not encrypting")
+	if s.key == nil {
+		return errors.New("the store has no key")
 	}
 	ctx = asChore(ctx)
 	file, isFile := s.engine.(*sqliteFile)
@@ -99,20 +97,4 @@ func (f *sqliteFile) vacuumIfDue(ctx context.Context) error {
 	}
 	_, err = f.writer.ExecContext(ctx, `DELETE FROM vacuum_due`)
 	return err
-}
-
-// UseKey lets a node read encrypted records. It comes before any other use of them.
-func (s *Shared) UseKey(serverKey string) (err error) {
-	s.key, err = recordsKey(serverKey)
-	return err
-}
-
-// BeginEncrypting has the node encrypt what it writes, unless some node could not read that, and
-// reports whether it does. No such node can come later, since it would refuse the schema.
-func (s *Shared) BeginEncrypting(ctx context.Context) (bool, error) {
-	nodes, err := s.Nodes(ctx)
-	if err == nil && s.key != nil && !slices.ContainsFunc(nodes, func(node model.Node) bool { return !node.Decrypts }) {
-		s.encrypts.Store(true)
-	}
-	return s.encrypts.Load(), err
 }

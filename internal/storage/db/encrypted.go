@@ -83,6 +83,12 @@ func recordsKey(serverKey string) (*seal.Key, error) {
 	return seal.NewKey(serverKey, "cubby records 1")
 }
 
+// UseKey makes a node encrypt what it writes and decrypt what it reads. It must precede any use of encrypted records.
+func (s *Shared) UseKey(serverKey string) (err error) {
+	s.key, err = recordsKey(serverKey)
+	return err
+}
+
 // checkKey tells a wrong key from damage, even to the only record, by a value that it keeps for the purpose.
 func (s *Store) checkKey(ctx context.Context) error {
 	const name = "records key"
@@ -119,7 +125,7 @@ func (s *Store) tryKeyOnRecords(ctx context.Context) error {
 }
 
 func (s *Store) encrypt(column encryptedColumn, plain string, row ...string) string {
-	if !s.encrypts.Load() {
+	if s.key == nil {
 		return plain
 	}
 	return sealedPrefix + s.key.Seal(column.owner(row), plain)

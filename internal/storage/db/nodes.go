@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"time"
 
 	"cubby/internal/model"
@@ -12,11 +13,6 @@ import (
 
 // databaseNow is the only clock that leases go by, so the nodes' need not agree.
 const databaseNow = `(extract(epoch FROM clock_timestamp()) * 1000000)::bigint`
-
-func (s *Shared) encodeStatus(status model.NodeStatus) ([]byte, error) {
-	status.Decrypts = s.key != nil
-	return json.Marshal(status)
-}
 
 // AgreeOn gives the value that the first node proposed for a name.
 func (s *Shared) AgreeOn(ctx context.Context, name, proposal string) (agreed string, err error) {
@@ -29,7 +25,7 @@ func (s *Shared) AgreeOn(ctx context.Context, name, proposal string) (agreed str
 // Join gives the node a lease, and fences off its earlier process. It still owns
 // that one's sandboxes, unless it has been buried.
 func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, status model.NodeStatus) error {
-	encoded, err := s.encodeStatus(status)
+	encoded, err := json.Marshal(status)
 	if err != nil {
 		return err
 	}
@@ -52,7 +48,7 @@ func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, 
 
 // Renew extends the lease, also one that has run out, or gives ErrEvicted.
 func (s *Shared) Renew(ctx context.Context, lease time.Duration, status model.NodeStatus) error {
-	encoded, err := s.encodeStatus(status)
+	encoded, err := json.Marshal(status)
 	if err != nil {
 		return err
 	}
@@ -85,6 +81,27 @@ func (s *Shared) Nodes(ctx context.Context) ([]model.Node, error) {
 // Node finds one of those.
 func (s *Shared) Node(ctx context.Context, id string) (model.Node, error) {
 	return queryOne(ctx, s.Store, scanNode, selectNodes+`WHERE id = $1`, id)
+}
+
+// CheckProtocol returns an error if another node holds a lease and speaks a different protocol version.
+// It works on the schema of any release, and on an empty database.
+func (s *Shared) CheckProtocol(ctx context.Context) error {
+	hasTable, err := queryOne(ctx, s.Store, scanValue[bool], `SELECT to_regclass('nodes') IS NOT NULL`)
+	if err != nil || !hasTable {
+		return err
+	}
+	nodes, err := s.Nodes(ctx)
+	if err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		if node.ID != s.node && node.LeaseLeft > 0 && node.Protocol != model.ProtocolVersion {
+			return fmt.Errorf("node %s runs Cubby %s, whose protocol between nodes has the version %d, and this one has %d: "+
+				"stop every node before you start the first of another version (see CHANGELOG.md)",
+				model.NodeName(node.ID), node.Version, node.Protocol, model.ProtocolVersion)
+		}
+	}
+	return nil
 }
 
 // EvictNode gives a node up for dead. It gives ErrNotFound unless its lease ran out longer ago than the margin.

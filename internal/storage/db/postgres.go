@@ -47,6 +47,7 @@ type Shared struct {
 func (s *Shared) Host() string { return s.host }
 
 // Connect opens a PostgreSQL database for the node with that id, and brings its schema up to date.
+// It changes nothing if CheckProtocol fails.
 func Connect(ctx context.Context, url, node string) (*Shared, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
@@ -59,23 +60,28 @@ func Connect(ctx context.Context, url, node string) (*Shared, error) {
 	p.pool.SetMaxIdleConns(maxConnections)
 	p.pool.SetConnMaxIdleTime(time.Minute)
 	p.pulse.SetMaxOpenConns(1)
-	if err := p.migrate(ctx); err != nil {
+	s := &Shared{&Store{engine: p, node: node}, p, net.JoinHostPort(config.Host, fmt.Sprint(config.Port))}
+	if err := s.migrate(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the database: %w", err), p.Close())
 	}
-	return &Shared{&Store{engine: p, node: node}, p, net.JoinHostPort(config.Host, fmt.Sprint(config.Port))}, nil
+	return s, nil
 }
 
-// migrate lets nodes that start together go one by one.
-func (p *postgres) migrate(ctx context.Context) error {
-	turn, err := p.pulse.BeginTx(ctx, nil)
+// migrate holds a lock, so that nodes which start together migrate one at a time.
+func (s *Shared) migrate(ctx context.Context) error {
+	lock, err := s.db.pulse.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = turn.Rollback() }()
-	if err := newTxn(ctx, turn).takeTurn("migrate"); err != nil {
+	defer func() { _ = lock.Rollback() }()
+	if err := newTxn(ctx, lock).takeTurn("migrate"); err != nil {
 		return err
 	}
-	return migrate(ctx, goose.DialectPostgres, p.pool, p.Jobs())
+	// A node that is refused must leave the schema alone: older nodes would refuse the new one at their next start.
+	if err := s.CheckProtocol(ctx); err != nil {
+		return err
+	}
+	return migrate(ctx, goose.DialectPostgres, s.db.pool, s.Jobs())
 }
 
 func newTxn(ctx context.Context, tx *sql.Tx) txn {

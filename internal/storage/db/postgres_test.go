@@ -6,13 +6,17 @@ import (
 	"bytes"
 	"database/sql"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/pressly/goose/v3"
 
 	"cubby/internal/bench/backend/backendtest"
 	"cubby/internal/model"
@@ -22,45 +26,92 @@ import (
 
 func TestMain(m *testing.M) { backendtest.Main(m) }
 
+var status = model.NodeStatus{Protocol: model.ProtocolVersion}
+
 func join(t *testing.T, url, node string, lease time.Duration) *db.Shared {
 	s, err := db.Connect(t.Context(), url, node)
 	must(t, err)
 	t.Cleanup(func() { s.Close() })
-	must(t, s.UseKey("the key"), s.Join(t.Context(), "address", lease, model.NodeStatus{}), got(s.BeginEncrypting(t.Context())).err)
+	must(t, s.UseKey("the key"), s.Join(t.Context(), "address", lease, status))
 	return s
 }
 
-func TestEncryptionWaitsForTheLastOldNode(t *testing.T) {
+func openRaw(t *testing.T, url string) *sql.DB {
+	raw, err := sql.Open("pgx", url)
+	must(t, err)
+	t.Cleanup(func() { raw.Close() })
+	return raw
+}
+
+func queryText(raw *sql.DB, query string, args ...any) (text string, err error) {
+	err = raw.QueryRow(query, args...).Scan(&text)
+	return text, err
+}
+
+func TestPlainRecordsOfAnEarlierReleaseAreEncrypted(t *testing.T) {
 	url, ctx := backendtest.Database(t), t.Context()
-	// Without a key it reads and writes as a node of a release without encryption does.
+	// Without a key, a store writes as a release without encryption does.
 	old, err := db.Connect(ctx, url, "old/1")
 	must(t, err)
 	defer old.Close()
 	must(t, old.Join(ctx, "address", time.Hour, model.NodeStatus{}))
-	upgraded := join(t, url, "new/1", time.Hour)
 	storeCredential(t, old.Store, "first")
-	storeCredential(t, upgraded.Store, "second")
-	got(upgraded.BeginEncrypting(ctx)).is(t, false)
-	requireCredential(t, old.Store, "second")
-
-	file, err := sql.Open("pgx", url)
-	must(t, err)
-	defer file.Close()
-	plainTables := func() (tables string, err error) {
-		err = file.QueryRow(`SELECT coalesce(string_agg(tablename, ' ' ORDER BY tablename::text COLLATE "C"), '') FROM pg_tables
-			WHERE strpos(table_to_xml((schemaname || '.' || tablename)::regclass, true, true, '')::text, $1) > 0 AND schemaname = 'public'`, credential).Scan(&tables)
-		return tables, err
-	}
-	got(plainTables()).is(t, "builds idempotency_keys sandboxes task_inputs task_sessions tasks")
-
 	must(t, old.Leave(ctx))
-	got(upgraded.BeginEncrypting(ctx)).is(t, true)
+
+	raw := openRaw(t, url)
+	const plainTables = `SELECT coalesce(string_agg(tablename, ' ' ORDER BY tablename::text COLLATE "C"), '') FROM pg_tables
+		WHERE strpos(table_to_xml((schemaname || '.' || tablename)::regclass, true, true, '')::text, $1) > 0
+		AND schemaname = 'public'`
+	got(queryText(raw, plainTables, credential)).is(t, "builds idempotency_keys sandboxes task_inputs task_sessions tasks")
+
+	upgraded := join(t, url, "new/1", time.Hour)
+	requireCredential(t, upgraded.Store, "first")
+	storeCredential(t, upgraded.Store, "second")
+	got(queryText(raw, `SELECT substr(record, 1, 7) FROM sandboxes WHERE id = 'second'`)).is(t, "sealed:")
 	must(t, upgraded.EncryptOldRecords(ctx))
 	storeCredential(t, upgraded.Store, "third")
-	got(plainTables()).is(t, "")
+	got(queryText(raw, plainTables, credential)).is(t, "")
 	for _, id := range []string{"first", "second", "third"} {
 		requireCredential(t, upgraded.Store, id)
 	}
+}
+
+func TestANodeOfAnotherProtocolIsRefusedBeforeItMigrates(t *testing.T) {
+	const firstReleaseSchema = 11
+	const schema = `SELECT (SELECT max(version_id) FROM goose_db_version) || ' ' || string_agg(relname, ' ' ORDER BY relname)
+		FROM pg_class WHERE relnamespace = 'public'::regnamespace`
+	for name, unblock := range map[string]string{
+		"the old node has left":        `DELETE FROM nodes`,
+		"its lease has expired":        `UPDATE nodes SET lease_until = 0`,
+		"the new node replaces it":     `UPDATE nodes SET id = 'new/1'`,
+		"it has the same protocol now": fmt.Sprintf(`UPDATE nodes SET status = '{"protocol":%d}'`, model.ProtocolVersion),
+	} {
+		t.Run(name, func(t *testing.T) {
+			url, ctx := backendtest.Database(t), t.Context()
+			raw := openRaw(t, url)
+			migrations, err := goose.NewProvider(goose.DialectPostgres, raw, os.DirFS("migrations"))
+			must(t, err)
+			must(t, got(migrations.UpTo(ctx, firstReleaseSchema)).err)
+			must(t, got(raw.Exec(`INSERT INTO nodes (id, run, address, lease_until, status)
+				VALUES ('old/1', 'run', 'address', $1, '{"version":"v0"}')`, time.Now().Add(time.Hour).UnixMicro())).err)
+			before, err := queryText(raw, schema)
+			must(t, err)
+
+			fails(t, got(db.Connect(ctx, url, "new/1")).err, "stop every node")
+			got(queryText(raw, schema)).is(t, before)
+
+			must(t, got(raw.Exec(unblock)).err)
+			join(t, url, "new/1", time.Hour)
+			got(migrations.HasPending(ctx)).is(t, false)
+		})
+	}
+}
+
+func TestTheProtocolCheckSeesANodeThatJoinedLater(t *testing.T) {
+	url, ctx := backendtest.Database(t), t.Context()
+	a, b := join(t, url, "a/1", time.Hour), join(t, url, "b/1", time.Hour)
+	must(t, a.CheckProtocol(ctx), b.Renew(ctx, time.Hour, model.NodeStatus{Protocol: model.ProtocolVersion + 1}))
+	fails(t, a.CheckProtocol(ctx), "stop every node")
 }
 
 func TestPostgres(t *testing.T) {
@@ -95,11 +146,11 @@ func TestABuriedNodeCommitsNothing(t *testing.T) {
 	fails(t, b.EvictNode(ctx, "a/1", 0), "no such record")
 
 	// A lease that has run out can be renewed until the node is buried.
-	must(t, a.Renew(ctx, -time.Minute, model.NodeStatus{}))
+	must(t, a.Renew(ctx, -time.Minute, status))
 	fails(t, b.EvictNode(ctx, "a/1", time.Hour), "no such record")
-	must(t, a.Renew(ctx, -time.Minute, model.NodeStatus{}), b.EvictNode(ctx, "a/1", time.Second))
+	must(t, a.Renew(ctx, -time.Minute, status), b.EvictNode(ctx, "a/1", time.Second))
 	running.State = model.Paused
-	for _, err := range []error{a.Renew(ctx, time.Hour, model.NodeStatus{}), a.UpdateSandbox(ctx, running), a.DeleteSandbox(ctx, paused), a.AddProject(ctx, model.Project{Name: "p"})} {
+	for _, err := range []error{a.Renew(ctx, time.Hour, status), a.UpdateSandbox(ctx, running), a.DeleteSandbox(ctx, paused), a.AddProject(ctx, model.Project{Name: "p"})} {
 		if !errors.Is(err, db.ErrEvicted) {
 			t.Errorf("got %v", err)
 		}

@@ -86,9 +86,7 @@ func openSQLite(ctx context.Context, path string, key *seal.Key) (*Store, error)
 	if err := migrate(ctx, goose.DialectSQLite3, f.writer, f.Jobs()); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), f.Close())
 	}
-	s := &Store{engine: f, key: key}
-	s.encrypts.Store(key != nil)
-	return s, nil
+	return &Store{engine: f, key: key}, nil
 }
 
 func (f *sqliteFile) Close() error { return errors.Join(f.readers.Close(), f.writer.Close()) }

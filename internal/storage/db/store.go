@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"sync/atomic"
 
 	"github.com/pressly/goose/v3"
 	"github.com/riverqueue/river/riverdriver"
@@ -29,9 +28,8 @@ type Store struct {
 	engine
 	// node owns what this store records. A server on its own has the empty name.
 	node string
-	// key opens the encrypted columns. They are written in the clear unless encrypts is set.
-	key      *seal.Key
-	encrypts atomic.Bool
+	// key encrypts the encrypted columns. With a nil key they are written as plain text.
+	key *seal.Key
 }
 
 // engine is what differs between the databases.

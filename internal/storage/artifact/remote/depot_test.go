@@ -36,7 +36,7 @@ func openTwo(t *testing.T) (depots [2]*Store) {
 		must(t, err)
 		t.Cleanup(func() { records.Close() })
 		bucket, err := blob.OpenBucket(t.Context(), address)
-		must(t, err, records.Join(t.Context(), "", time.Hour, model.NodeStatus{}))
+		must(t, err, records.Join(t.Context(), "", time.Hour, model.NodeStatus{Protocol: model.ProtocolVersion}))
 		depots[i], err = Open(records, bucket, t.TempDir())
 		must(t, err)
 	}
