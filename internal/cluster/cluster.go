@@ -1,9 +1,9 @@
 // Package cluster makes a server one node among others. The database alone decides
 // who is a member and who owns what; nodes talk to each other only to forward requests.
 //
-// A node owns things for as long as it has a row in the database. It acts on them
-// only while its lease holds, and the row is deleted only well after that has run
-// out. So by the time that another node takes over, the first has stopped.
+// A node owns sandboxes, volumes and projects for as long as it has a row in the database. It acts on them only while
+// its lease is valid, and the row is deleted only well after the lease has expired. So by the time that another node
+// takes over, the first has stopped.
 package cluster
 
 import (
@@ -25,16 +25,16 @@ import (
 // Config is what a Node is made from.
 type Config struct {
 	Store *db.Shared
-	// ID is as in store.Node, and Address is where the others reach Serve.
+	// ID is as in model.Node. Address is where the other nodes reach Listen.
 	ID, Address string
 	Lease       time.Duration
 	Platform    model.Platform
-	// ServerKey is the same on all nodes, and is how they know each other.
+	// ServerKey is the same on all nodes, and authenticates them to each other.
 	ServerKey string
 }
 
-// Node is this server's part in a cluster. Nil stands for a single server,
-// in the methods that say what they do then.
+// Node is this server's membership of a cluster. On a single server it is nil, and only the methods that document this
+// case may be called.
 type Node struct {
 	Config
 	// ctx ends when Close starts.
@@ -52,7 +52,7 @@ type Node struct {
 	draining atomic.Bool
 }
 
-// Join enters the cluster, and keeps the lease from then on. The node takes no work until Report.
+// Join enters the cluster, and renews the lease from then on. The node takes no work until Report is called.
 func Join(ctx context.Context, config Config) (n *Node, err error) {
 	n = &Node{Config: config, mux: http.NewServeMux()}
 	if n.transport, err = newTransport(config.ServerKey); err != nil {
@@ -71,7 +71,7 @@ func Join(ctx context.Context, config Config) (n *Node, err error) {
 	n.lease.extend(asked, n.Lease)
 	n.leaders.client = NewClient(n, nodepbconnect.NewLeadersClient)
 	Register[nodepbconnect.LeadersHandler](n, nodepbconnect.NewLeadersHandler, leadersHandler{n})
-	// Each loop has its own goroutine, since a later one may wait for what an earlier one finds.
+	// Each loop has its own goroutine, since one may block until another has made progress.
 	for _, work := range []func() error{n.renew, n.refreshPeers, n.electLeaders} {
 		n.workers.Go(func() { n.repeat(work) })
 	}
@@ -87,7 +87,8 @@ func (n *Node) repeat(work func() error) {
 	})
 }
 
-// Close stops renewing the lease. Unless the node has left, a successor that joins in time owns all that it did.
+// Close stops renewing the lease. Unless the node has left, a new process that joins in time inherits all that it
+// owned.
 func (n *Node) Close() error {
 	n.cancel()
 	n.workers.Wait()
@@ -96,14 +97,14 @@ func (n *Node) Close() error {
 	return nil
 }
 
-// Leave gives up the node's place at once. Its saved sandboxes are then any node's.
+// Leave removes the node from the cluster at once. Any node may then claim its saved sandboxes.
 func (n *Node) Leave(ctx context.Context) error {
 	n.cancel()
 	n.workers.Wait()
 	return n.Store.Leave(ctx)
 }
 
-// Interval is how often a node renews its lease and looks at the others.
+// Interval is how often a node renews its lease and refreshes its list of peers.
 func (n *Node) Interval() time.Duration { return n.Lease / 5 }
 
 // Report sets the function that fills in the node's status. It must be quick.
@@ -127,12 +128,12 @@ func (n *Node) Status() model.NodeStatus {
 func (n *Node) BeginDrain() {
 	n.draining.Store(true)
 	if n.renew() == nil {
-		_ = n.refreshPeers() // What it knew a moment ago will do.
+		_ = n.refreshPeers() // After a failure, the last list of peers will do.
 	}
 }
 
 // Draining is false for a single server.
 func (n *Node) Draining() bool { return n != nil && n.draining.Load() }
 
-// ErrDraining refuses work that no other node could be given.
+// ErrDraining is returned for work that no other node is ready to take.
 var ErrDraining = apierr.NodeUnavailable("this node is stopping, and no other is ready; try again")

@@ -15,7 +15,7 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// EncodeError keeps an API error's kind, code and advice. It returns nil for nil.
+// EncodeError preserves an API error's kind, code, retry advice and owner. It returns nil for nil.
 func EncodeError(err error) *nodepb.Error {
 	if err == nil {
 		return nil
@@ -57,7 +57,7 @@ func errorDetail(err error) *nodepb.Error {
 	return nil
 }
 
-// EncodeRecord is for the types of package model, all of which encode.
+// EncodeRecord wraps a value of package model as JSON. All such types encode without error.
 func EncodeRecord(value any) *nodepb.Record {
 	encoded, _ := json.Marshal(value)
 	return &nodepb.Record{Json: encoded}

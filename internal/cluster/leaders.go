@@ -19,8 +19,8 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// One node leads each project: it orders the project's tasks, builds, sessions and grants in
-// its memory. Their sandboxes run on any node.
+// One node leads each project: it coordinates the project's tasks, template builds, sessions and grants in memory.
+// Their sandboxes run on any node.
 
 type leaders struct {
 	client nodepbconnect.LeadersClient
@@ -43,8 +43,8 @@ func (n *Node) OnTakeOver(takeOver func(ctx context.Context, project string) err
 	n.leaders.takeOver, n.leaders.stalled = takeOver, map[string]bool{}
 }
 
-// ProjectLeader returns nil if this node is a project's leader, which it becomes if there
-// is none, and otherwise an apierr.NotOwnerError. A single server is every project's.
+// ProjectLeader returns nil if this node leads a project, and otherwise an apierr.NotOwnerError. The node becomes the
+// leader if there is none. A single server leads every project.
 func (n *Node) ProjectLeader(ctx context.Context, project string) error {
 	if n == nil {
 		return nil
@@ -99,7 +99,7 @@ func (n *Node) becomeLeader(project string) error {
 	return nil
 }
 
-// electLeaders sees to the projects whose work would otherwise wait for a request.
+// electLeaders finds leaders for the projects whose work would otherwise wait for a request.
 func (n *Node) electLeaders() (err error) {
 	n.leaders.mu.Lock()
 	stalled := slices.Collect(maps.Keys(n.leaders.stalled))
@@ -111,7 +111,7 @@ func (n *Node) electLeaders() (err error) {
 		return err
 	}
 	leaderless, listErr := n.Store.LeaderlessProjects(n.ctx)
-	// A node that is slow to answer is no reason to neglect the rest.
+	// One slow node must not block later rounds.
 	ctx, cancel := context.WithTimeout(n.ctx, n.Interval())
 	defer cancel()
 	for _, project := range leaderless {
@@ -127,7 +127,7 @@ func (n *Node) electLeaders() (err error) {
 	return cmp.Or(listErr, err)
 }
 
-// StepDown leaves this node's projects to others. It is draining, and has stopped all their work.
+// StepDown releases this node's projects. The node must be draining, and have stopped all their work.
 func (n *Node) StepDown(ctx context.Context) error {
 	n.leaders.mu.Lock()
 	defer n.leaders.mu.Unlock()

@@ -14,15 +14,16 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-var errLapsed = apierr.NodeUnavailable("this node cannot reach the cluster's database, and has halted its sandboxes until it can; try again")
+var errLapsed = apierr.NodeUnavailable("this node cannot reach the cluster's database, " +
+	"and has halted its sandboxes until it can; try again")
 
-// lease is what the node knows of its own, by its own clock.
+// lease is the node's view of its own lease, by its own clock.
 type lease struct {
 	evicted chan struct{}
 	evict   sync.Once
 	current atomic.Pointer[term]
 
-	// mu puts the changes, and the calls of the watcher, in order.
+	// mu serializes changes and calls of the watcher.
 	mu      sync.Mutex
 	timer   *time.Timer
 	watcher func(held bool)
@@ -31,14 +32,14 @@ type lease struct {
 // term is a lease as one renewal left it.
 type term struct {
 	until time.Time
-	// steadySince is the start of an unbroken row of renewals.
+	// steadySince is the start of an unbroken series of renewals.
 	steadySince time.Time
 	// held ends when the lease lapses.
 	held  context.Context
 	lapse context.CancelCauseFunc
 }
 
-// extend counts from when the renewal was asked for, since the database cannot have counted from earlier.
+// extend counts from when the renewal was requested, since the database cannot have counted from earlier.
 func (l *lease) extend(asked time.Time, length time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -62,7 +63,7 @@ func (l *lease) extend(asked time.Time, length time.Duration) {
 	l.timer = time.AfterFunc(time.Until(next.until), func() { l.end(&next) })
 	if regained {
 		slog.Info("this node is still a member of the cluster, and carries on")
-		l.tell(true)
+		l.notifyLocked(true)
 	}
 }
 
@@ -72,12 +73,12 @@ func (l *lease) end(ending *term) {
 	defer l.mu.Unlock()
 	if ending == l.current.Load() && ending.held.Err() == nil {
 		ending.lapse(errLapsed)
-		l.tell(false)
+		l.notifyLocked(false)
 		slog.Warn("this node has lost its lease, and has halted its sandboxes")
 	}
 }
 
-func (l *lease) tell(held bool) {
+func (l *lease) notifyLocked(held bool) {
 	if l.watcher != nil {
 		l.watcher(held)
 	}
@@ -104,7 +105,7 @@ func (n *Node) renew() error {
 	return err
 }
 
-// CheckLease says why the node may not act on what it owns, if it may not. A single server always may.
+// CheckLease returns an error if the node's lease has lapsed. It returns nil on a single server.
 func (n *Node) CheckLease() error {
 	if n == nil {
 		return nil
@@ -125,7 +126,7 @@ func (n *Node) WithLease(ctx context.Context) (context.Context, context.CancelFu
 	return endWith(ctx, now.held)
 }
 
-// endWith returns a context that also ends with another, and for the same cause.
+// endWith returns a context that also ends when other does, with the same cause.
 func endWith(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if other.Err() != nil {
@@ -135,7 +136,7 @@ func endWith(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	return ctx, func() { stop(); cancel(nil) }
 }
 
-// WatchLease has watcher called now, and whenever the lease lapses or is regained. It must be quick.
+// WatchLease calls watcher now, and whenever the lease lapses or is regained. The watcher must be quick.
 func (n *Node) WatchLease(watcher func(held bool)) {
 	n.lease.mu.Lock()
 	defer n.lease.mu.Unlock()
@@ -151,7 +152,7 @@ func (n *Node) Evicted() <-chan struct{} {
 	return n.lease.evicted
 }
 
-// IsEvicted reports whether Expelled is closed.
+// IsEvicted reports whether the channel of Evicted is closed.
 func (n *Node) IsEvicted() bool {
 	select {
 	case <-n.Evicted():

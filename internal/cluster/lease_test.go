@@ -26,16 +26,20 @@ func TestALeaseHoldsFromWhenItWasAskedFor(t *testing.T) {
 				time.Sleep(time.Duration(random.ExpFloat64()*3)*time.Second + 1)
 				synctest.Wait()
 				held := time.Now().Before(until)
-				if running.Load() != held || (n.CheckLease() == nil) != held || (work.Err() == nil) != held || n.isSteady() && time.Since(heldSince) < length {
-					t.Fatalf("seed %d: with %s left, sandboxes run: %v; Held: %v; work: %v; steady: %v", seed, time.Until(until), running.Load(), n.CheckLease(), work.Err(), n.isSteady())
+				if running.Load() != held || (n.CheckLease() == nil) != held || (work.Err() == nil) != held ||
+					n.isSteady() && time.Since(heldSince) < length {
+					t.Fatalf("seed %d: with %s left, sandboxes run: %v; CheckLease: %v; work: %v; steady: %v",
+						seed, time.Until(until), running.Load(), n.CheckLease(), work.Err(), n.isSteady())
 				}
 			}
 			for range 200 {
 				asked := time.Now()
-				if wait(); random.IntN(3) > 0 {
+				wait()
+				if random.IntN(3) > 0 {
 					lapsed := time.Now().After(until)
 					n.lease.extend(asked, length)
-					if until = asked.Add(length); lapsed {
+					until = asked.Add(length)
+					if lapsed {
 						work, _ = n.WithLease(context.Background()) //nolint:fatcontext // Each starts afresh.
 						heldSince = time.Now()
 					}

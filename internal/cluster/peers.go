@@ -17,15 +17,15 @@ import (
 // peers is the cluster as this node last saw it.
 type peers struct {
 	mu sync.Mutex
-	// alive holds, by id, the nodes whose leases had not run out, this one among them.
+	// alive holds, by id, the nodes whose leases had not expired, including this node.
 	alive map[string]*peer
-	// leader is the one of them that does the cluster's maintenance.
+	// leader is the live node that runs the cluster's maintenance jobs.
 	leader string
 }
 
 type peer struct {
 	model.Node
-	// present ends when it is no longer alive, and with it every request to it.
+	// present ends when the node is no longer alive, which cancels every request to it.
 	present context.Context
 	depart  context.CancelCauseFunc
 }
@@ -57,7 +57,8 @@ func (p *peers) replace(all []model.Node) {
 		if node.LeaseLeft <= 0 {
 			continue
 		}
-		seen[p.upsertLocked(node).ID] = true
+		p.upsertLocked(node)
+		seen[node.ID] = true
 		if stays := node.State != model.NodeDraining; p.leader == "" || stays && !staying {
 			p.leader, staying = node.ID, stays
 		}
@@ -77,11 +78,11 @@ func (n *Node) refreshPeers() error {
 		return err
 	}
 	n.peers.replace(all)
-	// After an outage of the database every lease has run out. Each node gets a lease's length to say that it lives.
+	// After a database outage every lease has expired. Each node gets one lease period to renew.
 	if !n.IsLeader() || !n.isSteady() {
 		return nil
 	}
-	// The margin is for the node's halting, and for clocks that run at different speeds.
+	// The margin allows for the node to halt its sandboxes, and for clock drift.
 	margin := n.Lease / 3
 	for _, node := range all {
 		if node.LeaseLeft >= -margin {
@@ -101,8 +102,8 @@ func (n *Node) isSteady() bool {
 	return time.Since(now.steadySince) > n.Lease && time.Until(now.until) > n.Lease/2
 }
 
-// IsLeader picks one node for the work that any could do, such as removing old
-// records. Two may do it for a moment. A single server is its own leader.
+// IsLeader reports whether this node runs the leader-only jobs, such as pruning old records. Two nodes may briefly both
+// be leader. A single server is its own leader.
 func (n *Node) IsLeader() bool {
 	if n == nil {
 		return true
@@ -126,7 +127,7 @@ func (n *Node) Others() []model.Node {
 	return others
 }
 
-// UpdatePeer changes what Others says of a node, until that next speaks for itself.
+// UpdatePeer changes the cached status of a node, until the next refresh replaces it.
 func (n *Node) UpdatePeer(id string, change func(*model.NodeStatus)) {
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
@@ -176,7 +177,7 @@ func (n *Node) findPeer(ctx context.Context, id string) (peer, error) {
 	return *n.peers.upsertLocked(node), nil
 }
 
-// StateOf returns a node's state of a moment ago, or "" unless it was alive.
+// StateOf returns a node's state at the last refresh, or "" if the node was not alive.
 func (n *Node) StateOf(id string) model.NodeState {
 	n.peers.mu.Lock()
 	defer n.peers.mu.Unlock()
@@ -186,7 +187,7 @@ func (n *Node) StateOf(id string) model.NodeState {
 	return ""
 }
 
-// Alive says why a node cannot be asked anything, if that is known.
+// Alive returns an error if a node is known to be down.
 func (n *Node) Alive(ctx context.Context, id string) error {
 	_, err := n.findPeer(ctx, id)
 	return err

@@ -16,14 +16,15 @@ import (
 
 // Streams cannot be RPCs, and neither can the requests that a project's leader serves. They are proxied as they came.
 
-// originHeader tells a client's request from a node's own. Forward always sets it, so no client can pass for a node.
+// originHeader distinguishes a client's request from a node's own. Forward always sets it, so no client can pass for a
+// node.
 const originHeader = "Cubby-Origin"
 
 // origin is what the first node knew of a request.
 type origin struct {
 	Hops   int    `json:"hops"`
 	Client string `json:"client"`
-	// Project and Sandbox name the sandbox that asked its gateway, if one did.
+	// Project and Sandbox name the calling sandbox, if the request came through its gateway.
 	Project string `json:"project,omitempty"`
 	Sandbox string `json:"sandbox,omitempty"`
 }
@@ -39,7 +40,7 @@ func (t transportTo) RoundTrip(request *http.Request) (*http.Response, error) {
 	return t.from.Send(t.node, request)
 }
 
-// Forward has another node answer a client's request. After an error, nothing has been written.
+// Forward proxies a client's request to another node. After an error, nothing has been written.
 func (n *Node) Forward(w http.ResponseWriter, r *http.Request, node string) (err error) {
 	from := origin{Hops: Hops(r.Context()) + 1, Client: r.RemoteAddr}
 	if from.Hops > maxHops {
@@ -77,7 +78,8 @@ func (n *Node) Forward(w http.ResponseWriter, r *http.Request, node string) (err
 }
 
 func errOutcomeUnknown(node string) error {
-	return apierr.New(apierr.Unavailable, "node %s stopped answering during the request, which may or may not have been carried out",
+	return apierr.New(apierr.Unavailable,
+		"node %s stopped answering during the request, which may or may not have been carried out",
 		model.NodeName(node)).WithCode(apierr.OutcomeUnknownCode)
 }
 

@@ -138,7 +138,7 @@ func interceptHandler(next connect.UnaryFunc) connect.UnaryFunc {
 	}
 }
 
-// traceSending returns a context for an HTTP request, and a flag that is set once the other node may have seen that.
+// traceSending returns a context for an HTTP request, and a flag that is set once the other node may have received it.
 func traceSending(ctx context.Context) (context.Context, *atomic.Bool) {
 	sent := new(atomic.Bool)
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }}), sent

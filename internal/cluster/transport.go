@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/hkdf"
@@ -21,11 +20,11 @@ import (
 const (
 	serverName  = "cubby-node"
 	dialTimeout = 3 * time.Second
-	// idleTimeout is below the server's, so that it is never the far end that closes an idle connection.
+	// idleTimeout is below the server's, so that the client is always the side that closes an idle connection.
 	idleTimeout = 90 * time.Second
 )
 
-// transport is TLS in which both ends show a key that follows from the server key, and so needs no handing out.
+// transport is mutual TLS with a key pair derived from the server key, so no certificates need to be distributed.
 type transport struct {
 	tls  *tls.Config
 	http *http.Transport
@@ -48,7 +47,7 @@ func newTransport(serverKey string) (transport, error) {
 	if err != nil {
 		return transport{}, err
 	}
-	// By the key and not the certificate, which another version of Go may encode differently.
+	// Peers are verified by key, since another version of Go may encode the certificate differently.
 	config := &tls.Config{
 		MinVersion:         tls.VersionTLS13,
 		Certificates:       []tls.Certificate{{Certificate: [][]byte{signed}, PrivateKey: key}},
@@ -65,20 +64,24 @@ func newTransport(serverKey string) (transport, error) {
 	// HTTP/1.1 carries WebSockets, and lets no stalled stream hold up another.
 	return transport{config, &http.Transport{
 		DialTLSContext:     dialer.DialContext,
-		DisableCompression: true, MaxIdleConns: 1024, MaxIdleConnsPerHost: 64, IdleConnTimeout: idleTimeout, WriteBufferSize: 33 << 10,
+		DisableCompression: true, MaxIdleConns: 1024, MaxIdleConnsPerHost: 64, IdleConnTimeout: idleTimeout,
+		WriteBufferSize: 33 << 10,
 	}}, nil
 }
 
-// Listen takes, of a socket's connections, only those of other nodes.
+// Listen wraps a socket so that it accepts only other nodes.
 func (n *Node) Listen(socket net.Listener) net.Listener {
 	return tls.NewListener(socket, n.transport.tls)
 }
 
-// Send makes a request of another node, whatever host its URL names. The
-// request ends if either node loses its lease.
+// Send sends a request to another node, whatever host its URL names. The request is cancelled if either node loses its
+// lease.
 func (n *Node) Send(node string, request *http.Request) (*http.Response, error) {
 	to, err := n.findPeer(request.Context(), node)
-	if err = cmp.Or(n.CheckLease(), err); err != nil {
+	if leaseErr := n.CheckLease(); leaseErr != nil {
+		return nil, leaseErr
+	}
+	if err != nil {
 		return nil, err
 	}
 	ctx, stopForOwn := n.WithLease(request.Context())

@@ -28,7 +28,8 @@ func TestOnlyHoldersOfTheServerKeyTalk(t *testing.T) {
 		"peer": links["peer"].http, "stranger": links["stranger"].http,
 		"a client that trusts anyone": trusting(links["stranger"].tls.Certificates...), "a client with no key": trusting(),
 	} {
-		if _, err := (&http.Client{Transport: transport}).Get("https://" + server.Listener.Addr().String()); (err == nil) != (name == "peer") {
+		_, err := (&http.Client{Transport: transport}).Get("https://" + server.Listener.Addr().String())
+		if (err == nil) != (name == "peer") {
 			t.Errorf("%s got %v", name, err)
 		}
 	}

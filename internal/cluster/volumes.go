@@ -12,7 +12,7 @@ import (
 	"cubby/internal/storage/volume"
 )
 
-// ShareVolumes lets a node's volumes move to other nodes, and theirs to it. It must come before any use of the manager.
+// ShareVolumes lets volumes migrate between this node and the others. It must precede any use of the manager.
 func (n *Node) ShareVolumes(volumes *volume.Manager, artifacts *remote.Store) {
 	volumes.JoinCluster(volume.Cluster{
 		Peers: volumePeers{n, NewClient(n, nodepbconnect.NewVolumesClient)},

@@ -9,7 +9,7 @@ const (
 	AuditFailed  = "failed"
 )
 
-// ByServer is the actor of what no caller asked for.
+// ByServer is the actor of actions that no caller requested.
 const ByServer = "server"
 
 // AuditEntry says who did what.

@@ -1,4 +1,4 @@
 // Package model holds the records that the server's packages share, and the rules that depend on a record alone.
 //
-// A type with JSON tags is stored in that form, so its tags are never renamed or removed.
+// A type with JSON tags is stored or sent between nodes in that form, so its tags are never renamed or removed.
 package model

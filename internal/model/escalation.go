@@ -17,7 +17,7 @@ const (
 	EscalationFailed   EscalationStatus = "failed"
 )
 
-// Escalation is a request for a sandbox of a stronger profile. It is stored as JSON.
+// Escalation is a request for a sandbox of a stronger profile.
 type Escalation struct {
 	ID        string           `json:"id"`
 	Project   string           `json:"project"`
@@ -32,7 +32,7 @@ type Escalation struct {
 	Files         []string  `json:"files,omitempty"`
 	Sandbox       string    `json:"sandbox,omitempty"`
 	CreatedAt     time.Time `json:"createdAt"`
-	// ExpiresAt is when a pending one lapses, or a grant ends.
+	// ExpiresAt is when a pending escalation expires, or a grant ends.
 	ExpiresAt time.Time        `json:"expiresAt,omitzero"`
 	Steps     []EscalationStep `json:"steps"`
 }

@@ -6,14 +6,14 @@ import (
 	"cubby/internal/util/hostname"
 )
 
-// DecisionKey is what a sandbox tried to reach, and what the gateway made of it.
+// DecisionKey is what a sandbox tried to reach, and what the gateway decided.
 type DecisionKey struct {
 	Protocol, Host, Address string
 	Allowed                 bool
 	Reason                  string
 }
 
-// Decision counts the times that the gateway decided the same.
+// Decision counts identical decisions of the gateway.
 type Decision struct {
 	Project, SandboxID string
 	DecisionKey
@@ -25,7 +25,7 @@ type Decision struct {
 // is the public internet, and ports that anyone with the address may call.
 type Network struct {
 	Egress
-	// HostSources gives it the host's own package sources and CAs.
+	// HostSources lets the sandbox use the host's package sources and CAs.
 	HostSources bool `json:"hostSources,omitempty"`
 
 	// PrivateTraffic demands the traffic token on the sandbox's own ports.
@@ -44,7 +44,7 @@ type Egress struct {
 	DenyOut  []string `json:"denyOut,omitempty"`
 	// DNSServers are opened when AllowOut holds a name. Nil differs from empty.
 	DNSServers []string `json:"dnsServers,omitzero"`
-	// Rules give the headers to set on HTTPS requests. Their secrets are still placeholders.
+	// Rules maps hosts to the headers to set on HTTPS requests. Their secrets are still placeholders.
 	Rules map[hostname.Pattern]map[string]string `json:"rules,omitempty"`
 	Proxy Proxy                                  `json:"proxy,omitzero"`
 	// UnboundSecrets lets the rules use secrets that are bound to no host.

@@ -25,34 +25,34 @@ const (
 
 // Node is a member of a cluster.
 type Node struct {
-	// ID is its name, a slash, and an id.
+	// ID is the node's name, a slash, and a random id.
 	ID, Address string
-	// LeaseLeft is negative once it has run out.
+	// LeaseLeft is negative once the lease has expired.
 	LeaseLeft time.Duration
 	NodeStatus
 }
 
-// NodeName gives the part of a node's id that people know it by.
+// NodeName returns the part of a node's id that people know it by.
 func NodeName(id string) string {
 	name, _, _ := strings.Cut(id, "/")
 	return name
 }
 
-// NodeStatus is what a node says of itself. It is stored as JSON.
+// NodeStatus is what a node reports with each heartbeat.
 type NodeStatus struct {
 	State   NodeState `json:"state"`
 	Version string    `json:"version"`
-	// Protocol is the version of its RPCs.
+	// Protocol is the node's ProtocolVersion.
 	Protocol int      `json:"protocol,omitempty"`
 	Platform Platform `json:"platform"`
 	Running  int      `json:"running"`
-	// MemoryMB is all that it has, and RoomMB the largest size that a further sandbox could have.
+	// MemoryMB is the node's total memory, and RoomMB the most that one more sandbox could have.
 	MemoryMB int `json:"memoryMB"`
 	RoomMB   int `json:"roomMB"`
-	// Load is the part of its memory that it has promised to sandboxes.
+	// Load is the fraction of the node's memory that is reserved for sandboxes.
 	Load  float64     `json:"load"`
 	Pools []PoolCount `json:"pools,omitempty"`
-	// Runtimes are those that it can run.
+	// Runtimes lists the runtimes that the node can run.
 	Runtimes []string `json:"runtimes,omitempty"`
 }
 
@@ -61,7 +61,7 @@ func (s NodeStatus) Runs(name string) bool {
 	return slices.Contains(s.Runtimes, name)
 }
 
-// PoolKey tells apart machines that cannot stand in for each other.
+// PoolKey identifies a pool. Machines with the same key are interchangeable.
 type PoolKey struct {
 	BuildID string `json:"buildID"`
 	Runtime string `json:"runtime"`
@@ -71,7 +71,7 @@ type PoolKey struct {
 // PoolKey names the pool that serves sandboxes of a template build.
 func (s Source) PoolKey() PoolKey { return PoolKey{s.BuildID, s.Spec.Runtime, s.Spec.Size} }
 
-// PoolCount describes one pool of a node. It is stored as JSON.
+// PoolCount describes one pool of a node.
 type PoolCount struct {
 	TemplateID string `json:"templateID"`
 	Alias      string `json:"alias,omitempty"`

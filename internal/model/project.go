@@ -1,14 +1,12 @@
 package model
 
-import (
-	"time"
-)
+import "time"
 
 // Key describes an API key. The key itself is never stored.
 type Key struct {
 	Project, Name string
 	Admin         bool
-	// Profiles are those that a key which is no admin's may use. The first is its default.
+	// Profiles lists the profiles that a non-admin key may use. The first is its default.
 	Profiles  []string
 	CreatedAt time.Time
 }
@@ -21,7 +19,7 @@ type Project struct {
 	Deleted   bool
 }
 
-// Quota bounds a project. What is nil has no bound. It is stored as JSON.
+// Quota limits a project. A nil field means no limit.
 type Quota struct {
 	Sandboxes       *int64 `json:"sandboxes,omitempty"`
 	CPUs            *int64 `json:"cpus,omitempty"`
@@ -33,13 +31,13 @@ type Quota struct {
 }
 
 const (
-	// OverQuota marks a refusal that waiting can cure.
+	// OverQuota is the code of a quota error that may clear with time.
 	OverQuota = "quota_exceeded"
-	// QuotaTooSmall marks one that only a larger quota can.
+	// QuotaTooSmall is the code of a quota error that needs a larger quota.
 	QuotaTooSmall = "quota_too_small"
 )
 
-// QuotaUsage is what a project has now, of what its quota bounds.
+// QuotaUsage is a project's current use of the resources that its quota limits.
 type QuotaUsage struct {
 	Sandboxes, CPUs, MemoryMB, StorageBytes int64
 }
@@ -47,11 +45,11 @@ type QuotaUsage struct {
 // Secret is the record of a credential. The store sees its value only encrypted.
 type Secret struct {
 	ID, Project, Name string
-	// Reference is what a placeholder calls it.
+	// Reference is the secret's name in a placeholder.
 	Reference string
 	Version   int
 	Sealed    string
-	// Hosts are the only ones that may be sent it. With none it is unbound.
+	// Hosts lists the only hosts that may receive the secret. With none, the secret is unbound.
 	Hosts                []string
 	Metadata             map[string]string
 	CreatedAt, UpdatedAt time.Time

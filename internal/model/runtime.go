@@ -2,14 +2,14 @@ package model
 
 import "math/big"
 
-// Platform is what a host offers, or what an image or saved memory needs. It is stored as JSON.
+// Platform is what a host offers, or what an image or saved memory needs.
 type Platform struct {
 	Arch string `json:"arch,omitempty"`
-	// Features has a bit, in hexadecimal, for each thing that the CPU can do.
+	// Features is a hexadecimal bit mask of CPU features.
 	Features string `json:"features,omitempty"`
 }
 
-// Serves reports whether a host can run what has that need. The zero need is met everywhere.
+// Serves reports whether a host with this platform meets need. Every platform meets the zero need.
 func (p Platform) Serves(need Platform) bool {
 	offered, needed := new(big.Int), new(big.Int)
 	offered.SetString("0"+p.Features, 16)

@@ -12,22 +12,22 @@ type Event struct {
 	Message string
 }
 
-// Trust says who made a sandbox, and what binds it. It is stored as JSON.
+// Trust records who created a sandbox, and the restrictions on it.
 type Trust struct {
 	// ForbidEmulation keeps the sandbox off microVMs that run in software.
 	ForbidEmulation bool `json:"forbidEmulation,omitempty"`
 	// Creator is "key:NAME" or "sandbox:ID".
 	Creator string `json:"creator,omitempty"`
 	Profile string `json:"profile,omitempty"`
-	// EndsBy is when it is destroyed, in whatever state. Zero is never.
+	// EndsBy is when the sandbox is destroyed, whatever its state. Zero means never.
 	EndsBy time.Time `json:"endsBy,omitzero"`
-	// Escalation is the one that it was granted for.
+	// Escalation is the id of the escalation that the sandbox was granted for.
 	Escalation string `json:"escalation,omitempty"`
-	// CallsAPI says that it may make sandboxes of its own, which end with it.
+	// CallsAPI lets the sandbox create sandboxes of its own, which end with it.
 	CallsAPI bool `json:"callsAPI,omitempty"`
 }
 
-// Bound gives at, or EndsBy if that is sooner.
+// Bound returns at, or EndsBy if that is sooner.
 func (t Trust) Bound(at time.Time) time.Time {
 	if t.Over(at) {
 		return t.EndsBy
@@ -47,15 +47,14 @@ type Settings struct {
 	AutoPause          bool          `json:"autoPause,omitempty"`
 	AutoPauseFilesOnly bool          `json:"autoPauseFilesOnly,omitempty"`
 	AutoResume         bool          `json:"autoResume,omitempty"`
-	// Retention is how long it is kept once paused. Zero is for ever.
+	// Retention is how long the sandbox is kept once paused. Zero means forever.
 	Retention time.Duration `json:"retention,omitempty"`
 	Volumes   []VolumeMount `json:"volumes,omitempty"`
 	Trust     Trust         `json:"trust,omitzero"`
 	Network   Network       `json:"network,omitzero"`
 }
 
-// Sandbox is the record of one sandbox. Its blueprint's snapshot is the one
-// that it is paused in, and empty while it runs.
+// Sandbox is the record of one sandbox. Spec.Snapshot is the snapshot that it is paused in, and is empty while it runs.
 type Sandbox struct {
 	ID      string `json:"id"`
 	Project string `json:"project"`
@@ -63,24 +62,25 @@ type Sandbox struct {
 	Source
 	Settings  Settings  `json:"settings"`
 	StartedAt time.Time `json:"startedAt"`
-	// RunningSince is the last create or resume, from which the longest life counts.
+	// RunningSince is the time of the last create or resume, from which the maximum lifetime counts.
 	RunningSince time.Time `json:"runningSince"`
 	// EndAt is the deadline; for a paused sandbox, when it was paused.
 	EndAt time.Time `json:"endAt"`
-	// Reboots counts the times that it went on with its files, and without its processes.
+	// Reboots counts the times that the sandbox resumed with its files but without its processes.
 	Reboots int `json:"reboots,omitempty"`
-	// Emulated says that its latest machine ran in software, with no hardware boundary.
+	// Emulated says that the sandbox's latest machine ran in software, with no hardware boundary.
 	Emulated bool `json:"emulated,omitempty"`
-	// MachineID and MachineBinary are set while it has a machine.
+	// MachineID and MachineBinary are set while the sandbox has a machine.
 	MachineID     string `json:"machineID,omitempty"`
 	MachineBinary string `json:"machineBinary,omitempty"`
-	// Node is its owner in a cluster, if it has one. The store keeps that in a column.
+	// Node is the sandbox's owner in a cluster, if it has one. It is stored in a column of its own.
 	Node string `json:"node,omitempty"`
 }
 
 // ExpiresAt is when a paused sandbox is deleted, if ever.
 func (s Sandbox) ExpiresAt() *time.Time {
-	switch trust := s.Settings.Trust; {
+	trust := s.Settings.Trust
+	switch {
 	case s.State != Paused:
 	case s.Settings.Retention != 0:
 		return new(trust.Bound(s.EndAt.Add(s.Settings.Retention)))
@@ -90,12 +90,12 @@ func (s Sandbox) ExpiresAt() *time.Time {
 	return nil
 }
 
-// Wakes reports whether traffic brings back a sandbox that has no machine.
+// Wakes reports whether traffic resumes a sandbox that has no machine.
 func (s Sandbox) Wakes() bool {
 	return s.State == Suspended || s.State == Paused && s.Settings.AutoResume && s.Spec.Snapshot.HasMemory()
 }
 
-// VolumeMount puts a volume at a path of a sandbox. It is stored as JSON.
+// VolumeMount puts a volume at a path of a sandbox.
 type VolumeMount struct {
 	VolumeID string `json:"volumeID"`
 	Name     string `json:"name"`

@@ -1,10 +1,10 @@
 package model
 
-// Origin says where a snapshot comes from. It is stored as JSON.
+// Origin says where a snapshot comes from.
 type Origin struct {
-	// Owner is the caller that took it, or empty for an admin.
+	// Owner is the caller that took the snapshot, or empty for an admin.
 	Owner string `json:"owner,omitempty"`
-	// Profile is that of the sandbox that was saved.
+	// Profile is the profile of the sandbox that was saved.
 	Profile string `json:"profile,omitempty"`
 }
 
@@ -13,7 +13,7 @@ type MachineSpec struct {
 	Runtime string `json:"runtime"`
 	// Image is the digest of the root image.
 	Image string `json:"image"`
-	// Arch is the image's, and is recorded only in a cluster.
+	// Arch is the image's architecture, and is recorded only in a cluster.
 	Arch    string            `json:"arch,omitempty"`
 	Size    Size              `json:"size"`
 	Env     map[string]string `json:"env,omitempty"`
@@ -22,7 +22,7 @@ type MachineSpec struct {
 	// StartCmd runs at every fresh boot, which is done once ReadyCmd succeeds.
 	StartCmd string `json:"startCmd,omitempty"`
 	ReadyCmd string `json:"readyCmd,omitempty"`
-	// StartEnv holds further variables for those two.
+	// StartEnv holds further variables for StartCmd and ReadyCmd.
 	StartEnv map[string]string `json:"startEnv,omitempty"`
 	// Snapshot is saved state on top of the image, if there is any.
 	Snapshot Snapshot `json:"snapshot,omitzero"`
@@ -31,26 +31,25 @@ type MachineSpec struct {
 }
 
 // Needs is what a node must offer to make the machine.
-func (b MachineSpec) Needs() Platform {
-	if b.Snapshot.HasMemory() {
-		return Platform{Arch: b.Arch, Features: b.Snapshot.CPU}
+func (s MachineSpec) Needs() Platform {
+	if s.Snapshot.HasMemory() {
+		return Platform{Arch: s.Arch, Features: s.Snapshot.CPU}
 	}
-	return Platform{Arch: b.Arch}
+	return Platform{Arch: s.Arch}
 }
 
 // Snapshot names a folder of saved state.
 type Snapshot struct {
 	ID string `json:"id"`
-	// Binary is the digest of the only build that can restore the memory. It is
-	// empty if only files were kept.
+	// Binary is the digest of the only Cubby binary that can restore the memory. It is empty if only files were saved.
 	Binary string `json:"binary,omitempty"`
-	// CPU is runtime.Platform.Features of the node of a cluster that saved the memory.
+	// CPU is the Platform.Features of the cluster node that saved the memory.
 	CPU string `json:"cpu,omitempty"`
-	// Volumes says that the memory may recall volume mounts.
+	// Volumes says that volumes may have been mounted when the memory was saved.
 	Volumes bool `json:"volumes,omitempty"`
-	// MemoryBytes is what a restore takes of the host's memory, if the build that saved it recorded that.
+	// MemoryBytes is how much host memory a restore needs. It is zero if the saving binary did not record that.
 	MemoryBytes int64 `json:"memoryBytes,omitempty"`
-	// Bytes is what it takes of the disk.
+	// Bytes is the snapshot's size on disk.
 	Bytes int64 `json:"bytes,omitempty"`
 }
 
@@ -68,4 +67,4 @@ type Source struct {
 }
 
 // HasService reports whether a fresh boot runs a start command or a ready command.
-func (b MachineSpec) HasService() bool { return b.StartCmd != "" || b.ReadyCmd != "" }
+func (s MachineSpec) HasService() bool { return s.StartCmd != "" || s.ReadyCmd != "" }

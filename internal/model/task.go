@@ -10,14 +10,14 @@ import (
 type Task struct {
 	ID      string `json:"id"`
 	Project string `json:"project"`
-	// Owner names the caller that made it.
+	// Owner names the caller that created the task.
 	Owner    string            `json:"owner"`
 	Session  string            `json:"session,omitempty"`
 	Command  string            `json:"command"`
 	Metadata map[string]string `json:"metadata,omitempty"`
 	Place    TaskPlace         `json:"place"`
 	Retries  int               `json:"retries,omitempty"`
-	// RetryAny extends the retries to failures of the task's own.
+	// RetryAny extends the retries to failures of the task's own command.
 	RetryAny   bool      `json:"retryAny,omitempty"`
 	WebhookURL string    `json:"webhookURL,omitempty"`
 	CreatedAt  time.Time `json:"createdAt"`
@@ -31,9 +31,9 @@ type Task struct {
 	Resumed   bool      `json:"resumed,omitempty"`
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	EndedAt   time.Time `json:"endedAt,omitzero"`
-	// Reboots is the sandbox's when this attempt got it.
+	// Reboots is the sandbox's reboot count when this attempt got the sandbox.
 	Reboots int `json:"reboots,omitempty"`
-	// Stale gives, by path, the version of each artifact that was there before the command.
+	// Stale maps the path of each artifact that existed before the command to its version.
 	Stale   map[string]string `json:"stale,omitempty"`
 	Outcome TaskOutcome       `json:"outcome,omitzero"`
 

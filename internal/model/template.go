@@ -13,17 +13,17 @@ const (
 	AttemptFailed   AttemptStatus = "error"
 )
 
-// Attempt is the making of one build, which gets the same id.
+// Attempt is one run of a template build. The resulting Build gets the same id.
 type Attempt struct {
 	ID                   string
 	Template             Template
 	Status               AttemptStatus
 	CreatedAt, UpdatedAt time.Time
-	// Size is what was asked for until it is ready, and may have zeros until then.
+	// Size is the requested size, which may have zeros, until the attempt is ready.
 	Size Size
 	// Runtime may likewise be empty until then.
 	Runtime string
-	// Tags are those that the build is to get.
+	// Tags lists the tags that the build will get.
 	Tags                []string
 	FailedStage, Reason string
 }
@@ -44,11 +44,11 @@ type Build struct {
 	Spec          MachineSpec
 	// WarmID is as in Source.
 	WarmID string
-	// Bytes is what it adds to its project's storage. It is written, but not read back.
+	// Bytes is what the build adds to its project's storage. It is written, but not read back.
 	Bytes int64
 }
 
-// Source is the build as a sandbox remembers it.
+// Source returns the build in the form that a sandbox's record stores.
 func (b Build) Source() Source {
 	source := Source{TemplateID: b.Template.ID, BuildID: b.ID, WarmID: b.WarmID, Spec: b.Spec}
 	if b.Template.Name != b.Template.ID {
@@ -70,10 +70,10 @@ const (
 // Template is a name for a series of builds.
 type Template struct {
 	ID, Project string
-	// Name is the id, if it was given none.
+	// Name equals ID for a template that was given no name.
 	Name string
 	Kind TemplateKind
-	// Owner is as in Origin. It alone may add to the template.
+	// Owner is as in Origin. Only the owner may add builds to the template.
 	Owner string
 }
 

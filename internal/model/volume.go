@@ -7,6 +7,6 @@ type Volume struct {
 	ID, Project, Name string
 	SizeMB            int
 	CreatedAt         time.Time
-	// In a cluster, Node has its disk, or else the bucket has it under the name OffloadedAs.
+	// In a cluster, either Node has the volume's disk, or the bucket has it under the name OffloadedAs.
 	Node, OffloadedAs string
 }

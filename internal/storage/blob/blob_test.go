@@ -21,16 +21,17 @@ func checkBlobsAreWholeOrAbsent(t *testing.T, blobs Store) {
 		return string(data), err
 	}
 	for _, key := range []string{"a/b/c", "a/bc/d"} {
-		if err := errors.Join(blobs.Put(ctx, key, strings.NewReader("old")), blobs.Put(ctx, key, strings.NewReader("new"))); err != nil {
+		if err := errors.Join(blobs.Put(ctx, key, strings.NewReader("old")),
+			blobs.Put(ctx, key, strings.NewReader("new"))); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if err := blobs.Put(ctx, "a/bc/d", io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if err := blobs.Put(ctx, "a/bc/d", failingAfter("half")); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Fatalf("a broken source gave %v", err)
 	}
 	// A large one may go in parts.
 	large := strings.Repeat("0123456789", 4<<20)
-	if err := blobs.Put(ctx, "a/bc/d", io.MultiReader(strings.NewReader(large), iotest.ErrReader(io.ErrUnexpectedEOF))); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if err := blobs.Put(ctx, "a/bc/d", failingAfter(large)); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Fatalf("a large broken source gave %v", err)
 	}
 	for _, content := range []string{"", large} {
@@ -48,4 +49,8 @@ func checkBlobsAreWholeOrAbsent(t *testing.T, blobs Store) {
 	if got, err := read("a/bc/d"); got != "new" {
 		t.Errorf("got %q, %v", got, err)
 	}
+}
+
+func failingAfter(content string) io.Reader {
+	return io.MultiReader(strings.NewReader(content), iotest.ErrReader(io.ErrUnexpectedEOF))
 }

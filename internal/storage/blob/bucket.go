@@ -25,10 +25,10 @@ import (
 
 const (
 	// partBytes is the most that an upload holds in memory. S3 takes 10,000 parts.
-	partBytes     = 16 << 20
-	dialTimeout   = 5 * time.Second
-	answerTimeout = 20 * time.Second
-	tries         = 3
+	partBytes       = 16 << 20
+	dialTimeout     = 5 * time.Second
+	responseTimeout = 20 * time.Second
+	tries           = 3
 )
 
 // Bucket is a Store in S3, or in anything that speaks its protocol.
@@ -46,9 +46,11 @@ func OpenBucket(ctx context.Context, address string) (*Bucket, error) {
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.DialContext = (&net.Dialer{Timeout: dialTimeout}).DialContext
-	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost, transport.DisableCompression = answerTimeout, 32, true
+	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost, transport.DisableCompression = responseTimeout, 32, true
 	client, err := minio.NewCore(place.endpoint.Host, &minio.Options{
-		Creds:  credentials.NewChainCredentials([]credentials.Provider{new(credentials.EnvAWS), new(credentials.FileAWSCredentials), new(credentials.IAM)}),
+		Creds: credentials.NewChainCredentials([]credentials.Provider{
+			new(credentials.EnvAWS), new(credentials.FileAWSCredentials), new(credentials.IAM),
+		}),
 		Secure: place.endpoint.Scheme == "https", Region: place.region, Transport: transport, MaxRetries: tries,
 	})
 	if err != nil {
@@ -56,7 +58,8 @@ func OpenBucket(ctx context.Context, address string) (*Bucket, error) {
 	}
 	switch exists, err := client.BucketExists(ctx, place.bucket); {
 	case err != nil:
-		return nil, fmt.Errorf("cannot use the bucket %s (check the endpoint, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY): %w", place.bucket, err)
+		return nil, fmt.Errorf("cannot use the bucket %s (check the endpoint, "+
+			"AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY): %w", place.bucket, err)
 	case !exists:
 		return nil, fmt.Errorf("the bucket %s does not exist at %s: create it", place.bucket, place.endpoint.Host)
 	}
@@ -71,8 +74,10 @@ type bucketURL struct {
 // parseBucketURL never repeats the address, in case it holds a password.
 func parseBucketURL(address string) (place bucketURL, err error) {
 	parsed, err := url.Parse(strings.TrimSpace(address))
-	if err != nil || parsed.Scheme != "s3" || parsed.Host == "" || parsed.Port() != "" || parsed.User != nil || parsed.Fragment != "" {
-		return place, errors.New("the bucket's URL must be like s3://BUCKET/PREFIX?endpoint=https://HOST&region=NAME, with its keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	if err != nil || parsed.Scheme != "s3" || parsed.Host == "" || parsed.Port() != "" || parsed.User != nil ||
+		parsed.Fragment != "" {
+		return place, errors.New("the bucket's URL must be like s3://BUCKET/PREFIX?endpoint=https://HOST&region=NAME, " +
+			"with its keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
 	options, err := url.ParseQuery(parsed.RawQuery)
 	if err != nil {
@@ -85,7 +90,8 @@ func parseBucketURL(address string) (place bucketURL, err error) {
 	}
 	place = bucketURL{bucket: parsed.Host, prefix: strings.Trim(path.Clean("/"+parsed.Path), "/"), region: options.Get("region")}
 	at, err := url.Parse(cmp.Or(options.Get("endpoint"), "https://s3.amazonaws.com"))
-	if err != nil || at.Scheme != "http" && at.Scheme != "https" || at.Host == "" || at.User != nil || strings.Trim(at.Path, "/")+at.RawQuery != "" {
+	if err != nil || at.Scheme != "http" && at.Scheme != "https" || at.Host == "" || at.User != nil ||
+		strings.Trim(at.Path, "/")+at.RawQuery != "" {
 		return place, errors.New("the bucket's endpoint must be like https://HOST or http://HOST:PORT")
 	}
 	place.endpoint = at
@@ -106,11 +112,15 @@ func (b *Bucket) Put(ctx context.Context, key string, content io.Reader) error {
 		return err
 	}
 	rest := &watchedReader{Reader: content}
-	_, err := b.client.Client.PutObject(ctx, b.name, b.object(key), io.MultiReader(&start, rest), -1, minio.PutObjectOptions{PartSize: partBytes})
-	return cmp.Or(rest.err, explain(ctx, err))
+	_, err := b.client.Client.PutObject(ctx, b.name, b.object(key), io.MultiReader(&start, rest), -1,
+		minio.PutObjectOptions{PartSize: partBytes})
+	if rest.err != nil {
+		return rest.err
+	}
+	return explain(ctx, err)
 }
 
-// watchedReader tells the source's failure from the bucket's.
+// watchedReader records the source's error, to distinguish it from the bucket's.
 type watchedReader struct {
 	io.Reader
 	err error
@@ -160,7 +170,8 @@ func (b *Bucket) Open(ctx context.Context, key string) (io.ReadSeekCloser, error
 
 // RemoveAll implements Store.
 func (b *Bucket) RemoveAll(ctx context.Context, folder string) error {
-	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.object(folder) + "/", Recursive: true}) {
+	options := minio.ListObjectsOptions{Prefix: b.object(folder) + "/", Recursive: true}
+	for object := range b.client.ListObjectsIter(ctx, b.name, options) {
 		if object.Err != nil {
 			return explain(ctx, object.Err)
 		}
@@ -172,8 +183,9 @@ func (b *Bucket) RemoveAll(ctx context.Context, folder string) error {
 }
 
 var (
-	// The cause names the bucket's host, and so goes only to the log.
-	errAway = apierr.New(apierr.Unavailable, "the cluster's bucket cannot be used just now, and nothing was lost; try again").
+	// The underlying error names the bucket's host, and so goes only to the log.
+	errUnavailable = apierr.New(apierr.Unavailable,
+		"the cluster's bucket cannot be used just now, and nothing was lost; try again").
 		WithCode("bucket_unavailable").WithRetryAfter(time.Second)
 	outageLog = rate.Sometimes{Interval: 5 * time.Second}
 )
@@ -188,5 +200,5 @@ func explain(ctx context.Context, err error) error {
 		return fs.ErrNotExist
 	}
 	outageLog.Do(func() { slog.Error("cannot use the bucket", "error", err) })
-	return errAway
+	return errUnavailable
 }

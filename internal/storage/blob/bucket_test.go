@@ -19,7 +19,8 @@ func TestBucket(t *testing.T) {
 	}
 	checkBlobsAreWholeOrAbsent(t, bucket)
 
-	if _, err := OpenBucket(t.Context(), strings.Replace(address, "//cubby/", "//absent/", 1)); err == nil || !strings.Contains(err.Error(), "create it") {
+	if _, err := OpenBucket(t.Context(), strings.Replace(address, "//cubby/", "//absent/", 1)); err == nil ||
+		!strings.Contains(err.Error(), "create it") {
 		t.Errorf("a bucket that does not exist gave %v", err)
 	}
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "wrong")

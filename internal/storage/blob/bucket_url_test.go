@@ -32,7 +32,8 @@ func TestBucketURLs(t *testing.T) {
 func FuzzBucketURL(f *testing.F) {
 	f.Add("s3://one/../a?endpoint=http://host:1&region=r")
 	f.Fuzz(func(t *testing.T, address string) {
-		if place, err := parseBucketURL(address); err == nil && (place.bucket == "" || place.endpoint.Host == "" || strings.Contains("/"+place.prefix+"/", "/../")) {
+		if place, err := parseBucketURL(address); err == nil && (place.bucket == "" || place.endpoint.Host == "" ||
+			strings.Contains("/"+place.prefix+"/", "/../")) {
 			t.Fatalf("%q gave %+v", address, place)
 		}
 	})

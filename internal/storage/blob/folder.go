@@ -12,7 +12,7 @@ import (
 	"cubby/internal/util/ids"
 )
 
-const draftsDir = ".drafts"
+const tempDir = ".drafts"
 
 // Folder is a Store in a local folder, which one process uses at a time.
 type Folder struct{ root *os.Root }
@@ -26,24 +26,24 @@ func OpenFolder(dir string) (*Folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(root.RemoveAll(draftsDir), root.Mkdir(draftsDir, 0o700)); err != nil {
+	if err := errors.Join(root.RemoveAll(tempDir), root.Mkdir(tempDir, 0o700)); err != nil {
 		return nil, errors.Join(err, root.Close())
 	}
 	return &Folder{root}, nil
 }
 
-// Close lets go of the folder.
+// Close closes the folder.
 func (f *Folder) Close() error { return f.root.Close() }
 
 // Put implements Store.
 func (f *Folder) Put(_ context.Context, key string, content io.Reader) error {
-	draft := path.Join(draftsDir, ids.New())
-	err := f.write(draft, content)
+	temp := path.Join(tempDir, ids.New())
+	err := f.write(temp, content)
 	if err == nil {
-		err = f.publish(draft, key)
+		err = f.publish(temp, key)
 	}
 	if err != nil {
-		_ = f.root.Remove(draft)
+		_ = f.root.Remove(temp)
 	}
 	if errors.Is(err, syscall.ENOSPC) {
 		return apierr.New(apierr.NoSpace, "the host's disk is full")
@@ -62,11 +62,11 @@ func (f *Folder) write(name string, content io.Reader) error {
 	return errors.Join(err, file.Close())
 }
 
-func (f *Folder) publish(draft, key string) error {
+func (f *Folder) publish(temp, key string) error {
 	if err := f.root.MkdirAll(path.Dir(key), 0o700); err != nil {
 		return err
 	}
-	if err := f.root.Rename(draft, key); err != nil {
+	if err := f.root.Rename(temp, key); err != nil {
 		return err
 	}
 	// Any of the folders above it may be new.

@@ -18,7 +18,7 @@ func TestFolder(t *testing.T) {
 	if err := folder.Put(ctx, "../outside", strings.NewReader("")); err == nil {
 		t.Error("a key led out of the folder")
 	}
-	if drafts, err := os.ReadDir(filepath.Join(dir, draftsDir)); err != nil || len(drafts) > 0 {
+	if drafts, err := os.ReadDir(filepath.Join(dir, tempDir)); err != nil || len(drafts) > 0 {
 		t.Errorf("the drafts are %v, %v", drafts, err)
 	}
 }

@@ -17,14 +17,16 @@ func (s *Store) Audit(ctx context.Context, entry model.AuditEntry) error {
 }
 
 func audit(tx txn, entry model.AuditEntry) error {
-	_, err := tx.Exec(`INSERT INTO audit (project, at, id, actor, action, target, outcome, detail) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
-		entry.Project, entry.At.UnixMicro(), ids.New(), entry.Actor, entry.Action, auditText(entry.Target), entry.Outcome, auditText(entry.Detail))
+	_, err := tx.Exec(`INSERT INTO audit (project, at, id, actor, action, target, outcome, detail)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+		entry.Project, entry.At.UnixMicro(), ids.New(), entry.Actor, entry.Action, auditText(entry.Target), entry.Outcome,
+		auditText(entry.Detail))
 	return err
 }
 
 func auditText(text string) string { return storable(text[:min(len(text), longestAuditText)]) }
 
-// AuditFilter narrows a list. Its zero fields narrow nothing.
+// AuditFilter filters a list. Zero fields match everything.
 type AuditFilter struct {
 	Project, Actor, Target string
 	// Action is a whole name, or the part before its dot.
@@ -32,7 +34,7 @@ type AuditFilter struct {
 	Since  time.Time
 }
 
-// AuditLog lists one page of a project's entries, and gives the next page's token.
+// AuditLog lists one page of a project's entries, and returns the next page's token.
 func (s *Store) AuditLog(ctx context.Context, filter AuditFilter, page Page) ([]model.AuditEntry, string, error) {
 	var match conditions
 	match.add("project = ?", filter.Project)
@@ -62,21 +64,23 @@ func (s *Store) AuditLog(ctx context.Context, filter AuditFilter, page Page) ([]
 	return found, next, err
 }
 
-// PruneAudit forgets the entries from before a time. Refusals and failures cost
-// their actor nothing, so of those each project also keeps only its latest.
-func (s *Store) PruneAudit(ctx context.Context, before time.Time, mostSetbacks int) error {
-	ctx = asChore(ctx)
+// PruneAudit deletes the entries from before a time. Refused and failed actions cost their actor nothing, so each
+// project also keeps only the latest maxFailures of those.
+func (s *Store) PruneAudit(ctx context.Context, before time.Time, maxFailures int) error {
+	ctx = asMaintenance(ctx)
 	projects, err := queryAll(ctx, s, scanValue[string], `SELECT id FROM projects`)
 	for i := 0; err == nil && i < len(projects); i++ {
 		var surplus []int64
-		surplus, err = queryAll(ctx, s, scanValue[int64], `SELECT at FROM audit WHERE project = $1 AND outcome <> 'done' ORDER BY at DESC LIMIT 1 OFFSET $2`, projects[i], mostSetbacks)
+		surplus, err = queryAll(ctx, s, scanValue[int64], `SELECT at FROM audit WHERE project = $1 AND outcome <> 'done'
+			ORDER BY at DESC LIMIT 1 OFFSET $2`, projects[i], maxFailures)
 		if err != nil {
 			break
 		}
 		err = s.writeLazily(ctx, func(tx txn) error {
 			_, err := tx.Exec(`DELETE FROM audit WHERE project = $1 AND at < $2`, projects[i], before.UnixMicro())
 			if err == nil && len(surplus) > 0 {
-				_, err = tx.Exec(`DELETE FROM audit WHERE project = $1 AND at <= $2 AND outcome <> 'done'`, projects[i], surplus[0])
+				_, err = tx.Exec(`DELETE FROM audit WHERE project = $1 AND at <= $2 AND outcome <> 'done'`,
+					projects[i], surplus[0])
 			}
 			return err
 		})

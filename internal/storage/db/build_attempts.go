@@ -6,16 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"cubby/internal/model"
 )
 
-// keptAttempts is how many of a template's attempts are kept besides those in service or under way.
+// keptAttempts is how many of a template's attempts are kept, besides those that are tagged or building.
 const keptAttempts = 50
 
-// AddAttempt records a waiting attempt, in its project's template of that name, and forgets old ones.
+// AddAttempt records a waiting attempt, in its project's template of that name, and deletes old ones.
 func (s *Store) AddAttempt(ctx context.Context, attempt model.Attempt) (model.Attempt, error) {
 	size, sizeErr := json.Marshal(attempt.Size)
 	tags, tagsErr := json.Marshal(attempt.Tags)
@@ -23,32 +22,37 @@ func (s *Store) AddAttempt(ctx context.Context, attempt model.Attempt) (model.At
 		if err := errors.Join(sizeErr, tagsErr, joinTemplate(tx, &attempt.Template, attempt.CreatedAt)); err != nil {
 			return err
 		}
-		_, addErr := tx.Exec(`INSERT INTO build_attempts (id, template_id, status, created_at, updated_at, size, runtime, tags, failed_stage, reason)
-			VALUES ($1, $2, 'waiting', $3, $3, $4, $5, $6, '', '')`, attempt.ID, attempt.Template.ID, attempt.CreatedAt.UnixMicro(), string(size), attempt.Runtime, string(tags))
-		_, forgetErr := tx.Exec(`DELETE FROM build_attempts WHERE template_id = $1 AND status <> 'building'
+		_, addErr := tx.Exec(`INSERT INTO build_attempts
+			(id, template_id, status, created_at, updated_at, size, runtime, tags, failed_stage, reason)
+			VALUES ($1, $2, 'waiting', $3, $3, $4, $5, $6, '', '')`,
+			attempt.ID, attempt.Template.ID, attempt.CreatedAt.UnixMicro(), string(size), attempt.Runtime, string(tags))
+		_, pruneErr := tx.Exec(`DELETE FROM build_attempts WHERE template_id = $1 AND status <> 'building'
 			AND id NOT IN (SELECT id FROM builds WHERE template_id = $1)
-			AND id NOT IN (SELECT id FROM build_attempts WHERE template_id = $1 ORDER BY created_at DESC LIMIT $2)`, attempt.Template.ID, keptAttempts)
-		return errors.Join(addErr, forgetErr)
+			AND id NOT IN (SELECT id FROM build_attempts WHERE template_id = $1 ORDER BY created_at DESC LIMIT $2)`,
+			attempt.Template.ID, keptAttempts)
+		return errors.Join(addErr, pruneErr)
 	})
 	attempt.Status, attempt.UpdatedAt = model.AttemptWaiting, attempt.CreatedAt
 	return attempt, err
 }
 
-// BeginAttempt marks an attempt as building. It gives ErrNotFound unless that was waiting.
+// BeginAttempt marks an attempt as building. It returns ErrNotFound unless the attempt was waiting.
 func (s *Store) BeginAttempt(ctx context.Context, id string) error {
 	return s.writeLazily(ctx, func(tx txn) error {
-		return changedRow(tx.Exec(`UPDATE build_attempts SET status = 'building', updated_at = $2 WHERE id = $1 AND status = 'waiting'`, id, time.Now().UnixMicro()))
+		return changedRow(tx.Exec(`UPDATE build_attempts SET status = 'building', updated_at = $2
+			WHERE id = $1 AND status = 'waiting'`, id, time.Now().UnixMicro()))
 	})
 }
 
-// FinishAttempt stores an attempt's build and gives it its tags. It gives ErrNotFound unless that was building.
+// FinishAttempt stores an attempt's build and tags it. It returns ErrNotFound unless the attempt was building.
 func (s *Store) FinishAttempt(ctx context.Context, build model.Build, tags []string) error {
 	size, err := json.Marshal(build.Spec.Size)
 	if err != nil {
 		return err
 	}
 	return s.write(ctx, func(tx txn) error {
-		err := changedRow(tx.Exec(`UPDATE build_attempts SET status = 'ready', updated_at = $2, size = $3, runtime = $4 WHERE id = $1 AND status = 'building'`,
+		err := changedRow(tx.Exec(`UPDATE build_attempts SET status = 'ready', updated_at = $2, size = $3, runtime = $4
+			WHERE id = $1 AND status = 'building'`,
 			build.ID, time.Now().UnixMicro(), string(size), build.Spec.Runtime))
 		if err != nil {
 			return err
@@ -57,28 +61,30 @@ func (s *Store) FinishAttempt(ctx context.Context, build model.Build, tags []str
 	})
 }
 
-// FailAttempt ends an attempt, unless it has ended.
+// FailAttempt marks an attempt as failed, unless it has already ended.
 func (s *Store) FailAttempt(ctx context.Context, id, stage, reason string) error {
 	return s.failAttempts(ctx, `id = $1 AND status IN ('waiting', 'building')`, id, stage, reason)
 }
 
-// FailAllAttempts ends those of a project that are building, or with "" all that have not ended.
+// FailAllAttempts fails a project's attempts that are building or, if project is "", every unfinished attempt.
 func (s *Store) FailAllAttempts(ctx context.Context, project, reason string) error {
 	if project == "" {
 		return s.failAttempts(ctx, `$1 = '' AND status IN ('waiting', 'building')`, "", "", reason)
 	}
-	return s.failAttempts(ctx, `status = 'building' AND template_id IN (SELECT id FROM templates WHERE project = $1)`, project, "", reason)
+	return s.failAttempts(ctx, `status = 'building' AND template_id IN (SELECT id FROM templates WHERE project = $1)`,
+		project, "", reason)
 }
 
 func (s *Store) failAttempts(ctx context.Context, condition, subject, stage, reason string) error {
 	return s.write(ctx, func(tx txn) error {
-		_, err := tx.Exec(`UPDATE build_attempts SET status = 'error', updated_at = $2, failed_stage = $3, reason = $4 WHERE `+condition,
+		_, err := tx.Exec(`UPDATE build_attempts SET status = 'error', updated_at = $2, failed_stage = $3, reason = $4
+			WHERE `+condition,
 			subject, time.Now().UnixMicro(), stage, storable(reason))
 		return err
 	})
 }
 
-// AttemptFilter narrows a template's attempts. Its zero fields narrow nothing.
+// AttemptFilter filters a template's attempts. Zero fields match everything.
 type AttemptFilter struct {
 	ID       string
 	Statuses []string
@@ -86,8 +92,10 @@ type AttemptFilter struct {
 	Tags []string
 }
 
-// Attempts lists one page of a template's attempts, and gives the next page's token.
-func (s *Store) Attempts(ctx context.Context, template model.Template, filter AttemptFilter, page Page) ([]model.Attempt, string, error) {
+// Attempts lists one page of a template's attempts, and returns the next page's token.
+func (s *Store) Attempts(
+	ctx context.Context, template model.Template, filter AttemptFilter, page Page,
+) ([]model.Attempt, string, error) {
 	var match conditions
 	match.add("template_id = ?", template.ID)
 	if filter.ID != "" {
@@ -103,34 +111,25 @@ func (s *Store) Attempts(ctx context.Context, template model.Template, filter At
 		attempt := model.Attempt{Template: template}
 		var created, updated int64
 		var size, tags []byte
-		if err := rows.Scan(&attempt.ID, &attempt.Status, &created, &updated, &size, &attempt.Runtime, &tags, &attempt.FailedStage, &attempt.Reason); err != nil {
+		if err := rows.Scan(&attempt.ID, &attempt.Status, &created, &updated, &size, &attempt.Runtime, &tags,
+			&attempt.FailedStage, &attempt.Reason); err != nil {
 			return attempt, err
 		}
 		attempt.CreatedAt, attempt.UpdatedAt = time.UnixMicro(created).UTC(), time.UnixMicro(updated).UTC()
 		err := errors.Join(json.Unmarshal(size, &attempt.Size), json.Unmarshal(tags, &attempt.Tags))
 		return attempt, err
-	}, `SELECT id, status, created_at, updated_at, size, runtime, tags, failed_stage, reason FROM build_attempts`+tail, match.args...)
+	}, `SELECT id, status, created_at, updated_at, size, runtime, tags, failed_stage, reason FROM build_attempts`+tail,
+		match.args...)
 	found, next := cut(found, page, func(attempt model.Attempt) (time.Time, string) { return attempt.CreatedAt, attempt.ID })
 	return found, next, err
 }
 
-// addAnyOf adds a clause in which ? stands for a list of values, unless there are none.
-func (c *conditions) addAnyOf(clause string, values []string) {
-	if len(values) == 0 {
-		return
-	}
-	args := make([]any, len(values))
-	for i, value := range values {
-		args[i] = value
-	}
-	c.add(strings.Replace(clause, "?", "?"+strings.Repeat(", ?", len(values)-1), 1), args...)
-}
-
-// AddLogLines appends to an attempt's log, which has first lines so far.
+// AddLogLines appends to an attempt's log. first is the number of lines that the log already has.
 func (s *Store) AddLogLines(ctx context.Context, attemptID string, first int, lines []model.LogLine) error {
 	return s.writeLazily(ctx, func(tx txn) error {
 		for i, line := range lines {
-			_, err := tx.Exec(`INSERT INTO build_logs (attempt_id, line, at, level, stage, message) VALUES ($1, $2, $3, $4, $5, $6)`,
+			_, err := tx.Exec(`INSERT INTO build_logs (attempt_id, line, at, level, stage, message)
+				VALUES ($1, $2, $3, $4, $5, $6)`,
 				attemptID, first+i, line.At.UnixMicro(), line.Level, line.Stage, line.Message)
 			if err != nil {
 				return err
@@ -144,7 +143,8 @@ func (s *Store) AddLogLines(ctx context.Context, attemptID string, first int, li
 func (s *Store) LogLines(ctx context.Context, attemptID string, levels []string, offset, limit int) ([]model.LogLine, error) {
 	var match conditions
 	match.add("attempt_id = ?", attemptID)
-	if match.addAnyOf("level IN (?)", levels); len(levels) == 0 {
+	match.addAnyOf("level IN (?)", levels)
+	if len(levels) == 0 {
 		match.add("line >= ?", offset)
 		offset = 0
 	}
@@ -153,5 +153,6 @@ func (s *Store) LogLines(ctx context.Context, attemptID string, levels []string,
 		err = rows.Scan(&at, &line.Level, &line.Stage, &line.Message)
 		line.At = time.UnixMicro(at).UTC()
 		return line, err
-	}, fmt.Sprintf(`SELECT at, level, stage, message FROM build_logs%s ORDER BY line LIMIT %d OFFSET %d`, match.where(), limit, offset), match.args...)
+	}, fmt.Sprintf(`SELECT at, level, stage, message FROM build_logs%s ORDER BY line LIMIT %d OFFSET %d`,
+		match.where(), limit, offset), match.args...)
 }

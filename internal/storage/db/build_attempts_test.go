@@ -31,7 +31,9 @@ func tagsFollowTheLatestGoodAttempt(t *testing.T, open opener) {
 			"begin": func(t *rapid.T) {
 				clock = clock.Add(time.Second)
 				tags := rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"a", "b", "c"}), 1, 2, rapid.ID).Draw(t, "tags")
-				attempt, err := s.AddAttempt(ctx, model.Attempt{ID: fmt.Sprintf("%09d", clock.Unix()), Template: template, CreatedAt: clock, Tags: tags})
+				attempt, err := s.AddAttempt(ctx, model.Attempt{
+					ID: fmt.Sprintf("%09d", clock.Unix()), Template: template, CreatedAt: clock, Tags: tags,
+				})
 				must(errors.Join(err, s.BeginAttempt(ctx, attempt.ID)))
 				attempts, building[attempt.ID] = append(attempts, attempt), true
 			},
@@ -40,11 +42,13 @@ func tagsFollowTheLatestGoodAttempt(t *testing.T, open opener) {
 					return
 				}
 				attempt := rapid.SampledFrom(attempts).Draw(t, "attempt")
-				err := s.FinishAttempt(ctx, model.Build{ID: attempt.ID, Template: template, CreatedAt: attempt.CreatedAt, Spec: model.MachineSpec{Image: attempt.ID}}, attempt.Tags)
+				err := s.FinishAttempt(ctx, model.Build{ID: attempt.ID, Template: template, CreatedAt: attempt.CreatedAt,
+					Spec: model.MachineSpec{Image: attempt.ID}}, attempt.Tags)
 				if (err == nil) != building[attempt.ID] {
 					t.Fatalf("got %v", err)
 				}
-				if delete(building, attempt.ID); err == nil {
+				delete(building, attempt.ID)
+				if err == nil {
 					for _, tag := range attempt.Tags {
 						tagged[tag] = max(tagged[tag], attempt.ID)
 					}
@@ -63,7 +67,8 @@ func tagsFollowTheLatestGoodAttempt(t *testing.T, open opener) {
 				for _, tag := range tags {
 					got[tag.Name] = tag.BuildID
 				}
-				if !maps.Equal(got, tagged) || !slices.Equal(slices.Sorted(maps.Keys(images)), slices.Compact(slices.Sorted(maps.Values(tagged)))) {
+				if !maps.Equal(got, tagged) ||
+					!slices.Equal(slices.Sorted(maps.Keys(images)), slices.Compact(slices.Sorted(maps.Values(tagged)))) {
 					t.Fatalf("got tags %v and images %v, want %v", got, images, tagged)
 				}
 			},

@@ -21,12 +21,14 @@ func (s *Store) AddBuild(ctx context.Context, build model.Build) (model.Build, e
 }
 
 func (s *Store) insertBuild(tx txn, build model.Build, tags []string) error {
-	spec, err := s.encryptJSON(buildBlueprint, build.Spec, build.ID)
+	spec, err := s.encryptJSON(buildSpec, build.Spec, build.ID)
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(`INSERT INTO builds (id, template_id, source_sandbox, created_at, image, snapshot_id, binary_digest, blueprint, warm_id, stored_bytes)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, build.ID, build.Template.ID, build.SourceSandbox, build.CreatedAt.UnixMicro(),
+	_, err = tx.Exec(`INSERT INTO builds
+		(id, template_id, source_sandbox, created_at, image, snapshot_id, binary_digest, blueprint, warm_id, stored_bytes)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+		build.ID, build.Template.ID, build.SourceSandbox, build.CreatedAt.UnixMicro(),
 		build.Spec.Image, build.Spec.Snapshot.ID, build.Spec.Snapshot.Binary, spec, build.WarmID, build.Bytes)
 	if err != nil {
 		return err
@@ -34,29 +36,33 @@ func (s *Store) insertBuild(tx txn, build model.Build, tags []string) error {
 	return setTags(tx, build, tags, build.CreatedAt)
 }
 
-const selectBuilds = `SELECT b.id, t.id, t.project, t.name, t.kind, t.owner, g.tag, b.source_sandbox, b.created_at, b.blueprint, b.warm_id
+const selectBuilds = `SELECT b.id, t.id, t.project, t.name, t.kind, t.owner, g.tag, b.source_sandbox, b.created_at,
+	b.blueprint, b.warm_id
 	FROM templates t JOIN tags g ON g.template_id = t.id JOIN builds b ON b.id = g.build_id`
 
 func (s *Store) scanBuild(rows *sql.Rows) (build model.Build, err error) {
 	var at int64
 	var spec string
 	template := &build.Template
-	err = rows.Scan(&build.ID, &template.ID, &template.Project, &template.Name, &template.Kind, &template.Owner, &build.Tag, &build.SourceSandbox, &at, &spec, &build.WarmID)
+	err = rows.Scan(&build.ID, &template.ID, &template.Project, &template.Name, &template.Kind, &template.Owner,
+		&build.Tag, &build.SourceSandbox, &at, &spec, &build.WarmID)
 	if err == nil {
-		err = s.decryptJSON(buildBlueprint, spec, &build.Spec, build.ID)
+		err = s.decryptJSON(buildSpec, spec, &build.Spec, build.ID)
 	}
 	build.CreatedAt = time.UnixMicro(at).UTC()
 	return build, err
 }
 
-// TaggedBuild finds the build that a tag of a project's template points at. The build's id does for a tag.
+// TaggedBuild finds the build that a tag of a project's template points at. A build's id is accepted as a tag.
 func (s *Store) TaggedBuild(ctx context.Context, project, idOrName, tag string) (model.Build, error) {
-	return queryOne(ctx, s, s.scanBuild, selectBuilds+` WHERE t.project = $1 AND (t.id = $2 OR t.name = $2) AND (g.tag = $3 OR b.id = $3)`, project, idOrName, tag)
+	return queryOne(ctx, s, s.scanBuild, selectBuilds+` WHERE t.project = $1 AND (t.id = $2 OR t.name = $2)
+		AND (g.tag = $3 OR b.id = $3)`, project, idOrName, tag)
 }
 
 // PublicBuild is TaggedBuild for public templates. An id needs no owner.
 func (s *Store) PublicBuild(ctx context.Context, owner, idOrName, tag string) (model.Build, error) {
-	return queryOne(ctx, s, s.scanBuild, selectBuilds+` WHERE t.public AND (t.id = $2 OR t.project = $1 AND t.name = $2) AND (g.tag = $3 OR b.id = $3)`, owner, idOrName, tag)
+	return queryOne(ctx, s, s.scanBuild, selectBuilds+` WHERE t.public AND (t.id = $2 OR t.project = $1 AND t.name = $2)
+		AND (g.tag = $3 OR b.id = $3)`, owner, idOrName, tag)
 }
 
 // Build finds one of a project's builds by its id.
@@ -69,12 +75,12 @@ func (s *Store) Builds(ctx context.Context, templateID string) ([]model.Build, e
 	return queryAll(ctx, s, s.scanBuild, selectBuilds+` WHERE t.id = $1 ORDER BY b.created_at DESC`, templateID)
 }
 
-// SnapshotFilter narrows a list. Its zero fields narrow nothing.
+// SnapshotFilter filters a list. Zero fields match everything.
 type SnapshotFilter struct {
 	Project, Owner, SandboxID, Name, Tag string
 }
 
-// Snapshots lists one page of a project's snapshots, and gives the next page's token.
+// Snapshots lists one page of a project's snapshots, and returns the next page's token.
 func (s *Store) Snapshots(ctx context.Context, filter SnapshotFilter, page Page) ([]model.Build, string, error) {
 	var match conditions
 	match.add("t.project = ? AND t.kind = ?", filter.Project, string(model.KindSnapshot))

@@ -11,8 +11,8 @@ import (
 	"cubby/internal/model"
 )
 
-// winners counts those of many at once that succeed.
-func winners(try func(id string) error) answer {
+// winners counts how many concurrent calls succeed.
+func winners(try func(id string) error) queryResult {
 	var trying sync.WaitGroup
 	var won atomic.Int32
 	for i := range 24 {
@@ -46,7 +46,8 @@ func limitsHoldAgainstWritersAtOnce(t *testing.T, open opener) {
 		must(t, s.AddProject(ctx, model.Project{Name: name}))
 		deleted := make(chan error)
 		go func() { deleted <- s.DeleteProject(ctx, name) }()
-		if made, gone := s.InsertSandbox(ctx, model.Sandbox{ID: name, Project: name, State: model.Starting}), <-deleted; (made == nil) == (gone == nil) {
+		made := s.InsertSandbox(ctx, model.Sandbox{ID: name, Project: name, State: model.Starting})
+		if gone := <-deleted; (made == nil) == (gone == nil) {
 			t.Fatalf("the create gave %v, and the delete %v", made, gone)
 		}
 	}
@@ -58,7 +59,8 @@ func meteringCountsEachStartOnce(t *testing.T, open opener) {
 		record := model.Sandbox{ID: id, Project: "default", State: model.Starting, EndAt: time.Now().Add(time.Hour)}
 		inserted := s.InsertSandbox(ctx, record)
 		record.State = model.Running
-		return errors.Join(inserted, s.StartSandbox(ctx, record, false, model.Event{}), s.Meter(ctx, time.Now()), s.DeleteSandbox(ctx, record), s.Meter(ctx, time.Now()))
+		return errors.Join(inserted, s.StartSandbox(ctx, record, false, model.Event{}), s.Meter(ctx, time.Now()),
+			s.DeleteSandbox(ctx, record), s.Meter(ctx, time.Now()))
 	}).is(t, 24)
 	hours, err := s.UsageHours(ctx, "default", then, time.Now().Add(time.Hour))
 	var starts int64

@@ -8,13 +8,13 @@ import (
 
 var errNotSQLite = errors.New("only an SQLite database can be copied to a file")
 
-// CopyTo writes the database, as it is at one moment, to a new file. It holds up no writer.
+// CopyTo writes a consistent copy of the database to a new file. It blocks no writer.
 func (s *Store) CopyTo(ctx context.Context, path string) error {
 	file, ok := s.engine.(*sqliteFile)
 	if !ok {
 		return errNotSQLite
 	}
-	// The readers may write nowhere, not even to another file.
+	// The readers are query-only, and so cannot write even to another file.
 	db, err := sql.Open("sqlite", file.source)
 	if err != nil {
 		return err
@@ -23,7 +23,7 @@ func (s *Store) CopyTo(ctx context.Context, path string) error {
 	return errors.Join(err, db.Close())
 }
 
-// CloseCopy closes a copy with all its changes in its one file. Close would not say if that failed.
+// CloseCopy checkpoints a copy into its main file and closes it. Close would not report a failed checkpoint.
 func (s *Store) CloseCopy(ctx context.Context) error {
 	file, ok := s.engine.(*sqliteFile)
 	if !ok {
@@ -33,14 +33,14 @@ func (s *Store) CloseCopy(ctx context.Context) error {
 	return errors.Join(err, s.Close())
 }
 
-// CopyTasksTo gives tasks in a copy the state that they have here now, with their output and their webhooks.
+// CopyTasksTo updates tasks in a copy to their current state, with their output and their webhooks.
 func (s *Store) CopyTasksTo(ctx context.Context, copied *Store, ids []string) (err error) {
 	from, fromFile := s.engine.(*sqliteFile)
 	to, toFile := copied.engine.(*sqliteFile)
 	if !fromFile || !toFile {
 		return errNotSQLite
 	}
-	// The writer is one connection, so this holds for the transaction too.
+	// The writer has one connection, so the ATTACH also applies to the transaction.
 	if _, err := to.writer.ExecContext(ctx, `ATTACH $1 AS original`, from.source); err != nil {
 		return err
 	}
@@ -72,14 +72,15 @@ func (s *Store) TaskOwners(ctx context.Context) ([][2]string, error) {
 	return queryAll(ctx, s, scanPair, `SELECT project, id FROM tasks`)
 }
 
-// FileNeed names the files that a sandbox or a build is made from. Owner says which, in words.
+// FileNeed names the files that a sandbox or a template build needs. Owner describes the sandbox or build for users.
 type FileNeed struct{ Owner, Image, Snapshot, Binary string }
 
-// FileNeeds lists them for every project.
+// FileNeeds lists the files that each sandbox and template build needs, in all projects.
 func (s *Store) FileNeeds(ctx context.Context) ([]FileNeed, error) {
 	return queryAll(ctx, s, func(rows *sql.Rows) (need FileNeed, err error) {
 		err = rows.Scan(&need.Owner, &need.Image, &need.Snapshot, &need.Binary)
 		return need, err
 	}, `SELECT 'sandbox ' || id, image, snapshot_id, binary_digest FROM sandboxes
-		UNION ALL SELECT 'template ' || t.name || ' of project ' || t.project, b.image, b.snapshot_id, b.binary_digest FROM builds b JOIN templates t ON t.id = b.template_id`)
+		UNION ALL SELECT 'template ' || t.name || ' of project ' || t.project, b.image, b.snapshot_id, b.binary_digest
+		FROM builds b JOIN templates t ON t.id = b.template_id`)
 }

@@ -11,8 +11,8 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// ErrDamaged means that a record does not decrypt or parse, under a key that is known to be right.
-// Lists leave such a record out. Reading it gives this error, and what its plain columns say, which is enough to delete it.
+// ErrDamaged means that a record does not decrypt or parse, under a key that is known to be right. Lists omit such a
+// record. Reading it returns this error along with its plain columns, which are enough to delete it.
 var ErrDamaged = errors.New("the record is damaged")
 
 func (c encryptedColumn) damaged(row ...string) error {
@@ -33,7 +33,7 @@ type scanned[T any] struct {
 	damage error
 }
 
-// keepingDamage has a scan go on past a damaged row.
+// keepingDamage wraps scan so that a damaged row is returned with its error, and not skipped.
 func keepingDamage[T any](scan func(*sql.Rows) (T, error)) func(*sql.Rows) (scanned[T], error) {
 	return func(rows *sql.Rows) (scanned[T], error) {
 		value, err := scan(rows)
@@ -43,8 +43,12 @@ func keepingDamage[T any](scan func(*sql.Rows) (T, error)) func(*sql.Rows) (scan
 
 func logSkipped(damage error) { slog.Warn("skipping a damaged record", "error", damage) }
 
-// queryPage gives one page of a list, and the next page's token. A damaged row makes the page shorter, and does not end the list.
-func queryPage[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), page Page, position func(T) (time.Time, string), query string, args ...any) (found []T, next string, err error) {
+// queryPage returns one page of a list, and the next page's token. A damaged row makes the page shorter, and does not
+// end the list.
+func queryPage[T any](
+	ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), page Page, position func(T) (time.Time, string),
+	query string, args ...any,
+) (found []T, next string, err error) {
 	rows, err := queryAll(ctx, s, keepingDamage(scan), query, args...)
 	rows, next = cut(rows, page, func(row scanned[T]) (time.Time, string) { return position(row.value) })
 	for _, row := range rows {

@@ -10,17 +10,16 @@ import (
 	"cubby/internal/util/headroom"
 )
 
-// rewriteRows is fewer than batchRows, since a task's input holds its files.
+// rewriteRows is smaller than batchRows, since a task's input holds its files.
 const rewriteRows = 32
 
-// EncryptOldRecords encrypts what was stored in the clear, and wipes SQLite's free space of it.
-// It goes on where an interrupted call stopped, and is quick when nothing is left.
-// It stops short of filling the disk.
+// EncryptOldRecords encrypts the records that were stored as plain text, and wipes SQLite's free pages. It continues
+// where an interrupted call stopped, and is quick when nothing is left. It fails rather than fill the disk.
 func (s *Store) EncryptOldRecords(ctx context.Context) error {
 	if s.key == nil {
 		return errors.New("the store has no key")
 	}
-	ctx = asChore(ctx)
+	ctx = asMaintenance(ctx)
 	file, isFile := s.engine.(*sqliteFile)
 	for _, column := range encryptedColumns {
 		for {
@@ -62,7 +61,7 @@ func (f *sqliteFile) expectRewrite() error {
 	return headroom.Guard(dir).Expect(2 * info.Size())
 }
 
-// encryptCells leaves alone a value that has changed since it was read.
+// encryptCells skips a value that has changed since it was read.
 func (s *Store) encryptCells(tx txn, column encryptedColumn, cells []cell) error {
 	for _, each := range cells {
 		match := conditions{args: []any{s.encrypt(column, each.value, each.row...)}}
@@ -87,7 +86,7 @@ func (f *sqliteFile) vacuumIfDue(ctx context.Context) error {
 		return err
 	}
 	_, vacuumErr := f.writer.ExecContext(ctx, `VACUUM`)
-	// Also after a failure, to give back the room that the attempt took.
+	// Checkpoint even after a failure, to free the disk space that VACUUM took.
 	err := f.writer.QueryRowContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, new(int), new(int))
 	if err := errors.Join(vacuumErr, err); err != nil {
 		return err

@@ -13,10 +13,10 @@ import (
 	"cubby/internal/storage/db/seal"
 )
 
-// KeyFileName is that of the server's key in a data directory.
+// KeyFileName is the name of the server's key in a data directory.
 const KeyFileName = "server.key"
 
-// sealedPrefix starts an encrypted value. That is no JSON, so a build that knows no encryption cannot misread it.
+// sealedPrefix starts an encrypted value. It is not valid JSON, so a release without encryption cannot misread it.
 const sealedPrefix = "sealed:"
 
 var errNoKey = errors.New("it is encrypted, and no " + KeyFileName + " lies beside the database (a copy needs OpenCopy)")
@@ -24,30 +24,31 @@ var errNoKey = errors.New("it is encrypted, and no " + KeyFileName + " lies besi
 // encryptedColumn may hold variables or header values. It is encrypted whole, so that no new field can be forgotten.
 type encryptedColumn struct {
 	table, name string
-	// key is the table's primary key. A value is bound to its row, and opens in no other.
+	// key is the table's primary key. A value is bound to its row, and cannot be decrypted in another.
 	key []string
 }
 
 var (
-	sandboxRecord  = encryptedColumn{"sandboxes", "record", []string{"id"}}
-	buildBlueprint = encryptedColumn{"builds", "blueprint", []string{"id"}}
-	taskRecord     = encryptedColumn{"tasks", "record", []string{"id"}}
-	taskInput      = encryptedColumn{"task_inputs", "input", []string{"task_id"}}
-	sessionPlace   = encryptedColumn{"task_sessions", "place", []string{"project", "owner", "name"}}
+	sandboxRecord = encryptedColumn{"sandboxes", "record", []string{"id"}}
+	buildSpec     = encryptedColumn{"builds", "blueprint", []string{"id"}}
+	taskRecord    = encryptedColumn{"tasks", "record", []string{"id"}}
+	taskInput     = encryptedColumn{"task_inputs", "input", []string{"task_id"}}
+	sessionPlace  = encryptedColumn{"task_sessions", "place", []string{"project", "owner", "name"}}
 	// A request's hash would confirm a guess at its variables.
 	taskHash   = encryptedColumn{"tasks", "request_hash", []string{"id"}}
 	createHash = encryptedColumn{"idempotency_keys", "request_hash", []string{"project", "name"}}
 
-	encryptedColumns = []encryptedColumn{sandboxRecord, buildBlueprint, taskRecord, taskInput, sessionPlace, taskHash, createHash}
+	encryptedColumns = []encryptedColumn{sandboxRecord, buildSpec, taskRecord, taskInput, sessionPlace, taskHash, createHash}
 )
 
 func (c encryptedColumn) owner(row []string) string {
 	return c.table + "." + c.name + "\x00" + strings.Join(row, "\x00")
 }
 
-// selectWhere gives a query for scanCell. With "<>" it matches a partial index, word for word.
+// selectWhere returns a query for scanCell. With "<>" it matches a partial index, word for word.
 func (c encryptedColumn) selectWhere(comparison string, limit int) string {
-	return fmt.Sprintf(`SELECT %s, %s FROM %s WHERE substr(%[1]s, 1, 7) %[4]s 'sealed:' LIMIT %d`, c.name, strings.Join(c.key, ", "), c.table, comparison, limit)
+	return fmt.Sprintf(`SELECT %s, %s FROM %s WHERE substr(%[1]s, 1, 7) %[4]s 'sealed:' LIMIT %d`,
+		c.name, strings.Join(c.key, ", "), c.table, comparison, limit)
 }
 
 // cell is a stored value, and the key of its row.
@@ -66,7 +67,7 @@ func (c encryptedColumn) scanCell(rows *sql.Rows) (cell, error) {
 	return found, err
 }
 
-// ReadKeyFile gives the key in a file, however an editor saved it.
+// ReadKeyFile returns the key in a file, however an editor saved it.
 func ReadKeyFile(path string) (string, error) {
 	content, err := os.ReadFile(path)
 	key := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
@@ -74,7 +75,8 @@ func ReadKeyFile(path string) (string, error) {
 	case err != nil || key != "":
 		return key, err
 	case filepath.Base(path) == KeyFileName:
-		return "", fmt.Errorf("%s is empty: put the original back, from a backup if need be, since no other key opens the records and secrets", path)
+		return "", fmt.Errorf("%s is empty: put the original back, from a backup if need be, "+
+			"since no other key opens the records and secrets", path)
 	}
 	return "", fmt.Errorf("%s is empty: restore it, or remove it to have a new key made", path)
 }
@@ -89,7 +91,8 @@ func (s *Shared) UseKey(serverKey string) (err error) {
 	return err
 }
 
-// checkKey tells a wrong key from damage, even to the only record, by a value that it keeps for the purpose.
+// checkKey verifies the key against a stored test value, so that damage to the only record is not mistaken for a wrong
+// key.
 func (s *Store) checkKey(ctx context.Context) error {
 	const name = "records key"
 	proof, err := queryOne(ctx, s, scanValue[string], `SELECT value FROM accords WHERE name = $1`, name)
@@ -103,25 +106,26 @@ func (s *Store) checkKey(ctx context.Context) error {
 		return err
 	}
 	// On a full disk this is left to the next start.
-	_ = s.exec(ctx, `INSERT INTO accords (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value`, name, s.key.Seal(name, ""))
+	_ = s.exec(ctx, `INSERT INTO accords (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE
+		SET value = excluded.value`, name, s.key.Seal(name, ""))
 	return nil
 }
 
-// tryKeyOnRecords tries several values, so that one damaged record is not taken for a wrong key.
+// tryKeyOnRecords tries several values, so that one damaged record is not mistaken for a wrong key.
 func (s *Store) tryKeyOnRecords(ctx context.Context) error {
-	var refusal error
+	var decryptErr error
 	for _, column := range encryptedColumns {
 		cells, err := queryAll(ctx, s, column.scanCell, column.selectWhere("=", 3))
 		if err != nil {
 			return err
 		}
 		for _, each := range cells {
-			if _, refusal = s.decrypt(column, each.value, each.row...); refusal == nil {
+			if _, decryptErr = s.decrypt(column, each.value, each.row...); decryptErr == nil {
 				return nil
 			}
 		}
 	}
-	return refusal
+	return decryptErr
 }
 
 func (s *Store) encrypt(column encryptedColumn, plain string, row ...string) string {
@@ -131,7 +135,7 @@ func (s *Store) encrypt(column encryptedColumn, plain string, row ...string) str
 	return sealedPrefix + s.key.Seal(column.owner(row), plain)
 }
 
-// decrypt passes on a value that was stored before there was encryption.
+// decrypt returns a value that was stored as plain text unchanged.
 func (s *Store) decrypt(column encryptedColumn, stored string, row ...string) (plain string, err error) {
 	sealed, isSealed := strings.CutPrefix(stored, sealedPrefix)
 	switch {

@@ -27,7 +27,7 @@ func sandboxWithCredential(id string) model.Sandbox {
 	return sandbox
 }
 
-// storeCredential puts it in every kind of record that can hold one.
+// storeCredential stores the credential in every kind of record that can hold one.
 func storeCredential(t *testing.T, s *db.Store, id string) {
 	ctx := t.Context()
 	_, buildErr := s.AddBuild(ctx, model.Build{
@@ -54,7 +54,8 @@ func requireCredential(t *testing.T, s *db.Store, id string) {
 	key, keyErr := s.ReserveKey(ctx, db.IdempotencyKey{Project: "default", Name: id})
 	must(t, buildErr, taskErr, sessionErr, inputErr, hashErr, keyErr)
 	for i, value := range []string{
-		build.Spec.Env["KEY"], task.Place.Headers["a.example"]["KEY"], session.Place.Headers["a.example"]["KEY"], string(input), hash, key.RequestHash,
+		build.Spec.Env["KEY"], task.Place.Headers["a.example"]["KEY"], session.Place.Headers["a.example"]["KEY"],
+		string(input), hash, key.RequestHash,
 	} {
 		if value != credential {
 			t.Errorf("value %d of %s is %q", i, id, value)
@@ -86,7 +87,7 @@ func holdsCredential(t *testing.T, dir string) (found bool) {
 
 func TestOldRecordsAreEncryptedWithoutATrace(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
-	// It stays open, so that its log is there as after a crash.
+	// The store stays open, so that its write-ahead log remains, as after a crash.
 	old := openIn(t, dir)
 	for i := range 70 {
 		storeCredential(t, old, fmt.Sprint("old", i))
@@ -118,7 +119,8 @@ func TestOldRecordsAreEncryptedWithoutATrace(t *testing.T) {
 	must(t, err)
 	defer copied.Close()
 	must(t, copied.UpdateSandbox(ctx, sandboxWithCredential("new")))
-	if requireCredential(t, copied, "new"); holdsCredential(t, elsewhere) {
+	requireCredential(t, copied, "new")
+	if holdsCredential(t, elsewhere) {
 		t.Error("the copy has a plain value")
 	}
 }
@@ -165,12 +167,15 @@ func TestADamagedRecordHidesNoOther(t *testing.T) {
 		for _, each := range found {
 			listed = append(listed, each.ID)
 		}
-		if next.After = token; token == "" {
+		next.After = token
+		if token == "" {
 			break
 		}
 	}
 	got(listed, nil).is(t, []string{"b", "a"})
-	for _, read := range []answer{got(s.Sandbox(ctx, "c")), got(s.Task(ctx, "default", "c")), got(s.Build(ctx, "default", "c"))} {
+	for _, read := range []queryResult{
+		got(s.Sandbox(ctx, "c")), got(s.Task(ctx, "default", "c")), got(s.Build(ctx, "default", "c")),
+	} {
 		fails(t, read.err, "the record is damaged")
 	}
 }

@@ -16,7 +16,7 @@ const openEscalation = "status IN ('pending', 'approved', 'granted')"
 // ErrTooMany means that a record would be one over its limit.
 var ErrTooMany = errors.New("too many records")
 
-// AddEscalation stores a new one, unless its requester already has that many open.
+// AddEscalation stores a new escalation, or returns ErrTooMany if its requester already has mostOpen open.
 func (s *Store) AddEscalation(ctx context.Context, e model.Escalation, mostOpen int) error {
 	record, err := json.Marshal(e)
 	if err != nil {
@@ -24,12 +24,14 @@ func (s *Store) AddEscalation(ctx context.Context, e model.Escalation, mostOpen 
 	}
 	return s.write(ctx, func(tx txn) error {
 		var open int
-		err := tx.QueryRow(`SELECT count(*) FROM escalations WHERE project = $1 AND requester = $2 AND `+openEscalation, e.Project, e.Requester).Scan(&open)
+		err := tx.QueryRow(`SELECT count(*) FROM escalations WHERE project = $1 AND requester = $2 AND `+openEscalation,
+			e.Project, e.Requester).Scan(&open)
 		if err == nil && open >= mostOpen {
 			err = ErrTooMany
 		}
 		if err == nil {
-			_, err = tx.Exec(`INSERT INTO escalations (id, project, requester, status, created_at, record) VALUES ($1, $2, $3, $4, $5, $6)`,
+			_, err = tx.Exec(`INSERT INTO escalations (id, project, requester, status, created_at, record)
+				VALUES ($1, $2, $3, $4, $5, $6)`,
 				e.ID, e.Project, e.Requester, string(e.Status), e.CreatedAt.UnixMicro(), string(record))
 		}
 		if err != nil {
@@ -41,7 +43,10 @@ func (s *Store) AddEscalation(ctx context.Context, e model.Escalation, mostOpen 
 
 func auditSteps(tx txn, e model.Escalation, steps []model.EscalationStep) error {
 	for _, step := range steps {
-		entry := model.AuditEntry{Project: e.Project, At: step.At, Actor: step.By, Action: "escalation." + string(step.Status), Target: e.ID, Outcome: model.AuditDone, Detail: step.Note}
+		entry := model.AuditEntry{
+			Project: e.Project, At: step.At, Actor: step.By, Action: "escalation." + string(step.Status), Target: e.ID,
+			Outcome: model.AuditDone, Detail: step.Note,
+		}
 		switch step.Status {
 		case model.EscalationPending:
 			entry.Action, entry.Detail = "escalation.requested", fmt.Sprintf("%s for %s: %s", e.Profile, e.Duration, e.Reason)
@@ -55,7 +60,7 @@ func auditSteps(tx txn, e model.Escalation, steps []model.EscalationStep) error 
 	return nil
 }
 
-// MoveEscalation stores the latest step of one that still has a status, or gives ErrNotFound.
+// MoveEscalation stores an escalation's latest step. It returns ErrNotFound unless the stored status is from.
 func (s *Store) MoveEscalation(ctx context.Context, from model.EscalationStatus, e model.Escalation) error {
 	record, err := json.Marshal(e)
 	if err != nil {
@@ -79,18 +84,18 @@ func scanEscalation(rows *sql.Rows) (e model.Escalation, err error) {
 	return e, err
 }
 
-// Escalation finds one of a project's.
+// Escalation finds a project's escalation by its id.
 func (s *Store) Escalation(ctx context.Context, project, id string) (model.Escalation, error) {
 	return queryOne(ctx, s, scanEscalation, `SELECT record FROM escalations WHERE project = $1 AND id = $2`, project, id)
 }
 
-// EscalationFilter narrows a list. Its zero fields narrow nothing.
+// EscalationFilter filters a list. Zero fields match everything.
 type EscalationFilter struct {
 	Project, Requester string
 	Status             model.EscalationStatus
 }
 
-// Escalations lists one page of a project's, and gives the next page's token.
+// Escalations lists one page of a project's escalations, and returns the next page's token.
 func (s *Store) Escalations(ctx context.Context, filter EscalationFilter, page Page) ([]model.Escalation, string, error) {
 	var match conditions
 	match.add("project = ?", filter.Project)
@@ -109,15 +114,12 @@ func (s *Store) Escalations(ctx context.Context, filter EscalationFilter, page P
 	return found, next, err
 }
 
-// OpenEscalations lists those of every project that are not over.
+// OpenEscalations lists the open escalations of all projects.
 func (s *Store) OpenEscalations(ctx context.Context) ([]model.Escalation, error) {
 	return queryAll(ctx, s, scanEscalation, `SELECT record FROM escalations WHERE `+openEscalation)
 }
 
-// PruneEscalations forgets those that are over, and were asked for before a time.
+// PruneEscalations deletes the finished escalations that were requested before a time.
 func (s *Store) PruneEscalations(ctx context.Context, before time.Time) error {
-	return s.writeLazily(ctx, func(tx txn) error {
-		_, err := tx.Exec(`DELETE FROM escalations WHERE created_at < $1 AND NOT `+openEscalation, before.UnixMicro())
-		return err
-	})
+	return s.exec(ctx, `DELETE FROM escalations WHERE created_at < $1 AND NOT `+openEscalation, before.UnixMicro())
 }

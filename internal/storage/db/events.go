@@ -19,16 +19,19 @@ func (s *Store) AddEvents(ctx context.Context, sandbox model.Sandbox, events ...
 	return s.writeLazily(ctx, func(tx txn) error { return insertEvents(tx, sandbox, events) })
 }
 
-// auditedEvents gives the outcome of each kind of event that no caller asked for.
+// auditedEvents maps each kind of event that no caller requested to its outcome in the audit log.
 var auditedEvents = map[string]string{"memory_kill": model.AuditFailed, "lost": model.AuditFailed, "expired": model.AuditDone}
 
 func insertEvents(tx txn, sandbox model.Sandbox, events []model.Event) error {
 	for _, event := range events {
-		_, err := tx.Exec(`INSERT INTO sandbox_events (project, sandbox_id, at, level, kind, message, creator) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
-			sandbox.Project, sandbox.ID, event.At.UnixMicro(), event.Level, event.Kind, storable(event.Message), sandbox.Settings.Trust.Creator)
+		_, err := tx.Exec(`INSERT INTO sandbox_events (project, sandbox_id, at, level, kind, message, creator)
+			VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+			sandbox.Project, sandbox.ID, event.At.UnixMicro(), event.Level, event.Kind, storable(event.Message),
+			sandbox.Settings.Trust.Creator)
 		if outcome := auditedEvents[event.Kind]; err == nil && outcome != "" {
 			err = audit(tx, model.AuditEntry{
-				Project: sandbox.Project, At: event.At, Actor: model.ByServer, Action: "sandbox." + strings.ReplaceAll(event.Kind, "_", "-"),
+				Project: sandbox.Project, At: event.At, Actor: model.ByServer,
+				Action: "sandbox." + strings.ReplaceAll(event.Kind, "_", "-"),
 				Target: sandbox.ID, Outcome: outcome, Detail: event.Message,
 			})
 		}
@@ -46,14 +49,15 @@ func (s *Store) Events(ctx context.Context, project, sandboxID string, from time
 		err = rows.Scan(&at, &event.Level, &event.Kind, &event.Message)
 		event.At = time.UnixMicro(at).UTC()
 		return event, err
-	}, `SELECT at, level, kind, message FROM sandbox_events WHERE sandbox_id = $1 AND project = $2 AND at >= $3 ORDER BY at LIMIT $4`,
+	}, `SELECT at, level, kind, message FROM sandbox_events WHERE sandbox_id = $1 AND project = $2 AND at >= $3
+		ORDER BY at LIMIT $4`,
 		sandboxID, project, from.UnixMicro(), limit)
 }
 
-// Prune forgets idempotency keys and the logs of ended sandboxes from before a time, and trims
+// Prune deletes idempotency keys and the logs of ended sandboxes from before a time, and trims
 // every log to MaxEvents. It searches as a reader, and holds the writer for a few logs at a time.
 func (s *Store) Prune(ctx context.Context, before time.Time) error {
-	ctx, limit := asChore(ctx), before.UnixMicro()
+	ctx, limit := asMaintenance(ctx), before.UnixMicro()
 	return errors.Join(
 		s.exec(ctx, `DELETE FROM idempotency_keys WHERE created_at < $1`, limit),
 		s.pruneEach(ctx, limit,
@@ -68,7 +72,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time) error {
 			`DELETE FROM network_decisions WHERE sandbox_id = $2 AND last_at < $1`))
 }
 
-// pruneEach runs remove for each sandbox that find gives. In both, $1 is the limit; $2 is the sandbox.
+// pruneEach runs remove for each sandbox that find returns. In both, $1 is the limit; $2 is the sandbox.
 func (s *Store) pruneEach(ctx context.Context, limit int64, find, remove string) error {
 	const logsAtOnce = 20
 	found, err := queryAll(ctx, s, scanValue[string], find, limit)
@@ -89,4 +93,10 @@ func (s *Store) pruneEach(ctx context.Context, limit int64, find, remove string)
 		}
 	}
 	return nil
+}
+
+// CreatorInLog returns a sandbox's creator, for as long as its log is kept.
+func (s *Store) CreatorInLog(ctx context.Context, project, sandboxID string) (string, error) {
+	return queryOne(ctx, s, scanValue[string], `SELECT creator FROM sandbox_events WHERE sandbox_id = $1 AND project = $2
+		ORDER BY at LIMIT 1`, sandboxID, project)
 }

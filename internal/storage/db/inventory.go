@@ -17,7 +17,8 @@ func (s *Store) SandboxOwners(ctx context.Context) ([][2]string, error) {
 
 // BuildOwners lists every build, of a template or a snapshot, as its project and its id.
 func (s *Store) BuildOwners(ctx context.Context) ([][2]string, error) {
-	return queryAll(ctx, s, scanPair, `SELECT t.project, b.id FROM builds b JOIN templates t ON t.id = b.template_id ORDER BY t.project, t.name, b.created_at`)
+	return queryAll(ctx, s, scanPair, `SELECT t.project, b.id FROM builds b JOIN templates t ON t.id = b.template_id
+		ORDER BY t.project, t.name, b.created_at`)
 }
 
 // VolumeOwners lists every volume as its project and its name.
@@ -25,7 +26,7 @@ func (s *Store) VolumeOwners(ctx context.Context) ([][2]string, error) {
 	return queryAll(ctx, s, scanPair, `SELECT project, name FROM volumes ORDER BY project, name`)
 }
 
-// Flaws gives what SQLite finds wrong with its file. For PostgreSQL it gives errors.ErrUnsupported.
+// Flaws returns the findings of SQLite's integrity check. For PostgreSQL it returns errors.ErrUnsupported.
 func (s *Store) Flaws(ctx context.Context) ([]string, error) {
 	file, ok := s.engine.(*sqliteFile)
 	if !ok {
@@ -37,8 +38,9 @@ func (s *Store) Flaws(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	defer db.Close()
-	flaws, err := collect(session{ctx, db}, scanValue[string], `PRAGMA integrity_check(10)`)
-	if failed, ok := errors.AsType[*sqlite.Error](err); ok && slices.Contains([]int{sqlitelib.SQLITE_CORRUPT, sqlitelib.SQLITE_NOTADB, sqlitelib.SQLITE_IOERR}, failed.Code()&0xff) {
+	flaws, err := collect(executor{ctx, db}, scanValue[string], `PRAGMA integrity_check(10)`)
+	damageCodes := []int{sqlitelib.SQLITE_CORRUPT, sqlitelib.SQLITE_NOTADB, sqlitelib.SQLITE_IOERR}
+	if failed, ok := errors.AsType[*sqlite.Error](err); ok && slices.Contains(damageCodes, failed.Code()&0xff) {
 		return append(flaws, err.Error()), nil
 	}
 	if slices.Equal(flaws, []string{"ok"}) {

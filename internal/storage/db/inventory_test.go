@@ -18,7 +18,8 @@ func TestFlawsOfTheDatabaseFileAreFound(t *testing.T) {
 	writer := s.engine.(*sqliteFile).writer
 	_, err = writer.ExecContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`)
 	if err == nil {
-		err = writer.QueryRowContext(ctx, `SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size WHERE name = 'volumes'`).Scan(&page, &pageBytes)
+		err = writer.QueryRowContext(ctx, `SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size
+			WHERE name = 'volumes'`).Scan(&page, &pageBytes)
 	}
 	if flaws, checkErr := s.Flaws(ctx); err != nil || checkErr != nil || len(flaws) > 0 {
 		t.Fatal(flaws, checkErr, err)

@@ -20,7 +20,7 @@ func (s *Store) PutKey(ctx context.Context, key model.Key, hash string) error {
 	})
 }
 
-// AddKey stores a new key's hash, or gives ErrNameTaken.
+// AddKey stores a new key's hash, or returns ErrNameTaken.
 func (s *Store) AddKey(ctx context.Context, key model.Key, hash string) error {
 	err := s.write(ctx, func(tx txn) error {
 		return changedRow(tx.Exec(`INSERT INTO api_keys (project, name, hash, admin, profiles, created_at)
@@ -33,7 +33,7 @@ func (s *Store) AddKey(ctx context.Context, key model.Key, hash string) error {
 	return err
 }
 
-// RevokeKey makes a key useless. Its name stays taken.
+// RevokeKey disables a key. Its name stays taken.
 func (s *Store) RevokeKey(ctx context.Context, project, name string) error {
 	return s.write(ctx, func(tx txn) error {
 		return changedRow(tx.Exec(`UPDATE api_keys SET revoked_at = $1 WHERE project = $2 AND name = $3 AND revoked_at IS NULL`,

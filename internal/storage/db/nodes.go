@@ -11,19 +11,20 @@ import (
 	"cubby/internal/model"
 )
 
-// databaseNow is the only clock that leases go by, so the nodes' need not agree.
+// databaseNow is the only clock used for stored leases, so the nodes' clocks need not agree.
 const databaseNow = `(extract(epoch FROM clock_timestamp()) * 1000000)::bigint`
 
-// AgreeOn gives the value that the first node proposed for a name.
+// AgreeOn returns the value that the first node proposed for a name.
 func (s *Shared) AgreeOn(ctx context.Context, name, proposal string) (agreed string, err error) {
-	err = s.read(ctx, func(db session) error {
-		return db.QueryRow(`INSERT INTO accords (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING value`, name, proposal).Scan(&agreed)
+	err = s.read(ctx, func(db querier) error {
+		return db.QueryRow(`INSERT INTO accords (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1
+			RETURNING value`, name, proposal).Scan(&agreed)
 	})
 	return agreed, err
 }
 
-// Join gives the node a lease, and fences off its earlier process. It still owns
-// that one's sandboxes, unless it has been buried.
+// Join grants the node a lease, and fences its previous process. Unless the node has been evicted, it still owns that
+// process's sandboxes.
 func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, status model.NodeStatus) error {
 	encoded, err := json.Marshal(status)
 	if err != nil {
@@ -31,13 +32,14 @@ func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, 
 	}
 	ctx, cancel := withTimeout(ctx)
 	defer cancel()
-	tx, err := s.db.pulse.BeginTx(ctx, nil)
+	tx, err := s.db.heartbeat.BeginTx(ctx, nil)
 	if err != nil {
 		return explainPostgres(err)
 	}
 	defer func() { _ = tx.Rollback() }()
 	if _, err = tx.ExecContext(ctx, `DELETE FROM nodes WHERE id = $1`, s.node); err == nil {
-		_, err = tx.ExecContext(ctx, `INSERT INTO nodes (id, run, address, lease_until, status) VALUES ($1, $2, $3, `+databaseNow+` + $4, $5)`,
+		_, err = tx.ExecContext(ctx, `INSERT INTO nodes (id, run, address, lease_until, status)
+			VALUES ($1, $2, $3, `+databaseNow+` + $4, $5)`,
 			s.node, s.db.run, address, lease.Microseconds(), string(encoded))
 	}
 	if err == nil {
@@ -46,13 +48,13 @@ func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, 
 	return explainPostgres(err)
 }
 
-// Renew extends the lease, also one that has run out, or gives ErrEvicted.
+// Renew extends the lease, even an expired one, or returns ErrEvicted.
 func (s *Shared) Renew(ctx context.Context, lease time.Duration, status model.NodeStatus) error {
 	encoded, err := json.Marshal(status)
 	if err != nil {
 		return err
 	}
-	err = changedRow(s.db.pulse.ExecContext(ctx, `WITH settled AS (DELETE FROM commits WHERE run = $1 AND number < $4)
+	err = changedRow(s.db.heartbeat.ExecContext(ctx, `WITH settled AS (DELETE FROM commits WHERE run = $1 AND number < $4)
 		UPDATE nodes SET lease_until = `+databaseNow+` + $2, status = $3 WHERE run = $1`,
 		s.db.run, lease.Microseconds(), string(encoded), s.db.commits.settledBelow()))
 	if errors.Is(err, ErrNotFound) {
@@ -73,12 +75,12 @@ func scanNode(rows *sql.Rows) (node model.Node, err error) {
 	return node, err
 }
 
-// Nodes lists, by id, those that have neither left nor been buried.
+// Nodes lists, by id, the nodes that have neither left nor been evicted.
 func (s *Shared) Nodes(ctx context.Context) ([]model.Node, error) {
 	return queryAll(ctx, s.Store, scanNode, selectNodes+`ORDER BY id`)
 }
 
-// Node finds one of those.
+// Node finds a node that has neither left nor been evicted.
 func (s *Shared) Node(ctx context.Context, id string) (model.Node, error) {
 	return queryOne(ctx, s.Store, scanNode, selectNodes+`WHERE id = $1`, id)
 }
@@ -104,19 +106,20 @@ func (s *Shared) CheckProtocol(ctx context.Context) error {
 	return nil
 }
 
-// EvictNode gives a node up for dead. It gives ErrNotFound unless its lease ran out longer ago than the margin.
+// EvictNode removes a dead node. It returns ErrNotFound unless the node's lease expired more than margin ago.
 func (s *Shared) EvictNode(ctx context.Context, id string, margin time.Duration) error {
-	return s.writeLazily(asChore(ctx), func(tx txn) error {
-		if err := changedRow(tx.Exec(`DELETE FROM nodes WHERE id = $1 AND lease_until + $2 < `+databaseNow, id, margin.Microseconds())); err != nil {
+	return s.writeLazily(asMaintenance(ctx), func(tx txn) error {
+		if err := changedRow(tx.Exec(`DELETE FROM nodes WHERE id = $1 AND lease_until + $2 < `+databaseNow, id,
+			margin.Microseconds())); err != nil {
 			return err
 		}
 		return s.disown(tx, id)
 	})
 }
 
-// Leave is Bury for this node, once it runs nothing.
+// Leave removes this node from the cluster, once it runs no sandboxes.
 func (s *Shared) Leave(ctx context.Context) error {
-	err := s.writeLazily(asChore(ctx), func(tx txn) error {
+	err := s.writeLazily(asMaintenance(ctx), func(tx txn) error {
 		if _, err := tx.Exec(`DELETE FROM nodes WHERE run = $1`, s.db.run); err != nil {
 			return err
 		}
@@ -128,18 +131,20 @@ func (s *Shared) Leave(ctx context.Context) error {
 	return err
 }
 
-// disown ends the sandboxes that ran on a node, and leaves its saved ones to any other.
+// disown deletes the sandboxes that ran on a node, and leaves its saved sandboxes without an owner.
 func (s *Shared) disown(tx txn, node string) error {
-	ran, err := collect(tx.session, s.scanSandbox, selectSandboxes+` WHERE node = $1 AND state IN ('starting', 'running')`, node)
+	ran, err := collect(tx, s.scanSandbox, selectSandboxes+` WHERE node = $1 AND state IN ('starting', 'running')`, node)
 	for i := 0; err == nil && i < len(ran); i++ {
 		var events []model.Event
 		if ran[i].State == model.Running {
-			events = []model.Event{{At: time.Now(), Level: "error", Kind: "lost", Message: "The sandbox was lost with its node, " + model.NodeName(node)}}
+			events = []model.Event{{At: time.Now(), Level: "error", Kind: "lost",
+				Message: "The sandbox was lost with its node, " + model.NodeName(node)}}
 		}
 		err = deleteSandbox(tx, ran[i], events)
 	}
 	if err == nil {
-		_, err = tx.Exec(`DELETE FROM runs WHERE started_at IS NULL AND sandbox_id IN (SELECT id FROM sandboxes WHERE node = $1)`, node)
+		_, err = tx.Exec(`DELETE FROM runs WHERE started_at IS NULL
+			AND sandbox_id IN (SELECT id FROM sandboxes WHERE node = $1)`, node)
 	}
 	if err == nil {
 		_, err = tx.Exec(`UPDATE sandboxes SET node = '' WHERE node = $1`, node)

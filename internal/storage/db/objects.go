@@ -8,11 +8,11 @@ import (
 )
 
 const (
-	// objectGrace is how long a node has to record what it has sent, or found in the bucket.
+	// objectGrace is how long a node has to record an object that it has uploaded, or found in the bucket.
 	objectGrace = time.Hour
-	// touchAfter spares an image a write at every pause.
+	// touchAfter avoids a write to an image's row at every pause.
 	touchAfter = 10 * time.Minute
-	// longestUpload ends the life of an object whose sender could not record its failure.
+	// longestUpload expires an object whose uploader could not record its failure.
 	longestUpload = 24 * time.Hour
 	// builtInOverlap keeps an earlier recipe's image for the nodes that are not upgraded yet.
 	builtInOverlap = 30 * 24 * time.Hour
@@ -21,7 +21,7 @@ const (
 // Object is one file in the bucket.
 type Object struct {
 	ID string
-	// Name is that of the image, snapshot, binary or parked volume. Path is within a data directory.
+	// Name identifies the image, snapshot, binary or offloaded volume. Path is relative to a data directory.
 	Name, Path string
 	Manifest   string
 	touchedAt  int64
@@ -41,7 +41,7 @@ func (s *Shared) FinishObject(ctx context.Context, object Object) error {
 	})
 }
 
-// AbandonObject makes rubbish of an upload that failed.
+// AbandonObject marks a failed upload as garbage.
 func (s *Shared) AbandonObject(ctx context.Context, id string) error {
 	return s.exec(ctx, `UPDATE objects SET sender = '' WHERE id = $1 AND manifest IS NULL`, id)
 }
@@ -51,38 +51,41 @@ func scanObject(rows *sql.Rows) (object Object, err error) {
 	return object, err
 }
 
-// Objects lists the whole files that have a name, newest first.
+// Objects lists the completely uploaded files with a name, newest first.
 func (s *Shared) Objects(ctx context.Context, name string) ([]Object, error) {
-	return queryAll(ctx, s.Store, scanObject, `SELECT id, name, path, manifest, touched_at FROM objects WHERE name = $1 AND manifest IS NOT NULL ORDER BY touched_at DESC`, name)
+	return queryAll(ctx, s.Store, scanObject, `SELECT id, name, path, manifest, touched_at FROM objects
+		WHERE name = $1 AND manifest IS NOT NULL ORDER BY touched_at DESC`, name)
 }
 
-// HoldObjects is Objects for a caller that is about to record the name. They stay until it has.
-func (s *Shared) HoldObjects(ctx context.Context, name string) ([]Object, error) {
+// PinObjects is Objects for a caller that is about to record the name. It defers their garbage collection until then.
+func (s *Shared) PinObjects(ctx context.Context, name string) ([]Object, error) {
 	held, err := s.Objects(ctx, name)
 	if err != nil || len(held) == 0 || time.Since(time.UnixMicro(held[len(held)-1].touchedAt)) < touchAfter {
 		return held, err
 	}
 	err = s.writeLazily(ctx, func(tx txn) (err error) {
-		held, err = collect(tx.session, scanObject, `UPDATE objects SET touched_at = $2 WHERE name = $1 AND manifest IS NOT NULL
+		held, err = collect(tx, scanObject, `UPDATE objects SET touched_at = $2 WHERE name = $1 AND manifest IS NOT NULL
 			RETURNING id, name, path, manifest, touched_at`, name, time.Now().UnixMicro())
 		return err
 	})
 	return held, err
 }
 
-// ReleaseObjects says that no further record will have a name, so its files may go with the last.
+// ReleaseObjects says that no new record will reference a name, so its files may be collected with the last record.
 func (s *Shared) ReleaseObjects(ctx context.Context, name string) error {
 	return s.exec(ctx, `UPDATE objects SET touched_at = 0 WHERE name = $1 AND manifest IS NOT NULL`, name)
 }
 
-// KeptNames gives those of names that the bucket has.
-func (s *Shared) KeptNames(ctx context.Context, names []string) ([]string, error) {
-	return queryAll(ctx, s.Store, scanValue[string], `SELECT DISTINCT name FROM objects WHERE name = ANY($1) AND manifest IS NOT NULL`, names)
+// UploadedNames returns those of names that the bucket has.
+func (s *Shared) UploadedNames(ctx context.Context, names []string) ([]string, error) {
+	return queryAll(ctx, s.Store, scanValue[string], `SELECT DISTINCT name FROM objects
+		WHERE name = ANY($1) AND manifest IS NOT NULL`, names)
 }
 
-// CondemnObjects withdraws the files that no record names, and lists all that should leave the bucket.
-func (s *Shared) CondemnObjects(ctx context.Context, now time.Time) ([]string, error) {
-	ctx = asChore(ctx)
+// MarkGarbageObjects marks the files that no record references, and lists all objects that should be removed from the
+// bucket.
+func (s *Shared) MarkGarbageObjects(ctx context.Context, now time.Time) ([]string, error) {
+	ctx = asMaintenance(ctx)
 	err := s.exec(ctx, `UPDATE objects SET manifest = NULL, sender = '' WHERE manifest IS NOT NULL AND touched_at < $1
 		AND NOT EXISTS (SELECT 1 FROM (
 			SELECT unnest(ARRAY[image, snapshot_id, binary_digest]) FROM sandboxes
@@ -93,11 +96,12 @@ func (s *Shared) CondemnObjects(ctx context.Context, now time.Time) ([]string, e
 		return nil, err
 	}
 	return queryAll(ctx, s.Store, scanValue[string], `SELECT id FROM objects
-		WHERE manifest IS NULL AND (touched_at < $1 OR sender NOT IN (SELECT run FROM nodes))`, now.Add(-longestUpload).UnixMicro())
+		WHERE manifest IS NULL AND (touched_at < $1 OR sender NOT IN (SELECT run FROM nodes))`,
+		now.Add(-longestUpload).UnixMicro())
 }
 
-// ForgetObjects follows their removal from the bucket.
-func (s *Shared) ForgetObjects(ctx context.Context, ids []string) error {
+// DeleteObjects deletes the rows of objects that have been removed from the bucket.
+func (s *Shared) DeleteObjects(ctx context.Context, ids []string) error {
 	return s.exec(ctx, `DELETE FROM objects WHERE id = ANY($1) AND manifest IS NULL`, ids)
 }
 
@@ -108,7 +112,7 @@ type BuiltIn struct {
 	Image string
 }
 
-// BuiltInImage gives the Image for a recipe, or ErrNotFound.
+// BuiltInImage returns the Image for a recipe, or ErrNotFound.
 func (s *Shared) BuiltInImage(ctx context.Context, recipe string) (string, error) {
 	return queryOne(ctx, s.Store, scanValue[string], `SELECT image FROM built_ins WHERE recipe = $1`, recipe)
 }
@@ -117,10 +121,12 @@ func (s *Shared) BuiltInImage(ctx context.Context, recipe string) (string, error
 func (s *Shared) OfferBuiltIn(ctx context.Context, offered BuiltIn) error {
 	now := time.Now()
 	return s.write(ctx, func(tx txn) error {
-		_, forgetErr := tx.Exec(`DELETE FROM built_ins WHERE series = $1
-			AND created_at < (SELECT max(created_at) FROM built_ins WHERE series = $1 AND created_at < $2)`, offered.Series, now.Add(-builtInOverlap).UnixMicro())
-		_, addErr := tx.Exec(`INSERT INTO built_ins (recipe, series, digest, image, created_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
+		_, pruneErr := tx.Exec(`DELETE FROM built_ins WHERE series = $1
+			AND created_at < (SELECT max(created_at) FROM built_ins WHERE series = $1 AND created_at < $2)`,
+			offered.Series, now.Add(-builtInOverlap).UnixMicro())
+		_, addErr := tx.Exec(`INSERT INTO built_ins (recipe, series, digest, image, created_at)
+			VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
 			offered.Recipe, offered.Series, offered.Digest, offered.Image, now.UnixMicro())
-		return errors.Join(forgetErr, addErr)
+		return errors.Join(pruneErr, addErr)
 	})
 }

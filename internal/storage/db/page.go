@@ -36,7 +36,7 @@ func (c *conditions) add(clause string, args ...any) {
 
 func (c *conditions) where() string { return " WHERE " + strings.Join(c.clauses, " AND ") }
 
-// paged ends a query. It asks for one row more than the limit, for cut to see.
+// paged returns the WHERE, ORDER BY and LIMIT clauses. It asks for one extra row, which tells cut that more follow.
 func (c *conditions) paged(page Page, timeColumn, idColumn string) (string, error) {
 	beyond, direction := "<", "DESC"
 	if page.Ascending {
@@ -58,11 +58,23 @@ func (c *conditions) paged(page Page, timeColumn, idColumn string) (string, erro
 	return tail, nil
 }
 
-// cut trims rows to the page, and gives the token of the next if there is one.
+// cut trims rows to the page, and returns the next page's token if there are more.
 func cut[T any](rows []T, page Page, position func(T) (time.Time, string)) ([]T, string) {
 	if page.Limit == 0 || len(rows) <= page.Limit {
 		return rows, ""
 	}
 	at, id := position(rows[page.Limit-1])
 	return rows[:page.Limit], base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", at.UnixMicro(), id))
+}
+
+// addAnyOf adds a clause in which ? stands for a list of values, unless there are none.
+func (c *conditions) addAnyOf(clause string, values []string) {
+	if len(values) == 0 {
+		return
+	}
+	args := make([]any, len(values))
+	for i, value := range values {
+		args[i] = value
+	}
+	c.add(strings.Replace(clause, "?", "?"+strings.Repeat(", ?", len(values)-1), 1), args...)
 }

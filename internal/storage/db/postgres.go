@@ -21,22 +21,22 @@ import (
 const (
 	maxConnections = 8
 	connectTimeout = 5 * time.Second
-	// statementTimeout bounds a read or a transaction, and choreTimeout one that is marked asChore.
-	statementTimeout = 10 * time.Second
-	choreTimeout     = 10 * time.Minute
-	deadlockTries    = 3
+	// statementTimeout bounds a read or a transaction. maintenanceTimeout replaces it after asMaintenance.
+	statementTimeout   = 10 * time.Second
+	maintenanceTimeout = 10 * time.Minute
+	deadlockTries      = 3
 )
 
 type postgres struct {
 	pool *sql.DB
-	// pulse is for the lease alone, which must not wait behind other work.
-	pulse *sql.DB
-	// run names this process's row of nodes. Once that is gone it can commit nothing.
+	// heartbeat is reserved for lease renewals, which must not queue behind other work.
+	heartbeat *sql.DB
+	// run identifies this process's row in nodes. Once the row is deleted, the process can commit nothing.
 	run     string
 	commits commitNumbers
 }
 
-// Shared is the store of one node of a cluster. It can write once it has joined.
+// Shared is the store of one node of a cluster. It can write once Join has succeeded.
 type Shared struct {
 	*Store
 	db   *postgres
@@ -51,15 +51,16 @@ func (s *Shared) Host() string { return s.host }
 func Connect(ctx context.Context, url, node string) (*Shared, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
-		// Not pgx's account, which may repeat the password.
-		return nil, errors.New("the database's URL must be like postgres://USER:PASSWORD@HOST:5432/NAME?sslmode=verify-full, with special characters percent-encoded")
+		// pgx's error is dropped, since it may contain the password.
+		return nil, errors.New("the database's URL must be like " +
+			"postgres://USER:PASSWORD@HOST:5432/NAME?sslmode=verify-full, with special characters percent-encoded")
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
-	p := &postgres{pool: stdlib.OpenDB(*config), pulse: stdlib.OpenDB(*config), run: ids.New()}
+	p := &postgres{pool: stdlib.OpenDB(*config), heartbeat: stdlib.OpenDB(*config), run: ids.New()}
 	p.pool.SetMaxOpenConns(maxConnections)
 	p.pool.SetMaxIdleConns(maxConnections)
 	p.pool.SetConnMaxIdleTime(time.Minute)
-	p.pulse.SetMaxOpenConns(1)
+	p.heartbeat.SetMaxOpenConns(1)
 	s := &Shared{&Store{engine: p, node: node}, p, net.JoinHostPort(config.Host, fmt.Sprint(config.Port))}
 	if err := s.migrate(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the database: %w", err), p.Close())
@@ -69,12 +70,12 @@ func Connect(ctx context.Context, url, node string) (*Shared, error) {
 
 // migrate holds a lock, so that nodes which start together migrate one at a time.
 func (s *Shared) migrate(ctx context.Context) error {
-	lock, err := s.db.pulse.BeginTx(ctx, nil)
+	lock, err := s.db.heartbeat.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = lock.Rollback() }()
-	if err := newTxn(ctx, lock).takeTurn("migrate"); err != nil {
+	if err := newTxn(ctx, lock).advisoryLock("migrate"); err != nil {
 		return err
 	}
 	// A node that is refused must leave the schema alone: older nodes would refuse the new one at their next start.
@@ -85,30 +86,32 @@ func (s *Shared) migrate(ctx context.Context) error {
 }
 
 func newTxn(ctx context.Context, tx *sql.Tx) txn {
-	return txn{session: session{ctx, tx}, raw: tx, concurrent: true}
+	return txn{session: executor{ctx, tx}, raw: tx, concurrent: true}
 }
 
-func (p *postgres) Close() error { return errors.Join(p.pulse.Close(), p.pool.Close()) }
+func (p *postgres) Close() error { return errors.Join(p.heartbeat.Close(), p.pool.Close()) }
 
 func (p *postgres) Jobs() riverdriver.Driver[*sql.Tx] { return riverdatabasesql.New(p.pool) }
 
 func withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if ctx.Value(choreKey{}) != nil {
-		return context.WithTimeout(ctx, choreTimeout)
+	if ctx.Value(maintenanceKey{}) != nil {
+		return context.WithTimeout(ctx, maintenanceTimeout)
 	}
 	return context.WithTimeout(ctx, statementTimeout)
 }
 
-func (p *postgres) read(ctx context.Context, work func(session) error) error {
+func (p *postgres) read(ctx context.Context, work func(querier) error) error {
 	ctx, cancel := withTimeout(ctx)
 	defer cancel()
-	return explainPostgres(work(session{ctx, p.pool}))
+	return explainPostgres(work(executor{ctx, p.pool}))
 }
 
-// transact always waits for the disk: sandboxes outlive a crash of the database's machine.
+// transact always waits for the disk, since sandboxes outlive a crash of the database's machine. It retries a deadlock
+// at once.
 func (p *postgres) transact(ctx context.Context, _ bool, work func(txn) error) (err error) {
 	for range deadlockTries {
-		if err = p.commit(context.WithoutCancel(ctx), work); stateOf(err) != deadlockDetected {
+		err = p.commit(context.WithoutCancel(ctx), work)
+		if stateOf(err) != deadlockDetected {
 			break
 		}
 	}

@@ -16,20 +16,20 @@ import (
 
 // Every transaction starts by adding a row to commits, which does two jobs.
 //
-// It refers to the node's row, so it fails once that is deleted and holds off a
-// deletion meanwhile: that is the fence. And when the answer to a COMMIT is lost,
-// the row says whether it was made. Guessing could run a paused sandbox twice.
+// The row references the node's row, so the insert fails once the node is evicted, and blocks an eviction until the
+// transaction ends: that is the fence. And if the response to a COMMIT is lost, the row shows whether the transaction
+// committed. Guessing could run a paused sandbox twice.
 //
-// The timeout frees the locks of a node that is cut off in the middle.
+// The timeout releases the locks of a node that loses its connection during a transaction.
 const markCommit = `INSERT INTO commits (run, number)
 	SELECT $1, $2 FROM set_config('idle_in_transaction_session_timeout', '5s', true) ON CONFLICT DO NOTHING`
 
-const inquiryInterval = 250 * time.Millisecond
+const resolveInterval = 250 * time.Millisecond
 
-// ErrEvicted means that the cluster has given this node up for dead. A write that was under way may have been made.
-var ErrEvicted = apierr.New(apierr.Unavailable, "this node has lost its place in the cluster; try again").WithCode("node_unavailable").WithRetryAfter(time.Second)
+// ErrEvicted means that the cluster has declared this node dead. A write that was in flight may have been committed.
+var ErrEvicted = apierr.NodeUnavailable("this node has lost its place in the cluster; try again")
 
-// commitNumbers hands out the numbers of transactions, and knows which are not settled.
+// commitNumbers numbers transactions, and tracks those whose outcome is not known yet.
 type commitNumbers struct {
 	mu   sync.Mutex
 	last int64
@@ -49,7 +49,7 @@ func (c *commitNumbers) take() (number int64, settle func()) {
 	}
 }
 
-// settledBelow gives a number beneath which no row of commits is needed any more.
+// settledBelow returns a number below which no row of commits is needed any more.
 func (c *commitNumbers) settledBelow() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -59,7 +59,7 @@ func (c *commitNumbers) settledBelow() int64 {
 	return c.last + 1
 }
 
-// begin gives ErrNotFound if a transaction of that number has been committed.
+// begin starts a transaction. It returns ErrNotFound if a transaction with that number has been committed.
 func (p *postgres) begin(ctx context.Context, number int64) (*sql.Tx, error) {
 	tx, err := p.pool.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 	if err != nil {
@@ -89,17 +89,24 @@ func (p *postgres) commit(ctx context.Context, work func(txn) error) error {
 		return err
 	}
 	err = tx.Commit()
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); err == nil || ok && refusal.SeverityUnlocalized == "ERROR" || errors.Is(err, pgx.ErrTxCommitRollback) {
+	if err == nil || isRollback(err) {
 		return err
 	}
-	return p.inquire(number, err)
+	return p.resolveCommit(number, err)
 }
 
-// inquire waits, for as long as it takes, to learn what became of a transaction. It gives failure if that was undone.
-func (p *postgres) inquire(number int64, failure error) error {
-	for ; ; time.Sleep(inquiryInterval) {
+// isRollback reports whether the error of a COMMIT proves that the transaction was rolled back.
+func isRollback(err error) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pgErr.SeverityUnlocalized == "ERROR" || errors.Is(err, pgx.ErrTxCommitRollback)
+}
+
+// resolveCommit polls, with no deadline, for the outcome of a transaction whose COMMIT got no response. It returns nil
+// if the transaction committed, and failure if it was rolled back.
+func (p *postgres) resolveCommit(number int64, failure error) error {
+	for ; ; time.Sleep(resolveInterval) {
 		ctx, cancel := withTimeout(context.Background())
-		// Adding the same row waits for the transaction that added it first.
+		// Inserting the same row blocks until the original transaction has ended.
 		tx, err := p.begin(ctx, number)
 		if err == nil {
 			_ = tx.Rollback()

@@ -24,28 +24,29 @@ const (
 	deadlockDetected    = "40P01"
 )
 
-// The classes are: connection, a transaction that was undone, resources, and an operator's or a timeout's doing.
+// The classes are: connection exception, transaction rollback, insufficient resources, and operator intervention.
 var (
-	passingClasses = []string{"08", "40", "53", "57"}
-	// These are a standby that is not promoted yet, and a transaction left idle.
-	passingStates = []string{"25006", "25P03"}
+	transientClasses = []string{"08", "40", "53", "57"}
+	// These are a read-only replica that is not promoted yet, and an idle-in-transaction timeout.
+	transientStates = []string{"25006", "25P03"}
 )
 
 var (
-	// The cause names the database's host, and so goes only to the log.
-	errDatabaseAway = apierr.New(apierr.Unavailable, "the cluster's database cannot be reached, and nothing was changed; try again").
-			WithCode("database_unavailable").WithRetryAfter(time.Second)
+	// The underlying error names the database's host, and so goes only to the log.
+	errDatabaseUnavailable = apierr.New(apierr.Unavailable,
+		"the cluster's database cannot be reached, and nothing was changed; try again").
+		WithCode("database_unavailable").WithRetryAfter(time.Second)
 	outageLog = rate.Sometimes{Interval: 5 * time.Second}
 )
 
 func stateOf(err error) string {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return refusal.Code
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
 	}
 	return ""
 }
 
-// explainPostgres marks the errors that a caller can do something about.
+// explainPostgres converts the errors that a caller can act on into API errors.
 func explainPostgres(err error) error {
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):
@@ -54,7 +55,7 @@ func explainPostgres(err error) error {
 		return apierr.New(apierr.Invalid, "a name in the request has a NUL byte, or is not UTF-8")
 	case isOutage(err):
 		outageLog.Do(func() { slog.Error("cannot reach the database", "error", err) })
-		return errDatabaseAway
+		return errDatabaseUnavailable
 	}
 	return err
 }
@@ -64,9 +65,9 @@ func isOutage(err error) bool {
 		return true
 	}
 	if state := stateOf(err); state != "" {
-		return slices.Contains(passingClasses, state[:2]) || slices.Contains(passingStates, state)
+		return slices.Contains(transientClasses, state[:2]) || slices.Contains(transientStates, state)
 	}
 	_, broken := errors.AsType[net.Error](err)
-	return broken || pgconn.SafeToRetry(err) ||
-		slices.ContainsFunc([]error{io.EOF, io.ErrUnexpectedEOF, pgconn.ErrConnClosed, driver.ErrBadConn, sql.ErrTxDone, sql.ErrConnDone}, func(lost error) bool { return errors.Is(err, lost) })
+	lost := []error{io.EOF, io.ErrUnexpectedEOF, pgconn.ErrConnClosed, driver.ErrBadConn, sql.ErrTxDone, sql.ErrConnDone}
+	return broken || pgconn.SafeToRetry(err) || slices.ContainsFunc(lost, func(each error) bool { return errors.Is(err, each) })
 }

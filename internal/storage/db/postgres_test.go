@@ -133,10 +133,11 @@ func TestNodesThatStartTogetherMigrateOnce(t *testing.T) {
 	starting.Wait()
 }
 
-func TestABuriedNodeCommitsNothing(t *testing.T) {
+func TestAnEvictedNodeCommitsNothing(t *testing.T) {
 	url, ctx := backendtest.Database(t), t.Context()
 	a, b := join(t, url, "a/1", time.Hour), join(t, url, "b/1", time.Hour)
-	running, paused := model.Sandbox{ID: "running", Project: "default", State: model.Starting}, model.Sandbox{ID: "paused", Project: "default", State: model.Paused}
+	running := model.Sandbox{ID: "running", Project: "default", State: model.Starting}
+	paused := model.Sandbox{ID: "paused", Project: "default", State: model.Paused}
 	must(t, a.InsertSandbox(ctx, running), a.InsertSandbox(ctx, paused), a.ReserveRun(ctx, paused))
 	running.State = model.Running
 	must(t, a.StartSandbox(ctx, running, false, model.Event{At: then}), b.ClaimSandbox(ctx, "paused"))
@@ -145,12 +146,15 @@ func TestABuriedNodeCommitsNothing(t *testing.T) {
 	got(b.ClaimProject(ctx, "default")).is(t, "a/1")
 	fails(t, b.EvictNode(ctx, "a/1", 0), "no such record")
 
-	// A lease that has run out can be renewed until the node is buried.
+	// An expired lease can be renewed until the node is evicted.
 	must(t, a.Renew(ctx, -time.Minute, status))
 	fails(t, b.EvictNode(ctx, "a/1", time.Hour), "no such record")
 	must(t, a.Renew(ctx, -time.Minute, status), b.EvictNode(ctx, "a/1", time.Second))
 	running.State = model.Paused
-	for _, err := range []error{a.Renew(ctx, time.Hour, status), a.UpdateSandbox(ctx, running), a.DeleteSandbox(ctx, paused), a.AddProject(ctx, model.Project{Name: "p"})} {
+	for _, err := range []error{
+		a.Renew(ctx, time.Hour, status), a.UpdateSandbox(ctx, running),
+		a.DeleteSandbox(ctx, paused), a.AddProject(ctx, model.Project{Name: "p"}),
+	} {
 		if !errors.Is(err, db.ErrEvicted) {
 			t.Errorf("got %v", err)
 		}
@@ -161,14 +165,15 @@ func TestABuriedNodeCommitsNothing(t *testing.T) {
 	got(b.ClaimProject(ctx, "default")).is(t, "b/1")
 	must(t, b.ClaimSandbox(ctx, "paused"), b.UpdateSandbox(ctx, paused))
 
-	// A successor fences off its node's earlier process, and owns what that did.
+	// A node's new process fences the previous one, and inherits what it owned.
 	successor := join(t, url, "b/1", time.Hour)
 	fails(t, b.UpdateSandbox(ctx, paused), "lost its place")
 	must(t, b.Leave(ctx), successor.UpdateSandbox(ctx, paused), successor.Leave(ctx))
 	count(b.Nodes(ctx)).is(t, 0)
 }
 
-// breakAtCommit relays connections to the database. While armed, it cuts the next that sends a COMMIT, before or after passing that on.
+// breakAtCommit relays connections to the database. While armed, it cuts the next that sends a COMMIT, before or after
+// passing that on.
 func breakAtCommit(t *testing.T, armed, passOn *atomic.Bool) (address string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -206,7 +211,7 @@ func breakAtCommit(t *testing.T, armed, passOn *atomic.Bool) (address string) {
 	return listener.Addr().String()
 }
 
-func TestALostAnswerToACommitIsNotGuessed(t *testing.T) {
+func TestALostResponseToACommitIsNotGuessed(t *testing.T) {
 	var armed, passOn atomic.Bool
 	url := strings.Replace(backendtest.Database(t), backendtest.Postgres(t).Address(), breakAtCommit(t, &armed, &passOn), 1)
 	s, ctx := join(t, url, "a/1", time.Hour), t.Context()
@@ -215,7 +220,8 @@ func TestALostAnswerToACommitIsNotGuessed(t *testing.T) {
 		passOn.Store(arrives)
 		err := s.AddProject(ctx, model.Project{Name: name})
 		_, absent := s.Project(ctx, name)
-		if armed.Load() || (err == nil) != arrives || (absent == nil) != arrives || err != nil && !apierr.Is(err, apierr.Unavailable) {
+		if armed.Load() || (err == nil) != arrives || (absent == nil) != arrives ||
+			err != nil && !apierr.Is(err, apierr.Unavailable) {
 			t.Errorf("%s: the write gave %v, and the read %v", name, err, absent)
 		}
 	}

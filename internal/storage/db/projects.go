@@ -13,7 +13,7 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// AddProject stores a new project, or gives ErrNameTaken.
+// AddProject stores a new project, or returns ErrNameTaken.
 func (s *Store) AddProject(ctx context.Context, project model.Project) error {
 	quota, err := json.Marshal(project.Quota)
 	if err != nil {
@@ -29,7 +29,7 @@ func (s *Store) AddProject(ctx context.Context, project model.Project) error {
 	return err
 }
 
-// ChangeQuota has change edit a project's quota.
+// ChangeQuota applies change to a project's quota in a transaction.
 func (s *Store) ChangeQuota(ctx context.Context, project string, change func(*model.Quota) error) error {
 	return s.write(ctx, func(tx txn) error {
 		quota, err := tx.quotaOf(project)
@@ -60,20 +60,20 @@ func scanProject(rows *sql.Rows) (project model.Project, err error) {
 	return project, err
 }
 
-// Project finds one, even if it is deleted.
+// Project finds a project by name, even a deleted one.
 func (s *Store) Project(ctx context.Context, name string) (model.Project, error) {
 	return queryOne(ctx, s, scanProject, selectProjects+`WHERE id = $1`, name)
 }
 
-// Projects lists those that are not deleted, by name.
+// Projects lists the projects that are not deleted, by name.
 func (s *Store) Projects(ctx context.Context) ([]model.Project, error) {
 	return queryAll(ctx, s, scanProject, selectProjects+`WHERE deleted_at IS NULL ORDER BY id`)
 }
 
-// DeleteProject closes a project that holds nobody's work, and revokes its keys.
+// DeleteProject marks an empty project as deleted, and revokes its keys.
 func (s *Store) DeleteProject(ctx context.Context, name string) error {
 	return s.write(ctx, func(tx txn) error {
-		if _, err := tx.Exec(`SELECT id FROM projects WHERE id = $1`+tx.locking(toDelete), name); err != nil {
+		if _, err := tx.Exec(`SELECT id FROM projects WHERE id = $1`+tx.locking(forUpdate), name); err != nil {
 			return err
 		}
 		var held []string
@@ -90,10 +90,12 @@ func (s *Store) DeleteProject(ctx context.Context, name string) error {
 			}
 		}
 		if len(held) > 0 {
-			return apierr.New(apierr.Conflict, "project %s still has %s; remove them first, with --project %[1]s", name, strings.Join(held, ", "))
+			return apierr.New(apierr.Conflict, "project %s still has %s; remove them first, with --project %[1]s",
+				name, strings.Join(held, ", "))
 		}
 		now := time.Now().UnixMicro()
-		if err := changedRow(tx.Exec(`UPDATE projects SET deleted_at = $2 WHERE id = $1 AND deleted_at IS NULL`, name, now)); err != nil {
+		if err := changedRow(tx.Exec(`UPDATE projects SET deleted_at = $2 WHERE id = $1 AND deleted_at IS NULL`,
+			name, now)); err != nil {
 			return err
 		}
 		_, err := tx.Exec(`UPDATE api_keys SET revoked_at = $2 WHERE project = $1 AND revoked_at IS NULL`, name, now)

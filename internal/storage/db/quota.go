@@ -13,22 +13,22 @@ import (
 
 const (
 	// Nobody knows when a sandbox will be killed or a file deleted, so these are guesses.
-	retryForRoom    = 5 * time.Second
+	retryForRunning = 5 * time.Second
 	retryForStorage = time.Minute
-	// longestWindow is that of the starts per day.
+	// longestWindow is the window of the quota on starts per day.
 	longestWindow = 24 * time.Hour
 )
 
-// quotaOf keeps the project from being deleted, and others from spending the same part of its quota.
+// quotaOf reads a project's quota. Until the transaction ends, no other can delete the project or spend its quota.
 func (tx txn) quotaOf(project string) (model.Quota, error) {
-	quota, err := readQuota(tx.session, project, tx.locking(toKeep))
+	quota, err := readQuota(tx, project, tx.locking(forKeyShare))
 	if err == nil && quota != (model.Quota{}) {
-		err = tx.takeTurn("quota " + project)
+		err = tx.advisoryLock("quota " + project)
 	}
 	return quota, err
 }
 
-func readQuota(db session, project, locking string) (quota model.Quota, err error) {
+func readQuota(db querier, project, locking string) (quota model.Quota, err error) {
 	var encoded []byte
 	err = db.QueryRow(`SELECT quota FROM projects WHERE id = $1 AND deleted_at IS NULL`+locking, project).Scan(&encoded)
 	if errors.Is(err, sql.ErrNoRows) {
@@ -40,9 +40,9 @@ func readQuota(db session, project, locking string) (quota model.Quota, err erro
 	return quota, err
 }
 
-// QuotaUsage measures a project.
+// QuotaUsage returns how much of its quota a project uses now.
 func (s *Store) QuotaUsage(ctx context.Context, project string) (held model.QuotaUsage, err error) {
-	err = s.read(ctx, func(db session) (err error) {
+	err = s.read(ctx, func(db querier) (err error) {
 		if held, err = running(db, project, ""); err == nil {
 			held.StorageBytes, err = storedBytes(db, project)
 		}
@@ -51,32 +51,34 @@ func (s *Store) QuotaUsage(ctx context.Context, project string) (held model.Quot
 	return held, err
 }
 
-// running leaves out one sandbox, whose next run replaces any that it has. One that
-// is suspended keeps the share of its last run, since no quota stops it from carrying on.
-func running(db session, project, except string) (held model.QuotaUsage, err error) {
+// running sums a project's runs, except those of one sandbox, whose next run replaces them. A suspended sandbox keeps
+// the share of its last run, since it is resumed regardless of the quota.
+func running(db querier, project, except string) (held model.QuotaUsage, err error) {
 	err = db.QueryRow(`SELECT count(*), coalesce(sum(cpus), 0), coalesce(sum(memory_mb), 0) FROM (
 		SELECT sandbox_id, cpus, memory_mb FROM runs WHERE project = $1 AND NOT settled AND ended_at IS NULL
 		UNION ALL SELECT sandbox_id, cpus, memory_mb FROM runs
-			WHERE sandbox_id IN (SELECT id FROM sandboxes WHERE project = $1 AND `+awake+` AND state = 'suspended') AND ended_at IS NOT NULL
+			WHERE sandbox_id IN (SELECT id FROM sandboxes WHERE project = $1 AND `+awake+` AND state = 'suspended')
+			AND ended_at IS NOT NULL
 			AND asked_at = (SELECT max(asked_at) FROM runs AS later WHERE later.sandbox_id = runs.sandbox_id)
 	) AS shares WHERE sandbox_id <> $2`, project, except).Scan(&held.Sandboxes, &held.CPUs, &held.MemoryMB)
 	return held, err
 }
 
 // storedBytes counts a volume at its full size, which it can reach without asking, and equal builds once.
-func storedBytes(db session, project string) (bytes int64, err error) {
+func storedBytes(db querier, project string) (bytes int64, err error) {
 	err = db.QueryRow(`SELECT coalesce(sum(bytes), 0) FROM (
 		SELECT sum(stored_bytes) AS bytes FROM sandboxes WHERE project = $1 AND stored_bytes > 0
 		UNION ALL SELECT sum(stored_bytes) FROM tasks WHERE project = $1
 		UNION ALL SELECT sum(size_mb) * 1048576 FROM volumes WHERE project = $1
-		UNION ALL SELECT max(b.stored_bytes) FROM templates t JOIN builds b ON b.template_id = t.id WHERE t.project = $1 GROUP BY b.image, b.snapshot_id
+		UNION ALL SELECT max(b.stored_bytes) FROM templates t JOIN builds b ON b.template_id = t.id WHERE t.project = $1
+		GROUP BY b.image, b.snapshot_id
 	) AS parts`, project).Scan(&bytes)
 	return bytes, err
 }
 
 // CheckStorage refuses a project that has used up its storage.
 func (s *Store) CheckStorage(ctx context.Context, project string) error {
-	return s.read(ctx, func(db session) error {
+	return s.read(ctx, func(db querier) error {
 		quota, err := readQuota(db, project, "")
 		if err != nil {
 			return err
@@ -85,7 +87,7 @@ func (s *Store) CheckStorage(ctx context.Context, project string) error {
 	})
 }
 
-func admitStorage(q model.Quota, db session, project string, moreBytes int64) error {
+func admitStorage(q model.Quota, db querier, project string, moreBytes int64) error {
 	if q.StorageMB == nil {
 		return nil
 	}
@@ -93,11 +95,12 @@ func admitStorage(q model.Quota, db session, project string, moreBytes int64) er
 	if err != nil || stored+moreBytes <= *q.StorageMB<<20 {
 		return err
 	}
-	return apierr.New(apierr.TooMany, "project %s would store %d MB, over its quota of %d MB; delete paused sandboxes, snapshots, templates, volumes or tasks",
+	return apierr.New(apierr.TooMany, "project %s would store %d MB, over its quota of %d MB; delete paused sandboxes, "+
+		"snapshots, templates, volumes or tasks",
 		project, (stored+moreBytes+1<<20-1)>>20, *q.StorageMB).WithCode(model.OverQuota).WithRetryAfter(retryForStorage)
 }
 
-func admitRun(q model.Quota, db session, project, sandboxID string, size model.Size) error {
+func admitRun(q model.Quota, db querier, project, sandboxID string, size model.Size) error {
 	if q.Sandboxes == nil && q.CPUs == nil && q.MemoryMB == nil {
 		return nil
 	}
@@ -118,33 +121,41 @@ func admitRun(q model.Quota, db session, project, sandboxID string, size model.S
 		switch {
 		case part.limit == nil:
 		case part.asked > *part.limit:
-			return apierr.New(apierr.TooMany, "project %s has a quota of %d %s, and this sandbox alone needs %d", project, *part.limit, part.name, part.asked).
+			return apierr.New(apierr.TooMany, "project %s has a quota of %d %s, and this sandbox alone needs %d",
+				project, *part.limit, part.name, part.asked).
 				WithCode(model.QuotaTooSmall).WithRetryAfter(retryForStorage)
 		case part.held+part.asked > *part.limit && over == nil:
-			over = apierr.New(apierr.TooMany, "project %s has %d of its %d %s, and needs %d more; pause or kill a sandbox, or wait", project, part.held, *part.limit, part.name, part.asked).
-				WithCode(model.OverQuota).WithRetryAfter(retryForRoom)
+			over = apierr.New(apierr.TooMany, "project %s has %d of its %d %s, and needs %d more; "+
+				"pause or kill a sandbox, or wait", project, part.held, *part.limit, part.name, part.asked).
+				WithCode(model.OverQuota).WithRetryAfter(retryForRunning)
 		}
 	}
 	return over
 }
 
 // admitStart looks at sliding windows, and names the one that stays full the longest.
-func admitStart(q model.Quota, db session, project string, now time.Time) (refusal error) {
+func admitStart(q model.Quota, db querier, project string, now time.Time) (quotaErr error) {
 	var longest time.Duration
 	for _, window := range []struct {
 		name   string
 		limit  *int64
 		length time.Duration
-	}{{"a minute", q.StartsPerMinute, time.Minute}, {"an hour", q.StartsPerHour, time.Hour}, {"a day", q.StartsPerDay, longestWindow}} {
+	}{
+		{"a minute", q.StartsPerMinute, time.Minute},
+		{"an hour", q.StartsPerHour, time.Hour},
+		{"a day", q.StartsPerDay, longestWindow},
+	} {
 		if window.limit == nil {
 			continue
 		}
-		full := apierr.New(apierr.TooMany, "project %s has made the %d starts %s that its quota allows", project, *window.limit, window.name)
+		full := apierr.New(apierr.TooMany, "project %s has made the %d starts %s that its quota allows",
+			project, *window.limit, window.name)
 		if *window.limit == 0 {
 			return full.WithCode(model.QuotaTooSmall).WithRetryAfter(window.length)
 		}
 		var oldest int64
-		err := db.QueryRow(`SELECT asked_at FROM runs WHERE project = $1 AND asked_at > $2 AND is_start ORDER BY asked_at DESC LIMIT 1 OFFSET $3`,
+		err := db.QueryRow(`SELECT asked_at FROM runs WHERE project = $1 AND asked_at > $2 AND is_start
+			ORDER BY asked_at DESC LIMIT 1 OFFSET $3`,
 			project, now.Add(-window.length).UnixMicro(), *window.limit-1).Scan(&oldest)
 		if errors.Is(err, sql.ErrNoRows) {
 			continue
@@ -152,8 +163,8 @@ func admitStart(q model.Quota, db session, project string, now time.Time) (refus
 			return err
 		}
 		if wait := time.UnixMicro(oldest).Add(window.length).Sub(now); wait > longest {
-			longest, refusal = wait, full.WithCode(model.OverQuota).WithRetryAfter(wait)
+			longest, quotaErr = wait, full.WithCode(model.OverQuota).WithRetryAfter(wait)
 		}
 	}
-	return refusal
+	return quotaErr
 }

@@ -16,8 +16,8 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// books is a model of one project's quota and usage.
-type books struct {
+// usageModel predicts one project's quota and usage.
+type usageModel struct {
 	*testing.T
 	records   *db.Store
 	quota     model.Quota
@@ -26,16 +26,17 @@ type books struct {
 	used      model.Usage
 }
 
-func (b *books) must(err error) {
+func (b *usageModel) must(err error) {
 	b.Helper()
 	if err != nil {
 		b.Fatal(err)
 	}
 }
 
-func (b *books) holdings() (held model.QuotaUsage) {
+func (b *usageModel) holdings() (held model.QuotaUsage) {
 	for _, each := range b.sandboxes {
-		if held.StorageBytes += each.Spec.Snapshot.Bytes; each.State == model.Running {
+		held.StorageBytes += each.Spec.Snapshot.Bytes
+		if each.State == model.Running {
 			held.Sandboxes++
 			held.CPUs += int64(each.Spec.Size.CPUs)
 			held.MemoryMB += int64(each.Spec.Size.MemoryMB)
@@ -44,24 +45,27 @@ func (b *books) holdings() (held model.QuotaUsage) {
 	return held
 }
 
-func (b *books) admits(next model.Sandbox) bool {
+func (b *usageModel) admits(next model.Sandbox) bool {
 	held, size := b.holdings(), next.Spec.Size
 	within := func(window time.Duration) int64 {
 		return int64(len(slices.DeleteFunc(slices.Clone(b.starts), func(at time.Time) bool { return time.Since(at) >= window })))
 	}
-	return held.Sandboxes < *b.quota.Sandboxes && held.CPUs+int64(size.CPUs) <= *b.quota.CPUs && held.MemoryMB+int64(size.MemoryMB) <= *b.quota.MemoryMB &&
-		within(time.Minute) < *b.quota.StartsPerMinute && within(time.Hour) < *b.quota.StartsPerHour && within(24*time.Hour) < *b.quota.StartsPerDay &&
+	return held.Sandboxes < *b.quota.Sandboxes && held.CPUs+int64(size.CPUs) <= *b.quota.CPUs &&
+		held.MemoryMB+int64(size.MemoryMB) <= *b.quota.MemoryMB &&
+		within(time.Minute) < *b.quota.StartsPerMinute && within(time.Hour) < *b.quota.StartsPerHour &&
+		within(24*time.Hour) < *b.quota.StartsPerDay &&
 		(next.State == model.Paused || held.StorageBytes <= *b.quota.StorageMB<<20)
 }
 
 // start creates or resumes a sandbox, unless the quota refuses or the server crashes halfway.
-func (b *books) start(next model.Sandbox, crashes bool) {
+func (b *usageModel) start(next model.Sandbox, crashes bool) {
 	reserve := b.records.InsertSandbox
 	if next.State == model.Paused {
 		reserve = b.records.ReserveRun
 	}
 	err := reserve(b.Context(), next)
-	if refusal, refused := errors.AsType[*apierr.Error](err); (err == nil) != b.admits(next) || err != nil && (!refused || refusal.Kind != apierr.TooMany || refusal.RetryAfter <= 0) {
+	if refusal, refused := errors.AsType[*apierr.Error](err); (err == nil) != b.admits(next) ||
+		err != nil && (!refused || refusal.Kind != apierr.TooMany || refusal.RetryAfter <= 0) {
 		b.Fatalf("starting %+v beside %+v gave %v", next, b.holdings(), err)
 	}
 	switch {
@@ -70,7 +74,8 @@ func (b *books) start(next model.Sandbox, crashes bool) {
 		b.must(b.records.DeleteSandbox(b.Context(), next))
 	case crashes:
 		reserved, err := b.records.ReservedSandboxes(b.Context())
-		if b.must(err); len(reserved) != 1 {
+		b.must(err)
+		if len(reserved) != 1 {
 			b.Fatalf("%d are reserved", len(reserved))
 		}
 		b.must(b.records.CancelRun(b.Context(), reserved[0].ID))
@@ -82,7 +87,7 @@ func (b *books) start(next model.Sandbox, crashes bool) {
 	}
 }
 
-func (b *books) wait(length time.Duration) {
+func (b *usageModel) wait(length time.Duration) {
 	// Storage is sampled, so only a look just before each change makes it exact.
 	time.Sleep(length)
 	b.must(b.records.Meter(b.Context(), time.Now()))
@@ -93,7 +98,7 @@ func (b *books) wait(length time.Duration) {
 	b.used.StorageGBSeconds += length.Seconds() * float64(held.StorageBytes) / (1 << 30)
 }
 
-func (b *books) step(random *rand.Rand, number int) {
+func (b *usageModel) step(random *rand.Rand, number int) {
 	var chosen model.Sandbox
 	if ids := slices.Sorted(maps.Keys(b.sandboxes)); len(ids) > 0 {
 		chosen = b.sandboxes[ids[random.IntN(len(ids))]]
@@ -123,7 +128,7 @@ func quotaAndUsageFollowTheSandboxes(t *testing.T, open opener) {
 	for seed := range uint64(4) {
 		synctest.Test(t, func(t *testing.T) {
 			records := open(t)
-			b := &books{T: t, records: records, sandboxes: map[string]model.Sandbox{}, quota: model.Quota{
+			b := &usageModel{T: t, records: records, sandboxes: map[string]model.Sandbox{}, quota: model.Quota{
 				Sandboxes: new(int64(3)), CPUs: new(int64(7)), MemoryMB: new(int64(3000)), StorageMB: new(int64(350)),
 				StartsPerMinute: new(int64(2)), StartsPerHour: new(int64(4)), StartsPerDay: new(int64(18)),
 			}}
@@ -146,7 +151,8 @@ func quotaAndUsageFollowTheSandboxes(t *testing.T, open opener) {
 					t.Errorf("an hour has %+v", hour)
 				}
 			}
-			if left.Starts != 0 || math.Abs(left.RunningSeconds)+math.Abs(left.CPUSeconds)+math.Abs(left.MemoryGBSeconds)+math.Abs(left.StorageGBSeconds) > 1e-3 {
+			if left.Starts != 0 || math.Abs(left.RunningSeconds)+math.Abs(left.CPUSeconds)+
+				math.Abs(left.MemoryGBSeconds)+math.Abs(left.StorageGBSeconds) > 1e-3 {
 				t.Errorf("seed %d: of %+v, the hours lack %+v", seed, b.used, left)
 			}
 		})

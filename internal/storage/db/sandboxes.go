@@ -19,10 +19,13 @@ const awake = "state IN ('running', 'suspended')"
 // InsertSandbox records a sandbox that is about to be started, if its project's quota allows.
 func (s *Store) InsertSandbox(ctx context.Context, sandbox model.Sandbox) error {
 	return s.writeLazily(ctx, func(tx txn) error {
-		// A node may be asked twice for one id, if the first answer is lost.
+		// A node may get the same create twice, if the first response is lost.
 		var taken bool
-		if err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM sandboxes WHERE id = $1)`, sandbox.ID).Scan(&taken); err != nil || taken {
-			return cmp.Or[error](err, apierr.New(apierr.Unavailable, "sandbox %s is being made already; try again", sandbox.ID))
+		if err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM sandboxes WHERE id = $1)`, sandbox.ID).Scan(&taken); err != nil {
+			return err
+		}
+		if taken {
+			return apierr.New(apierr.Unavailable, "sandbox %s is being made already; try again", sandbox.ID)
 		}
 		if sandbox.State == model.Starting {
 			if err := reserveRun(tx, sandbox); err != nil {
@@ -32,18 +35,19 @@ func (s *Store) InsertSandbox(ctx context.Context, sandbox model.Sandbox) error 
 		err := errors.Join(s.putSandbox(tx, sandbox), countSpawn(tx, sandbox))
 		for key, value := range sandbox.Settings.Metadata {
 			if err == nil {
-				_, err = tx.Exec(`INSERT INTO sandbox_metadata (sandbox_id, pair) VALUES ($1, $2)`, sandbox.ID, pairHash(key, value))
+				_, err = tx.Exec(`INSERT INTO sandbox_metadata (sandbox_id, pair) VALUES ($1, $2)`,
+					sandbox.ID, pairHash(key, value))
 			}
 		}
 		if err != nil {
 			return err
 		}
-		return tieVolumes(tx, sandbox)
+		return referenceVolumes(tx, sandbox)
 	})
 }
 
-// UpdateSandbox replaces a sandbox's record, together with the events that tell of
-// it. A record that names a snapshot is on the disk when this returns.
+// UpdateSandbox replaces a sandbox's record and appends events to its log. A record that references a snapshot is on
+// disk when this returns.
 func (s *Store) UpdateSandbox(ctx context.Context, sandbox model.Sandbox, events ...model.Event) error {
 	return s.transact(ctx, sandbox.Spec.Snapshot.ID != "", func(tx txn) error {
 		if sandbox.State != model.Running {
@@ -55,8 +59,8 @@ func (s *Store) UpdateSandbox(ctx context.Context, sandbox model.Sandbox, events
 	})
 }
 
-// StartSandbox is UpdateSandbox for one that has a new machine, whose run is reserved.
-// A record that stops naming a snapshot must be on the disk before that is removed.
+// StartSandbox is UpdateSandbox for a sandbox that has a new machine and a reserved run. A record that drops its
+// snapshot must be on disk before the snapshot is removed.
 func (s *Store) StartSandbox(ctx context.Context, sandbox model.Sandbox, leavesSnapshot bool, event model.Event) error {
 	return s.transact(ctx, leavesSnapshot, func(tx txn) error {
 		return errors.Join(startRun(tx, sandbox.ID), s.putSandbox(tx, sandbox), insertEvents(tx, sandbox, []model.Event{event}))
@@ -87,17 +91,18 @@ func (s *Store) putSandbox(tx txn, sandbox model.Sandbox) error {
 		expiresAt = new(at.UnixMicro())
 	}
 	spec := sandbox.Spec
-	// The snapshot of one that is suspended is the server's doing, and not its project's to pay for.
+	// The server chose to suspend a sandbox, so that snapshot does not count against the project.
 	var pausedBytes int64
 	if sandbox.State == model.Paused {
 		pausedBytes = spec.Snapshot.Bytes
 	}
 	err = changedRow(tx.Exec(`INSERT INTO sandboxes
-		(id, project, state, template_id, alias, build_id, started_at, expires_at, wakes, image, snapshot_id, binary_digest, record, creator, stored_bytes, node)
+		(id, project, state, template_id, alias, build_id, started_at, expires_at, wakes, image, snapshot_id,
+			binary_digest, record, creator, stored_bytes, node)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
 		ON CONFLICT (id) DO UPDATE SET state = excluded.state, expires_at = excluded.expires_at, wakes = excluded.wakes,
-			image = excluded.image, snapshot_id = excluded.snapshot_id, binary_digest = excluded.binary_digest, record = excluded.record,
-			stored_bytes = excluded.stored_bytes
+			image = excluded.image, snapshot_id = excluded.snapshot_id, binary_digest = excluded.binary_digest,
+			record = excluded.record, stored_bytes = excluded.stored_bytes
 		WHERE sandboxes.node = excluded.node`,
 		sandbox.ID, sandbox.Project, string(sandbox.State), sandbox.TemplateID, sandbox.Alias, sandbox.BuildID,
 		sandbox.StartedAt.UnixMicro(), expiresAt, sandbox.Wakes(), spec.Image, spec.Snapshot.ID,
@@ -118,7 +123,8 @@ func (s *Store) scanSandbox(rows *sql.Rows) (model.Sandbox, error) {
 	var plain model.Sandbox
 	var record string
 	var started int64
-	err := rows.Scan(&plain.ID, &record, &plain.Node, &plain.Project, &plain.State, &plain.Settings.Trust.Creator, &started, &plain.Spec.Snapshot.ID)
+	err := rows.Scan(&plain.ID, &record, &plain.Node, &plain.Project, &plain.State, &plain.Settings.Trust.Creator,
+		&started, &plain.Spec.Snapshot.ID)
 	if err != nil {
 		return model.Sandbox{}, err
 	}
@@ -136,36 +142,38 @@ func (s *Store) Sandbox(ctx context.Context, id string) (model.Sandbox, error) {
 	return queryOne(ctx, s, s.scanSandbox, selectSandboxes+` WHERE id = $1`, id)
 }
 
-// UnpausedSandboxes lists, for every project, what a starting server must attend to.
+// UnpausedSandboxes lists this node's sandboxes that are not paused, which a starting server must reconcile.
 func (s *Store) UnpausedSandboxes(ctx context.Context) ([]model.Sandbox, error) {
 	return queryAll(ctx, s, s.scanSandbox, selectSandboxes+` WHERE node = $1 AND state <> 'paused'`, s.node)
 }
 
-// WakingSandboxIDs lists this node's sandboxes that traffic brings back.
+// WakingSandboxIDs lists this node's sandboxes that traffic would resume.
 func (s *Store) WakingSandboxIDs(ctx context.Context) ([]string, error) {
 	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE node = $1 AND wakes`, s.node)
 }
 
-// ExpiredSandboxIDs lists the paused sandboxes whose retention has run out.
+// ExpiredSandboxIDs lists the paused sandboxes whose retention has expired.
 func (s *Store) ExpiredSandboxIDs(ctx context.Context, now time.Time) ([]string, error) {
 	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE expires_at <= $1`, now.UnixMicro())
 }
 
-// SandboxFilter narrows a list. Its zero fields narrow nothing.
+// SandboxFilter filters a list. Zero fields match everything.
 type SandboxFilter struct {
 	Project, Creator string
-	// State is Running, which takes in Suspended, or Paused.
+	// State is Running, which includes Suspended, or Paused.
 	State        model.State
 	Template     string
 	Metadata     map[string]string
 	StartedAfter time.Time
 }
 
-// Sandboxes lists one page of a project's sandboxes, and gives the next page's token.
+var stateClauses = map[model.State]string{"": "state <> 'starting'", model.Running: awake, model.Paused: "state = 'paused'"}
+
+// Sandboxes lists one page of a project's sandboxes, and returns the next page's token.
 func (s *Store) Sandboxes(ctx context.Context, filter SandboxFilter, page Page) ([]model.Sandbox, string, error) {
 	var match conditions
 	match.add("project = ?", filter.Project)
-	match.add(map[model.State]string{"": "state <> 'starting'", model.Running: awake, model.Paused: "state = 'paused'"}[filter.State])
+	match.add(stateClauses[filter.State])
 	if filter.Creator != "" {
 		match.add("creator = ?", filter.Creator)
 	}
@@ -188,10 +196,11 @@ func (s *Store) Sandboxes(ctx context.Context, filter SandboxFilter, page Page) 
 
 // CountRunning counts a project's running sandboxes. A creator, if given, narrows it.
 func (s *Store) CountRunning(ctx context.Context, project, creator string) (int, error) {
-	return queryOne(ctx, s, scanValue[int], `SELECT count(*) FROM sandboxes WHERE project = $1 AND ($2 = '' OR creator = $2) AND `+awake, project, creator)
+	return queryOne(ctx, s, scanValue[int], `SELECT count(*) FROM sandboxes
+		WHERE project = $1 AND ($2 = '' OR creator = $2) AND `+awake, project, creator)
 }
 
-// Referenced gives the ids and digests of every image, snapshot and binary that a record names.
+// Referenced returns the ids and digests of every image, snapshot and binary that a record names.
 func (s *Store) Referenced(ctx context.Context) (map[string]bool, error) {
 	rows, err := queryAll(ctx, s, func(rows *sql.Rows) (names [3]string, err error) {
 		err = rows.Scan(&names[0], &names[1], &names[2])
@@ -204,4 +213,10 @@ func (s *Store) Referenced(ctx context.Context) (map[string]bool, error) {
 		}
 	}
 	return referenced, err
+}
+
+// OrphanedSandboxes lists, for all projects, the sandboxes whose creator is a sandbox that has ended.
+func (s *Store) OrphanedSandboxes(ctx context.Context) ([]model.Sandbox, error) {
+	return queryAll(ctx, s, s.scanSandbox, selectSandboxes+` AS made
+		WHERE creator LIKE 'sandbox:%' AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = substr(made.creator, 9))`)
 }

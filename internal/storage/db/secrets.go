@@ -21,7 +21,8 @@ func scanSecret(rows *sql.Rows) (model.Secret, error) { return readSecret(rows.S
 func readSecret(scan func(...any) error) (secret model.Secret, err error) {
 	var hosts, metadata []byte
 	var createdAt, updatedAt int64
-	err = scan(&secret.ID, &secret.Project, &secret.Name, &secret.Reference, &secret.Version, &secret.Sealed, &hosts, &metadata, &createdAt, &updatedAt)
+	err = scan(&secret.ID, &secret.Project, &secret.Name, &secret.Reference, &secret.Version, &secret.Sealed, &hosts,
+		&metadata, &createdAt, &updatedAt)
 	if err != nil {
 		return secret, err
 	}
@@ -29,7 +30,7 @@ func readSecret(scan func(...any) error) (secret model.Secret, err error) {
 	return secret, errors.Join(json.Unmarshal(hosts, &secret.Hosts), json.Unmarshal(metadata, &secret.Metadata))
 }
 
-// InsertSecret records a secret, unless its name is taken or the project has its most.
+// InsertSecret stores a secret, unless its name is taken or the project already has the most that it may.
 func (s *Store) InsertSecret(ctx context.Context, secret model.Secret, most int) error {
 	hosts, metadata := encodeLabels(secret)
 	return s.write(ctx, func(tx txn) error {
@@ -38,7 +39,8 @@ func (s *Store) InsertSecret(ctx context.Context, secret model.Secret, most int)
 			return err
 		}
 		if count >= most {
-			return apierr.New(apierr.Conflict, "a project may have %d secrets at most; delete one first", most).WithCode("secret_limit_reached")
+			return apierr.New(apierr.Conflict, "a project may have %d secrets at most; delete one first", most).
+				WithCode("secret_limit_reached")
 		}
 		err := tx.QueryRow(`INSERT INTO secrets (`+secretColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 			ON CONFLICT DO NOTHING RETURNING id`,
@@ -51,8 +53,7 @@ func (s *Store) InsertSecret(ctx context.Context, secret model.Secret, most int)
 	})
 }
 
-// ReviseSecret gives a secret its next version: Sealed and UpdatedAt, and also
-// Hosts and Metadata unless they are nil.
+// ReviseSecret stores a secret's next version: Sealed and UpdatedAt, and also Hosts and Metadata unless they are nil.
 func (s *Store) ReviseSecret(ctx context.Context, next model.Secret) (revised model.Secret, err error) {
 	hosts, metadata := encodeLabels(next)
 	err = s.write(ctx, func(tx txn) error {
@@ -78,7 +79,7 @@ func (s *Store) SecretByReference(ctx context.Context, project, reference string
 	return queryOne(ctx, s, scanSecret, selectSecrets+` WHERE project = $1 AND reference = $2`, project, reference)
 }
 
-// Secrets lists a page of a project's secrets, and gives the token of the next.
+// Secrets lists a page of a project's secrets, and returns the token of the next.
 func (s *Store) Secrets(ctx context.Context, project string, page Page) ([]model.Secret, string, error) {
 	var where conditions
 	where.add("project = ?", project)
@@ -99,7 +100,7 @@ func (s *Store) DeleteSecret(ctx context.Context, secret model.Secret) error {
 	})
 }
 
-// encodeLabels gives Hosts and Metadata as JSON, in which nil is null.
+// encodeLabels returns Hosts and Metadata as JSON, in which nil is null.
 func encodeLabels(s model.Secret) (hosts, metadata string) {
 	// Strings always encode.
 	encodedHosts, _ := json.Marshal(s.Hosts)

@@ -20,11 +20,11 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// FileName is that of the database in a data directory.
+// FileName is the name of the database in a data directory.
 const FileName = "cubby.db"
 
 type sqliteFile struct {
-	// SQLite has one writer at a time; queueing here is fairer than its retries.
+	// SQLite allows one writer at a time; queueing here is fairer than its busy retries.
 	writer       *sql.DB
 	readers      *sql.DB
 	path, source string
@@ -49,7 +49,8 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		return nil, err
 	}
 	if err = s.checkKey(ctx); errors.Is(err, ErrDamaged) {
-		err = fmt.Errorf("%s is not the key that %s was encrypted with: put the original back, from a backup if need be", keyFile, path)
+		err = fmt.Errorf("%s is not the key that %s was encrypted with: put the original back, from a backup if need be",
+			keyFile, path)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -63,7 +64,7 @@ func (s *Store) OpenCopy(ctx context.Context, path string) (*Store, error) {
 }
 
 func openSQLite(ctx context.Context, path string, key *seal.Key) (*Store, error) {
-	// SQLite gives its journal the mode of this file.
+	// SQLite creates its journal with the mode of this file.
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDONLY, 0o600)
 	if err != nil {
 		return nil, err
@@ -93,12 +94,12 @@ func (f *sqliteFile) Close() error { return errors.Join(f.readers.Close(), f.wri
 
 func (f *sqliteFile) Jobs() riverdriver.Driver[*sql.Tx] { return riversqlite.New(f.writer) }
 
-func (f *sqliteFile) read(ctx context.Context, work func(session) error) error {
-	return work(session{ctx, f.readers})
+func (f *sqliteFile) read(ctx context.Context, work func(querier) error) error {
+	return work(executor{ctx, f.readers})
 }
 
 func (f *sqliteFile) transact(ctx context.Context, synced bool, work func(txn) error) error {
-	// A caller that gives up must not leave it unknown whether the write was made.
+	// Cancellation must not leave it unknown whether the write was committed.
 	ctx = context.WithoutCancel(ctx)
 	conn, err := f.writer.Conn(ctx)
 	if err != nil {
@@ -116,7 +117,7 @@ func (f *sqliteFile) transact(ctx context.Context, synced bool, work func(txn) e
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
-	if err = work(txn{session: session{ctx, tx}, raw: tx}); err == nil {
+	if err = work(txn{session: executor{ctx, tx}, raw: tx}); err == nil {
 		err = tx.Commit()
 	}
 	if refused, ok := errors.AsType[*sqlite.Error](err); ok && refused.Code() == sqlitelib.SQLITE_FULL {

@@ -1,4 +1,4 @@
-// Package db keeps Cubby's records, in SQL that SQLite and PostgreSQL both run.
+// Package db stores Cubby's records, using SQL that runs on both SQLite and PostgreSQL.
 package db
 
 import (
@@ -26,7 +26,7 @@ var ErrNotFound = errors.New("no such record")
 // Store is safe for concurrent use.
 type Store struct {
 	engine
-	// node owns what this store records. A server on its own has the empty name.
+	// node is the id of the node that owns what this store records. It is empty on a single server.
 	node string
 	// key encrypts the encrypted columns. With a nil key they are written as plain text.
 	key *seal.Key
@@ -34,10 +34,10 @@ type Store struct {
 
 // engine is what differs between the databases.
 type engine interface {
-	// transact does all of work or none, and may repeat it. After any error but ErrEvicted it did none.
+	// transact runs work in a transaction, and may retry it. After any error but ErrEvicted, nothing was committed.
 	transact(ctx context.Context, synced bool, work func(txn) error) error
-	read(ctx context.Context, work func(session) error) error
-	// Jobs gives River this database, so that a job and its cause can share a transaction.
+	read(ctx context.Context, work func(querier) error) error
+	// Jobs returns River's driver for this database, so that a job and its cause can share a transaction.
 	Jobs() riverdriver.Driver[*sql.Tx]
 	// Close closes the database.
 	Close() error
@@ -69,19 +69,19 @@ func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB, jobs riverd
 	return err
 }
 
-// write runs a transaction that is on the disk when it returns. No two of them
-// run at once, on any node, so one may act on what it has counted.
+// write runs a transaction that is on disk when write returns. These transactions are serialized across all nodes, so
+// work may rely on counts that it has read.
 func (s *Store) write(ctx context.Context, work func(txn) error) error {
 	return s.transact(ctx, true, func(tx txn) error {
-		if err := tx.takeTurn("write"); err != nil {
+		if err := tx.advisoryLock("write"); err != nil {
 			return err
 		}
 		return work(tx)
 	})
 }
 
-// writeLazily runs a transaction that survives a crash of the server but maybe
-// not a power cut. That suits facts about running sandboxes, which do the same.
+// writeLazily runs a transaction that survives a crash of the server, but maybe not a power cut. That suits facts about
+// running sandboxes, which do not survive a power cut either.
 func (s *Store) writeLazily(ctx context.Context, work func(txn) error) error {
 	return s.transact(ctx, false, work)
 }
@@ -95,15 +95,17 @@ func (s *Store) exec(ctx context.Context, statement string, args ...any) error {
 }
 
 // queryAll scans every row of a query.
-func queryAll[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) (all []T, err error) {
-	err = s.read(ctx, func(db session) (err error) {
+func queryAll[T any](
+	ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any,
+) (all []T, err error) {
+	err = s.read(ctx, func(db querier) (err error) {
 		all, err = collect(db, scan, query, args...)
 		return err
 	})
 	return all, err
 }
 
-// queryOne scans the first row of a query, or gives ErrNotFound.
+// queryOne scans the first row of a query, or returns ErrNotFound.
 func queryOne[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) (T, error) {
 	// Watching for cancellation would cost more than such a query does.
 	all, err := queryAll(context.WithoutCancel(ctx), s, keepingDamage(scan), query, args...)

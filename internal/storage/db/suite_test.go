@@ -10,10 +10,10 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// opener gives an empty store, until the test ends.
+// opener returns an empty store, until the test ends.
 type opener func(t *testing.T) *db.Store
 
-// runSuite is all that both databases must do alike.
+// runSuite runs the tests that both databases must pass.
 func runSuite(t *testing.T, open opener) {
 	for name, check := range map[string]func(*testing.T, opener){
 		"pages give every match once, in order":   pagesGiveEveryMatchOnceInOrder,
@@ -52,19 +52,19 @@ func must(t *testing.T, errs ...error) {
 	}
 }
 
-// answer is what a query gave.
-type answer struct {
+// queryResult holds what a query returned.
+type queryResult struct {
 	value any
 	err   error
 }
 
-func got[T any](value T, err error) answer { return answer{value, err} }
+func got[T any](value T, err error) queryResult { return queryResult{value, err} }
 
-func count[T any](values []T, err error) answer { return answer{len(values), err} }
+func count[T any](values []T, err error) queryResult { return queryResult{len(values), err} }
 
-func page[T any](values []T, _ string, err error) answer { return answer{len(values), err} }
+func page[T any](values []T, _ string, err error) queryResult { return queryResult{len(values), err} }
 
-func (a answer) is(t *testing.T, want any) {
+func (a queryResult) is(t *testing.T, want any) {
 	t.Helper()
 	must(t, a.err)
 	if difference := cmp.Diff(want, a.value); difference != "" {

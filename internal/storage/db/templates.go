@@ -17,19 +17,22 @@ var (
 	ErrTemplateInUse = errors.New("the template is in use")
 )
 
-// joinTemplate gives template the id of its project's template of that name, which it adds if there is none.
+// joinTemplate sets template.ID to the id of the project's template of that name, which it adds if there is none.
 func joinTemplate(tx txn, template *model.Template, at time.Time) error {
 	var kind model.TemplateKind
 	var owner string
 	// Ids and names are looked up alike, so a name could otherwise stand in for another template.
 	var shadows bool
-	err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM templates WHERE id = $2 AND NOT (project = $1 AND name = $2))`, template.Project, template.Name).Scan(&shadows)
+	err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM templates WHERE id = $2 AND NOT (project = $1 AND name = $2))`,
+		template.Project, template.Name).Scan(&shadows)
 	if err != nil || shadows {
 		return cmp.Or(err, ErrNameTaken)
 	}
-	err = tx.QueryRow(`INSERT INTO templates (id, project, name, kind, created_at, owner, build_count) VALUES ($1, $2, $3, $4, $5, $6, 1)
+	err = tx.QueryRow(`INSERT INTO templates (id, project, name, kind, created_at, owner, build_count)
+		VALUES ($1, $2, $3, $4, $5, $6, 1)
 		ON CONFLICT (project, name) DO UPDATE SET build_count = templates.build_count + 1 RETURNING id, kind, owner`,
-		template.ID, template.Project, template.Name, string(template.Kind), at.UnixMicro(), template.Owner).Scan(&template.ID, &kind, &owner)
+		template.ID, template.Project, template.Name, string(template.Kind), at.UnixMicro(),
+		template.Owner).Scan(&template.ID, &kind, &owner)
 	if err == nil && (kind != template.Kind || owner != template.Owner) {
 		return ErrNameTaken
 	}
@@ -46,13 +49,15 @@ func countSpawn(tx txn, sandbox model.Sandbox) error {
 	return err
 }
 
-const selectTemplates = `SELECT id, project, name, kind, owner, public, created_at, build_count, spawn_count, last_spawned_at FROM templates`
+const selectTemplates = `SELECT id, project, name, kind, owner, public, created_at, build_count, spawn_count,
+	last_spawned_at FROM templates`
 
 func scanTemplate(rows *sql.Rows) (t model.TemplateDetail, err error) {
 	var created int64
 	var spawned *int64
 	err = rows.Scan(&t.ID, &t.Project, &t.Name, &t.Kind, &t.Owner, &t.Public, &created, &t.BuildCount, &t.SpawnCount, &spawned)
-	if t.CreatedAt = time.UnixMicro(created).UTC(); spawned != nil {
+	t.CreatedAt = time.UnixMicro(created).UTC()
+	if spawned != nil {
 		t.LastSpawnedAt = new(time.UnixMicro(*spawned).UTC())
 	}
 	return t, err
@@ -63,7 +68,7 @@ func (s *Store) Template(ctx context.Context, project, idOrName string) (model.T
 	return queryOne(ctx, s, scanTemplate, selectTemplates+` WHERE project = $1 AND (id = $2 OR name = $2)`, project, idOrName)
 }
 
-// Templates lists one page of a project's templates that are not snapshots, and gives the next page's token.
+// Templates lists one page of a project's templates that are not snapshots, and returns the next page's token.
 func (s *Store) Templates(ctx context.Context, project string, page Page) ([]model.TemplateDetail, string, error) {
 	var match conditions
 	match.add("project = ? AND kind = ?", project, string(model.KindRecipe))
@@ -78,7 +83,8 @@ func (s *Store) Templates(ctx context.Context, project string, page Page) ([]mod
 
 // CountTemplates counts a project's templates that are not snapshots.
 func (s *Store) CountTemplates(ctx context.Context, project string) (int, error) {
-	return queryOne(ctx, s, scanValue[int], `SELECT count(*) FROM templates WHERE project = $1 AND kind = $2`, project, string(model.KindRecipe))
+	return queryOne(ctx, s, scanValue[int], `SELECT count(*) FROM templates WHERE project = $1 AND kind = $2`,
+		project, string(model.KindRecipe))
 }
 
 // PublishTemplate opens a template to other projects, or closes it.
@@ -89,12 +95,13 @@ func (s *Store) PublishTemplate(ctx context.Context, templateID string, public b
 	})
 }
 
-// DeleteTemplate removes a template with all its builds and logs, unless its
-// project has sandboxes of it. Those of a snapshot do not keep it.
+// DeleteTemplate removes a template with all its builds and logs, unless its project has sandboxes created from it. A
+// snapshot can be deleted even then.
 func (s *Store) DeleteTemplate(ctx context.Context, template model.Template) error {
 	return s.write(ctx, func(tx txn) error {
 		var inUse bool
-		err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM sandboxes WHERE project = $1 AND template_id = $2)`, template.Project, template.ID).Scan(&inUse)
+		err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM sandboxes WHERE project = $1 AND template_id = $2)`,
+			template.Project, template.ID).Scan(&inUse)
 		if inUse && template.Kind != model.KindSnapshot {
 			return ErrTemplateInUse
 		}
@@ -125,7 +132,8 @@ func setTags(tx txn, build model.Build, tags []string, at time.Time) error {
 	for _, tag := range tags {
 		_, err := tx.Exec(`INSERT INTO tags (template_id, tag, build_id, created_at) VALUES ($1, $2, $3, $4)
 			ON CONFLICT (template_id, tag) DO UPDATE SET build_id = excluded.build_id, created_at = excluded.created_at
-			WHERE tags.created_at <= excluded.created_at OR $5`, build.Template.ID, tag, build.ID, at.UnixMicro(), build.Template.Kind == model.KindSnapshot)
+			WHERE tags.created_at <= excluded.created_at OR $5`,
+			build.Template.ID, tag, build.ID, at.UnixMicro(), build.Template.Kind == model.KindSnapshot)
 		if err != nil {
 			return err
 		}
@@ -147,20 +155,9 @@ func (s *Store) DeleteTags(ctx context.Context, templateID string, tags []string
 
 // dropUntagged also removes a snapshot's template with its last build.
 func dropUntagged(tx txn, templateID string) error {
-	_, buildsErr := tx.Exec(`DELETE FROM builds WHERE template_id = $1 AND id NOT IN (SELECT build_id FROM tags WHERE template_id = $1)`, templateID)
-	_, templateErr := tx.Exec(`DELETE FROM templates WHERE id = $1 AND kind = $2 AND NOT EXISTS (SELECT 1 FROM builds WHERE template_id = $1)`,
-		templateID, string(model.KindSnapshot))
+	_, buildsErr := tx.Exec(`DELETE FROM builds WHERE template_id = $1
+		AND id NOT IN (SELECT build_id FROM tags WHERE template_id = $1)`, templateID)
+	_, templateErr := tx.Exec(`DELETE FROM templates WHERE id = $1 AND kind = $2
+		AND NOT EXISTS (SELECT 1 FROM builds WHERE template_id = $1)`, templateID, string(model.KindSnapshot))
 	return errors.Join(buildsErr, templateErr)
-}
-
-// changedRow gives ErrNotFound for a statement that matched nothing.
-func changedRow(result sql.Result, err error) error {
-	if err != nil {
-		return err
-	}
-	count, err := result.RowsAffected()
-	if err == nil && count == 0 {
-		return ErrNotFound
-	}
-	return err
 }

@@ -14,7 +14,7 @@ type projectHour struct {
 	hour    int64
 }
 
-// ledger gathers what is to be added to usage_hours.
+// ledger accumulates the usage to be added to usage_hours.
 type ledger map[projectHour]*model.Usage
 
 func (l ledger) at(project string, micros int64) *model.Usage {
@@ -34,18 +34,19 @@ func (l ledger) spread(project string, from, to int64, add func(hour *model.Usag
 	}
 }
 
-// Meter brings every project's usage up to now, and forgets the runs that no quota looks at any more.
+// Meter brings every project's usage up to now, and deletes the runs that no quota looks at any more.
 func (s *Store) Meter(ctx context.Context, now time.Time) error {
-	ctx = asChore(ctx)
+	ctx = asMaintenance(ctx)
 	var sandboxIDs []string
 	stored := map[string]int64{}
-	err := s.read(ctx, func(db session) error {
+	err := s.read(ctx, func(db querier) error {
 		projects, err := collect(db, scanValue[string], `SELECT id FROM projects WHERE deleted_at IS NULL`)
 		for i := 0; err == nil && i < len(projects); i++ {
 			stored[projects[i]], err = storedBytes(db, projects[i])
 		}
 		if err == nil {
-			sandboxIDs, err = collect(db, scanValue[string], `SELECT DISTINCT sandbox_id FROM runs WHERE NOT settled ORDER BY sandbox_id`)
+			sandboxIDs, err = collect(db, scanValue[string], `SELECT DISTINCT sandbox_id FROM runs WHERE NOT settled
+				ORDER BY sandbox_id`)
 		}
 		return err
 	})
@@ -60,7 +61,8 @@ func (s *Store) Meter(ctx context.Context, now time.Time) error {
 		}
 	}
 	return s.charge(ctx, func(tx txn, used ledger) error {
-		_, err := tx.Exec(`DELETE FROM runs WHERE project IN (SELECT id FROM projects) AND asked_at < $1 AND settled`, now.Add(-longestWindow).UnixMicro())
+		_, err := tx.Exec(`DELETE FROM runs WHERE project IN (SELECT id FROM projects) AND asked_at < $1 AND settled`,
+			now.Add(-longestWindow).UnixMicro())
 		if err != nil {
 			return err
 		}
@@ -68,21 +70,24 @@ func (s *Store) Meter(ctx context.Context, now time.Time) error {
 	})
 }
 
-// charge adds to the projects' usage what measure finds, in the transaction that marks it as found.
+// charge adds the usage that measure finds, in the same transaction that marks it as metered.
 func (s *Store) charge(ctx context.Context, measure func(txn, ledger) error) error {
 	return s.writeLazily(ctx, func(tx txn) error {
 		used := ledger{}
-		if err := tx.takeTurn("meter"); err != nil {
+		if err := tx.advisoryLock("meter"); err != nil {
 			return err
 		}
 		if err := measure(tx, used); err != nil {
 			return err
 		}
 		for key, more := range used {
-			_, err := tx.Exec(`INSERT INTO usage_hours AS u (project, hour, starts, running_seconds, cpu_seconds, memory_gb_seconds, storage_gb_seconds)
-				VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (project, hour) DO UPDATE SET starts = u.starts + $3, running_seconds = u.running_seconds + $4,
-				cpu_seconds = u.cpu_seconds + $5, memory_gb_seconds = u.memory_gb_seconds + $6, storage_gb_seconds = u.storage_gb_seconds + $7`,
-				key.project, key.hour, more.Starts, more.RunningSeconds, more.CPUSeconds, more.MemoryGBSeconds, more.StorageGBSeconds)
+			_, err := tx.Exec(`INSERT INTO usage_hours AS u
+				(project, hour, starts, running_seconds, cpu_seconds, memory_gb_seconds, storage_gb_seconds)
+				VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (project, hour) DO UPDATE
+				SET starts = u.starts + $3, running_seconds = u.running_seconds + $4, cpu_seconds = u.cpu_seconds + $5,
+				memory_gb_seconds = u.memory_gb_seconds + $6, storage_gb_seconds = u.storage_gb_seconds + $7`,
+				key.project, key.hour, more.Starts, more.RunningSeconds, more.CPUSeconds, more.MemoryGBSeconds,
+				more.StorageGBSeconds)
 			if err != nil {
 				return err
 			}
@@ -91,10 +96,10 @@ func (s *Store) charge(ctx context.Context, measure func(txn, ledger) error) err
 	})
 }
 
-// meterRuns marks and reads in one statement, so that it misses no run that starts or ends
-// meanwhile. The mark never moves back, so a clock that does counts nothing twice.
+// meterRuns marks and reads in one statement, so that it misses no run that starts or ends meanwhile. The mark never
+// moves back, so nothing is counted twice if the clock does.
 func meterRuns(tx txn, used ledger, now int64, firstID, lastID string) error {
-	_, err := collect(tx.session, func(rows *sql.Rows) (none struct{}, err error) {
+	_, err := collect(tx, func(rows *sql.Rows) (none struct{}, err error) {
 		var project string
 		var cpus, memoryMB float64
 		var newStart bool
@@ -114,11 +119,12 @@ func meterRuns(tx txn, used ledger, now int64, firstID, lastID string) error {
 	}, `UPDATE runs SET settled = ended_at IS NOT NULL, metered_from = metered_to,
 		metered_to = CASE WHEN coalesce(metered_to, started_at) > $1 THEN coalesce(metered_to, started_at) ELSE $1 END
 		WHERE sandbox_id BETWEEN $2 AND $3 AND NOT settled AND started_at IS NOT NULL
-		RETURNING project, cpus, memory_mb, is_start AND metered_from IS NULL, coalesce(metered_from, started_at), coalesce(ended_at, $1)`, now, firstID, lastID)
+		RETURNING project, cpus, memory_mb, is_start AND metered_from IS NULL,
+			coalesce(metered_from, started_at), coalesce(ended_at, $1)`, now, firstID, lastID)
 	return err
 }
 
-// meterStorage takes what is stored now to have been so since the last look.
+// meterStorage assumes that the current storage has been in use since the last metering.
 func meterStorage(tx txn, used ledger, stored map[string]int64, now int64) error {
 	var from int64
 	if err := tx.QueryRow(`SELECT coalesce(metered_to, $1) FROM storage_meter`, now).Scan(&from); err != nil {
@@ -135,7 +141,8 @@ func meterStorage(tx txn, used ledger, stored map[string]int64, now int64) error
 	return err
 }
 
-// UsageHours lists, by project and then time, the hours that begin from one time until before another. An empty project means all.
+// UsageHours lists, by project and then time, the hours that begin from one time until before another. An empty project
+// means all.
 func (s *Store) UsageHours(ctx context.Context, project string, from, to time.Time) ([]model.Usage, error) {
 	var match conditions
 	match.add("hour >= ? AND hour < ?", from.UnixMicro(), to.UnixMicro())
@@ -147,5 +154,6 @@ func (s *Store) UsageHours(ctx context.Context, project string, from, to time.Ti
 		err = rows.Scan(&u.Project, &hour, &u.Starts, &u.RunningSeconds, &u.CPUSeconds, &u.MemoryGBSeconds, &u.StorageGBSeconds)
 		u.Hour = time.UnixMicro(hour).UTC()
 		return u, err
-	}, `SELECT project, hour, starts, running_seconds, cpu_seconds, memory_gb_seconds, storage_gb_seconds FROM usage_hours`+match.where()+` ORDER BY project, hour`, match.args...)
+	}, `SELECT project, hour, starts, running_seconds, cpu_seconds, memory_gb_seconds, storage_gb_seconds
+		FROM usage_hours`+match.where()+` ORDER BY project, hour`, match.args...)
 }

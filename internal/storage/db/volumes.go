@@ -19,7 +19,8 @@ func scanVolume(rows *sql.Rows) (volume model.Volume, err error) {
 	return volume, err
 }
 
-// InsertVolume records a volume, unless its name is taken or the project has its most, or its quota of storage.
+// InsertVolume stores a volume, unless its name is taken, or it would exceed the project's volume count or storage
+// quota.
 func (s *Store) InsertVolume(ctx context.Context, volume model.Volume, most int) error {
 	return s.write(ctx, func(tx txn) error {
 		var count int
@@ -31,7 +32,7 @@ func (s *Store) InsertVolume(ctx context.Context, volume model.Volume, most int)
 		}
 		quota, err := tx.quotaOf(volume.Project)
 		if err == nil {
-			err = admitStorage(quota, tx.session, volume.Project, int64(volume.SizeMB)<<20)
+			err = admitStorage(quota, tx, volume.Project, int64(volume.SizeMB)<<20)
 		}
 		if err != nil {
 			return err
@@ -48,7 +49,8 @@ func (s *Store) InsertVolume(ctx context.Context, volume model.Volume, most int)
 
 // Volume finds a project's volume by its id or, failing that, its name.
 func (s *Store) Volume(ctx context.Context, project, idOrName string) (model.Volume, error) {
-	return queryOne(ctx, s, scanVolume, selectVolumes+`WHERE id = $2 AND project = $1 OR project = $1 AND name = $2 ORDER BY id = $2 DESC`, project, idOrName)
+	return queryOne(ctx, s, scanVolume, selectVolumes+`WHERE id = $2 AND project = $1 OR project = $1 AND name = $2
+		ORDER BY id = $2 DESC`, project, idOrName)
 }
 
 // Volumes lists a project's volumes by name.
@@ -64,35 +66,38 @@ func (s *Store) VolumeIDs(ctx context.Context) ([]string, error) {
 // DeleteVolume removes a volume's record, unless a sandbox in any state has it.
 func (s *Store) DeleteVolume(ctx context.Context, volume model.Volume) error {
 	return s.write(ctx, func(tx txn) error {
-		if _, err := tx.Exec(`SELECT id FROM volumes WHERE id = $1`+tx.locking(toDelete), volume.ID); err != nil {
+		if _, err := tx.Exec(`SELECT id FROM volumes WHERE id = $1`+tx.locking(forUpdate), volume.ID); err != nil {
 			return err
 		}
 		var users int
 		var first sql.NullString
-		err := tx.QueryRow(`SELECT count(*), min(sandbox_id) FROM sandbox_volumes WHERE volume_id = $1`, volume.ID).Scan(&users, &first)
+		err := tx.QueryRow(`SELECT count(*), min(sandbox_id) FROM sandbox_volumes WHERE volume_id = $1`,
+			volume.ID).Scan(&users, &first)
 		switch {
 		case err != nil:
 			return err
 		case users == 1:
-			return apierr.New(apierr.Conflict, "volume %s is in use by sandbox %s, which is running or paused; kill it first", volume.Name, first.String)
+			return apierr.New(apierr.Conflict,
+				"volume %s is in use by sandbox %s, which is running or paused; kill it first", volume.Name, first.String)
 		case users > 1:
-			return apierr.New(apierr.Conflict, "volume %s is in use by %d running or paused sandboxes, such as %s; kill them first", volume.Name, users, first.String)
+			return apierr.New(apierr.Conflict, "volume %s is in use by %d running or paused sandboxes, such as %s; "+
+				"kill them first", volume.Name, users, first.String)
 		}
 		_, err = tx.Exec(`DELETE FROM volumes WHERE id = $1`, volume.ID)
 		return err
 	})
 }
 
-// tieVolumes keeps a new sandbox's volumes from being deleted for as long as it has a record.
-func tieVolumes(tx txn, sandbox model.Sandbox) error {
-	tied := map[string]bool{}
+// referenceVolumes keeps a new sandbox's volumes from being deleted for as long as it has a record.
+func referenceVolumes(tx txn, sandbox model.Sandbox) error {
+	seen := map[string]bool{}
 	for _, mount := range sandbox.Settings.Volumes {
-		if tied[mount.VolumeID] {
+		if seen[mount.VolumeID] {
 			continue
 		}
-		tied[mount.VolumeID] = true
+		seen[mount.VolumeID] = true
 		err := tx.QueryRow(`INSERT INTO sandbox_volumes (sandbox_id, volume_id)
-			SELECT $1, id FROM volumes WHERE id = $2 AND project = $3`+tx.locking(toKeep)+` RETURNING volume_id`,
+			SELECT $1, id FROM volumes WHERE id = $2 AND project = $3`+tx.locking(forKeyShare)+` RETURNING volume_id`,
 			sandbox.ID, mount.VolumeID, sandbox.Project).Scan(new(string))
 		if errors.Is(err, sql.ErrNoRows) {
 			return apierr.New(apierr.Invalid, "volume %s has just been deleted", mount.Name)

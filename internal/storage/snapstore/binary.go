@@ -15,24 +15,24 @@ import (
 
 const ownBinary = "/proc/self/exe"
 
-// ErrDamagedBinary is wrapped by every error that says that a kept build is missing, or does not match its digest.
+// ErrDamagedBinary is wrapped by every error about a stored binary that is missing or does not match its digest.
 var ErrDamagedBinary = errors.New("the kept build of Cubby that it needs is damaged")
 
-// BinaryPath is where the build with that digest is kept.
-func (v *Store) BinaryPath(digest string) string { return filepath.Join(v.binaries, digest) }
+// BinaryPath returns the path of the stored binary with that digest.
+func (s *Store) BinaryPath(digest string) string { return filepath.Join(s.binaries, digest) }
 
-// CheckBinary says whether a kept build may be run. A damaged copy of the running one is replaced.
-func (v *Store) CheckBinary(ctx context.Context, digest string) error {
-	err := v.digests.Check(ctx, v.BinaryPath(digest), digest)
-	if digest == v.Binary && checksum.IsDamage(err) {
-		return v.keepOwnBinary(ctx)
+// CheckBinary returns an error if a stored binary is damaged. It replaces a damaged copy of the running binary.
+func (s *Store) CheckBinary(ctx context.Context, digest string) error {
+	err := s.digests.Check(ctx, s.BinaryPath(digest), digest)
+	if digest == s.Binary && checksum.IsDamage(err) {
+		return s.storeOwnBinary(ctx)
 	}
 	return damagedBinary(err)
 }
 
-// VerifyBinary reads every byte of a kept build.
-func (v *Store) VerifyBinary(ctx context.Context, digest string) error {
-	return damagedBinary(v.digests.Verify(ctx, v.BinaryPath(digest), digest))
+// VerifyBinary reads every byte of a stored binary, and compares it with its digest.
+func (s *Store) VerifyBinary(ctx context.Context, digest string) error {
+	return damagedBinary(s.digests.Verify(ctx, s.BinaryPath(digest), digest))
 }
 
 func damagedBinary(err error) error {
@@ -53,38 +53,39 @@ func ownDigest() (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
-// keepOwnBinary compares by block sums, which are ten times as quick as the digest.
-func (v *Store) keepOwnBinary(ctx context.Context) error {
-	v.keeping.Lock()
-	defer v.keeping.Unlock()
+// storeOwnBinary copies the running binary unless an intact copy exists. It compares block checksums, which are ten
+// times as fast as the digest.
+func (s *Store) storeOwnBinary(ctx context.Context) error {
+	s.copyMu.Lock()
+	defer s.copyMu.Unlock()
 	self, err := os.Open(ownBinary)
 	if err != nil {
 		return err
 	}
 	defer self.Close()
-	path := v.BinaryPath(v.Binary)
+	path := s.BinaryPath(s.Binary)
 	if !isCopyOf(ctx, self, path) {
-		draft, err := os.Create(path + draftSuffix)
+		temp, err := os.Create(path + tempSuffix)
 		if err != nil {
 			return err
 		}
-		_, err = io.Copy(draft, self)
-		if err := errors.Join(err, draft.Chmod(0o755), draft.Close()); err != nil {
-			return errors.Join(err, os.Remove(draft.Name()))
+		_, err = io.Copy(temp, self)
+		if err := errors.Join(err, temp.Chmod(0o755), temp.Close()); err != nil {
+			return errors.Join(err, os.Remove(temp.Name()))
 		}
-		if err := durable.Publish(draft.Name(), path); err != nil {
+		if err := durable.Publish(temp.Name(), path); err != nil {
 			return err
 		}
 	}
-	return v.digests.Vouch(path)
+	return s.digests.Vouch(path)
 }
 
 func isCopyOf(ctx context.Context, original *os.File, path string) bool {
-	kept, err := os.Open(path)
+	stored, err := os.Open(path)
 	if err != nil {
 		return false
 	}
-	defer kept.Close()
+	defer stored.Close()
 	sums, err := checksum.Sum(ctx, original)
-	return err == nil && sums.Check(ctx, kept) == nil
+	return err == nil && sums.Check(ctx, stored) == nil
 }

@@ -13,46 +13,46 @@ import (
 	"cubby/internal/util/durable/checksum"
 )
 
-// ErrDamaged is wrapped by every error that says that a snapshot is not as it was saved.
+// ErrDamaged is wrapped by every error about a snapshot that differs from what was saved.
 var ErrDamaged = errors.New("the snapshot is damaged")
 
-// CheckMemory says whether a snapshot's memory may be restored.
-func (v *Store) CheckMemory(ctx context.Context, id string) error {
-	_, err := inspection{Store: v, id: id}.memory(ctx)
+// CheckMemory returns an error if a snapshot's memory is damaged.
+func (s *Store) CheckMemory(ctx context.Context, id string) error {
+	_, err := inspection{Store: s, id: id}.memory(ctx)
 	return err
 }
 
-// CheckFiles says whether a snapshot's tar of files may be read.
-func (v *Store) CheckFiles(ctx context.Context, id string) error {
-	_, err := inspection{Store: v, id: id}.files(ctx)
+// CheckFiles returns an error if a snapshot's tar of files is damaged.
+func (s *Store) CheckFiles(ctx context.Context, id string) error {
+	_, err := inspection{Store: s, id: id}.files(ctx)
 	return err
 }
 
-// Verify reads every byte of a snapshot, which the caller has pinned or holds.
-func (v *Store) Verify(ctx context.Context, id string) error {
-	_, err := v.Inspect(ctx, id, exists(filepath.Join(v.Path(id), sizesFile)) || v.HasMemory(id))
+// Verify reads every byte of a snapshot, which the caller has pinned.
+func (s *Store) Verify(ctx context.Context, id string) error {
+	_, err := s.Inspect(ctx, id, exists(filepath.Join(s.Path(id), sizesFile)) || s.HasMemory(id))
 	return err
 }
 
-// Inspect is Verify for a caller that knows whether there should be memory. Summed is
-// false if an earlier build saved any part, of which only the sizes can be checked.
-func (v *Store) Inspect(ctx context.Context, id string, memory bool) (summed bool, err error) {
-	whole := inspection{Store: v, id: id, thorough: true}
+// Inspect is Verify for a caller that knows whether there should be memory. summed is false if a release without
+// checksums saved any part, of which only the sizes can be checked.
+func (s *Store) Inspect(ctx context.Context, id string, memory bool) (summed bool, err error) {
+	whole := inspection{Store: s, id: id, thorough: true}
 	if !memory {
 		return whole.files(ctx)
 	}
-	if summed, err = whole.memory(ctx); err != nil || !v.HasFiles(id) {
+	if summed, err = whole.memory(ctx); err != nil || !s.HasFiles(id) {
 		return summed, err
 	}
 	filesSummed, err := whole.files(ctx)
 	return summed && filesSummed, err
 }
 
-// inspection is one look at a snapshot.
+// inspection is one integrity check of a snapshot.
 type inspection struct {
 	*Store
 	id string
-	// thorough reads even what is known to be unchanged, and from the disk.
+	// thorough bypasses the page cache, and rereads files that are known to be unchanged.
 	thorough bool
 }
 
@@ -66,10 +66,11 @@ func (i inspection) memory(ctx context.Context) (summed bool, err error) {
 func (i inspection) files(ctx context.Context) (summed bool, err error) {
 	lists, _ := fs.Glob(os.DirFS(i.Path(i.id)), filesSums+"*") // The pattern is well formed.
 	for _, list := range lists {
-		if filepath.Ext(list) == draftSuffix {
+		if filepath.Ext(list) == tempSuffix {
 			continue
 		}
-		if summed, err = true, i.compare(ctx, list); err == nil {
+		summed = true
+		if err = i.compare(ctx, list); err == nil {
 			break
 		}
 	}
@@ -144,9 +145,10 @@ func (i inspection) compareTarSize() error {
 	return nil
 }
 
-// damaged blames the snapshot, unless the check itself was stopped or lacked the means.
+// damaged wraps cause in ErrDamaged, unless the check was cancelled or ran out of memory or descriptors.
 func damaged(ctx context.Context, cause error) error {
-	if cause == nil || ctx.Err() != nil || errors.Is(cause, syscall.ENOMEM) || errors.Is(cause, syscall.EMFILE) || errors.Is(cause, syscall.ENFILE) {
+	if cause == nil || ctx.Err() != nil || errors.Is(cause, syscall.ENOMEM) || errors.Is(cause, syscall.EMFILE) ||
+		errors.Is(cause, syscall.ENFILE) {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", ErrDamaged, checksum.WithoutFolder(cause))

@@ -29,7 +29,8 @@ func saving(content []byte) func(runtime.SaveTarget) error {
 			_, err = to.Files.Write(content)
 		}
 		if to.Memory != "" {
-			err = errors.Join(err, writePrivate(filepath.Join(to.Memory, "state"), content), writePrivate(filepath.Join(to.Memory, "pages"), content))
+			err = errors.Join(err, writePrivate(filepath.Join(to.Memory, "state"), content),
+				writePrivate(filepath.Join(to.Memory, "pages"), content))
 		}
 		return err
 	}
@@ -46,10 +47,13 @@ func flip(path string) error {
 
 func TestDamageToAnyPartIsFound(t *testing.T) {
 	v, ctx := open(t), t.Context()
-	damages := map[string]func(string) error{"changed": flip, "emptied": func(path string) error { return os.Truncate(path, 0) }, "removed": os.Remove}
+	damages := map[string]func(string) error{
+		"changed": flip, "emptied": func(path string) error { return os.Truncate(path, 0) }, "removed": os.Remove,
+	}
 	for _, part := range []string{"memory/state", "memory/pages", memorySums, filesTar, filesSums + "*"} {
 		for name, damage := range damages {
-			must(t, v.Write("s", Options{Memory: true, FilesToo: true}, saving(bytes.Repeat([]byte("x"), 9000))), v.CheckMemory(ctx, "s"), v.CheckFiles(ctx, "s"))
+			must(t, v.Write("s", Options{Memory: true, FilesToo: true}, saving(bytes.Repeat([]byte("x"), 9000))),
+				v.CheckMemory(ctx, "s"), v.CheckFiles(ctx, "s"))
 			paths, err := filepath.Glob(filepath.Join(v.Path("s"), part))
 			must(t, err, damage(paths[0]))
 			if err := errors.Join(v.CheckMemory(ctx, "s"), v.CheckFiles(ctx, "s")); !errors.Is(err, ErrDamaged) {
@@ -77,7 +81,9 @@ func TestAChangeThatKeepsTheFilesTimeIsFound(t *testing.T) {
 func TestSnapshotsWithSizesAloneStillOpen(t *testing.T) {
 	v, ctx := open(t), t.Context()
 	must(t, os.MkdirAll(v.MemoryPath("old"), 0o700))
-	for name, content := range map[string]string{"memory/state": "12345", "sizes.json": `{"state":5}`, "files.tar": "123", "files.size.3": ""} {
+	for name, content := range map[string]string{
+		"memory/state": "12345", "sizes.json": `{"state":5}`, "files.tar": "123", "files.size.3": "",
+	} {
 		must(t, writePrivate(filepath.Join(v.Path("old"), name), []byte(content)))
 	}
 	must(t, v.CheckMemory(ctx, "old"), v.CheckFiles(ctx, "old"), v.CopyFiles("old", "files"), v.CheckFiles(ctx, "files"))
@@ -94,7 +100,8 @@ func TestSnapshotsWithSizesAloneStillOpen(t *testing.T) {
 
 func TestEitherNodesTarMatchesAmongTheSumsOfBoth(t *testing.T) {
 	v, ctx := open(t), t.Context()
-	must(t, v.Write("s", Options{Memory: true}, saving([]byte("memory"))), v.AddFiles("s", saving([]byte("one"))), v.AddFiles("s", saving([]byte("two"))))
+	must(t, v.Write("s", Options{Memory: true}, saving([]byte("memory"))), v.AddFiles("s", saving([]byte("one"))),
+		v.AddFiles("s", saving([]byte("two"))))
 	for content, whole := range map[string]bool{"one": true, "two": true, "six": false} {
 		must(t, writePrivate(v.FilesPath("s"), []byte(content)))
 		if err := v.CheckFiles(ctx, "s"); (err == nil) != whole {
@@ -103,7 +110,7 @@ func TestEitherNodesTarMatchesAmongTheSumsOfBoth(t *testing.T) {
 	}
 }
 
-func TestADamagedBuildIsReplacedOrRefused(t *testing.T) {
+func TestADamagedBinaryIsReplacedOrRefused(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	v, err := Open(dir)
 	must(t, err)

@@ -19,87 +19,88 @@ const (
 	filesTar  = "files.tar"
 )
 
-// Options says what a snapshot keeps and how safely.
+// Options says what a snapshot contains, and whether it is synced to disk.
 type Options struct {
 	Memory bool
-	// FilesToo keeps the tar of files beside the memory, for memory that may not be restored just to get at them.
+	// FilesToo saves the tar of files beside the memory, for memory that must not be restored just to read the files.
 	FilesToo bool
 	// Transient skips the wait for the disk, for a snapshot that no record will name.
 	Transient bool
 }
 
-// Write makes the snapshot with that id, which the caller has pinned, from what
-// save writes. It appears whole or not at all.
-func (v *Store) Write(id string, form Options, save func(runtime.SaveTarget) error) error {
-	final := filepath.Join(v.snapshots, id)
-	draft := final + draftSuffix
-	defer os.RemoveAll(draft)
-	if err := errors.Join(os.RemoveAll(draft), os.Mkdir(draft, 0o700)); err != nil {
+// Write creates the snapshot with that id, which the caller has pinned, from what save writes. The snapshot appears
+// atomically.
+func (s *Store) Write(id string, options Options, save func(runtime.SaveTarget) error) error {
+	final := filepath.Join(s.snapshots, id)
+	temp := final + tempSuffix
+	defer os.RemoveAll(temp)
+	if err := errors.Join(os.RemoveAll(temp), os.Mkdir(temp, 0o700)); err != nil {
 		return err
 	}
 	var err error
-	switch tar := filepath.Join(draft, filesTar); {
-	case !form.Memory:
+	tar := filepath.Join(temp, filesTar)
+	switch {
+	case !options.Memory:
 		err = writeFiles(tar, save)
-	case form.FilesToo:
+	case options.FilesToo:
 		err = writeFiles(tar, func(files runtime.SaveTarget) error {
-			return writeMemory(draft, func(memory runtime.SaveTarget) error {
+			return writeMemory(temp, func(memory runtime.SaveTarget) error {
 				return save(runtime.SaveTarget{Memory: memory.Memory, Files: files.Files})
 			})
 		})
 	default:
-		err = writeMemory(draft, save)
+		err = writeMemory(temp, save)
 	}
 	crashpoint.Reach("save", "drafted")
 	if err != nil {
 		return err
 	}
-	if form.Transient {
-		if err := v.sum(id, draft); err != nil {
+	if options.Transient {
+		if err := s.sum(id, temp); err != nil {
 			return err
 		}
-		return os.Rename(draft, final)
+		return os.Rename(temp, final)
 	}
-	// The sums are taken while the disk is at work.
+	// Checksums are computed while the disk syncs.
 	var finishing errgroup.Group
-	finishing.Go(func() error { return v.sum(id, draft) })
-	finishing.Go(func() error { return durable.Sync(draft) })
+	finishing.Go(func() error { return s.sum(id, temp) })
+	finishing.Go(func() error { return durable.Sync(temp) })
 	if err := finishing.Wait(); err != nil {
 		return err
 	}
-	return durable.Publish(draft, final)
+	return durable.Publish(temp, final)
 }
 
-// AddFiles gives a snapshot of memory the tar of its files as well.
-func (v *Store) AddFiles(id string, save func(runtime.SaveTarget) error) error {
-	final := v.FilesPath(id)
-	draft := final + draftSuffix
-	defer os.Remove(draft)
-	if err := writeFiles(draft, save); err != nil {
+// AddFiles adds a tar of files to a memory snapshot.
+func (s *Store) AddFiles(id string, save func(runtime.SaveTarget) error) error {
+	final := s.FilesPath(id)
+	temp := final + tempSuffix
+	defer os.Remove(temp)
+	if err := writeFiles(temp, save); err != nil {
 		return err
 	}
-	// The sums come first, since a tar without them is a damaged one.
-	if err := v.sumFiles(id, draft, durable.WriteFile); err != nil {
+	// The checksums are written first, since a tar without them counts as damaged.
+	if err := s.sumFiles(id, temp, durable.WriteFile); err != nil {
 		return err
 	}
-	return durable.Publish(draft, final)
+	return durable.Publish(temp, final)
 }
 
-// CopyFiles makes the pinned snapshot to, of only the files of from. It takes no room for them.
-func (v *Store) CopyFiles(from, to string) error {
-	draft := v.Path(to) + draftSuffix
-	defer os.RemoveAll(draft)
-	names, err := fs.Glob(os.DirFS(v.Path(from)), "files.*")
-	err = errors.Join(err, os.Mkdir(draft, 0o700))
+// CopyFiles creates the pinned snapshot to, with only the files of from. It uses hard links, and so no disk space.
+func (s *Store) CopyFiles(from, to string) error {
+	temp := s.Path(to) + tempSuffix
+	defer os.RemoveAll(temp)
+	names, err := fs.Glob(os.DirFS(s.Path(from)), "files.*")
+	err = errors.Join(err, os.Mkdir(temp, 0o700))
 	for _, name := range names {
-		if err == nil && filepath.Ext(name) != draftSuffix {
-			err = os.Link(filepath.Join(v.Path(from), name), filepath.Join(draft, name))
+		if err == nil && filepath.Ext(name) != tempSuffix {
+			err = os.Link(filepath.Join(s.Path(from), name), filepath.Join(temp, name))
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return durable.Publish(draft, v.Path(to))
+	return durable.Publish(temp, s.Path(to))
 }
 
 func writeFiles(path string, save func(runtime.SaveTarget) error) error {
@@ -110,8 +111,8 @@ func writeFiles(path string, save func(runtime.SaveTarget) error) error {
 	return errors.Join(save(runtime.SaveTarget{Files: file}), file.Close())
 }
 
-func writeMemory(draft string, save func(runtime.SaveTarget) error) error {
-	dir := filepath.Join(draft, memoryDir)
+func writeMemory(temp string, save func(runtime.SaveTarget) error) error {
+	dir := filepath.Join(temp, memoryDir)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -140,41 +141,50 @@ func sizesIn(dir string) (map[string]int64, error) {
 }
 
 // MemoryPath is the folder to restore from, once CheckMemory has passed it.
-func (v *Store) MemoryPath(id string) string { return filepath.Join(v.snapshots, id, memoryDir) }
+func (s *Store) MemoryPath(id string) string { return filepath.Join(s.snapshots, id, memoryDir) }
 
 // FilesPath is a snapshot's tar of files, to be read once CheckFiles has passed it.
-func (v *Store) FilesPath(id string) string { return filepath.Join(v.snapshots, id, filesTar) }
+func (s *Store) FilesPath(id string) string { return filepath.Join(s.snapshots, id, filesTar) }
 
 // Has reports whether there is a folder for a snapshot.
-func (v *Store) Has(id string) bool { return exists(v.Path(id)) }
+func (s *Store) Has(id string) bool { return exists(s.Path(id)) }
 
 // HasMemory reports whether a snapshot's folder holds memory, whatever its record says.
-func (v *Store) HasMemory(id string) bool { return exists(v.MemoryPath(id)) }
+func (s *Store) HasMemory(id string) bool { return exists(s.MemoryPath(id)) }
 
-// HasFiles reports whether it holds a tar of files.
-func (v *Store) HasFiles(id string) bool { return exists(v.FilesPath(id)) }
+// HasFiles reports whether a snapshot's folder holds a tar of files.
+func (s *Store) HasFiles(id string) bool { return exists(s.FilesPath(id)) }
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Size adds up the files of a snapshot.
-func (v *Store) Size(id string) (bytes int64) {
-	sizes, _ := sizesIn(v.MemoryPath(id)) // One of files alone has none.
+// Size returns the total size of a snapshot's files.
+func (s *Store) Size(id string) (bytes int64) {
+	sizes, _ := sizesIn(s.MemoryPath(id)) // A snapshot of only files has no memory.
 	for _, size := range sizes {
 		bytes += size
 	}
-	if info, err := os.Stat(v.FilesPath(id)); err == nil {
+	if info, err := os.Stat(s.FilesPath(id)); err == nil {
 		bytes += info.Size()
 	}
 	return bytes
 }
 
-// Remove deletes a snapshot now. If that fails or is held off, Collect tries again.
-func (v *Store) Remove(id string) {
-	if id != "" && (!v.pinned(everything) || v.IsCache(id)) {
-		_ = os.RemoveAll(filepath.Join(v.snapshots, id))
-		v.verified.forget(id)
+// Remove deletes a snapshot now. If that fails, or Hold defers it, Collect retries.
+func (s *Store) Remove(id string) {
+	if id != "" && (!s.pinned(everything) || s.IsCache(id)) {
+		_ = os.RemoveAll(filepath.Join(s.snapshots, id))
+		s.verified.forget(id)
+	}
+}
+
+// Discard deletes a snapshot that no record ever referenced, even while Hold is in effect. If that fails, Collect
+// retries.
+func (s *Store) Discard(id string) {
+	if id != "" {
+		_ = os.RemoveAll(s.Path(id))
+		s.verified.forget(id)
 	}
 }

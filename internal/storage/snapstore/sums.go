@@ -16,58 +16,58 @@ import (
 
 const (
 	memorySums = "memory.sums"
-	// filesSums is followed by a hash of the sums themselves. Two nodes may each make a tar, and the
-	// bucket keeps the first file of any name, so a tar is whole if it matches any such file.
+	// filesSums is followed by a hash of the checksums themselves. Two nodes may each make a tar, and the bucket keeps
+	// the first file of any name, so a tar is intact if it matches any such file.
 	filesSums = "files.sums."
 
-	// Builds before checksums go by sizes alone: those in sizesFile, and one in the name of an empty file,
-	// after sizeMark. Both are still written, for such nodes of a cluster, and both then hold summedMark,
-	// so that a snapshot that has lost its sums is not taken for an old one.
+	// The first release recorded only sizes: those in sizesFile, and one in the name of an empty file, after sizeMark.
+	// Both files are still written, and now contain summedMark, so that a snapshot that has lost its checksums is not
+	// mistaken for an old one.
 	sizesFile  = "sizes.json"
 	sizeMark   = "files.size."
 	summedMark = "has checksums"
 )
 
-// sum gives a draft the checksums of all that is in it.
-func (v *Store) sum(id, draft string) error {
-	if exists(filepath.Join(draft, memoryDir)) {
-		if err := v.sumMemory(id, draft); err != nil {
+// sum writes the checksums of every file in a snapshot's temporary folder.
+func (s *Store) sum(id, temp string) error {
+	if exists(filepath.Join(temp, memoryDir)) {
+		if err := s.sumMemory(id, temp); err != nil {
 			return err
 		}
 	}
-	if tar := filepath.Join(draft, filesTar); exists(tar) {
-		return v.sumFiles(id, tar, writePrivate)
+	if tar := filepath.Join(temp, filesTar); exists(tar) {
+		return s.sumFiles(id, tar, writePrivate)
 	}
 	return nil
 }
 
 func writePrivate(path string, content []byte) error { return os.WriteFile(path, content, 0o600) }
 
-func (v *Store) sumMemory(id, draft string) error {
-	sizes, err := sizesIn(filepath.Join(draft, memoryDir))
+func (s *Store) sumMemory(id, temp string) error {
+	sizes, err := sizesIn(filepath.Join(temp, memoryDir))
 	if err != nil {
 		return err
 	}
 	var files []checksum.File
 	for _, name := range slices.Sorted(maps.Keys(sizes)) {
 		name = filepath.Join(memoryDir, name)
-		sums, err := v.sumFile(id, name, filepath.Join(draft, name))
+		sums, err := s.sumFile(id, name, filepath.Join(temp, name))
 		if err != nil {
 			return err
 		}
 		files = append(files, sums)
 	}
-	if err := writePrivate(filepath.Join(draft, memorySums), checksum.Encode(files)); err != nil {
+	if err := writePrivate(filepath.Join(temp, memorySums), checksum.Encode(files)); err != nil {
 		return err
 	}
-	// To an earlier build, a file that is missing has no bytes.
+	// The first release accepts this entry, since it treats a missing file as empty.
 	sizes[summedMark] = 0
 	encoded, _ := json.Marshal(sizes) // Strings and numbers always encode.
-	return writePrivate(filepath.Join(draft, sizesFile), encoded)
+	return writePrivate(filepath.Join(temp, sizesFile), encoded)
 }
 
-func (v *Store) sumFiles(id, tar string, write func(path string, content []byte) error) error {
-	sums, err := v.sumFile(id, filesTar, tar)
+func (s *Store) sumFiles(id, tar string, write func(path string, content []byte) error) error {
+	sums, err := s.sumFile(id, filesTar, tar)
 	if err != nil {
 		return err
 	}
@@ -78,14 +78,14 @@ func (v *Store) sumFiles(id, tar string, write func(path string, content []byte)
 	return write(filepath.Join(dir, fmt.Sprint(sizeMark, sums.Size)), []byte(summedMark))
 }
 
-func (v *Store) sumFile(id, name, path string) (sums checksum.File, err error) {
+func (s *Store) sumFile(id, name, path string) (sums checksum.File, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return sums, err
 	}
 	defer file.Close()
-	err = v.verified.record(id, name, file, func() error {
-		// A save that has come this far is finished, whoever still waits for it.
+	err = s.verified.record(id, name, file, func() error {
+		// A save that has come this far completes, even if its caller has gone.
 		sums, err = checksum.Sum(context.Background(), file)
 		return err
 	})

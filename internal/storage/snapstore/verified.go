@@ -13,7 +13,7 @@ type verified struct {
 	versions map[string]map[string]checksum.Version
 }
 
-// record runs read, which goes through the whole file, and remembers its outcome.
+// record calls read, which reads the whole file, and remembers the file's version if it succeeds.
 func (v *verified) record(id, name string, file *os.File, read func() error) error {
 	version, err := checksum.VersionOf(file)
 	if err != nil {
@@ -36,8 +36,8 @@ func (v *verified) record(id, name string, file *os.File, read func() error) err
 	return nil
 }
 
-// has reports whether a reader would get the very pages that matched: nothing has
-// written to the file since, and none of it has to come from the disk.
+// has reports whether a reader would get the same pages that matched: nothing has written to the file since, and all of
+// it is in the page cache.
 func (v *verified) has(id, name string, file *os.File) bool {
 	v.mu.Lock()
 	known, ok := v.versions[id][name]

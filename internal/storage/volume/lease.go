@@ -16,8 +16,8 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// linger keeps a run of calls, or of short sandboxes, from paying for a mount each.
-const linger = 30 * time.Second
+// unmountDelay saves a series of calls, or of short-lived sandboxes, from paying for a mount each.
+const unmountDelay = 30 * time.Second
 
 var errStopping = apierr.New(apierr.Unavailable, "the server is stopping; try again once it is back")
 
@@ -33,7 +33,7 @@ const (
 
 // Lease keeps a volume mounted until Release.
 type Lease struct {
-	// Release may be repeated.
+	// Release may be called more than once.
 	Release func()
 	disk    disk.Disk
 }
@@ -44,34 +44,35 @@ func (l *Lease) Files() content.Tree { return content.Tree(l.disk.Root()) }
 // Sync returns once all that was written to the volume is on the host's disk.
 func (l *Lease) Sync() error { return l.disk.Sync() }
 
-// Lease mounts a volume, if it is not mounted. The caller has checked who is
-// asking. For a volume of another node it gives an apierr.NotOwnerError.
+// Lease mounts a volume, if it is not mounted. The caller has authorized the request. For a volume of another node it
+// returns an apierr.NotOwnerError.
 func (m *Manager) Lease(ctx context.Context, id string, access Access) (*Lease, error) {
-	held, err := m.mount(id)
+	state, err := m.mount(id)
 	if err == nil {
-		err = held.acquire(access, func() error { return m.bring(ctx, id) })
+		err = state.acquire(access, func() error { return m.ensureLocalLocked(ctx, id) })
 	}
 	_, marked := errors.AsType[*apierr.Error](err)
 	switch {
 	case err == nil:
-		return &Lease{Release: sync.OnceFunc(held.release), disk: held.disk}, nil
+		return &Lease{Release: sync.OnceFunc(state.release), disk: state.disk}, nil
 	case marked:
 		return nil, err
 	case errors.Is(err, syscall.ENOSPC):
-		return nil, apierr.New(apierr.NoSpace, "the host's disk has no room to reserve for volume %s, which takes its whole size while it is written to; its files can still be read", id)
+		return nil, apierr.New(apierr.NoSpace, "the host's disk has no room to reserve for volume %s, "+
+			"which takes its whole size while it is written to; its files can still be read", id)
 	}
 	return nil, apierr.New(apierr.Failed, "volume %s could not be mounted: %w", id, err)
 }
 
-// ReadStill gives read a volume's image, which nothing changes meanwhile.
+// ReadStill calls read with a volume's image, which is frozen meanwhile.
 func (m *Manager) ReadStill(id string, read func(image *os.File) error) error {
-	held, err := m.mount(id)
+	state, err := m.mount(id)
 	if err != nil {
 		return err
 	}
-	held.mu.Lock()
-	defer held.mu.Unlock()
-	return held.disk.ReadStill(read)
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	return state.disk.ReadStill(read)
 }
 
 // mount is the state of one volume's disk on this host.
@@ -81,12 +82,12 @@ type mount struct {
 	mu                sync.Mutex
 	leases            int
 	mounted, reserved bool
-	// closed refuses new leases, and leaving does until the volume is offloaded.
+	// closed refuses new leases for good, and leaving refuses them until the volume is offloaded.
 	closed, leaving bool
 	idle            *time.Timer
 }
 
-// adoptMount takes over an earlier server's mount, which lingers for its machines to be adopted.
+// adoptMount takes over an earlier server's mount. It stays mounted for unmountDelay, while its machines are adopted.
 func adoptMount(found disk.Disk) *mount {
 	found.Thaw()
 	adopted := &mount{disk: found, mounted: true, leases: 1}
@@ -94,14 +95,14 @@ func adoptMount(found disk.Disk) *mount {
 	return adopted
 }
 
-func (m *mount) acquire(access Access, bring func() error) error {
+func (m *mount) acquire(access Access, ensureLocal func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.leaving {
 		return errLeaving
 	}
 	if !m.mounted && !m.closed {
-		if err := bring(); err != nil {
+		if err := ensureLocal(); err != nil {
 			return err
 		}
 	}
@@ -117,7 +118,7 @@ func (m *mount) acquire(access Access, bring func() error) error {
 		}
 		m.mounted = true
 	}
-	defer m.scheduleUnmount()
+	defer m.scheduleUnmountLocked()
 	if access == Write && !m.reserved {
 		if err := m.disk.Reserve(); err != nil {
 			return err
@@ -136,28 +137,26 @@ func (m *mount) release() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.leases--
-	m.scheduleUnmount()
+	m.scheduleUnmountLocked()
 }
 
-// scheduleUnmount needs the lock.
-func (m *mount) scheduleUnmount() {
+func (m *mount) scheduleUnmountLocked() {
 	if m.idle != nil {
 		m.idle.Stop()
 	}
 	if m.leases > 0 {
 		return
 	}
-	m.idle = time.AfterFunc(linger, func() {
+	m.idle = time.AfterFunc(unmountDelay, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if err := m.unmountIfIdle(); err != nil {
+		if err := m.unmountIfIdleLocked(); err != nil {
 			slog.Error("cannot unmount a volume cleanly", "folder", string(m.disk), "error", err)
 		}
 	})
 }
 
-// unmountIfIdle needs the lock.
-func (m *mount) unmountIfIdle() error {
+func (m *mount) unmountIfIdleLocked() error {
 	if m.leases > 0 || !m.mounted {
 		return nil
 	}
@@ -170,10 +169,10 @@ func (m *mount) close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.closed = true
-	return m.unmountIfIdle()
+	return m.unmountIfIdleLocked()
 }
 
-// end has remove take the disk away while nothing can mount it. Transfers under way keep their open files.
+// end calls remove while nothing can mount the disk. Transfers in progress keep their open files.
 func (m *mount) end(remove func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

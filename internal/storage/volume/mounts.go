@@ -15,8 +15,8 @@ const (
 	maxMountPathBytes = 1024
 )
 
-// keptPaths are what a sandbox's kernel and agent cannot do without.
-var keptPaths = []string{"/proc", "/sys", "/dev", "/etc", agentapi.Dir}
+// reservedPaths are needed by a sandbox's kernel and by the agent inside it.
+var reservedPaths = []string{"/proc", "/sys", "/dev", "/etc", agentapi.Dir}
 
 // Resolve checks the mounts that a new sandbox asks for, and fills in their volumes' ids.
 func (m *Manager) Resolve(ctx context.Context, project string, asked []model.VolumeMount) ([]model.VolumeMount, error) {
@@ -45,17 +45,20 @@ func (m *Manager) Resolve(ctx context.Context, project string, asked []model.Vol
 func checkMountPath(given string, others []model.VolumeMount) (string, error) {
 	point := path.Clean(given)
 	if !path.IsAbs(point) || point == "/" || len(point) > maxMountPathBytes || strings.ContainsRune(point, 0) {
-		return "", apierr.New(apierr.Invalid, "a volume cannot be mounted at %.200q: give an absolute path below /, of %d bytes at most", given, maxMountPathBytes)
+		return "", apierr.New(apierr.Invalid, "a volume cannot be mounted at %.200q: give an absolute path below /, "+
+			"of %d bytes at most", given, maxMountPathBytes)
 	}
-	for _, kept := range keptPaths {
+	for _, reserved := range reservedPaths {
 		// An application's settings may well be a volume beneath /etc.
-		if point == kept || kept != "/etc" && isWithin(point, kept) {
-			return "", apierr.New(apierr.Invalid, "a volume cannot be mounted at %q: the sandbox needs its own %s", point, kept)
+		if point == reserved || reserved != "/etc" && isWithin(point, reserved) {
+			return "", apierr.New(apierr.Invalid, "a volume cannot be mounted at %q: the sandbox needs its own %s",
+				point, reserved)
 		}
 	}
 	for _, other := range others {
 		if isWithin(point, other.Path) || isWithin(other.Path, point) {
-			return "", apierr.New(apierr.Invalid, "the volume mounts at %q and %q overlap; give each a path of its own", other.Path, point)
+			return "", apierr.New(apierr.Invalid, "the volume mounts at %q and %q overlap; give each a path of its own",
+				other.Path, point)
 		}
 	}
 	return point, nil

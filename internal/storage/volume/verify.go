@@ -7,19 +7,19 @@ import (
 	"cubby/internal/storage/blockdev"
 )
 
-// Verify checks the file system of one of this host's volumes. Whoever wants the volume meanwhile waits.
+// Verify checks the file system of one of this host's volumes. New leases wait meanwhile.
 func (m *Manager) Verify(ctx context.Context, id string) error {
-	held, err := m.mount(id)
+	state, err := m.mount(id)
 	if err != nil {
 		return err
 	}
-	held.mu.Lock()
-	defer held.mu.Unlock()
-	if err := held.unmountIfIdle(); err != nil {
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	if err := state.unmountIfIdleLocked(); err != nil {
 		return err
 	}
-	if held.mounted {
+	if state.mounted {
 		return errors.New("it is in use")
 	}
-	return blockdev.Check(ctx, held.disk.Image())
+	return blockdev.Check(ctx, state.disk.Image())
 }

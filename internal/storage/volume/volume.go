@@ -1,8 +1,8 @@
-// Package volume keeps the folders that outlive sandboxes. Each is a disk of
-// its own, mounted on the host for as long as something holds a lease on it.
+// Package volume manages the folders that outlive sandboxes. Each is a disk image, mounted on the host for as long as
+// something holds a lease on it.
 //
-// As with sandboxes, the store says what exists: a disk is made before its
-// record and removed after it, and one with no record is rubbish.
+// As with sandboxes, the database says what exists: a disk is created before its record and removed after it, and a
+// disk with no record is garbage.
 package volume
 
 import (
@@ -76,7 +76,7 @@ func Open(ctx context.Context, records *db.Store, dir string, defaultSizeMB int)
 	return m, err
 }
 
-// Close unmounts the volumes, but for those of machines that are left running.
+// Close unmounts the volumes, except those of machines that are left running.
 func (m *Manager) Close() (err error) {
 	m.mu.Lock()
 	m.closed = true
@@ -100,7 +100,8 @@ func (m *Manager) discard(id string) {
 // CheckSize refuses a size that no volume can have.
 func CheckSize(sizeMB int) error {
 	if sizeMB < smallestSizeMB || sizeMB > largestSizeMB {
-		return apierr.New(apierr.Invalid, "a volume's size must be from %d to %d MB, not %d", smallestSizeMB, largestSizeMB, sizeMB)
+		return apierr.New(apierr.Invalid, "a volume's size must be from %d to %d MB, not %d",
+			smallestSizeMB, largestSizeMB, sizeMB)
 	}
 	return nil
 }
@@ -116,14 +117,17 @@ func (m *Manager) Create(ctx context.Context, project, name string, sizeMB int) 
 	}
 	m.creating.RLock()
 	defer m.creating.RUnlock()
-	if err := cmp.Or(CheckSize(record.SizeMB), m.redirectIfDraining()); err != nil {
+	if err := CheckSize(record.SizeMB); err != nil {
 		return record, err
 	}
-	draft := ids.New()
-	defer m.discard(draft)
-	err := makeDisk(ctx, m.disk(draft), record.SizeMB)
+	if err := m.redirectIfDraining(); err != nil {
+		return record, err
+	}
+	tempID := ids.New()
+	defer m.discard(tempID)
+	err := makeDisk(ctx, m.disk(tempID), record.SizeMB)
 	if err == nil {
-		err = durable.Publish(string(m.disk(draft)), string(m.disk(record.ID)))
+		err = durable.Publish(string(m.disk(tempID)), string(m.disk(record.ID)))
 	}
 	if errors.Is(err, syscall.ENOSPC) {
 		err = apierr.New(apierr.NoSpace, "the volume could not be made: the host's disk is full")
@@ -138,7 +142,7 @@ func (m *Manager) Create(ctx context.Context, project, name string, sizeMB int) 
 	return record, err
 }
 
-// makeDisk mounts the new disk once, so a host that cannot says so before anyone relies on the volume.
+// makeDisk mounts the new disk once, so that a host that cannot mount fails before anyone relies on the volume.
 func makeDisk(ctx context.Context, fresh disk.Disk, sizeMB int) error {
 	if err := fresh.Make(ctx, sizeMB); err != nil {
 		return err
@@ -185,11 +189,11 @@ func (m *Manager) Delete(ctx context.Context, project, idOrName string) error {
 	if m.cluster != nil {
 		m.cluster.Remote.Release(record.OffloadedAs)
 	}
-	doomed, err := m.mount(record.ID)
+	deleted, err := m.mount(record.ID)
 	if err != nil {
 		return nil // The server is stopping, and the next one removes the disk.
 	}
-	doomed.end(func() { m.discard(record.ID) })
+	deleted.end(func() { m.discard(record.ID) })
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.mounts, record.ID)

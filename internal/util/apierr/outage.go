@@ -8,13 +8,13 @@ import (
 	"cubby/internal/util/wait"
 )
 
-// IsOutage reports whether an error is one that passes by itself, such as a database that restarts.
+// IsOutage reports whether an error is transient, such as that of a database that restarts.
 func IsOutage(err error) bool {
 	marked, ok := errors.AsType[*Error](err)
 	return ok && marked.Kind == Unavailable && marked.RetryAfter > 0
 }
 
-// RetryOutages repeats work, at least once, for as long as an outage makes it fail and ctx lasts.
+// RetryOutages calls work at least once, and retries it until it has no transient error or ctx ends.
 func RetryOutages(ctx context.Context, work func() error) error {
 	return wait.Retry(ctx, wait.Backoff{Min: time.Second}, IsOutage, work)
 }

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// NodeUnavailableCode marks an error that another node, or a short wait, would cure.
+	// NodeUnavailableCode marks an error that may not recur on another node, or after a short wait.
 	NodeUnavailableCode = "node_unavailable"
 	// OutcomeUnknownCode marks a request that another node may have carried out, so that repeating it is unsafe.
 	OutcomeUnknownCode = "outcome_unknown"

@@ -4,5 +4,5 @@
 // Only the soak's build, with the tag soak, can be made to crash at them.
 package crashpoint
 
-// Reach says that a change has got past a step.
+// Reach marks that an operation has passed a step.
 func Reach(change, step string) {}

@@ -18,7 +18,7 @@ const (
 
 var seen sync.Map
 
-// Reach says that a change has got past a step.
+// Reach marks that an operation has passed a step.
 func Reach(change, step string) {
 	dir := os.Getenv(Variable)
 	if dir == "" {

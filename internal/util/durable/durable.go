@@ -1,4 +1,4 @@
-// Package durable makes a folder appear whole or not at all, also across a power cut.
+// Package durable makes a file or a folder appear atomically, even across a power cut.
 package durable
 
 import (
@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 )
 
-// Sync puts a file, or a folder and all that is in it, on the disk.
+// Sync flushes a file, or a folder and all that is in it, to disk.
 func Sync(root string) error {
 	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.Type() == fs.ModeSymlink {
@@ -17,12 +17,12 @@ func Sync(root string) error {
 	})
 }
 
-// Publish syncs the file or folder at draft and renames it to final.
-func Publish(draft, final string) error {
-	if err := Sync(draft); err != nil {
+// Publish syncs the file or folder at temp and renames it to final.
+func Publish(temp, final string) error {
+	if err := Sync(temp); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, final); err != nil {
+	if err := os.Rename(temp, final); err != nil {
 		return err
 	}
 	return sync(filepath.Dir(final))
@@ -30,11 +30,11 @@ func Publish(draft, final string) error {
 
 // WriteFile replaces the file at path, which only its owner may read.
 func WriteFile(path string, content []byte) error {
-	draft := path + ".draft"
-	if err := os.WriteFile(draft, content, 0o600); err != nil {
+	temp := path + ".draft"
+	if err := os.WriteFile(temp, content, 0o600); err != nil {
 		return err
 	}
-	return Publish(draft, path)
+	return Publish(temp, path)
 }
 
 func sync(path string) error {

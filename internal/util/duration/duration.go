@@ -25,7 +25,8 @@ func ParseSetting(text string) (time.Duration, error) {
 	d, ok := parseWithDays(clean)
 	switch {
 	case !ok && strings.Trim(clean, digits+".") == "" && strings.ContainsAny(clean, digits):
-		return 0, fmt.Errorf("%q needs a unit: write %[2]ss for seconds or %[2]sms for milliseconds; there are also m, h and d", text, clean)
+		return 0, fmt.Errorf("%q needs a unit: write %[2]ss for seconds or %[2]sms for milliseconds; "+
+			"there are also m, h and d", text, clean)
 	case !ok:
 		return 0, fmt.Errorf("%q is not a duration: write 90s, 5m, 1h30m or 7d, up to 290 years", text)
 	case d < 0:

@@ -23,13 +23,16 @@ func TestParse(t *testing.T) {
 
 func TestParseSetting(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"0": 0, "250ms": 250 * time.Millisecond, "7d": 168 * time.Hour, " 1D12h ": 36 * time.Hour, "1.5d": 36 * time.Hour, "0d5m": 5 * time.Minute,
+		"0": 0, "250ms": 250 * time.Millisecond, "7d": 168 * time.Hour, " 1D12h ": 36 * time.Hour, "1.5d": 36 * time.Hour,
+		"0d5m": 5 * time.Minute,
 	} {
 		if got, err := ParseSetting(text); err != nil || got != want {
 			t.Errorf("ParseSetting(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for _, text := range []string{"3600", "1.5", "1h30", "1d12", "d", "-1d", "1d-1h", "1h1d", "1d1d", "7days", "106752d", "106751d24h", "213504d"} {
+	for _, text := range []string{
+		"3600", "1.5", "1h30", "1d12", "d", "-1d", "1d-1h", "1h1d", "1d1d", "7days", "106752d", "106751d24h", "213504d",
+	} {
 		if got, err := ParseSetting(text); err == nil {
 			t.Errorf("ParseSetting(%q) = %v; want an error", text, got)
 		}

@@ -1,5 +1,5 @@
-// Package headroom keeps writes of a size that others choose from taking the
-// last of a disk, which running sandboxes and the records need.
+// Package headroom keeps writes whose size users control from filling a disk, since running sandboxes and the database
+// need free space.
 package headroom
 
 import (
@@ -11,13 +11,13 @@ import (
 // Bytes is how much is left free.
 const Bytes = 256 << 20
 
-// File is one whose writes fail with ENOSPC a little early.
+// File is a file whose writes fail with ENOSPC once less than Bytes would stay free.
 type File struct{ file *os.File }
 
 // Guard wraps a file, which the caller still closes.
 func Guard(file *os.File) File { return File{file} }
 
-// Expect refuses at once what could not be written.
+// Expect returns ENOSPC if that many bytes cannot be written.
 func (f File) Expect(bytes int64) error {
 	var disk syscall.Statfs_t
 	if err := syscall.Fstatfs(int(f.file.Fd()), &disk); err != nil {

@@ -14,12 +14,14 @@ const (
 )
 
 // The last label is no number, so that no spelling of an address passes as a name.
-var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}$`) })
+var validName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}$`)
+})
 
 // Pattern is one name, or "*." and a name: all that is beneath it, at any depth.
 type Pattern string
 
-// Clean gives a name in lower case with no final dot, and says whether it is a name at all.
+// Clean returns a name in lower case with no final dot, and reports whether it is a valid name.
 func Clean(name string) (string, bool) {
 	if len(name) > maxLength+1 {
 		return "", false
@@ -43,20 +45,21 @@ func Parse(text string) (Pattern, error) {
 	name, ok := Clean(rest)
 	switch {
 	case !ok:
-		return "", fmt.Errorf("%.100q is not a host name such as api.example.com or *.example.com (no scheme, port or path; punycode for other alphabets)", text)
+		return "", fmt.Errorf("%.100q is not a host name such as api.example.com or *.example.com "+
+			"(no scheme, port or path; punycode for other alphabets)", text)
 	case wild:
 		return Pattern(wildcard + name), nil
 	}
 	return Pattern(name), nil
 }
 
-// Match reports whether the pattern takes in a name, in any letter case.
+// Match reports whether the pattern matches a name, in any letter case.
 func (p Pattern) Match(name string) bool {
 	name, ok := Clean(name)
 	return ok && p.Covers(Pattern(name))
 }
 
-// Covers reports whether the pattern takes in every name that another does.
+// Covers reports whether the pattern matches every name that another does.
 func (p Pattern) Covers(other Pattern) bool {
 	suffix, wild := strings.CutPrefix(string(p), "*")
 	return p == other || wild && strings.HasSuffix(string(other), suffix)

@@ -23,7 +23,8 @@ func TestLookupPrefersTheNameAndThenTheLongestWildcard(t *testing.T) {
 }
 
 func TestParseRefusesWhatIsNoName(t *testing.T) {
-	for _, text := range []string{"", "*", "*.", "a.*.com", "*a.com", "https://a.com", "a.com:443", "a..com", "10.0.0.1", "0x7f000001", "пример.рф"} {
+	for _, text := range []string{"", "*", "*.", "a.*.com", "*a.com", "https://a.com", "a.com:443", "a..com", "10.0.0.1",
+		"0x7f000001", "пример.рф"} {
 		if pattern, err := Parse(text); err == nil {
 			t.Errorf("%q was taken as %q", text, pattern)
 		}

@@ -1,4 +1,4 @@
-// Package ids makes the names of things.
+// Package ids generates random identifiers.
 package ids
 
 import (
@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Length is that of every id.
+// Length is the length of every id.
 const Length = 20
 
 // New returns 100 random bits as lower-case letters and digits, which are safe

@@ -20,12 +20,13 @@ const (
 	maxRequestTokens = 250_000
 )
 
-// Read gives a request's whole body.
+// Read returns a request's whole body.
 func Read(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
 	controller := http.NewResponseController(w)
 	_ = controller.SetReadDeadline(time.Now().Add(Timeout)) // A call from within the server has no connection.
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
-	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
 	case tooLarge:
 		return nil, apierr.New(apierr.TooLarge, "the request's body is over the limit of %d bytes", limit)
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -33,20 +34,21 @@ func Read(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
 	case err != nil:
 		return nil, apierr.New(apierr.Invalid, "the request's body cannot be read: %w", err)
 	case Exceeds(body, maxRequestTokens):
-		return nil, apierr.New(apierr.TooLarge, "the request's JSON is over the limit of %d values, names and brackets", maxRequestTokens)
+		return nil, apierr.New(apierr.TooLarge, "the request's JSON is over the limit of %d values, names and brackets",
+			maxRequestTokens)
 	}
 	_ = controller.SetReadDeadline(time.Time{})
 	return body, nil
 }
 
-// Exceeds reports whether JSON has more values, names and brackets than that. Decoded,
-// each may take a hundred times the room of its text.
+// Exceeds reports whether JSON text has more than the given number of tokens: values, names and brackets. Decoded, each
+// may take a hundred times the memory of its text.
 func Exceeds(text []byte, tokens int) bool {
 	marks := 0
 	for _, mark := range []byte(",:[{") {
 		marks += bytes.Count(text, []byte{mark})
 	}
-	// But for the first, each token follows a mark or closes one.
+	// Every token except the first follows a mark or closes one.
 	if 2*marks < tokens {
 		return false
 	}

@@ -11,7 +11,8 @@ func FuzzExceedsCountsEveryToken(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if Exceeds(text, 1); !json.Valid(text) {
+		Exceeds(text, 1)
+		if !json.Valid(text) {
 			return
 		}
 		decoder, count := json.NewDecoder(bytes.NewReader(text)), 0

@@ -17,20 +17,22 @@ import (
 )
 
 type instruments struct {
-	registry                *prometheus.Registry
-	requests, phases        *prometheus.HistogramVec
-	claims, denials, tasks  *prometheus.CounterVec
-	hostMemory              *prometheus.CounterVec
-	memoryKills, roomDenied prometheus.Counter
+	registry                      *prometheus.Registry
+	requests, phases              *prometheus.HistogramVec
+	claims, denials, tasks        *prometheus.CounterVec
+	hostMemory                    *prometheus.CounterVec
+	memoryKills, capacityRefusals prometheus.Counter
 }
 
-// They are made on first use, since the binary is also every sandbox's kernel and agent.
+// The instruments are made on first use, since this binary also runs as gVisor and as the agent of every sandbox.
 var all = sync.OnceValue(func() *instruments {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	factory := promauto.With(registry)
 	seconds := func(name, help string, labels ...string) *prometheus.HistogramVec {
-		return factory.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2, 16)}, labels)
+		return factory.NewHistogramVec(prometheus.HistogramOpts{
+			Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2, 16),
+		}, labels)
 	}
 	// Each known value starts at zero, so that a rate sees its first rise.
 	counts := func(name, help, label string, values ...string) *prometheus.CounterVec {
@@ -41,24 +43,32 @@ var all = sync.OnceValue(func() *instruments {
 		return vector
 	}
 	return &instruments{
-		registry:    registry,
-		requests:    seconds("cubby_request_duration_seconds", "How long the API took to answer.", "route", "code"),
-		phases:      seconds("cubby_phase_duration_seconds", "How long each phase of starting or saving a machine took.", "phase"),
-		claims:      counts("cubby_pool_claims_total", "Creates that asked a pool.", "result", "hit", "miss"),
-		denials:     counts("cubby_egress_denied_total", "Lookups, connections and requests that the gateway denied.", "protocol", "dns", "tcp", "udp", "http", "tls"),
-		tasks:       counts("cubby_tasks_ended_total", "Tasks that have ended.", "status", "succeeded", "failed", "cancelled", "timed_out"),
-		hostMemory:  counts("cubby_host_memory_actions_total", "What was done since the host was short of memory.", "action", "evict", "abort_start", "save", "kill", "save_files"),
-		memoryKills: factory.NewCounter(prometheus.CounterOpts{Name: "cubby_memory_kills_total", Help: "Times that commands were killed for their sandbox's memory limit."}),
-		roomDenied:  factory.NewCounter(prometheus.CounterOpts{Name: "cubby_capacity_refusals_total", Help: "Machines that were refused for want of room."}),
+		registry: registry,
+		requests: seconds("cubby_request_duration_seconds", "How long the API took to answer.", "route", "code"),
+		phases: seconds("cubby_phase_duration_seconds",
+			"How long each phase of starting or saving a machine took.", "phase"),
+		claims: counts("cubby_pool_claims_total", "Creates that asked a pool.", "result", "hit", "miss"),
+		denials: counts("cubby_egress_denied_total",
+			"Lookups, connections and requests that the gateway denied.", "protocol", "dns", "tcp", "udp", "http", "tls"),
+		tasks: counts("cubby_tasks_ended_total", "Tasks that have ended.", "status", "succeeded", "failed",
+			"cancelled", "timed_out"),
+		hostMemory: counts("cubby_host_memory_actions_total", "What was done since the host was short of memory.",
+			"action", "evict", "abort_start", "save", "kill", "save_files"),
+		memoryKills: factory.NewCounter(prometheus.CounterOpts{
+			Name: "cubby_memory_kills_total", Help: "Times that commands were killed for their sandbox's memory limit.",
+		}),
+		capacityRefusals: factory.NewCounter(prometheus.CounterOpts{
+			Name: "cubby_capacity_refusals_total", Help: "Machines that were refused for want of room.",
+		}),
 	}
 })
 
-// Request records an answer of the API.
+// Request records the status and duration of an API request.
 func Request(route string, status int, took time.Duration) {
 	all().requests.WithLabelValues(route, strconv.Itoa(status)).Observe(took.Seconds())
 }
 
-// Phase starts to time one, until done is called.
+// Phase times a phase of starting or saving a machine, until done is called.
 func Phase(name string) (done func()) {
 	timer := prometheus.NewTimer(all().phases.WithLabelValues(name))
 	return func() { timer.ObserveDuration() }
@@ -73,22 +83,22 @@ func EgressDenied(protocol string) { all().denials.WithLabelValues(protocol).Inc
 // TaskEnded counts a final status.
 func TaskEnded(status string) { all().tasks.WithLabelValues(status).Inc() }
 
-// MemoryKill counts one.
+// MemoryKill counts a command killed for its sandbox's memory limit.
 func MemoryKill() { all().memoryKills.Inc() }
 
-// HostMemoryAction counts one thing that was done for the host's lack of memory.
+// HostMemoryAction counts an action taken because the host was short of memory.
 func HostMemoryAction(action string) { all().hostMemory.WithLabelValues(action).Inc() }
 
-// NoRoom counts a refusal.
-func NoRoom() { all().roomDenied.Inc() }
+// NoRoom counts a machine refused for lack of capacity.
+func NoRoom() { all().capacityRefusals.Inc() }
 
-// Gauges holds how things stand at one scrape.
+// Gauges holds the gauge values of one scrape.
 type Gauges struct {
 	registry *prometheus.Registry
 	vectors  map[string]*prometheus.GaugeVec
 }
 
-// NewGauges returns none yet.
+// NewGauges returns an empty set of gauges.
 func NewGauges() *Gauges {
 	return &Gauges{registry: prometheus.NewRegistry(), vectors: map[string]*prometheus.GaugeVec{}}
 }
@@ -96,7 +106,8 @@ func NewGauges() *Gauges {
 // Add raises the gauge that has these labels.
 func (g *Gauges) Add(name, help string, value float64, labels map[string]string) {
 	if g.vectors[name] == nil {
-		g.vectors[name] = promauto.With(g.registry).NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, slices.Collect(maps.Keys(labels)))
+		g.vectors[name] = promauto.With(g.registry).NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help},
+			slices.Collect(maps.Keys(labels)))
 	}
 	g.vectors[name].With(labels).Add(value)
 }

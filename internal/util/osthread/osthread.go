@@ -13,8 +13,8 @@ func RunDisposable(work func() error) error {
 	go func() {
 		runtime.LockOSThread()
 		if syscall.Gettid() == os.Getpid() {
-			// The first thread cannot end, and stands for the whole process in /proc and in
-			// the count of memory. While this goroutine holds it, the next must get another.
+			// The main thread cannot exit, and represents the whole process in /proc and in memory accounting. While
+			// this goroutine holds it, the next must get another thread.
 			defer runtime.UnlockOSThread()
 			result <- RunDisposable(work)
 			return

@@ -8,7 +8,7 @@ type BufferPool struct {
 	pool  sync.Pool
 }
 
-// Get gives a used buffer if there is one.
+// Get returns a used buffer if there is one.
 func (p *BufferPool) Get() []byte {
 	if buffer, ok := p.pool.Get().(*[]byte); ok {
 		return *buffer
@@ -16,5 +16,5 @@ func (p *BufferPool) Get() []byte {
 	return make([]byte, p.Bytes)
 }
 
-// Put takes back what Get gave.
+// Put returns a buffer to the pool.
 func (p *BufferPool) Put(buffer []byte) { p.pool.Put(&buffer) }

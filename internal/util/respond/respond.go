@@ -1,4 +1,4 @@
-// Package respond writes JSON answers, and errors in the form that clients expect.
+// Package respond writes JSON responses, and errors in the form that clients expect.
 package respond
 
 import (
@@ -14,7 +14,7 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// JSON writes an answer. A nil body writes none.
+// JSON writes a response. A nil body writes none.
 func JSON(w http.ResponseWriter, status int, body any) {
 	var encoded []byte
 	if body != nil {
@@ -33,10 +33,10 @@ func JSON(w http.ResponseWriter, status int, body any) {
 	_, _ = w.Write(encoded)
 }
 
-// RequestIDHeader ties an answer to its lines in the log.
+// RequestIDHeader ties a response to its lines in the log.
 const RequestIDHeader = "X-Request-Id"
 
-// Error writes a failure, and gives its status.
+// Error writes an error response, and returns its status.
 func Error(w http.ResponseWriter, err error) int {
 	body := describe(err, "request", w.Header().Get(RequestIDHeader))
 	AdviseRetry(w, err)
@@ -55,7 +55,7 @@ func AdviseRetry(w http.ResponseWriter, err error) {
 	}
 }
 
-// Describe gives what a client may know of an error. The rest goes to the log.
+// Describe returns what a client may know of an error. The rest goes to the log.
 func Describe(err error) rest.Error { return describe(err) }
 
 func describe(err error, logged ...any) rest.Error {
@@ -66,5 +66,8 @@ func describe(err error, logged ...any) rest.Error {
 		return rest.Error{Code: http.StatusServiceUnavailable, Message: "the request was cut short; try again"}
 	}
 	slog.Error("a request failed", append(logged, "error", err)...)
-	return rest.Error{Code: http.StatusInternalServerError, Message: "the server failed; its log has the cause", ErrorCode: "internal_server_error"}
+	return rest.Error{
+		Code: http.StatusInternalServerError, Message: "the server failed; its log has the cause",
+		ErrorCode: "internal_server_error",
+	}
 }

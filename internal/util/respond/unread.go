@@ -22,7 +22,7 @@ func BoundUnreadBodies(next http.Handler) http.Handler {
 			return
 		}
 		controller := http.NewResponseController(w)
-		// Its answer may be long, and so begin before the handler returns.
+		// Its response may be long, and so begin before the handler returns.
 		if r.Method == http.MethodGet {
 			_ = controller.SetReadDeadline(time.Now().Add(jsonbody.Timeout))
 		}
@@ -37,8 +37,8 @@ func BoundUnreadBodies(next http.Handler) http.Handler {
 	})
 }
 
-// WhileReading lets a proxied answer start before its request has ended. It is not for
-// an answer of our own: with the body left unread, net/http would drop the next request on the connection.
+// WhileReading lets a proxied response start before its request has ended. It is not for
+// a response of our own: with the body left unread, net/http would drop the next request on the connection.
 func WhileReading(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	// What is left of the body could be taken for the next request.

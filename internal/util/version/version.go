@@ -1,4 +1,4 @@
-// Package version names this build.
+// Package version identifies the running binary.
 package version
 
 import (

@@ -30,5 +30,5 @@ func Retry(ctx context.Context, backoff Backoff, retryable func(error) bool, wor
 	}
 }
 
-// Always is for a Retry of any error.
+// Always makes Retry retry every error.
 func Always(error) bool { return true }

@@ -13,7 +13,8 @@ func TestDelaysDoubleUpToTheMaximumWithJitter(t *testing.T) {
 	for failures, want := range map[int]time.Duration{0: time.Second, 2: 4 * time.Second, 3: backoff.Max, 1000: backoff.Max} {
 		for range 100 {
 			delay := backoff.Delay(failures)
-			if seen[delay] = true; delay > want || delay < want*3/4 {
+			seen[delay] = true
+			if delay > want || delay < want*3/4 {
 				t.Fatalf("after %d failures it waits %s", failures, delay)
 			}
 		}

@@ -1,4 +1,4 @@
-// Package wait lets time pass for no longer than a context lasts.
+// Package wait provides sleeps, periodic loops and retries that end with a context.
 package wait
 
 import (
@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// For sleeps, and gives the context's error if that ends first.
+// For sleeps, and returns the context's error if the context ends first.
 func For(ctx context.Context, length time.Duration) error {
 	select {
 	case <-time.After(length):

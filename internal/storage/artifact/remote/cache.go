@@ -10,27 +10,27 @@ import (
 	"time"
 )
 
-func (d *Store) use(name string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.lastUsed[name] = time.Now()
+func (s *Store) use(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastUsed[name] = time.Now()
 }
 
-// WorthCaching chooses among this node's copies, whose roots it is given by
-// name: of those that the bucket still has, the last used that fit the budget.
-func (d *Store) WorthCaching(ctx context.Context, roots map[string]string, budget int64) (map[string]bool, error) {
-	names, err := d.records.KeptNames(ctx, slices.Collect(maps.Keys(roots)))
+// WorthCaching chooses which local copies to keep: of those that the bucket still has, the most recently used that fit
+// the budget. roots maps each name to its local path.
+func (s *Store) WorthCaching(ctx context.Context, roots map[string]string, budget int64) (map[string]bool, error) {
+	names, err := s.records.UploadedNames(ctx, slices.Collect(maps.Keys(roots)))
 	if err != nil {
 		return nil, err
 	}
-	d.mu.Lock()
-	maps.DeleteFunc(d.lastUsed, func(name string, at time.Time) bool { return roots[name] == "" && time.Since(at) > time.Hour })
-	used := maps.Clone(d.lastUsed)
-	d.mu.Unlock()
+	s.mu.Lock()
+	maps.DeleteFunc(s.lastUsed, func(name string, at time.Time) bool { return roots[name] == "" && time.Since(at) > time.Hour })
+	used := maps.Clone(s.lastUsed)
+	s.mu.Unlock()
 
 	sizes := map[string]int64{}
 	for _, name := range names {
-		// What cannot be read is going anyway.
+		// A copy that cannot be read is being removed anyway.
 		_ = filepath.WalkDir(roots[name], func(_ string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return err
@@ -39,7 +39,8 @@ func (d *Store) WorthCaching(ctx context.Context, roots map[string]string, budge
 			if err != nil {
 				return err
 			}
-			if sizes[name] += info.Sys().(*syscall.Stat_t).Blocks * 512; used[name].IsZero() {
+			sizes[name] += info.Sys().(*syscall.Stat_t).Blocks * 512
+			if used[name].IsZero() {
 				used[name] = info.ModTime()
 			}
 			return nil

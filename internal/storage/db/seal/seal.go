@@ -10,10 +10,10 @@ import (
 	"errors"
 )
 
-// ErrOtherKey means that a text does not open.
+// ErrOtherKey means that a text cannot be decrypted.
 var ErrOtherKey = errors.New("it was encrypted under another server key, or is damaged")
 
-// Key encrypts texts. Each is bound to an owner, and opens for no other.
+// Key encrypts texts. Each text is bound to an owner, and cannot be decrypted for another.
 type Key struct{ aead cipher.AEAD }
 
 // NewKey derives the key for one purpose.
@@ -30,12 +30,12 @@ func NewKey(serverKey, purpose string) (*Key, error) {
 	return &Key{aead}, err
 }
 
-// Seal encrypts a text, and gives it in base64.
+// Seal encrypts a text, and returns it in base64.
 func (k *Key) Seal(owner, plain string) string {
 	return base64.RawStdEncoding.EncodeToString(k.aead.Seal(nil, nil, []byte(plain), []byte(owner)))
 }
 
-// Open undoes Seal.
+// Open decrypts what Seal returned.
 func (k *Key) Open(owner, sealed string) (string, error) {
 	raw, err := base64.RawStdEncoding.DecodeString(sealed)
 	if err == nil {

@@ -23,7 +23,7 @@ const (
 	maxPathBytes = 4095
 	// maxDepth bounds the descriptors that a walk holds.
 	maxDepth = 256
-	// raceRetries bounds how often a guest's renames can make a look-up start again.
+	// raceRetries bounds how often a guest's renames can restart a path lookup.
 	raceRetries = 100
 )
 
@@ -36,7 +36,7 @@ func (t Tree) Top() string { return filepath.Join(string(t), "files") }
 
 func (t Tree) uploads() string { return filepath.Join(string(t), "uploads") }
 
-// Make readies an empty file system. Any user of any template may write to the top.
+// Make initializes an empty file system. Any user of any template may write to the top folder.
 func (t Tree) Make() error {
 	return errors.Join(os.Mkdir(t.uploads(), 0o700), os.Mkdir(t.Top(), 0o700),
 		os.Chown(t.Top(), defaultOwner, defaultOwner), os.Chmod(t.Top(), 0o777))
@@ -51,9 +51,10 @@ func (t Tree) ClearUploads() error {
 	return err
 }
 
-// clean gives a client's path as an absolute one within the volume.
+// clean returns a client's path as an absolute one within the volume.
 func clean(given string) (string, error) {
-	switch relative := path.Clean(strings.TrimLeft(given, "/")); {
+	relative := path.Clean(strings.TrimLeft(given, "/"))
+	switch {
 	case given == "":
 		return "", apierr.New(apierr.Invalid, "path is missing; the top of the volume is /")
 	case len(given) > maxPathBytes || strings.ContainsRune(given, 0):
@@ -73,7 +74,9 @@ func (t Tree) open(cleaned string, flags int) (*os.File, error) {
 		return nil, err
 	}
 	defer top.Close()
-	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_MAGICLINKS}
+	how := unix.OpenHow{
+		Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_MAGICLINKS,
+	}
 	for attempt := 0; ; attempt++ {
 		opened, err := unix.Openat2(fd(top), "."+cleaned, &how)
 		if err == nil {
@@ -98,7 +101,7 @@ func openChild(parent *os.File, name string) (*os.File, error) {
 
 func fd(file *os.File) int { return int(file.Fd()) }
 
-// at cleans a path for work, and puts its failure in the client's terms.
+// at calls work with a cleaned path, and converts its error into an API error.
 func at[T any](given string, work func(cleaned string) (T, error)) (result T, err error) {
 	cleaned, err := clean(given)
 	if err != nil {
@@ -135,7 +138,7 @@ func explain(path string, err error) error {
 	return err
 }
 
-// procPath names an open thing itself, wherever it has been moved since.
+// procPath returns a path to an open file, wherever it has been moved since.
 func procPath(file *os.File) string { return fmt.Sprint("/proc/self/fd/", fd(file)) }
 
 // readNames reads up to most further names of a folder, and none at its end.

@@ -42,7 +42,7 @@ type Entry struct {
 	Target                      string
 }
 
-// describe looks at a name in a folder or, if name is empty, at the open thing itself.
+// describe stats a name in a folder or, if name is empty, the open file itself.
 func describe(open *os.File, name, shownAs string) (Entry, error) {
 	var stat unix.Stat_t
 	if err := unix.Fstatat(fd(open), name, &stat, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH); err != nil {
@@ -85,7 +85,7 @@ func (t Tree) Stat(given string) (Entry, error) {
 // Open opens a regular file for reading.
 func (t Tree) Open(given string) (*os.File, error) {
 	return at(given, func(cleaned string) (*os.File, error) {
-		// Opening a device can be an act in itself, so we look first.
+		// Opening a device can have side effects, so check the type first.
 		found, err := t.open(cleaned, unix.O_PATH)
 		if err != nil {
 			return nil, err
@@ -119,15 +119,17 @@ func (t Tree) List(ctx context.Context, given string, depth int) ([]Entry, error
 
 type listing struct {
 	entries []Entry
-	// names counts those that were read, and bytes the text of those that were described.
+	// names counts the names that were read, and bytes the length of the paths in entries.
 	names, bytes int
 }
 
-var errLongList = apierr.New(apierr.Invalid, "the list is over the limit of %d entries or %d bytes of paths; ask for less depth", maxListEntries, maxListBytes)
+var errLongList = apierr.New(apierr.Invalid,
+	"the list is over the limit of %d entries or %d bytes of paths; ask for less depth", maxListEntries, maxListBytes)
 
 func (l *listing) add(ctx context.Context, dir *os.File, dirPath string, depth int) error {
 	names, err := readNames(dir, maxListEntries-l.names+1)
-	if l.names += len(names); l.names > maxListEntries {
+	l.names += len(names)
+	if l.names > maxListEntries {
 		return errLongList
 	}
 	if err := errors.Join(err, ctx.Err()); err != nil {
@@ -147,7 +149,8 @@ func (l *listing) addOne(ctx context.Context, dir *os.File, name, shownAs string
 	if err != nil {
 		return err
 	}
-	if l.bytes += len(entry.Path) + len(entry.Target); l.bytes > maxListBytes {
+	l.bytes += len(entry.Path) + len(entry.Target)
+	if l.bytes > maxListBytes {
 		return errLongList
 	}
 	l.entries = append(l.entries, entry)
@@ -162,7 +165,7 @@ func (l *listing) addOne(ctx context.Context, dir *os.File, name, shownAs string
 	return l.add(ctx, child, shownAs, depth-1)
 }
 
-// Usage says how many bytes the files take, and how many more would fit.
+// Usage returns how many bytes the files take, and how many more would fit.
 func (t Tree) Usage() (used, free int64, err error) {
 	var stat unix.Statfs_t
 	err = unix.Statfs(string(t), &stat)

@@ -118,8 +118,7 @@ func (t Tree) makeDir(cleaned string, attributes Attributes, parents bool) (*os.
 	return dir, nil
 }
 
-// Write puts a whole file in place, on the disk, or changes nothing. It makes
-// missing parents. A file that it replaces passes on its owner and mode.
+// Write creates a file atomically and syncs it. It makes missing parents. A replaced file passes on its owner and mode.
 func (t Tree) Write(given string, from io.Reader, attributes Attributes, replace bool) (Entry, error) {
 	return at(given, func(cleaned string) (Entry, error) {
 		switch old, err := t.Stat(cleaned); {
@@ -173,7 +172,8 @@ func (t Tree) publish(upload *os.File, cleaned string, attributes Attributes, re
 func (t Tree) Remove(ctx context.Context, given string) error {
 	_, err := at(given, func(cleaned string) (any, error) {
 		if cleaned == "/" {
-			return nil, apierr.New(apierr.Invalid, "the top of a volume cannot be removed; remove what is in it, or delete the volume")
+			return nil, apierr.New(apierr.Invalid,
+				"the top of a volume cannot be removed; remove what is in it, or delete the volume")
 		}
 		parent, err := t.openDir(path.Dir(cleaned))
 		if err != nil {

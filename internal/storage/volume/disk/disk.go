@@ -23,7 +23,7 @@ func (d Disk) Image() string { return filepath.Join(string(d), "disk.ext4") }
 // Root is where the disk's files are while it is mounted.
 func (d Disk) Root() string { return filepath.Join(string(d), "root") }
 
-// Check says what the host lacks for disks, if anything.
+// Check returns an error if the host cannot format or attach disks.
 func Check() error { return errors.Join(blockdev.CheckFormatter(), blockdev.CheckLoops()) }
 
 // Make writes an empty disk into its folder, which must not exist.
@@ -34,13 +34,13 @@ func (d Disk) Make(ctx context.Context, sizeMB int) error {
 	return blockdev.Format(ctx, d.Image(), sizeMB)
 }
 
-// IsMounted also knows of an earlier process's mount.
+// IsMounted reports whether the disk is mounted, by this process or an earlier one.
 func (d Disk) IsMounted() bool {
 	mounted, _ := mountinfo.Mounted(d.Root())
 	return mounted
 }
 
-// Mount shows the files at Root. Call Reserve before anything writes to them.
+// Mount mounts the disk at Root. Call Reserve before anything writes to it.
 func (d Disk) Mount() error {
 	device, err := blockdev.Attach(d.Image())
 	if err != nil {
@@ -49,11 +49,12 @@ func (d Disk) Mount() error {
 	defer device.Close()
 	// With noexec, gVisor could not map a guest's programs. Clearing inode tables
 	// would punch holes in the reserved room, and noatime keeps reads from needing any.
-	err = unix.Mount(device.Name(), d.Root(), "ext4", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "noinit_itable,errors=remount-ro")
+	err = unix.Mount(device.Name(), d.Root(), "ext4", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME,
+		"noinit_itable,errors=remount-ro")
 	return os.NewSyscallError("mount", err)
 }
 
-// Sync returns once all that was written to the mounted disk is on the host's.
+// Sync returns once all writes to the mounted disk have reached the host's disk.
 func (d Disk) Sync() error {
 	root, err := os.Open(d.Root())
 	if err != nil {
@@ -63,10 +64,10 @@ func (d Disk) Sync() error {
 	return os.NewSyscallError("syncfs", unix.Syncfs(int(root.Fd())))
 }
 
-// Unmount hides the files, and gives the host back the room that they do not take.
+// Unmount unmounts the disk, and returns its unused space to the host.
 func (d Disk) Unmount() error {
 	syncErr := d.Sync()
-	_ = d.trim() // If it fails, room stays taken until the next.
+	_ = d.trim() // After a failure, the space stays allocated until the next unmount.
 	if err := d.detach(); err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ const (
 	fithaw   = 0xc0045878
 )
 
-// ReadStill gives read the image, which nothing changes meanwhile. Writers of a mounted disk wait.
+// ReadStill calls read with the image. A mounted disk is frozen meanwhile, so its writers wait.
 func (d Disk) ReadStill(read func(image *os.File) error) (err error) {
 	image, err := os.Open(d.Image())
 	if err != nil {

@@ -75,7 +75,8 @@ func eachBlock(ctx context.Context, file *os.File, size int64, visit func(number
 		hashing.Go(func() error {
 			return withWindow(file, offset, min(windowBytes, size-offset), func(window []byte) error {
 				for at := 0; at < len(window); at += BlockBytes {
-					if err := visit((offset+int64(at))/BlockBytes, xxh3.Hash(window[at:min(at+BlockBytes, len(window))])); err != nil {
+					sum := xxh3.Hash(window[at:min(at+BlockBytes, len(window))])
+					if err := visit((offset+int64(at))/BlockBytes, sum); err != nil {
 						return err
 					}
 				}

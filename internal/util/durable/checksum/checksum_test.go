@@ -95,7 +95,8 @@ func TestADamagedListIsRefused(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	for _, seed := range [][]File{nil, {{Name: "a", Size: 1, Blocks: make([]byte, sumBytes)}}, {{Name: "../a"}}, {{Name: "a", Size: -1}}, {{Name: "a", Size: 1 << 61}}} {
+	for _, seed := range [][]File{nil, {{Name: "a", Size: 1, Blocks: make([]byte, sumBytes)}}, {{Name: "../a"}},
+		{{Name: "a", Size: -1}}, {{Name: "a", Size: 1 << 61}}} {
 		encoded := Encode(seed)
 		f.Add(encoded[:len(encoded)-sumBytes])
 	}
@@ -121,7 +122,8 @@ func TestAnEvictedFileIsNotCached(t *testing.T) {
 	_, err = file.Write(noise(1 << 20))
 	before := IsCached(file, 1<<20)
 	must(t, err, file.Sync())
-	if Evict(file); !before || IsCached(file, 1<<20) {
+	Evict(file)
+	if !before || IsCached(file, 1<<20) {
 		t.Errorf("cached before: %v, and after: %v", before, IsCached(file, 1<<20))
 	}
 }

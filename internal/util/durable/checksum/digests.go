@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-// IsDamage tells a file that is changed, gone or unreadable from a check that could not be made.
+// IsDamage reports whether err means a changed, missing or unreadable file, and not a check that could not run.
 func IsDamage(err error) bool {
 	return errors.Is(err, ErrMismatch) || errors.Is(err, fs.ErrNotExist) ||
 		errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG) || errors.Is(err, syscall.EUCLEAN)
@@ -33,7 +33,7 @@ func WithoutFolder(err error) error {
 
 // Digests checks files against their SHA-256, once for each version of a file. The zero value is ready for use.
 type Digests struct {
-	// Matched, if it is set, hears of each version that is found whole.
+	// Matched, if set, is called for each version that is found intact.
 	Matched func(path string, version Version)
 
 	reading  singleflight.Group
@@ -46,12 +46,12 @@ type verdict struct {
 	at      time.Time
 }
 
-// Assume takes a version of a file for found whole at a time, unless there is a verdict on the file already.
+// Assume records that a version of a file was intact at a time, unless the file already has a verdict.
 func (d *Digests) Assume(path string, version Version, at time.Time) {
 	d.verdicts.LoadOrStore(path, verdict{version: version, at: at})
 }
 
-// Vouch takes a file for whole, which the caller has just written or compared.
+// Vouch records as intact a file that the caller has just written or compared.
 func (d *Digests) Vouch(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -61,10 +61,10 @@ func (d *Digests) Vouch(path string) error {
 	return d.judge(file, func() error { return nil })
 }
 
-// Forget is for a file that is gone.
+// Forget drops the verdict on a deleted file.
 func (d *Digests) Forget(path string) { d.verdicts.Delete(path) }
 
-// HasFailed reports whether the latest look at a file found it damaged.
+// HasFailed reports whether the latest check of a file found it damaged.
 func (d *Digests) HasFailed(path string) bool {
 	last, _ := d.verdicts.Load(path)
 	return last != nil && last.(verdict).err != nil
@@ -81,8 +81,10 @@ func (d *Digests) Check(ctx context.Context, path, digest string) error {
 	if last, _ := d.verdicts.Load(path); err == nil && last != nil && last.(verdict).version.Is(version) {
 		return last.(verdict).err
 	}
-	// The reading outlives a caller that gives up, since the next will want it too.
-	outcome := d.reading.DoChan(fmt.Sprint(path, version), func() (any, error) { return nil, d.read(context.WithoutCancel(ctx), path, digest, false) })
+	// The read outlives a caller that cancels, since the next caller will need it too.
+	outcome := d.reading.DoChan(fmt.Sprint(path, version), func() (any, error) {
+		return nil, d.read(context.WithoutCancel(ctx), path, digest, false)
+	})
 	select {
 	case result := <-outcome:
 		return result.Err
@@ -116,10 +118,11 @@ func (d *Digests) judge(file *os.File, compare func() error) error {
 		return err
 	}
 	settled := version.AwaitSettled()
-	switch err = compare(); {
+	err = compare()
+	switch {
 	case err != nil && !IsDamage(err):
 	case err != nil && !errors.Is(err, ErrMismatch):
-		// A read error may pass, so the next check reads again.
+		// A read error may be transient, so the next check reads again.
 		d.Forget(file.Name())
 	case !settled:
 		d.verdicts.Store(file.Name(), verdict{err: err, at: time.Now()})

@@ -21,7 +21,7 @@ const header = "cubby sums 1\n"
 
 var errMalformed = errors.New("it is not a list of checksums that this build can read")
 
-// Encode gives the stored form of a list.
+// Encode returns the stored form of a list.
 func Encode(files []File) []byte {
 	encoded := []byte(header)
 	for _, file := range files {

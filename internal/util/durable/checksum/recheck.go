@@ -16,7 +16,8 @@ const (
 	recheckPause = 4 * time.Millisecond
 )
 
-// RecheckIfExpired slowly reads a file from the disk if it was found whole too long ago. Check keeps to the old verdict meanwhile.
+// RecheckIfExpired slowly rereads a file from disk if it was last found intact too long ago. Check returns the old
+// verdict meanwhile.
 func (d *Digests) RecheckIfExpired(ctx context.Context, path, digest string) error {
 	last, _ := d.verdicts.Load(path)
 	known, ok := last.(verdict)

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Version tells one state of a file from every other that was reached through the file system.
+// Version identifies a file's content by its metadata. Any write through the file system changes it.
 type Version struct {
 	Inode    uint64 `json:"inode"`
 	Size     int64  `json:"size"`
@@ -18,7 +18,7 @@ type Version struct {
 	Changed int64 `json:"changed"`
 }
 
-// VersionOf gives a file's present version.
+// VersionOf returns a file's present version.
 func VersionOf(file *os.File) (Version, error) {
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
@@ -39,11 +39,11 @@ func (v Version) Is(other Version) bool {
 	return v == other
 }
 
-// IsLarge reports whether it is worth some trouble not to read the file again.
+// IsLarge reports whether the file is large enough that rereading it is worth avoiding.
 func (v Version) IsLarge() bool { return v.Size >= 32<<20 }
 
-// AwaitSettled reports whether any write from now on gives another version. One in the same
-// tick of the clock would not. For a large file it waits for the next tick.
+// AwaitSettled reports whether any write from now on changes the version. A write in the same clock tick would not. For
+// a large file it waits for the next tick.
 func (v Version) AwaitSettled() bool {
 	const longestTick = 10 * time.Millisecond
 	latest := max(v.Modified, v.Changed)
@@ -74,6 +74,7 @@ func IsCached(file *os.File, size int64) bool {
 	}
 	defer func() { _ = unix.Munmap(mapped) }()
 	pages := make([]byte, (len(mapped)+os.Getpagesize()-1)/os.Getpagesize())
-	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(len(mapped)), uintptr(unsafe.Pointer(&pages[0])))
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(len(mapped)),
+		uintptr(unsafe.Pointer(&pages[0])))
 	return errno == 0 && !slices.ContainsFunc(pages, func(state byte) bool { return state&1 == 0 })
 }

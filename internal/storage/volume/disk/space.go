@@ -19,7 +19,7 @@ const (
 	fitrim = 0xc0185879
 )
 
-// Reserve takes room on the host for the disk's whole size, until Unmount, where the host can.
+// Reserve allocates the disk's whole size on the host until Unmount, if the host's file system supports that.
 func (d Disk) Reserve() error {
 	if err := blockdev.Reserve(d.Image()); !errors.Is(err, errors.ErrUnsupported) {
 		return err

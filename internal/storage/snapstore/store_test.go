@@ -5,9 +5,9 @@ import (
 	"testing/synctest"
 )
 
-func TestCollectionHoldsUpOnlyWhatItRemoves(t *testing.T) {
+func TestGarbageCollectionBlocksOnlyWhatItRemoves(t *testing.T) {
 	v := open(t)
-	for _, id := range []string{"wanted meanwhile", "rubbish"} {
+	for _, id := range []string{"wanted meanwhile", "garbage"} {
 		must(t, v.Write(id, Options{}, saving([]byte(id))))
 	}
 	// A start pins its snapshot while the records are being read, and does not wait for them.
@@ -15,7 +15,8 @@ func TestCollectionHoldsUpOnlyWhatItRemoves(t *testing.T) {
 		v.Pin("wanted meanwhile")
 		return map[string]bool{}, nil
 	})
-	if must(t, err); !exists(v.Path("wanted meanwhile")) || exists(v.Path("rubbish")) {
+	must(t, err)
+	if !exists(v.Path("wanted meanwhile")) || exists(v.Path("garbage")) {
 		t.Fatal("the wrong snapshot was collected")
 	}
 

@@ -58,7 +58,9 @@ func noise(size int) []byte {
 func TestFilesArriveAsTheyWere(t *testing.T) {
 	depots, ctx := openTwo(t), t.Context()
 	from, to := depots[0], depots[1]
-	files := map[string][]byte{"s/empty": {}, "s/in/exact": noise(pieceBytes), "s/in/ragged": append(make([]byte, pieceBytes), noise(pieceBytes+1)...)}
+	files := map[string][]byte{
+		"s/empty": {}, "s/in/exact": noise(pieceBytes), "s/in/ragged": append(make([]byte, pieceBytes), noise(pieceBytes+1)...),
+	}
 	for name, content := range files {
 		from.write(t, name, content)
 	}
@@ -83,7 +85,8 @@ func TestFilesArriveAsTheyWere(t *testing.T) {
 	defer sparse.Close()
 	middle := make([]byte, len("middle"))
 	_, err = sparse.ReadAt(middle, far/2)
-	if info, _ := sparse.Stat(); err != nil || string(middle) != "middle" || info.Size() != far || info.Sys().(*syscall.Stat_t).Blocks*512 > 2*pieceBytes {
+	if info, _ := sparse.Stat(); err != nil || string(middle) != "middle" || info.Size() != far ||
+		info.Sys().(*syscall.Stat_t).Blocks*512 > 2*pieceBytes {
 		t.Errorf("the sparse file has %q, %+v, %v", middle, info, err)
 	}
 	if objects, err := to.records.Objects(ctx, "s"); err != nil || len(objects) != len(files)+1 {
@@ -101,7 +104,7 @@ func TestDamageIsFoundBeforeUse(t *testing.T) {
 		"swollen": func(id string) error {
 			return from.bucket.PutBytes(ctx, keyOf(id, 0), encoder().EncodeAll(make([]byte, 1<<26), nil))
 		},
-		"garbled": func(id string) error { return from.bucket.PutBytes(ctx, keyOf(id, 0), []byte("rubbish")) },
+		"garbled": func(id string) error { return from.bucket.PutBytes(ctx, keyOf(id, 0), []byte("garbage")) },
 		"removed": func(id string) error { return from.bucket.RemoveAll(ctx, folderOf(id)) },
 	} {
 		from.write(t, name, []byte("content"))
@@ -128,7 +131,8 @@ func TestOnlyWhatNoRecordNamesLeavesTheBucket(t *testing.T) {
 		must(t, d.Upload(ctx, name, d.path(name)))
 		objects, err := d.records.Objects(ctx, name)
 		must(t, err)
-		if ids[name] = objects[0].ID; name != "fresh" {
+		ids[name] = objects[0].ID
+		if name != "fresh" {
 			d.Release(name)
 		}
 	}
@@ -137,9 +141,11 @@ func TestOnlyWhatNoRecordNamesLeavesTheBucket(t *testing.T) {
 	}
 	record := model.Sandbox{ID: "s", Project: "default", State: model.Paused}
 	record.Spec = model.MachineSpec{Image: "image", Snapshot: model.Snapshot{ID: "paused"}}
-	must(t, d.records.InsertSandbox(ctx, record), d.Upload(ctx, "held again", d.path("held again")), dead.records.Leave(ctx), d.Collect(ctx))
+	must(t, d.records.InsertSandbox(ctx, record), d.Upload(ctx, "held again", d.path("held again")),
+		dead.records.Leave(ctx), d.Collect(ctx))
 	for name, id := range ids {
-		if _, err := d.bucket.Bytes(ctx, keyOf(id, 0), 1); errors.Is(err, fs.ErrNotExist) != (name == "released" || name == "abandoned") {
+		_, err := d.bucket.Bytes(ctx, keyOf(id, 0), 1)
+		if errors.Is(err, fs.ErrNotExist) != (name == "released" || name == "abandoned") {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}
@@ -150,7 +156,8 @@ func TestTheCacheKeepsTheLastUsedThatFit(t *testing.T) {
 	roots := map[string]string{}
 	for _, name := range []string{"used again", "old", "new", "only here"} {
 		d.write(t, name, noise(1<<20))
-		if roots[name] = d.path(name); name != "only here" {
+		roots[name] = d.path(name)
+		if name != "only here" {
 			must(t, d.Upload(ctx, name, roots[name]))
 		}
 	}

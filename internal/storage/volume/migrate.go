@@ -18,13 +18,13 @@ import (
 	"cubby/internal/util/ids"
 )
 
-// In a cluster a volume is on one node's disk, and whatever uses it goes there.
-// To move, it is offloaded to the bucket, and the next node that needs it takes it.
+// In a cluster a volume is on one node's disk, and whatever uses it runs there. To migrate, it is offloaded to the
+// bucket, and the next node that needs it downloads and claims it.
 
 // InUseCode marks a volume that cannot move because its node is using it.
 const InUseCode = "volume_in_use"
 
-var errLeaving = apierr.New(apierr.Unavailable, "the volume is moving to another node; try again").WithCode(apierr.NodeUnavailableCode).WithRetryAfter(time.Second)
+var errLeaving = apierr.NodeUnavailable("the volume is moving to another node; try again")
 
 // Cluster is what lets volumes move between nodes.
 type Cluster struct {
@@ -38,7 +38,7 @@ type Cluster struct {
 
 // Peers reaches the other nodes.
 type Peers interface {
-	// Alive says why a node cannot be asked anything, if that is known.
+	// Alive returns an error if a node is known to be down.
 	Alive(ctx context.Context, node string) error
 	// Offload calls Manager.Offload on a node.
 	Offload(ctx context.Context, node, id string) error
@@ -64,7 +64,8 @@ func (m *Manager) Owners(ctx context.Context, mounts []model.VolumeMount) (nodes
 	return nodes, nil
 }
 
-// Acquire is Lease for a sandbox that must run on this node. A volume that another node is not using comes here.
+// Acquire is Lease for a sandbox that must run on this node. It migrates a volume that another node has but is not
+// using.
 func (m *Manager) Acquire(ctx context.Context, id string, access Access) (*Lease, error) {
 	lease, err := m.Lease(ctx, id, access)
 	if owner := apierr.OwnerOf(err); owner != "" {
@@ -79,12 +80,14 @@ func (m *Manager) Acquire(ctx context.Context, id string, access Access) (*Lease
 }
 
 func errInUse(id string) error {
-	return apierr.New(apierr.Unavailable, "volume %s is in use on another node, and a sandbox's volumes must be on one; try again, or pause the sandboxes that have it", id).
+	return apierr.New(apierr.Unavailable, "volume %s is in use on another node, "+
+		"and a sandbox's volumes must be on one; try again, or pause the sandboxes that have it", id).
 		WithCode(InUseCode).WithRetryAfter(time.Second)
 }
 
-// bring makes sure that this node has a volume which is not mounted, or gives an apierr.NotOwnerError. It needs the mount's lock.
-func (m *Manager) bring(ctx context.Context, id string) error {
+// ensureLocalLocked makes sure that this node has an unmounted volume's disk, or returns an apierr.NotOwnerError. The
+// caller holds the mount's lock.
+func (m *Manager) ensureLocalLocked(ctx context.Context, id string) error {
 	for m.cluster != nil {
 		record, err := m.cluster.DB.VolumeByID(ctx, id)
 		switch {
@@ -98,8 +101,8 @@ func (m *Manager) bring(ctx context.Context, id string) error {
 		if err := m.cluster.RedirectIfDraining(); err != nil {
 			return err
 		}
-		// The disk must not arrive after its taker has left.
-		if err := m.take(context.WithoutCancel(ctx), record); err != nil {
+		// The download must not be left running after the mount's lock is released.
+		if err := m.downloadAndClaim(context.WithoutCancel(ctx), record); err != nil {
 			m.discardUnlessInDoubt(id, err)
 			if now, _ := m.cluster.DB.VolumeByID(ctx, id); now.OffloadedAs == record.OffloadedAs {
 				return err
@@ -111,13 +114,14 @@ func (m *Manager) bring(ctx context.Context, id string) error {
 
 func (m *Manager) redirectToOwner(ctx context.Context, record model.Volume) error {
 	if err := m.cluster.Alive(ctx, record.Node); err != nil {
-		return apierr.New(apierr.Unavailable, "volume %s is on the disk of node %s, which is down; it is back when that is", record.Name, model.NodeName(record.Node)).
+		return apierr.New(apierr.Unavailable, "volume %s is on the disk of node %s, which is down; "+
+			"it is back when that is", record.Name, model.NodeName(record.Node)).
 			WithCode("volume_unavailable").WithRetryAfter(m.cluster.Lease)
 	}
 	return &apierr.NotOwnerError{Node: record.Node}
 }
 
-func (m *Manager) take(ctx context.Context, offloaded model.Volume) error {
+func (m *Manager) downloadAndClaim(ctx context.Context, offloaded model.Volume) error {
 	here := m.disk(offloaded.ID)
 	if err := here.Remove(); err != nil {
 		return err
@@ -135,44 +139,45 @@ func (m *Manager) take(ctx context.Context, offloaded model.Volume) error {
 	return nil
 }
 
-// offload moves a volume to the bucket, if this node has it. Its disk stays here until that is
-// on record. To insist is to refuse new leases until those that there are have ended.
+// offload moves a volume to the bucket, if this node has it. The local disk stays until the move is recorded. With
+// insist, a volume that is in use refuses new leases, so that a later call succeeds.
 func (m *Manager) offload(ctx context.Context, id string, insist bool) error {
 	ctx = context.WithoutCancel(ctx)
-	held, err := m.mount(id)
+	state, err := m.mount(id)
 	if err != nil {
 		return err
 	}
-	held.mu.Lock()
-	defer held.mu.Unlock()
+	state.mu.Lock()
+	defer state.mu.Unlock()
 	record, err := m.cluster.DB.VolumeByID(ctx, id)
 	switch {
 	case errors.Is(err, db.ErrNotFound) || err == nil && record.Node != m.cluster.NodeID:
 		return nil
 	case err != nil:
 		return err
-	case held.leases > 0:
-		held.leaving = held.leaving || insist
+	case state.leases > 0:
+		state.leaving = state.leaving || insist
 		return errInUse(record.Name)
 	}
 	name := ids.New()
-	err = held.disk.ReadStill(func(*os.File) error { return m.cluster.Remote.Upload(ctx, name, held.disk.Image()) })
+	err = state.disk.ReadStill(func(*os.File) error { return m.cluster.Remote.Upload(ctx, name, state.disk.Image()) })
 	if err == nil {
 		err = m.cluster.DB.OffloadVolume(ctx, id, name)
 	}
 	if errors.Is(err, db.ErrEvicted) {
-		// It may be offloaded. The next mount asks.
-		return errors.Join(err, held.unmountIfIdle())
+		// The offload may have been committed. The next mount checks the database.
+		return errors.Join(err, state.unmountIfIdleLocked())
 	}
 	if err != nil {
 		return err
 	}
 	m.discard(id)
-	held.mounted, held.reserved, held.leaving = false, false, false
+	state.mounted, state.reserved, state.leaving = false, false, false
 	return nil
 }
 
-// discardUnlessInDoubt follows a failure to record a disk. One that may be on record is left for the next start to judge.
+// discardUnlessInDoubt removes a disk whose record could not be written. If the write may have been committed, the disk
+// is left for the next start to check.
 func (m *Manager) discardUnlessInDoubt(id string, err error) {
 	if !errors.Is(err, db.ErrEvicted) {
 		m.discard(id)
@@ -184,7 +189,7 @@ func (m *Manager) OffloadAll(ctx context.Context) error {
 	m.creating.Lock()
 	all, err := m.store.VolumeIDs(ctx)
 	m.creating.Unlock()
-	// One that is on its way here is not on record as this node's yet.
+	// A volume that is being downloaded is not recorded as this node's yet.
 	m.mu.Lock()
 	all = slices.AppendSeq(all, maps.Keys(m.mounts))
 	m.mu.Unlock()

@@ -5,10 +5,10 @@ import (
 	"database/sql"
 )
 
-// Counts counts, over every project, sandboxes by state and unfinished tasks by status.
+// Counts holds, over all projects, the number of sandboxes by state and of unfinished tasks by status.
 type Counts struct{ Sandboxes, Tasks map[string]int }
 
-// Counts takes one.
+// Counts counts sandboxes and unfinished tasks in one query.
 func (s *Store) Counts(ctx context.Context) (Counts, error) {
 	counts := map[string]map[string]int{"sandbox": {}, "task": {}}
 	_, err := queryAll(ctx, s, func(rows *sql.Rows) (count int, err error) {
@@ -17,6 +17,7 @@ func (s *Store) Counts(ctx context.Context) (Counts, error) {
 			counts[kind][state] = count
 		}
 		return count, err
-	}, `SELECT 'sandbox', state, count(*) FROM sandboxes GROUP BY state UNION ALL SELECT 'task', status, count(*) FROM tasks WHERE ended_at IS NULL GROUP BY status`)
+	}, `SELECT 'sandbox', state, count(*) FROM sandboxes GROUP BY state
+		UNION ALL SELECT 'task', status, count(*) FROM tasks WHERE ended_at IS NULL GROUP BY status`)
 	return Counts{Sandboxes: counts["sandbox"], Tasks: counts["task"]}, err
 }

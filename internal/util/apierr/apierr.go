@@ -1,5 +1,4 @@
-// Package apierr marks the errors that are meant for users. Any other error is
-// the server's own trouble.
+// Package apierr marks the errors that are meant for users. Any other error is internal, and goes only to the log.
 package apierr
 
 import (
@@ -52,14 +51,14 @@ func New(kind Kind, format string, args ...any) *Error {
 	return &Error{Kind: kind, err: fmt.Errorf(format, args...)}
 }
 
-// WithCode gives a copy of the error a code.
+// WithCode returns a copy of the error with a code.
 func (e *Error) WithCode(code string) *Error {
 	coded := *e
 	coded.Code = code
 	return &coded
 }
 
-// WithRetryAfter gives a copy of the error a time to wait.
+// WithRetryAfter returns a copy of the error with a delay to wait before a retry.
 func (e *Error) WithRetryAfter(wait time.Duration) *Error {
 	timed := *e
 	timed.RetryAfter = wait

@@ -1,0 +1,260 @@
+// Package remote stores a cluster's files in its bucket: images, snapshots, the Cubby binaries that restore them, and
+// migrating volumes. Every node caches a file at the same path of its data directory.
+//
+// A file is recorded before it is uploaded, and is removed from the bucket only once no record references it. So no
+// failure loses a file that is needed, or leaks one that is not.
+package remote
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
+
+	"cubby/internal/storage/blob"
+	"cubby/internal/storage/db"
+	"cubby/internal/util/apierr"
+	"cubby/internal/util/durable"
+	"cubby/internal/util/ids"
+	"cubby/internal/util/metrics"
+)
+
+const (
+	// incomingDir, in the data directory, holds downloads until they are complete.
+	incomingDir = "incoming"
+	slowUpload  = 10 * time.Minute
+)
+
+// Store is safe for concurrent use. On a single server it is nil, and Upload, Fetch, Release and Collect do nothing.
+type Store struct {
+	records *db.Shared
+	bucket  *blob.Bucket
+	dir     string
+	// ctx ends when Close starts. A transfer outlives a caller that cancels, since the next caller will need it too.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	flights singleflight.Group
+	// pieces bounds the memory of all transfers together.
+	pieces *semaphore.Weighted
+
+	mu       sync.Mutex
+	lastUsed map[string]time.Time
+}
+
+// Open returns a store, and removes the partial downloads that a crash left.
+func Open(records *db.Shared, bucket *blob.Bucket, dataDir string) (*Store, error) {
+	s := &Store{
+		records: records, bucket: bucket, dir: dataDir,
+		pieces: semaphore.NewWeighted(piecesAtOnce), lastUsed: map[string]time.Time{},
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	incoming := filepath.Join(dataDir, incomingDir)
+	return s, errors.Join(os.RemoveAll(incoming), os.Mkdir(incoming, 0o700))
+}
+
+// Close stops the transfers under way.
+func (s *Store) Close() error {
+	s.cancel()
+	return nil
+}
+
+// once joins the work under way for a key, or starts it.
+func (s *Store) once(ctx context.Context, key string, work func() error) error {
+	select {
+	case result := <-s.flights.DoChan(key, func() (any, error) { return nil, work() }):
+		return result.Err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Upload returns once the bucket has every file at or beneath root. The caller has half an hour to record the name.
+func (s *Store) Upload(ctx context.Context, name, root string) error {
+	if s == nil || name == "" {
+		return nil
+	}
+	s.use(name)
+	return s.once(ctx, "upload "+name, func() error {
+		for {
+			// After a slow upload, the first files may already have been garbage collected.
+			began := time.Now()
+			if err := s.uploadMissing(name, root); err != nil || time.Since(began) < slowUpload {
+				return err
+			}
+		}
+	})
+}
+
+func (s *Store) uploadMissing(name, root string) error {
+	pinned, err := s.records.PinObjects(s.ctx, name)
+	if err != nil {
+		return err
+	}
+	sending, ctx := errgroup.WithContext(s.ctx)
+	err = filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
+		path := strings.TrimPrefix(file, s.dir+"/")
+		uploaded := slices.ContainsFunc(pinned, func(object db.Object) bool { return object.Path == path })
+		// A temporary file may be in progress beside the finished files.
+		if err == nil && !entry.IsDir() && filepath.Ext(file) != ".draft" && !uploaded {
+			sending.Go(func() error { return s.uploadObject(ctx, db.Object{ID: ids.New(), Name: name, Path: path}) })
+		}
+		return err
+	})
+	return errors.Join(sending.Wait(), err)
+}
+
+func (s *Store) uploadObject(ctx context.Context, object db.Object) error {
+	defer metrics.Phase("upload")()
+	if err := s.records.BeginObject(ctx, object); err != nil {
+		return err
+	}
+	contents, err := s.uploadFile(ctx, object.ID, filepath.Join(s.dir, object.Path))
+	if err == nil {
+		encoded, _ := json.Marshal(contents) // Numbers and bytes always encode.
+		object.Manifest = string(encoded)
+		err = s.records.FinishObject(ctx, object)
+	}
+	if err != nil {
+		_ = s.records.AbandonObject(ctx, object.ID) // Otherwise it is collected when this process ends, or after a day.
+	}
+	return err
+}
+
+// Fetch returns once this node has every file that the bucket has under a name. root is the path that was given to
+// Upload. A local file that was never uploaded is not an error.
+func (s *Store) Fetch(ctx context.Context, name, root string) error {
+	if s == nil || name == "" {
+		return nil
+	}
+	s.use(name)
+	if found, err := os.Stat(root); err == nil && !found.IsDir() {
+		return nil
+	}
+	return s.once(ctx, "fetch "+name, func() error {
+		objects, err := s.newestObjects(s.ctx, name)
+		if err == nil {
+			err = s.downloadAll(slices.DeleteFunc(objects, func(object db.Object) bool {
+				_, err := os.Stat(filepath.Join(s.dir, object.Path))
+				return err == nil
+			}))
+		}
+		if err != nil {
+			return err
+		}
+		if _, err := os.Stat(root); err != nil {
+			return apierr.New(apierr.Failed, "the cluster no longer has %s, which may just have been deleted",
+				strings.TrimPrefix(root, s.dir+"/"))
+		}
+		return nil
+	})
+}
+
+// Refetch replaces this node's copies with whatever files the bucket has under a name.
+func (s *Store) Refetch(ctx context.Context, name string) error {
+	return s.once(ctx, "refetch "+name, func() error {
+		objects, err := s.newestObjects(s.ctx, name)
+		if err != nil {
+			return err
+		}
+		return s.downloadAll(objects)
+	})
+}
+
+// newestObjects returns one object for each path, since two nodes may have uploaded the same file.
+func (s *Store) newestObjects(ctx context.Context, name string) ([]db.Object, error) {
+	objects, err := s.records.Objects(ctx, name)
+	seen := map[string]bool{}
+	return slices.DeleteFunc(objects, func(object db.Object) bool {
+		older := seen[object.Path]
+		seen[object.Path] = true
+		return older
+	}), err
+}
+
+func (s *Store) downloadAll(objects []db.Object) error {
+	fetching, ctx := errgroup.WithContext(s.ctx)
+	for _, object := range objects {
+		fetching.Go(func() error { return s.downloadObject(ctx, object) })
+	}
+	return fetching.Wait()
+}
+
+func manifestOf(object db.Object) (contents manifest, err error) {
+	if json.Unmarshal([]byte(object.Manifest), &contents) != nil || !filepath.IsLocal(object.Path) {
+		return contents, fmt.Errorf("the record of the object %s is damaged: %w", object.ID, ErrDamaged)
+	}
+	return contents, nil
+}
+
+func blameBucket(object db.Object, err error) error {
+	if errors.Is(err, ErrDamaged) {
+		return fmt.Errorf("the bucket's copy of %s is damaged: %w", object.Path, err)
+	}
+	return err
+}
+
+func (s *Store) downloadObject(ctx context.Context, object db.Object) error {
+	defer metrics.Phase("download")()
+	contents, err := manifestOf(object)
+	if err != nil {
+		return err
+	}
+	temp, final := filepath.Join(s.dir, incomingDir, ids.New()), filepath.Join(s.dir, object.Path)
+	defer os.Remove(temp)
+	err = blameBucket(object, s.downloadFile(ctx, object.ID, contents, temp))
+	if errors.Is(err, syscall.ENOSPC) {
+		return apierr.New(apierr.NoSpace, "the node's disk has no room for %s", object.Path)
+	}
+	if err == nil {
+		err = durable.MakeDirs(s.dir, filepath.Dir(object.Path))
+	}
+	if err != nil {
+		return err
+	}
+	return durable.Publish(temp, final)
+}
+
+// Release lets a name's files be collected as soon as no record references it, without the usual hour's grace.
+func (s *Store) Release(name string) {
+	if s == nil || name == "" {
+		return
+	}
+	if err := s.records.ReleaseObjects(s.ctx, name); err != nil {
+		slog.Debug("cannot release files of the bucket; they go later", "name", name, "error", err)
+	}
+}
+
+// Collect removes from the bucket the files that no record references.
+func (s *Store) Collect(ctx context.Context) error {
+	if s == nil {
+		return nil
+	}
+	garbage, err := s.records.MarkGarbageObjects(ctx, time.Now())
+	for batch := range slices.Chunk(garbage, 256) {
+		var removing errgroup.Group
+		removing.SetLimit(piecesAtOnce)
+		for _, id := range batch {
+			removing.Go(func() error { return s.bucket.RemoveAll(ctx, folderOf(id)) })
+		}
+		if err := removing.Wait(); err != nil {
+			return err
+		}
+		if err := s.records.DeleteObjects(ctx, batch); err != nil {
+			return err
+		}
+	}
+	return err
+}
