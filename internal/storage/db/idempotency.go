@@ -21,8 +21,8 @@ func (s *Store) ReserveKey(ctx context.Context, key IdempotencyKey) (stored Idem
 	err = s.writeLazily(ctx, func(tx txn) error {
 		_, err := tx.Exec(`INSERT INTO idempotency_keys (project, name, request_hash, result, created_at)
 			VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
-			key.Project, key.Name, s.encrypt(createHash, key.RequestHash, key.Project,
-				key.Name), key.Result, time.Now().UnixMicro())
+			key.Project, key.Name, s.encrypt(createHash, key.RequestHash, key.Project, key.Name),
+			key.Result, time.Now().UnixMicro())
 		return errors.Join(err, tx.QueryRow(`SELECT request_hash, result FROM idempotency_keys WHERE project = $1 AND name = $2`,
 			key.Project, key.Name).Scan(&stored.RequestHash, &stored.Result))
 	})

@@ -45,8 +45,10 @@ func TestBuildFromAnOCIImage(t *testing.T) {
 	}), nil)}
 	img, err := Build(t.Context(), store, options, func(string) {})
 	Must(t, err)
-	want := image.Image{Digest: img.Digest, Env: map[string]string{"PATH": "/opt/bin", "A": "b", "LANG": "C.UTF-8"}, User: "user",
-		Workdir: "/home/user"}
+	want := image.Image{
+		Digest: img.Digest, Env: map[string]string{"PATH": "/opt/bin", "A": "b", "LANG": "C.UTF-8"}, User: "user",
+		Workdir: "/home/user",
+	}
 	if !reflect.DeepEqual(img, want) {
 		t.Errorf("got %+v", img)
 	}
