@@ -26,15 +26,19 @@ func (s *Server) openBackups() (*backup.Source, error) {
 		return nil, nil
 	}
 	source := &backup.Source{
-		DataDir: s.config.DataDir, Store: s.store, Sandboxes: s.lifecycle.Manager, Snapshots: s.lifecycle.Snapshots, Images: s.lifecycle.Images, Volumes: s.volumes, Tasks: s.tasks,
+		DataDir: s.config.DataDir, Store: s.store, Sandboxes: s.lifecycle.Manager,
+		Snapshots: s.lifecycle.Snapshots, Images: s.lifecycle.Images, Volumes: s.volumes, Tasks: s.tasks,
 		Always: []string{serverKeyFile, local.AdminKeyFile, path.Join(imagesDir, image.RecipePattern)},
 		Named: func(name string) []string {
-			return []string{path.Join(imagesDir, image.FileName(name)), path.Join(snapstore.SnapshotsDir, name), path.Join(snapstore.BinariesDir, name)}
+			return []string{
+				path.Join(imagesDir, image.FileName(name)), path.Join(snapstore.SnapshotsDir, name),
+				path.Join(snapstore.BinariesDir, name),
+			}
 		},
 		TaskFolder:   func(project, id string) string { return path.Join(blobsDir, task.FolderOf(project, id)) },
 		VolumeFolder: func(id string) string { return path.Join(volumesDir, id) },
 	}
-	return source, backup.RemoveRemains(s.config.DataDir)
+	return source, backup.RemoveLeftovers(s.config.DataDir)
 }
 
 // Backup has the server that runs on a data directory write a backup, and checks it on its way to w.
@@ -56,7 +60,9 @@ func Backup(ctx context.Context, dataDir string, w io.Writer) (backup.Manifest, 
 	if err != nil {
 		return backup.Manifest{}, err
 	}
-	stream, err := client.OpenBackup(ctx, url, http.Header{local.BackupTokenHeader: {project.NewTokens(key).For(project.Backup, "")}})
+	stream, err := client.OpenBackup(ctx, url, http.Header{
+		local.BackupTokenHeader: {project.NewTokens(key).For(project.Backup, "")},
+	})
 	if err != nil {
 		return backup.Manifest{}, err
 	}
@@ -64,19 +70,21 @@ func Backup(ctx context.Context, dataDir string, w io.Writer) (backup.Manifest, 
 	return backup.Check(io.TeeReader(stream, w))
 }
 
-// Restore makes an empty data directory into that of a backup.
+// Restore fills an empty data directory from a backup.
 func Restore(ctx context.Context, dataDir string, r io.Reader) (backup.Manifest, error) {
 	dir, lock, err := lockDir(dataDir, refuseIfHeld)
 	if err != nil {
 		return backup.Manifest{}, err
 	}
 	defer lock.Close()
-	if err := backup.RemoveRemains(dir); err != nil {
+	if err := backup.RemoveLeftovers(dir); err != nil {
 		return backup.Manifest{}, err
 	}
 	entries, err := os.ReadDir(dir)
-	// The second is in the root of every ext4 disk.
-	entries = slices.DeleteFunc(entries, func(entry os.DirEntry) bool { return entry.Name() == lockFile || entry.Name() == "lost+found" })
+	// lost+found is in the root of every ext4 file system.
+	entries = slices.DeleteFunc(entries, func(entry os.DirEntry) bool {
+		return entry.Name() == lockFile || entry.Name() == "lost+found"
+	})
 	if len(entries) > 0 {
 		err = fmt.Errorf("%s is not empty (it has %s): move it aside, or choose another with --data-dir", dir, entries[0].Name())
 	}

@@ -16,26 +16,27 @@ import (
 	"cubby/internal/storage/artifact/remote"
 	"cubby/internal/storage/blob"
 	"cubby/internal/storage/db"
+	"cubby/internal/util/wait"
 )
 
-// drainTimeout is how long a stopping node keeps trying to move what it has, such as while the bucket is away.
+// drainTimeout is how long a stopping node retries moving its sandboxes and volumes, as during an outage of the bucket.
 const drainTimeout = 5 * time.Minute
 
-// member is what a server has besides, as a node of a cluster.
+// member holds the parts that only a node of a cluster has.
 type member struct {
 	records *db.Shared
 	bucket  *blob.Bucket
-	depot   *remote.Store
+	remote  *remote.Store
 	router  *router.Router
 	peers   net.Listener
 	drained bool
 }
 
-// Evicted is closed if the cluster gives this node up for dead. It must then be closed, and may start again.
+// Evicted is closed if the cluster evicts this node as dead. The server must then be closed, and may start again.
 func (s *Server) Evicted() <-chan struct{} { return s.node.Evicted() }
 
-// connect opens the cluster's database and bucket.
-func (s *Server) connect(ctx context.Context) (_ *db.Store, err error) {
+// openCluster opens the cluster's database and bucket, and joins the cluster.
+func (s *Server) openCluster(ctx context.Context) (_ *db.Store, err error) {
 	config := s.config.Cluster
 	self, err := s.readIdentity()
 	if err != nil {
@@ -48,16 +49,16 @@ func (s *Server) connect(ctx context.Context) (_ *db.Store, err error) {
 		return nil, fmt.Errorf("database-url: %w", err)
 	}
 	s.onClose(s.member.records.Close)
-	if err := s.agree(ctx, self); err != nil {
+	if err := s.checkClusterSettings(ctx, self); err != nil {
 		return nil, err
 	}
 	if err := s.member.records.UseKey(config.ServerKey); err != nil {
 		return nil, err
 	}
-	if s.member.depot, err = remote.Open(s.member.records, s.member.bucket, s.config.DataDir); err != nil {
+	if s.member.remote, err = remote.Open(s.member.records, s.member.bucket, s.config.DataDir); err != nil {
 		return nil, err
 	}
-	s.onClose(s.member.depot.Close)
+	s.onClose(s.member.remote.Close)
 	if err := s.join(ctx, self.Node); err != nil {
 		return nil, err
 	}
@@ -76,7 +77,8 @@ func (s *Server) join(ctx context.Context, id string) error {
 		return err
 	}
 	node, err := cluster.Join(ctx, cluster.Config{
-		Store: s.member.records, ID: id, Address: address, Lease: config.Lease, Platform: gvisor.HostPlatform(), ServerKey: config.ServerKey,
+		Store: s.member.records, ID: id, Address: address, Lease: config.Lease, Platform: gvisor.HostPlatform(),
+		ServerKey: config.ServerKey,
 	})
 	if err != nil {
 		return err
@@ -87,7 +89,7 @@ func (s *Server) join(ctx context.Context, id string) error {
 	return nil
 }
 
-// takeOver takes up the work under way in a project, or with "" in all. Tasks go last, since that step cannot be repeated.
+// takeOver continues the unfinished work of a project, or with "" of all. Tasks go last, since that step cannot be repeated.
 func (s *Server) takeOver(ctx context.Context, project string) error {
 	if err := errors.Join(s.templates.TakeOver(ctx, project), s.escalations.TakeOver(ctx, project)); err != nil {
 		return err
@@ -95,8 +97,8 @@ func (s *Server) takeOver(ctx context.Context, project string) error {
 	return s.tasks.TakeOver(ctx, project)
 }
 
-// openToWork comes once every service is up.
-func (s *Server) openToWork(ctx context.Context, front, peers *http.Server) error {
+// acceptWork takes over unfinished work, or in a cluster serves the other nodes. Every service must be up.
+func (s *Server) acceptWork(ctx context.Context, front, peers *http.Server) error {
 	node := s.node
 	if node == nil {
 		return s.takeOver(ctx, "")
@@ -114,23 +116,29 @@ func (s *Server) openToWork(ctx context.Context, front, peers *http.Server) erro
 	return nil
 }
 
-// drain moves what the node has to the others. Its other services have stopped.
+// drain moves the node's sandboxes and volumes to other nodes. The services above the lifecycle have stopped.
 func (s *Server) drain() error {
 	node, ctx := s.node, context.Background()
 	if !node.Draining() {
 		node.BeginDrain()
 	}
-	for giveUp := time.Now().Add(drainTimeout); !node.IsEvicted(); time.Sleep(time.Second) {
-		err := errors.Join(node.StepDown(ctx), s.member.router.Drain(ctx))
-		if s.member.drained = err == nil; err == nil || time.Now().After(giveUp) {
-			return err
+	retrying, cancel := context.WithTimeout(ctx, drainTimeout)
+	defer cancel()
+	return wait.Retry(retrying, wait.Backoff{Min: time.Second}, wait.Always, func() error {
+		if node.IsEvicted() {
+			return nil
 		}
-		slog.Warn("cannot move everything off this node yet; will try again", "error", err)
-	}
-	return nil
+		err := errors.Join(node.StepDown(ctx), s.member.router.Drain(ctx))
+		s.member.drained = err == nil
+		if err != nil && retrying.Err() == nil {
+			slog.Warn("cannot move everything off this node yet; will try again", "error", err)
+		}
+		return err
+	})
 }
 
-// leave spares the others the wait for the lease to run out. A node that still has sandboxes stays, for its successor to adopt them.
+// leave saves the other nodes from waiting for the lease to expire. A node that still has sandboxes stays a member, so
+// that its next start can adopt them.
 func (s *Server) leave() error {
 	if !s.member.drained {
 		return nil

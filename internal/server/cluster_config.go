@@ -33,13 +33,17 @@ type ClusterConfig struct {
 var defaultClusterConfig = ClusterConfig{PeerListen: ":8788", Lease: 15 * time.Second, CacheMB: 20480}
 
 func (c *ClusterConfig) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&c.DatabaseURL, "database-url", c.DatabaseURL, "join the cluster whose PostgreSQL database this is; if it has a password, give it as a variable")
+	flags.StringVar(&c.DatabaseURL, "database-url", c.DatabaseURL,
+		"join the cluster whose PostgreSQL database this is; if it has a password, give it as a variable")
 	flags.StringVar(&c.BlobURL, "blob-url", c.BlobURL, "the cluster's bucket, as s3://BUCKET/PREFIX?endpoint=URL&region=NAME")
 	flags.StringVar(&c.NodeName, "node-name", c.NodeName, "this node's name in the cluster (default: the host's)")
 	flags.StringVar(&c.PeerListen, "peer-listen", c.PeerListen, "the address of the port for other nodes")
-	flags.StringVar(&c.PeerAddress, "peer-address", c.PeerAddress, "HOST:PORT by which other nodes reach that (default: the address by which this one reaches the database)")
-	flags.Var(duration.Setting(&c.Lease), "lease", "how long a node runs its sandboxes without reaching the database; the same on all nodes")
-	flags.IntVar(&c.CacheMB, "cache-mb", c.CacheMB, "how much a node keeps of the bucket's images and snapshots that it is not using")
+	flags.StringVar(&c.PeerAddress, "peer-address", c.PeerAddress,
+		"HOST:PORT by which other nodes reach that (default: the address by which this one reaches the database)")
+	flags.Var(duration.Setting(&c.Lease), "lease",
+		"how long a node runs its sandboxes without reaching the database; the same on all nodes")
+	flags.IntVar(&c.CacheMB, "cache-mb", c.CacheMB,
+		"how much a node keeps of the bucket's images and snapshots that it is not using")
 }
 
 func (c *ClusterConfig) isSet() bool { return c.DatabaseURL != "" }
@@ -55,11 +59,14 @@ func (c *ClusterConfig) complete(apiKey string) error {
 	c.NodeName = strings.ToLower(cmp.Or(c.NodeName, host))
 	switch {
 	case c.DatabaseURL == "" || c.BlobURL == "":
-		return errors.New("a cluster needs both database-url and blob-url, and without them node-name, peer-listen, peer-address, lease, cache-mb and CUBBY_SERVER_KEY have no use")
+		return errors.New("a cluster needs both database-url and blob-url, and without them node-name, peer-listen, " +
+			"peer-address, lease, cache-mb and CUBBY_SERVER_KEY have no use")
 	case len(c.ServerKey) < shortestServerKey:
-		return fmt.Errorf("a cluster needs CUBBY_SERVER_KEY: the same %d or more random characters on every node, for ever, as from `openssl rand -hex 32`", shortestServerKey)
+		return fmt.Errorf("a cluster needs CUBBY_SERVER_KEY: the same %d or more random characters on every node, "+
+			"for ever, as from `openssl rand -hex 32`", shortestServerKey)
 	case apiKey == "":
-		return errors.New("a cluster needs CUBBY_API_KEY: the same admin key on every node, as from `echo e2b_$(openssl rand -hex 20)`")
+		return errors.New("a cluster needs CUBBY_API_KEY: the same admin key on every node, " +
+			"as from `echo e2b_$(openssl rand -hex 20)`")
 	case len(c.NodeName) > 253 || !validNodeName.MatchString(c.NodeName):
 		return fmt.Errorf("node-name is %.300q: use up to 253 letters, digits and . _ -", c.NodeName)
 	case c.Lease < 3*time.Second || c.Lease > time.Hour:
@@ -67,7 +74,8 @@ func (c *ClusterConfig) complete(apiKey string) error {
 	case c.CacheMB < 0 || c.CacheMB > 1<<30:
 		return errors.New("cache-mb must be from 0 to 1073741824")
 	}
-	if host, digits, _ := net.SplitHostPort(c.PeerAddress); c.PeerAddress != "" {
+	if c.PeerAddress != "" {
+		host, digits, _ := net.SplitHostPort(c.PeerAddress)
 		if port, err := strconv.ParseUint(digits, 10, 16); err != nil || port == 0 || host == "" {
 			return fmt.Errorf("peer-address is %.300q, and must be HOST:PORT, with an IPv6 address in brackets", c.PeerAddress)
 		}
@@ -87,5 +95,6 @@ func (c *ClusterConfig) peerAddress(listening *net.TCPAddr, database string) (st
 			return netip.AddrPortFrom(own, uint16(listening.Port)).String(), nil
 		}
 	}
-	return "", errors.New("the database is on this machine, so it does not show how other nodes reach this one: give --peer-address HOST:PORT")
+	return "", errors.New("the database is on this machine, so it does not show how other nodes reach this one: " +
+		"give --peer-address HOST:PORT")
 }

@@ -19,8 +19,8 @@ import (
 	"cubby/internal/util/duration"
 )
 
-// Config is the server's settings. Each is a flag, a CUBBY_* variable and a key
-// of the configuration file, in that order of strength.
+// Config is the server's settings. Each is a flag, a CUBBY_* variable and a key of the configuration file, in that
+// order of precedence.
 type Config struct {
 	File     string
 	Listen   string
@@ -29,7 +29,7 @@ type Config struct {
 	// APIKey is the admin's. It is never a flag, which any user of the host could read.
 	APIKey   string
 	Tasks    TaskConfig
-	Metering BooksConfig
+	Metering MeteringConfig
 	Cluster  ClusterConfig
 	// Profiles come only from the file.
 	Profiles policy.Set
@@ -47,7 +47,7 @@ type Config struct {
 	MaxProcesses                 int
 	VolumeSizeMB                 int
 	PoolSize                     int
-	PauseLinger                  time.Duration
+	StandbyTime                  time.Duration
 	MaxBuilds                    int
 	BuildTimeout                 time.Duration
 	PoolSizes                    map[string]int
@@ -58,7 +58,7 @@ func DefaultConfig() Config {
 	return Config{
 		Profiles:        policy.Shipped(),
 		Tasks:           defaultTaskConfig,
-		Metering:        defaultBooksConfig,
+		Metering:        defaultMeteringConfig,
 		Cluster:         defaultClusterConfig,
 		Listen:          "127.0.0.1:8787",
 		DefaultRuntime:  model.GVisor,
@@ -68,37 +68,45 @@ func DefaultConfig() Config {
 		MaxProcesses:    1024,
 		VolumeSizeMB:    volume.DefaultSizeMB,
 		PoolSize:        2,
-		PauseLinger:     10 * time.Second,
+		StandbyTime:     10 * time.Second,
 		MaxBuilds:       2,
 		BuildTimeout:    2 * time.Hour,
 		Prebuild:        true,
 	}
 }
 
-// AddFlags declares the settings, but for data-dir, which every command has.
+// AddFlags declares the settings, except data-dir, which every command has.
 func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.File, "config", c.File, "a YAML file whose keys are these flags' names")
 	flags.StringVar(&c.Listen, "listen", c.Listen, "the address of the one port")
-	flags.TextVar(&c.LogLevel, "log-level", c.LogLevel, "the least `level` that is logged: debug, info, warn or error; debug adds the API's reads")
+	flags.TextVar(&c.LogLevel, "log-level", c.LogLevel,
+		"the least `level` that is logged: debug, info, warn or error; debug adds the API's reads")
 	c.Public.addFlags(flags)
 	c.Network.addFlags(flags)
 	flags.StringVar(&c.BaseImage, "base-image", c.BaseImage, "an OCI image to make the base template from, in place of Debian")
-	flags.BoolVar(&c.Prebuild, "prebuild", c.Prebuild, "build the code interpreter's template in the background, ahead of any request")
+	flags.BoolVar(&c.Prebuild, "prebuild", c.Prebuild,
+		"build the code interpreter's template in the background, ahead of any request")
 	flags.IntVar(&c.MaxBuilds, "max-builds", c.MaxBuilds, "how many templates are built at once; others wait their turn")
 	flags.Var(duration.Setting(&c.BuildTimeout), "build-timeout", "how long a template's build may take")
 	flags.Var(duration.Setting(&c.DefaultLifetime), "default-lifetime", "how long a sandbox lives if its creator does not say")
 	flags.Var(duration.Setting(&c.MaxLifetime), "max-lifetime", "how long a sandbox may run without a pause")
-	flags.Var(duration.Setting(&c.PauseLinger), "pause-linger", "how long a paused sandbox stays in memory, halted, for a quicker resume; 0 frees it at once")
-	flags.Float64Var(&c.Overcommit, "overcommit", c.Overcommit, "how many times the host's memory and disk may be promised; 1 guarantees every sandbox its size")
-	flags.BoolVar(&c.ReserveDisks, "reserve-disks", c.ReserveDisks, "take room for the whole disk of each container and microVM at its start, so that it can use all of it on a full host")
-	flags.StringVar(&c.DefaultRuntime, "default-runtime", c.DefaultRuntime, "what isolates the built-in templates, and builds that name no runtime: container, gvisor or microvm")
-	flags.BoolVar(&c.AllowEmulation, "allow-emulation", c.AllowEmulation, "run microVMs in software if KVM does not work here; that is slow, and no hardware boundary")
+	flags.Var(duration.Setting(&c.StandbyTime), "pause-linger",
+		"how long a paused sandbox stays in memory, halted, for a quicker resume; 0 frees it at once")
+	flags.Float64Var(&c.Overcommit, "overcommit", c.Overcommit,
+		"how many times the host's memory and disk may be promised; 1 guarantees every sandbox its size")
+	flags.BoolVar(&c.ReserveDisks, "reserve-disks", c.ReserveDisks, "take room for the whole disk of each container "+
+		"and microVM at its start, so that it can use all of it on a full host")
+	flags.StringVar(&c.DefaultRuntime, "default-runtime", c.DefaultRuntime,
+		"what isolates the built-in templates, and builds that name no runtime: container, gvisor or microvm")
+	flags.BoolVar(&c.AllowEmulation, "allow-emulation", c.AllowEmulation,
+		"run microVMs in software if KVM does not work here; that is slow, and no hardware boundary")
 	flags.IntVar(&c.MaxProcesses, "max-processes", c.MaxProcesses, "the most processes and threads in a sandbox")
 	flags.IntVar(&c.VolumeSizeMB, "volume-size-mb", c.VolumeSizeMB, "the size of a volume if its creator does not say")
 	c.Tasks.addFlags(flags)
 	c.Metering.addFlags(flags)
 	c.Cluster.addFlags(flags)
-	flags.IntVar(&c.PoolSize, "pool-size", c.PoolSize, "ready sandboxes for each built-in template; other pools follow demand up to twice this")
+	flags.IntVar(&c.PoolSize, "pool-size", c.PoolSize,
+		"ready sandboxes for each built-in template; other pools follow demand up to twice this")
 	flags.StringToIntVar(&c.PoolSizes, "pool", c.PoolSizes, "a template's own pool size, as NAME=N; may be repeated")
 }
 
@@ -116,7 +124,8 @@ func (c *Config) Load(flags *pflag.FlagSet) error {
 	if err == nil && c.File != "" {
 		err = c.loadFile(c.File, flags)
 	}
-	c.APIKey, c.Cluster.ServerKey = strings.TrimSpace(os.Getenv("CUBBY_API_KEY")), strings.TrimSpace(os.Getenv("CUBBY_SERVER_KEY"))
+	c.APIKey = strings.TrimSpace(os.Getenv("CUBBY_API_KEY"))
+	c.Cluster.ServerKey = strings.TrimSpace(os.Getenv("CUBBY_SERVER_KEY"))
 	if err == nil && !flags.Changed("default-lifetime") {
 		c.DefaultLifetime = min(c.DefaultLifetime, c.MaxLifetime)
 	}
@@ -149,7 +158,10 @@ func (c *Config) check() error {
 	case c.APIKey != "" && len(c.APIKey) < shortestAPIKey:
 		return fmt.Errorf("CUBBY_API_KEY must have at least %d characters; unset it to have a key made", shortestAPIKey)
 	}
-	if err := cmp.Or(c.Tasks.check(), c.Metering.check(), c.Cluster.complete(c.APIKey)); err != nil {
+	if err := cmp.Or(c.Tasks.check(), c.Metering.check()); err != nil {
+		return err
+	}
+	if err := c.Cluster.complete(c.APIKey); err != nil {
 		return err
 	}
 	name, err := sandbox.ParseRuntime(c.DefaultRuntime)

@@ -43,8 +43,9 @@ func TestFileIsReadAsPeopleSaveIt(t *testing.T) {
 		"Max_Lifetime: 120000ms\nPOOL: {base: 7}", "maxLifetime: '2m'\npool: base=7",
 	} {
 		config, err := load(t, file)
-		if err != nil || config.MaxLifetime != 2*time.Minute || config.DefaultLifetime != 2*time.Minute || config.PoolSizes["base"] != 7 {
-			t.Errorf("%q gave %+v, %v", file, config, err)
+		if err != nil || config.MaxLifetime != 2*time.Minute || config.DefaultLifetime != 2*time.Minute ||
+			config.PoolSizes["base"] != 7 {
+			t.Errorf("%q returned %+v, %v", file, config, err)
 		}
 	}
 }
@@ -64,7 +65,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"max-lifetime: 300":               `"--max-lifetime" flag: "300" needs a unit: write 300s`,
 	} {
 		if _, err := load(t, file); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q gave %v, want %q", file, err, want)
+			t.Errorf("%q returned %v, want %q", file, err, want)
 		}
 	}
 }
@@ -89,7 +90,8 @@ func TestEveryDurationNeedsItsUnit(t *testing.T) {
 		})
 	})
 	config, err := load(t, "max-lifetime: 7d\ndefault-lifetime: 1d12h\npause-linger: 0")
-	if found == 0 || err != nil || config.MaxLifetime != 168*time.Hour || config.DefaultLifetime != 36*time.Hour || config.PauseLinger != 0 {
+	if found == 0 || err != nil || config.MaxLifetime != 168*time.Hour || config.DefaultLifetime != 36*time.Hour ||
+		config.StandbyTime != 0 {
 		t.Errorf("got %+v, %v", config, err)
 	}
 }
@@ -100,7 +102,8 @@ func FuzzSettings(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file string) {
 		config, flags := DefaultConfig(), pflag.NewFlagSet("serve", pflag.ContinueOnError)
 		config.AddFlags(flags)
-		if config.applySettings([]byte(file), flags); config.File != "" { //nolint:errcheck // Either outcome may be right.
+		_ = config.applySettings([]byte(file), flags) // Either outcome may be right.
+		if config.File != "" {
 			t.Fatal("a file named another file")
 		}
 	})

@@ -35,7 +35,7 @@ func (c *Config) loadFile(path string, flags *pflag.FlagSet) error {
 	return nil
 }
 
-// applySettings sets each flag that the file names, unless something stronger has.
+// applySettings sets each flag that the file names, unless the command line or a variable has.
 func (c *Config) applySettings(content []byte, flags *pflag.FlagSet) error {
 	var document yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(content))

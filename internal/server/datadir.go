@@ -30,8 +30,8 @@ const (
 	waitIfHeld   = unix.F_SETLKW
 )
 
-// lockDir makes the directory if need be, and gives its real path. The lock
-// ends with the file, or with the process.
+// lockDir creates the directory if needed, and returns its real path. The lock ends when the file is closed or the
+// process exits.
 func lockDir(dir string, ifHeld int) (path string, lock *os.File, err error) {
 	if os.Geteuid() != 0 {
 		return "", nil, errors.New("the server needs root, to make namespaces and cgroups: run it with sudo")

@@ -6,9 +6,9 @@ import (
 	"syscall"
 )
 
-// keepDescriptors stops children from inheriting what the server was started with,
-// or what libraries opened as they loaded. Newer mmdebstrap even fails on two of them.
-func keepDescriptors() error {
+// closeDescriptorsOnExec stops children from inheriting file descriptors that the server was started with, or that
+// libraries opened as they loaded. Newer mmdebstrap even fails on two of them.
+func closeDescriptorsOnExec() error {
 	open, err := os.ReadDir("/proc/self/fd")
 	for _, entry := range open {
 		if fd, _ := strconv.Atoi(entry.Name()); fd > syscall.Stderr {

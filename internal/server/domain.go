@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -25,14 +24,16 @@ type Public struct {
 }
 
 func (p *Public) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&p.Domain, "domain", p.Domain, "serve the API as api.DOMAIN and sandboxes as PORT-ID.DOMAIN; add :PORT if clients use another port")
-	flags.StringVar(&p.TLSCert, "tls-cert", p.TLSCert, "a PEM file with the certificate for *.DOMAIN and its chain; read again when it changes")
+	flags.StringVar(&p.Domain, "domain", p.Domain,
+		"serve the API as api.DOMAIN and sandboxes as PORT-ID.DOMAIN; add :PORT if clients use another port")
+	flags.StringVar(&p.TLSCert, "tls-cert", p.TLSCert,
+		"a PEM file with the certificate for *.DOMAIN and its chain; read again when it changes")
 	flags.StringVar(&p.TLSKey, "tls-key", p.TLSKey, "a PEM file with the certificate's key")
 }
 
 var domainForm = regexp.MustCompile(`^((?:[a-z0-9](?:[a-z0-9-]*[a-z0-9])?\.)*[a-z](?:[a-z0-9-]*[a-z0-9])?)\.?(?::(\d+))?$`)
 
-// splitDomain gives zero for a port that is not named.
+// splitDomain returns the port zero if Domain has none.
 func (p *Public) splitDomain() (name string, port int, err error) {
 	if p.Domain == "" {
 		return "", 0, nil
@@ -44,13 +45,14 @@ func (p *Public) splitDomain() (name string, port int, err error) {
 		}
 	}
 	if match == nil {
-		return "", 0, fmt.Errorf("domain is %q: write a bare name like cubby.example.com or cubby.example.com:8443, with no https:// or *", p.Domain)
+		return "", 0, fmt.Errorf("domain is %q: write a bare name like cubby.example.com or cubby.example.com:8443, "+
+			"with no https:// or *", p.Domain)
 	}
 	return match[1], port, nil
 }
 
-// open puts TLS on the listener if there is a certificate. If there is a domain,
-// it also gives the URL before whose host clients put "api." or "<port>-<id>.".
+// open adds TLS to the listener if there is a certificate. If there is a domain, it also returns the URL to whose host
+// clients prefix "api." or "<port>-<id>.".
 func (p *Public) open(listener net.Listener) (net.Listener, url.URL, error) {
 	name, port, err := p.splitDomain()
 	if err != nil {
@@ -81,7 +83,7 @@ func publicURL(name string, namedPort, ownPort int, ownTLS bool) url.URL {
 	case cmp.Or(namedPort, httpPort) == ownPort:
 		scheme, usualPort = "http", httpPort
 	default:
-		// Clients come to another port, so a proxy stands in front, and ends TLS.
+		// Clients use another port, so a proxy is in front, and terminates TLS.
 		port = cmp.Or(namedPort, httpsPort)
 	}
 	if port != usualPort {
@@ -89,7 +91,3 @@ func publicURL(name string, namedPort, ownPort int, ownTLS bool) url.URL {
 	}
 	return url.URL{Scheme: scheme, Host: name}
 }
-
-// An SDK puts all its streams on one connection. Each gets a small part of that
-// connection's window, so that a few stalled uploads do not stall the rest.
-var http2Settings = http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReceiveBufferPerConnection: 4<<20 - 1, MaxReceiveBufferPerStream: 512 << 10}

@@ -23,15 +23,17 @@ func TestPublicURL(t *testing.T) {
 	} {
 		name, port, err := (&Public{Domain: test.domain}).splitDomain()
 		if got := publicURL(name, port, test.ownPort, test.ownTLS); err != nil || got.String() != test.want {
-			t.Errorf("%+v gave %q, %v", test, got.String(), err)
+			t.Errorf("%+v returned %q, %v", test, got.String(), err)
 		}
 	}
 }
 
 func TestBadDomains(t *testing.T) {
-	for _, domain := range []string{"https://x.test", "*.x.test", "x.test/", "x..test", "10.0.0.1", "x.test:0", "x.test:65536", " "} {
+	for _, domain := range []string{
+		"https://x.test", "*.x.test", "x.test/", "x..test", "10.0.0.1", "x.test:0", "x.test:65536", " ",
+	} {
 		if _, _, err := (&Public{Domain: domain}).splitDomain(); err == nil || !strings.Contains(err.Error(), "bare name") {
-			t.Errorf("%q gave %v", domain, err)
+			t.Errorf("%q returned %v", domain, err)
 		}
 	}
 }

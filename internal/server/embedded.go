@@ -20,12 +20,12 @@ const embeddedDir = "embedded"
 // images with dataDir, so any number can run beside each other and beside a real
 // one. Its Close kills its sandboxes and removes its files.
 func StartEmbedded(ctx context.Context, dataDir string) (*Server, error) {
-	// Until the new server holds its own lock, another would take it for a crashed one.
-	home, turn, err := lockDir(filepath.Join(dataDir, embeddedDir), waitIfHeld)
+	// Until the new server holds its own lock, another embedded server would clean it up as crashed.
+	home, lock, err := lockDir(filepath.Join(dataDir, embeddedDir), waitIfHeld)
 	if err != nil {
 		return nil, err
 	}
-	defer turn.Close()
+	defer lock.Close()
 	entries, _ := os.ReadDir(home)
 	for _, entry := range entries {
 		if entry.IsDir() {
@@ -48,10 +48,10 @@ func startPrivate(ctx context.Context, shared, private string) (*Server, error) 
 	if err != nil {
 		return nil, err
 	}
-	stop := s.undo
-	s.undo = []func() error{func() error {
+	stop := s.cleanups
+	s.cleanups = []func() error{func() error {
 		killErr := s.killAll()
-		s.undo = stop
+		s.cleanups = stop
 		if err := errors.Join(killErr, s.Close()); err != nil {
 			return err
 		}

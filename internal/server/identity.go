@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,8 +14,8 @@ import (
 	"cubby/internal/util/ids"
 )
 
-// A server removes the volumes and snapshots that its store does not name. So a
-// data directory must never be used with another store than its own.
+// A server removes the volumes and snapshots that its database does not name. So a data directory must never be used
+// with another database than its own.
 
 const identityFile = "node.json"
 
@@ -28,16 +27,18 @@ type identity struct {
 
 func (s *Server) checkNotANode() error {
 	if _, err := os.Stat(s.path(identityFile)); err == nil {
-		return fmt.Errorf("%s belongs to a node of a cluster: give its database-url and blob-url, or choose another with --data-dir", s.config.DataDir)
+		return fmt.Errorf("%s belongs to a node of a cluster: give its database-url and blob-url, "+
+			"or choose another with --data-dir", s.config.DataDir)
 	}
 	return nil
 }
 
-// readIdentity gives a new one, of no cluster yet, for a fresh data directory.
+// readIdentity returns a new identity, with no cluster yet, for a fresh data directory.
 func (s *Server) readIdentity() (self identity, err error) {
 	name := s.config.Cluster.NodeName
 	if _, err := os.Stat(s.path(databaseFile)); err == nil {
-		return self, fmt.Errorf("%s belongs to a server on its own, whose records a cluster cannot take over: choose another with --data-dir", s.config.DataDir)
+		return self, fmt.Errorf("%s belongs to a server on its own, whose records a cluster cannot take over: "+
+			"choose another with --data-dir", s.config.DataDir)
 	}
 	content, err := os.ReadFile(s.path(identityFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -50,27 +51,36 @@ func (s *Server) readIdentity() (self identity, err error) {
 		return self, fmt.Errorf("reading %s: %w", s.path(identityFile), err)
 	}
 	if had := model.NodeName(self.Node); had != name {
-		return self, fmt.Errorf("%s belongs to the node %s, and this is %s: give --node-name %[2]s, or empty it if it is a copy", s.config.DataDir, had, name)
+		return self, fmt.Errorf("%s belongs to the node %s, and this is %s: give --node-name %[2]s, "+
+			"or empty it if it is a copy", s.config.DataDir, had, name)
 	}
 	return self, nil
 }
 
-// agree refuses a node whose settings would set it apart from the cluster.
-func (s *Server) agree(ctx context.Context, self identity) error {
+// checkClusterSettings refuses a node whose settings differ from the cluster's. The first node's become the cluster's.
+func (s *Server) checkClusterSettings(ctx context.Context, self identity) error {
 	records := s.member.records
 	cluster, err := records.AgreeOn(ctx, "cluster", ids.New())
 	if err != nil {
 		return err
 	}
 	if self.Cluster != "" && self.Cluster != cluster {
-		return fmt.Errorf("%s belongs to another cluster than this database's: check database-url, or choose another with --data-dir", s.config.DataDir)
+		return fmt.Errorf("%s belongs to another cluster than this database's: check database-url, "+
+			"or choose another with --data-dir", s.config.DataDir)
 	}
-	for _, accord := range []struct{ name, own, complaint string }{
-		{"server key", project.NewTokens(s.config.Cluster.ServerKey).For("accord", cluster), "CUBBY_SERVER_KEY is not the one that the cluster was started with"},
+	for _, setting := range []struct{ name, own, mismatch string }{
+		{
+			"server key", project.NewTokens(s.config.Cluster.ServerKey).For("accord", cluster),
+			"CUBBY_SERVER_KEY is not the one that the cluster was started with",
+		},
 		{"bucket", s.member.bucket.Place(), "blob-url names another bucket or prefix than the cluster was started with"},
 	} {
-		if agreed, err := records.AgreeOn(ctx, accord.name, accord.own); err != nil || agreed != accord.own {
-			return cmp.Or(err, errors.New(accord.complaint))
+		agreed, err := records.AgreeOn(ctx, setting.name, setting.own)
+		if err != nil {
+			return err
+		}
+		if agreed != setting.own {
+			return errors.New(setting.mismatch)
 		}
 	}
 	if self.Cluster != "" {

@@ -9,9 +9,8 @@ import (
 	"cubby/internal/service/project"
 )
 
-// withMCP serves /mcp in front of the API. Its tools call the handler of front,
-// the whole port, with their caller's own key, or as the caller that the
-// request's context names.
+// withMCP serves /mcp in front of the API. The MCP tools call front's handler in process, with their caller's own key,
+// or as the caller in the request's context.
 func (s *Server) withMCP(api http.Handler, front *http.Server) http.Handler {
 	tools := mcp.NewHandler(func(r *http.Request) (*client.Client, error) {
 		key := project.KeyIn(r.Header)

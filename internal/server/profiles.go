@@ -21,7 +21,8 @@ func poolsOf(profiles policy.Set) (pools []template.SizedPool) {
 	for _, each := range profiles {
 		if each.PoolSize > 0 {
 			pools = append(pools, template.SizedPool{
-				Template: strings.ToLower(cmp.Or(each.Template, template.Base)), Runtime: each.Runtime, Size: each.Size, Count: each.PoolSize,
+				Template: strings.ToLower(cmp.Or(each.Template, template.Base)), Runtime: each.Runtime, Size: each.Size,
+				Count: each.PoolSize,
 			})
 		}
 	}
@@ -32,11 +33,13 @@ func (s *Server) startProfiles(ctx context.Context) {
 	s.config.Profiles.OpenPackageSources(s.gateway.SourceHosts)
 	s.profiles = &policy.Service{Set: s.config.Profiles, Store: s.store, Sandboxes: s.sandboxes, Templates: s.templates}
 	s.sandboxes = s.profiles
-	s.escalations = escalation.Start(ctx, escalation.Config{Store: s.store, Sandboxes: s.sandboxes, Profiles: s.profiles, IsLeader: s.node.IsLeader})
+	s.escalations = escalation.Start(ctx, escalation.Config{
+		Store: s.store, Sandboxes: s.sandboxes, Profiles: s.profiles, IsLeader: s.node.IsLeader,
+	})
 	s.onClose(s.escalations.Close)
 }
 
-// offerAtGateway serves each sandbox whose profile says so as a caller of its own, whatever key it sends.
+// offerAtGateway serves the API to each sandbox whose profile allows it. The sandbox is the caller, whatever key it sends.
 func (s *Server) offerAtGateway(handler http.Handler) {
 	s.gateway.Offer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		owner, _ := egress.OwnerIn(r.Context())

@@ -1,40 +1,38 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"cubby/internal/util/wait"
 )
 
 const (
-	// reserveFile holds room for the next start, which must write before anyone can ask it to free some.
-	reserveFile  = "reserve"
-	reserveBytes = 32 << 20
-	refillEvery  = 5 * time.Second
+	// reserveFile reserves disk space for the next start, which must write before anyone can ask it to free some.
+	reserveFile    = "reserve"
+	reserveBytes   = 32 << 20
+	refillInterval = 5 * time.Second
 )
 
-// keepReserve takes the room back after a start: what it can now, and the rest once the disk has enough.
-func (s *Server) keepReserve() {
+// keepReserve reserves the space again after a start: what it can now, and the rest once the disk has enough.
+func (s *Server) keepReserve(ctx context.Context) {
 	if s.growReserve(min(reserveBytes, s.freeBytes()/2)) {
 		return
 	}
-	stop, stopped := make(chan struct{}), make(chan struct{})
-	s.onClose(func() error { close(stop); <-stopped; return nil })
-	go func() {
-		defer close(stopped)
+	s.inBackground(ctx, func(ctx context.Context) {
 		for s.freeBytes() < 2*reserveBytes || !s.growReserve(reserveBytes) {
-			select {
-			case <-time.After(refillEvery):
-			case <-stop:
+			if wait.For(ctx, refillInterval) != nil {
 				return
 			}
 		}
-	}()
+	})
 }
 
-// growReserve reports whether there is no more to do.
+// growReserve reports whether the reserve is complete, or the file system cannot have one.
 func (s *Server) growReserve(size int64) bool {
 	file, err := os.OpenFile(s.path(reserveFile), os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
@@ -47,6 +45,6 @@ func (s *Server) growReserve(size int64) bool {
 
 func (s *Server) freeBytes() int64 {
 	var disk unix.Statfs_t
-	_ = unix.Statfs(s.config.DataDir, &disk) // A disk that does not answer has none.
+	_ = unix.Statfs(s.config.DataDir, &disk) // An error counts as no free space.
 	return int64(disk.Bfree) * disk.Bsize
 }

@@ -28,7 +28,7 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 	node := s.node
 	if node != nil {
 		config.Fence = node
-		node.ShareVolumes(config.Volumes, s.member.depot)
+		node.ShareVolumes(config.Volumes, s.member.remote)
 	}
 	local := lifecycle.New(ctx, config)
 	s.lifecycle, s.sandboxes = local, local.Manager
@@ -61,12 +61,12 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err error) {
 	config = lifecycle.Config{
 		DB:              s.store,
-		Remote:          s.member.depot,
+		Remote:          s.member.remote,
 		Gateway:         machine.EgressGateway{Gateway: s.gateway},
 		Fence:           machine.NoFence{},
 		DefaultLifetime: s.config.DefaultLifetime,
 		MaxLifetime:     s.config.MaxLifetime,
-		StandbyTime:     s.config.PauseLinger,
+		StandbyTime:     s.config.StandbyTime,
 		MaxProcesses:    s.config.MaxProcesses,
 		MaxDemandPool:   2 * s.config.PoolSize,
 		ReserveDisks:    s.config.ReserveDisks,

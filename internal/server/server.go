@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -14,8 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"syscall"
-	"time"
 
 	"cubby/internal/client/console"
 	"cubby/internal/cluster"
@@ -38,20 +35,11 @@ import (
 	"cubby/internal/util/respond"
 )
 
-const (
-	maxHeaderBytes = 64 << 10
-	headerTimeout  = 30 * time.Second
-	idleTimeout    = 10 * time.Minute
-	portTimeout    = 5 * time.Second
-	// answerTimeout is for answers that are ready when the server stops.
-	answerTimeout = time.Second
-)
-
 // Server is a running Cubby.
 type Server struct {
-	// URL reaches it from its own machine, with the admin's Key.
+	// URL reaches the server from its own host. Key is the admin's API key.
 	URL, Key string
-	// Listening is the address of its port, also if the kernel chose that.
+	// Listening is the address of its port, also if Linux chose the port.
 	Listening string
 
 	config    Config
@@ -75,13 +63,13 @@ type Server struct {
 	tasks       *task.Service
 
 	failed chan error
-	// undo holds the steps of Close, last first.
-	undo []func() error
+	// cleanups are the steps of Close, which runs them in reverse.
+	cleanups []func() error
 }
 
-// Start returns once the server listens. The base template may still be on its way.
+// Start returns once the server listens. The base template may still be building.
 func Start(ctx context.Context, config Config) (*Server, error) {
-	if err := errors.Join(config.check(), keepDescriptors()); err != nil {
+	if err := errors.Join(config.check(), closeDescriptorsOnExec()); err != nil {
 		return nil, err
 	}
 	s := &Server{config: config, failed: make(chan error, 1)}
@@ -93,14 +81,14 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 
 // Close suspends the running sandboxes to disk, or moves them to other nodes, and stops.
 func (s *Server) Close() (err error) {
-	for _, step := range slices.Backward(s.undo) {
+	for _, step := range slices.Backward(s.cleanups) {
 		err = errors.Join(err, step())
 	}
-	s.undo = nil
+	s.cleanups = nil
 	return err
 }
 
-func (s *Server) onClose(step func() error) { s.undo = append(s.undo, step) }
+func (s *Server) onClose(step func() error) { s.cleanups = append(s.cleanups, step) }
 
 // inBackground runs work until the server closes, which waits for it.
 func (s *Server) inBackground(ctx context.Context, work func(context.Context)) {
@@ -120,7 +108,7 @@ func (s *Server) start(ctx context.Context) error {
 	s.config.DataDir = dir
 	s.onClose(lock.Close)
 	_ = os.Remove(s.path(reserveFile)) // A first start finds none.
-	defer s.keepReserve()
+	defer s.keepReserve(ctx)
 	// Before any sandbox is touched, so that a taken port changes nothing.
 	socket, err := listen(s.config.Listen)
 	if err != nil {
@@ -139,7 +127,7 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	web, peers := newWebServer(), newWebServer()
-	// They stop after the sandboxes do, so that requests under way get their answers.
+	// These stop after the sandboxes do, so that requests in flight get their responses.
 	s.onClose(func() error { return errors.Join(shutDown(web), shutDown(peers)) })
 	s.onClose(s.leave)
 	if err := s.startGateway(); err != nil {
@@ -159,7 +147,7 @@ func (s *Server) start(ctx context.Context) error {
 	api = console.Before(s.withMCP(api, web))
 	web.Handler = respond.BoundUnreadBodies(ingress.New(s.lifecycle.Manager, s.node, s.tokens, api))
 	s.offerAtGateway(web.Handler)
-	if err := s.openToWork(ctx, web, peers); err != nil {
+	if err := s.acceptWork(ctx, web, peers); err != nil {
 		return err
 	}
 	s.serve(web, listener)
@@ -190,31 +178,11 @@ func (s *Server) startAPI(ctx context.Context, blobs blob.Store, public url.URL)
 	return api.Handler(), nil
 }
 
-func newWebServer() *http.Server {
-	return &http.Server{
-		HTTP2:             &http2Settings,
-		MaxHeaderBytes:    maxHeaderBytes,
-		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       idleTimeout,
-		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
-	}
-}
-
-// listen waits out a child of a killed server, which has that server's socket until it execs.
-func listen(address string) (net.Listener, error) {
-	for giveUp := time.Now().Add(portTimeout); ; time.Sleep(50 * time.Millisecond) {
-		socket, err := net.Listen("tcp", address)
-		if !errors.Is(err, syscall.EADDRINUSE) || time.Now().After(giveUp) {
-			return socket, err
-		}
-	}
-}
-
 func (s *Server) openStore(ctx context.Context) error {
 	s.Key, s.serverKey = s.config.APIKey, s.config.Cluster.ServerKey
 	open := s.openFiles
 	if s.config.Cluster.isSet() {
-		open = s.connect
+		open = s.openCluster
 	}
 	records, err := open(ctx)
 	if err != nil {
@@ -227,7 +195,7 @@ func (s *Server) openStore(ctx context.Context) error {
 	return s.keys.SetAdminKey(ctx, s.Key)
 }
 
-// openFiles opens the database and the keys of a server on its own.
+// openFiles opens the database and the keys of a single server.
 func (s *Server) openFiles(ctx context.Context) (*db.Store, error) {
 	if err := s.checkNotANode(); err != nil {
 		return nil, err
@@ -244,7 +212,7 @@ func (s *Server) openFiles(ctx context.Context) (*db.Store, error) {
 		return nil, err
 	}
 	s.onClose(records.Close)
-	// Plain records stay readable, and only a running server can be asked to free a full disk.
+	// A failure does not stop the start: plain records stay readable, and only a running server can free a full disk.
 	if records.EncryptOldRecords(ctx) != nil {
 		s.encryptInBackground(ctx, records, func(context.Context) (bool, error) { return true, nil })
 	}
@@ -266,13 +234,4 @@ func (s *Server) announce(address *net.TCPAddr) error {
 	path := s.path(local.ServerFile)
 	s.onClose(func() error { _ = os.Remove(path); return nil })
 	return errors.Join(durable.WriteFile(path, encoded), os.Chmod(path, 0o644))
-}
-
-func shutDown(web *http.Server) error {
-	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
-	defer cancel()
-	if web.Shutdown(ctx) != nil {
-		return web.Close()
-	}
-	return nil
 }

@@ -25,7 +25,8 @@ var defaultTaskConfig = TaskConfig{MaxRunning: 64, Retention: 7 * 24 * time.Hour
 
 func (c *TaskConfig) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&c.MaxRunning, "max-tasks", c.MaxRunning, "how many tasks run at once; others wait their turn")
-	flags.Var(duration.Setting(&c.Retention), "task-retention", "how long a task's output and artifacts are kept after its end, and a session after its last task")
+	flags.Var(duration.Setting(&c.Retention), "task-retention",
+		"how long a task's output and artifacts are kept after its end, and a session after its last task")
 	flags.IntVar(&c.StorageMB, "task-storage-mb", c.StorageMB, "the most that a task's output may take, and again its artifacts")
 }
 

@@ -9,8 +9,8 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// noteDamage names in the manifest whatever needs a damaged snapshot, image or build. Such files go in
-// as they are, since a part may still serve, unless the disk cannot read them: those it adds to skipped.
+// noteDamage lists in the manifest whatever needs a damaged snapshot, image or Cubby binary. Damaged files are
+// included, since a part may still be of use. Those that the disk cannot read are added to skipped.
 func (s *Source) noteDamage(ctx context.Context, records *db.Store, manifest *Manifest, skipped map[string]bool) error {
 	needs, err := records.FileNeeds(ctx)
 	if err != nil {

@@ -4,7 +4,7 @@
 // last the database, so one that was cut short shows. The manifest may come again,
 // with what is known only at the end. The others are files of the data directory,
 // under their own paths. A volume's image, which is mostly holes, comes as an empty
-// entry that states its length, and then one for each stretch of data, named PATH@OFFSET.
+// entry that states its length, and then one for each extent of data, named PATH@OFFSET.
 package backup
 
 import (
@@ -17,7 +17,7 @@ const (
 	manifestName  = "cubby-backup.json"
 	// lengthRecord is the PAX record with a sparse file's length.
 	lengthRecord = "CUBBY.length"
-	// workPrefix starts the names, in a data directory, of what a backup or a restore has half made.
+	// workPrefix starts the names of the temporary folders of a backup or a restore, in the data directory.
 	workPrefix = ".backup-"
 )
 
@@ -38,6 +38,6 @@ type Manifest struct {
 }
 
 func (m *Manifest) addFlaw(format string, args ...any) {
-	// The cause may be a sandbox's own words, of any length.
+	// The cause may be text from a sandbox, of any length.
 	m.Flaws = append(m.Flaws, fmt.Sprintf("%.1000s", fmt.Sprintf(format, args...)))
 }

@@ -23,7 +23,7 @@ import (
 
 const maxManifestBytes = 64 << 20
 
-// Check reads a backup to its end, and gives its manifest if it is whole.
+// Check reads a backup to its end, and returns its manifest. It fails if the backup is incomplete.
 func Check(r io.Reader) (Manifest, error) {
 	return read(r, func(*tar.Header, io.Reader) error { return nil })
 }
@@ -94,12 +94,12 @@ func Restore(ctx context.Context, r io.Reader, dataDir string) (Manifest, error)
 	return manifest, durable.Publish(filepath.Join(work, db.FileName), filepath.Join(dataDir, db.FileName))
 }
 
-// unpack makes only files and folders, so no entry can lead another astray.
+// unpack creates only files and folders, so no entry can redirect another through a link.
 func unpack(root *os.Root, header *tar.Header, content io.Reader) error {
 	if header.Typeflag == tar.TypeDir {
 		return root.MkdirAll(header.Name, 0o700)
 	}
-	name, digits, isStretch := strings.Cut(header.Name, "@")
+	name, digits, isExtent := strings.Cut(header.Name, "@")
 	if err := root.MkdirAll(path.Dir(name), 0o700); err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func unpack(root *os.Root, header *tar.Header, content io.Reader) error {
 		if number, err = strconv.ParseInt(length, 10, 64); err == nil {
 			err = file.Truncate(number)
 		}
-	} else if isStretch {
+	} else if isExtent {
 		if number, err = strconv.ParseInt(digits, 10, 64); err == nil {
 			_, err = file.Seek(number, io.SeekStart)
 		}

@@ -41,8 +41,9 @@ func TestNoPartOfABackupPassesForAWholeOne(t *testing.T) {
 	if content, _ := os.ReadFile(filepath.Join(dir, "volumes/a/disk")); err != nil || string(content) != "\x00\x00\x00ab" {
 		t.Errorf("the disk is %q, %v", content, err)
 	}
-	if _, err := Check(bytes.NewReader(backupOf(Manifest{Format: formatVersion + 1}, db.FileName))); err == nil || !strings.Contains(err.Error(), "upgrade") {
-		t.Errorf("a newer format gave %v", err)
+	_, err := Check(bytes.NewReader(backupOf(Manifest{Format: formatVersion + 1}, db.FileName)))
+	if err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("a newer format returned %v", err)
 	}
 }
 

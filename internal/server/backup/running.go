@@ -14,9 +14,11 @@ import (
 	"cubby/internal/storage/snapstore"
 )
 
-// addRunning makes the running sandboxes paused ones in the copy. Each snapshot
-// is sent and removed before the next is taken. It gives their ids.
-func (s *Source) addRunning(ctx context.Context, archive *tar.Writer, copied *db.Store, manifest *Manifest) (sent map[string]bool, err error) {
+// addRunning snapshots the running sandboxes, and records them as paused in the copied database. Each snapshot is sent
+// and removed before the next is taken. It returns the snapshots' ids.
+func (s *Source) addRunning(
+	ctx context.Context, archive *tar.Writer, copied *db.Store, manifest *Manifest,
+) (sent map[string]bool, err error) {
 	records, err := copied.UnpausedSandboxes(ctx)
 	if err != nil {
 		return nil, err
@@ -28,7 +30,7 @@ func (s *Source) addRunning(ctx context.Context, archive *tar.Writer, copied *db
 	sent = map[string]bool{}
 	for _, record := range records {
 		if record.State == model.Starting {
-			continue // Its create was not answered yet, and a restored server undoes it.
+			continue // Its create has not returned yet, and a restored server undoes it.
 		}
 		saved, err := s.Sandboxes.BackUp(ctx, copied, record, func(interrupted bool) error {
 			return s.Tasks.BackUp(ctx, copied, record.Project, tasks[record.ID], interrupted)
@@ -54,8 +56,8 @@ func (s *Source) addRunning(ctx context.Context, archive *tar.Writer, copied *db
 	return sent, ctx.Err()
 }
 
-// restartRetention has the sandboxes that only a backup paused count as paused
-// now. Else a restored server could delete them as it starts.
+// restartRetention restarts the retention of the sandboxes that only the backup paused. Otherwise a restored server
+// could delete them as it starts.
 func restartRetention(ctx context.Context, database string, ids []string) (err error) {
 	if len(ids) == 0 {
 		return nil

@@ -29,7 +29,8 @@ import (
 )
 
 // ErrInCluster refuses a backup of one node, which has little of the cluster's state.
-var ErrInCluster = apierr.New(apierr.Invalid, "this is a node of a cluster: back up its database, its bucket and CUBBY_SERVER_KEY instead")
+var ErrInCluster = apierr.New(apierr.Invalid,
+	"this is a node of a cluster: back up its database, its bucket and CUBBY_SERVER_KEY instead")
 
 // Source is a running server's data.
 type Source struct {
@@ -40,7 +41,7 @@ type Source struct {
 	Images    *image.Store
 	Volumes   *volume.Manager
 	Tasks     *task.Service
-	// Always holds patterns of files that no record names, and Named gives the paths at which a thing that one names may be.
+	// Always holds patterns of files that no record names. Named returns the possible paths of a file that a record names.
 	Always []string
 	Named  func(name string) []string
 	// TaskFolder is where a task's results are, and VolumeFolder where a volume's disk is.
@@ -50,10 +51,10 @@ type Source struct {
 	busy sync.Mutex
 }
 
-// RemoveRemains deletes what a crash left of a backup or a restore.
-func RemoveRemains(dataDir string) (err error) {
-	remains, _ := fs.Glob(os.DirFS(dataDir), workPrefix+"*")
-	for _, name := range remains {
+// RemoveLeftovers deletes what a crash left of a backup or a restore.
+func RemoveLeftovers(dataDir string) (err error) {
+	leftovers, _ := fs.Glob(os.DirFS(dataDir), workPrefix+"*")
+	for _, name := range leftovers {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(dataDir, name)))
 	}
 	return err
@@ -70,7 +71,7 @@ func (s *Source) Write(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	defer os.RemoveAll(work)
-	// Whatever the copy of the records names must stay until it has been read.
+	// Files that the copied database names must not be deleted until they have been read.
 	defer s.Snapshots.Hold()()
 	defer s.Volumes.Hold()()
 	defer s.Tasks.Hold()()
@@ -107,7 +108,7 @@ func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *d
 	if err := addManifest(archive, manifest); err != nil {
 		return err
 	}
-	// These come first, so that they are as near to the copy's moment as can be.
+	// Running sandboxes come first, so that their snapshots are close in time to the copy of the database.
 	skipped, err := s.addRunning(ctx, archive, copied, &manifest)
 	if err == nil {
 		err = s.noteDamage(ctx, copied, &manifest, skipped)
@@ -120,8 +121,8 @@ func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *d
 	}
 	paths, pathsErr := s.listPaths(ctx, copied, skipped)
 	volumes, volumesErr := copied.VolumeIDs(ctx)
-	census, censusErr := copied.Counts(ctx)
-	err = errors.Join(pathsErr, volumesErr, censusErr)
+	counts, countsErr := copied.Counts(ctx)
+	err = errors.Join(pathsErr, volumesErr, countsErr)
 	for i := 0; err == nil && i < len(paths); i++ {
 		err = addTree(archive, s.DataDir, paths[i])
 	}
@@ -131,11 +132,11 @@ func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *d
 	if err != nil {
 		return err
 	}
-	manifest.Paused, manifest.Volumes = census.Sandboxes[string(model.Paused)], len(volumes)
+	manifest.Paused, manifest.Volumes = counts.Sandboxes[string(model.Paused)], len(volumes)
 	return addManifest(archive, manifest)
 }
 
-// listPaths gives where all may be that the records name, but for what is skipped.
+// listPaths returns the possible paths of every file that the records name, except the skipped ones.
 func (s *Source) listPaths(ctx context.Context, records *db.Store, skipped map[string]bool) (paths []string, err error) {
 	named, namedErr := records.Referenced(ctx)
 	tasks, tasksErr := records.TaskOwners(ctx)
@@ -159,7 +160,9 @@ func (s *Source) listPaths(ctx context.Context, records *db.Store, skipped map[s
 func addManifest(archive *tar.Writer, manifest Manifest) error {
 	encoded, err := json.Marshal(manifest)
 	if err == nil {
-		err = archive.WriteHeader(&tar.Header{Name: manifestName, Mode: 0o600, Size: int64(len(encoded)), ModTime: manifest.TakenAt})
+		err = archive.WriteHeader(&tar.Header{
+			Name: manifestName, Mode: 0o600, Size: int64(len(encoded)), ModTime: manifest.TakenAt,
+		})
 	}
 	if err == nil {
 		_, err = archive.Write(encoded)
@@ -188,7 +191,9 @@ func addFile(archive *tar.Writer, root, name string) error {
 	defer file.Close()
 	info, err := file.Stat()
 	if err == nil {
-		err = archive.WriteHeader(&tar.Header{Name: name, Mode: int64(info.Mode().Perm()), Size: info.Size(), ModTime: info.ModTime()})
+		err = archive.WriteHeader(&tar.Header{
+			Name: name, Mode: int64(info.Mode().Perm()), Size: info.Size(), ModTime: info.ModTime(),
+		})
 	}
 	if err == nil {
 		_, err = io.Copy(archive, file)

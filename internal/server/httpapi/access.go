@@ -52,7 +52,7 @@ func (s *Services) ownedBefore(c *call) bool {
 	return err == nil && c.caller.Owns(creator)
 }
 
-// checkOwnSnapshot lets a caller who is no admin through only to its own snapshots.
+// checkOwnSnapshot limits a caller who is no admin to its own snapshots.
 func (s *Services) checkOwnSnapshot(c *call, name string) error {
 	if c.caller.Admin {
 		return nil

@@ -47,7 +47,7 @@ type Services struct {
 	Execute     *execute.Service
 	Tasks       *task.Service
 	Volumes     *volume.Manager
-	// Cluster is nil for a server on its own.
+	// Cluster is nil on a single server.
 	Cluster *cluster.Node
 	// Public has the scheme and domain of sandboxes' URLs, if the operator named a domain.
 	Public url.URL

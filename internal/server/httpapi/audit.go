@@ -46,7 +46,10 @@ func (s *Services) audit(c *call, outcome error) {
 
 func (s *Services) listAudit(c *call) error {
 	query := c.URL.Query()
-	filter := db.AuditFilter{Project: c.project(), Actor: strings.ToLower(query.Get("actor")), Action: strings.ToLower(query.Get("action")), Target: query.Get("target")}
+	filter := db.AuditFilter{
+		Project: c.project(), Actor: strings.ToLower(query.Get("actor")), Action: strings.ToLower(query.Get("action")),
+		Target: query.Get("target"),
+	}
 	page, err := c.page()
 	if err != nil {
 		return err

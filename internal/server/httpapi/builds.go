@@ -20,6 +20,9 @@ import (
 
 const maxLogPage = 1000
 
+// levelsFrom lists the log levels that a minimum level selects. Nil selects all.
+var levelsFrom = map[string][]string{"": nil, "debug": nil, "info": nil, "warn": {"warn", "error"}, "error": {"error"}}
+
 func (s *Services) requestBuild(c *call) error {
 	var body rest.NewBuild
 	if err := c.decode(&body); err != nil {
@@ -32,7 +35,8 @@ func (s *Services) requestBuild(c *call) error {
 	if body.MinFreeDiskMb > cmp.Or(size.DiskMB, sandbox.DefaultSize.DiskMB) {
 		size.DiskMB = body.MinFreeDiskMb
 	}
-	attempt, err := s.Templates.RequestBuild(c.Context(), c.project(), cmp.Or(body.Name, body.Alias), body.Tags, size, body.Runtime)
+	attempt, err := s.Templates.RequestBuild(c.Context(), c.project(), cmp.Or(body.Name, body.Alias), body.Tags, size,
+		body.Runtime)
 	if err != nil {
 		return err
 	}
@@ -61,7 +65,7 @@ func (s *Services) startBuild(c *call) error {
 		err = s.Templates.StartBuild(c.Context(), attempt, plan)
 	}
 	if (apierr.Is(err, apierr.Invalid) || apierr.Is(err, apierr.Forbidden)) && attempt.Status == model.AttemptWaiting {
-		// Its client gives up, so it would otherwise wait for ever.
+		// The client gives up, so the build would otherwise wait for ever.
 		return cmp.Or(s.Store.FailAttempt(c.Context(), attempt.ID, "", err.Error()), err)
 	}
 	if err != nil {
@@ -76,7 +80,8 @@ func decodePlan(c *call) (plan template.Plan, err error) {
 		return plan, err
 	}
 	plan = template.Plan{
-		FromImage: body.FromImage, FromTemplate: body.FromTemplate, Force: body.Force, StartCmd: body.StartCmd, ReadyCmd: body.ReadyCmd,
+		FromImage: body.FromImage, FromTemplate: body.FromTemplate, Force: body.Force, StartCmd: body.StartCmd,
+		ReadyCmd: body.ReadyCmd,
 		Steps: describeAll(body.Steps, func(step rest.BuildStep) build.Step {
 			kind := build.Kind(strings.ToUpper(step.Type))
 			if kind == "ADD" {
@@ -104,18 +109,21 @@ func loginOf(registry rest.RegistryLogin) (template.Login, error) {
 	case "gcp":
 		key := strings.TrimPrefix(registry.ServiceAccountJSON, "\ufeff")
 		if !json.Valid([]byte(key)) {
-			return template.Login{}, apierr.New(apierr.Invalid, "serviceAccountJson must be the text of a service account's key file")
+			return template.Login{}, apierr.New(apierr.Invalid,
+				"serviceAccountJson must be the text of a service account's key file")
 		}
 		// Google's registries take the key file as this user's password.
 		return template.Login{Username: "_json_key", Password: key}, nil
 	case "aws":
 		key := image.AWSKey{ID: registry.AwsAccessKeyID, Secret: registry.AwsSecretAccessKey, Region: registry.AwsRegion}
 		if key.ID == "" || key.Secret == "" || key.Region == "" {
-			return template.Login{}, apierr.New(apierr.Invalid, "fromImageRegistry needs awsAccessKeyId, awsSecretAccessKey and awsRegion")
+			return template.Login{}, apierr.New(apierr.Invalid,
+				"fromImageRegistry needs awsAccessKeyId, awsSecretAccessKey and awsRegion")
 		}
 		return template.Login{AWS: key}, nil
 	}
-	return template.Login{}, apierr.New(apierr.Invalid, "the type of fromImageRegistry is %.50q, and must be registry, aws or gcp", registry.Type)
+	return template.Login{}, apierr.New(apierr.Invalid,
+		"the type of fromImageRegistry is %.50q, and must be registry, aws or gcp", registry.Type)
 }
 
 func (s *Services) cancelBuild(c *call) error {
@@ -129,11 +137,11 @@ func (s *Services) cancelBuild(c *call) error {
 func (s *Services) buildStatus(c *call) error {
 	offset, offsetErr := c.integer("logsOffset", 0, 0, math.MaxInt32)
 	limit, limitErr := c.integer("limit", maxPage, 0, maxLogPage)
-	levels, known := map[string][]string{"": nil, "debug": nil, "info": nil, "warn": {"warn", "error"}, "error": {"error"}}[c.URL.Query().Get("level")]
+	levels, known := levelsFrom[c.URL.Query().Get("level")]
 	if !known {
 		return apierr.New(apierr.Invalid, "level must be debug, info, warn or error")
 	}
-	// The status is read first, so that a final one comes with a whole log.
+	// The status is read first, so that a final status comes with the complete log.
 	attempt, err := s.attemptOf(c)
 	if err := cmp.Or(offsetErr, limitErr, err); err != nil {
 		return err
@@ -159,10 +167,7 @@ func (s *Services) listBuilds(c *call, of template.Summary) error {
 	if err != nil {
 		return err
 	}
-	list := func(name string) []string {
-		return strings.FieldsFunc(strings.ToLower(strings.Join(c.URL.Query()[name], ",")), func(r rune) bool { return r == ',' })
-	}
-	filter := db.AttemptFilter{Statuses: list("statuses"), Tags: list("tags")}
+	filter := db.AttemptFilter{Statuses: c.list("statuses", ","), Tags: c.list("tags", ",")}
 	for _, status := range filter.Statuses {
 		if !rest.BuildStatus(status).Valid() {
 			return apierr.New(apierr.Invalid, "%.50q is no status; there are waiting, building, ready and error", status)
@@ -178,8 +183,9 @@ func (s *Services) listBuilds(c *call, of template.Summary) error {
 func describeBuild(attempt model.Attempt, tags []model.Tag) rest.TemplateBuild {
 	body := rest.TemplateBuild{
 		BuildID: attempt.ID, Status: rest.BuildStatus(attempt.Status), CreatedAt: attempt.CreatedAt, UpdatedAt: attempt.UpdatedAt,
-		CPUCount: attempt.Size.CPUs, MemoryMB: attempt.Size.MemoryMB, DiskSizeMB: attempt.Size.DiskMB, EnvdVersion: agentapi.EnvdVersion,
-		Runtime: attempt.Runtime, Tags: []string{},
+		CPUCount: attempt.Size.CPUs, MemoryMB: attempt.Size.MemoryMB, DiskSizeMB: attempt.Size.DiskMB,
+		EnvdVersion: agentapi.EnvdVersion,
+		Runtime:     attempt.Runtime, Tags: []string{},
 	}
 	if attempt.Status == model.AttemptReady || attempt.Status == model.AttemptFailed {
 		body.FinishedAt = &attempt.UpdatedAt

@@ -24,7 +24,7 @@ const (
 	maxPage      = 100
 )
 
-// call is one request and its answer.
+// call is one request and its response.
 type call struct {
 	*http.Request
 	w      http.ResponseWriter
@@ -53,12 +53,21 @@ func (c *call) reply(status int, body any) error {
 
 func (c *call) done() error { return c.reply(http.StatusNoContent, nil) }
 
-// doneUnless answers 204 if the work gave no error.
+// doneUnless responds with 204 if err is nil.
 func (c *call) doneUnless(err error) error {
 	if err != nil {
 		return err
 	}
 	return c.done()
+}
+
+// serveUntrusted sends bytes that a sandbox wrote, in a way that keeps a browser from running them on the API's origin.
+func (c *call) serveUntrusted(content io.ReadSeeker) {
+	header := c.w.Header()
+	header.Set("Content-Type", "application/octet-stream")
+	header.Set("Content-Security-Policy", "sandbox")
+	header.Set("X-Content-Type-Options", "nosniff")
+	http.ServeContent(c.w, c.Request, "", time.Time{}, content)
 }
 
 // decode reads the JSON body. An empty one leaves into as it is.
@@ -121,7 +130,7 @@ func (c *call) boolean(name string) (bool, error) {
 	return value, nil
 }
 
-// time reads a query parameter that is a moment, or a date in UTC.
+// time reads a query parameter that is a timestamp, or a date in UTC.
 func (c *call) time(name string, absent time.Time) (time.Time, error) {
 	text, layout := c.URL.Query().Get(name), time.RFC3339
 	if text == "" {
@@ -137,12 +146,18 @@ func (c *call) time(name string, absent time.Time) (time.Time, error) {
 	return value.UTC(), nil
 }
 
+// list reads a query parameter that may be repeated, and splits it, in lower case, at each of the separators.
+func (c *call) list(name, separators string) []string {
+	joined := strings.ToLower(strings.Join(c.URL.Query()[name], ","))
+	return strings.FieldsFunc(joined, func(r rune) bool { return strings.ContainsRune(separators, r) })
+}
+
 func (c *call) page() (db.Page, error) {
 	limit, err := c.integer("limit", maxPage, 1, maxPage)
 	return db.Page{Limit: int(limit), After: c.URL.Query().Get("nextToken")}, err
 }
 
-// replyPage answers with one page of a list, each item as describe shows it.
+// replyPage responds with one page of a list, each item converted by describe.
 func replyPage[Record, Body any](c *call, records []Record, next string, describe func(Record) Body) error {
 	if next != "" {
 		c.w.Header().Set("X-Next-Token", next)
@@ -150,7 +165,7 @@ func replyPage[Record, Body any](c *call, records []Record, next string, describ
 	return c.reply(http.StatusOK, describeAll(records, describe))
 }
 
-// describeAll never gives nil, which JSON would show as null.
+// describeAll never returns nil, which JSON would show as null.
 func describeAll[Record, Body any](records []Record, describe func(Record) Body) []Body {
 	bodies := make([]Body, len(records))
 	for i, record := range records {

@@ -49,7 +49,8 @@ func (s *Services) listNodes(c *call) error {
 	}
 	return c.reply(http.StatusOK, describeAll(nodes, func(node model.Node) rest.Node {
 		described := rest.Node{
-			Name: model.NodeName(node.ID), Address: node.Address, State: rest.NodeState(node.State), Version: node.Version, Arch: node.Platform.Arch,
+			Name: model.NodeName(node.ID), Address: node.Address, State: rest.NodeState(node.State),
+			Version: node.Version, Arch: node.Platform.Arch,
 			Runtimes:  slices.DeleteFunc(slices.Clone(model.Runtimes), func(name string) bool { return !node.Runs(name) }),
 			Sandboxes: node.Running, MemoryMB: node.MemoryMB, PromisedMB: int(node.Load * float64(node.MemoryMB)),
 		}

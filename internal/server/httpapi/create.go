@@ -41,8 +41,9 @@ func (s *Services) createSandbox(c *call) error {
 			Retention:          retention(body.PausedRetentionSeconds),
 		},
 	}
+	size := model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB, DiskMB: body.DiskSizeMB}
 	var err error
-	if request.Size, err = sandbox.NamedSize(body.Size, model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB, DiskMB: body.DiskSizeMB}); err != nil {
+	if request.Size, err = sandbox.NamedSize(body.Size, size); err != nil {
 		return err
 	}
 	if request.IdempotencyKey, request.RequestHash, err = c.idempotency(body); err != nil {
@@ -65,7 +66,8 @@ func (s *Services) createSandbox(c *call) error {
 func refuseUnsupported(body rest.NewSandbox) error {
 	switch {
 	case body.Mcp != nil:
-		return apierr.New(apierr.Invalid, "Cubby does not support mcp, E2B's gateway to MCP servers; start the server that you need as a command")
+		return apierr.New(apierr.Invalid,
+			"Cubby does not support mcp, E2B's gateway to MCP servers; start the server that you need as a command")
 	case body.Iam != nil:
 		return apierr.New(apierr.Invalid, "Cubby does not support iam: it issues no identity tokens")
 	case isFalse(body.Secure):
@@ -74,7 +76,7 @@ func refuseUnsupported(body rest.NewSandbox) error {
 	return nil
 }
 
-// idempotency gives the request's key, if it has one, and a hash of its decoded body.
+// idempotency returns the request's idempotency key, if it has one, and a hash of its decoded body.
 func (c *call) idempotency(body any) (key, hash string, err error) {
 	if key = c.Header.Get("Idempotency-Key"); key == "" {
 		return "", "", nil
@@ -86,7 +88,7 @@ func (c *call) idempotency(body any) (key, hash string, err error) {
 	return key, fmt.Sprintf("%x", sha256.Sum256(canonical)), err
 }
 
-// retention maps null to zero, which is for ever, and so a given 0 to a length that is refused.
+// retention maps null to zero, which means for ever. An explicit 0 therefore becomes 1ns, which is refused as too short.
 func retention(count *int64) time.Duration {
 	if count == nil {
 		return 0

@@ -14,7 +14,7 @@ import (
 // clientID is a field that the SDKs demand and no longer use.
 const clientID = "cubby"
 
-// describeAccess gives what a client needs to talk to a sandbox.
+// describeAccess returns what a client needs to talk to a sandbox.
 func (s *Services) describeAccess(c *call, record model.Sandbox) rest.Sandbox {
 	return rest.Sandbox{
 		SandboxID:          record.ID,
@@ -30,8 +30,8 @@ func (s *Services) describeAccess(c *call, record model.Sandbox) rest.Sandbox {
 	}
 }
 
-// domain is what follows "<port>-<id>." in a sandbox's host name: the operator's, or else
-// the name that the client reached us by. An address can have no names beneath it, but localhost has.
+// domain is what follows "<port>-<id>." in a sandbox's host name: the operator's domain, or else the name that the
+// client used. An IP address has no subdomains, so localhost stands in for it.
 func (s *Services) domain(c *call) string {
 	if s.Public.Host != "" {
 		return s.Public.Host

@@ -17,7 +17,7 @@ func (s *Services) requestEscalation(c *call) error {
 	if err := c.decode(&body); err != nil {
 		return err
 	}
-	e, err := s.Escalations.Request(c.Context(), c.caller, escalation.Wish{
+	e, err := s.Escalations.Request(c.Context(), c.caller, escalation.Request{
 		Profile: body.Profile, Reason: body.Reason, Duration: *seconds(&body.DurationSeconds),
 		Template: body.TemplateID, SourceSandbox: body.SourceSandboxID, Files: body.Files,
 	})
@@ -34,7 +34,8 @@ func (s *Services) listEscalations(c *call) error {
 	}
 	status := strings.ToLower(c.URL.Query().Get("status"))
 	if status != "" && !rest.EscalationStatus(status).Valid() {
-		return apierr.New(apierr.Invalid, "status is %.50q, and must be pending, approved, granted, denied, released, expired or failed", status)
+		return apierr.New(apierr.Invalid,
+			"status is %.50q, and must be pending, approved, granted, denied, released, expired or failed", status)
 	}
 	filter := db.EscalationFilter{Project: c.project(), Requester: c.caller.OnlyCreator(), Status: model.EscalationStatus(status)}
 	found, next, err := s.Store.Escalations(c.Context(), filter, page)

@@ -12,19 +12,22 @@ func (s *Services) execute(c *call) error {
 	if err := c.decodeUpTo(execute.MaxRequestBytes, &body); err != nil {
 		return err
 	}
-	elsewhere := s.Cluster.RedirectIfDraining()
+	// The project's leader has the sessions. Any node that is not draining serves a call without one.
+	var err error
 	if body.Session != "" {
-		elsewhere = s.Cluster.ProjectLeader(c.Context(), c.project())
+		err = s.Cluster.ProjectLeader(c.Context(), c.project())
+	} else {
+		err = s.Cluster.RedirectIfDraining()
 	}
-	if elsewhere != nil {
-		return elsewhere
-	}
-	answer, err := s.Execute.Execute(c.Context(), c.caller, body)
 	if err != nil {
 		return err
 	}
-	c.target = answer.SandboxID
-	return c.reply(http.StatusOK, answer)
+	response, err := s.Execute.Execute(c.Context(), c.caller, body)
+	if err != nil {
+		return err
+	}
+	c.target = response.SandboxID
+	return c.reply(http.StatusOK, response)
 }
 
 func (s *Services) endExecuteSession(c *call) error {

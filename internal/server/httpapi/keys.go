@@ -67,7 +67,9 @@ func describeProfile(p *policy.Profile) rest.Profile {
 		Secrets: p.Secrets, Volumes: p.Volumes, Cleanup: string(p.Sessions.Cleanup), GatewayAPI: p.GatewayAPI,
 		Escalations: describeAll(slices.Sorted(maps.Keys(p.Escalation)), func(to string) rest.ProfileEscalation {
 			policy := p.Escalation[to]
-			return rest.ProfileEscalation{Profile: to, Decision: string(policy.Decision), MaxDurationSeconds: int(policy.MaxDuration / time.Second)}
+			return rest.ProfileEscalation{
+				Profile: to, Decision: string(policy.Decision), MaxDurationSeconds: int(policy.MaxDuration / time.Second),
+			}
 		}),
 	}
 }

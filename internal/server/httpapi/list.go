@@ -24,14 +24,15 @@ func (s *Services) listSandboxes(c *call) error {
 	if filter.Metadata, err = parseMetadataFilter(query.Get("metadata")); err != nil {
 		return err
 	}
-	if filter.State, err = parseStates(query["state"]); err != nil {
+	if filter.State, err = parseStates(c.list("state", ",")); err != nil {
 		return err
 	}
 	if filter.StartedAfter, err = c.time("startedAfter", time.Time{}); err != nil {
 		return err
 	}
 	order := strings.ToLower(query.Get("order"))
-	if page.Ascending = order == "asc"; !page.Ascending && order != "desc" && order != "" {
+	page.Ascending = order == "asc"
+	if order != "asc" && order != "desc" && order != "" {
 		return apierr.New(apierr.Invalid, "order is %.50q, and must be asc or desc", order)
 	}
 	running, err := s.Store.CountRunning(c.Context(), c.project(), filter.Creator)
@@ -47,7 +48,9 @@ func (s *Services) listRunning(c *call) error {
 	if err != nil {
 		return err
 	}
-	return s.replySandboxes(c, db.SandboxFilter{Project: c.project(), Creator: c.caller.OnlyCreator(), State: model.Running, Metadata: metadata}, db.Page{})
+	return s.replySandboxes(c, db.SandboxFilter{
+		Project: c.project(), Creator: c.caller.OnlyCreator(), State: model.Running, Metadata: metadata,
+	}, db.Page{})
 }
 
 func (s *Services) replySandboxes(c *call, filter db.SandboxFilter, page db.Page) error {
@@ -71,7 +74,8 @@ func parseMetadataFilter(text string) (map[string]string, error) {
 		pairs[key], err = value, errors.Join(err, keyErr, valueErr)
 	}
 	if err != nil {
-		return nil, apierr.New(apierr.Invalid, "the metadata filter must be k=v&k=v, with each key and value percent-encoded twice within it")
+		return nil, apierr.New(apierr.Invalid,
+			"the metadata filter must be k=v&k=v, with each key and value percent-encoded twice within it")
 	}
 	if len(pairs) > maxFilterPairs {
 		return nil, apierr.New(apierr.Invalid, "the metadata filter may have %d pairs at most", maxFilterPairs)
@@ -79,10 +83,10 @@ func parseMetadataFilter(text string) (map[string]string, error) {
 	return pairs, nil
 }
 
-// parseStates gives the one state to list, or none for both.
-func parseStates(values []string) (model.State, error) {
+// parseStates returns the one state to list, or none for both.
+func parseStates(names []string) (model.State, error) {
 	wanted := map[model.State]bool{}
-	for name := range strings.FieldsFuncSeq(strings.ToLower(strings.Join(values, ",")), func(r rune) bool { return r == ',' }) {
+	for _, name := range names {
 		state := model.State(name)
 		if state != model.Running && state != model.Paused {
 			return "", apierr.New(apierr.Invalid, "state is %.50q, and must be running or paused", name)

@@ -16,7 +16,7 @@ func FuzzMetadataFilter(f *testing.F) {
 			t.Fatalf("%q=%q came back as %q, %v", key, value, pairs, err)
 		}
 		if pairs, err := parseMetadataFilter(key); err != nil && pairs != nil {
-			t.Fatalf("%q gave both %q and %v", key, pairs, err)
+			t.Fatalf("%q returned both %q and %v", key, pairs, err)
 		}
 	})
 }

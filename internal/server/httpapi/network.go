@@ -31,7 +31,7 @@ func (s *Services) networkDecisions(c *call) error {
 	}
 	decisions, err := s.Gateway.Decisions(c.Context(), egress.Owner{Project: c.project(), Sandbox: c.sandboxID()})
 	if err == nil && len(decisions) == 0 {
-		// Only its log tells a sandbox that tried nothing from one that never was.
+		// Only the event log tells a sandbox that made no connection from one that never existed.
 		_, err = s.Sandboxes.Logs(c.Context(), c.project(), c.sandboxID(), time.Unix(0, 0), 1)
 	}
 	if err != nil {

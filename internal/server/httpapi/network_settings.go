@@ -43,14 +43,17 @@ func (s *Services) readNetwork(c *call, body rest.NewSandbox) (model.Network, er
 }
 
 func checkIngress(asked rest.Network) error {
-	if mask := asked.MaskRequestHost; len(mask) > maxMaskBytes || !httpguts.ValidHostHeader(strings.ReplaceAll(mask, "${PORT}", "1")) {
-		return apierr.New(apierr.Invalid, "network: maskRequestHost is %.100q, and must be a host such as localhost:${PORT}", mask)
+	mask := asked.MaskRequestHost
+	if len(mask) > maxMaskBytes || !httpguts.ValidHostHeader(strings.ReplaceAll(mask, "${PORT}", "1")) {
+		return apierr.New(apierr.Invalid,
+			"network: maskRequestHost is %.100q, and must be a host such as localhost:${PORT}", mask)
 	}
 	if len(asked.HTTPSPorts) > maxHTTPSPorts {
 		return apierr.New(apierr.Invalid, "network: httpsPorts may have %d entries at most", maxHTTPSPorts)
 	}
 	for _, port := range asked.HTTPSPorts {
-		if port < 1 || port > 65535 || slices.Contains([]int{agentapi.ControlPort, agentapi.EnvdPort, agentapi.InterpreterPort}, port) {
+		if port < 1 || port > 65535 ||
+			slices.Contains([]int{agentapi.ControlPort, agentapi.EnvdPort, agentapi.InterpreterPort}, port) {
 			return apierr.New(apierr.Invalid, "network: httpsPorts has %d, which is no port or one of the sandbox's agent", port)
 		}
 	}
@@ -117,10 +120,14 @@ func (s *Services) readProxy(asked *rest.EgressProxy) (model.Proxy, error) {
 		return model.Proxy{}, nil
 	}
 	if asked.Address == "" || len(asked.Password) > egress.MaxProxyLoginBytes {
-		return model.Proxy{}, apierr.New(apierr.Invalid, "network: egressProxy needs an address, and its password may have %d bytes at most", egress.MaxProxyLoginBytes)
+		return model.Proxy{}, apierr.New(apierr.Invalid,
+			"network: egressProxy needs an address, and its password may have %d bytes at most", egress.MaxProxyLoginBytes)
 	}
 	secure := cmp.Or(asked.TLS, &rest.EgressProxyTLS{})
-	proxy := model.Proxy{Address: asked.Address, Username: asked.Username, TLS: secure.Enabled, ServerName: secure.ServerName, CACert: secure.CaCert}
+	proxy := model.Proxy{
+		Address: asked.Address, Username: asked.Username, TLS: secure.Enabled, ServerName: secure.ServerName,
+		CACert: secure.CaCert,
+	}
 	if asked.Password != "" {
 		proxy.SealedPassword = s.Secrets.Seal(asked.Password)
 	}
@@ -140,7 +147,7 @@ func describeNetwork(network model.Network) *rest.Network {
 	}
 	for pattern, headers := range network.Rules {
 		headers = maps.Clone(headers)
-		// Knowing such a placeholder is the right to use it.
+		// A randomized placeholder is a credential: whoever knows it may use the secret.
 		maps.DeleteFunc(headers, func(_, text string) bool { return project.HasRandomized(text) })
 		shown.Rules[string(pattern)] = []rest.NetworkRule{{Transform: rest.NetworkTransform{Headers: headers}}}
 	}

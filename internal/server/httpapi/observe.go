@@ -28,7 +28,9 @@ func (s *Services) metrics(c *call) error {
 	if err != nil {
 		return err
 	}
-	samples = slices.DeleteFunc(samples, func(sample sandbox.Sample) bool { return sample.At.Unix() < start || sample.At.Unix() > end })
+	samples = slices.DeleteFunc(samples, func(sample sandbox.Sample) bool {
+		return sample.At.Unix() < start || sample.At.Unix() > end
+	})
 	size := record.Spec.Size
 	return c.reply(http.StatusOK, describeAll(samples, func(sample sandbox.Sample) rest.Metric {
 		return rest.Metric{
@@ -52,10 +54,14 @@ func (s *Services) logs(c *call) error {
 	}
 	return c.reply(http.StatusOK, rest.SandboxLogs{
 		LogEntries: describeAll(events, func(event model.Event) rest.LogEntry {
-			return rest.LogEntry{Timestamp: event.At, Level: event.Level, Message: event.Message, Fields: map[string]string{"event": event.Kind}}
+			return rest.LogEntry{
+				Timestamp: event.At, Level: event.Level, Message: event.Message, Fields: map[string]string{"event": event.Kind},
+			}
 		}),
 		Logs: describeAll(events, func(event model.Event) rest.LogLine {
-			line, _ := json.Marshal(map[string]string{"level": event.Level, "logger": "cubby", "event": event.Kind, "message": event.Message})
+			line, _ := json.Marshal(map[string]string{
+				"level": event.Level, "logger": "cubby", "event": event.Kind, "message": event.Message,
+			})
 			return rest.LogLine{Timestamp: event.At, Line: string(line)}
 		}),
 	})

@@ -45,16 +45,17 @@ func (s *Services) scrape(c *call) error {
 	return nil
 }
 
-// backup takes a token that only a reader of server.key can make, since it gives away that file and every secret.
+// backup takes a token that only a reader of server.key can derive, since a backup holds that file and every secret.
 func (s *Services) backup(c *call) error {
 	if s.Cluster != nil {
 		return backup.ErrInCluster
 	}
 	if !s.Tokens.Opens(project.Backup, "", c.Header.Get(local.BackupTokenHeader)) {
-		return apierr.New(apierr.Unauthenticated, "a backup takes root on the server's machine: run `sudo cubby backup FILE` there")
+		return apierr.New(apierr.Unauthenticated,
+			"a backup takes root on the server's machine: run `sudo cubby backup FILE` there")
 	}
 	c.w.Header().Set("Content-Type", "application/zstd")
-	out := &patientWriter{w: c.w}
+	out := &deadlineWriter{w: c.w}
 	err := s.Backup.Write(c.Context(), out)
 	if err != nil && out.begun {
 		slog.Error("a backup failed", "error", err)
@@ -63,13 +64,13 @@ func (s *Services) backup(c *call) error {
 	return err
 }
 
-// patientWriter gives up on a client that has stopped reading.
-type patientWriter struct {
+// deadlineWriter times out on a client that has stopped reading.
+type deadlineWriter struct {
 	w     http.ResponseWriter
 	begun bool
 }
 
-func (p *patientWriter) Write(data []byte) (int, error) {
+func (p *deadlineWriter) Write(data []byte) (int, error) {
 	p.begun = true
 	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(readerTimeout))
 	return p.w.Write(data)

@@ -17,7 +17,9 @@ import (
 const largestQuota = 1 << 40
 
 func (s *Services) whoami(c *call) error {
-	return c.reply(http.StatusOK, rest.Identity{Project: c.project(), Caller: c.caller.ID(), Admin: c.caller.Admin, Operator: c.caller.Operator})
+	return c.reply(http.StatusOK, rest.Identity{
+		Project: c.project(), Caller: c.caller.ID(), Admin: c.caller.Admin, Operator: c.caller.Operator,
+	})
 }
 
 func (s *Services) listProjects(c *call) error {
@@ -81,22 +83,24 @@ func (s *Services) deleteProject(c *call) error {
 	return c.doneUnless(project.Delete(c.Context(), s.Store, c.PathValue("name")))
 }
 
-func boundsOf(quota *model.Quota) map[string]**int64 {
+func limitsOf(quota *model.Quota) map[string]**int64 {
 	return map[string]**int64{
 		"sandboxes": &quota.Sandboxes, "cpus": &quota.CPUs, "memoryMB": &quota.MemoryMB, "storageMB": &quota.StorageMB,
 		"startsPerMinute": &quota.StartsPerMinute, "startsPerHour": &quota.StartsPerHour, "startsPerDay": &quota.StartsPerDay,
 	}
 }
 
-// editQuota sets the bounds that changes names. A null lifts one.
+// editQuota sets the limits that changes names. A null removes a limit.
 func editQuota(quota *model.Quota, changes rest.Quota) error {
-	bounds := boundsOf(quota)
+	bounds := limitsOf(quota)
 	for name, value := range changes {
 		switch {
 		case bounds[name] == nil:
-			return apierr.New(apierr.Invalid, "there is no quota %.50q; there are %s", name, strings.Join(slices.Sorted(maps.Keys(bounds)), ", "))
+			return apierr.New(apierr.Invalid, "there is no quota %.50q; there are %s",
+				name, strings.Join(slices.Sorted(maps.Keys(bounds)), ", "))
 		case value != nil && (*value < 0 || *value > largestQuota):
-			return apierr.New(apierr.Invalid, "%s is %d, and must be from 0 to %d, or null for no bound", name, *value, int64(largestQuota))
+			return apierr.New(apierr.Invalid, "%s is %d, and must be from 0 to %d, or null for no bound",
+				name, *value, int64(largestQuota))
 		}
 		*bounds[name] = value
 	}
@@ -123,9 +127,11 @@ func (s *Services) describeProject(c *call, record model.Project) (rest.Project,
 	held, err := s.Store.QuotaUsage(c.Context(), record.Name)
 	body := rest.Project{
 		Name: record.Name, Quota: rest.Quota{},
-		InUse: rest.Holdings{Sandboxes: held.Sandboxes, Cpus: held.CPUs, MemoryMB: held.MemoryMB, StorageMB: (held.StorageBytes + 1<<20 - 1) >> 20},
+		InUse: rest.Holdings{
+			Sandboxes: held.Sandboxes, Cpus: held.CPUs, MemoryMB: held.MemoryMB, StorageMB: (held.StorageBytes + 1<<20 - 1) >> 20,
+		},
 	}
-	for name, bound := range boundsOf(&record.Quota) {
+	for name, bound := range limitsOf(&record.Quota) {
 		if *bound != nil {
 			body.Quota[name] = *bound
 		}

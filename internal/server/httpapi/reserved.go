@@ -9,7 +9,7 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// reservation is a status that the E2B SDKs, on one route, return as a result and do not raise.
+// reservation is an HTTP status that the E2B SDKs, on one route, return as a result instead of raising an error.
 type reservation struct {
 	kind apierr.Kind
 	// isResult reports whether an error of that kind means what the SDKs take it to.
@@ -18,12 +18,12 @@ type reservation struct {
 
 var (
 	alreadyPaused = reservation{apierr.Conflict, func(_ *call, err error) bool { return sandbox.IsPaused(err) }}
-	// A project that is not found says nothing of the thing in it.
+	// A missing project does not mean that the requested object is gone.
 	absent = reservation{apierr.NotFound, func(c *call, _ error) bool {
 		selected := c.Header.Get(rest.ProjectHeader)
 		return selected == "" || strings.EqualFold(selected, c.project())
 	}}
-	// At E2B it means that another team has the name. Here no refusal does.
+	// At E2B a 403 means that another team has the name. In Cubby it never does.
 	takenByOthers = reservation{apierr.Forbidden, func(*call, error) bool { return false }}
 )
 
@@ -37,12 +37,12 @@ var reservations = map[string][]reservation{
 	"DELETE /secrets/{secretID}":        {absent},
 }
 
-// avoidReserved makes a 400 of a failure that an SDK would take for a result.
+// avoidReserved turns into a 400 an error that an SDK would take for a result.
 func (c *call) avoidReserved(err error) error {
-	marked, isMarked := errors.AsType[*apierr.Error](err)
+	apiErr, isAPIErr := errors.AsType[*apierr.Error](err)
 	for _, reserved := range reservations[c.Pattern] {
-		if isMarked && marked.Kind == reserved.kind && !reserved.isResult(c, marked) {
-			return apierr.New(apierr.Invalid, "%w", marked).WithCode(marked.Code)
+		if isAPIErr && apiErr.Kind == reserved.kind && !reserved.isResult(c, apiErr) {
+			return apierr.New(apierr.Invalid, "%w", apiErr).WithCode(apiErr.Code)
 		}
 	}
 	return err

@@ -84,21 +84,21 @@ func TestKeyedRoutesRefuseOtherKeys(t *testing.T) {
 	handler := services.Handler()
 	status := func(pattern, key string) int {
 		method, path, _ := strings.Cut(regexp.MustCompile(`\{.*?\}`).ReplaceAllString(pattern, "x"), " ")
-		request, answer := httptest.NewRequest(method, path, nil), httptest.NewRecorder()
+		request, response := httptest.NewRequest(method, path, nil), httptest.NewRecorder()
 		request.Header.Set("X-API-Key", key)
-		handler.ServeHTTP(answer, request)
-		return answer.Code
+		handler.ServeHTTP(response, request)
+		return response.Code
 	}
 	for _, each := range append(keyedRoutes(), route{pattern: "GET /no/such/route"}) {
 		for _, key := range []string{"", replaced, project.NewKey()} {
 			if got := status(each.pattern, key); got != http.StatusUnauthorized {
-				t.Errorf("%s with the key %q gave %d", each.pattern, key, got)
+				t.Errorf("%s with the key %q returned %d", each.pattern, key, got)
 			}
 		}
 	}
 	for pattern, want := range map[string]int{"GET /v2/sandboxes": 200, "GET /no/such/route": 404, "PUT /sandboxes/x": 405} {
 		if got := status(pattern, current); got != want {
-			t.Errorf("%s gave %d, want %d", pattern, got, want)
+			t.Errorf("%s returned %d, want %d", pattern, got, want)
 		}
 	}
 }

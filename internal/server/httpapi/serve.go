@@ -33,8 +33,8 @@ func (s *Services) serve(route route) http.HandlerFunc {
 		if c.forwarded {
 			return
 		}
-		marked, isMarked := errors.AsType[*apierr.Error](err)
-		if isMarked && (marked.Code == capacity.Code || marked.Code == model.QuotaTooSmall) {
+		apiErr, isAPIErr := errors.AsType[*apierr.Error](err)
+		if isAPIErr && (apiErr.Code == capacity.Code || apiErr.Code == model.QuotaTooSmall) {
 			// The SDKs would otherwise sit out three retries.
 			w.Header().Set("Should-Retry", "false")
 		}
@@ -68,7 +68,10 @@ func (c *call) log(id string, status int, took time.Duration) {
 	if c.Method == http.MethodGet && (status < http.StatusInternalServerError || c.Pattern == healthRoute) {
 		level = slog.LevelDebug
 	}
-	fields := []any{"request", id, "method", c.Method, "path", c.URL.Path[:min(len(c.URL.Path), 200)], "status", status, "ms", float64(took.Microseconds()) / 1000}
+	fields := []any{
+		"request", id, "method", c.Method, "path", c.URL.Path[:min(len(c.URL.Path), 200)], "status", status,
+		"ms", float64(took.Microseconds()) / 1000,
+	}
 	if c.project() != "" {
 		fields = append(fields, "project", c.project(), "caller", c.caller.ID())
 	}

@@ -15,7 +15,7 @@ import (
 	"cubby/internal/util/respond"
 )
 
-func keeping(memory *bool) sandbox.SaveOptions {
+func saveOptions(memory *bool) sandbox.SaveOptions {
 	return sandbox.SaveOptions{FilesOnly: isFalse(memory), NeedsMemory: isTrue(memory)}
 }
 
@@ -24,7 +24,7 @@ func (s *Services) pause(c *call) error {
 	if err := c.decode(&body); err != nil {
 		return err
 	}
-	request := sandbox.PauseRequest{SaveOptions: keeping(body.Memory), RequireAgent: body.RequireHealthyGuest}
+	request := sandbox.PauseRequest{SaveOptions: saveOptions(body.Memory), RequireAgent: body.RequireHealthyGuest}
 	return c.doneUnless(s.Sandboxes.Pause(c.Context(), c.project(), c.sandboxID(), request))
 }
 
@@ -65,7 +65,7 @@ func (s *Services) createSnapshot(c *call) error {
 	if err != nil {
 		return err
 	}
-	request.SaveOptions = keeping(body.Memory)
+	request.SaveOptions = saveOptions(body.Memory)
 	build, err := s.Sandboxes.Snapshot(c.Context(), c.project(), c.sandboxID(), request)
 	if err != nil {
 		return err
@@ -138,7 +138,9 @@ func (s *Services) diff(c *call) error {
 		Patch:     report.Patch,
 		Truncated: report.Truncated,
 		Changes: describeAll(report.Changes, func(change changes.Change) rest.FileChange {
-			return rest.FileChange{Path: change.Path, Kind: rest.FileChangeKind(change.Kind), Type: change.Type, Size: change.Size}
+			return rest.FileChange{
+				Path: change.Path, Kind: rest.FileChangeKind(change.Kind), Type: change.Type, Size: change.Size,
+			}
 		}),
 	})
 }

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"path"
 	"strconv"
-	"strings"
 	"time"
 
 	"cubby/internal/proto/rest"
@@ -49,7 +48,7 @@ func (s *Services) listTasks(c *call) error {
 	if err != nil {
 		return err
 	}
-	statuses := strings.FieldsFunc(strings.ToLower(strings.Join(c.URL.Query()["status"], ",")), func(r rune) bool { return r == ',' || r == ' ' })
+	statuses := c.list("status", ", ")
 	tasks, next, err := s.Tasks.List(c.Context(), c.caller, statuses, c.URL.Query().Get("session"), page)
 	if err != nil {
 		return err
@@ -88,13 +87,9 @@ func (s *Services) taskArtifact(c *call) error {
 	}
 	defer content.Close()
 	header := c.w.Header()
-	// These bytes are a sandbox's, and must not act on the API's origin.
-	header.Set("Content-Type", "application/octet-stream")
-	header.Set("Content-Security-Policy", "sandbox")
-	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(artifact.Path)}))
 	header.Set("ETag", strconv.Quote(artifact.SHA256))
-	http.ServeContent(c.w, c.Request, "", time.Time{}, content)
+	c.serveUntrusted(content)
 	return nil
 }
 
@@ -150,9 +145,11 @@ func (c *call) streamEvents(cursor *task.Cursor, follow bool) (begun bool, err e
 			return !lastSent.IsZero(), err
 		}
 		if time.Since(lastSent) >= keepAliveInterval {
-			err = send(":\n\n")
+			if err := send(":\n\n"); err != nil {
+				return true, err
+			}
 		}
-		if err := cmp.Or(err, controller.Flush()); err != nil {
+		if err := controller.Flush(); err != nil {
 			return true, err
 		}
 		if err := cursor.Wait(c.Context(), keepAliveInterval); err != nil {

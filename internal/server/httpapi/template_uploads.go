@@ -17,25 +17,27 @@ import (
 
 const (
 	uploadPurpose project.Purpose = "template-upload"
-	// uploadLinkLife is how long an upload may take to begin.
-	uploadLinkLife = time.Hour
+	// uploadLinkTTL is how long an upload may take to begin.
+	uploadLinkTTL = time.Hour
 )
 
-// uploadGrant is what an upload's token vouches for.
+// uploadGrant is the text that an upload's token signs.
 func uploadGrant(project, hash, expires string) string { return project + "/" + hash + "/" + expires }
 
-// offerUpload gives a link that authorises itself, since the SDKs send no key to it.
+// offerUpload responds with a signed URL, since the SDKs send no key with an upload.
 func (s *Services) offerUpload(c *call) error {
 	hash := c.PathValue("hash")
 	present, err := s.Templates.HasUpload(c.Context(), c.project(), c.templateID(), hash)
 	if err != nil {
 		return err
 	}
-	expires := strconv.FormatInt(time.Now().Add(uploadLinkLife).Unix(), 10)
+	expires := strconv.FormatInt(time.Now().Add(uploadLinkTTL).Unix(), 10)
 	grant := uploadGrant(c.project(), hash, expires)
 	link := url.URL{
 		Scheme: c.scheme(), Host: c.Host, Path: "/api/template-uploads/" + c.project() + "/" + hash,
-		RawQuery: url.Values{"expires": {expires}, "token": {strings.TrimPrefix(s.Tokens.For(uploadPurpose, grant), grant)}}.Encode(),
+		RawQuery: url.Values{
+			"expires": {expires}, "token": {strings.TrimPrefix(s.Tokens.For(uploadPurpose, grant), grant)},
+		}.Encode(),
 	}
 	return c.reply(http.StatusCreated, rest.UploadLink{Present: present, URL: link.String()})
 }
@@ -55,20 +57,20 @@ func (s *Services) receiveUpload(c *call) error {
 	if err := s.Cluster.ProjectLeader(c.Context(), owner); err != nil {
 		return err
 	}
-	body := steadyBody{http.MaxBytesReader(c.w, c.Body, template.MaxUploadBytes), http.NewResponseController(c.w)}
+	body := idleTimeoutBody{http.MaxBytesReader(c.w, c.Body, template.MaxUploadBytes), http.NewResponseController(c.w)}
 	if err := s.Templates.Upload(c.Context(), owner, hash, body); err != nil {
 		return err
 	}
 	return c.doneUnless(body.controller.SetReadDeadline(time.Time{}))
 }
 
-// steadyBody may take any time in all, but fails if it stalls.
-type steadyBody struct {
+// idleTimeoutBody may take any time in all, but fails if it stalls.
+type idleTimeoutBody struct {
 	body       io.Reader
 	controller *http.ResponseController
 }
 
-func (b steadyBody) Read(p []byte) (int, error) {
+func (b idleTimeoutBody) Read(p []byte) (int, error) {
 	_ = b.controller.SetReadDeadline(time.Now().Add(jsonbody.Timeout))
 	return b.body.Read(p)
 }

@@ -19,7 +19,7 @@ func (c *call) templateID() string { return c.PathValue("templateID") }
 
 func (s *Services) prepareTemplate(c *call) (err error) {
 	name, runtimeName, start := c.PathValue("name"), c.URL.Query().Get("runtime"), c.Method == http.MethodPost
-	// Each node readies base for itself. The others are built by one, whose progress every poll must show.
+	// Each node prepares base for itself. One node builds the other templates, and every poll must show its progress.
 	if !strings.EqualFold(name, template.Base) || runtimeName != "" {
 		if err := s.Cluster.ProjectLeader(c.Context(), project.Default); err != nil {
 			return err
@@ -37,7 +37,9 @@ func (s *Services) prepareTemplate(c *call) (err error) {
 	if err != nil {
 		return err
 	}
-	body := rest.Preparation{Name: name, Status: rest.PreparationStatus(preparation.Status), Progress: append([]string{}, preparation.Progress...)}
+	body := rest.Preparation{
+		Name: name, Status: rest.PreparationStatus(preparation.Status), Progress: append([]string{}, preparation.Progress...),
+	}
 	if preparation.Err != nil {
 		body.Error = preparation.Err.Error()
 	}
@@ -157,8 +159,9 @@ func describeTemplate(summary template.Summary) rest.Template {
 		TemplateID: summary.ID, Names: templateNames(summary.Template), Aliases: summary.Aliases,
 		Public: summary.Public, IsDefault: summary.BuiltIn, Runtime: shown.Runtime,
 		BuildID: shown.ID, BuildStatus: rest.BuildStatus(shown.Status), BuildCount: summary.BuildCount,
-		CPUCount: shown.Size.CPUs, MemoryMB: shown.Size.MemoryMB, DiskSizeMB: shown.Size.DiskMB, EnvdVersion: agentapi.EnvdVersion,
-		CreatedAt: summary.CreatedAt, UpdatedAt: summary.Latest.UpdatedAt,
+		CPUCount: shown.Size.CPUs, MemoryMB: shown.Size.MemoryMB, DiskSizeMB: shown.Size.DiskMB,
+		EnvdVersion: agentapi.EnvdVersion,
+		CreatedAt:   summary.CreatedAt, UpdatedAt: summary.Latest.UpdatedAt,
 		SpawnCount: summary.SpawnCount, LastSpawnedAt: summary.LastSpawnedAt,
 		Tags:        describeAll(summary.Tags, func(tag model.Tag) string { return tag.Name }),
 		LatestBuild: describeBuild(summary.Latest, summary.Tags),

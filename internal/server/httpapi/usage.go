@@ -53,7 +53,8 @@ func (s *Services) usage(c *call) error {
 		Prices: rest.Prices{CPUHour: prices.CPUHour, MemoryGBHour: prices.MemoryGBHour, StorageGBMonth: prices.StorageGBMonth},
 		Rows: describeAll(sums, func(used model.Usage) rest.UsageRow {
 			return rest.UsageRow{
-				Project: used.Project, Start: used.Hour, Starts: used.Starts, RunningSeconds: used.RunningSeconds, CPUHours: used.CPUSeconds / 3600,
+				Project: used.Project, Start: used.Hour, Starts: used.Starts, RunningSeconds: used.RunningSeconds,
+				CPUHours:      used.CPUSeconds / 3600,
 				MemoryGBHours: used.MemoryGBSeconds / 3600, StorageGBHours: used.StorageGBSeconds / 3600, Cost: prices.Cost(used),
 			}
 		}),

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// uploadTimeout bounds a silence within an upload, not its length.
+	// uploadTimeout is an idle timeout: it does not limit the whole upload.
 	uploadTimeout = 2 * time.Minute
 	maxFileMode   = 0o7777
 	// maxOwnerID leaves out the number that tells chown to change nothing.
@@ -27,7 +27,7 @@ const (
 
 type contentHandler func(c *call, files content.Tree, path string) error
 
-// inVolume answers failures itself, since the code in these routes' errors is a string.
+// inVolume writes its own error responses, since in these routes an error's code is a string.
 func (s *Services) inVolume(access volume.Access, handle contentHandler) handler {
 	return func(c *call) error {
 		lease, err := s.leaseByToken(c, access)
@@ -48,7 +48,8 @@ func (s *Services) inVolume(access volume.Access, handle contentHandler) handler
 func (s *Services) leaseByToken(c *call, access volume.Access) (*volume.Lease, error) {
 	scheme, token, _ := strings.Cut(c.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") || !s.Tokens.Opens(project.Volume, c.volumeID(), token) {
-		return nil, apierr.New(apierr.Unauthenticated, "a volume's content needs that volume's token, as Authorization: Bearer TOKEN")
+		return nil, apierr.New(apierr.Unauthenticated,
+			"a volume's content needs that volume's token, as Authorization: Bearer TOKEN")
 	}
 	return s.Volumes.Lease(c.Context(), c.volumeID(), access)
 }
@@ -80,7 +81,8 @@ func changeEntry(c *call, files content.Tree, path string) error {
 	}
 	over := func(value *uint32, most uint32) bool { return value != nil && *value > most }
 	if over(body.UID, maxOwnerID) || over(body.GID, maxOwnerID) || over(body.Mode, maxFileMode) {
-		return apierr.New(apierr.Invalid, "uid and gid must be from 0 to %d, and mode from 0 to %d", uint32(maxOwnerID), maxFileMode)
+		return apierr.New(apierr.Invalid, "uid and gid must be from 0 to %d, and mode from 0 to %d",
+			uint32(maxOwnerID), maxFileMode)
 	}
 	entry, err := files.Change(path, content.Attributes{UID: body.UID, GID: body.GID, Mode: body.Mode})
 	return c.replyEntry(http.StatusOK, entry, err)
@@ -106,13 +108,16 @@ func listEntries(c *call, files content.Tree, path string) error {
 func (c *call) creationOptions() (attributes content.Attributes, force bool, err error) {
 	force, err = c.boolean("force")
 	optional := func(name string, most int64) *uint32 {
-		value, refused := c.integer(name, -1, 0, most)
-		if err = errors.Join(err, refused); value < 0 {
+		value, invalid := c.integer(name, -1, 0, most)
+		err = errors.Join(err, invalid)
+		if value < 0 {
 			return nil
 		}
 		return new(uint32(value))
 	}
-	attributes = content.Attributes{UID: optional("uid", maxOwnerID), GID: optional("gid", maxOwnerID), Mode: optional("mode", maxFileMode)}
+	attributes = content.Attributes{
+		UID: optional("uid", maxOwnerID), GID: optional("gid", maxOwnerID), Mode: optional("mode", maxFileMode),
+	}
 	return attributes, force, err
 }
 
@@ -131,12 +136,7 @@ func readVolumeFile(c *call, files content.Tree, path string) error {
 		return err
 	}
 	defer file.Close()
-	// A guest wrote these bytes, and this is the API's origin.
-	header := c.w.Header()
-	header.Set("Content-Type", "application/octet-stream")
-	header.Set("Content-Security-Policy", "sandbox")
-	header.Set("X-Content-Type-Options", "nosniff")
-	http.ServeContent(c.w, c.Request, "", time.Time{}, file)
+	c.serveUntrusted(file)
 	return nil
 }
 
@@ -146,7 +146,8 @@ func writeVolumeFile(c *call, files content.Tree, path string) error {
 		return err
 	}
 	if _, free, err := files.Usage(); err == nil && c.ContentLength > free {
-		return apierr.New(apierr.NoSpace, "%.500q does not fit: it has %d bytes, and the volume is full but for %d", path, c.ContentLength, free)
+		return apierr.New(apierr.NoSpace, "%.500q does not fit: it has %d bytes, and the volume is full but for %d",
+			path, c.ContentLength, free)
 	}
 	replace := force || c.URL.Query().Get("force") == ""
 	entry, err := files.Write(path, upload{c.Body, http.NewResponseController(c.w)}, attributes, replace)

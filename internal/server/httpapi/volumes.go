@@ -71,7 +71,7 @@ func (s *Services) describeVolumeAccess(record model.Volume) rest.Volume {
 	return described
 }
 
-// resolveMounts ties the names in a create to the project's volumes.
+// resolveMounts looks up the volumes that a create names.
 func (s *Services) resolveMounts(c *call, asked []rest.VolumeMount) ([]model.VolumeMount, error) {
 	var mounts []model.VolumeMount
 	for _, mount := range asked {

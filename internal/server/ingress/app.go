@@ -17,7 +17,7 @@ func presentToApp(request *httputil.ProxyRequest, port int, network model.Networ
 	out.URL.RawQuery = in.URL.RawQuery
 	request.SetXForwarded()
 	if in.Header.Get("X-Forwarded-Proto") == "https" {
-		// A proxy in front has ended TLS. A client that lies here misleads only its own request.
+		// A proxy in front has terminated TLS. A client that lies here misleads only its own request.
 		out.Header.Set("X-Forwarded-Proto", "https")
 	}
 	if network.MaskRequestHost != "" {
@@ -28,7 +28,7 @@ func presentToApp(request *httputil.ProxyRequest, port int, network model.Networ
 	}
 }
 
-// confine keeps an answer on a sandbox's own host name from acting on the names beside it.
+// confine keeps a response on a sandbox's own host name from affecting the sibling host names.
 func confine(header http.Header) {
 	for i, cookie := range header["Set-Cookie"] {
 		header["Set-Cookie"][i] = withoutDomain(cookie)

@@ -1,5 +1,5 @@
-// Package ingress finds the sandbox that a request names, checks its token, and
-// passes the request in. Anything that names no sandbox goes to the API.
+// Package ingress finds the sandbox that a request names, checks the request's token, and proxies it to the sandbox. A
+// request that names no sandbox goes to the API.
 package ingress
 
 import (
@@ -30,25 +30,25 @@ type Ingress struct {
 	sandboxes *sandbox.Manager
 	tokens    project.Tokens
 	api       http.Handler
-	// searches is spent by signed URLs that match no sandbox.
+	// searches limits the rate of signed URLs that match no sandbox.
 	searches *rate.Limiter
 	open     openRequests
-	// cluster is nil for a server on its own.
-	cluster   *cluster.Node
-	owners    *owners
-	elsewhere reachable
+	// cluster is nil on a single server.
+	cluster *cluster.Node
+	owners  *owners
+	remote  reachable
 }
 
-// New returns a handler that gives api whatever is not for a sandbox.
+// New returns a handler that passes to api every request that is not for a sandbox.
 func New(sandboxes *sandbox.Manager, node *cluster.Node, tokens project.Tokens, api http.Handler) *Ingress {
 	// A preview is a page that untrusted code wrote, and may share a site with the API.
 	ownPagesOnly := http.NewCrossOriginProtection()
 	ownPagesOnly.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		respond.Error(w, apierr.New(apierr.Forbidden, "a page of another origin may not call the API"))
 	}))
-	remembered, _ := lru.New[string, owner](rememberedOwners) // It fails only for a size below one.
+	cache, _ := lru.New[string, owner](maxCachedOwners) // It fails only for a size below one.
 	return &Ingress{
-		cluster: node, owners: remembered,
+		cluster: node, owners: cache,
 		sandboxes: sandboxes, tokens: tokens, api: ownPagesOnly.Handler(api),
 		searches: rate.NewLimiter(rate.Every(time.Second/failedSearchesPerSecond), failedSearchBurst),
 		open:     openRequests{counts: map[account]int{}},
@@ -68,27 +68,28 @@ func (i *Ingress) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		to.id, err = i.findSigner(r)
 	}
 	if err == nil {
-		err = i.pass(w, r, to)
+		err = i.serveSandbox(w, r, to)
 	}
 	if err != nil {
-		refuse(w, r, to, err)
+		replyError(w, r, to, err)
 	}
 }
 
-func (i *Ingress) pass(w http.ResponseWriter, r *http.Request, to target) error {
-	if node := i.recallOwner(r, to.id); node != "" {
+func (i *Ingress) serveSandbox(w http.ResponseWriter, r *http.Request, to target) error {
+	if node := i.cachedOwner(r, to.id); node != "" {
 		return i.forward(w, r, to.id, node)
 	}
 	record, err := i.sandboxes.Find(r.Context(), to.id)
-	if caller, _ := project.CallerIn(r.Context()); caller.Sandbox != nil && (apierr.Is(err, apierr.NotFound) || err == nil && !caller.Owns(record.Settings.Trust.Creator)) {
-		// At its gateway a sandbox reaches only those that it made, whatever tokens it has.
+	caller, _ := project.CallerIn(r.Context())
+	if caller.Sandbox != nil && (apierr.Is(err, apierr.NotFound) || err == nil && !caller.Owns(record.Settings.Trust.Creator)) {
+		// At its gateway a sandbox reaches only the sandboxes that it created, whatever tokens it has.
 		err = sandbox.NotFound(to.id)
 	}
 	if err != nil {
 		return err
 	}
-	// Anyone may ask, but only the owner may wake it. A suspended one counts as running, and
-	// is left where it is: the SDKs ask as soon as the suspension cuts a stream.
+	// Anyone may check a sandbox's health, but only its owner may wake it. A suspended sandbox counts as running and is
+	// not resumed: the SDKs check as soon as the suspension cuts a stream.
 	suspended := record.State == model.Suspended && time.Now().Before(record.EndAt)
 	if isHealthCheck(r, to) && (suspended || !i.hasAccessToken(r, to.id)) {
 		if record.State == model.Paused {
@@ -106,18 +107,18 @@ func (i *Ingress) pass(w http.ResponseWriter, r *http.Request, to target) error 
 		return err
 	}
 	defer done()
-	way, err := i.sandboxes.Enter(r.Context(), record, r.Header.Get(noWakeHeader) == "")
+	agent, err := i.sandboxes.Enter(r.Context(), record, r.Header.Get(noWakeHeader) == "")
 	if node := apierr.OwnerOf(err); node != "" {
-		i.owners.Add(to.id, owner{node, time.Now().Add(ownerLife)})
+		i.owners.Add(to.id, owner{node, time.Now().Add(ownerTTL)})
 		return i.forward(w, r, to.id, node)
 	}
 	if err != nil {
 		return err
 	}
 	if wantsTunnel(r) {
-		i.tunnel(w, r, to, way)
+		i.tunnel(w, r, to, agent)
 	} else {
-		i.proxy(w, r, to, network, way)
+		i.proxy(w, r, to, network, agent)
 	}
 	return nil
 }
@@ -138,7 +139,8 @@ func (i *Ingress) authorize(r *http.Request, to target, private bool) error {
 		return nil
 	case to.port != agentapi.EnvdPort:
 		if !i.tokens.Opens(project.Traffic, to.id, r.Header.Get(trafficTokenHeader)) {
-			return apierr.New(apierr.Forbidden, "port %d of this sandbox needs its trafficAccessToken in the %s header", to.port, trafficTokenHeader)
+			return apierr.New(apierr.Forbidden, "port %d of this sandbox needs its trafficAccessToken in the %s header",
+				to.port, trafficTokenHeader)
 		}
 		return nil
 	case isSigned(r):
@@ -147,8 +149,8 @@ func (i *Ingress) authorize(r *http.Request, to target, private bool) error {
 	return apierr.New(apierr.Unauthenticated, "this sandbox needs its envdAccessToken in the %s header", accessTokenHeader)
 }
 
-// allowAnyOrigin lets pages use the SDK, which is safe since only tokens open
-// anything. It reports whether the request was a preflight, which it answers.
+// allowAnyOrigin sets CORS headers so that web pages can use the SDK, which is safe since only tokens grant access. It
+// reports whether the request was a preflight, to which it has responded.
 func allowAnyOrigin(w http.ResponseWriter, r *http.Request) bool {
 	if r.Header.Get("Origin") == "" {
 		return false

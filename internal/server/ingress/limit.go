@@ -18,7 +18,7 @@ type account struct {
 	owner   bool
 }
 
-// openRequests takes no memory for a sandbox that has none.
+// openRequests counts the requests in flight. It uses no memory for a sandbox that has none.
 type openRequests struct {
 	mu     sync.Mutex
 	counts map[account]int
@@ -32,7 +32,8 @@ func (o *openRequests) admit(whose account) (done func(), err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.counts[whose] >= most {
-		return nil, apierr.New(apierr.TooMany, "sandbox %s has %d open connections, which is its limit; close some", whose.sandbox, most)
+		return nil, apierr.New(apierr.TooMany, "sandbox %s has %d open connections, which is its limit; close some",
+			whose.sandbox, most)
 	}
 	o.counts[whose]++
 	return func() {

@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	rememberedOwners = 1 << 16
-	// ownerLife bounds the detour that traffic takes through a sandbox's last node.
-	ownerLife = 10 * time.Second
+	maxCachedOwners = 1 << 16
+	// ownerTTL limits how long traffic goes through a sandbox's previous node.
+	ownerTTL = 10 * time.Second
 )
 
-// owners spares the database a read for each request to another node's sandbox.
+// owners caches which node has a sandbox, to save a database read on each forwarded request.
 type owners = lru.Cache[string, owner]
 
 type owner struct {
@@ -24,7 +24,7 @@ type owner struct {
 	until time.Time
 }
 
-// forward has a sandbox's owner answer, which checks the tokens itself.
+// forward proxies a request to the sandbox's node, which checks the tokens itself.
 func (i *Ingress) forward(w http.ResponseWriter, r *http.Request, id, node string) error {
 	err := i.cluster.Forward(w, r, node)
 	if err != nil {
@@ -33,8 +33,8 @@ func (i *Ingress) forward(w http.ResponseWriter, r *http.Request, id, node strin
 	return err
 }
 
-// recallOwner is only for a request's first node. Later ones ask the database, so a stale memory leads in no circle.
-func (i *Ingress) recallOwner(r *http.Request, id string) string {
+// cachedOwner is only for a request's first node. Later nodes ask the database, so a stale entry causes no loop.
+func (i *Ingress) cachedOwner(r *http.Request, id string) string {
 	if i.cluster == nil || cluster.Hops(r.Context()) > 0 {
 		return ""
 	}

@@ -18,15 +18,15 @@ import (
 var (
 	// The buffers are large because each read of a transfer is a system call.
 	buffers = &respond.BufferPool{Bytes: 256 << 10}
-	// A stream that is cut is everyday business, and a guest must not be able to fill the log.
+	// Broken streams are common, and a guest must not be able to fill the log.
 	quiet = log.New(io.Discard, "", 0)
 )
 
-// proxy streams a request in and its answer out. If the sandbox dies in the
-// middle, the client's connection is cut. An RPC's stream says so if the sandbox goes on.
-func (i *Ingress) proxy(w http.ResponseWriter, r *http.Request, to target, network model.Network, way *agentclient.Client) {
+// proxy streams a request in and its response out. If the sandbox dies meanwhile, the client's connection is cut. If
+// the sandbox is only interrupted, an RPC stream ends with an error that says so.
+func (i *Ingress) proxy(w http.ResponseWriter, r *http.Request, to target, network model.Network, agent *agentclient.Client) {
 	proxy := httputil.ReverseProxy{
-		Transport: way.Transport,
+		Transport: agent.Transport,
 		ErrorLog:  quiet,
 		Rewrite: func(request *httputil.ProxyRequest) {
 			request.Out.URL.Scheme, request.Out.URL.Host = "http", agentclient.Address(to.port)
@@ -54,7 +54,7 @@ func (i *Ingress) proxy(w http.ResponseWriter, r *http.Request, to target, netwo
 			respond.WhileReading(w, r)
 			confine(response.Header)
 			if !to.ownOrigin || to.isAgent() {
-				defang(response.Header)
+				isolateResponse(response.Header)
 			}
 			if to.isAgent() && isRPCStream(response) {
 				response.Body = &explainedStream{ReadCloser: response.Body, cause: func() error { return i.interruption(to) }}
@@ -64,20 +64,20 @@ func (i *Ingress) proxy(w http.ResponseWriter, r *http.Request, to target, netwo
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { i.explainFailure(w, r, to, err) },
 	}
 	if to.isAgent() {
-		// Only the owner can make us hold these.
+		// Only the sandbox's owner can tie up these large buffers.
 		proxy.BufferPool = buffers
 	} else {
-		// Even an answer of known length may be meant to trickle.
+		// Even a response of known length may be meant to stream.
 		proxy.FlushInterval = -1
 		if network.HideLocalhostPorts {
-			proxy.Transport = way.DirectTransport
+			proxy.Transport = agent.DirectTransport
 		}
 	}
 	proxy.ServeHTTP(w, r)
 }
 
-// defang keeps a sandbox's bytes from acting as a page of the API's origin.
-func defang(header http.Header) {
+// isolateResponse keeps a browser from treating a sandbox's bytes as a page of the API's origin.
+func isolateResponse(header http.Header) {
 	header.Set("Content-Security-Policy", "sandbox")
 	header.Set("X-Content-Type-Options", "nosniff")
 	for _, name := range []string{"Set-Cookie", "Service-Worker-Allowed", "Strict-Transport-Security"} {
@@ -85,18 +85,19 @@ func defang(header http.Header) {
 	}
 }
 
-// interruption gives an error if the server itself has cut the way to a sandbox that goes on.
+// interruption returns an error if the server itself has cut the connection to a sandbox that will continue.
 func (i *Ingress) interruption(to target) error {
 	if !i.sandboxes.IsInterrupted(to.id) {
 		return nil
 	}
-	return apierr.New(apierr.Unavailable, "sandbox %s was halted, saved to disk or moved to another node during the request, and goes on; `cubby sandbox logs %[1]s` shows why",
+	return apierr.New(apierr.Unavailable, "sandbox %s was halted, saved to disk or moved to another node during the "+
+		"request, and goes on; `cubby sandbox logs %[1]s` shows why",
 		to.id).WithCode("outcome_unknown")
 }
 
 func (i *Ingress) explainFailure(w http.ResponseWriter, r *http.Request, to target, err error) {
 	if interrupted := i.interruption(to); interrupted != nil {
-		refuse(w, r, to, interrupted)
+		replyError(w, r, to, interrupted)
 		return
 	}
 	var message string
@@ -104,11 +105,12 @@ func (i *Ingress) explainFailure(w http.ResponseWriter, r *http.Request, to targ
 	case !i.sandboxes.IsRunning(to.id):
 		message = fmt.Sprintf("a running sandbox %s was not found: it stopped during the request", to.id)
 	case isHealthCheck(r, to):
-		// To a 502, the SDKs would say that it does not run.
-		refuse(w, r, to, apierr.New(apierr.Unavailable, "sandbox %s is running, but its agent does not answer", to.id))
+		// The SDKs would read a 502 as a sandbox that does not run.
+		replyError(w, r, to, apierr.New(apierr.Unavailable, "sandbox %s is running, but its agent does not answer", to.id))
 		return
 	case errors.Is(err, agentclient.ErrLoopbackHidden):
-		message = fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on 0.0.0.0:%d, and exposeLocalhostPorts is false", to.id, to.port)
+		message = fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on 0.0.0.0:%d, "+
+			"and exposeLocalhostPorts is false", to.id, to.port)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		message = fmt.Sprintf("sandbox %s is running, but the port is not open: nothing listens on %d", to.id, to.port)
 	default:

@@ -8,8 +8,8 @@ import (
 	"cubby/internal/storage/db"
 )
 
-// reachable lists the sandboxes of other nodes, which costs the database dearly.
-// So there is one query at a time, and all who wait meanwhile share the next.
+// reachable lists the sandboxes of other nodes. The query is expensive, so only one runs at a time, and all callers who
+// wait meanwhile share the next.
 type reachable struct {
 	mu      sync.Mutex
 	askedAt time.Time

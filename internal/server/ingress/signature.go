@@ -22,6 +22,8 @@ const (
 
 var errBadSignature = apierr.New(apierr.Unauthenticated, "the URL's signature is missing or wrong, or its sandbox is not running")
 
+var signedOperations = map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPost: "write"}
+
 // signedURL is what a URL claims that a sandbox's token has signed.
 type signedURL struct {
 	// The token goes between the two.
@@ -36,7 +38,7 @@ func isSigned(r *http.Request) bool {
 
 func parseSignedURL(r *http.Request) (signedURL, error) {
 	query := r.URL.Query()
-	operation := map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPost: "write"}[r.Method]
+	operation := signedOperations[r.Method]
 	signed := signedURL{
 		before:    query.Get("path") + ":" + operation + ":" + query.Get("username") + ":",
 		signature: query.Get("signature"),
@@ -71,7 +73,7 @@ func (i *Ingress) checkSignature(r *http.Request, id string) error {
 	return err
 }
 
-// findSigner tries the token of every sandbox that could answer.
+// findSigner returns the sandbox whose token signed the URL, by trying every reachable sandbox's.
 func (i *Ingress) findSigner(r *http.Request) (string, error) {
 	signed, err := parseSignedURL(r)
 	if err != nil {
@@ -89,7 +91,7 @@ func (i *Ingress) findSigner(r *http.Request) (string, error) {
 		return candidates[at], nil
 	}
 	if i.cluster != nil {
-		if candidates, err = i.elsewhere.list(r.Context(), i.cluster.Store); err != nil {
+		if candidates, err = i.remote.list(r.Context(), i.cluster.Store); err != nil {
 			return "", err
 		}
 		if at := slices.IndexFunc(candidates, isSigner); at >= 0 {

@@ -21,13 +21,13 @@ func isRPCStream(response *http.Response) bool {
 		response.ContentLength < 0 && response.Header.Get("Content-Encoding") == ""
 }
 
-// explainedStream ends a Connect stream that is cut between two messages with
-// the error that cause gives. Without one, or within a message, it stays cut.
+// explainedStream ends a Connect stream that is cut between two messages with the error that cause returns. If cause
+// returns nil, or the cut is within a message, the stream stays cut.
 type explainedStream struct {
 	io.ReadCloser
 	cause func() error
 
-	// prefix is what has come of the next message's, and left what has not come of the last one's data.
+	// prefix is the part of the next message's prefix read so far. left counts the current message's unread bytes.
 	prefix []byte
 	left   int64
 	ended  bool
@@ -47,7 +47,7 @@ func (s *explainedStream) Read(buffer []byte) (int, error) {
 	if cause == nil {
 		return n, err
 	}
-	// To unavailable, the SDKs would add that the sandbox may have been killed.
+	// With the code unavailable, the SDKs would add that the sandbox may have been killed.
 	end, _ := json.Marshal(map[string]rpcError{"error": {Code: "aborted", Message: cause.Error()}}) // Strings cannot fail.
 	s.ending = bytes.NewReader(append(binary.BigEndian.AppendUint32([]byte{endStreamFlag}, uint32(len(end))), end...))
 	return n, nil

@@ -34,11 +34,11 @@ func TestAStreamIsExplainedOnlyBetweenMessages(t *testing.T) {
 		}
 		for _, source := range []io.Reader{bytes.NewReader(sent), iotest.OneByteReader(bytes.NewReader(sent))} {
 			if got, err := readCut(source, errors.New("saved to disk")); !bytes.Equal(got, want) || !errors.Is(err, wantErr) {
-				t.Errorf("a cut at %d gave %q, %v", length, got, err)
+				t.Errorf("a cut at %d returned %q, %v", length, got, err)
 			}
 		}
 		if got, err := readCut(bytes.NewReader(sent), nil); !bytes.Equal(got, sent) || !errors.Is(err, errCut) {
-			t.Errorf("with no cause, a cut at %d gave %q, %v", length, got, err)
+			t.Errorf("with no cause, a cut at %d returned %q, %v", length, got, err)
 		}
 	}
 }
@@ -48,9 +48,9 @@ func FuzzAStreamPassesUnchanged(f *testing.F) {
 	f.Add("\x00\xff\xff\xff\xffx")
 	f.Fuzz(func(t *testing.T, sent string) {
 		got, err := readCut(strings.NewReader(sent), errors.New("why"))
-		added, kept := strings.CutPrefix(string(got), sent)
-		if !kept || (added == "") != (err != nil) {
-			t.Fatalf("%q gave %q, %v", sent, got, err)
+		added, snapshots := strings.CutPrefix(string(got), sent)
+		if !snapshots || (added == "") != (err != nil) {
+			t.Fatalf("%q returned %q, %v", sent, got, err)
 		}
 	})
 }

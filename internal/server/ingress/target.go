@@ -39,7 +39,8 @@ func parseTarget(r *http.Request) (to target, named bool, err error) {
 	if id != "" || digits != "" {
 		port, valid := parsePort(digits)
 		if id == "" || !valid {
-			return to, false, apierr.New(apierr.Invalid, "%s and %s go together, with a port from 1 to 65535", sandboxHeader, portHeader)
+			return to, false, apierr.New(apierr.Invalid, "%s and %s go together, with a port from 1 to 65535",
+				sandboxHeader, portHeader)
 		}
 		return target{id: id, port: port}, true, nil
 	}
@@ -52,7 +53,7 @@ func parseTarget(r *http.Request) (to target, named bool, err error) {
 	return target{port: agentapi.EnvdPort}, preflight || r.URL.Path == "/files", nil
 }
 
-// parseHost reads PORT-ID.DOMAIN. Any domain will do: whoever made the name lead here chose it.
+// parseHost reads PORT-ID.DOMAIN. Any domain is accepted, since the operator's DNS decides which names lead here.
 func parseHost(host string) (target, bool) {
 	label, _, _ := strings.Cut(host, ".")
 	digits, id, _ := strings.Cut(strings.ToLower(label), "-")

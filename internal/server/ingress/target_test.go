@@ -15,7 +15,8 @@ const someID = "abcdefghij0123456789"
 func FuzzParseHost(f *testing.F) {
 	for _, host := range []string{
 		"3000-" + someID + ".localhost:8787", "65535-" + strings.ToUpper(someID) + ".example.com.", "080-" + someID,
-		"0-" + someID + ".x", "65536-" + someID + ".x", "+80-" + someID + ".x", "80-" + someID + "-x.x", "80-" + someID[1:] + ".x",
+		"0-" + someID + ".x", "65536-" + someID + ".x", "+80-" + someID + ".x", "80-" + someID + "-x.x",
+		"80-" + someID[1:] + ".x",
 		"www.80-" + someID + ".x", "api.example.com", "127.0.0.1:8787", "[::1]:80", "-", "",
 	} {
 		f.Add(host)
@@ -29,7 +30,7 @@ func FuzzParseHost(f *testing.F) {
 			}
 		}
 		if got, named := parseHost(host); got != want || named != want.ownOrigin {
-			t.Fatalf("%q gave %+v, %v; want %+v", host, got, named, want)
+			t.Fatalf("%q returned %+v, %v; want %+v", host, got, named, want)
 		}
 	})
 }

@@ -13,9 +13,9 @@ func wantsTunnel(r *http.Request) bool {
 	return r.Header.Get("Sec-WebSocket-Protocol") == tunnel.Protocol
 }
 
-// tunnel carries raw TCP for a sandbox's owner. It dials first, so that a closed port is a plain refusal.
-func (i *Ingress) tunnel(w http.ResponseWriter, r *http.Request, to target, way *agentclient.Client) {
-	conn, err := way.Dial(r.Context(), to.port)
+// tunnel carries raw TCP for a sandbox's owner. It dials first, so that a closed port gets a plain HTTP error.
+func (i *Ingress) tunnel(w http.ResponseWriter, r *http.Request, to target, agent *agentclient.Client) {
+	conn, err := agent.Dial(r.Context(), to.port)
 	if err != nil {
 		i.explainFailure(w, r, to, err)
 		return

@@ -20,7 +20,7 @@ import (
 	"cubby/internal/util/workgroup"
 )
 
-// These take the steps that no caller does.
+// These are the actors of the steps that no caller takes.
 const (
 	byPolicy = "policy"
 	byServer = "server"
@@ -35,7 +35,7 @@ type Config struct {
 	IsLeader func() bool
 }
 
-// Service runs the lives of escalations.
+// Service takes escalations from their request to their end.
 type Service struct {
 	Config
 	work *workgroup.Group
@@ -48,7 +48,7 @@ func Start(ctx context.Context, config Config) *Service {
 	return s
 }
 
-// Close stops the watching. A granted sandbox has its own deadline.
+// Close stops the background work. A granted sandbox still ends, by its own deadline.
 func (s *Service) Close() error {
 	s.work.Close()
 	return nil
@@ -58,12 +58,13 @@ func (s *Service) Close() error {
 func (s *Service) Get(ctx context.Context, caller project.Caller, id string) (model.Escalation, error) {
 	e, err := s.Store.Escalation(ctx, caller.Project, id)
 	if errors.Is(err, db.ErrNotFound) || err == nil && !caller.Owns(e.Requester) {
-		return model.Escalation{}, apierr.New(apierr.NotFound, "escalation %.64q was not found; `cubby escalation list` shows those that exist", id)
+		return model.Escalation{}, apierr.New(apierr.NotFound,
+			"escalation %.64q was not found; `cubby escalation list` shows those that exist", id)
 	}
 	if err != nil {
 		return e, err
 	}
-	return s.settle(ctx, e)
+	return s.reconcile(ctx, e)
 }
 
 // Approve grants a pending escalation, and returns once it has its sandbox or has failed.
@@ -80,13 +81,16 @@ func (s *Service) Deny(ctx context.Context, caller project.Caller, id, note stri
 	return s.decide(ctx, caller, id, model.EscalationDenied, note)
 }
 
-func (s *Service) decide(ctx context.Context, caller project.Caller, id string, verdict model.EscalationStatus, note string) (model.Escalation, error) {
+func (s *Service) decide(
+	ctx context.Context, caller project.Caller, id string, verdict model.EscalationStatus, note string,
+) (model.Escalation, error) {
 	e, err := s.Get(ctx, caller, id)
 	switch {
 	case err != nil:
 		return e, err
 	case verdict == model.EscalationApproved && caller.ID() == e.Requester:
-		return e, apierr.New(apierr.Forbidden, "%s asked for this escalation, and so cannot approve it; that takes another key, an admin's", caller.ID())
+		return e, apierr.New(apierr.Forbidden,
+			"%s asked for this escalation, and so cannot approve it; that takes another key, an admin's", caller.ID())
 	case !caller.Admin:
 		return e, apierr.New(apierr.Forbidden, "only an admin's key decides on an escalation; release it to withdraw it")
 	case e.Status != model.EscalationPending:
@@ -98,7 +102,7 @@ func (s *Service) decide(ctx context.Context, caller project.Caller, id string, 
 	return s.move(ctx, e, verdict, caller.ID(), note)
 }
 
-// Release destroys the granted sandbox, or withdraws the request. One that is over stays as it is.
+// Release kills the granted sandbox, or withdraws the request. An escalation that has ended stays as it is.
 func (s *Service) Release(ctx context.Context, caller project.Caller, id string) (model.Escalation, error) {
 	e, err := s.Get(ctx, caller, id)
 	switch {
@@ -114,8 +118,10 @@ func (s *Service) Release(ctx context.Context, caller project.Caller, id string)
 	return e, nil
 }
 
-// finish destroys the sandbox first, so that a record which is over never has one.
-func (s *Service) finish(ctx context.Context, e model.Escalation, status model.EscalationStatus, by, note string) (model.Escalation, error) {
+// finish kills the sandbox first, so that an escalation which has ended never has one.
+func (s *Service) finish(
+	ctx context.Context, e model.Escalation, status model.EscalationStatus, by, note string,
+) (model.Escalation, error) {
 	if e.Sandbox != "" {
 		if err := s.Sandboxes.Kill(ctx, e.Project, e.Sandbox); err != nil && !apierr.Is(err, apierr.NotFound) {
 			return e, err
@@ -128,7 +134,9 @@ func (s *Service) finish(ctx context.Context, e model.Escalation, status model.E
 	return moved, err
 }
 
-func (s *Service) move(ctx context.Context, e model.Escalation, to model.EscalationStatus, by, note string) (model.Escalation, error) {
+func (s *Service) move(
+	ctx context.Context, e model.Escalation, to model.EscalationStatus, by, note string,
+) (model.Escalation, error) {
 	moved := step(e, to, by, note)
 	err := s.Store.MoveEscalation(ctx, e.Status, moved)
 	if errors.Is(err, db.ErrNotFound) {
@@ -145,5 +153,5 @@ func step(e model.Escalation, to model.EscalationStatus, by, note string) model.
 	return e
 }
 
-// now is as exact as the store is.
+// now has the database's precision.
 func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }

@@ -10,10 +10,10 @@ import (
 	"cubby/internal/util/respond"
 )
 
-// grantTimeout bounds the making of a sandbox and the copying of its files.
+// grantTimeout limits the creation of a sandbox and the copying of its files.
 const grantTimeout = 10 * time.Minute
 
-// grant makes an approved escalation's sandbox, also if the client has stopped waiting.
+// grant creates an approved escalation's sandbox, also if the client has stopped waiting.
 func (s *Service) grant(e model.Escalation) (model.Escalation, error) {
 	ctx, cancel := context.WithTimeout(s.work.Context(), grantTimeout)
 	defer cancel()
@@ -23,25 +23,25 @@ func (s *Service) grant(e model.Escalation) (model.Escalation, error) {
 		record, err = s.Profiles.CreateGrant(ctx, e, id)
 		return err
 	})
-	if err == nil || apierr.Is(err, apierr.Unavailable) { // Another node may have made it, and not been heard.
+	if err == nil || apierr.Is(err, apierr.Unavailable) { // Another node may have created it, and its response been lost.
 		e.Sandbox, e.ExpiresAt = id, record.Settings.Trust.EndsBy
 	}
 	if err == nil {
 		err = s.copyFiles(ctx, e, record)
 	}
-	var settled model.Escalation
+	var final model.Escalation
 	if err == nil {
 		err = apierr.RetryOutages(ctx, func() (err error) {
-			settled, err = s.move(ctx, e, model.EscalationGranted, byServer, "")
+			final, err = s.move(ctx, e, model.EscalationGranted, byServer, "")
 			return err
 		})
 	}
 	if err != nil {
 		why := respond.Describe(err).Message
 		err = apierr.RetryOutages(s.work.Context(), func() (err error) {
-			settled, err = s.finish(s.work.Context(), e, model.EscalationFailed, byServer, why)
+			final, err = s.finish(s.work.Context(), e, model.EscalationFailed, byServer, why)
 			return err
 		})
 	}
-	return settled, err
+	return final, err
 }

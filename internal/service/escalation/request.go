@@ -23,48 +23,49 @@ const (
 	maxTextLength = 2000
 	maxFiles      = 100
 	maxPathBytes  = 4096
-	// maxOpen keeps one caller from burying the requests of others.
+	// maxOpen keeps one caller from flooding the queue of requests.
 	maxOpen = 20
-	// pendingLife is how long a request waits for a person.
-	pendingLife = 24 * time.Hour
+	// pendingTimeout is how long a request waits for a person.
+	pendingTimeout = 24 * time.Hour
 )
 
-// Wish is what a caller asks for. Template, SourceSandbox and Files may be empty.
-type Wish struct {
+// Request is what a caller asks for. Template, SourceSandbox and Files may be empty.
+type Request struct {
 	Profile, Reason, Template string
 	Duration                  time.Duration
 	SourceSandbox             string
 	Files                     []string
 }
 
-// Request records a wish with what policy makes of it, and grants it if that says so.
-func (s *Service) Request(ctx context.Context, caller project.Caller, wish Wish) (model.Escalation, error) {
-	if wish.SourceSandbox == "" && caller.Sandbox != nil {
-		wish.SourceSandbox = caller.Sandbox.ID
+// Request records a request with the policy's decision, and grants it if the policy says so.
+func (s *Service) Request(ctx context.Context, caller project.Caller, request Request) (model.Escalation, error) {
+	if request.SourceSandbox == "" && caller.Sandbox != nil {
+		request.SourceSandbox = caller.Sandbox.ID
 	}
-	target, err := s.check(wish)
+	target, err := s.check(request)
 	if err != nil {
 		return model.Escalation{}, err
 	}
-	from, err := s.startingProfiles(ctx, caller, wish.SourceSandbox)
+	from, err := s.startingProfiles(ctx, caller, request.SourceSandbox)
 	if err != nil {
 		return model.Escalation{}, err
 	}
 	e := model.Escalation{
-		ID: ids.New(), Project: caller.Project, Requester: caller.ID(), CreatedAt: now(), ExpiresAt: now().Add(pendingLife),
-		Profile: target.Name, Reason: wish.Reason, Duration: wish.Duration, Template: wish.Template,
-		SourceSandbox: wish.SourceSandbox, Files: wish.Files,
+		ID: ids.New(), Project: caller.Project, Requester: caller.ID(), CreatedAt: now(), ExpiresAt: now().Add(pendingTimeout),
+		Profile: target.Name, Reason: request.Reason, Duration: request.Duration, Template: request.Template,
+		SourceSandbox: request.SourceSandbox, Files: request.Files,
 	}
-	e = s.judge(step(e, model.EscalationPending, caller.ID(), ""), caller, from)
+	e = s.applyPolicy(step(e, model.EscalationPending, caller.ID(), ""), caller, from)
 	if e.Status != model.EscalationDenied {
-		// Nobody should be asked to approve what cannot be made. A template that is being built may be by then.
+		// Nobody should be asked to approve a sandbox that cannot be created. A template still building may be ready by then.
 		if err := s.Profiles.CheckGrant(ctx, caller, e); err != nil && !apierr.Is(err, apierr.Unavailable) {
 			return model.Escalation{}, err
 		}
 	}
 	err = s.Store.AddEscalation(ctx, e, maxOpen)
 	if errors.Is(err, db.ErrTooMany) {
-		err = apierr.New(apierr.TooMany, "%s has %d escalations that are pending or granted; release one first", caller.ID(), maxOpen)
+		err = apierr.New(apierr.TooMany, "%s has %d escalations that are pending or granted; release one first",
+			caller.ID(), maxOpen)
 	}
 	if err != nil || e.Status != model.EscalationApproved {
 		return e, err
@@ -72,8 +73,8 @@ func (s *Service) Request(ctx context.Context, caller project.Caller, wish Wish)
 	return s.grant(e)
 }
 
-func (s *Service) check(wish Wish) (*policy.Profile, error) {
-	target, err := s.Profiles.Find(wish.Profile)
+func (s *Service) check(request Request) (*policy.Profile, error) {
+	target, err := s.Profiles.Find(request.Profile)
 	if err != nil {
 		return nil, err
 	}
@@ -82,22 +83,24 @@ func (s *Service) check(wish Wish) (*policy.Profile, error) {
 		longest = min(longest, target.MaxLifetime)
 	}
 	switch {
-	case strings.TrimSpace(wish.Reason) == "":
+	case strings.TrimSpace(request.Reason) == "":
 		return nil, apierr.New(apierr.Invalid, "reason is missing: say what needs the profile %s", target.Name)
-	case wish.Duration < time.Second || wish.Duration > longest:
-		return nil, apierr.New(apierr.Invalid, "the duration must be from 1s to %s, which is the longest that a sandbox of the profile %s runs", longest, target.Name)
-	case len(wish.Files) > maxFiles:
+	case request.Duration < time.Second || request.Duration > longest:
+		return nil, apierr.New(apierr.Invalid, "the duration must be from 1s to %s, "+
+			"which is the longest that a sandbox of the profile %s runs", longest, target.Name)
+	case len(request.Files) > maxFiles:
 		return nil, apierr.New(apierr.Invalid, "files may have %d entries at most; put more in an archive", maxFiles)
-	case len(wish.Files) > 0 && wish.SourceSandbox == "":
+	case len(request.Files) > 0 && request.SourceSandbox == "":
 		return nil, apierr.New(apierr.Invalid, "files needs sourceSandboxID, the sandbox that they are in")
 	}
-	for _, file := range wish.Files {
+	for _, file := range request.Files {
 		// Whoever approves must see the path for what it is.
 		if !path.IsAbs(file) || file != path.Clean(file) || len(file) > maxPathBytes || strings.ContainsRune(file, 0) {
-			return nil, apierr.New(apierr.Invalid, "files has %.200q, which is not a file's absolute path without . or .., of up to %d bytes", file, maxPathBytes)
+			return nil, apierr.New(apierr.Invalid, "files has %.200q, which is not a file's absolute path "+
+				"without . or .., of up to %d bytes", file, maxPathBytes)
 		}
 	}
-	return target, cmp.Or(checkText("reason", wish.Reason), checkText("templateID", wish.Template))
+	return target, cmp.Or(checkText("reason", request.Reason), checkText("templateID", request.Template))
 }
 
 func checkText(name, text string) error {
@@ -107,8 +110,8 @@ func checkText(name, text string) error {
 	return nil
 }
 
-// startingProfiles gives those whose policies apply. A key's are its own, whatever
-// its source has, so that one grant does not earn it the next.
+// startingProfiles returns the profiles whose escalation policies apply. For a key these are its own, whatever profile
+// the source sandbox has, so that one grant does not earn the next.
 func (s *Service) startingProfiles(ctx context.Context, caller project.Caller, sourceID string) ([]string, error) {
 	var source model.Sandbox
 	if sourceID != "" && (caller.Sandbox == nil || sourceID != caller.Sandbox.ID) {
@@ -128,8 +131,8 @@ func (s *Service) startingProfiles(ctx context.Context, caller project.Caller, s
 	return caller.Profiles, nil
 }
 
-// judge takes policy's step, unless that is to wait for a person.
-func (s *Service) judge(e model.Escalation, caller project.Caller, from []string) model.Escalation {
+// applyPolicy approves or denies an escalation, or leaves it pending for a person.
+func (s *Service) applyPolicy(e model.Escalation, caller project.Caller, from []string) model.Escalation {
 	rule := s.Profiles.PolicyFor(from, e.Profile, e.Duration)
 	switch {
 	case caller.Admin && len(from) == 0 || slices.Contains(caller.Profiles, e.Profile):
@@ -139,7 +142,9 @@ func (s *Service) judge(e model.Escalation, caller project.Caller, from []string
 	case rule.Decision == policy.Hold:
 		return e
 	case rule.MaxDuration != 0:
-		return step(e, model.EscalationDenied, byPolicy, fmt.Sprintf("The profile %s is given for %s at most", e.Profile, rule.MaxDuration))
+		return step(e, model.EscalationDenied, byPolicy,
+			fmt.Sprintf("The profile %s is given for %s at most", e.Profile, rule.MaxDuration))
 	}
-	return step(e, model.EscalationDenied, byPolicy, fmt.Sprintf("No escalation leads from %s to %s", strings.Join(from, " or "), e.Profile))
+	return step(e, model.EscalationDenied, byPolicy,
+		fmt.Sprintf("No escalation leads from %s to %s", strings.Join(from, " or "), e.Profile))
 }

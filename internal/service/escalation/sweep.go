@@ -13,13 +13,13 @@ import (
 
 const (
 	sweepInterval = 2 * time.Second
-	// historyLife is how long an escalation that is over is kept.
-	historyLife   = 90 * 24 * time.Hour
-	pruneInterval = time.Hour
+	// historyRetention is how long an escalation is kept after its end.
+	historyRetention = 90 * 24 * time.Hour
+	pruneInterval    = time.Hour
 )
 
-// settle brings a record up to date with the clock and with its sandbox.
-func (s *Service) settle(ctx context.Context, e model.Escalation) (model.Escalation, error) {
+// reconcile ends an escalation whose time is up, or whose sandbox is gone.
+func (s *Service) reconcile(ctx context.Context, e model.Escalation) (model.Escalation, error) {
 	due := !now().Before(e.ExpiresAt)
 	switch {
 	case e.Status == model.EscalationPending && due:
@@ -38,21 +38,21 @@ func (s *Service) settle(ctx context.Context, e model.Escalation) (model.Escalat
 
 func (s *Service) sweep() {
 	ctx := s.work.Context()
-	settling, pruning := time.Tick(sweepInterval), time.Tick(pruneInterval)
+	reconciling, pruning := time.Tick(sweepInterval), time.Tick(pruneInterval)
 	for {
 		var err error
 		select {
-		case <-settling:
+		case <-reconciling:
 			if s.IsLeader() {
-				err = s.eachOpen(ctx, s.settle)
+				err = s.eachOpen(ctx, s.reconcile)
 			}
 		case <-pruning:
-			err = s.Store.PruneEscalations(ctx, now().Add(-historyLife))
+			err = s.Store.PruneEscalations(ctx, now().Add(-historyRetention))
 		case <-ctx.Done():
 			return
 		}
 		if err != nil && ctx.Err() == nil {
-			slog.Error("cannot attend to the escalations; will try again", "error", err)
+			slog.Error("cannot update the open escalations; will try again", "error", err)
 		}
 	}
 }
@@ -66,7 +66,7 @@ func (s *Service) eachOpen(ctx context.Context, visit func(context.Context, mode
 	return err
 }
 
-// TakeOver undoes the grants that a project's last steward left half made, or with "" those of the last server.
+// TakeOver undoes the grants that a project's previous leader left unfinished, or with "" those of the previous server.
 func (s *Service) TakeOver(ctx context.Context, project string) error {
 	return s.eachOpen(ctx, func(ctx context.Context, e model.Escalation) (model.Escalation, error) {
 		if e.Status != model.EscalationApproved || project != "" && e.Project != project {
@@ -81,6 +81,7 @@ func (s *Service) TakeOver(ctx context.Context, project string) error {
 				e.Sandbox = record.ID
 			}
 		}
-		return s.finish(ctx, e, model.EscalationFailed, byServer, "The server stopped while the sandbox was being made; ask again")
+		return s.finish(ctx, e, model.EscalationFailed, byServer,
+			"The server stopped while the sandbox was being made; ask again")
 	})
 }

@@ -11,7 +11,9 @@ import (
 )
 
 // admit completes a request with all that the caller's profile decides, or refuses it.
-func (s *Service) admit(ctx context.Context, caller project.Caller, request sandbox.CreateRequest) (sandbox.CreateRequest, error) {
+func (s *Service) admit(
+	ctx context.Context, caller project.Caller, request sandbox.CreateRequest,
+) (sandbox.CreateRequest, error) {
 	chosen, err := s.Choose(caller, request.Profile)
 	if err != nil {
 		return sandbox.CreateRequest{}, err
@@ -32,7 +34,7 @@ func (s *Service) admit(ctx context.Context, caller project.Caller, request sand
 		return sandbox.CreateRequest{}, err
 	}
 	if request.IdempotencyKey != "" && !caller.Admin {
-		// Or the same request from another caller would be answered with this one's tokens.
+		// Otherwise the same request from another caller would get this caller's sandbox and tokens.
 		request.IdempotencyKey = caller.ID() + "/" + request.IdempotencyKey
 	}
 	if chosen == nil {
@@ -74,18 +76,19 @@ func (s *Service) source(ctx context.Context, caller project.Caller, chosen *Pro
 	return source, nil
 }
 
-// checkSnapshot keeps what one caller or profile had from passing to another.
+// checkSnapshot keeps a snapshot from passing from one caller, or one profile, to another.
 func (p *Profile) checkSnapshot(caller project.Caller, name string, source model.Source) error {
 	if err := CheckOwnSnapshot(caller, name, source); err != nil {
 		return err
 	}
 	if saved := source.Spec.SavedBy.Profile; saved != p.Name && (!caller.Admin || p.Template != "") {
-		return Forbid("snapshot %.200s was taken under the profile %s, and cannot be used under %s", name, cmp.Or(saved, "(none)"), p.Name)
+		return Forbid("snapshot %.200s was taken under the profile %s, and cannot be used under %s",
+			name, cmp.Or(saved, "(none)"), p.Name)
 	}
 	return nil
 }
 
-// narrow gives a request what it leaves to the profile, and refuses what goes beyond it.
+// narrow fills in what a request leaves to the profile, and refuses what goes beyond the profile.
 func (p *Profile) narrow(request *sandbox.CreateRequest) (err error) {
 	spec, settings := request.Source.Spec, &request.Settings
 	settings.Trust.Profile, settings.Trust.CallsAPI = p.Name, p.GatewayAPI

@@ -12,7 +12,7 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// SandboxAsCaller gives the caller that a sandbox is at its gateway, if its profile offers the API there.
+// SandboxAsCaller returns the identity with which a sandbox calls the API at its gateway, if its profile allows that.
 func (s *Service) SandboxAsCaller(ctx context.Context, projectID, id string) (project.Caller, error) {
 	record, err := s.Sandboxes.Get(ctx, projectID, id)
 	if err != nil {
@@ -20,12 +20,13 @@ func (s *Service) SandboxAsCaller(ctx context.Context, projectID, id string) (pr
 	}
 	own := s.Set[record.Settings.Trust.Profile]
 	if own == nil || !own.GatewayAPI {
-		return project.Caller{}, Forbid("this sandbox's profile does not offer the API at the gateway; see gateway-api in the server's profiles")
+		return project.Caller{}, Forbid("this sandbox's profile does not offer the API at the gateway; " +
+			"see gateway-api in the server's profiles")
 	}
 	return project.Caller{Key: model.Key{Project: record.Project, Profiles: own.GatewayProfiles}, Sandbox: &record}, nil
 }
 
-// LoadCaller gives the caller with an ID as it is now, for work that is done later on its behalf.
+// LoadCaller returns the current state of the caller with an ID, for work that is done later on its behalf.
 func (s *Service) LoadCaller(ctx context.Context, projectID, id string) (caller project.Caller, err error) {
 	if kind, name, _ := strings.Cut(id, ":"); kind == "key" {
 		caller, err = project.LoadCaller(ctx, s.Store, projectID, name)
@@ -38,7 +39,7 @@ func (s *Service) LoadCaller(ctx context.Context, projectID, id string) (caller 
 	return caller, err
 }
 
-// Sandbox finds one that the caller may see. Any other is as if it did not exist.
+// Sandbox returns a sandbox that the caller may see. Any other is reported as not found.
 func (s *Service) Sandbox(ctx context.Context, caller project.Caller, id string) (model.Sandbox, error) {
 	record, err := s.Sandboxes.Get(ctx, caller.Project, id)
 	if err == nil && !caller.Owns(record.Settings.Trust.Creator) {

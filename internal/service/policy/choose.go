@@ -15,7 +15,7 @@ import (
 // Code marks the refusal of a request that goes beyond its caller's profiles.
 const Code = "profile_forbids"
 
-// Forbid makes such a refusal.
+// Forbid returns an error with that code.
 func Forbid(format string, args ...any) error {
 	return apierr.New(apierr.Forbidden, format, args...).WithCode(Code)
 }
@@ -23,7 +23,7 @@ func Forbid(format string, args ...any) error {
 // Names lists the profiles in order.
 func (s Set) Names() []string { return slices.Sorted(maps.Keys(s)) }
 
-// Find gives the profile with a name, in any letter case.
+// Find returns the profile with a name, in any letter case.
 func (s Set) Find(name string) (*Profile, error) {
 	if found := s[strings.ToLower(name)]; found != nil {
 		return found, nil
@@ -31,7 +31,7 @@ func (s Set) Find(name string) (*Profile, error) {
 	return nil, apierr.New(apierr.Invalid, "there is no profile %.100q; this server has %s", name, strings.Join(s.Names(), ", "))
 }
 
-// Choose gives the profile that a caller's request uses. That is nil only for an admin who names none.
+// Choose returns the profile that a caller's request uses. It is nil only for an admin who names none.
 func (s Set) Choose(caller project.Caller, name string) (*Profile, error) {
 	switch {
 	case name != "":
@@ -50,7 +50,7 @@ func (s Set) Choose(caller project.Caller, name string) (*Profile, error) {
 	return chosen, err
 }
 
-// profileOf gives the profile that binds a sandbox, or nil if it has none.
+// profileOf returns the profile that binds a sandbox, or nil if it has none.
 func (s Set) profileOf(record model.Sandbox) (*Profile, error) {
 	name := record.Settings.Trust.Profile
 	if name != "" && s[name] == nil {
@@ -59,7 +59,7 @@ func (s Set) profileOf(record model.Sandbox) (*Profile, error) {
 	return s[name], nil
 }
 
-// PolicyFor gives the most lenient of the named profiles' policies on an escalation that lasts so long.
+// PolicyFor returns the most lenient of the named profiles' policies on an escalation that lasts so long.
 func (s Set) PolicyFor(from []string, to string, length time.Duration) Policy {
 	best := Policy{Decision: Deny}
 	for _, name := range from {

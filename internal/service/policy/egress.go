@@ -25,7 +25,7 @@ func (s Set) OpenPackageSources(hosts func() []string) {
 	}
 }
 
-// Allowed is all that is open without the internet.
+// Allowed returns what the profile may reach when it has no internet access.
 func (p *Profile) Allowed() []string {
 	if p.sourceHosts == nil {
 		return p.AllowOut
@@ -33,7 +33,7 @@ func (p *Profile) Allowed() []string {
 	return slices.Concat(p.AllowOut, p.sourceHosts())
 }
 
-// narrowEgress gives settings that reach nothing which the profile or the request keeps closed.
+// narrowEgress returns settings that allow only what both the profile and the request allow.
 func (p *Profile) narrowEgress(asked model.Egress) (model.Egress, error) {
 	if err := p.addHeaders(&asked); err != nil {
 		return asked, err
@@ -49,10 +49,11 @@ func (p *Profile) narrowEgress(asked model.Egress) (model.Egress, error) {
 	if entry, found := p.firstBeyond(allowed, asked.AllowOut); found {
 		return asked, Forbid("the profile %s does not allow %.260s in allowOut", p.Name, entry)
 	}
+	deniesAll := addressesIn(asked.DenyOut).ContainsPrefix(netip.MustParsePrefix(everywhere))
 	switch {
 	case p.Internet:
 		asked.DenyOut = slices.Compact(slices.Sorted(slices.Values(slices.Concat(asked.DenyOut, p.DenyOut))))
-	case asked.Offline || len(asked.AllowOut) > 0 || len(allowed) == 0 || addressesIn(asked.DenyOut).ContainsPrefix(netip.MustParsePrefix(everywhere)):
+	case asked.Offline || len(asked.AllowOut) > 0 || len(allowed) == 0 || deniesAll:
 		asked.Offline = true
 	case len(asked.DenyOut) > 0:
 		// What is allowed wins over what is denied, so the request would have no effect.

@@ -9,11 +9,11 @@ import (
 
 // forbidsEmulation reports whether a profile asks for a hardware boundary, by its runtime or by its template's.
 func (s *Service) forbidsEmulation(ctx context.Context, projectID string, p *Profile) (bool, error) {
-	floor, err := s.floor(ctx, projectID, p)
+	floor, err := s.weakestRuntime(ctx, projectID, p)
 	return floor == model.MicroVM && !p.AllowEmulation, err
 }
 
-// bindEmulation holds a sandbox's next machine to its profile as that is today.
+// bindEmulation applies the profile's current rule on emulation to a sandbox's next machine.
 func (s *Service) bindEmulation(ctx context.Context, record model.Sandbox) error {
 	own := s.Set[record.Settings.Trust.Profile]
 	if own == nil {
@@ -23,7 +23,7 @@ func (s *Service) bindEmulation(ctx context.Context, record model.Sandbox) error
 	if err != nil || forbid == record.Settings.Trust.ForbidEmulation {
 		return err
 	}
-	// One that runs goes on, which it could not do after a restart if it were bound.
+	// A running emulated sandbox keeps its setting, or it could not be restored after a restart of the server.
 	if forbid && record.Emulated && record.State != model.Paused {
 		return runtime.ErrEmulated
 	}

@@ -38,7 +38,9 @@ func TestARequestNeverWidensTheNetwork(t *testing.T) {
 			p.AllowOut = entries.Draw(t, "allowed")
 		}
 		own := model.Egress{Offline: !p.Internet, AllowOut: p.AllowOut, DenyOut: p.DenyOut}
-		asked := model.Egress{Offline: rapid.Bool().Draw(t, "offline"), AllowOut: entries.Draw(t, "allowOut"), DenyOut: ranges.Draw(t, "denyOut")}
+		asked := model.Egress{
+			Offline: rapid.Bool().Draw(t, "offline"), AllowOut: entries.Draw(t, "allowOut"), DenyOut: ranges.Draw(t, "denyOut"),
+		}
 		got, err := p.narrowEgress(asked)
 		silent := !asked.Offline && len(asked.AllowOut)+len(asked.DenyOut) == 0
 		if err != nil {
@@ -74,7 +76,7 @@ func TestTheProfilesHeadersDoNotLendUnboundSecrets(t *testing.T) {
 	} {
 		got, err := p.narrowEgress(model.Egress{Rules: each.asked})
 		if (err != nil) != each.refused || got.UnboundSecrets != each.unbound || err == nil && got.Rules["a.test"] == nil {
-			t.Errorf("%v gave %+v, %v", each.asked, got, err)
+			t.Errorf("%v returned %+v, %v", each.asked, got, err)
 		}
 	}
 }
@@ -85,10 +87,12 @@ func TestTheMostLenientPolicyDecides(t *testing.T) {
 		"b": {Escalation: map[string]Policy{"to": {Hold, time.Hour}}},
 		"c": {Escalation: map[string]Policy{"to": {Deny, 9 * time.Hour}}},
 	}
-	for length, want := range map[time.Duration]Policy{time.Minute: {Grant, time.Minute}, time.Hour: {Hold, time.Hour}, 2 * time.Hour: {Deny, time.Hour}} {
+	for length, want := range map[time.Duration]Policy{
+		time.Minute: {Grant, time.Minute}, time.Hour: {Hold, time.Hour}, 2 * time.Hour: {Deny, time.Hour},
+	} {
 		for _, from := range [][]string{{"a", "b", "c", "gone"}, {"c", "b", "a"}} {
 			if got := set.PolicyFor(from, "to", length); got != want {
-				t.Errorf("%v for %s gave %v, want %v", from, length, got, want)
+				t.Errorf("%v for %s returned %v, want %v", from, length, got, want)
 			}
 		}
 	}

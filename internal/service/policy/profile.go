@@ -32,7 +32,7 @@ type Profile struct {
 	AllowOut, DenyOut []string
 	// PackageSources gives sandboxes the host's own, and opens the way to them.
 	PackageSources bool
-	// sourceHosts takes a moment at first, so it waits until it is needed.
+	// sourceHosts is slow on its first call, so it is called only when needed.
 	sourceHosts func() []string
 	// Headers are set on HTTPS requests, by host. They may use any secret.
 	Headers map[hostname.Pattern]map[string]string
@@ -46,7 +46,7 @@ type Profile struct {
 	// GatewayProfiles are those that a sandbox may use there. The first is its default.
 	GatewayProfiles []string
 
-	// Escalation says, by name, what becomes of a request for another profile. One that is absent is denied.
+	// Escalation has the policy on escalating to each other profile, by name. A profile that is absent is denied.
 	Escalation map[string]Policy
 }
 
@@ -55,7 +55,7 @@ type Names []string
 
 const anyName = "*"
 
-// Has reports whether the list takes in a name, in any letter case.
+// Has reports whether the list includes a name, in any letter case.
 func (n Names) Has(name string) bool {
 	return slices.Contains(n, anyName) || slices.Contains(n, strings.ToLower(name))
 }
@@ -69,7 +69,7 @@ type SessionPolicy struct {
 	IdleTime time.Duration
 }
 
-// SessionPolicy may be called on no profile.
+// SessionPolicy returns the zero policy for a nil profile.
 func (p *Profile) SessionPolicy() SessionPolicy {
 	if p == nil {
 		return SessionPolicy{}
@@ -113,7 +113,7 @@ const defaultMaxDuration = time.Hour
 // Set holds profiles by name.
 type Set map[string]*Profile
 
-// Shipped gives the profiles that every server has.
+// Shipped returns the profiles that every server has.
 func Shipped() Set {
 	held := Policy{Decision: Hold, MaxDuration: defaultMaxDuration}
 	return Set{

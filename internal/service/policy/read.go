@@ -23,16 +23,16 @@ const (
 	maxPoolSize = 1000
 )
 
-// Read gives the shipped profiles, changed and added to by the configuration's "profiles".
+// Read returns the shipped profiles, changed and added to by the configuration's "profiles".
 func Read(node *yaml.Node) (Set, error) {
 	r := reader{set: Shipped()}
 	// All names come first, since a profile may name one that follows it.
 	err := eachPair(node, strings.ToLower, func(name string, key, _ *yaml.Node) error {
 		switch {
 		case !project.ValidName(name):
-			return refuse(key, "%.100q cannot name a profile: use 1 to 64 letters, digits, - and _", key.Value)
+			return errorAt(key, "%.100q cannot name a profile: use 1 to 64 letters, digits, - and _", key.Value)
 		case len(r.set) == maxProfiles:
-			return refuse(key, "there may be %d profiles at most", maxProfiles)
+			return errorAt(key, "there may be %d profiles at most", maxProfiles)
 		}
 		r.set[name] = cmp.Or(r.set[name], &Profile{Name: name})
 		return nil
@@ -46,7 +46,7 @@ func Read(node *yaml.Node) (Set, error) {
 			return err
 		}
 		if err := p.check(); err != nil {
-			return refuse(key, "profile %s: %w", name, err)
+			return errorAt(key, "profile %s: %w", name, err)
 		}
 		return nil
 	})
@@ -90,10 +90,16 @@ func (p *Profile) check() error {
 	}{
 		{p.Internet && len(p.AllowOut) > 0, "allow-out needs internet: false, since all is open otherwise"},
 		{!p.Internet && len(p.DenyOut) > 0, "deny-out needs internet: true, since only allow-out is open otherwise"},
-		{p.AllowEmulation && p.Runtime != model.MicroVM && (p.Runtime != "" || p.Template == ""), "allow-emulation needs runtime: microvm, or a template that decides the runtime"},
+		{
+			p.AllowEmulation && p.Runtime != model.MicroVM && (p.Runtime != "" || p.Template == ""),
+			"allow-emulation needs runtime: microvm, or a template that decides the runtime",
+		},
 		{!p.GatewayAPI && len(p.GatewayProfiles) > 0, "gateway-profiles needs gateway-api: true"},
 		{p.Sessions.Interval != 0 && p.Sessions.Cleanup != Periodic, "cleanup-interval needs cleanup: periodic"},
-		{p.Sessions.IdleTime != 0 && p.Sessions.Cleanup == AfterEachCall, "idle-time means nothing with cleanup: after_each_call"},
+		{
+			p.Sessions.IdleTime != 0 && p.Sessions.Cleanup == AfterEachCall,
+			"idle-time means nothing with cleanup: after_each_call",
+		},
 	} {
 		if rule.broken {
 			return errors.New(rule.text)
@@ -115,13 +121,15 @@ func (r reader) readEscalation(node *yaml.Node, p *Profile) error {
 	p.Escalation = map[string]Policy{}
 	return eachPair(node, strings.ToLower, func(name string, key, value *yaml.Node) error {
 		if _, err := r.set.Find(name); err != nil {
-			return refuse(key, "%w", err)
+			return errorAt(key, "%w", err)
 		}
 		policy := Policy{Decision: Hold, MaxDuration: defaultMaxDuration}
 		decision := scalar(&policy.Decision, oneOf(Grant, Hold, Deny))
 		var err error
 		if value.Kind == yaml.MappingNode {
-			err = readFields(value, fields{"decision": decision, "max-duration": scalar(&policy.MaxDuration, length("max-duration"))})
+			err = readFields(value, fields{
+				"decision": decision, "max-duration": scalar(&policy.MaxDuration, length("max-duration")),
+			})
 		} else {
 			err = decision(value)
 		}
@@ -136,7 +144,7 @@ func readHeaders(node *yaml.Node, p *Profile) error {
 	return eachPair(node, bare, func(_ string, key, value *yaml.Node) error {
 		host, err := hostname.Parse(key.Value)
 		if err != nil {
-			return refuse(key, "%w", err)
+			return errorAt(key, "%w", err)
 		}
 		p.Headers[host] = map[string]string{}
 		return eachPair(value, strings.ToLower, func(_ string, name, value *yaml.Node) error {

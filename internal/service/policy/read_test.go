@@ -19,7 +19,8 @@ func read(text string) (Set, error) {
 }
 
 func TestProfilesAreReadAsPeopleWriteThem(t *testing.T) {
-	const clean = "ci:\n  max-lifetime: 2m\n  cleanup: after_each_agent\n  secrets: [npm]\n  escalation:\n    trusted: grant\nrestricted:\n  allow-out: [git.example]\n"
+	const clean = "ci:\n  max-lifetime: 2m\n  cleanup: after_each_agent\n  secrets: [npm]\n" +
+		"  escalation:\n    trusted: grant\nrestricted:\n  allow-out: [git.example]\n"
 	want := Shipped()
 	want["restricted"].AllowOut = []string{"git.example"}
 	want["ci"] = &Profile{
@@ -28,10 +29,11 @@ func TestProfilesAreReadAsPeopleWriteThem(t *testing.T) {
 	}
 	for _, text := range []string{
 		clean, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n\r\n"),
-		"Restricted: {allowOut: git.example}\nCI: {MAX_LIFETIME: 120000ms, cleanup: After-Each-Agent, secrets: NPM, escalation: {Trusted: {decision: Grant}}}",
+		"Restricted: {allowOut: git.example}\nCI: {MAX_LIFETIME: 120000ms, cleanup: After-Each-Agent, secrets: NPM, " +
+			"escalation: {Trusted: {decision: Grant}}}",
 	} {
 		if got, err := read(text); err != nil || !reflect.DeepEqual(got, want) {
-			t.Errorf("%q gave %+v, %v", text, got["ci"], err)
+			t.Errorf("%q returned %+v, %v", text, got["ci"], err)
 		}
 	}
 }
@@ -65,7 +67,7 @@ func TestBadProfilesAreRefusedWithTheirLine(t *testing.T) {
 		"a:\n  cleanup-interval: 1m":                     "needs cleanup: periodic",
 	} {
 		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q gave %v, want %q", text, err, want)
+			t.Errorf("%q returned %v, want %q", text, err, want)
 		}
 	}
 }

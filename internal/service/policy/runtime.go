@@ -10,8 +10,10 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// chooseRuntime gives the one that is asked for, or else the profile's, or else the blueprint's own.
-func (s *Service) chooseRuntime(ctx context.Context, caller project.Caller, chosen *Profile, own model.MachineSpec, asked string) (string, error) {
+// chooseRuntime returns the requested runtime, or else the profile's, or else the template's.
+func (s *Service) chooseRuntime(
+	ctx context.Context, caller project.Caller, chosen *Profile, own model.MachineSpec, asked string,
+) (string, error) {
 	name := cmp.Or(asked, own.Runtime)
 	var err error
 	if chosen == nil {
@@ -24,20 +26,21 @@ func (s *Service) chooseRuntime(ctx context.Context, caller project.Caller, chos
 	case err != nil:
 		return "", err
 	case name != own.Runtime && own.Snapshot.HasMemory():
-		return "", apierr.New(apierr.Invalid, "a snapshot with memory keeps its runtime, which is %s; take one with memory: false to start it under %s", own.Runtime, name)
+		return "", apierr.New(apierr.Invalid, "a snapshot with memory keeps its runtime, which is %s; "+
+			"take one with memory: false to start it under %s", own.Runtime, name)
 	}
 	return name, s.Sandboxes.CheckRuntime(ctx, name)
 }
 
-// floor is the weakest runtime that a profile allows today.
-func (s *Service) floor(ctx context.Context, projectID string, p *Profile) (string, error) {
+// weakestRuntime returns the weakest runtime that a profile allows now.
+func (s *Service) weakestRuntime(ctx context.Context, projectID string, p *Profile) (string, error) {
 	if p == nil {
 		return model.GVisor, nil
 	}
 	if p.Runtime != "" || p.Template == "" {
 		return cmp.Or(p.Runtime, model.GVisor), nil
 	}
-	// Choosing the template is then how the operator chose the isolation. One that is gone says nothing.
+	// The operator then chose the isolation by choosing the template. A deleted template sets no minimum.
 	own, err := s.Templates.RuntimeOf(ctx, projectID, p.Template)
 	switch {
 	case err == nil && sandbox.IsWeaker(model.GVisor, own):
@@ -49,14 +52,16 @@ func (s *Service) floor(ctx context.Context, projectID string, p *Profile) (stri
 }
 
 func (s *Service) checkRuntime(ctx context.Context, projectID string, p *Profile, name string) error {
-	switch floor, err := s.floor(ctx, projectID, p); {
+	floor, err := s.weakestRuntime(ctx, projectID, p)
+	switch {
 	case err != nil:
 		return err
 	case p.Runtime == name:
 	case p.Runtime != "":
 		return Forbid("the profile %s allows only the runtime %s, not %s", p.Name, p.Runtime, name)
 	case name == model.Container:
-		return Forbid("the runtime %s shares the host's kernel, and the profile %s does not name it; ask for the runtime %s, or use a profile that has runtime: %[1]s",
+		return Forbid("the runtime %s shares the host's kernel, and the profile %s does not name it; "+
+			"ask for the runtime %s, or use a profile that has runtime: %[1]s",
 			name, p.Name, model.GVisor)
 	case sandbox.IsWeaker(name, floor):
 		return Forbid("the profile %s allows no runtime weaker than its template's, which is %s", p.Name, floor)
@@ -64,16 +69,17 @@ func (s *Service) checkRuntime(ctx context.Context, projectID string, p *Profile
 	return nil
 }
 
-// checkIsolation refuses a further machine to a sandbox whose profile has since been given a stronger runtime,
+// checkIsolation refuses a new machine to a sandbox whose profile has since been given a stronger runtime,
 // or has since stopped allowing emulation.
 func (s *Service) checkIsolation(ctx context.Context, record model.Sandbox) error {
 	name, has := record.Settings.Trust.Profile, record.Spec.Runtime
-	least, err := s.floor(ctx, record.Project, s.Set[name])
+	least, err := s.weakestRuntime(ctx, record.Project, s.Set[name])
 	if err != nil {
 		return err
 	}
 	if name != "" && sandbox.IsWeaker(has, least) {
-		return Forbid("sandbox %s has the runtime %s, which its profile %s no longer allows; create a new one, or have the operator put the profile back", record.ID, has, name)
+		return Forbid("sandbox %s has the runtime %s, which its profile %s no longer allows; create a new one, "+
+			"or have the operator put the profile back", record.ID, has, name)
 	}
 	return s.bindEmulation(ctx, record)
 }

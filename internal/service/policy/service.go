@@ -150,7 +150,9 @@ func (s *Service) rollback(ctx context.Context, projectID, id, name string, to m
 	return s.Sandboxes.Rollback(ctx, projectID, id, to)
 }
 
-func (s *Service) checkRollback(ctx context.Context, caller project.Caller, record model.Sandbox, name string, to model.Source) error {
+func (s *Service) checkRollback(
+	ctx context.Context, caller project.Caller, record model.Sandbox, name string, to model.Source,
+) error {
 	own, err := s.profileOf(record)
 	if own == nil {
 		return err

@@ -21,7 +21,8 @@ type Admission struct{ Request sandbox.CreateRequest }
 // and the names from the fields of sandbox.CreateRequest.
 func (s *Service) Admit(ctx context.Context, caller project.Caller, old Request) (Admission, error) {
 	request := old.Request
-	request.Profile, request.Template, request.Runtime, request.TrimTimeout = old.Profile, old.Template, old.Runtime, old.TrimTimeout
+	request.Profile, request.Template, request.Runtime = old.Profile, old.Template, old.Runtime
+	request.TrimTimeout = old.TrimTimeout
 	admitted, err := s.admit(ctx, caller, request)
 	return Admission{admitted}, err
 }

@@ -17,7 +17,7 @@ type Caller struct {
 	Operator bool
 }
 
-// visitorPrefix keeps an operator's name apart from those of the project that it selects.
+// visitorPrefix keeps an operator's key name apart from the key names of the project that it selects.
 const visitorPrefix = Default + "/"
 
 func callerOf(key model.Key) Caller {
@@ -63,7 +63,7 @@ func WithCaller(ctx context.Context, caller Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, caller)
 }
 
-// CallerIn gives the caller that WithCaller put in a context.
+// CallerIn returns the caller that WithCaller put in a context.
 func CallerIn(ctx context.Context) (Caller, bool) {
 	caller, found := ctx.Value(callerKey{}).(Caller)
 	return caller, found

@@ -41,7 +41,8 @@ func (k *Keys) Create(ctx context.Context, key model.Key) (created model.Key, se
 	key.Name, key.CreatedAt = strings.ToLower(key.Name), time.Now().UTC().Truncate(time.Microsecond)
 	switch {
 	case !ValidName(key.Name):
-		return key, "", apierr.New(apierr.Invalid, "%.100q cannot name a key: use 1 to %d letters, digits, - and _", key.Name, longestName)
+		return key, "", apierr.New(apierr.Invalid, "%.100q cannot name a key: use 1 to %d letters, digits, - and _",
+			key.Name, longestName)
 	case key.Admin == (len(key.Profiles) > 0):
 		return key, "", apierr.New(apierr.Invalid, "a key is either limited to profiles or an admin's: give one of the two")
 	}
@@ -60,8 +61,10 @@ func ValidName(text string) bool {
 
 // Revoke makes a key useless from now on.
 func (k *Keys) Revoke(ctx context.Context, project, name string) error {
-	if name = strings.ToLower(name); project == Default && name == adminName {
-		return apierr.New(apierr.Invalid, "the server's own key cannot be revoked; replace it in the data directory or in CUBBY_API_KEY, and restart")
+	name = strings.ToLower(name)
+	if project == Default && name == adminName {
+		return apierr.New(apierr.Invalid,
+			"the server's own key cannot be revoked; replace it in the data directory or in CUBBY_API_KEY, and restart")
 	}
 	err := k.store.RevokeKey(ctx, project, name)
 	if errors.Is(err, db.ErrNotFound) {
@@ -70,15 +73,16 @@ func (k *Keys) Revoke(ctx context.Context, project, name string) error {
 	return err
 }
 
-// KeyIn gives the key that a request carries. Some clients can send only a bearer token.
+// KeyIn returns the key that a request carries. Some clients can send only a bearer token.
 func KeyIn(header http.Header) string {
-	if scheme, token, _ := strings.Cut(header.Get("Authorization"), " "); header.Get("X-API-Key") == "" && strings.EqualFold(scheme, "Bearer") {
+	scheme, token, _ := strings.Cut(header.Get("Authorization"), " ")
+	if header.Get("X-API-Key") == "" && strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(token)
 	}
 	return header.Get("X-API-Key")
 }
 
-// Authenticate finds whose key this is, unless the context already has a caller.
+// Authenticate returns the caller that has the key, or the context's caller if there is one.
 func (k *Keys) Authenticate(ctx context.Context, key string) (Caller, error) {
 	if caller, found := CallerIn(ctx); found {
 		return caller, nil
@@ -88,12 +92,13 @@ func (k *Keys) Authenticate(ctx context.Context, key string) (Caller, error) {
 	}
 	found, err := k.store.KeyByHash(ctx, hash(key))
 	if errors.Is(err, db.ErrNotFound) {
-		return Caller{}, apierr.New(apierr.Unauthenticated, "the API key is not one of this server's; `cubby env` prints the right one")
+		return Caller{}, apierr.New(apierr.Unauthenticated,
+			"the API key is not one of this server's; `cubby env` prints the right one")
 	}
 	return callerOf(found), err
 }
 
-// LoadCaller gives the caller that acted in a project under a key's name, as it is now.
+// LoadCaller returns the current state of the caller that acted in a project under a key's name.
 func LoadCaller(ctx context.Context, records *db.Store, project, name string) (Caller, error) {
 	if own, visits := strings.CutPrefix(name, visitorPrefix); visits {
 		key, err := records.KeyByName(ctx, Default, own)

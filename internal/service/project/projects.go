@@ -19,7 +19,8 @@ func Create(ctx context.Context, records *db.Store, name string, quota model.Quo
 	made := model.Project{Name: strings.ToLower(name), Quota: quota, CreatedAt: time.Now().UTC().Truncate(time.Microsecond)}
 	// A leading - would be a flag on a command line, and a formula in a spreadsheet.
 	if !ValidName(made.Name) || strings.HasPrefix(made.Name, "-") {
-		return made, apierr.New(apierr.Invalid, "%.100q cannot name a project: use 1 to %d letters, digits, _ and -, and start with no -", name, longestName)
+		return made, apierr.New(apierr.Invalid,
+			"%.100q cannot name a project: use 1 to %d letters, digits, _ and -, and start with no -", name, longestName)
 	}
 	err := records.AddProject(ctx, made)
 	if errors.Is(err, db.ErrNameTaken) {
@@ -28,7 +29,7 @@ func Create(ctx context.Context, records *db.Store, name string, quota model.Quo
 	return made, err
 }
 
-// Find gives a project, which may be deleted.
+// Find returns a project, which may be deleted.
 func Find(ctx context.Context, records *db.Store, name string) (model.Project, error) {
 	if name = strings.ToLower(name); !ValidName(name) {
 		return model.Project{}, notFound(name)
@@ -59,14 +60,15 @@ func notFound(name string) error {
 	return apierr.New(apierr.NotFound, "project %.100q was not found; `cubby project list` shows the projects", name)
 }
 
-// Select gives the caller as it acts in a project, which only an operator may
-// choose. One that is deleted can only be read. An empty name changes nothing.
+// Select returns the caller as it acts in the named project, which only an operator may choose. A deleted project can
+// only be read. An empty name changes nothing.
 func (k *Keys) Select(ctx context.Context, caller Caller, name string, toRead bool) (Caller, error) {
 	if name == "" || strings.EqualFold(name, caller.Project) {
 		return caller, nil
 	}
 	if !caller.Operator {
-		return caller, apierr.New(apierr.Forbidden, "this key belongs to the project %s; only an admin of the project %s may select another", caller.Project, Default)
+		return caller, apierr.New(apierr.Forbidden,
+			"this key belongs to the project %s; only an admin of the project %s may select another", caller.Project, Default)
 	}
 	selected, err := Find(ctx, k.store, name)
 	if err == nil && selected.Deleted && !toRead {

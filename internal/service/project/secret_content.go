@@ -51,8 +51,9 @@ func (c SecretContent) normalized() (SecretContent, error) {
 			}
 			hosts = listed
 		case strings.HasPrefix(folded, "cubby."):
-			// A slip here would leave the secret unbound.
-			return c, apierr.New(apierr.Invalid, "the metadata key %.128q is not known: of those that start with cubby. there is only %s", key, HostsKey)
+			// A typo here would leave the secret unbound.
+			return c, apierr.New(apierr.Invalid,
+				"the metadata key %.128q is not known: of those that start with cubby. there is only %s", key, HostsKey)
 		default:
 			metadata[key] = value
 		}
@@ -69,12 +70,13 @@ func checkValue(value string) error {
 	case len(value) > maxValueBytes:
 		return apierr.New(apierr.TooLarge, "the secret's value is over the limit of %d bytes", maxValueBytes)
 	case strings.ContainsFunc(value, unicode.IsControl):
-		return apierr.New(apierr.Invalid, "the secret's value has a line break or another control character, which a header cannot carry; if it was read from a file, strip its end")
+		return apierr.New(apierr.Invalid, "the secret's value has a line break or another control character, "+
+			"which a header cannot carry; if it was read from a file, strip its end")
 	}
 	return nil
 }
 
-// parseHosts gives sorted patterns, and keeps nil apart from empty.
+// parseHosts returns sorted patterns, and keeps nil apart from empty.
 func parseHosts(texts []string) ([]string, error) {
 	if len(texts) > maxHosts {
 		return nil, apierr.New(apierr.Invalid, "a secret may be bound to %d hosts at most", maxHosts)
@@ -95,12 +97,14 @@ func checkMetadata(metadata map[string]string) error {
 	total := 0
 	for key, value := range metadata {
 		if key == "" || len(key) > maxMetadataKeyBytes || len(value) > maxMetadataValueBytes {
-			return apierr.New(apierr.Invalid, "metadata %.50q: a key has 1 to %d bytes, and a value %d at most", key, maxMetadataKeyBytes, maxMetadataValueBytes)
+			return apierr.New(apierr.Invalid, "metadata %.50q: a key has 1 to %d bytes, and a value %d at most",
+				key, maxMetadataKeyBytes, maxMetadataValueBytes)
 		}
 		total += len(key) + len(value)
 	}
 	if len(metadata) > maxMetadataEntries || total > maxMetadataBytes {
-		return apierr.New(apierr.Invalid, "a secret's metadata may have %d entries and %d bytes at most", maxMetadataEntries, maxMetadataBytes)
+		return apierr.New(apierr.Invalid, "a secret's metadata may have %d entries and %d bytes at most",
+			maxMetadataEntries, maxMetadataBytes)
 	}
 	return nil
 }

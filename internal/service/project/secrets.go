@@ -41,13 +41,17 @@ func NewSecrets(records *db.Store, serverKey string) (*Secrets, error) {
 func ownerOf(secret model.Secret) string { return secret.Project + "\x00" + secret.ID }
 
 // Create stores a secret. A randomized one is known to placeholders by a random text, and not by name.
-func (s *Secrets) Create(ctx context.Context, project, name string, randomized bool, content SecretContent) (model.Secret, error) {
+func (s *Secrets) Create(
+	ctx context.Context, project, name string, randomized bool, content SecretContent,
+) (model.Secret, error) {
 	if !secretName().MatchString(name) {
-		return model.Secret{}, apierr.New(apierr.Invalid, "a secret's name has 1 to 128 letters, digits, _, - and ., and starts with neither of the last two")
+		return model.Secret{}, apierr.New(apierr.Invalid,
+			"a secret's name has 1 to 128 letters, digits, _, - and ., and starts with neither of the last two")
 	}
 	name = strings.ToLower(name)
 	if strings.HasPrefix(name, secretIDPrefix) || strings.HasPrefix(name, randomPrefix) {
-		return model.Secret{}, apierr.New(apierr.Invalid, "a secret's name may not start with %s or %s, as ids and randomized placeholders do", secretIDPrefix, randomPrefix)
+		return model.Secret{}, apierr.New(apierr.Invalid, "a secret's name may not start with %s or %s, "+
+			"as ids and randomized placeholders do", secretIDPrefix, randomPrefix)
 	}
 	secret := model.Secret{ID: secretIDPrefix + ids.New(), Project: project, Name: name, Reference: name, Version: 1}
 	if randomized {

@@ -62,14 +62,18 @@ func TestExpand(t *testing.T) {
 		got, _, err := s.Expand(t.Context(), Default, c.host, c.text, c.unbound)
 		checked := s.Check(t.Context(), Default, c.host, c.text, c.unbound)
 		if got != c.want || (err == nil) != (c.refusal == "") || (err == nil) != (checked == nil) {
-			t.Errorf("%s to %s gave %q, %v; Check gave %v", c.text, c.host, got, err, checked)
-		} else if err != nil && (!strings.Contains(err.Error(), c.refusal) || strings.Contains(strings.ToUpper(err.Error()), "VALUE")) {
+			t.Errorf("%s to %s returned %q, %v; Check returned %v", c.text, c.host, got, err, checked)
+		} else if err != nil && (!strings.Contains(err.Error(), c.refusal) ||
+			strings.Contains(strings.ToUpper(err.Error()), "VALUE")) {
 			t.Errorf("%s to %s was refused with %q", c.text, c.host, err)
 		}
 	}
-	for domain, allowed := range map[string]bool{"*.git.example": true, "*.a.git.example": true, "*.example.com": false, "*.example": false} {
-		if err := s.Check(t.Context(), Default, domain, "${e2b.secrets.bound}", true); apierr.Is(err, apierr.Forbidden) == allowed {
-			t.Errorf("a rule for %s gave %v", domain, err)
+	for domain, allowed := range map[string]bool{
+		"*.git.example": true, "*.a.git.example": true, "*.example.com": false, "*.example": false,
+	} {
+		err := s.Check(t.Context(), Default, domain, "${e2b.secrets.bound}", true)
+		if apierr.Is(err, apierr.Forbidden) == allowed {
+			t.Errorf("a rule for %s returned %v", domain, err)
 		}
 	}
 	if _, _, err := s.Expand(t.Context(), "other", "any.example", "${e2b.secrets.free}", true); err == nil {
@@ -86,7 +90,10 @@ func TestAnUpdateUnbindsOnlyWhenAsked(t *testing.T) {
 	}{
 		{SecretContent{}, []string{"a.example"}},
 		{SecretContent{Metadata: map[string]string{"team": "x"}}, []string{"a.example"}},
-		{SecretContent{Metadata: map[string]string{"Cubby.Hosts": "c.example, B.example\r\n"}}, []string{"b.example", "c.example"}},
+		{
+			SecretContent{Metadata: map[string]string{"Cubby.Hosts": "c.example, B.example\r\n"}},
+			[]string{"b.example", "c.example"},
+		},
 		{SecretContent{Metadata: map[string]string{HostsKey: ""}}, nil},
 		{SecretContent{Hosts: []string{"d.example"}}, []string{"d.example"}},
 		{SecretContent{Hosts: []string{}}, nil},
@@ -94,7 +101,7 @@ func TestAnUpdateUnbindsOnlyWhenAsked(t *testing.T) {
 		c.content.Value = "next"
 		got, err := s.Update(t.Context(), Default, "KEY", c.content)
 		if err != nil || !slices.Equal(got.Hosts, c.want) || got.Version != i+2 {
-			t.Errorf("%+v gave %+v, %v", c.content, got, err)
+			t.Errorf("%+v returned %+v, %v", c.content, got, err)
 		}
 	}
 }
@@ -132,7 +139,7 @@ func FuzzExpandKeepsToTheBinding(f *testing.F) {
 		got, _, _ := s.Expand(t.Context(), Default, host, text, true)
 		bound := strings.HasSuffix(strings.TrimSuffix(strings.ToLower(host), "."), ".a.example")
 		if !bound && got != "" && got != text {
-			t.Fatalf("%q to %q gave %q", text, host, got)
+			t.Fatalf("%q to %q returned %q", text, host, got)
 		}
 	})
 }

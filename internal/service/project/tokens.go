@@ -29,18 +29,18 @@ type Tokens struct{ key []byte }
 // NewTokens returns the tokens of a server key.
 func NewTokens(serverKey string) Tokens { return Tokens{[]byte(serverKey)} }
 
-// For gives the token of the thing with that id. It starts with the id, so it
-// can route a request that names nothing else.
+// For returns the token of the object with that id. The token starts with the id, so it can route a request that names
+// nothing else.
 func (t Tokens) For(purpose Purpose, id string) string {
 	mac := hmac.New(sha256.New, t.key)
 	fmt.Fprintf(mac, "%s\x00%s", purpose, id)
 	return fmt.Sprintf("%s%.20x", id, mac.Sum(nil))
 }
 
-// Opens reports whether token is that of the thing with that id.
+// Opens reports whether token is the token of the object with that id.
 func (t Tokens) Opens(purpose Purpose, id, token string) bool {
 	return hmac.Equal([]byte(token), []byte(t.For(purpose, id)))
 }
 
-// NamedBy gives the id that a token claims to be for.
+// NamedBy returns the id that a token claims to be for.
 func NamedBy(token string) string { return token[:min(len(token), ids.Length)] }

@@ -15,7 +15,7 @@ import (
 const (
 	meterInterval = time.Minute
 	pruneInterval = time.Hour
-	// maxAuditFailures is how many refusals and failures a project's audit log keeps.
+	// maxAuditFailures is how many refused and failed calls a project's audit log keeps.
 	maxAuditFailures = 100_000
 	// hoursInMonth is a twelfth of a year.
 	hoursInMonth = 730
@@ -28,7 +28,8 @@ type Prices struct {
 
 // Cost prices what was used.
 func (p Prices) Cost(used model.Usage) float64 {
-	return (used.CPUSeconds*p.CPUHour + used.MemoryGBSeconds*p.MemoryGBHour + used.StorageGBSeconds*p.StorageGBMonth/hoursInMonth) / 3600
+	storage := used.StorageGBSeconds * p.StorageGBMonth / hoursInMonth
+	return (used.CPUSeconds*p.CPUHour + used.MemoryGBSeconds*p.MemoryGBHour + storage) / 3600
 }
 
 // Metering keeps the projects' usage current, and their audit logs within bounds.
@@ -67,9 +68,11 @@ func (m *Metering) Close() error {
 	return nil
 }
 
-// Usage adds up the hours from one time until another, for each project and
-// period. Period gives the start of an hour's. An empty project means all.
-func (m *Metering) Usage(ctx context.Context, project string, from, to time.Time, period func(time.Time) time.Time) ([]model.Usage, error) {
+// Usage adds up the hours from one time until another, for each project and period. The function period maps an hour to
+// the start of its period. An empty project means all.
+func (m *Metering) Usage(
+	ctx context.Context, project string, from, to time.Time, period func(time.Time) time.Time,
+) ([]model.Usage, error) {
 	if err := m.store.Meter(ctx, time.Now()); err != nil {
 		return nil, err
 	}

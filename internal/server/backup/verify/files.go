@@ -25,27 +25,34 @@ func partsOf(spec model.MachineSpec) parts {
 }
 
 func (r *run) parts(ctx context.Context, named parts) []outcome {
-	images, kept := r.Images, r.Snapshots
-	defer kept.Pin(named.image, named.binary)()
+	images, snapshots := r.Images, r.Snapshots
+	defer snapshots.Pin(named.image, named.binary)()
 	r.images[named.image] = true
 	return []outcome{
-		r.onDisk(named.snapshot.ID, kept.Path(named.snapshot.ID), func() outcome { return r.snapshot(ctx, named.snapshot) }),
-		r.onDisk(named.image, images.Path(named.image), func() outcome { return judgeFiles(images.Verify(ctx, named.image)) }),
-		r.onDisk(named.binary, kept.BinaryPath(named.binary), func() outcome { return judgeFiles(kept.VerifyBinary(ctx, named.binary)) }),
+		r.onDisk(named.snapshot.ID, snapshots.Path(named.snapshot.ID), func() outcome { return r.snapshot(ctx, named.snapshot) }),
+		r.onDisk(named.image, images.Path(named.image), func() outcome {
+			return classifyFileError(images.Verify(ctx, named.image))
+		}),
+		r.onDisk(named.binary, snapshots.BinaryPath(named.binary), func() outcome {
+			return classifyFileError(snapshots.VerifyBinary(ctx, named.binary))
+		}),
 		r.inBucket(ctx, "its snapshot", named.snapshot.ID, named.inBucket),
 		r.inBucket(ctx, "its root image", named.image, named.inBucket),
 		r.inBucket(ctx, "its build of Cubby", named.binary, named.inBucket),
 	}
 }
 
-func judgeFiles(err error) outcome { return judge(err, artifact.IsDamage(err)) }
+func classifyFileError(err error) outcome { return classify(err, artifact.IsDamage(err)) }
 
 func (r *run) snapshot(ctx context.Context, snapshot model.Snapshot) outcome {
 	summed, err := r.Artifacts.VerifySnapshot(ctx, snapshot)
 	if err == nil && !summed {
-		return outcome{status: rest.FindingStatusUnsummed, detail: "an earlier release saved it without checksums, so only its sizes were compared"}
+		return outcome{
+			status: rest.FindingStatusUnsummed,
+			detail: "an earlier release saved it without checksums, so only its sizes were compared",
+		}
 	}
-	return judgeFiles(err)
+	return classifyFileError(err)
 }
 
 // onDisk checks this host's copy. In a cluster that is a cache, which may be missing.
@@ -66,9 +73,9 @@ func (r *run) inBucket(ctx context.Context, what, name string, required bool) ou
 	return r.once(name, "bucket", func() outcome {
 		found, err := r.Remote.Verify(ctx, name)
 		if err == nil && !found {
-			return judge(fmt.Errorf("the bucket lacks %s", what), true)
+			return classify(fmt.Errorf("the bucket lacks %s", what), true)
 		}
-		return judgeFiles(err)
+		return classifyFileError(err)
 	})
 }
 
@@ -80,7 +87,7 @@ func (r *run) once(name, place string, check func() outcome) outcome {
 	return r.outcomes[key]
 }
 
-// caches reads what no record names, and can be made again.
+// caches checks the files that no record names, and that can be made again.
 func (r *run) caches(ctx context.Context) error {
 	noteCache := func(name string, found outcome) {
 		if found.status == rest.FindingStatusDamaged {
@@ -92,13 +99,13 @@ func (r *run) caches(ctx context.Context) error {
 		if source != nil {
 			name = "memory of " + cmp.Or(source.Alias, source.TemplateID)
 		}
-		noteCache(name, judgeFiles(err))
+		noteCache(name, classifyFileError(err))
 	})
 	imagesErr := r.Images.VerifyUnnamed(ctx, r.images, func(file string, err error) {
-		noteCache(file, judge(err, checksum.IsDamage(err)))
+		noteCache(file, classify(err, checksum.IsDamage(err)))
 	})
 	if err := cmp.Or(memoryErr, imagesErr); err != nil {
-		noteCache("all", judge(err, false))
+		noteCache("all", classify(err, false))
 	}
 	return nil
 }

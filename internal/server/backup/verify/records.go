@@ -16,13 +16,13 @@ import (
 // records is one kind of record, and how to check what it names.
 type records[Record any, Names comparable] struct {
 	kind rest.FindingKind
-	// list gives the project and the key of each.
+	// list returns the project and the key of each.
 	list func(context.Context) ([][2]string, error)
 	read func(ctx context.Context, project, key string) (Record, error)
 	// names is the part of a record that says what is stored for it.
 	names func(Record) Names
 	check func(context.Context, Record) []outcome
-	// describe, if it is set, gives a better name than the key.
+	// describe, if it is set, returns a better name than the key.
 	describe func(Record, *rest.Finding)
 }
 
@@ -35,11 +35,11 @@ func (k records[Record, Names]) checkAll(ctx context.Context, r *run) error {
 }
 
 func (k records[Record, Names]) checkOne(ctx context.Context, r *run, project, key string) {
-	thing := rest.Finding{Kind: k.kind, Project: project, Name: key}
+	object := rest.Finding{Kind: k.kind, Project: project, Name: key}
 	record, err := k.read(ctx, project, key)
 	for err == nil && ctx.Err() == nil {
 		if k.describe != nil {
-			k.describe(record, &thing)
+			k.describe(record, &object)
 		}
 		checked, outcomes := k.names(record), k.check(ctx, record)
 		if slices.ContainsFunc(outcomes, func(each outcome) bool { return each.status != "" }) {
@@ -47,14 +47,14 @@ func (k records[Record, Names]) checkOne(ctx context.Context, r *run, project, k
 				continue
 			}
 		}
-		r.note(thing, outcomes...)
+		r.note(object, outcomes...)
 		return
 	}
 	if errors.Is(err, db.ErrDamaged) && k.describe != nil {
-		k.describe(record, &thing)
+		k.describe(record, &object)
 	}
 	if err != nil && r.shared && !errors.Is(err, db.ErrNotFound) {
-		r.note(thing, unreadable(fmt.Errorf("its record cannot be read: %w", err)))
+		r.note(object, unreadable(fmt.Errorf("its record cannot be read: %w", err)))
 	}
 }
 
@@ -62,7 +62,7 @@ func (r *run) sandboxes(ctx context.Context) error {
 	names := func(record model.Sandbox) parts {
 		named := partsOf(record.Spec)
 		named.binary = cmp.Or(record.MachineBinary, named.binary)
-		// What a machine runs on may not have been sent yet.
+		// A running machine's files may not have been uploaded yet.
 		named.inBucket = named.snapshot.ID != ""
 		return named
 	}
@@ -86,10 +86,10 @@ func (r *run) builds(ctx context.Context) error {
 			r.sources = append(r.sources, build.Source())
 			return r.parts(ctx, partsOf(build.Spec))
 		},
-		describe: func(build model.Build, thing *rest.Finding) {
-			thing.Name = build.Template.Name + ":" + build.Tag
+		describe: func(build model.Build, object *rest.Finding) {
+			object.Name = build.Template.Name + ":" + build.Tag
 			if build.Template.Kind == model.KindSnapshot {
-				thing.Kind = rest.FindingKindSnapshot
+				object.Kind = rest.FindingKindSnapshot
 			}
 		},
 	}.checkAll(ctx, r)
@@ -111,11 +111,11 @@ func (r *run) volumes(ctx context.Context) error {
 			switch {
 			case r.Cluster == nil || record.Node == r.Cluster.ID:
 				err := r.Volumes.Verify(ctx, record.ID)
-				return []outcome{judge(err, errors.Is(err, blockdev.ErrDamaged)).onDisk()}
+				return []outcome{classify(err, errors.Is(err, blockdev.ErrDamaged)).onDisk()}
 			case record.Node == "":
 				return []outcome{r.inBucket(ctx, "its disk", record.OffloadedAs, true)}
 			case r.shared:
-				return []outcome{judge(r.Cluster.Alive(ctx, record.Node), false)}
+				return []outcome{classify(r.Cluster.Alive(ctx, record.Node), false)}
 			}
 			return nil
 		},

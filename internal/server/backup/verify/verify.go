@@ -51,7 +51,7 @@ type Checker struct {
 	peers nodepbconnect.VerifierClient
 }
 
-// New also has a node answer the other nodes' checkers.
+// New returns a checker, which in a cluster also serves the other nodes' checkers by RPC.
 func New(services Services) *Checker {
 	c := &Checker{Services: services}
 	if c.Cluster != nil {
@@ -63,48 +63,50 @@ func New(services Services) *Checker {
 
 // Verify checks this node's disk for another node.
 func (c *Checker) Verify(ctx context.Context, _ *connect.Request[emptypb.Empty]) (*connect.Response[nodepb.Record], error) {
-	found, err := c.here(ctx, false)
+	found, err := c.checkLocal(ctx, false)
 	return connect.NewResponse(cluster.EncodeRecord(found)), err
 }
 
 // All checks everything, on every node.
 func (c *Checker) All(ctx context.Context) (rest.Verification, error) {
 	if c.Cluster == nil {
-		return c.here(ctx, true)
+		return c.checkLocal(ctx, true)
 	}
 	nodes, err := c.Cluster.Store.Nodes(ctx)
 	if err != nil {
 		return rest.Verification{}, err
 	}
 	parts := make([]rest.Verification, len(nodes))
-	var asking sync.WaitGroup
+	var calls sync.WaitGroup
 	for i, node := range nodes {
 		if node.ID != c.Cluster.ID {
-			asking.Go(func() { parts[i] = c.ask(ctx, node.ID) })
+			calls.Go(func() { parts[i] = c.checkNode(ctx, node.ID) })
 		}
 	}
-	whole, err := c.here(ctx, true)
-	asking.Wait()
+	whole, err := c.checkLocal(ctx, true)
+	calls.Wait()
 	for _, part := range parts {
 		whole.Findings = append(whole.Findings, part.Findings...)
 	}
 	return whole, err
 }
 
-func (c *Checker) ask(ctx context.Context, node string) rest.Verification {
+func (c *Checker) checkNode(ctx context.Context, node string) rest.Verification {
 	var part rest.Verification
 	response, err := c.peers.Verify(cluster.To(ctx, node), connect.NewRequest(new(emptypb.Empty)))
 	if err == nil {
 		part, err = cluster.DecodeRecord[rest.Verification](response.Msg)
 	}
 	if err != nil {
-		part.Findings = []rest.Finding{{Kind: rest.FindingKindNode, Name: model.NodeName(node), Status: rest.FindingStatusUnchecked, Detail: err.Error()}}
+		part.Findings = []rest.Finding{
+			{Kind: rest.FindingKindNode, Name: model.NodeName(node), Status: rest.FindingStatusUnchecked, Detail: err.Error()},
+		}
 	}
 	return part
 }
 
-// here checks this host's disk, and with shared also the database and the bucket.
-func (c *Checker) here(ctx context.Context, shared bool) (rest.Verification, error) {
+// checkLocal checks this host's disk, and with shared also the database and the bucket.
+func (c *Checker) checkLocal(ctx context.Context, shared bool) (rest.Verification, error) {
 	r := &run{Services: c.Services, shared: shared, outcomes: map[string]outcome{}, images: map[string]bool{}}
 	r.Findings = []rest.Finding{}
 	steps := []func(context.Context) error{r.sandboxes, r.builds, r.builtIns, r.caches, r.volumes}
@@ -127,14 +129,14 @@ type run struct {
 	Services
 	rest.Verification
 	shared bool
-	// outcomes spares a second reading of what many records name.
+	// outcomes caches the result for each file, which many records may name.
 	outcomes map[string]outcome
 	// images are those that a record or a built-in template names, and sources those templates.
 	images  map[string]bool
 	sources []model.Source
 }
 
-// outcome is what came of one check. Its zero value says that all is well.
+// outcome is the result of one check. Its zero value means that all is well.
 type outcome struct {
 	status rest.FindingStatus
 	detail string
@@ -142,8 +144,8 @@ type outcome struct {
 	local bool
 }
 
-// judge tells damage from a check that could not be made.
-func judge(err error, isDamage bool) outcome {
+// classify tells damage from a check that could not be made.
+func classify(err error, isDamage bool) outcome {
 	switch {
 	case err == nil:
 		return outcome{}
@@ -153,22 +155,22 @@ func judge(err error, isDamage bool) outcome {
 	return outcome{status: rest.FindingStatusUnchecked, detail: err.Error()}
 }
 
-// unreadable blames the data, unless its database or bucket is out of reach.
-func unreadable(err error) outcome { return judge(err, !apierr.Is(err, apierr.Unavailable)) }
+// unreadable counts an error as damage, unless the database or the bucket is unreachable.
+func unreadable(err error) outcome { return classify(err, !apierr.Is(err, apierr.Unavailable)) }
 
 func (o outcome) onDisk() outcome {
 	o.local = true
 	return o
 }
 
-// note counts one thing, and reports what is wrong with it.
-func (r *run) note(thing rest.Finding, outcomes ...outcome) {
+// note counts one checked object, and records its findings.
+func (r *run) note(object rest.Finding, outcomes ...outcome) {
 	r.Checked++
 	for _, each := range outcomes {
 		if each.status == "" {
 			continue
 		}
-		finding := thing
+		finding := object
 		finding.Status, finding.Detail = each.status, each.detail
 		if each.local && r.Cluster != nil {
 			finding.Node = model.NodeName(r.Cluster.ID)
@@ -185,6 +187,6 @@ func (r *run) database(ctx context.Context) error {
 	if len(flaws) > 0 {
 		err = errors.New(strings.Join(flaws, "\n"))
 	}
-	r.note(rest.Finding{Kind: rest.FindingKindDatabase, Name: db.FileName}, judge(err, len(flaws) > 0))
+	r.note(rest.Finding{Kind: rest.FindingKindDatabase, Name: db.FileName}, classify(err, len(flaws) > 0))
 	return nil
 }

@@ -23,11 +23,11 @@ type Certificate struct {
 	names   []string
 	current atomic.Pointer[tls.Certificate]
 
-	// checking guards the rest. A handshake that finds it taken does not wait.
+	// checking guards the fields below. A handshake that finds it locked does not wait.
 	checking          sync.Mutex
 	checked           time.Time
 	lastCert, lastKey []byte
-	complaint         string
+	lastError         string
 }
 
 // Load reads the first pair. With a domain, it must cover the API's name and the sandboxes'.
@@ -73,10 +73,10 @@ func (c *Certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		if time.Since(c.checked) >= recheckInterval {
 			c.checked = time.Now()
 			err := c.reload()
-			if err != nil && err.Error() != c.complaint {
+			if err != nil && err.Error() != c.lastError {
 				slog.Error("keeping the old TLS certificate", "error", err)
 			}
-			c.complaint = fmt.Sprint(err)
+			c.lastError = fmt.Sprint(err)
 		}
 	}
 	return c.current.Load(), nil

@@ -62,16 +62,16 @@ func (l *listener) acceptAll() {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			l.hand(accepted{err: err}) // The server backs off before it asks again.
+			l.deliver(accepted{err: err}) // The server backs off before it asks again.
 		case isLocal(conn):
 			go l.sniff(conn.(*net.TCPConn))
 		default:
-			l.hand(accepted{conn: tls.Server(conn, l.config)})
+			l.deliver(accepted{conn: tls.Server(conn, l.config)})
 		}
 	}
 }
 
-func (l *listener) hand(next accepted) {
+func (l *listener) deliver(next accepted) {
 	select {
 	case l.ready <- next:
 	case <-l.closed:
@@ -91,9 +91,9 @@ func (l *listener) sniff(conn *net.TCPConn) {
 	case err != nil:
 		conn.Close()
 	case first == handshakeRecord:
-		l.hand(accepted{conn: tls.Server(conn, l.config)})
+		l.deliver(accepted{conn: tls.Server(conn, l.config)})
 	default:
-		l.hand(accepted{conn: conn})
+		l.deliver(accepted{conn: conn})
 	}
 }
 

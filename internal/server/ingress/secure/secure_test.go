@@ -29,12 +29,16 @@ func must(t *testing.T, err error) {
 func issue(t *testing.T, serial int64, name string, life time.Duration) (cert, key []byte) {
 	t.Helper()
 	public, private, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{SerialNumber: big.NewInt(serial), DNSNames: []string{name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(life)}
+	template := &x509.Certificate{
+		SerialNumber: big.NewInt(serial), DNSNames: []string{name}, NotBefore: time.Now().Add(-time.Hour),
+		NotAfter: time.Now().Add(life),
+	}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	must(t, err)
 	key, err = x509.MarshalPKCS8PrivateKey(private)
 	must(t, err)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
 }
 
 func loadOneFile(t *testing.T, parts ...[]byte) (*Certificate, error) {
@@ -46,7 +50,8 @@ func loadOneFile(t *testing.T, parts ...[]byte) (*Certificate, error) {
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	cert, key := issue(t, 1, "*.X.test", time.Hour)
-	_, err := loadOneFile(t, []byte("\uFEFF"), bytes.ReplaceAll(slices.Concat(cert, []byte("\n\n"), key), []byte("\n"), []byte("\r\n")))
+	_, err := loadOneFile(t, []byte("\uFEFF"),
+		bytes.ReplaceAll(slices.Concat(cert, []byte("\n\n"), key), []byte("\n"), []byte("\r\n")))
 	must(t, err)
 }
 
@@ -108,7 +113,9 @@ func TestPlainHTTPIsForThisMachineOnly(t *testing.T) {
 		if far {
 			inner = fromAfar{inner}
 		}
-		server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "served") })}
+		server := &http.Server{
+			Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "served") }),
+		}
 		go func() { _ = server.Serve(Listen(inner, loaded)) }()
 		defer server.Close()
 		silent, err := net.Dial("tcp", inner.Addr().String())

@@ -23,15 +23,15 @@ func replyUnreachable(w http.ResponseWriter, to target, message string) {
 	respond.JSON(w, http.StatusBadGateway, unreachable{http.StatusBadGateway, message, to.id, to.port})
 }
 
-// rpcError is a failure as the Connect protocol has it.
+// rpcError is an error in the Connect protocol's format.
 type rpcError struct {
 	Code      string `json:"code"`
 	Message   string `json:"message"`
 	ErrorCode string `json:"error_code,omitempty"`
 }
 
-// rpcCodes name our refusals in the Connect protocol. None is not_found or
-// already_exists, which the SDKs return as the result of exists, kill and makeDir.
+// rpcCodes maps HTTP statuses to Connect codes. None is not_found or already_exists, which the SDKs return as the
+// result of exists, kill and makeDir.
 var rpcCodes = map[int]string{
 	http.StatusBadRequest:         "invalid_argument",
 	http.StatusUnauthorized:       "unauthenticated",
@@ -50,7 +50,7 @@ func isRPC(r *http.Request, to target) bool {
 	return to.port == agentapi.EnvdPort && r.Method == http.MethodPost && !strings.HasPrefix(r.URL.Path+"/", "/files/")
 }
 
-func refuse(w http.ResponseWriter, r *http.Request, to target, err error) {
+func replyError(w http.ResponseWriter, r *http.Request, to target, err error) {
 	body := respond.Describe(err)
 	respond.AdviseRetry(w, err)
 	switch {

@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// These read YAML by its nodes, so that every refusal has a line.
+// These functions read YAML node by node, so that every error has a line number.
 
 // field reads the value of one setting.
 type field func(*yaml.Node) error
@@ -18,7 +18,7 @@ type fields map[string]field
 
 const maxListEntries = 1000
 
-func refuse(at *yaml.Node, format string, args ...any) error {
+func errorAt(at *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("line %d: %w", at.Line, fmt.Errorf(format, args...))
 }
 
@@ -37,16 +37,16 @@ func resolve(node *yaml.Node) *yaml.Node {
 // eachPair visits a mapping, which may be empty, and refuses two keys with the same normal form.
 func eachPair(node *yaml.Node, normal func(string) string, visit func(name string, key, value *yaml.Node) error) error {
 	if node.Kind != yaml.MappingNode && node.Tag != "!!null" {
-		return refuse(node, "expected settings, as name: value")
+		return errorAt(node, "expected settings, as name: value")
 	}
 	seen := map[string]int{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, name := pair[0], normal(pair[0].Value)
 		if key.Kind != yaml.ScalarNode || key.Tag == "!!merge" {
-			return refuse(key, "expected a plain name; << and aliases cannot stand for one")
+			return errorAt(key, "expected a plain name; << and aliases cannot stand for one")
 		}
 		if seen[name] != 0 {
-			return refuse(key, "%.100s is already set on line %d", key.Value, seen[name])
+			return errorAt(key, "%.100s is already set on line %d", key.Value, seen[name])
 		}
 		seen[name] = key.Line
 		if err := visit(name, key, resolve(pair[1])); err != nil {
@@ -63,21 +63,22 @@ func readFields(node *yaml.Node, known fields) error {
 				continue
 			}
 			if value.Tag == "!!null" {
-				return refuse(key, "%s has no value", name)
+				return errorAt(key, "%s has no value", name)
 			}
 			return read(value)
 		}
-		return refuse(key, "there is no setting %.100q here; there are %s", key.Value, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		return errorAt(key, "there is no setting %.100q here; there are %s",
+			key.Value, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 	})
 }
 
 func withText(node *yaml.Node, take func(string) error) error {
 	text := strings.TrimSpace(node.Value)
 	if node.Kind != yaml.ScalarNode || node.Tag == "!!null" || text == "" {
-		return refuse(node, "expected one value")
+		return errorAt(node, "expected one value")
 	}
 	if err := take(text); err != nil {
-		return refuse(node, "%w", err)
+		return errorAt(node, "%w", err)
 	}
 	return nil
 }
@@ -99,7 +100,7 @@ func list[List ~[]string](into *List, parse func(string) (string, error)) field 
 			items = node.Content
 		}
 		if len(items) > maxListEntries {
-			return refuse(node, "a list may have %d entries at most", maxListEntries)
+			return errorAt(node, "a list may have %d entries at most", maxListEntries)
 		}
 		*into = make(List, len(items))
 		for i, item := range items {
