@@ -41,7 +41,7 @@ func TestNoPartOfABackupPassesForAWholeOne(t *testing.T) {
 	if content, _ := os.ReadFile(filepath.Join(dir, "volumes/a/disk")); err != nil || string(content) != "\x00\x00\x00ab" {
 		t.Errorf("the disk is %q, %v", content, err)
 	}
-	_, err := Check(bytes.NewReader(backupOf(Manifest{Format: formatVersion + 1}, db.FileName)))
+	_, err = Check(bytes.NewReader(backupOf(Manifest{Format: formatVersion + 1}, db.FileName)))
 	if err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a newer format returned %v", err)
 	}

@@ -30,7 +30,7 @@ type Profile struct {
 	// Internet opens all that is public but for DenyOut. Without it, only AllowOut is open.
 	Internet          bool
 	AllowOut, DenyOut []string
-	// PackageSources gives sandboxes the host's own, and opens the way to them.
+	// PackageSources configures sandboxes with the host's package sources, and lets them reach those.
 	PackageSources bool
 	// sourceHosts is slow on its first call, so it is called only when needed.
 	sourceHosts func() []string

@@ -48,9 +48,6 @@ func (s *Service) CheckCreate(ctx context.Context, request sandbox.CreateRequest
 
 // Create starts a sandbox in the caller's project, within the profile that the request names.
 func (s *Service) Create(ctx context.Context, request sandbox.CreateRequest) (model.Sandbox, error) {
-	if request.Source.BuildID != "" { // It comes from Admit.
-		return s.Sandboxes.Create(ctx, request)
-	}
 	admitted, err := s.CheckCreate(ctx, request)
 	if err != nil {
 		return model.Sandbox{}, err
