@@ -57,6 +57,8 @@ type Server struct {
 	Dir  string
 	// Source is a gVisor template with a tiny root image. The database has no record of it.
 	Source model.Source
+	// WrapNode, if set, gives the manager another role than that of a single server, from the next Start on.
+	WrapNode func(standalone sandbox.Node) sandbox.Node
 
 	t          T
 	configure  []func(*lifecycle.Config)
@@ -119,7 +121,11 @@ func (s *Server) Start() {
 	}
 	s.unpinImage = config.Snapshots.Pin(s.Source.Spec.Image)
 	s.Stack = lifecycle.New(ctx, config)
-	s.must(s.Manager.Start(ctx, sandbox.Standalone(s.Manager)))
+	node := sandbox.Standalone(s.Manager)
+	if s.WrapNode != nil {
+		node = s.WrapNode(node)
+	}
+	s.must(s.Manager.Start(ctx, node))
 }
 
 // Stop shuts the server down in order, which suspends the running sandboxes.

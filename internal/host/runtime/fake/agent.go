@@ -31,6 +31,8 @@ func (m *Machine) serveAgent() {
 	acknowledge[controlpb.WarmRequest, controlpb.WarmResponse](routes, controlpbconnect.ControlWarmProcedure)
 	acknowledge[controlpb.MountRequest, controlpb.MountResponse](routes, controlpbconnect.ControlMountProcedure)
 	acknowledge[controlpb.KillForHostRequest, controlpb.KillForHostResponse](routes, controlpbconnect.ControlKillForHostProcedure)
+	acknowledge[controlpb.KillForMemoryRequest, controlpb.KillForMemoryResponse](routes,
+		controlpbconnect.ControlKillForMemoryProcedure)
 	routes.Handle(processpbconnect.ProcessStartProcedure,
 		connect.NewServerStreamHandler(processpbconnect.ProcessStartProcedure, m.startProcess))
 	serveUnary(routes, processpbconnect.ProcessSendSignalProcedure, m.sendSignal)
@@ -47,7 +49,7 @@ func (m *Machine) serveAgent() {
 				panic(http.ErrAbortHandler)
 			}
 			if err != nil {
-				writeError(w, r, err)
+				_ = connect.NewErrorWriter().Write(w, r, err)
 				return
 			}
 			routes.ServeHTTP(w, r)
@@ -55,10 +57,6 @@ func (m *Machine) serveAgent() {
 	}
 	m.listener = listener{conns: make(chan net.Conn), stopped: m.ctx.Done()}
 	go func() { _ = server.Serve(m.listener) }()
-}
-
-func writeError(w http.ResponseWriter, r *http.Request, err error) {
-	_ = connect.NewErrorWriter().Write(w, r, err)
 }
 
 func serveUnary[Request, Response any](routes *http.ServeMux, procedure string, serve func(*Request) (*Response, error)) {

@@ -64,10 +64,13 @@ func (h *handle) HasLostWrites() bool               { return false }
 func (h *handle) HasReservedDisk() bool             { return h.machine.Options.ReserveDisk }
 func (h *handle) SetHalted(halted bool)             { h.update(func() { h.machine.halted = halted }) }
 func (h *handle) Promote() error                    { return nil }
-func (h *handle) OnMemoryKill(runtime.MemoryKill)   {}
 func (h *handle) Done() <-chan struct{}             { return h.ctx.Done() }
 func (h *handle) Cause() string                     { return read(h.machine, &h.machine.cause) }
 func (h *handle) InGateway(work func() error) error { return work() }
+
+func (h *handle) OnMemoryKill(notify runtime.MemoryKill) {
+	h.update(func() { h.machine.onMemoryKill = notify })
+}
 
 func (h *handle) CPUTime() (time.Duration, error) {
 	return read(h.machine, &h.machine.cpuTime), h.ctx.Err()

@@ -30,6 +30,8 @@ type Host struct {
 	changed  chan struct{}
 	machines map[string]*Machine
 	handles  []*handle
+	// endServers ends the contexts of the runtimes that were given out since the last Disconnect.
+	endServers []context.CancelFunc
 	// memories holds saved machines, by the content of their snapshot's memoryFile.
 	memories map[string]state
 	hooks    []*hook
@@ -45,10 +47,12 @@ func NewHost() *Host {
 
 // Runtimes returns the runtimes for one server process. Each has the capabilities of the real one.
 func (h *Host) Runtimes() machine.Runtimes {
+	server, end := context.WithCancel(context.Background())
+	h.update(func() { h.endServers = append(h.endServers, end) })
 	return machine.Runtimes{
-		model.GVisor:    driver{h, runtime.Capabilities{MemorySnapshots: true}},
-		model.Container: driver{h, runtime.Capabilities{LateWrites: true}},
-		model.MicroVM:   driver{h, runtime.Capabilities{MemorySnapshots: true, SharesNeedBoot: true, LateWrites: true}},
+		model.GVisor:    driver{h, server, runtime.Capabilities{MemorySnapshots: true}},
+		model.Container: driver{h, server, runtime.Capabilities{LateWrites: true}},
+		model.MicroVM:   driver{h, server, runtime.Capabilities{MemorySnapshots: true, SharesNeedBoot: true, LateWrites: true}},
 	}
 }
 
@@ -94,10 +98,15 @@ func (h *Host) Remove(id string) error {
 	return nil
 }
 
-// Disconnect is the end of the server's process: its handles stop working, and the machines run on.
+// Disconnect is the end of the server's process: its runtimes and handles stop working, and the machines run on.
 func (h *Host) Disconnect() {
 	var handles []*handle
-	h.update(func() { handles, h.handles = h.handles, nil })
+	h.update(func() {
+		for _, end := range h.endServers {
+			end()
+		}
+		handles, h.handles, h.endServers = h.handles, nil, nil
+	})
 	for _, each := range handles {
 		each.Abandon()
 	}
@@ -138,7 +147,9 @@ func (h *Host) await(ctx context.Context, isMet func() bool) error {
 
 // driver implements runtime.Runtime.
 type driver struct {
-	host         *Host
+	host *Host
+	// server ends with the server's process.
+	server       context.Context
 	capabilities runtime.Capabilities
 }
 
@@ -151,8 +162,11 @@ func (d driver) Start(ctx context.Context, options runtime.Options) (runtime.Mac
 	if options.Memory != "" {
 		op = Restore
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(d.server, cancel)()
 	time.Sleep(Latency)
-	err := d.host.runHooks(ctx, op, nil)
+	err := errors.Join(d.host.runHooks(ctx, op, nil), d.server.Err())
 	if err == nil && op == Restore {
 		from, err = d.host.readMemory(options)
 	}

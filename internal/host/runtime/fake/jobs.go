@@ -46,7 +46,9 @@ func (j jobs) Start(_ context.Context, r *connect.Request[jobpb.StartRequest]) (
 	return connect.NewResponse(&jobpb.StartResponse{Pid: p.pid, Started: true}), nil
 }
 
-func (j jobs) Read(ctx context.Context, r *connect.Request[jobpb.ReadRequest], to *connect.ServerStream[jobpb.ReadResponse]) error {
+func (j jobs) Read(
+	ctx context.Context, r *connect.Request[jobpb.ReadRequest], to *connect.ServerStream[jobpb.ReadResponse],
+) error {
 	var job *process
 	if err := j.change(r.Msg.GetKey(), func(p *process) { job = p }); err != nil {
 		return err
@@ -76,7 +78,9 @@ func (j jobs) WriteStdin(
 	return connect.NewResponse(response), err
 }
 
-func (j jobs) Signal(_ context.Context, r *connect.Request[jobpb.SignalRequest]) (*connect.Response[jobpb.SignalResponse], error) {
+func (j jobs) Signal(
+	_ context.Context, r *connect.Request[jobpb.SignalRequest],
+) (*connect.Response[jobpb.SignalResponse], error) {
 	err := j.change(r.Msg.GetKey(), func(p *process) { p.signal(syscall.Signal(r.Msg.GetSignal())) })
 	return connect.NewResponse(new(jobpb.SignalResponse)), err
 }
@@ -97,7 +101,8 @@ func (j jobs) List(context.Context, *connect.Request[jobpb.ListRequest]) (*conne
 	defer j.machine.host.mu.Unlock()
 	for _, p := range j.machine.processes {
 		if p.key != "" && !p.acknowledged {
-			response.Jobs = append(response.Jobs, &jobpb.JobInfo{Key: p.key, Pid: p.pid, Process: p.config, NextOffset: p.size, End: p.end})
+			info := &jobpb.JobInfo{Key: p.key, Pid: p.pid, Process: p.config, NextOffset: p.size, End: p.end}
+			response.Jobs = append(response.Jobs, info)
 		}
 	}
 	return connect.NewResponse(response), nil

@@ -53,6 +53,7 @@ type Machine struct {
 	saveCost       int64
 	cpuTime        time.Duration
 	network        *model.Network
+	onMemoryKill   runtime.MemoryKill
 }
 
 func (h *Host) start(options runtime.Options, from state) *Machine {
@@ -72,6 +73,13 @@ func (h *Host) start(options runtime.Options, from state) *Machine {
 func (m *Machine) Kill(cause string) {
 	m.host.update(func() { m.cause = cmp.Or(m.cause, cause) })
 	m.stop()
+}
+
+// ExceedMemoryLimit tells the server that a process is being killed for passing the machine's memory limit.
+func (m *Machine) ExceedMemoryLimit() {
+	if notify := read(m, &m.onMemoryKill); notify != nil {
+		notify([]int32{firstPID})
+	}
 }
 
 // File returns the content of the file at an absolute path.
