@@ -15,9 +15,13 @@ const megabyte = 1 << 20
 func TestTheLeastActiveAreSavedFirstAndNoMoreThanIsNeeded(t *testing.T) {
 	candidates := rapid.SliceOf(rapid.Custom(func(t *rapid.T) candidate {
 		return candidate{
-			machine: new(Machine), memory: rapid.Int64Range(1, 1000).Draw(t, "memory"), saveCost: rapid.Int64Range(0, 200).Draw(t, "cost"),
-			canSwap:     rapid.Bool().Draw(t, "canSave"),
-			OwnerStatus: OwnerStatus{HasRequests: rapid.Bool().Draw(t, "requests"), Idle: time.Duration(rapid.IntRange(0, 50).Draw(t, "idle"))},
+			machine: new(Machine), memory: rapid.Int64Range(1, 1000).Draw(t, "memory"),
+			saveCost: rapid.Int64Range(0, 200).Draw(t, "cost"),
+			canSwap:  rapid.Bool().Draw(t, "canSave"),
+			OwnerStatus: OwnerStatus{
+				HasRequests: rapid.Bool().Draw(t, "requests"),
+				Idle:        time.Duration(rapid.IntRange(0, 50).Draw(t, "idle")),
+			},
 		}
 	}))
 	rapid.Check(t, func(t *rapid.T) {
@@ -37,7 +41,8 @@ func TestTheLeastActiveAreSavedFirstAndNoMoreThanIsNeeded(t *testing.T) {
 				continue
 			}
 			isMoreActive := func(victim candidate) bool {
-				return victim.HasRequests && !spared.HasRequests || victim.HasRequests == spared.HasRequests && victim.Idle < spared.Idle
+				return victim.HasRequests && !spared.HasRequests ||
+					victim.HasRequests == spared.HasRequests && victim.Idle < spared.Idle
 			}
 			if !enough || slices.ContainsFunc(victims, isMoreActive) {
 				t.Fatalf("%+v is spared, and these are not: %+v", spared, victims)
