@@ -18,6 +18,8 @@ type Secrets interface {
 	// Expand fills in the placeholders of a header's value for a request to
 	// host, and also returns the values that it used.
 	Expand(ctx context.Context, project, host, text string, unbound bool) (filled string, values []string, err error)
+	// HasRandomized reports whether text has a randomized placeholder, which is itself a credential.
+	HasRandomized(text string) bool
 	Unseal(sealed string) (string, error)
 }
 

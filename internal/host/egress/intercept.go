@@ -16,7 +16,6 @@ import (
 	"syscall"
 
 	"cubby/internal/host/egress/mask"
-	"cubby/internal/service/project"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/hostname"
 	"cubby/internal/util/respond"
@@ -157,7 +156,7 @@ func (p *SandboxProxy) headersFor(b *policyBinding, a *admission, r *http.Reques
 	}
 	_, headers, _ := hostname.Lookup(b.Rules, a.name)
 	for name, text := range headers {
-		withheld := project.HasRandomized(text) && r.Header.Get(name) != text
+		withheld := p.Secrets.HasRandomized(text) && r.Header.Get(name) != text
 		value, secrets, err := p.Secrets.Expand(r.Context(), b.Project, a.name, text, b.UnboundSecrets)
 		if err != nil && (!withheld || apierr.IsOutage(err)) {
 			return nil, nil, fmt.Errorf("the rule cannot set %s: %w", name, err)
