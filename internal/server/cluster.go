@@ -62,7 +62,8 @@ func (s *Server) openCluster(ctx context.Context) (_ *db.Store, err error) {
 	if err := s.join(ctx, self.Node); err != nil {
 		return nil, err
 	}
-	return s.member.records.Store, s.encryptInCluster(ctx)
+	s.encryptInBackground(ctx, s.member.records.Store)
+	return s.member.records.Store, nil
 }
 
 func (s *Server) join(ctx context.Context, id string) error {

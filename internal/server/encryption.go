@@ -11,13 +11,8 @@ import (
 
 var encryptBackoff = wait.Backoff{Min: 4 * time.Second, Max: time.Minute}
 
-func (s *Server) encryptInCluster(ctx context.Context) error {
-	s.encryptInBackground(ctx, s.member.records.Store, nil)
-	return nil
-}
-
 // encryptInBackground encrypts the records that an earlier release stored as plain text, and retries until it succeeds.
-func (s *Server) encryptInBackground(ctx context.Context, records *db.Store, _ func(context.Context) (bool, error)) {
+func (s *Server) encryptInBackground(ctx context.Context, records *db.Store) {
 	s.inBackground(ctx, func(ctx context.Context) {
 		// Retry fails only when the server closes, and the next start continues the work.
 		_ = wait.Retry(ctx, encryptBackoff, wait.Always, func() error {

@@ -214,7 +214,7 @@ func (s *Server) openFiles(ctx context.Context) (*db.Store, error) {
 	s.onClose(records.Close)
 	// A failure does not stop the start: plain records stay readable, and only a running server can free a full disk.
 	if records.EncryptOldRecords(ctx) != nil {
-		s.encryptInBackground(ctx, records, func(context.Context) (bool, error) { return true, nil })
+		s.encryptInBackground(ctx, records)
 	}
 	return records, nil
 }

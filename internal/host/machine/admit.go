@@ -54,13 +54,17 @@ func (h *Host) admit(ctx context.Context, need capacity.Need, purpose Purpose) (
 		ticket, err = h.config.Capacity.Admit(ctx, need, priority)
 		return err
 	}
-	err = h.reclaimer.startWithRoom(ctx, mayDisplace, try)
-	// A sandbox that ran here before must not be locked out by the margin alone.
-	lacked := capacity.MemoryLacked(err)
-	if lacked > 0 && need.Upfront.Memory > 0 && purpose != forFiles && h.memoryInUse() < lacked {
-		priority = capacity.Alone
-		err = h.reclaimer.startWithRoom(ctx, mayDisplace, try)
-	}
+	freeMemory := func(bytes int64) bool { return ctx.Err() == nil && h.reclaimer.makeRoom(bytes, mayDisplace) }
+	err = h.reclaimer.admitInOrder(ctx, func() error {
+		err := h.reclaimer.retryWithRoom(try, freeMemory)
+		// A sandbox that ran here before must not be locked out by the margin alone.
+		lacked := capacity.MemoryLacked(err)
+		if lacked > 0 && need.Upfront.Memory > 0 && purpose != forFiles && h.memoryInUse() < lacked {
+			priority = capacity.Alone
+			err = h.reclaimer.retryWithRoom(try, freeMemory)
+		}
+		return err
+	})
 	if lacksRoom(err) {
 		metrics.NoRoom()
 	}

@@ -61,12 +61,15 @@ func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Ne
 	if err := h.CheckStart(ctx, record.Spec); err != nil {
 		return nil, err
 	}
+	return retryAborted(func() (*Machine, error) { return h.tryStart(ctx, record, need, purpose) })
+}
+
+func (h *Host) tryStart(ctx context.Context, record model.Sandbox, need capacity.Need, purpose Purpose) (*Machine, error) {
+	ticket, err := h.admit(ctx, need, purpose)
+	if err != nil {
+		return nil, err
+	}
 	snapshot := record.Spec.Snapshot
-	for attempt := 1; ; attempt++ {
-		ticket, err := h.admit(ctx, need, purpose)
-		if err != nil {
-			return nil, err
-		}
 		m := h.register(ids.New(), cmp.Or(snapshot.Binary, h.config.Snapshots.Binary), record.Spec.Image, ticket)
 		m.reclaim.lastFit.Store(need.Upfront.Memory)
 		m.staleConnections, m.cpuFeatures = snapshot.HasMemory(), cmp.Or(record.Spec.Needs().Features, m.cpuFeatures)
@@ -78,7 +81,7 @@ func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Ne
 		}
 		options.ReserveDisk, options.OnReserved = need.WholeDisk, ticket.Reserved
 
-		err = h.pending.run(ctx, func(ctx context.Context) error {
+		err = h.pending.run(ctx, purpose, func(ctx context.Context) error {
 			started, err := h.startRuntime(ctx, m, record.Spec, options)
 			if err != nil {
 				m.unregister()
@@ -91,13 +94,10 @@ func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Ne
 			}
 			return err
 		})
-		if err == nil {
-			return m, nil
-		}
-		if !errors.Is(err, errStartAborted) || attempt == maxStartAttempts {
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
+	return m, nil
 }
 
 // prepare brings a machine's volumes and artifacts to this host, and describes the machine for its runtime.

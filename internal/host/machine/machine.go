@@ -34,6 +34,8 @@ type Machine struct {
 	// Binary is the digest of the Cubby binary that drives the machine and is its agent.
 	ID, Binary string
 	Agent      *agentclient.Client
+	// These keep a sandbox's log from getting the same news of one machine again.
+	ReportedLostWrites, ReportedFullDisk atomic.Bool
 
 	host *Host
 	// cpuFeatures is what the machine's memory needs of a CPU.

@@ -46,8 +46,8 @@ type reclaimer struct {
 	evictors []func() bool
 	// lastMeasured is never nil.
 	lastMeasured atomic.Pointer[hostMemory]
-	// roomLock is held to admit a start, or to make room for a save. It is a semaphore since that is fair.
-	roomLock *semaphore.Weighted
+	// startLock is held to admit a start, and saveLock to make room for a save. They are semaphores since those are fair.
+	startLock, saveLock *semaphore.Weighted
 }
 
 // reclaimState is what the reclaimer remembers of a machine.
@@ -72,7 +72,7 @@ func (h hostMemory) isLow() bool      { return h.free < h.Low }
 func (h hostMemory) isCritical() bool { return h.free < h.Critical }
 
 func newReclaimer(h *Host) *reclaimer {
-	r := &reclaimer{host: h, ctx: h.config.Work.Context(), roomLock: semaphore.NewWeighted(1)}
+	r := &reclaimer{host: h, ctx: h.config.Work.Context(), startLock: semaphore.NewWeighted(1), saveLock: semaphore.NewWeighted(1)}
 	r.lastMeasured.Store(new(hostMemory))
 	r.measure()
 	return r
@@ -132,7 +132,7 @@ func (r *reclaimer) watch() {
 }
 
 // reclaim takes the mildest step that is left, until the host has room or no step would help.
-// It does not queue for roomLock, since machines may be halted until it is done.
+// It does not queue for startLock, since machines may be halted until it is done.
 func (r *reclaimer) reclaim() {
 	for lastProgress := time.Now(); r.ctx.Err() == nil; {
 		memory := r.measure()

@@ -16,16 +16,20 @@ import (
 // Output takes what the start and ready commands print.
 func (h *Host) LaunchWithService(ctx context.Context, record model.Sandbox, purpose Purpose, output io.Writer) (*Machine, error) {
 	const readyTimeout = 10 * time.Minute
-	m, err := h.Launch(ctx, record, purpose)
-	if err != nil {
-		return nil, err
-	}
-	err = h.pending.run(ctx, func(ctx context.Context) error { return m.StartService(ctx, record.Spec, readyTimeout, output) })
-	if err != nil {
-		m.Remove()
-		return nil, err
-	}
-	return m, nil
+	return retryAborted(func() (*Machine, error) {
+		m, err := h.Launch(ctx, record, purpose)
+		if err != nil {
+			return nil, err
+		}
+		err = h.pending.run(ctx, purpose, func(ctx context.Context) error {
+			return m.StartService(ctx, record.Spec, readyTimeout, output)
+		})
+		if err != nil {
+			m.Remove()
+			return nil, err
+		}
+		return m, nil
+	})
 }
 
 // StartService runs a spec's start command, and waits until its ready command succeeds.

@@ -84,25 +84,25 @@ func swapOut(victims []candidate) {
 	swaps.Wait()
 }
 
-// startWithRoom calls admit, and makes room if that finds none. Starts are admitted first come, first served;
+// admitInOrder lets one start at a time look for room, first come, first served;
 // otherwise later and smaller ones could take what is freed for as long as they keep coming.
-func (r *reclaimer) startWithRoom(ctx context.Context, mayDisplace func(candidate) bool, admit func() error) error {
-	if r.roomLock.Acquire(ctx, 1) != nil {
+func (r *reclaimer) admitInOrder(ctx context.Context, admit func() error) error {
+	if r.startLock.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
-	defer r.roomLock.Release(1)
-	return r.retryWithRoom(admit, func(bytes int64) bool { return ctx.Err() == nil && r.makeRoomLocked(bytes, mayDisplace) })
+	defer r.startLock.Release(1)
+	return admit()
 }
 
 // SaveWithRoom calls save, and calls it again after making room if the host had none for it.
 func (h *Host) SaveWithRoom(ctx context.Context, save func() error) error {
-	// A save takes too long to hold roomLock throughout.
+	// Saves do not queue behind the starts, which may be waiting for what a save frees.
 	return h.reclaimer.retryWithRoom(save, func(bytes int64) bool {
-		if h.reclaimer.roomLock.Acquire(ctx, 1) != nil {
+		if h.reclaimer.saveLock.Acquire(ctx, 1) != nil {
 			return false
 		}
-		defer h.reclaimer.roomLock.Release(1)
-		return h.reclaimer.makeRoomLocked(bytes, isIdle)
+		defer h.reclaimer.saveLock.Release(1)
+		return h.reclaimer.makeRoom(bytes, isIdle)
 	})
 }
 
@@ -127,8 +127,8 @@ func lacksRoom(err error) bool {
 	return apierr.Is(err, apierr.NoSpace) || apierr.CodeOf(err) == capacity.Code
 }
 
-// makeRoomLocked swaps nothing out unless that would free enough, and reports whether it has tried.
-func (r *reclaimer) makeRoomLocked(bytes int64, mayDisplace func(candidate) bool) bool {
+// makeRoom swaps nothing out unless that would free enough, and reports whether it has tried.
+func (r *reclaimer) makeRoom(bytes int64, mayDisplace func(candidate) bool) bool {
 	memory := r.measure()
 	all, _ := r.candidates()
 	if _, enough := leastActive(all, bytes, memory.ForSaves(memory.free), mayDisplace); !enough {

@@ -13,8 +13,8 @@ import (
 
 func TestAStartDoesNotWaitForRoomForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := &Host{reclaimer: &reclaimer{roomLock: semaphore.NewWeighted(1)}}
-		h.reclaimer.roomLock.TryAcquire(1)
+		h := &Host{reclaimer: &reclaimer{startLock: semaphore.NewWeighted(1)}}
+		h.reclaimer.startLock.TryAcquire(1)
 		if _, err := h.admit(t.Context(), capacity.Need{}, ForClient); !lacksRoom(err) {
 			t.Errorf("got %v", err)
 		}
@@ -23,11 +23,11 @@ func TestAStartDoesNotWaitForRoomForEver(t *testing.T) {
 
 func TestStartsAreAdmittedInTheOrderOfTheirComing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := &Host{reclaimer: &reclaimer{roomLock: semaphore.NewWeighted(1)}}
+		h := &Host{reclaimer: &reclaimer{startLock: semaphore.NewWeighted(1)}}
 		admitted := make(chan int)
 		for i := range 20 {
 			go func() {
-				_ = h.reclaimer.startWithRoom(t.Context(), isIdle, func() error {
+				_ = h.reclaimer.admitInOrder(t.Context(), func() error {
 					// The later it comes, the sooner it would find room.
 					time.Sleep(time.Duration(20-i) * time.Second)
 					admitted <- i
@@ -42,6 +42,21 @@ func TestStartsAreAdmittedInTheOrderOfTheirComing(t *testing.T) {
 		}
 		if !slices.IsSorted(order) {
 			t.Errorf("they were admitted as %v", order)
+		}
+	})
+}
+
+func TestASaveDoesNotQueueBehindTheStarts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		full := capacity.NewLedger(func() (total, free capacity.Amount, err error) { return }, 1)
+		h := NewHost(Config{Capacity: full, Work: workgroup.New(t.Context())})
+		h.reclaimer.startLock.TryAcquire(1)
+		err := h.SaveWithRoom(t.Context(), func() error {
+			_, err := full.Borrow(t.Context(), 1)
+			return err
+		})
+		if capacity.MemoryLacked(err) == 0 {
+			t.Errorf("got %v", err)
 		}
 	})
 }

@@ -123,3 +123,6 @@ func (s *Secrets) named(ctx context.Context, project, placeholder string) (model
 	}
 	return secret, apierr.New(apierr.Invalid, "there is no secret %q; `cubby secret create` makes one", reference)
 }
+
+// HasRandomized implements egress.Secrets.
+func (*Secrets) HasRandomized(text string) bool { return HasRandomized(text) }

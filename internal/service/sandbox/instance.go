@@ -32,8 +32,6 @@ type instance struct {
 
 	metrics  history
 	activity activity
-	// These keep the sandbox's log from getting the same news again.
-	reportedLostWrites, reportedFullDisk atomic.Bool
 }
 
 func (i *instance) record() model.Sandbox { return *i.current.Load() }
@@ -183,25 +181,25 @@ func (i *instance) handleOOMKill(groups []int32) {
 
 // reportLostWrites writes to the sandbox's log, once for each machine, that the host has lost some of its writes.
 func (m *Manager) reportLostWrites(running *instance) error {
-	if running.reportedLostWrites.Load() || !running.machine.HasLostWrites() {
+	if running.machine.ReportedLostWrites.Load() || !running.machine.HasLostWrites() {
 		return nil
 	}
 	err := m.config.DB.AddEvents(context.WithoutCancel(m.ctx), running.record(), errorEvent("writes_lost",
 		"Some writes were lost, most likely since the host's disk was full. Check its newest files, or roll it back"))
-	running.reportedLostWrites.Store(err == nil)
+	running.machine.ReportedLostWrites.Store(err == nil)
 	return err
 }
 
 // handleFullDisk evicts idle machines for a sandbox whose writes find no room on the host, and tells its owner once.
 func (m *Manager) handleFullDisk(running *instance) {
 	if !running.machine.LacksDiskRoom() {
-		running.reportedFullDisk.Store(false)
+		running.machine.ReportedFullDisk.Store(false)
 		return
 	}
 	m.config.Host.EvictIdle()
-	if !running.reportedFullDisk.Load() {
+	if !running.machine.ReportedFullDisk.Load() {
 		err := m.config.DB.AddEvents(m.ctx, running.record(), errorEvent("host_disk_full",
 			"The host's disk is full: writes fail or wait until there is room, and none is lost"))
-		running.reportedFullDisk.Store(err == nil)
+		running.machine.ReportedFullDisk.Store(err == nil)
 	}
 }

@@ -8,7 +8,7 @@
 //
 //	a sandbox's lock (Manager.locks), held for a whole change
 //	  a snapshot's lock (machine.Host.extractions, pool.Warmer.locks)
-//	    the host's roomLock, whose holder only tries sandboxes' locks and never waits for one
+//	    the host's startLock or saveLock, whose holder only tries sandboxes' locks and never waits for one
 //	      Manager.mu, pool.Pools.mu, pool.Standby.mu or machine.Host.mu, under which nothing slow happens
 //	        a machine's halts.mu
 package sandbox

@@ -86,7 +86,7 @@ func (s *Shared) migrate(ctx context.Context) error {
 }
 
 func newTxn(ctx context.Context, tx *sql.Tx) txn {
-	return txn{session: executor{ctx, tx}, raw: tx, concurrent: true}
+	return txn{executor: executor{ctx, tx}, raw: tx, concurrent: true}
 }
 
 func (p *postgres) Close() error { return errors.Join(p.heartbeat.Close(), p.pool.Close()) }

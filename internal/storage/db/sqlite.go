@@ -117,7 +117,7 @@ func (f *sqliteFile) transact(ctx context.Context, synced bool, work func(txn) e
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
-	if err = work(txn{session: executor{ctx, tx}, raw: tx}); err == nil {
+	if err = work(txn{executor: executor{ctx, tx}, raw: tx}); err == nil {
 		err = tx.Commit()
 	}
 	if refused, ok := errors.AsType[*sqlite.Error](err); ok && refused.Code() == sqlitelib.SQLITE_FULL {

@@ -237,7 +237,7 @@ func (s *Store) DeleteTasksEndedBefore(ctx context.Context, before time.Time) er
 
 func (s *Store) deleteTasks(ctx context.Context, condition string, arg any) (count int, err error) {
 	err = s.write(ctx, func(tx txn) error {
-		deleted, err := collect(tx.session, scanValue[string], `INSERT INTO task_remains (task_id, project)
+		deleted, err := collect(tx, scanValue[string], `INSERT INTO task_remains (task_id, project)
 			SELECT id, project FROM tasks WHERE `+condition+` LIMIT $2 RETURNING task_id`, arg, batchRows)
 		count = len(deleted)
 		if err == nil && count > 0 {

@@ -23,8 +23,6 @@ type executor struct {
 	}
 }
 
-type session = executor
-
 func (e executor) Exec(statement string, args ...any) (sql.Result, error) {
 	return e.db.ExecContext(e.ctx, statement, args...)
 }
@@ -60,7 +58,7 @@ func collect[T any](db querier, scan func(*sql.Rows) (T, error), query string, a
 
 // txn is a write transaction.
 type txn struct {
-	session
+	executor
 	raw *sql.Tx
 	// concurrent is true if other transactions may write meanwhile. SQLite has one writer, and so needs no locks.
 	concurrent bool
