@@ -66,7 +66,8 @@ func (f *faults) growASandbox() {
 }
 
 func isOutOfMemory(message string) bool {
-	return strings.Contains(message, "no room") && strings.Contains(message, " of memory")
+	queueTimedOut := strings.Contains(message, "have held the host's last room")
+	return queueTimedOut || strings.Contains(message, "no room") && strings.Contains(message, " of memory")
 }
 
 // failedForMemory reports whether a call failed for the host's memory, in one of the two ways that lose nothing:

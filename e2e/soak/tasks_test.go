@@ -58,11 +58,12 @@ func (a *actor) runTask() {
 	}
 	a.tasks = append(a.tasks, task{record.ID, want.String()})
 }
+
 // awaitTurn waits while a task is queued. On a crowded server that can take any time, but the queue must keep moving.
 func (a *actor) awaitTurn(id string) {
 	for ended, movedAt := a.tasksEnded.Load(), time.Now(); ; time.Sleep(time.Second) {
 		var record rest.Task
-		a.insist("get a task", func(ctx context.Context) (err error) {
+		a.retry("get a task", func(ctx context.Context) (err error) {
 			record, err = a.api.Task(ctx, id)
 			return err
 		})
@@ -76,7 +77,6 @@ func (a *actor) awaitTurn(id string) {
 		}
 	}
 }
-
 
 // outputOf waits for a task's end, and returns what its last attempt printed.
 func (a *actor) outputOf(id string) string {

@@ -38,8 +38,8 @@ func writeCertificates(root string, certificates []byte, files map[string]string
 	}
 	err := errors.Join(
 		os.MkdirAll(filepath.Join(root, agentapi.NetworkDir), 0o755),
-		replaceFile(filepath.Join(root, agentapi.ExtraRootsPath), string(extra)),
-		replaceFile(filepath.Join(root, agentapi.AllRootsPath), string(all)+"\n"+string(extra)))
+		replaceFile(filepath.Join(root, agentapi.ExtraCAPath), string(extra)),
+		replaceFile(filepath.Join(root, agentapi.CABundlePath), string(all)+"\n"+string(extra)))
 	for name, content := range files {
 		err = errors.Join(err, replaceFile(filepath.Join(root, agentapi.NetworkDir, name), content))
 	}

@@ -72,7 +72,7 @@ func run() error {
 // setUpForRuntime does the set-up that the sandbox's runtime leaves to the agent.
 func setUpForRuntime() (*server, error) {
 	s := newServer("/", netip.MustParseAddr(agentapi.GatewayIP))
-	switch os.Getenv(agentapi.HomeVariable) {
+	switch os.Getenv(agentapi.RuntimeVariable) {
 	case agentapi.InContainer:
 		s.volumes.boundByHost = true
 		return s, s.spawner.UseHostGroups(3, 4, 5)

@@ -31,7 +31,7 @@ func (r *rig) serverWithPools(ctx context.Context, runtimes ...string) (*server,
 		return nil, err
 	}
 	for _, name := range runtimes {
-		if _, err := s.PrepareUnder(ctx, "base", name, func(string) {}); err != nil {
+		if _, err := s.PrepareForRuntime(ctx, "base", name, func(string) {}); err != nil {
 			return nil, err
 		}
 	}

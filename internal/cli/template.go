@@ -33,7 +33,7 @@ any template for that runtime, so that its first create is quick.`,
 
 // prepare waits for a template, and shows the progress on standard error.
 func prepare(cmd *cobra.Command, api *client.Client, name, runtime string) error {
-	_, err := api.PrepareUnder(cmd.Context(), name, runtime, func(line string) {
+	_, err := api.PrepareForRuntime(cmd.Context(), name, runtime, func(line string) {
 		fmt.Fprintln(cmd.ErrOrStderr(), sanitize(name+": "+line, "\t"))
 	})
 	return err

@@ -24,11 +24,11 @@ func (c *Client) Preparation(ctx context.Context, name, runtime string) (rest.Pr
 // Prepare builds a built-in template unless it is ready, and waits for the build. It calls progress once with each line
 // of the build's progress.
 func (c *Client) Prepare(ctx context.Context, name string, progress func(line string)) (rest.Preparation, error) {
-	return c.PrepareUnder(ctx, name, "", progress)
+	return c.PrepareForRuntime(ctx, name, "", progress)
 }
 
-// PrepareUnder is Prepare that, given a runtime, warms up any template for that runtime.
-func (c *Client) PrepareUnder(ctx context.Context, name, runtime string, progress func(line string)) (rest.Preparation, error) {
+// PrepareForRuntime is Prepare that, given a runtime, warms up any template for that runtime.
+func (c *Client) PrepareForRuntime(ctx context.Context, name, runtime string, progress func(line string)) (rest.Preparation, error) {
 	state, err := fetch[rest.Preparation](ctx, c, http.MethodPost, preparationRoute(name, runtime), nil)
 	if err != nil || state.Status == rest.PreparationStatusReady {
 		return state, err

@@ -113,7 +113,7 @@ func (s *Server) startTemplates(ctx context.Context) error {
 		PoolSize:     s.config.PoolSize,
 		PoolSizes:    s.config.PoolSizes,
 		SizedPools:   poolsOf(s.config.Profiles),
-		BuildUnasked: s.config.Prebuild,
+		BuildAtStart: s.config.Prebuild,
 		MaxBuilds:    s.config.MaxBuilds,
 		BuildTimeout: s.config.BuildTimeout,
 	}

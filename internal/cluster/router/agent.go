@@ -39,7 +39,7 @@ func (r *Router) Agent(ctx context.Context, record model.Sandbox) (*agentclient.
 	if record, err = cluster.DecodeRecord[model.Sandbox](response); err != nil {
 		return nil, err
 	}
-	return agentclient.Through(remoteAgent{r.node, record}), nil
+	return agentclient.NewRemote(remoteAgent{r.node, record}), nil
 }
 
 // remoteAgent leads to one machine, as a local client does, and so fails once the sandbox has another.

@@ -55,14 +55,14 @@ func Address(port int) string { return net.JoinHostPort(agentapi.GuestIP, strcon
 
 // New returns a client that works until the link is closed.
 func New(link runtime.Link) *Client {
-	c := Through(nil)
+	c := NewRemote(nil)
 	c.link, c.Transport, c.DirectTransport = link, newTransport(c.Dial), newTransport(c.dialDirect)
 	c.roundTripper = c.Transport
 	return c
 }
 
-// Through returns a client for a machine on another node. It can call the agent, but has no Dial and no transports.
-func Through(roundTripper http.RoundTripper) *Client {
+// NewRemote returns a client for a machine on another node. It can call the agent, but has no Dial and no transports.
+func NewRemote(roundTripper http.RoundTripper) *Client {
 	c := &Client{roundTripper: roundTripper}
 	bounded := connect.WithClientOptions(connect.WithReadMaxBytes(maxMessageBytes),
 		connect.WithAcceptCompression("gzip", nil, nil))

@@ -31,13 +31,13 @@ func (g *Gateway) GuestConfig(network model.Network) GuestConfig {
 	}
 	c := GuestConfig{
 		Certificates: certificates, Files: map[string]string{},
-		Env: map[string]string{"NODE_EXTRA_CA_CERTS": agentapi.ExtraRootsPath},
+		Env: map[string]string{"NODE_EXTRA_CA_CERTS": agentapi.ExtraCAPath},
 	}
 	for _, variable := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO"} {
-		c.Env[variable] = agentapi.AllRootsPath
+		c.Env[variable] = agentapi.CABundlePath
 	}
-	c.addFile("APT_CONFIG", "apt.conf", fmt.Sprintf("Acquire::https::CAInfo %q;\n", agentapi.AllRootsPath))
-	c.addFile("PIP_CONFIG_FILE", "pip.conf", fmt.Sprintf("[global]\ncert = %s\n%s", agentapi.AllRootsPath, sources.pip))
+	c.addFile("APT_CONFIG", "apt.conf", fmt.Sprintf("Acquire::https::CAInfo %q;\n", agentapi.CABundlePath))
+	c.addFile("PIP_CONFIG_FILE", "pip.conf", fmt.Sprintf("[global]\ncert = %s\n%s", agentapi.CABundlePath, sources.pip))
 	if sources.npm != "" {
 		c.addFile("NPM_CONFIG_GLOBALCONFIG", "npmrc", sources.npm)
 	}
@@ -53,7 +53,7 @@ func (c GuestConfig) Over(image map[string]string) map[string]string {
 		if own, set := env[name]; !set {
 			env[name] = value
 		} else if own == systemRoots {
-			env[name] = agentapi.AllRootsPath
+			env[name] = agentapi.CABundlePath
 		}
 	}
 	return env

@@ -3,8 +3,10 @@ package machine
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"cubby/internal/host/capacity"
 	"cubby/internal/util/apierr"
@@ -23,12 +25,12 @@ var errStartAborted = apierr.New(apierr.Unavailable,
 
 // pendingStarts are the starts that were admitted and have not finished, oldest first.
 type pendingStarts struct {
-	mu      sync.Mutex
+	mu     sync.Mutex
 	starts []*pendingStart
 }
 
 type pendingStart struct {
-	cancel context.CancelCauseFunc
+	cancel  context.CancelCauseFunc
 	forPool bool
 }
 

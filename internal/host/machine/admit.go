@@ -66,7 +66,7 @@ func (h *Host) admit(ctx context.Context, need capacity.Need, purpose Purpose) (
 		return err
 	})
 	if lacksRoom(err) {
-		metrics.NoRoom()
+		metrics.CapacityRefused()
 	}
 	return ticket, err
 }

@@ -8,7 +8,6 @@ import (
 
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/capacity"
-	"cubby/internal/host/runtime"
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
 )
@@ -49,7 +48,7 @@ func (h *Host) RunBuildStep(ctx context.Context, step BuildStep, changes io.Writ
 		if err != nil {
 			return err
 		}
-		resume, err = m.save(ctx, runtime.SaveTarget{Files: changes})
+		resume, err = m.save(ctx, model.SaveTarget{Files: changes})
 		if err == nil && m.HasLostWrites() {
 			return apierr.Explain(syscall.ENOSPC, "some of the step's writes were lost to the host's full disk")
 		}

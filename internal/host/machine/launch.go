@@ -70,30 +70,30 @@ func (h *Host) tryStart(ctx context.Context, record model.Sandbox, need capacity
 		return nil, err
 	}
 	snapshot := record.Spec.Snapshot
-		m := h.register(ids.New(), cmp.Or(snapshot.Binary, h.config.Snapshots.Binary), record.Spec.Image, ticket)
-		m.reclaim.lastFit.Store(need.Upfront.Memory)
-		m.staleConnections, m.cpuFeatures = snapshot.HasMemory(), cmp.Or(record.Spec.Needs().Features, m.cpuFeatures)
+	m := h.register(ids.New(), cmp.Or(snapshot.Binary, h.config.Snapshots.Binary), record.Spec.Image, ticket)
+	m.reclaim.lastFit.Store(need.Upfront.Memory)
+	m.staleConnections, m.cpuFeatures = snapshot.HasMemory(), cmp.Or(record.Spec.Needs().Features, m.cpuFeatures)
 
-		options, err := h.prepare(ctx, m, record, purpose)
+	options, err := h.prepare(ctx, m, record, purpose)
+	if err != nil {
+		m.unregister()
+		return nil, err
+	}
+	options.ReserveDisk, options.OnReserved = need.WholeDisk, ticket.Reserved
+
+	err = h.pending.run(ctx, purpose, func(ctx context.Context) error {
+		started, err := h.startRuntime(ctx, m, record.Spec, options)
 		if err != nil {
 			m.unregister()
-			return nil, err
+			return h.blameFullDisk(explainLostAtRestore(err, record.Settings.Volumes))
 		}
-		options.ReserveDisk, options.OnReserved = need.WholeDisk, ticket.Reserved
-
-		err = h.pending.run(ctx, purpose, func(ctx context.Context) error {
-			started, err := h.startRuntime(ctx, m, record.Spec, options)
-			if err != nil {
-				m.unregister()
-				return h.blameFullDisk(explainLostAtRestore(err, record.Settings.Volumes))
-			}
-			h.attach(m, started)
-			m.markStarted(ticket, need)
-			if err = m.loadFiles(ctx, snapshot); err != nil {
-				m.Remove()
-			}
-			return err
-		})
+		h.attach(m, started)
+		m.markStarted(ticket, need)
+		if err = m.loadFiles(ctx, snapshot); err != nil {
+			m.Remove()
+		}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

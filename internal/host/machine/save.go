@@ -3,7 +3,6 @@ package machine
 import (
 	"context"
 
-	"cubby/internal/host/runtime"
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact"
 	"cubby/internal/storage/snapstore"
@@ -26,7 +25,7 @@ func (m *Machine) DescribeSnapshot(id string, memory bool) model.Snapshot {
 func (m *Machine) SaveAndHalt(ctx context.Context, id string, options snapstore.Options) (resume func(), err error) {
 	defer metrics.Phase("save")()
 	resume = func() {}
-	err = m.host.config.Snapshots.Write(id, m.withFiles(options), func(target runtime.SaveTarget) (err error) {
+	err = m.host.config.Snapshots.Write(id, m.withFiles(options), func(target model.SaveTarget) (err error) {
 		resume, err = m.save(ctx, target)
 		return err
 	})
@@ -36,7 +35,7 @@ func (m *Machine) SaveAndHalt(ctx context.Context, id string, options snapstore.
 // SaveAndContinue writes a pinned snapshot, and halts the machine for no longer than the writing takes.
 // It calls check after the save; an error from that discards the snapshot.
 func (m *Machine) SaveAndContinue(ctx context.Context, id string, options snapstore.Options, check func() error) error {
-	return m.host.config.Snapshots.Write(id, m.withFiles(options), func(target runtime.SaveTarget) error {
+	return m.host.config.Snapshots.Write(id, m.withFiles(options), func(target model.SaveTarget) error {
 		resume, err := m.save(ctx, target)
 		go resume()
 		if err != nil {
@@ -54,7 +53,7 @@ func (m *Machine) withFiles(options snapstore.Options) snapstore.Options {
 }
 
 // save has the runtime write the machine's state, within the host's limits on saves. Resume is never nil.
-func (m *Machine) save(ctx context.Context, target runtime.SaveTarget) (resume func(), err error) {
+func (m *Machine) save(ctx context.Context, target model.SaveTarget) (resume func(), err error) {
 	resume = func() {}
 	release, err := m.host.saves.acquire(ctx)
 	if err != nil {
@@ -105,7 +104,7 @@ func (h *Host) ExtractFiles(ctx context.Context, record model.Sandbox) (string, 
 		return "", err
 	}
 	resume := func() {}
-	err = h.config.Snapshots.AddFiles(snapshot.ID, func(target runtime.SaveTarget) (err error) {
+	err = h.config.Snapshots.AddFiles(snapshot.ID, func(target model.SaveTarget) (err error) {
 		resume, err = m.save(ctx, target)
 		return err
 	})

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/host/capacity"
+	"cubby/internal/util/workgroup"
 )
 
 func TestAStartDoesNotWaitForRoomForEver(t *testing.T) {

@@ -5,7 +5,6 @@ package runtime
 import (
 	"context"
 	"fmt"
-	"io"
 	"time"
 
 	"cubby/internal/model"
@@ -93,14 +92,6 @@ type Runtime interface {
 	Adopt(id string) (Machine, error)
 }
 
-// SaveTarget says what Machine.Save writes. Both parts show the same instant.
-type SaveTarget struct {
-	// Memory is an existing folder for the whole state, files included.
-	Memory string
-	// Files receives the changes to the image, as the tar of an overlay's upper layer.
-	Files io.Writer
-}
-
 // Usage is the host memory that a machine uses.
 type Usage struct {
 	// Memory cannot be reclaimed; Cache can.
@@ -125,7 +116,7 @@ type Machine interface {
 	HasShares() bool
 	// Save halts the machine and writes its state. The machine stays halted
 	// until the caller calls resume or dies. After an error it keeps running.
-	Save(ctx context.Context, target SaveTarget) (resume func(), err error)
+	Save(ctx context.Context, target model.SaveTarget) (resume func(), err error)
 	// SaveCost returns the host memory that a Save temporarily needs, on top of Usage.
 	SaveCost(memory bool) int64
 	// KillLargest kills the largest process groups until they add up to bytes, after calling
@@ -133,8 +124,8 @@ type Machine interface {
 	KillLargest(ctx context.Context, bytes int64, notify MemoryKill) error
 	// IsEmulated reports whether the machine runs under software emulation, with no hardware boundary.
 	IsEmulated() bool
-	// LacksDiskRoom reports whether the machine's writes fail or block because the host's disk is full.
-	LacksDiskRoom() bool
+	// IsDiskFull reports whether the machine's writes fail or block because the host's disk is full.
+	IsDiskFull() bool
 	// Flush allocates space on the host's disk for all that the machine has written, where the host can.
 	Flush() error
 	// HasLostWrites reports whether any write is known to have been lost for lack of space.

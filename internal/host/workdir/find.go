@@ -47,7 +47,7 @@ func (d Dir) list(ctx context.Context, patterns []string) (string, error) {
 	args := append([]string{"-c", listMatches, "bash"}, patterns...)
 	config := &processpb.ProcessConfig{Cmd: "/bin/bash", Args: args, Cwd: &d.Path}
 	var listing listingBuffer
-	_, err := agentstream.Run(ctx, d.Guest.Processes, config, "", agentstream.Output{Stdout: &listing})
+	_, err := agentstream.Run(ctx, d.Agent.Processes, config, "", agentstream.Output{Stdout: &listing})
 	if errors.Is(err, errListingFull) || errors.Is(err, agentstream.ErrNoEnd) {
 		err = nil // readListing reports the patterns that an incomplete listing lacks.
 	}

@@ -12,7 +12,7 @@ func (d Dir) Version(ctx context.Context, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	response, err := d.Guest.Do(request)
+	response, err := d.Agent.Do(request)
 	if err != nil {
 		return "", err
 	}

@@ -17,7 +17,7 @@ import (
 
 // Dir is a sandbox's working directory. Its methods wait as long as their context allows.
 type Dir struct {
-	Guest *agentclient.Client
+	Agent *agentclient.Client
 	// Path is the machine spec's Workdir, which is empty for the user's home.
 	Path string
 }
@@ -34,7 +34,7 @@ func (d Dir) Write(ctx context.Context, files []File) error {
 
 // Put is Write for one file, as a stream.
 func (d Dir) Put(ctx context.Context, name string, content io.Reader) error {
-	reply, err := d.Guest.Fetch(ctx, http.MethodPost, d.url(name), "application/octet-stream", content)
+	reply, err := d.Agent.Fetch(ctx, http.MethodPost, d.url(name), "application/octet-stream", content)
 	if err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func (d Dir) Put(ctx context.Context, name string, content io.Reader) error {
 
 // Open reads a file. The caller must bound how much it takes.
 func (d Dir) Open(ctx context.Context, name string) (io.ReadCloser, error) {
-	return d.Guest.Fetch(ctx, http.MethodGet, d.url(name), "", nil)
+	return d.Agent.Fetch(ctx, http.MethodGet, d.url(name), "", nil)
 }
 
 func (d Dir) url(name string) string {

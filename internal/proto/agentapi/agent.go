@@ -29,14 +29,14 @@ const (
 	VolumesDir = Dir + "/volumes"
 	// NetworkDir holds the CA certificates and package manager settings that come from the host.
 	NetworkDir = Dir + "/network"
-	// AllRootsPath holds the image's CAs plus the host's CAs, which ExtraRootsPath holds alone.
-	AllRootsPath   = NetworkDir + "/ca-bundle.crt"
-	ExtraRootsPath = NetworkDir + "/extra-ca.crt"
+	// CABundlePath holds the image's CAs plus the host's CAs, which ExtraCAPath holds alone.
+	CABundlePath = NetworkDir + "/ca-bundle.crt"
+	ExtraCAPath  = NetworkDir + "/extra-ca.crt"
 	// Role is the first argument that makes the binary act as the agent.
 	Role = "guest-agent"
 
-	// HomeVariable names the runtime to the agent: InContainer, InVM, or unset for gVisor.
-	HomeVariable = "CUBBY_HOME"
+	// RuntimeVariable names the runtime to the agent: InContainer, InVM, or unset for gVisor.
+	RuntimeVariable = "CUBBY_HOME"
 	// InContainer comes with three file descriptors. Writing to 3 moves a thread into the cgroup for commands,
 	// writing to 4 moves it into the reserve cgroup, and 5 is the pids.current of the cgroup for commands.
 	InContainer = "container"

@@ -30,7 +30,7 @@ func (s *Source) addVolume(archive *tar.Writer, work, id string) error {
 	var name string
 	var length int64
 	var extents []extent
-	err = s.Volumes.ReadStill(id, func(image *os.File) (err error) {
+	err = s.Volumes.ReadFrozen(id, func(image *os.File) (err error) {
 		name = path.Join(s.VolumeFolder(id), filepath.Base(image.Name()))
 		length, extents, err = copyData(temp, image)
 		return err

@@ -72,9 +72,9 @@ func (s *Source) Write(ctx context.Context, w io.Writer) error {
 	}
 	defer os.RemoveAll(work)
 	// Files that the copied database names must not be deleted until they have been read.
-	defer s.Snapshots.Hold()()
-	defer s.Volumes.Hold()()
-	defer s.Tasks.Hold()()
+	defer s.Snapshots.PinAll()()
+	defer s.Volumes.PinAll()()
+	defer s.Tasks.PinAll()()
 	compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest))
 	if err != nil {
 		return err

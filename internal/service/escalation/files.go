@@ -35,7 +35,7 @@ func (s *Service) copyFiles(ctx context.Context, e model.Escalation, granted mod
 func (s *Service) rootOf(ctx context.Context, project, id string) (root workdir.Dir, err error) {
 	record, err := s.Sandboxes.Get(ctx, project, id)
 	if err == nil {
-		root.Guest, err = s.Sandboxes.Agent(ctx, record)
+		root.Agent, err = s.Sandboxes.Agent(ctx, record)
 	}
 	return root, err
 }

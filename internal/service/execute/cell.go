@@ -70,7 +70,7 @@ func (r *run) streamCell(ctx context.Context, cell interpreterapi.Cell, handle f
 		return err
 	}
 	url := agentclient.URL(agentapi.InterpreterPort) + "/execute"
-	events, err := r.dir.Guest.Fetch(ctx, http.MethodPost, url, "application/json", bytes.NewReader(body))
+	events, err := r.dir.Agent.Fetch(ctx, http.MethodPost, url, "application/json", bytes.NewReader(body))
 	if err != nil {
 		return err
 	}

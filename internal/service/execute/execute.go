@@ -136,7 +136,7 @@ func (s *Service) perform(ctx context.Context, c call, record model.Sandbox, isN
 	if err != nil && !apierr.Is(err, apierr.NotFound) { // Nothing has run, so the caller can try again.
 		return rest.ExecuteResponse{}, err
 	}
-	r, began := run{call: c, dir: workdir.Dir{Guest: agent, Path: record.Spec.Workdir}}, time.Now()
+	r, began := run{call: c, dir: workdir.Dir{Agent: agent, Path: record.Spec.Workdir}}, time.Now()
 	if err == nil {
 		err = r.perform(ctx)
 	}
@@ -145,7 +145,7 @@ func (s *Service) perform(ctx context.Context, c call, record model.Sandbox, isN
 	}
 	if len(r.response.ArtifactsOmitted) > 0 && s.interruption(ctx, record, began) != "" {
 		// The outcome is known, and the artifacts were saved with the sandbox.
-		r.dir.Guest, err = s.Sandboxes.Agent(ctx, record)
+		r.dir.Agent, err = s.Sandboxes.Agent(ctx, record)
 		if err == nil {
 			r.readArtifacts(ctx)
 		} else {

@@ -96,7 +96,7 @@ func (r *run) spawn(ctx context.Context, config *processpb.ProcessConfig) (*agen
 	defer cancel()
 	disarm := func() bool { return false }
 	defer func() { disarm() }()
-	return agentstream.Run(watching, r.dir.Guest.Processes, config, "", agentstream.Output{
+	return agentstream.Run(watching, r.dir.Agent.Processes, config, "", agentstream.Output{
 		Stdout: &r.stdout,
 		Stderr: &r.stderr,
 		Started: func(pid uint32) {
@@ -110,7 +110,7 @@ func (r *run) spawn(ctx context.Context, config *processpb.ProcessConfig) (*agen
 
 func (r *run) kill(ctx context.Context, pid uint32) {
 	// The signal fails only if the command, or the sandbox, has ended anyway.
-	_, _ = r.dir.Guest.Processes.SendSignal(ctx, connect.NewRequest(&processpb.SendSignalRequest{
+	_, _ = r.dir.Agent.Processes.SendSignal(ctx, connect.NewRequest(&processpb.SendSignalRequest{
 		Process: &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Pid{Pid: pid}},
 		Signal:  processpb.Signal_SIGNAL_SIGKILL,
 	}))

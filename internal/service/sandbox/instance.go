@@ -192,7 +192,7 @@ func (m *Manager) reportLostWrites(running *instance) error {
 
 // handleFullDisk evicts idle machines for a sandbox whose writes find no room on the host, and tells its owner once.
 func (m *Manager) handleFullDisk(running *instance) {
-	if !running.machine.LacksDiskRoom() {
+	if !running.machine.IsDiskFull() {
 		running.machine.ReportedFullDisk.Store(false)
 		return
 	}

@@ -38,7 +38,7 @@ func TestAScriptedCommandRunsOnTheRealClock(t *testing.T) {
 	if exit, ok := errors.AsType[*agentclient.ExitError](err); !ok || exit.Code != 3 || output.String() != "out err" {
 		t.Fatalf("got %q and %v", output.String(), err)
 	}
-	names, missed := workdir.Dir{Guest: agent}.Find(t.Context(), []string{"dist", "*.log"})
+	names, missed := workdir.Dir{Agent: agent}.Find(t.Context(), []string{"dist", "*.log"})
 	if !slices.Equal(names, []string{"dist/a"}) || len(missed) != 1 {
 		t.Errorf("found %v, and missed %v", names, missed)
 	}

@@ -64,7 +64,7 @@ func (r *run) collect(ctx context.Context, dir workdir.Dir) (artifacts []model.T
 	}
 	if c.problem != nil {
 		// The task is at fault only if the sandbox was reachable.
-		return c.artifacts, c.problem, dir.Guest.Ping(ctx)
+		return c.artifacts, c.problem, dir.Agent.Ping(ctx)
 	}
 	for _, expectation := range in.Expect {
 		if err := c.check(ctx, expectation); err != nil {

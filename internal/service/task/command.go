@@ -54,7 +54,7 @@ func repositoryFolder(place model.TaskPlace) string {
 // workingDir returns the task's working directory in its running sandbox.
 func (r *run) workingDir(ctx context.Context) (workdir.Dir, error) {
 	agent, record, err := r.dialAgent(ctx)
-	return workdir.Dir{Guest: agent, Path: path.Join(record.Spec.Workdir, repositoryFolder(r.task.Place))}, err
+	return workdir.Dir{Agent: agent, Path: path.Join(record.Spec.Workdir, repositoryFolder(r.task.Place))}, err
 }
 
 func (r *run) shell(in input, text string, args ...string) *processpb.ProcessConfig {
@@ -110,7 +110,7 @@ func (r *run) stageInputs(ctx context.Context) error {
 	}
 	if err != nil {
 		// The task is at fault only if the sandbox was reachable.
-		if pingErr := dir.Guest.Ping(ctx); pingErr != nil {
+		if pingErr := dir.Agent.Ping(ctx); pingErr != nil {
 			return pingErr
 		}
 		return fail(setupFailed, "%v", err)
@@ -129,7 +129,7 @@ func (r *run) start(ctx context.Context) error {
 	}
 	process := r.shell(in, r.task.Command)
 	process.Cwd = &dir.Path
-	if err := r.startJob(ctx, dir.Guest.Jobs, process); err != nil {
+	if err := r.startJob(ctx, dir.Agent.Jobs, process); err != nil {
 		return err
 	}
 	return r.advance()
@@ -140,7 +140,7 @@ func (r *run) execute(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	end, err := r.follow(ctx, dir.Guest.Jobs)
+	end, err := r.follow(ctx, dir.Agent.Jobs)
 	if err != nil {
 		return err
 	}
@@ -193,7 +193,7 @@ func (r *run) savePartialResults(why *failure) (model.TaskOutcome, error) {
 	if err != nil {
 		return why.outcome(), err
 	}
-	end, err := r.killJob(ctx, dir.Guest.Jobs)
+	end, err := r.killJob(ctx, dir.Agent.Jobs)
 	if err != nil || r.task.Phase == cloning {
 		return why.outcome(), err
 	}

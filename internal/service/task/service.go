@@ -179,8 +179,8 @@ func (s *Service) removeExpired() error {
 	)
 }
 
-// Hold pins the blobs of deleted tasks until release is called.
-func (s *Service) Hold() (release func()) {
+// PinAll pins the blobs of deleted tasks until release is called.
+func (s *Service) PinAll() (release func()) {
 	s.pins.Add(1)
 	return func() { s.pins.Add(-1) }
 }
@@ -189,7 +189,7 @@ func (s *Service) removeDeletedBlobs(ctx context.Context) error {
 	if s.pins.Load() > 0 {
 		return nil
 	}
-	return s.Store.ClearTaskRemains(ctx, func(projectID, id string) error {
+	return s.Store.RemoveDeletedTaskBlobs(ctx, func(projectID, id string) error {
 		return s.Blobs.RemoveAll(ctx, FolderOf(projectID, id))
 	})
 }

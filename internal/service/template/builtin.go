@@ -61,7 +61,7 @@ func (s *Service) prepareAtStart() {
 func (s *Service) preparesAtStart(template *builtIn) bool {
 	size, _ := s.chosenPoolSize(template.names()...)
 	hasPool := size > 0 || len(s.sizedPoolsOf(template.names()...)) > 0
-	return hasPool || s.BuildUnasked && (!template.OnRequest || s.isBuilt(template))
+	return hasPool || s.BuildAtStart && (!template.OnRequest || s.isBuilt(template))
 }
 
 func (t *builtIn) names() []string { return append([]string{t.Name}, t.Aliases...) }

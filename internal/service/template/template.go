@@ -45,8 +45,8 @@ type Config struct {
 	PoolSizes map[string]int
 	// SizedPools are kept in addition to those pools.
 	SizedPools []SizedPool
-	// BuildUnasked has the built-in templates built in the background, after base.
-	BuildUnasked bool
+	// BuildAtStart has the built-in templates built in the background, after base.
+	BuildAtStart bool
 	// MaxBuilds is how many of the projects' builds run at once, and BuildTimeout how long each may.
 	MaxBuilds    int
 	BuildTimeout time.Duration

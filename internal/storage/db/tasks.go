@@ -250,8 +250,8 @@ func (s *Store) deleteTasks(ctx context.Context, condition string, arg any) (cou
 	return count, err
 }
 
-// ClearTaskRemains calls remove for each deleted task whose blobs remain, and dequeues those for which it succeeds.
-func (s *Store) ClearTaskRemains(ctx context.Context, remove func(project, id string) error) error {
+// RemoveDeletedTaskBlobs calls remove for each deleted task whose blobs remain, and dequeues those for which it succeeds.
+func (s *Store) RemoveDeletedTaskBlobs(ctx context.Context, remove func(project, id string) error) error {
 	remains, err := queryAll(ctx, s, scanPair, `SELECT project, task_id FROM task_remains`)
 	for _, each := range remains {
 		if removeErr := remove(each[0], each[1]); removeErr != nil {

@@ -13,7 +13,7 @@ import (
 	"cubby/internal/util/durable/checksum"
 )
 
-const ownBinary = "/proc/self/exe"
+var ownBinary = "/proc/self/exe"
 
 // ErrDamagedBinary is wrapped by every error about a stored binary that is missing or does not match its digest.
 var ErrDamagedBinary = errors.New("the kept build of Cubby that it needs is damaged")

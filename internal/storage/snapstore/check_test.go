@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"cubby/internal/host/runtime"
+	"cubby/internal/model"
 )
 
 func must(t *testing.T, errs ...error) {
@@ -23,8 +23,8 @@ func open(t *testing.T) *Store {
 	return v
 }
 
-func saving(content []byte) func(runtime.SaveTarget) error {
-	return func(to runtime.SaveTarget) (err error) {
+func saving(content []byte) func(model.SaveTarget) error {
+	return func(to model.SaveTarget) (err error) {
 		if to.Files != nil {
 			_, err = to.Files.Write(content)
 		}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"cubby/internal/host/runtime"
+	"cubby/internal/model"
 	"cubby/internal/util/crashpoint"
 	"cubby/internal/util/durable"
 )
@@ -30,7 +30,7 @@ type Options struct {
 
 // Write creates the snapshot with that id, which the caller has pinned, from what save writes. The snapshot appears
 // atomically.
-func (s *Store) Write(id string, options Options, save func(runtime.SaveTarget) error) error {
+func (s *Store) Write(id string, options Options, save func(model.SaveTarget) error) error {
 	final := filepath.Join(s.snapshots, id)
 	temp := final + tempSuffix
 	defer os.RemoveAll(temp)
@@ -43,9 +43,9 @@ func (s *Store) Write(id string, options Options, save func(runtime.SaveTarget) 
 	case !options.Memory:
 		err = writeFiles(tar, save)
 	case options.FilesToo:
-		err = writeFiles(tar, func(files runtime.SaveTarget) error {
-			return writeMemory(temp, func(memory runtime.SaveTarget) error {
-				return save(runtime.SaveTarget{Memory: memory.Memory, Files: files.Files})
+		err = writeFiles(tar, func(files model.SaveTarget) error {
+			return writeMemory(temp, func(memory model.SaveTarget) error {
+				return save(model.SaveTarget{Memory: memory.Memory, Files: files.Files})
 			})
 		})
 	default:
@@ -72,7 +72,7 @@ func (s *Store) Write(id string, options Options, save func(runtime.SaveTarget) 
 }
 
 // AddFiles adds a tar of files to a memory snapshot.
-func (s *Store) AddFiles(id string, save func(runtime.SaveTarget) error) error {
+func (s *Store) AddFiles(id string, save func(model.SaveTarget) error) error {
 	final := s.FilesPath(id)
 	temp := final + tempSuffix
 	defer os.Remove(temp)
@@ -103,20 +103,20 @@ func (s *Store) CopyFiles(from, to string) error {
 	return durable.Publish(temp, s.Path(to))
 }
 
-func writeFiles(path string, save func(runtime.SaveTarget) error) error {
+func writeFiles(path string, save func(model.SaveTarget) error) error {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
-	return errors.Join(save(runtime.SaveTarget{Files: file}), file.Close())
+	return errors.Join(save(model.SaveTarget{Files: file}), file.Close())
 }
 
-func writeMemory(temp string, save func(runtime.SaveTarget) error) error {
+func writeMemory(temp string, save func(model.SaveTarget) error) error {
 	dir := filepath.Join(temp, memoryDir)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	err := save(runtime.SaveTarget{Memory: dir})
+	err := save(model.SaveTarget{Memory: dir})
 	if err != nil {
 		// After a failure gVisor keeps the files open, so removing them would free nothing.
 		partial, _ := sizesIn(dir)
@@ -172,7 +172,7 @@ func (s *Store) Size(id string) (bytes int64) {
 	return bytes
 }
 
-// Remove deletes a snapshot now. If that fails, or Hold defers it, Collect retries.
+// Remove deletes a snapshot now. If that fails, or PinAll defers it, Collect retries.
 func (s *Store) Remove(id string) {
 	if id != "" && (!s.pinned(everything) || s.IsCache(id)) {
 		_ = os.RemoveAll(filepath.Join(s.snapshots, id))
@@ -180,7 +180,7 @@ func (s *Store) Remove(id string) {
 	}
 }
 
-// Discard deletes a snapshot that no record ever referenced, even while Hold is in effect. If that fails, Collect
+// Discard deletes a snapshot that no record ever referenced, even while PinAll is in effect. If that fails, Collect
 // retries.
 func (s *Store) Discard(id string) {
 	if id != "" {

@@ -114,11 +114,11 @@ func (s *Store) Pin(names ...string) (release func()) {
 	return sync.OnceFunc(func() { count(-1) })
 }
 
-// everything is the name that Hold pins.
+// everything is the name that PinAll pins.
 const everything = "*"
 
-// Hold pins everything that a record references now, until release is called.
-func (s *Store) Hold() (release func()) { return s.Pin(everything) }
+// PinAll pins everything that a record references now, until release is called.
+func (s *Store) PinAll() (release func()) { return s.Pin(everything) }
 
 func (s *Store) pinned(name string) bool {
 	s.mu.Lock()
@@ -145,7 +145,7 @@ func (s *Store) UnlessPinned(name string, remove func() error) error {
 	return remove()
 }
 
-// Collect removes what is neither pinned nor recorded, and returns the names in use. It does nothing while Hold is in
+// Collect removes what is neither pinned nor recorded, and returns the names in use. It does nothing while PinAll is in
 // effect.
 func (s *Store) Collect(recorded func() (map[string]bool, error)) (map[string]bool, error) {
 	// An entry is pinned from before it exists until after it is recorded. So any live entry listed here is then found
@@ -159,7 +159,7 @@ func (s *Store) Collect(recorded func() (map[string]bool, error)) (map[string]bo
 	if err := errors.Join(err, snapshotsErr, binariesErr); err != nil {
 		return nil, err
 	}
-	// Checked after the records are read: a later Hold cannot need what they no longer reference.
+	// Checked after the records are read: a later PinAll cannot need what they no longer reference.
 	if s.pinned(everything) {
 		return nil, nil
 	}

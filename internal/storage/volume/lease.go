@@ -64,15 +64,15 @@ func (m *Manager) Lease(ctx context.Context, id string, access Access) (*Lease, 
 	return nil, apierr.New(apierr.Failed, "volume %s could not be mounted: %w", id, err)
 }
 
-// ReadStill calls read with a volume's image, which is frozen meanwhile.
-func (m *Manager) ReadStill(id string, read func(image *os.File) error) error {
+// ReadFrozen calls read with a volume's image, which is frozen meanwhile.
+func (m *Manager) ReadFrozen(id string, read func(image *os.File) error) error {
 	state, err := m.mount(id)
 	if err != nil {
 		return err
 	}
 	state.mu.Lock()
 	defer state.mu.Unlock()
-	return state.disk.ReadStill(read)
+	return state.disk.ReadFrozen(read)
 }
 
 // mount is the state of one volume's disk on this host.

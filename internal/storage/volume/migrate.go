@@ -160,7 +160,7 @@ func (m *Manager) offload(ctx context.Context, id string, insist bool) error {
 		return errInUse(record.Name)
 	}
 	name := ids.New()
-	err = state.disk.ReadStill(func(*os.File) error { return m.cluster.Remote.Upload(ctx, name, state.disk.Image()) })
+	err = state.disk.ReadFrozen(func(*os.File) error { return m.cluster.Remote.Upload(ctx, name, state.disk.Image()) })
 	if err == nil {
 		err = m.cluster.DB.OffloadVolume(ctx, id, name)
 	}

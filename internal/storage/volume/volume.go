@@ -200,8 +200,8 @@ func (m *Manager) Delete(ctx context.Context, project, idOrName string) error {
 	return nil
 }
 
-// Hold refuses every Delete until release is called.
-func (m *Manager) Hold() (release func()) {
+// PinAll refuses every Delete until release is called.
+func (m *Manager) PinAll() (release func()) {
 	m.deleting.Lock()
 	return m.deleting.Unlock
 }

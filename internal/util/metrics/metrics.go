@@ -89,8 +89,8 @@ func MemoryKill() { all().memoryKills.Inc() }
 // HostMemoryAction counts an action taken because the host was short of memory.
 func HostMemoryAction(action string) { all().hostMemory.WithLabelValues(action).Inc() }
 
-// NoRoom counts a machine refused for lack of capacity.
-func NoRoom() { all().capacityRefusals.Inc() }
+// CapacityRefused counts a machine refused for lack of capacity.
+func CapacityRefused() { all().capacityRefusals.Inc() }
 
 // Gauges holds the gauge values of one scrape.
 type Gauges struct {

@@ -96,7 +96,7 @@ func (m *machine) closeDisk() {
 
 func (m *machine) Flush() error        { return m.disk.Sync() }
 func (m *machine) HasLostWrites() bool { return m.disk.HasLostWrites() }
-func (m *machine) LacksDiskRoom() bool { return m.lacksSpace.Load() }
+func (m *machine) IsDiskFull() bool    { return m.lacksSpace.Load() }
 
 // diskWatcher grows a disk's reservation. It calls onChange the first time, and whenever the disk's state changes.
 type diskWatcher struct {

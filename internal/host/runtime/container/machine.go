@@ -104,7 +104,7 @@ func (m *machine) freeze(ctx context.Context) (release func(), err error) {
 }
 
 // Save reads the disk through the host's kernel, which is safe because nothing else has written its blocks.
-func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (func(), error) {
+func (m *machine) Save(ctx context.Context, target model.SaveTarget) (func(), error) {
 	if target.Memory != "" {
 		return nil, errNoMemory
 	}
@@ -119,7 +119,7 @@ func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (func(), 
 	return resume, nil
 }
 
-func (m *machine) writeFiles(ctx context.Context, target runtime.SaveTarget) error {
+func (m *machine) writeFiles(ctx context.Context, target model.SaveTarget) error {
 	upper, err := m.disk.OpenFolder(layer.UpperDir)
 	if err != nil {
 		return err

@@ -33,7 +33,7 @@ func newSpec(size model.Size, ids idmap.Range) (spec *specs.Spec, err error) {
 		Root:     &specs.Root{Path: rootDir},
 		Process: &specs.Process{
 			Args:         []string{agentapi.BinaryPath, agentapi.Role},
-			Env:          []string{agentapi.HomeVariable + "=" + agentapi.InContainer, "HOME=/"},
+			Env:          []string{agentapi.RuntimeVariable + "=" + agentapi.InContainer, "HOME=/"},
 			Cwd:          "/",
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
 			Rlimits: []specs.POSIXRlimit{

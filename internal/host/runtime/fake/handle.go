@@ -58,7 +58,7 @@ func (h *handle) Share(runtime.Shares) error        { return nil }
 func (h *handle) Place(map[string]string) error     { return nil }
 func (h *handle) HasShares() bool                   { return len(h.machine.Options.Shares) > 0 }
 func (h *handle) IsEmulated() bool                  { return false }
-func (h *handle) LacksDiskRoom() bool               { return false }
+func (h *handle) IsDiskFull() bool                  { return false }
 func (h *handle) Flush() error                      { return nil }
 func (h *handle) HasLostWrites() bool               { return false }
 func (h *handle) HasReservedDisk() bool             { return h.machine.Options.ReserveDisk }
@@ -111,7 +111,7 @@ func (h *handle) Abandon() {
 	h.cancel()
 }
 
-func (h *handle) Save(ctx context.Context, target runtime.SaveTarget) (resume func(), err error) {
+func (h *handle) Save(ctx context.Context, target model.SaveTarget) (resume func(), err error) {
 	m, op := h.machine, SaveFiles
 	if target.Memory != "" {
 		op = SaveMemory

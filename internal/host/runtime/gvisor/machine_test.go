@@ -15,7 +15,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/cgroup"
 	"cubby/internal/host/runtime/hostenv"
 	"cubby/internal/model"
@@ -115,12 +114,12 @@ func TestASaveGivesUpWhenTheDiskFillsDuringTheHalt(t *testing.T) {
 			}
 		}
 	}()
-	if _, err := m.Save(ctx, runtime.SaveTarget{Memory: t.TempDir()}); !errors.Is(err, errDiskFull) {
+	if _, err := m.Save(ctx, model.SaveTarget{Memory: t.TempDir()}); !errors.Is(err, errDiskFull) {
 		t.Errorf("got %v", err)
 	}
 	cancel()
 	m.Sleep(2 * DiskRetryInterval)
-	if m.LacksDiskRoom() {
+	if m.IsDiskFull() {
 		t.Error("retries that are over still count")
 	}
 }

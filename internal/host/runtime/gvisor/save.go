@@ -6,15 +6,15 @@ import (
 	"io"
 	"os"
 
-	"cubby/internal/host/runtime"
+	"cubby/internal/model"
 )
 
 // smallState is the size below which reading a snapshot is faster than setting up a background load.
 const smallState = 64 << 20
 
-func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (resume func(), err error) {
+func (m *machine) Save(ctx context.Context, target model.SaveTarget) (resume func(), err error) {
 	// A machine that waits for space cannot even be halted.
-	if m.LacksDiskRoom() {
+	if m.IsDiskFull() {
 		return nil, errDiskFull
 	}
 	ctx, stop := m.untilDiskIsFull(ctx)
@@ -29,7 +29,7 @@ func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (resume f
 	return resume, asLostFile(err)
 }
 
-func (m *machine) save(ctx context.Context, target runtime.SaveTarget, lock *os.File) (func(), error) {
+func (m *machine) save(ctx context.Context, target model.SaveTarget, lock *os.File) (func(), error) {
 	usage, err := m.Usage()
 	cmd := m.driver(VerbSave, SaveRequest{
 		Memory:       target.Memory,

@@ -54,8 +54,8 @@ func (m *machine) status() (status Status) {
 	return status
 }
 
-// LacksDiskRoom blocks briefly if a store was retried recently, to see whether the retries continue.
-func (m *machine) LacksDiskRoom() bool {
+// IsDiskFull blocks briefly if a store was retried recently, to see whether the retries continue.
+func (m *machine) IsDiskFull() bool {
 	retries := m.status().DiskRetries
 	if retries == m.pastDiskRetries.Load() {
 		return false
@@ -75,7 +75,7 @@ func (m *machine) untilDiskIsFull(ctx context.Context) (context.Context, context
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		for wait.For(ctx, DiskRetryInterval) == nil {
-			if m.LacksDiskRoom() {
+			if m.IsDiskFull() {
 				cancel(errDiskFull)
 			}
 		}

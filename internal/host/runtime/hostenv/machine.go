@@ -34,8 +34,8 @@ func (e *Env) Flush() error { return nil }
 // HasLostWrites implements runtime.Machine, for a runtime without LateWrites.
 func (e *Env) HasLostWrites() bool { return false }
 
-// LacksDiskRoom implements runtime.Machine, for a runtime without LateWrites.
-func (e *Env) LacksDiskRoom() bool { return false }
+// IsDiskFull implements runtime.Machine, for a runtime without LateWrites.
+func (e *Env) IsDiskFull() bool { return false }
 
 // SaveCost implements runtime.Machine, for a runtime that streams its state.
 func (e *Env) SaveCost(bool) int64 { return 0 }

@@ -13,8 +13,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/microvm/vmm"
+	"cubby/internal/model"
 	"cubby/internal/proto/controlpb"
 	"cubby/internal/storage/blockdev"
 )
@@ -28,7 +28,7 @@ const (
 // freezeTimeout covers writing out all that the guest has cached.
 const freezeTimeout = 5 * time.Minute
 
-func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (func(), error) {
+func (m *machine) Save(ctx context.Context, target model.SaveTarget) (func(), error) {
 	if target.Memory != "" && m.HasShares() {
 		return nil, errSharesNeedBoot
 	}
@@ -53,7 +53,7 @@ func (m *machine) Save(ctx context.Context, target runtime.SaveTarget) (func(), 
 	return sync.OnceFunc(m.resume), nil
 }
 
-func (m *machine) save(ctx context.Context, target runtime.SaveTarget) error {
+func (m *machine) save(ctx context.Context, target model.SaveTarget) error {
 	freezing, cancel := context.WithTimeout(ctx, freezeTimeout)
 	defer cancel()
 	if _, err := m.rpc.Freeze(freezing, connect.NewRequest(&controlpb.FreezeRequest{})); err != nil {

@@ -19,7 +19,7 @@ const stallInterval = 500 * time.Millisecond
 
 var errStalled = fmt.Errorf("the machine is stopped until the host's disk has room: %w", syscall.ENOSPC)
 
-func (m *machine) LacksDiskRoom() bool { return m.stalled.Load() }
+func (m *machine) IsDiskFull() bool { return m.stalled.Load() }
 
 func (m *machine) watchForStalls() {
 	for ; m.Alive.Err() == nil; m.Sleep(2 * stallInterval) {

@@ -121,7 +121,7 @@ func (m *machine) launch(options runtime.Options, bootDir string, disks [vmlayou
 		BootDir: bootDir, Console: m.Console, KeepAllocated: options.ReserveDisk,
 		// The kernel passes arguments that it does not know to the first process, as environment variables.
 		Arguments: append([]string{
-			agentapi.HomeVariable + "=" + agentapi.InVM, fmt.Sprint(agentapi.MemoryVariable, "=", options.Size.MemoryMB),
+			agentapi.RuntimeVariable + "=" + agentapi.InVM, fmt.Sprint(agentapi.MemoryVariable, "=", options.Size.MemoryMB),
 		}, kernelArguments...),
 	}
 	defer func() {

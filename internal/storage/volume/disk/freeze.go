@@ -13,8 +13,8 @@ const (
 	fithaw   = 0xc0045878
 )
 
-// ReadStill calls read with the image. A mounted disk is frozen meanwhile, so its writers wait.
-func (d Disk) ReadStill(read func(image *os.File) error) (err error) {
+// ReadFrozen calls read with the image. A mounted disk is frozen meanwhile, so its writers wait.
+func (d Disk) ReadFrozen(read func(image *os.File) error) (err error) {
 	image, err := os.Open(d.Image())
 	if err != nil {
 		return err
