@@ -72,8 +72,8 @@ func (a *actor) awaitTurn(id string) {
 			return
 		case now > ended:
 			ended, movedAt = now, time.Now()
-		case time.Since(movedAt) > hang:
-			a.fail("task %s is queued, and no task has ended for %s", id, hang)
+		case time.Since(movedAt) > callTimeout:
+			a.fail("task %s is queued, and no task has ended for %s", id, callTimeout)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"cubby/internal/util/durable/checksum"
 )
 
+// ownBinary is a variable so that scripts/build-race can give sandboxes a binary without the race detector.
 var ownBinary = "/proc/self/exe"
 
 // ErrDamagedBinary is wrapped by every error about a stored binary that is missing or does not match its digest.
