@@ -40,6 +40,9 @@ linters:
     rules:
       - path: _test\.go
         linters: [bodyclose]
+      # A struct tag cannot be wrapped, and these hold the descriptions of MCP's tools.
+      - source: 'jsonschema:"'
+        linters: [lll]
 
 formatters:
   enable:

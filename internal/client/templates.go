@@ -28,7 +28,9 @@ func (c *Client) Prepare(ctx context.Context, name string, progress func(line st
 }
 
 // PrepareForRuntime is Prepare that, given a runtime, warms up any template for that runtime.
-func (c *Client) PrepareForRuntime(ctx context.Context, name, runtime string, progress func(line string)) (rest.Preparation, error) {
+func (c *Client) PrepareForRuntime(
+	ctx context.Context, name, runtime string, progress func(line string),
+) (rest.Preparation, error) {
 	state, err := fetch[rest.Preparation](ctx, c, http.MethodPost, preparationRoute(name, runtime), nil)
 	if err != nil || state.Status == rest.PreparationStatusReady {
 		return state, err

@@ -132,7 +132,8 @@ func (h handler) Snapshot(ctx context.Context, request *req[nodepb.SnapshotReque
 
 func (h handler) Fork(ctx context.Context, request *req[nodepb.ForkRequest]) (*res[nodepb.ForkResponse], error) {
 	in := request.Msg
-	forks, err := h.local.Fork(ctx, in.GetRef().GetProject(), in.GetRef().GetId(), int(in.GetCount()), decodeTimeout(in.GetTimeout()))
+	forks, err := h.local.Fork(ctx, in.GetRef().GetProject(), in.GetRef().GetId(), int(in.GetCount()),
+		decodeTimeout(in.GetTimeout()))
 	out := new(nodepb.ForkResponse)
 	for _, fork := range forks {
 		out.Forks = append(out.Forks, &nodepb.ForkResponse_Fork{

@@ -85,7 +85,8 @@ func (r *Router) Start() {
 
 // call runs an RPC on the node that owns its sandbox.
 func call[In, Out any](
-	ctx context.Context, r *Router, method func(rpc, context.Context, *connect.Request[In]) (*connect.Response[Out], error), in *In,
+	ctx context.Context, r *Router, method func(rpc, context.Context, *connect.Request[In]) (*connect.Response[Out], error),
+	in *In,
 ) (*Out, error) {
 	via := func(to rpc) func(context.Context) (*connect.Response[Out], error) {
 		return func(ctx context.Context) (*connect.Response[Out], error) {

@@ -72,7 +72,8 @@ func (h hostMemory) isLow() bool      { return h.free < h.Low }
 func (h hostMemory) isCritical() bool { return h.free < h.Critical }
 
 func newReclaimer(h *Host) *reclaimer {
-	r := &reclaimer{host: h, ctx: h.config.Work.Context(), startLock: semaphore.NewWeighted(1), saveLock: semaphore.NewWeighted(1)}
+	r := &reclaimer{host: h, ctx: h.config.Work.Context(), startLock: semaphore.NewWeighted(1),
+		saveLock: semaphore.NewWeighted(1)}
 	r.lastMeasured.Store(new(hostMemory))
 	r.measure()
 	return r

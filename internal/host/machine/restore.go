@@ -13,7 +13,9 @@ import (
 )
 
 // startRuntime has the runtime boot a machine, or restore its snapshot's memory.
-func (h *Host) startRuntime(ctx context.Context, m *Machine, spec model.MachineSpec, options runtime.Options) (runtime.Machine, error) {
+func (h *Host) startRuntime(
+	ctx context.Context, m *Machine, spec model.MachineSpec, options runtime.Options,
+) (runtime.Machine, error) {
 	if err := h.config.Artifacts.CheckBinary(ctx, m.Binary); err != nil {
 		return nil, err
 	}
@@ -42,7 +44,9 @@ func (h *Host) startRuntime(ctx context.Context, m *Machine, spec model.MachineS
 }
 
 // startLimited calls the runtime within the limit on concurrent starts, and times that as a phase.
-func (h *Host) startLimited(ctx context.Context, on runtime.Runtime, phase string, options runtime.Options) (runtime.Machine, error) {
+func (h *Host) startLimited(
+	ctx context.Context, on runtime.Runtime, phase string, options runtime.Options,
+) (runtime.Machine, error) {
 	if options.Background {
 		phase = "refill"
 	} else {

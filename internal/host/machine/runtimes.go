@@ -52,7 +52,8 @@ func (r Runtimes) WhyNoMemory(record model.Sandbox) string {
 	case !r.Capabilities(name).MemorySnapshots:
 		return fmt.Sprintf("the runtime %s cannot save memory", name)
 	case r.NeedsBoot(record):
-		return fmt.Sprintf("the runtime %s cannot save memory while the volume %s is mounted", name, record.Settings.Volumes[0].Name)
+		return fmt.Sprintf("the runtime %s cannot save memory while the volume %s is mounted", name,
+			record.Settings.Volumes[0].Name)
 	}
 	return ""
 }

@@ -202,6 +202,7 @@ func Sum(counts []model.PoolCount) []model.PoolCount {
 	}
 	return slices.SortedFunc(maps.Values(sums), func(a, b model.PoolCount) int {
 		return cmp.Or(
-			cmp.Compare(a.TemplateID, b.TemplateID), cmp.Compare(b.Target, a.Target), cmp.Compare(b.Hits+b.Misses, a.Hits+a.Misses))
+			cmp.Compare(a.TemplateID, b.TemplateID), cmp.Compare(b.Target, a.Target),
+			cmp.Compare(b.Hits+b.Misses, a.Hits+a.Misses))
 	})
 }

@@ -142,6 +142,7 @@ func (p *Pools) finishRefill(to *pool, err error) {
 	to.lastErr, to.retryAt = err, time.Now().Add(refillBackoff.Delay(to.failures))
 	to.failures++
 	if p.config.Work.Context().Err() == nil {
-		slog.Warn("cannot refill a pool", "template", to.source.TemplateID, "retry", to.retryAt.Format(time.TimeOnly), "error", err)
+		slog.Warn("cannot refill a pool", "template", to.source.TemplateID, "retry", to.retryAt.Format(time.TimeOnly),
+			"error", err)
 	}
 }

@@ -179,7 +179,9 @@ func (w *Warmer) snapshotID(source model.Source) string {
 func (w *Warmer) Drop(source model.Source) { w.config.Snapshots.Remove(w.snapshotID(source)) }
 
 // Verify reads every warm snapshot, and reports each one, with its template build if that is among sources.
-func (w *Warmer) Verify(ctx context.Context, sources []model.Source, report func(id string, source *model.Source, err error)) error {
+func (w *Warmer) Verify(
+	ctx context.Context, sources []model.Source, report func(id string, source *model.Source, err error),
+) error {
 	owners := map[string]*model.Source{}
 	for _, source := range sources {
 		owners[w.snapshotID(source)] = &source

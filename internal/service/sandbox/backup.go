@@ -48,7 +48,8 @@ func (m *Manager) BackUp(
 				return err
 			}
 		}
-		return copied.UpdateSandbox(ctx, record, infoEvent("paused", "Paused in the backup that this server was restored from"+note))
+		return copied.UpdateSandbox(ctx, record,
+			infoEvent("paused", "Paused in the backup that this server was restored from"+note))
 	})
 	if found || !apierr.Is(err, apierr.NotFound) {
 		return result, err
@@ -56,7 +57,8 @@ func (m *Manager) BackUp(
 	if err := prepare(false); err != nil {
 		return result, err
 	}
-	return result, copied.DeleteSandbox(ctx, seen, infoEvent("killed", "Ended during the backup that this server was restored from"))
+	return result, copied.DeleteSandbox(ctx, seen,
+		infoEvent("killed", "Ended during the backup that this server was restored from"))
 }
 
 // captureWithFallback leaves its snapshot unpinned, since the backup has pinned all.

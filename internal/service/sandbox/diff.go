@@ -72,7 +72,9 @@ func (m *Manager) diff(
 	report, err = changes.Compare(ctx, comparison)
 	// Folders that were made only to mount volumes on are not the user's changes.
 	report.Changes = slices.DeleteFunc(report.Changes, func(change changes.Change) bool {
-		return slices.ContainsFunc(record.Settings.Volumes, func(mount model.VolumeMount) bool { return mount.Path == change.Path })
+		return slices.ContainsFunc(record.Settings.Volumes, func(mount model.VolumeMount) bool {
+			return mount.Path == change.Path
+		})
 	})
 	return report, err
 }

@@ -175,7 +175,8 @@ func (i *instance) handleOOMKill(groups []int32) {
 	}
 	metrics.MemoryKill()
 	i.machine.NotifyOOMKill(m.ctx, groups, record.Spec.Size)
-	message := fmt.Sprintf("Out of memory: killed process groups %v; the sandbox's limit is %d MB", groups, record.Spec.Size.MemoryMB)
+	message := fmt.Sprintf("Out of memory: killed process groups %v; the sandbox's limit is %d MB", groups,
+		record.Spec.Size.MemoryMB)
 	m.config.Work.Go(func() { m.report(record, "memory_kill", message) })
 }
 

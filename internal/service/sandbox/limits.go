@@ -50,7 +50,9 @@ func chooseSize(spec model.MachineSpec, asked model.Size) (model.Size, error) {
 	own := spec.Size
 	size := OverlaySize(own, asked)
 	if size != own && spec.Snapshot.HasMemory() {
-		return size, apierr.New(apierr.Invalid, "a snapshot with memory keeps its size (%d CPUs, %d MB of memory, %d MB of disk); take one with memory: false to change it",
+		return size, apierr.New(apierr.Invalid,
+			"a snapshot with memory keeps its size (%d CPUs, %d MB of memory, %d MB of disk); "+
+				"take one with memory: false to change it",
 			own.CPUs, own.MemoryMB, own.DiskMB)
 	}
 	return size, CheckSize(size)
@@ -64,7 +66,9 @@ func (m *Manager) lifetime(timeout *time.Duration) (time.Duration, error) {
 	case *timeout < 0:
 		return 0, apierr.New(apierr.Invalid, "the timeout cannot be negative")
 	case *timeout > m.config.MaxLifetime:
-		return 0, apierr.New(apierr.Invalid, "the timeout is longer than a sandbox may live on this server, which is %s (see --max-lifetime)", m.config.MaxLifetime)
+		return 0, apierr.New(apierr.Invalid,
+			"the timeout is longer than a sandbox may live on this server, which is %s (see --max-lifetime)",
+			m.config.MaxLifetime)
 	}
 	return *timeout, nil
 }
@@ -88,7 +92,8 @@ func CheckRequest(request CreateRequest) error {
 // CheckMetadata refuses labels that are too many or too long.
 func CheckMetadata(metadata map[string]string) error {
 	if len(metadata) > maxMetadataEntries || sizeOf(metadata) > maxMetadataBytes {
-		return apierr.New(apierr.Invalid, "metadata may have %d entries and %d bytes at most", maxMetadataEntries, maxMetadataBytes)
+		return apierr.New(apierr.Invalid, "metadata may have %d entries and %d bytes at most", maxMetadataEntries,
+			maxMetadataBytes)
 	}
 	return nil
 }
@@ -102,7 +107,8 @@ func CheckEnv(env map[string]string) error {
 		case strings.ContainsRune(value, 0):
 			return apierr.New(apierr.Invalid, "the value of the variable %.100q has a NUL byte", name)
 		case len(name)+1+len(value) > maxVariableBytes:
-			return apierr.New(apierr.Invalid, "the variable %.100q is over the limit of %d bytes; put it in a file", name, maxVariableBytes)
+			return apierr.New(apierr.Invalid, "the variable %.100q is over the limit of %d bytes; put it in a file", name,
+				maxVariableBytes)
 		}
 	}
 	if sizeOf(env) > maxEnvBytes {

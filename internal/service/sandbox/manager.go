@@ -126,7 +126,9 @@ func (m *Manager) lock(ctx context.Context, id string) (unlock func(), err error
 
 // change runs work under a sandbox's lock, with its artifacts pinned. Running is nil if the sandbox
 // has no machine. For a sandbox of another node, change returns an apierr.NotOwnerError.
-func (m *Manager) change(ctx context.Context, project, id string, work func(record model.Sandbox, running *instance) error) error {
+func (m *Manager) change(
+	ctx context.Context, project, id string, work func(record model.Sandbox, running *instance) error,
+) error {
 	unlock, err := m.lock(ctx, id)
 	if err != nil {
 		return err

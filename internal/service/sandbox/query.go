@@ -15,7 +15,8 @@ import (
 
 // NotFound is also the error for a sandbox that the caller may not see.
 func NotFound(id string) error {
-	return apierr.New(apierr.NotFound, "sandbox %.64q was not found; if it has ended, `cubby sandbox logs` says why for a day", id)
+	return apierr.New(apierr.NotFound,
+		"sandbox %.64q was not found; if it has ended, `cubby sandbox logs` says why for a day", id)
 }
 
 // Find returns the record of a sandbox in any project, for a caller that checks its tokens.
@@ -44,7 +45,8 @@ func (m *Manager) Get(ctx context.Context, project, id string) (model.Sandbox, e
 
 // Logs implements Service.
 func (m *Manager) Logs(ctx context.Context, project, id string, from time.Time, limit int) ([]model.Event, error) {
-	missing := apierr.New(apierr.NotFound, "sandbox %.64q was not found, or ended more than a day ago; `cubby sandbox list` shows the others", id)
+	missing := apierr.New(apierr.NotFound,
+		"sandbox %.64q was not found, or ended more than a day ago; `cubby sandbox list` shows the others", id)
 	if !ids.Valid(id) {
 		return nil, missing
 	}

@@ -36,7 +36,8 @@ func (m *Manager) Rollback(ctx context.Context, project, id string, to model.Sou
 			record.RunningSince = now()
 			record.EndAt = m.deadline(record, max(record.Settings.Lifetime, minWakeLifetime))
 		}
-		rolledBack, err = m.commitRunning(ctx, record, started, infoEvent("rolled_back", "Rolled back to snapshot "+to.TemplateID))
+		rolledBack, err = m.commitRunning(ctx, record, started,
+			infoEvent("rolled_back", "Rolled back to snapshot "+to.TemplateID))
 		if err == nil {
 			m.removeSnapshot(replaced)
 		}
@@ -51,8 +52,9 @@ func rollbackSpec(own, to model.MachineSpec) (model.MachineSpec, error) {
 	case !to.Snapshot.HasMemory():
 		to.Runtime = own.Runtime
 	case IsWeaker(to.Runtime, own.Runtime):
-		return own, apierr.New(apierr.Invalid, "the snapshot's memory needs the runtime %s, which is weaker than the sandbox's %s; "+
-			"roll back to one that was taken with memory: false", to.Runtime, own.Runtime)
+		return own, apierr.New(apierr.Invalid,
+			"the snapshot's memory needs the runtime %s, which is weaker than the sandbox's %s; "+
+				"roll back to one that was taken with memory: false", to.Runtime, own.Runtime)
 	}
 	return to, nil
 }

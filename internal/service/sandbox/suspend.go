@@ -33,10 +33,13 @@ func (m *Manager) autoPause(ctx context.Context, running *instance, save autoSav
 
 // saveWithFallback is the one rule for saves that no client has asked for: save the memory if possible, and otherwise
 // the files. A temporary error is returned without the fallback, so that waiting it out costs no process.
-func (m *Manager) saveWithFallback(running *instance, filesOnly, lastChance bool, save func(memory bool, note string) error) error {
+func (m *Manager) saveWithFallback(
+	running *instance, filesOnly, lastChance bool, save func(memory bool, note string) error,
+) error {
 	memory, note, _ := m.chooseMemory(running.record(), SaveOptions{FilesOnly: filesOnly}) // Only NeedsMemory can fail.
 	err := save(memory, note)
-	if err == nil || !memory || isTemporary(err) && !lastChance || errors.Is(err, context.Canceled) || running.machine.HasStopped() {
+	if err == nil || !memory || isTemporary(err) && !lastChance || errors.Is(err,
+		context.Canceled) || running.machine.HasStopped() {
 		return err
 	}
 	return save(false, ", with its files only, since its memory could not be saved: "+err.Error())
@@ -94,7 +97,8 @@ func (m *Manager) SuspendToMove(ctx context.Context, id string) error {
 	if running.machine.HasStopped() {
 		return m.handleExit(running)
 	}
-	return m.autoPause(ctx, running, autoSave{to: model.Suspended, kind: eventSuspended, message: "Saved, to move to another node"})
+	return m.autoPause(ctx, running,
+		autoSave{to: model.Suspended, kind: eventSuspended, message: "Saved, to move to another node"})
 }
 
 // ResumeSuspended resumes a sandbox if it is suspended and the host has room to spare.

@@ -58,7 +58,8 @@ func (i *instance) SwapOutFiles() bool {
 }
 
 func (i *instance) ReportHostKill(groups []int32) {
-	message := fmt.Sprintf("The host is out of memory, and no sandbox could be saved to make room: killed process groups %v", groups)
+	message := fmt.Sprintf("The host is out of memory, and no sandbox could be saved to make room: killed "+
+		"process groups %v", groups)
 	i.manager.config.Work.Go(func() { i.manager.report(i.record(), "memory_kill", message) })
 }
 

@@ -218,7 +218,8 @@ func taskRecords(t *testing.T, open opener) {
 	remove := func(_, id string) error { removed = append(removed, id); return nil }
 	must(t, s.DeleteTasksEndedBefore(ctx, then), s.RemoveDeletedTaskBlobs(ctx, remove))
 	count(removed, nil).is(t, 0)
-	must(t, s.DeleteTask(ctx, "t"), s.RemoveDeletedTaskBlobs(ctx, remove), s.RemoveDeletedTaskBlobs(ctx, remove), s.PruneTaskSessions(ctx))
+	must(t, s.DeleteTask(ctx, "t"), s.RemoveDeletedTaskBlobs(ctx, remove), s.RemoveDeletedTaskBlobs(ctx, remove),
+		s.PruneTaskSessions(ctx))
 	got(removed, nil).is(t, []string{"t"})
 	_, err = s.TaskSession(ctx, "default", "me", "chat")
 	fails(t, err, "no such record")

@@ -71,7 +71,8 @@ func New(ctx context.Context, c Config) *Stack {
 	})
 	manager := sandbox.NewManager(sandbox.Config{
 		DB: c.DB, Artifacts: artifacts, Snapshots: c.Snapshots, Images: c.Images, Host: host, Runtimes: c.Runtimes,
-		Pools: pools, Warmer: warmer, Standby: standby, Work: work, DefaultLifetime: c.DefaultLifetime, MaxLifetime: c.MaxLifetime,
+		Pools: pools, Warmer: warmer, Standby: standby, Work: work, DefaultLifetime: c.DefaultLifetime,
+		MaxLifetime: c.MaxLifetime,
 	})
 	return &Stack{Config: c, Work: work, Artifacts: artifacts, Host: host, Warmer: warmer, Pools: pools, Manager: manager}
 }
