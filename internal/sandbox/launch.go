@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
 	"maps"
 	"syscall"
 	"time"
@@ -119,13 +119,15 @@ func (m *Manager) markStarted(c *machine, ticket capacity.Ticket, need capacity.
 
 // blameFullDisk is for a start that failed, since a kernel that cannot write just dies.
 func (m *Manager) blameFullDisk(err error) error {
-	if room, unknown := m.Capacity.Room(); unknown == nil && room.Free.Disk < headroom.Bytes && !errors.Is(err, syscall.ENOSPC) {
-		err = fmt.Errorf("%w (%w)", syscall.ENOSPC, err)
+	room, unknown := m.Capacity.Room()
+	_, marked := errors.AsType[*fault.Error](err)
+	isFull := errors.Is(err, syscall.ENOSPC) || unknown == nil && room.Free.Disk < headroom.Bytes
+	if !isFull || marked || errors.Is(err, context.Canceled) {
+		return err
 	}
-	if errors.Is(err, syscall.ENOSPC) {
-		return explain(err, "the sandbox cannot start until some of the host's disk is freed")
-	}
-	return err
+	// The runtime's own words name files of the host.
+	slog.Warn("a machine did not start on a full disk", "error", err)
+	return explain(syscall.ENOSPC, "the sandbox cannot start until some of the host's disk is freed")
 }
 
 func (m *Manager) need(blueprint store.Blueprint) capacity.Need {
