@@ -66,7 +66,8 @@ func (f *faults) growASandbox() {
 }
 
 func isForMemory(refusal string) bool {
-	return strings.Contains(refusal, "no room") && strings.Contains(refusal, " of memory")
+	isQueuedOut := strings.Contains(refusal, "have held the host's last room")
+	return isQueuedOut || strings.Contains(refusal, "no room") && strings.Contains(refusal, " of memory")
 }
 
 // metCrowding reports whether a call failed for the host's memory, in one of the two ways that lose nothing:

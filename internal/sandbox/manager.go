@@ -73,6 +73,9 @@ type Manager struct {
 	locks         locks
 	starts, saves turns
 	pending       pendingStarts
+	// roomLock is held, first come first served, to admit a start or to make room for a save.
+	// It may be taken under a sandbox's lock, so its holder never waits for one.
+	roomLock *semaphore.Weighted
 	// lastBusy is when a client last asked for something, in Unix nanoseconds.
 	lastBusy           atomic.Int64
 	pools              *pools
@@ -109,6 +112,7 @@ func Start(ctx context.Context, config Config) (*Manager, error) {
 		Config:      config,
 		starts:      turns{semaphore.NewWeighted(2 * cores), 5 * time.Second},
 		saves:       turns{semaphore.NewWeighted(4 * cores), 30 * time.Second},
+		roomLock:    semaphore.NewWeighted(1),
 		lingerers:   lingerers{all: map[string]*lingerer{}},
 		collectSoon: make(chan struct{}, 1),
 		live:        map[string]*live{},

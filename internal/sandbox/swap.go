@@ -13,10 +13,6 @@ import (
 	"cubby/internal/store"
 )
 
-// roomLock is held by whoever makes room for a start or a save. It may be taken under a
-// sandbox's lock, so its holder never waits for one.
-const roomLock = "room"
-
 const eventSwappedOut = "swapped_out"
 
 // occupants looks at the machines that are in use. Changing says that
@@ -89,30 +85,23 @@ func (m *Manager) suspendIfFree(running *live, memory bool, action string, why s
 	return nil
 }
 
-// startWithRoom makes room for a start that lacks it. Starts queue behind whoever
-// is making room, or small ones would take what is freed for a large one for ever.
+// startWithRoom makes room for a start that lacks it. Starts are admitted in the order of
+// their coming, or later and smaller ones could take what is freed for as long as they keep coming.
 func (m *Manager) startWithRoom(ctx context.Context, eligible func(occupant) bool, admit func() error) error {
-	if !m.locks.isHeld(roomLock) {
-		if err := admit(); !lacksRoom(err) {
-			return err
-		}
+	if m.roomLock.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
 	}
-	unlock, err := m.locks.lock(ctx, roomLock)
-	if err != nil {
-		return err
-	}
-	defer unlock()
+	defer m.roomLock.Release(1)
 	return m.withRoom(admit, func(bytes int64) bool { return ctx.Err() == nil && m.makeRoom(bytes, eligible) })
 }
 
 // saveWithRoom does the same for a save, which takes too long to hold roomLock.
 func (m *Manager) saveWithRoom(ctx context.Context, save func() error) error {
 	return m.withRoom(save, func(bytes int64) bool {
-		unlock, err := m.locks.lock(ctx, roomLock)
-		if err != nil {
+		if m.roomLock.Acquire(ctx, 1) != nil {
 			return false
 		}
-		defer unlock()
+		defer m.roomLock.Release(1)
 		return m.makeRoom(bytes, unused)
 	})
 }

@@ -1,37 +1,47 @@
 package sandbox
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/sandbox/capacity"
 )
 
 func TestAStartDoesNotWaitForRoomForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := new(Manager)
-		m.locks.tryLock(roomLock)
+		m := &Manager{roomLock: semaphore.NewWeighted(1)}
+		m.roomLock.TryAcquire(1)
 		if _, err := m.admit(t.Context(), capacity.Need{}, forClient); !lacksRoom(err) {
 			t.Errorf("got %v", err)
 		}
 	})
 }
 
-func TestAStartDoesNotTakeTheRoomThatIsBeingMadeForAnother(t *testing.T) {
+func TestStartsAreAdmittedInTheOrderOfTheirComing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := new(Manager)
-		roomIsMade, _ := m.locks.tryLock(roomLock)
-		admitted := make(chan struct{})
-		go func() {
-			_ = m.startWithRoom(t.Context(), unused, func() error { close(admitted); return nil })
-		}()
-		synctest.Wait()
-		select {
-		case <-admitted:
-			t.Error("it jumped the queue")
-		default:
+		m := &Manager{roomLock: semaphore.NewWeighted(1)}
+		admitted := make(chan int)
+		for i := range 20 {
+			go func() {
+				_ = m.startWithRoom(t.Context(), unused, func() error {
+					// The later it comes, the sooner it would find room.
+					time.Sleep(time.Duration(20-i) * time.Second)
+					admitted <- i
+					return nil
+				})
+			}()
+			synctest.Wait()
 		}
-		roomIsMade()
-		<-admitted
+		var order []int
+		for range 20 {
+			order = append(order, <-admitted)
+		}
+		if !slices.IsSorted(order) {
+			t.Errorf("they were admitted as %v", order)
+		}
 	})
 }
