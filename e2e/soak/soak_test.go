@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,6 +38,8 @@ type soak struct {
 	points string
 	// abort ends the load early, once something is wrong.
 	abort func()
+	// tasksEnded shows that the queue of tasks moves.
+	tasksEnded atomic.Int64
 
 	weather
 	tally

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"cubby/internal/client"
 	"cubby/internal/wire/rest"
@@ -30,7 +31,9 @@ func (a *actor) runTask() {
 		return err
 	})
 	id := record.ID
+	a.awaitTurn(id)
 	a.outputOf(id)
+	a.tasksEnded.Add(1)
 	a.insist("get a task", func(ctx context.Context) (err error) {
 		record, err = a.api.Task(ctx, id)
 		return err
@@ -52,6 +55,25 @@ func (a *actor) runTask() {
 		fmt.Fprintln(&want, key, i)
 	}
 	a.tasks = append(a.tasks, task{record.ID, want.String()})
+}
+
+// awaitTurn waits while a task is queued. On a crowded server that can take any time, but the queue must keep moving.
+func (a *actor) awaitTurn(id string) {
+	for ended, movedAt := a.tasksEnded.Load(), time.Now(); ; time.Sleep(time.Second) {
+		var record rest.Task
+		a.insist("get a task", func(ctx context.Context) (err error) {
+			record, err = a.api.Task(ctx, id)
+			return err
+		})
+		switch now := a.tasksEnded.Load(); {
+		case record.Status != rest.TaskStatusQueued:
+			return
+		case now > ended:
+			ended, movedAt = now, time.Now()
+		case time.Since(movedAt) > hang:
+			a.fail("task %s is queued, and no task has ended for %s", id, hang)
+		}
+	}
 }
 
 // outputOf waits for a task's end, and gives what its last attempt printed.
