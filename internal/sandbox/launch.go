@@ -44,12 +44,7 @@ func (m *Manager) startMachine(ctx context.Context, blueprint store.Blueprint, n
 	if err := cmp.Or(m.checkFit(blueprint), m.CheckRuntimeHere(ctx, blueprint.Runtime)); err != nil {
 		return nil, err
 	}
-	for attempt := 1; ; attempt++ {
-		c, err := m.tryStart(ctx, blueprint, need, settings, urgency)
-		if !errors.Is(err, errStartAborted) || attempt == maxStartAttempts {
-			return c, err
-		}
-	}
+	return retryAborted(func() (*machine, error) { return m.tryStart(ctx, blueprint, need, settings, urgency) })
 }
 
 func (m *Manager) tryStart(ctx context.Context, blueprint store.Blueprint, need capacity.Need, settings store.Settings, urgency urgency) (*machine, error) {
@@ -83,7 +78,7 @@ func (m *Manager) tryStart(ctx context.Context, blueprint store.Blueprint, need 
 	}
 	c.fitted.Store(need.Upfront.Memory)
 	c.staleConnections, c.cpu = from.HasMemory(), cmp.Or(blueprint.Needs().Features, c.cpu)
-	err = m.pending.run(ctx, func(ctx context.Context) error {
+	err = m.pending.run(ctx, urgency, func(ctx context.Context) error {
 		started, err := m.startOn(ctx, m.Runtimes[blueprint.Runtime], from, spec)
 		if err != nil {
 			c.release()
@@ -169,12 +164,16 @@ func (m *Manager) admit(ctx context.Context, need capacity.Need, urgency urgency
 		ticket, err = m.Capacity.Admit(ctx, need, priority)
 		return err
 	}
-	err = m.startWithRoom(ctx, givesWay, try)
-	// What ran here before must not be locked out by the margin.
-	if lacked := capacity.MemoryLacked(err); lacked > 0 && need.Upfront.Memory > 0 && priority != capacity.Brief && m.holdsLessThan(lacked) {
-		priority = capacity.Alone
-		err = m.startWithRoom(ctx, givesWay, try)
-	}
+	free := func(bytes int64) bool { return ctx.Err() == nil && m.makeRoom(bytes, givesWay) }
+	err = m.admitInOrder(ctx, func() error {
+		err := m.withRoom(try, free)
+		// What ran here before must not be locked out by the margin.
+		if lacked := capacity.MemoryLacked(err); lacked > 0 && need.Upfront.Memory > 0 && priority != capacity.Brief && m.holdsLessThan(lacked) {
+			priority = capacity.Alone
+			err = m.withRoom(try, free)
+		}
+		return err
+	})
 	if lacksRoom(err) {
 		metrics.NoRoom()
 	}

@@ -73,7 +73,7 @@ type Manager struct {
 	locks         locks
 	starts, saves turns
 	pending       pendingStarts
-	// roomLock is held, first come first served, to admit a start or to make room for a save.
+	// roomLock is held, first come first served, to admit a start.
 	// It may be taken under a sandbox's lock, so its holder never waits for one.
 	roomLock *semaphore.Weighted
 	// lastBusy is when a client last asked for something, in Unix nanoseconds.

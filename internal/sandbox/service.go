@@ -25,11 +25,15 @@ func hasService(blueprint store.Blueprint) bool {
 }
 
 func (m *Manager) launchWithService(ctx context.Context, record store.Sandbox, urgency urgency, output io.Writer) (*machine, error) {
+	return retryAborted(func() (*machine, error) { return m.tryWithService(ctx, record, urgency, output) })
+}
+
+func (m *Manager) tryWithService(ctx context.Context, record store.Sandbox, urgency urgency, output io.Writer) (*machine, error) {
 	c, err := m.launch(ctx, record, urgency)
 	if err != nil {
 		return nil, err
 	}
-	err = m.pending.run(ctx, func(ctx context.Context) error {
+	err = m.pending.run(ctx, urgency, func(ctx context.Context) error {
 		return c.startService(ctx, record.Blueprint, templateReadyPatience, output)
 	})
 	if err != nil {

@@ -85,23 +85,24 @@ func (m *Manager) suspendIfFree(running *live, memory bool, action string, why s
 	return nil
 }
 
-// startWithRoom makes room for a start that lacks it. Starts are admitted in the order of
+// admitInOrder lets one start at a time look for room, in the order of
 // their coming, or later and smaller ones could take what is freed for as long as they keep coming.
-func (m *Manager) startWithRoom(ctx context.Context, eligible func(occupant) bool, admit func() error) error {
+func (m *Manager) admitInOrder(ctx context.Context, admit func() error) error {
 	if m.roomLock.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
 	defer m.roomLock.Release(1)
-	return m.withRoom(admit, func(bytes int64) bool { return ctx.Err() == nil && m.makeRoom(bytes, eligible) })
+	return admit()
 }
 
-// saveWithRoom does the same for a save, which takes too long to hold roomLock.
+// saveWithRoom makes room for a save that lacks it. That does not queue behind the starts, which may be waiting for what it frees.
 func (m *Manager) saveWithRoom(ctx context.Context, save func() error) error {
 	return m.withRoom(save, func(bytes int64) bool {
-		if m.roomLock.Acquire(ctx, 1) != nil {
+		unlock, err := m.locks.lock(ctx, "room for a save")
+		if err != nil {
 			return false
 		}
-		defer m.roomLock.Release(1)
+		defer unlock()
 		return m.makeRoom(bytes, unused)
 	})
 }
@@ -128,7 +129,7 @@ func lacksRoom(err error) bool {
 	return marked && (refusal.Kind == fault.NoSpace || refusal.Code == capacity.Code)
 }
 
-// makeRoom saves nothing unless that would free enough, and reports whether it has tried. It needs roomLock.
+// makeRoom saves nothing unless that would free enough, and reports whether it has tried.
 func (m *Manager) makeRoom(bytes int64, eligible func(occupant) bool) bool {
 	host := m.measureMemory()
 	all, _ := m.occupants()

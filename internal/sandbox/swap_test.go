@@ -27,7 +27,7 @@ func TestStartsAreAdmittedInTheOrderOfTheirComing(t *testing.T) {
 		admitted := make(chan int)
 		for i := range 20 {
 			go func() {
-				_ = m.startWithRoom(t.Context(), unused, func() error {
+				_ = m.admitInOrder(t.Context(), func() error {
 					// The later it comes, the sooner it would find room.
 					time.Sleep(time.Duration(20-i) * time.Second)
 					admitted <- i
@@ -42,6 +42,22 @@ func TestStartsAreAdmittedInTheOrderOfTheirComing(t *testing.T) {
 		}
 		if !slices.IsSorted(order) {
 			t.Errorf("they were admitted as %v", order)
+		}
+	})
+}
+
+func TestASaveDoesNotQueueBehindTheStarts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		full := func() (total, free capacity.Amount, err error) { return }
+		m := &Manager{Config: Config{Capacity: capacity.NewLedger(full, 1)}, ctx: t.Context(), roomLock: semaphore.NewWeighted(1)}
+		m.pools = newPools(m)
+		m.roomLock.TryAcquire(1)
+		err := m.saveWithRoom(t.Context(), func() error {
+			_, err := m.Capacity.Borrow(t.Context(), 1)
+			return err
+		})
+		if capacity.MemoryLacked(err) == 0 {
+			t.Errorf("got %v", err)
 		}
 	})
 }
