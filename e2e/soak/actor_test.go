@@ -99,10 +99,14 @@ func choose(random *rand.Rand, choices ...choice) {
 	}
 }
 
-func (a *actor) act() {
+func (a *actor) noticeLeftPaused() {
 	if slices.ContainsFunc(a.sandboxes, (*modelSandbox).mayBeLeftPaused) {
 		a.reconcile(acknowledged, nil)
 	}
+}
+
+func (a *actor) act() {
+	a.noticeLeftPaused()
 	choices := []choice{{30, a.runTask}, {1, a.build}}
 	if a.usesVolume {
 		choices = append(choices, choice{30, a.writeToVolume})
@@ -134,6 +138,7 @@ func (a *actor) cleanUp() {
 
 // killAll inspects each sandbox before it kills it.
 func (a *actor) killAll() {
+	a.noticeLeftPaused()
 	for len(a.sandboxes) > 0 {
 		b := a.sandboxes[0]
 		if b.status() == paused {

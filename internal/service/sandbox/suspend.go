@@ -11,6 +11,7 @@ import (
 	"cubby/internal/host/capacity"
 	"cubby/internal/host/machine"
 	"cubby/internal/model"
+	"cubby/internal/storage/artifact"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
 )
@@ -134,6 +135,12 @@ func (m *Manager) unsuspend(ctx context.Context, record model.Sandbox, purpose m
 		return cmp.Or(err, NotFound(record.ID))
 	}
 	started, err := m.relaunch(ctx, record, purpose)
+	_, isExplained := errors.AsType[*apierr.Error](err)
+	if err != nil && !isExplained && !artifact.IsDamage(err) && ctx.Err() == nil {
+		// A guest kernel just dies on a full disk, which may have room again before anyone looks.
+		slog.Warn("cannot resume a suspended sandbox; trying once more", "sandbox", record.ID, "error", err)
+		started, err = m.relaunch(ctx, record, purpose)
+	}
 	if err == nil {
 		_, err = m.commitResumed(ctx, record, started)
 	} else {

@@ -90,3 +90,26 @@ func TestASuspendedSandboxWaitsForRoomAfterARestart(t *testing.T) {
 		s.wantEvents(id, "created", "suspended", "resume_failed", "resumed")
 	})
 }
+
+func TestASuspendedSandboxIsLeftPausedOnlyIfItsRestoreFailsTwice(t *testing.T) {
+	run(t, func(t *testing.T, s server) {
+		id := s.createWithWork(model.Settings{})
+		stateAfterRestart := func() model.State {
+			s.Restart()
+			time.Sleep(time.Second)
+			record, err := s.Manager.Get(t.Context(), project, id)
+			s.must(err)
+			return record.State
+		}
+		s.Fake.FailOnce(fake.Restore, errInjected)
+		if state := stateAfterRestart(); state != model.Running {
+			t.Fatalf("after one failure it is %s", state)
+		}
+		s.wantWork(id, "work")
+
+		s.Fake.Fail(fake.Restore, errInjected)
+		if state := stateAfterRestart(); state != model.Paused {
+			t.Fatalf("with a restore that always fails it is %s", state)
+		}
+	})
+}
