@@ -60,7 +60,7 @@ func TestNodesAreRanked(t *testing.T) {
 		var nodes []model.Node
 		for i, id := range []string{"self", "b", "c"} {
 			status := model.NodeStatus{State: model.NodeReady, Platform: model.Platform{Arch: "amd64", Features: "7"},
-				MemoryMB: 4096, RoomMB: 4096, Load: 1 / float64(i+1)}
+				Runtimes: []string{model.GVisor}, MemoryMB: 4096, RoomMB: 4096, Load: 1 / float64(i+1)}
 			nodes = append(nodes, model.Node{ID: id, NodeStatus: status})
 		}
 		source := model.Source{BuildID: "build", Spec: model.MachineSpec{Runtime: model.GVisor, Arch: "amd64", Size: size}}
