@@ -108,6 +108,19 @@ func TestAFailingRefillBacksOffAndRecovers(t *testing.T) {
 	})
 }
 
+func TestAPoolFillsSoonAfterALongShortage(t *testing.T) {
+	run(t, func(t *testing.T, s *servicetest.Server) {
+		s.SetFreeMemory(0)
+		s.Pools.SetSize(s.Source, 1)
+		time.Sleep(10 * time.Minute)
+		wantReady(t, s, 0)
+		s.SetTotalMemory(64 << 30)
+		s.SetFreeMemory(32 << 30)
+		time.Sleep(11 * time.Second)
+		wantReady(t, s, 1)
+	})
+}
+
 // damageWarmSnapshots overwrites the memory of every warm snapshot.
 func damageWarmSnapshots(t *testing.T, s *servicetest.Server) {
 	files, err := filepath.Glob(filepath.Join(s.Dir, snapstore.SnapshotsDir, "cache-*", "memory", "*"))

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"cubby/internal/host/capacity"
 	"cubby/internal/host/machine"
+	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
 )
 
@@ -18,7 +20,11 @@ const (
 	reviewInterval = 30 * time.Second
 )
 
-var refillBackoff = wait.Backoff{Min: time.Second, Max: 5 * time.Minute}
+var (
+	refillBackoff = wait.Backoff{Min: time.Second, Max: 5 * time.Minute}
+	// A refusal for lack of room costs nothing, and the pool should fill soon after there is some.
+	noRoomBackoff = wait.Backoff{Min: time.Second, Max: 10 * time.Second}
+)
 
 // NoteRequest says that a client is waiting for the CPU, so that refills hold off.
 func (p *Pools) NoteRequest() { p.lastRequest.Store(time.Now().UnixNano()) }
@@ -139,9 +145,13 @@ func (p *Pools) finishRefill(to *pool, err error) {
 	if err == nil {
 		return
 	}
-	to.lastErr, to.retryAt = err, time.Now().Add(refillBackoff.Delay(to.failures))
+	backoff, isNews := refillBackoff, true
+	if apierr.CodeOf(err) == capacity.Code {
+		backoff, isNews = noRoomBackoff, apierr.CodeOf(to.lastErr) != capacity.Code
+	}
+	to.lastErr, to.retryAt = err, time.Now().Add(backoff.Delay(to.failures))
 	to.failures++
-	if p.config.Work.Context().Err() == nil {
+	if isNews && p.config.Work.Context().Err() == nil {
 		slog.Warn("cannot refill a pool", "template", to.source.TemplateID, "retry", to.retryAt.Format(time.TimeOnly),
 			"error", err)
 	}
