@@ -132,7 +132,7 @@ func TestAPassingReadErrorIsNotRemembered(t *testing.T) {
 	content := noise(32 << 20)
 	file, _ := summed(t, content)
 	var digests Digests
-	if err := digests.judge(file, func() error { return syscall.EIO }); !errors.Is(err, syscall.EIO) {
+	if err := digests.judge(file.Name(), func(*os.File) error { return syscall.EIO }); !errors.Is(err, syscall.EIO) {
 		t.Fatal(err)
 	}
 	must(t, digests.Check(t.Context(), file.Name(), fmt.Sprintf("%x", sha256.Sum256(content))))

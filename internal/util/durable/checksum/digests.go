@@ -53,12 +53,7 @@ func (d *Digests) Assume(path string, version Version, at time.Time) {
 
 // Vouch records as intact a file that the caller has just written or compared.
 func (d *Digests) Vouch(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return d.judge(file, func() error { return nil })
+	return d.judge(path, func(*os.File) error { return nil })
 }
 
 // Forget drops the verdict on a deleted file.
@@ -83,7 +78,7 @@ func (d *Digests) Check(ctx context.Context, path, digest string) error {
 	}
 	// The read outlives a caller that cancels, since the next caller will need it too.
 	outcome := d.reading.DoChan(fmt.Sprint(path, version), func() (any, error) {
-		return nil, d.read(context.WithoutCancel(ctx), path, digest, false)
+		return nil, d.judge(path, func(file *os.File) error { return CompareSHA256(context.WithoutCancel(ctx), file, digest) })
 	})
 	select {
 	case result := <-outcome:
@@ -95,41 +90,36 @@ func (d *Digests) Check(ctx context.Context, path, digest string) error {
 
 // Verify reads a file from the disk, whatever is known of it.
 func (d *Digests) Verify(ctx context.Context, path, digest string) error {
-	return d.read(ctx, path, digest, true)
+	return d.judge(path, func(file *os.File) error {
+		Evict(file)
+		return CompareSHA256(ctx, file, digest)
+	})
 }
 
-func (d *Digests) read(ctx context.Context, path, digest string, fromDisk bool) error {
+// judge opens a file for compare, and records the result as the verdict on the file's version.
+func (d *Digests) judge(path string, compare func(*os.File) error) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if fromDisk {
-		Evict(file)
-	}
-	return d.judge(file, func() error {
-		return CompareSHA256(ctx, file, digest)
-	})
-}
-
-func (d *Digests) judge(file *os.File, compare func() error) error {
 	version, err := VersionOf(file)
 	if err != nil {
 		return err
 	}
 	settled := version.AwaitSettled()
-	err = compare()
+	err = compare(file)
 	switch {
 	case err != nil && !IsDamage(err):
 	case err != nil && !errors.Is(err, ErrMismatch):
 		// A read error may be transient, so the next check reads again.
-		d.Forget(file.Name())
+		d.Forget(path)
 	case !settled:
-		d.verdicts.Store(file.Name(), verdict{err: err, at: time.Now()})
+		d.verdicts.Store(path, verdict{err: err, at: time.Now()})
 	default:
-		d.verdicts.Store(file.Name(), verdict{version, err, time.Now()})
+		d.verdicts.Store(path, verdict{version, err, time.Now()})
 		if err == nil && d.Matched != nil {
-			d.Matched(file.Name(), version)
+			d.Matched(path, version)
 		}
 	}
 	return err

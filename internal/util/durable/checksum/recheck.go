@@ -24,16 +24,13 @@ func (d *Digests) RecheckIfExpired(ctx context.Context, path, digest string) err
 	if !ok || known.err != nil || time.Since(known.at).Abs() < verdictLife {
 		return nil
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	// Direct reads leave the page cache to those who use the file. Not every file system has them.
-	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_DIRECT); err != nil {
-		Evict(file)
-	}
-	return d.judge(file, func() error { return CompareSHA256(ctx, slowReader{file}, digest) })
+	return d.judge(path, func(file *os.File) error {
+		// Direct reads leave the page cache to those who use the file. Not every file system has them.
+		if _, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_DIRECT); err != nil {
+			Evict(file)
+		}
+		return CompareSHA256(ctx, slowReader{file}, digest)
+	})
 }
 
 // slowReader needs a buffer of whole pages, as CompareSHA256's is.
