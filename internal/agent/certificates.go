@@ -3,7 +3,6 @@ package agent
 import (
 	"encoding/pem"
 	"errors"
-	"iter"
 	"os"
 	"path/filepath"
 
@@ -27,10 +26,10 @@ func writeCertificates(root string, certificates []byte, files map[string]string
 	}
 	// Every TLS client parses every certificate at start-up, so duplicates are left out.
 	known := map[string]bool{}
-	for block := range pemBlocks(all) {
+	for block, rest := pem.Decode(all); block != nil; block, rest = pem.Decode(rest) {
 		known[string(block.Bytes)] = true
 	}
-	for block := range pemBlocks(certificates) {
+	for block, rest := pem.Decode(certificates); block != nil; block, rest = pem.Decode(rest) {
 		if !known[string(block.Bytes)] {
 			known[string(block.Bytes)] = true
 			extra = append(extra, pem.EncodeToMemory(block)...)
@@ -44,12 +43,4 @@ func writeCertificates(root string, certificates []byte, files map[string]string
 		err = errors.Join(err, replaceFile(filepath.Join(root, agentapi.NetworkDir, name), content))
 	}
 	return err
-}
-
-func pemBlocks(content []byte) iter.Seq[*pem.Block] {
-	return func(yield func(*pem.Block) bool) {
-		for block, rest := pem.Decode(content); block != nil && yield(block); {
-			block, rest = pem.Decode(rest)
-		}
-	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"cubby/internal/agent/rpc"
 	"cubby/internal/agent/settings"
+	"cubby/internal/agent/spawn"
 	"cubby/internal/proto/controlpb"
 	"cubby/internal/util/layer"
 )
@@ -51,31 +52,25 @@ func (s *server) Usage(
 func (s *server) KillForMemory(
 	_ context.Context, req *connect.Request[controlpb.KillForMemoryRequest],
 ) (*connect.Response[controlpb.KillForMemoryResponse], error) {
-	if err := checkGroups(req.Msg.GetProcessGroups()); err != nil {
-		return nil, err
-	}
-	s.spawner.KillForMemory(req.Msg.GetProcessGroups(), req.Msg.GetLimitBytes())
-	return connect.NewResponse(&controlpb.KillForMemoryResponse{}), nil
+	reason := spawn.MemoryLimitReason(req.Msg.GetLimitBytes())
+	return rpc.Reply(&controlpb.KillForMemoryResponse{}, s.killGroups(req.Msg.GetProcessGroups(), reason))
 }
 
 // KillForHost kills process groups because the host, not the sandbox, is out of memory.
 func (s *server) KillForHost(
 	_ context.Context, req *connect.Request[controlpb.KillForHostRequest],
 ) (*connect.Response[controlpb.KillForHostResponse], error) {
-	if err := checkGroups(req.Msg.GetProcessGroups()); err != nil {
-		return nil, err
-	}
 	const reason = "out of memory: the host has none left, though the sandbox is within its limit"
-	s.spawner.KillGroups(req.Msg.GetProcessGroups(), reason)
-	return connect.NewResponse(&controlpb.KillForHostResponse{}), nil
+	return rpc.Reply(&controlpb.KillForHostResponse{}, s.killGroups(req.Msg.GetProcessGroups(), reason))
 }
 
-func checkGroups(groups []int32) error {
+func (s *server) killGroups(groups []int32, reason string) error {
 	for _, group := range groups {
 		if group <= 1 {
-			return rpc.Errorf(connect.CodeInvalidArgument, "%d is not the process group of any command", group)
+			return rpc.Invalid("%d is not the process group of any command", group)
 		}
 	}
+	s.spawner.KillGroups(groups, reason)
 	return nil
 }
 

@@ -53,20 +53,14 @@ func run() error {
 	// Keep-alive probes would wake an idle sandbox, and its peer is on the same machine.
 	config := net.ListenConfig{KeepAlive: -1}
 	config.SetMultipathTCP(false)
-	envd, err := config.Listen(context.Background(), "tcp4", fmt.Sprintf(":%d", agentapi.EnvdPort))
-	if err != nil {
-		return err
+	var listeners [3]net.Listener
+	// The control port is opened last: the host takes a response on it to mean that the other ports are open too.
+	for i, port := range []int{agentapi.EnvdPort, agentapi.InterpreterPort, agentapi.ControlPort} {
+		if listeners[i], err = config.Listen(context.Background(), "tcp4", fmt.Sprintf(":%d", port)); err != nil {
+			return err
+		}
 	}
-	interpreter, err := config.Listen(context.Background(), "tcp4", fmt.Sprintf(":%d", agentapi.InterpreterPort))
-	if err != nil {
-		return err
-	}
-	// Opened last: the host takes a response on this port to mean that the other ports are open too.
-	control, err := config.Listen(context.Background(), "tcp4", fmt.Sprintf(":%d", agentapi.ControlPort))
-	if err != nil {
-		return err
-	}
-	return s.serve(envd, interpreter, control)
+	return s.serve(listeners[0], listeners[1], listeners[2])
 }
 
 // setUpForRuntime does the set-up that the sandbox's runtime leaves to the agent.
@@ -77,7 +71,7 @@ func setUpForRuntime() (*server, error) {
 		s.volumes.boundByHost = true
 		return s, s.spawner.UseHostGroups(3, 4, 5)
 	case agentapi.InVM:
-		kernel, err := vm.Boot(s.spawner.KillForMemory)
+		kernel, err := vm.Boot(s.spawner)
 		s.vmKernel = kernel
 		return s, err
 	}

@@ -24,10 +24,6 @@ type metricsHandler struct {
 	lastCPU time.Duration
 }
 
-func newMetricsHandler(root string) *metricsHandler {
-	return &metricsHandler{root: root, lastAt: time.Now()}
-}
-
 func (h *metricsHandler) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	var memory unix.Sysinfo_t
 	diskUsed, diskTotal, err := diskUsage(h.root)

@@ -2,11 +2,9 @@ package agent
 
 import (
 	"context"
-	"maps"
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"sync"
 )
 
@@ -14,16 +12,11 @@ import (
 // not reach the agent's ports: the agent would run their commands as root.
 type peerFilter struct {
 	peer netip.Addr
-
-	mu   sync.Mutex
-	open map[*trackedConn]struct{}
+	// open holds each open *trackedConn as a key.
+	open sync.Map
 }
 
 type connKey struct{}
-
-func newPeerFilter(peer netip.Addr) *peerFilter {
-	return &peerFilter{peer: peer, open: map[*trackedConn]struct{}{}}
-}
 
 // serve sets no timeouts: they would wake an idle sandbox, and expire during a pause.
 func (f *peerFilter) serve(listener net.Listener, handler http.Handler) error {
@@ -38,11 +31,8 @@ func (f *peerFilter) serve(listener net.Listener, handler http.Handler) error {
 
 // closeOthers closes every connection except the one that carries ctx's request.
 func (f *peerFilter) closeOthers(ctx context.Context) {
-	f.mu.Lock()
-	conns := slices.Collect(maps.Keys(f.open))
-	f.mu.Unlock()
-	for _, conn := range conns {
-		if ctx.Value(connKey{}) != conn {
+	for key := range f.open.Range {
+		if conn := key.(*trackedConn); ctx.Value(connKey{}) != conn {
 			// The peer is gone, so unsent data is dropped rather than retransmitted.
 			_ = conn.SetLinger(0)
 			_ = conn.Close()
@@ -67,9 +57,7 @@ func (l filteredListener) Accept() (net.Conn, error) {
 			continue
 		}
 		conn := &trackedConn{TCPConn: accepted.(*net.TCPConn), filter: l.filter}
-		l.filter.mu.Lock()
-		l.filter.open[conn] = struct{}{}
-		l.filter.mu.Unlock()
+		l.filter.open.Store(conn, nil)
 		return conn, nil
 	}
 }
@@ -84,8 +72,6 @@ type trackedConn struct {
 func (c *trackedConn) Read(buffer []byte) (int, error) { return c.ahead.read(c.TCPConn, buffer) }
 
 func (c *trackedConn) Close() error {
-	c.filter.mu.Lock()
-	delete(c.filter.open, c)
-	c.filter.mu.Unlock()
+	c.filter.open.Delete(c)
 	return c.TCPConn.Close()
 }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -54,7 +55,7 @@ type server struct {
 func newServer(root string, peer netip.Addr) *server {
 	s := &server{
 		root:     root,
-		peers:    newPeerFilter(peer),
+		peers:    &peerFilter{peer: peer},
 		settings: settings.New(users.Open(filepath.Join(root, "etc"))),
 		spawner:  spawn.New(filepath.Join(root, agentapi.Dir, "cgroup")),
 	}
@@ -67,7 +68,7 @@ func newServer(root string, peer netip.Addr) *server {
 // serve returns when any listener fails.
 func (s *server) serve(envd, cells, control net.Listener) error {
 	failed := make(chan error, 3)
-	trim := new(trimmer)
+	trim := newTrimmer()
 	go func() { failed <- s.peers.serve(envd, trim.watch(s.envd)) }()
 	go func() { failed <- s.peers.serve(cells, trim.watch(s.interpreter.Routes())) }()
 	go func() { failed <- s.peers.serve(control, s.controlRoutes()) }()
@@ -85,7 +86,7 @@ func (s *server) envdRoutes() http.Handler {
 	mux.HandleFunc("GET /files", fileService.Download)
 	mux.HandleFunc("POST /files", fileService.Upload)
 	mux.HandleFunc("POST /files/compose", fileService.Compose)
-	mux.Handle("GET /metrics", newMetricsHandler(s.root))
+	mux.Handle("GET /metrics", &metricsHandler{root: s.root, lastAt: time.Now()})
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("GET /envs", func(w http.ResponseWriter, _ *http.Request) {
 		env := map[string]string{}

@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,33 +19,30 @@ const (
 // trimmer returns the agent's free heap to the kernel after a burst of requests. Go would keep that memory for
 // minutes, in each of hundreds of idle sandboxes.
 type trimmer struct {
-	mu sync.Mutex
-	// scheduled is true while a check is pending, and busy if a request has finished since it was scheduled.
-	scheduled, busy bool
+	idle *time.Timer
 	// allocated is the total of heap allocations at the last trim.
-	allocated uint64
+	allocated atomic.Uint64
+}
+
+func newTrimmer() *trimmer {
+	t := new(trimmer)
+	t.idle = time.AfterFunc(idleDelay, t.trim)
+	t.idle.Stop()
+	return t
 }
 
 func (t *trimmer) watch(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		defer t.requestFinished()
+		defer t.idle.Reset(idleDelay)
 		handler.ServeHTTP(w, r)
 	})
 }
 
-func (t *trimmer) requestFinished() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.scheduled {
-		t.busy = true
-		return
-	}
-	t.scheduled = true
-	time.AfterFunc(idleDelay, t.check)
-}
-
-func (t *trimmer) check() {
-	if t.due() {
+func (t *trimmer) trim() {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	if allocated := sample[0].Value.Uint64(); allocated-t.allocated.Load() >= trimAfterBytes {
+		t.allocated.Store(allocated)
 		freeOSMemory()
 	}
 }
@@ -54,22 +51,4 @@ func freeOSMemory() {
 	// Buffers in a sync.Pool survive one garbage collection, so this runs two.
 	runtime.GC()
 	debug.FreeOSMemory()
-}
-
-func (t *trimmer) due() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.busy {
-		t.busy = false
-		time.AfterFunc(idleDelay, t.check)
-		return false
-	}
-	t.scheduled = false
-	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	metrics.Read(sample)
-	if sample[0].Value.Uint64()-t.allocated < trimAfterBytes {
-		return false
-	}
-	t.allocated = sample[0].Value.Uint64()
-	return true
 }

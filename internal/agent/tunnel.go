@@ -31,14 +31,14 @@ func tunnel(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf("nothing listens on port %d", target.Port()), http.StatusBadGateway)
 		return
 	}
-	defer func() { _ = inside.Close() }()
+	defer inside.Close()
 	hijacked, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
 	outside := hijacked.(halfCloser)
-	defer func() { _ = outside.Close() }()
+	defer outside.Close()
 	if _, err := io.WriteString(outside, "HTTP/1.1 200 OK\r\n\r\n"); err != nil {
 		return
 	}

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"io"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/agent/rpc"
 )
 
@@ -28,7 +26,7 @@ func (b *blockReader) next() error {
 		filled += n
 		b.last = errors.Is(err, io.EOF)
 		if err != nil && !b.last {
-			return rpc.Errorf(connect.CodeInvalidArgument, "the content is cut short or damaged: %w", err)
+			return rpc.Invalid("the content is cut short or damaged: %w", err)
 		}
 	}
 	b.block = b.buffer[:filled]

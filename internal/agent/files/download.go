@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"connectrpc.com/connect"
 	"github.com/klauspost/compress/gzip"
 	"golang.org/x/sys/unix"
 
@@ -42,7 +41,7 @@ func (s *Service) Download(w http.ResponseWriter, r *http.Request) {
 		fail(w, err)
 		return
 	}
-	defer closeQuietly(file)
+	defer file.Close()
 
 	plainOK, gzipOK := acceptedEncodings(strings.Join(r.Header.Values("Accept-Encoding"), ","))
 	whole := !slices.ContainsFunc(partialOrConditional, func(name string) bool { return r.Header.Get(name) != "" })
@@ -81,10 +80,7 @@ func (s *Service) Download(w http.ResponseWriter, r *http.Request) {
 
 // sendGzip uses stateless compression, which avoids a megabyte of tables.
 func sendGzip(w io.Writer, content io.Reader) error {
-	compressor, err := gzip.NewWriterLevel(w, gzip.StatelessCompression)
-	if err != nil {
-		return err
-	}
+	compressor, _ := gzip.NewWriterLevel(w, gzip.StatelessCompression) // Only an unknown level fails.
 	if _, err := io.Copy(compressor, content); err != nil {
 		return err
 	}
@@ -101,13 +97,13 @@ func openRegular(path string) (*os.File, fs.FileInfo, error) {
 	switch {
 	case err != nil:
 	case info.IsDir():
-		err = rpc.Errorf(connect.CodeInvalidArgument, "%q is a directory", path)
+		err = rpc.Invalid("%q is a directory", path)
 	case !info.Mode().IsRegular():
-		err = rpc.Errorf(connect.CodeInvalidArgument, "%q is not a regular file: read it with a command", path)
+		err = rpc.Invalid("%q is not a regular file: read it with a command", path)
 	default:
 		return file, info, nil
 	}
-	closeQuietly(file)
+	file.Close()
 	return nil, nil, err
 }
 

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"cubby/internal/agent/rpc"
@@ -75,7 +74,7 @@ func makeDirs(path string, owner users.User) (bool, error) {
 		// Another request has just created the directory, or the path is a dangling symlink.
 		info, err := os.Stat(path)
 		if err != nil {
-			return false, rpc.Errorf(connect.CodeInvalidArgument, "%q is a link that leads to no directory", path)
+			return false, rpc.Invalid("%q is a link that leads to no directory", path)
 		}
 		return false, errUnlessDir(path, info)
 	}
@@ -89,5 +88,5 @@ func errUnlessDir(path string, info fs.FileInfo) error {
 	if info.IsDir() {
 		return nil
 	}
-	return rpc.Errorf(connect.CodeInvalidArgument, "%q exists and is not a directory", path)
+	return rpc.Invalid("%q exists and is not a directory", path)
 }

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 
@@ -13,7 +14,7 @@ import (
 
 // withCode adds to a file system error the RPC code that tells an SDK which exception to raise.
 func withCode(err error) error {
-	if _, ok := errors.AsType[*connect.Error](err); ok {
+	if _, ok := errors.AsType[*connect.Error](err); ok || err == nil {
 		return err
 	}
 	code := connect.CodeInternal
@@ -35,23 +36,19 @@ func withCode(err error) error {
 
 func isDiskFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
+var statuses = map[connect.Code]int{
+	connect.CodeInvalidArgument:  http.StatusBadRequest,
+	connect.CodeUnauthenticated:  http.StatusUnauthorized,
+	connect.CodePermissionDenied: http.StatusForbidden,
+	connect.CodeNotFound:         http.StatusNotFound,
+	connect.CodeAlreadyExists:    http.StatusConflict,
+}
+
 // fail writes the error response of a /files request.
 func fail(w http.ResponseWriter, err error) {
-	status := http.StatusInternalServerError
-	code := connect.CodeOf(withCode(err))
-	switch {
-	case isDiskFull(err):
+	status := cmp.Or(statuses[connect.CodeOf(withCode(err))], http.StatusInternalServerError)
+	if isDiskFull(err) {
 		status = http.StatusInsufficientStorage
-	case code == connect.CodeInvalidArgument:
-		status = http.StatusBadRequest
-	case code == connect.CodeUnauthenticated:
-		status = http.StatusUnauthorized
-	case code == connect.CodePermissionDenied:
-		status = http.StatusForbidden
-	case code == connect.CodeNotFound:
-		status = http.StatusNotFound
-	case code == connect.CodeAlreadyExists:
-		status = http.StatusConflict
 	}
 	rpc.WriteError(w, status, rpc.Message(err))
 }

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"strings"
 
-	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/agent/rpc"
@@ -29,19 +28,17 @@ func parseMetadata(header http.Header) (map[string]string, error) {
 			continue
 		}
 		if key == "" || len(key) > maxMetadataKey {
-			return nil, rpc.Errorf(connect.CodeInvalidArgument,
-				"a metadata key must have 1 to %d bytes, not %d", maxMetadataKey, len(key))
+			return nil, rpc.Invalid("a metadata key must have 1 to %d bytes, not %d", maxMetadataKey, len(key))
 		}
 		value := strings.Join(values, ", ")
 		if strings.ContainsFunc(key+value, func(r rune) bool { return r < ' ' || r > '~' }) {
-			return nil, rpc.Errorf(connect.CodeInvalidArgument, "metadata %q must be printable ASCII", key)
+			return nil, rpc.Invalid("metadata %q must be printable ASCII", key)
 		}
 		metadata[key] = value
 		size += len(key) + len(value)
 	}
 	if size > maxMetadataBytes {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument,
-			"a file's metadata may have %d bytes in all, not %d", maxMetadataBytes, size)
+		return nil, rpc.Invalid("a file's metadata may have %d bytes in all, not %d", maxMetadataBytes, size)
 	}
 	return metadata, nil
 }

@@ -2,6 +2,7 @@ package files
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,12 +12,12 @@ import (
 	"sync"
 	"syscall"
 
-	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/agent/rpc"
 	"cubby/internal/agent/users"
 	"cubby/internal/agent/watch"
+	"cubby/internal/util/keylock"
 )
 
 const (
@@ -27,6 +28,10 @@ const (
 )
 
 var transferBuffers = sync.Pool{New: func() any { return new([transferSize]byte) }}
+
+// uploadLocks serialises uploads to the same path, so that their contents never interleave. It is global because the
+// file system is.
+var uploadLocks keylock.Locks
 
 // save writes content to a path, following symlinks. If the content cannot all be read or stored, an existing file is
 // unchanged and no new file is left.
@@ -41,13 +46,14 @@ func save(path string, content io.Reader, owner users.User, metadata map[string]
 	if err != nil {
 		return err
 	}
-	defer uploadLocks.lock(path)()
+	unlock, _ := uploadLocks.Lock(context.Background(), path) // Only a cancelled wait fails.
+	defer unlock()
 	old, err := os.Lstat(path)
 	switch {
 	case err != nil:
 		return create(path, source, owner, metadata)
 	case old.IsDir():
-		return rpc.Errorf(connect.CodeInvalidArgument, "%q is a directory", path)
+		return rpc.Invalid("%q is a directory", path)
 	case !old.Mode().IsRegular():
 		return writeSpecial(path, source)
 	case source.last:

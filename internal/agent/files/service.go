@@ -29,13 +29,13 @@ type Service struct {
 	// watching counts both streamed and polled watchers.
 	watching atomic.Int32
 
-	mu     sync.Mutex
-	polled map[string]*watcher
+	// polled maps an id to its *watcher.
+	polled sync.Map
 }
 
 // NewService returns a service with no watchers.
 func NewService(store *settings.Store) *Service {
-	return &Service{settings: store, polled: map[string]*watcher{}}
+	return &Service{settings: store}
 }
 
 func (s *Service) resolve(header http.Header, path string) (settings.Actor, string, error) {
@@ -55,10 +55,7 @@ func (s *Service) Stat(
 		return nil, err
 	}
 	entry, err := describe(path, actor.Accounts)
-	if err != nil {
-		return nil, withCode(err)
-	}
-	return connect.NewResponse(&filesystempb.StatResponse{Entry: entry}), nil
+	return rpc.Reply(&filesystempb.StatResponse{Entry: entry}, withCode(err))
 }
 
 // MakeDir creates a directory and its parents.
@@ -77,10 +74,7 @@ func (s *Service) MakeDir(
 		return nil, rpc.Errorf(connect.CodeAlreadyExists, "directory %q already exists", path)
 	}
 	entry, err := describe(path, actor.Accounts)
-	if err != nil {
-		return nil, withCode(err)
-	}
-	return connect.NewResponse(&filesystempb.MakeDirResponse{Entry: entry}), nil
+	return rpc.Reply(&filesystempb.MakeDirResponse{Entry: entry}, withCode(err))
 }
 
 // Move renames a path, and creates the destination's parents.
@@ -88,7 +82,7 @@ func (s *Service) Move(
 	_ context.Context, req *connect.Request[filesystempb.MoveRequest],
 ) (*connect.Response[filesystempb.MoveResponse], error) {
 	if req.Msg.GetSource() == "" || req.Msg.GetDestination() == "" {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "name both the source and the destination")
+		return nil, rpc.Invalid("name both the source and the destination")
 	}
 	actor, source, err := s.resolve(req.Header(), req.Msg.GetSource())
 	if err != nil {
@@ -103,18 +97,14 @@ func (s *Service) Move(
 	}
 	switch err := os.Rename(source, destination); {
 	case errors.Is(err, unix.EXDEV):
-		return nil, rpc.Errorf(connect.CodeInvalidArgument,
-			"%q cannot be renamed to %q, which takes a copy: run mv instead", source, destination)
+		return nil, rpc.Invalid("%q cannot be renamed to %q, which takes a copy: run mv instead", source, destination)
 	case errors.Is(err, unix.ENOTDIR):
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "the directory %q cannot replace the file %q", source, destination)
+		return nil, rpc.Invalid("the directory %q cannot replace the file %q", source, destination)
 	case err != nil:
 		return nil, withCode(err)
 	}
 	entry, err := describe(destination, actor.Accounts)
-	if err != nil {
-		return nil, withCode(err)
-	}
-	return connect.NewResponse(&filesystempb.MoveResponse{Entry: entry}), nil
+	return rpc.Reply(&filesystempb.MoveResponse{Entry: entry}, withCode(err))
 }
 
 // Remove deletes a path recursively. A missing path is not an error.
@@ -123,7 +113,7 @@ func (s *Service) Remove(
 ) (*connect.Response[filesystempb.RemoveResponse], error) {
 	// Elsewhere the empty path means the working directory, which a caller's unset variable must not delete.
 	if req.Msg.GetPath() == "" {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "name the path to remove")
+		return nil, rpc.Invalid("name the path to remove")
 	}
 	_, path, err := s.resolve(req.Header(), req.Msg.GetPath())
 	if err != nil {
@@ -173,10 +163,7 @@ func (s *Service) ListDir(
 		}
 		return ctx.Err()
 	}
-	if err := visit(root, req.Msg.GetDepth()); err != nil {
-		return nil, withCode(err)
-	}
-	return connect.NewResponse(list), nil
+	return rpc.Reply(list, withCode(visit(root, req.Msg.GetDepth())))
 }
 
 func requireDir(path string) error {
@@ -185,7 +172,7 @@ func requireDir(path string) error {
 		return withCode(err)
 	}
 	if !info.IsDir() {
-		return rpc.Errorf(connect.CodeInvalidArgument, "%q is not a directory", path)
+		return rpc.Invalid("%q is not a directory", path)
 	}
 	return nil
 }

@@ -7,11 +7,9 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 
-	"connectrpc.com/connect"
 	"github.com/klauspost/compress/gzip"
 
 	"cubby/internal/agent/rpc"
@@ -50,11 +48,11 @@ type upload struct {
 
 func (u *upload) save(name string, content io.Reader) error {
 	if name == "" {
-		return rpc.Errorf(connect.CodeInvalidArgument, "name the path of the file to write")
+		return rpc.Invalid("name the path of the file to write")
 	}
 	path := u.actor.Resolve(name)
 	if u.paths[path] {
-		return rpc.Errorf(connect.CodeInvalidArgument, "the upload names %q twice; only the first was written", path)
+		return rpc.Invalid("the upload names %q twice; only the first was written", path)
 	}
 	if err := save(path, content, u.actor.User, u.metadata); err != nil {
 		return err
@@ -98,8 +96,7 @@ func (s *Service) receive(r *http.Request) ([]savedFile, error) {
 	case "multipart/form-data":
 		err = u.saveForm(multipart.NewReader(buffered(body, r.ContentLength), params["boundary"]), query.Get("path"))
 	default:
-		err = rpc.Errorf(connect.CodeInvalidArgument,
-			"send files as multipart/form-data or application/octet-stream, not %q", mediaType)
+		err = rpc.Invalid("send files as multipart/form-data or application/octet-stream, not %q", mediaType)
 	}
 	return u.files, err
 }
@@ -118,11 +115,11 @@ func decodedBody(r *http.Request) (io.Reader, error) {
 	case "gzip":
 		body, err := gzip.NewReader(buffered(r.Body, r.ContentLength))
 		if err != nil {
-			return nil, rpc.Errorf(connect.CodeInvalidArgument, "the body is not gzip: %w", err)
+			return nil, rpc.Invalid("the body is not gzip: %w", err)
 		}
 		return body, nil
 	default:
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "the only Content-Encoding supported is gzip, not %q", encoding)
+		return nil, rpc.Invalid("the only Content-Encoding supported is gzip, not %q", encoding)
 	}
 }
 
@@ -136,12 +133,12 @@ func (u *upload) saveForm(form *multipart.Reader, path string) error {
 			break
 		}
 		if err != nil {
-			return rpc.Errorf(connect.CodeInvalidArgument, "the form is cut short or damaged: %w", err)
+			return rpc.Invalid("the form is cut short or damaged: %w", err)
 		}
 		// Part.FileName would strip the directories.
 		_, params, err := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
 		if err != nil {
-			return rpc.Errorf(connect.CodeInvalidArgument, "a part of the form has a bad Content-Disposition: %w", err)
+			return rpc.Invalid("a part of the form has a bad Content-Disposition: %w", err)
 		}
 		if params["name"] != "file" {
 			continue
@@ -152,7 +149,7 @@ func (u *upload) saveForm(form *multipart.Reader, path string) error {
 		} else if strings.HasSuffix(path, "/") {
 			sent = filepath.Base(sent)
 			if sent == "." || sent == ".." || sent == "/" {
-				return rpc.Errorf(connect.CodeInvalidArgument, "%q is a directory, so each file of the form needs a name", path)
+				return rpc.Invalid("%q is a directory, so each file of the form needs a name", path)
 			}
 			name += sent
 		}
@@ -161,7 +158,7 @@ func (u *upload) saveForm(form *multipart.Reader, path string) error {
 		}
 	}
 	if len(u.files) == 0 {
-		return rpc.Errorf(connect.CodeInvalidArgument, `the form has no part named "file"`)
+		return rpc.Invalid(`the form has no part named "file"`)
 	}
 	return nil
 }
@@ -183,10 +180,10 @@ func (s *Service) compose(body io.Reader) (savedFile, error) {
 		Username    string   `json:"username"`
 	}
 	if err := json.NewDecoder(body).Decode(&request); err != nil {
-		return savedFile{}, rpc.Errorf(connect.CodeInvalidArgument, "read the request's JSON: %w", err)
+		return savedFile{}, rpc.Invalid("read the request's JSON: %w", err)
 	}
 	if n := len(request.SourcePaths); n == 0 || n > maxComposeSources {
-		return savedFile{}, rpc.Errorf(connect.CodeInvalidArgument, "name 1 to %d source_paths, not %d", maxComposeSources, n)
+		return savedFile{}, rpc.Invalid("name 1 to %d source_paths, not %d", maxComposeSources, n)
 	}
 	actor, err := s.settings.Actor(request.Username)
 	if err != nil {
@@ -198,7 +195,7 @@ func (s *Service) compose(body io.Reader) (savedFile, error) {
 		if err != nil {
 			return savedFile{}, err
 		}
-		defer closeQuietly(file)
+		defer file.Close()
 		sources = append(sources, file)
 	}
 	u := &upload{actor: actor, paths: map[string]bool{}}
@@ -207,6 +204,3 @@ func (s *Service) compose(body io.Reader) (savedFile, error) {
 	}
 	return u.files[0], nil
 }
-
-// closeQuietly is for files that were only read.
-func closeQuietly(file *os.File) { _ = file.Close() }

@@ -41,7 +41,7 @@ func (s *Service) startWatcher(header http.Header, request watchRequest) (*watch
 		return nil, err
 	}
 	if !request.GetAllowNetworkMounts() && isNetworkMount(root) {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument,
+		return nil, rpc.Invalid(
 			"%q is on a shared mount, where changes made from outside go unseen: "+
 				"set allow_network_mounts to watch it anyway", root)
 	}
@@ -75,22 +75,18 @@ func isNetworkMount(path string) bool {
 	return false
 }
 
-func (w *watcher) events() ([]*filesystempb.FilesystemEvent, error) {
-	changes, err := w.Take()
-	if err != nil {
-		return nil, withCode(err)
-	}
-	events := make([]*filesystempb.FilesystemEvent, len(changes))
-	for i, change := range changes {
-		events[i] = &filesystempb.FilesystemEvent{Name: rpc.Text(change.Name), Type: change.Type}
+func (w *watcher) events() ([]*watch.Event, error) {
+	events, err := w.Take()
+	for _, event := range events {
 		// After a removal or a rename, any file with that name is a different file.
-		gone := change.Type == filesystempb.EventType_EVENT_TYPE_REMOVE ||
-			change.Type == filesystempb.EventType_EVENT_TYPE_RENAME
+		gone := event.GetType() == filesystempb.EventType_EVENT_TYPE_REMOVE ||
+			event.GetType() == filesystempb.EventType_EVENT_TYPE_RENAME
 		if w.includeEntry && !gone {
-			events[i].Entry, _ = describe(filepath.Join(w.root, change.Name), w.accounts)
+			event.Entry, _ = describe(filepath.Join(w.root, event.GetName()), w.accounts)
 		}
+		event.Name = rpc.Text(event.GetName())
 	}
-	return events, nil
+	return events, withCode(err)
 }
 
 // WatchDir streams the changes in a directory.
@@ -137,9 +133,7 @@ func (s *Service) CreateWatcher(
 		return nil, err
 	}
 	id := rand.Text()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.polled[id] = w
+	s.polled.Store(id, w)
 	return connect.NewResponse(&filesystempb.CreateWatcherResponse{WatcherId: id}), nil
 }
 
@@ -147,31 +141,23 @@ func (s *Service) CreateWatcher(
 func (s *Service) GetWatcherEvents(
 	_ context.Context, req *connect.Request[filesystempb.GetWatcherEventsRequest],
 ) (*connect.Response[filesystempb.GetWatcherEventsResponse], error) {
-	s.mu.Lock()
-	w, ok := s.polled[req.Msg.GetWatcherId()]
-	s.mu.Unlock()
+	w, ok := s.polled.Load(req.Msg.GetWatcherId())
 	if !ok {
 		return nil, unknownWatcher(req.Msg.GetWatcherId())
 	}
-	events, err := w.events()
-	if err != nil {
-		return nil, err
-	}
-	return connect.NewResponse(&filesystempb.GetWatcherEventsResponse{Events: events}), nil
+	events, err := w.(*watcher).events()
+	return rpc.Reply(&filesystempb.GetWatcherEventsResponse{Events: events}, err)
 }
 
 // RemoveWatcher stops a polled watcher.
 func (s *Service) RemoveWatcher(
 	_ context.Context, req *connect.Request[filesystempb.RemoveWatcherRequest],
 ) (*connect.Response[filesystempb.RemoveWatcherResponse], error) {
-	s.mu.Lock()
-	w, ok := s.polled[req.Msg.GetWatcherId()]
-	delete(s.polled, req.Msg.GetWatcherId())
-	s.mu.Unlock()
+	w, ok := s.polled.LoadAndDelete(req.Msg.GetWatcherId())
 	if !ok {
 		return nil, unknownWatcher(req.Msg.GetWatcherId())
 	}
-	s.stopWatcher(w)
+	s.stopWatcher(w.(*watcher))
 	return connect.NewResponse(&filesystempb.RemoveWatcherResponse{}), nil
 }
 

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"cubby/internal/agent/interpreter/jupyter"
 	"cubby/internal/agent/rpc"
 	"cubby/internal/proto/interpreterapi"
@@ -31,9 +33,8 @@ type codeContext struct {
 	spec    jupyter.Spec
 	dialect dialect
 
-	// execLock is held while code is sent to the Jupyter kernel. It is a channel, so waiters are served in order and
-	// can cancel.
-	execLock chan struct{}
+	// execLock is held while code is sent to the Jupyter kernel. Waiters are served in order, and can cancel.
+	execLock *semaphore.Weighted
 	waiting  atomic.Int32
 
 	mu            sync.Mutex
@@ -95,15 +96,8 @@ func (c *codeContext) stop(cause error) {
 func (c *codeContext) lockExec(ctx context.Context) bool {
 	c.waiting.Add(1)
 	defer c.waiting.Add(-1)
-	select {
-	case c.execLock <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return c.execLock.Acquire(ctx, 1) == nil
 }
-
-func (c *codeContext) unlockExec() { <-c.execLock }
 
 // run executes a cell and reports all its events, including errors.
 func (c *codeContext) run(ctx context.Context, cell interpreterapi.Cell, report func(interpreterapi.Event)) {
@@ -118,7 +112,7 @@ func (c *codeContext) run(ctx context.Context, cell interpreterapi.Cell, report 
 		k, err = c.start(ctx)
 	}
 	if err != nil {
-		c.unlockExec()
+		c.execLock.Release(1)
 		report(failure(contextError, rpc.Message(err)))
 		return
 	}
@@ -132,12 +126,12 @@ func (c *codeContext) run(ctx context.Context, cell interpreterapi.Cell, report 
 		c.reportFailure(ctx, k, err, report)
 	}
 	if len(cell.Env) == 0 || k.lifetime.Err() != nil {
-		c.unlockExec()
+		c.execLock.Release(1)
 		return
 	}
 	// The client need not wait while the cell's environment variables are reverted.
 	go func() {
-		defer c.unlockExec()
+		defer c.execLock.Release(1)
 		_ = k.syncEnv(c.service.settings, nil)
 	}()
 }
@@ -160,12 +154,10 @@ func (c *codeContext) reportFailure(ctx context.Context, k *jupyterKernel, err e
 
 // warm prepares the Jupyter kernel for its first cell, unless a cell is running.
 func (c *codeContext) warm(ctx context.Context) error {
-	select {
-	case c.execLock <- struct{}{}:
-		defer c.unlockExec()
-	default:
+	if !c.execLock.TryAcquire(1) {
 		return nil
 	}
+	defer c.execLock.Release(1)
 	k, err := c.start(ctx)
 	if err != nil {
 		return err

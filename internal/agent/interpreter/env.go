@@ -11,24 +11,11 @@ import (
 const sandboxIDVariable = "E2B_SANDBOX_ID"
 
 // envFor returns the Jupyter kernel's whole environment for a cell that adds extra.
-func (k *jupyterKernel) envFor(actor settings.Actor, extra map[string]string) (map[string]string, error) {
-	env, err := environment(actor, nil)
-	if err != nil {
-		return nil, err
-	}
+func (k *jupyterKernel) envFor(actor settings.Actor, extra map[string]string) map[string]string {
+	env := actor.Environ(nil)
 	maps.Copy(env, k.spec.Environment(env))
 	maps.Copy(env, extra)
-	return env, nil
-}
-
-func environment(actor settings.Actor, extra map[string]string) (map[string]string, error) {
-	pairs, err := actor.Environ(extra)
-	env := make(map[string]string, len(pairs))
-	for _, pair := range pairs {
-		name, value, _ := strings.Cut(pair, "=")
-		env[name] = value
-	}
-	return env, err
+	return env
 }
 
 // syncEnv brings the Jupyter kernel's environment up to date. It runs no code if nothing has changed.
@@ -37,10 +24,7 @@ func (k *jupyterKernel) syncEnv(store *settings.Store, extra map[string]string) 
 	if err != nil {
 		return err
 	}
-	wanted, err := k.envFor(actor, extra)
-	if err != nil {
-		return err
-	}
+	wanted := k.envFor(actor, extra)
 	code := k.dialect.envUpdate(k.env, wanted)
 	// Even after a failure some variables may be set, and must be reverted later.
 	k.env = wanted

@@ -16,8 +16,7 @@ import (
 var colourCode = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*m") })
 
 // eventOf translates an IOPub message, and returns false for a message that clients do not need.
-func eventOf(message jupyter.Message) (_ interpreterapi.Event, ok bool) {
-	var event interpreterapi.Event
+func eventOf(message jupyter.Message) (event interpreterapi.Event, ok bool) {
 	switch message.Type {
 	case "stream":
 		event = output(interpreterapi.TypeStdout, message.Text)

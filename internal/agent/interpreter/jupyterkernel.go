@@ -61,9 +61,7 @@ func (c *codeContext) launch() (_ *jupyterKernel, err error) {
 		return nil, err
 	}
 	k := &jupyterKernel{spec: c.spec, dialect: c.dialect, ready: make(chan struct{}), notices: make(chan string, 1)}
-	if k.env, err = k.envFor(actor, nil); err != nil {
-		return nil, err
-	}
+	k.env = k.envFor(actor, nil)
 	if err := os.MkdirAll(s.dir, 0o755); err != nil {
 		return nil, err
 	}
@@ -128,15 +126,12 @@ func (k *jupyterKernel) writeConnection(path string, owner settings.Actor) (conn
 	} else if connection, err = jupyter.OverTCP(k.lifetime); err != nil {
 		return connection, err
 	}
-	text, err := json.Marshal(connection)
-	if err == nil {
-		err = os.WriteFile(path, text, 0o600)
+	text, _ := json.Marshal(connection) // It holds only strings and numbers.
+	if err := os.WriteFile(path, text, 0o600); err != nil {
+		return connection, err
 	}
 	uid, gid := int(owner.UID), int(owner.GID)
-	if err == nil {
-		err = os.Chown(path, uid, gid)
-	}
-	if err != nil {
+	if err := os.Chown(path, uid, gid); err != nil {
 		return connection, err
 	}
 	// The directory is chowned last, so that the user cannot have put a symlink in it.

@@ -1,6 +1,7 @@
 package interpreter
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"connectrpc.com/connect"
 
 	"cubby/internal/agent/rpc"
+	"cubby/internal/agent/settings"
 	"cubby/internal/proto/interpreterapi"
 )
 
@@ -35,11 +37,7 @@ func (s *Service) Routes() http.Handler {
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if err := serve(w, r); err != nil {
-				status, known := statuses[connect.CodeOf(err)]
-				if !known {
-					status = http.StatusInternalServerError
-				}
-				http.Error(w, rpc.Message(err), status)
+				http.Error(w, rpc.Message(err), cmp.Or(statuses[connect.CodeOf(err)], http.StatusInternalServerError))
 			}
 		})
 	}
@@ -55,7 +53,7 @@ func (s *Service) execute(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if body.Code == nil {
-		return rpc.Errorf(connect.CodeInvalidArgument, `the request needs "code"`)
+		return rpc.Invalid(`the request needs "code"`)
 	}
 	cell := body.Cell
 	cell.Code = strings.TrimPrefix(*body.Code, "\ufeff")
@@ -79,7 +77,7 @@ func (s *Service) contextOf(cell interpreterapi.Cell) (*codeContext, error) {
 	case cell.Language == "":
 		return s.find(cell.ContextID)
 	}
-	return nil, rpc.Errorf(connect.CodeInvalidArgument, "give a context or a language, not both")
+	return nil, rpc.Invalid("give a context or a language, not both")
 }
 
 func (s *Service) checkVariables(c *codeContext, env map[string]string) error {
@@ -87,19 +85,17 @@ func (s *Service) checkVariables(c *codeContext, env map[string]string) error {
 		return nil
 	}
 	if c.dialect.setEnv == nil {
-		return rpc.Errorf(connect.CodeInvalidArgument,
-			"variables cannot be set for one cell of %s: give them when you create the sandbox", c.Language)
+		return rpc.Invalid("variables cannot be set for one cell of %s: give them when you create the sandbox", c.Language)
 	}
 	for name := range env {
 		if !c.dialect.canName(name) {
-			return rpc.Errorf(connect.CodeInvalidArgument, "%s cannot have a variable named %.100q", c.Language, name)
+			return rpc.Invalid("%s cannot have a variable named %.100q", c.Language, name)
 		}
 	}
-	actor, err := s.settings.Actor("")
-	if err == nil {
-		_, err = actor.Environ(env)
+	if _, err := s.settings.Actor(""); err != nil {
+		return err
 	}
-	return err
+	return settings.CheckEnv(env)
 }
 
 func (s *Service) createContext(w http.ResponseWriter, r *http.Request) error {
@@ -143,14 +139,13 @@ func (s *Service) removeContext(w http.ResponseWriter, r *http.Request) error {
 func readBody(w http.ResponseWriter, r *http.Request, into any) error {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return rpc.Errorf(connect.CodeInvalidArgument,
-			"a request has at most %d MiB: upload large data as a file", maxRequestBytes>>20)
+		return rpc.Invalid("a request has at most %d MiB: upload large data as a file", maxRequestBytes>>20)
 	}
 	if err == nil && len(body) > 0 {
 		err = json.Unmarshal(body, into)
 	}
 	if err != nil {
-		return rpc.Errorf(connect.CodeInvalidArgument, "cannot read the request: %w", err)
+		return rpc.Invalid("cannot read the request: %w", err)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"connectrpc.com/connect"
 	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/agent/interpreter/jupyter"
 	"cubby/internal/agent/rpc"
@@ -101,7 +102,7 @@ func (s *Service) addLocked(language, cwd string) (*codeContext, error) {
 	}
 	c := &codeContext{
 		Context: interpreterapi.Context{ID: uuid.NewString(), Language: language, Cwd: actor.Resolve(cwd)},
-		service: s, spec: spec, dialect: dialectOf(spec), execLock: make(chan struct{}, 1),
+		service: s, spec: spec, dialect: dialectOf(spec), execLock: semaphore.NewWeighted(1),
 	}
 	s.contexts = append(s.contexts, c)
 	return c, nil
@@ -109,11 +110,7 @@ func (s *Service) addLocked(language, cwd string) (*codeContext, error) {
 
 // findSpec does not cache, so a Jupyter kernel works as soon as it is installed.
 func findSpec(actor settings.Actor, language string) (jupyter.Spec, error) {
-	env, err := environment(actor, nil)
-	if err != nil {
-		return jupyter.Spec{}, err
-	}
-	specs, specErrs := jupyter.FindSpecs(env)
+	specs, specErrs := jupyter.FindSpecs(actor.Environ(nil))
 	var installed []string
 	for _, spec := range specs {
 		installed = append(installed, spec.Language)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
@@ -104,17 +105,17 @@ func (s *Service) Start(
 // normalize validates a request and fills in defaults, so that equivalent requests compare equal.
 func normalize(request *jobpb.StartRequest) error {
 	if n := len(request.GetKey()); n == 0 || n > maxKeyBytes {
-		return rpc.Errorf(connect.CodeInvalidArgument, "a job's key must have 1 to %d bytes, not %d", maxKeyBytes, n)
+		return rpc.Invalid("a job's key must have 1 to %d bytes, not %d", maxKeyBytes, n)
 	}
 	if request.GetTimeoutMs() > uint64(math.MaxInt64/time.Millisecond) {
-		return rpc.Errorf(connect.CodeInvalidArgument, "the timeout is too long: use 0 for none")
+		return rpc.Invalid("the timeout is too long: use 0 for none")
 	}
 	switch request.GetOverflow() {
 	case jobpb.Overflow_OVERFLOW_UNSPECIFIED:
 		request.Overflow = jobpb.Overflow_OVERFLOW_BLOCK
 	case jobpb.Overflow_OVERFLOW_BLOCK, jobpb.Overflow_OVERFLOW_DROP_OLDEST:
 	default:
-		return rpc.Errorf(connect.CodeInvalidArgument, "this sandbox does not know the overflow policy %v", request.GetOverflow())
+		return rpc.Invalid("this sandbox does not know the overflow policy %v", request.GetOverflow())
 	}
 	return nil
 }
@@ -125,7 +126,7 @@ func (s *Service) startLocked(request *jobpb.StartRequest, actor settings.Actor)
 		request: request,
 		user:    actor.Name,
 		serial:  s.started,
-		stdin:   stdin{lock: make(chan struct{}, 1)},
+		stdin:   stdin{lock: semaphore.NewWeighted(1)},
 		log: spool.New(spool.Options{
 			PageSize:    pageSize,
 			MaxPages:    spoolBytes / pageSize,
@@ -171,7 +172,7 @@ func (s *Service) Signal(
 ) (*connect.Response[jobpb.SignalResponse], error) {
 	signal := req.Msg.GetSignal()
 	if signal < 1 || signal > maxSignal {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "a signal is a number from 1 to %d, not %d", maxSignal, signal)
+		return nil, rpc.Invalid("a signal is a number from 1 to %d, not %d", maxSignal, signal)
 	}
 	j, err := s.find(req.Msg.GetKey())
 	if err != nil {
@@ -196,10 +197,7 @@ func (s *Service) Acknowledge(
 	default:
 		err = logError(j.log.Free(req.Msg.GetOffset()))
 	}
-	if err != nil {
-		return nil, err
-	}
-	return connect.NewResponse(&jobpb.AcknowledgeResponse{}), nil
+	return rpc.Reply(&jobpb.AcknowledgeResponse{}, err)
 }
 
 func (s *Service) deleteEnded(j *job) error {

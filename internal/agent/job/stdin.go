@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/agent/rpc"
 	"cubby/internal/agent/spawn"
@@ -13,8 +14,8 @@ import (
 
 // stdin tracks how much input a job has accepted.
 type stdin struct {
-	// lock guards the other fields. It is a channel so that waiting can be cancelled.
-	lock     chan struct{}
+	// lock guards the other fields. Waiting for it can be cancelled.
+	lock     *semaphore.Weighted
 	accepted uint64
 	closed   bool
 }
@@ -30,18 +31,14 @@ func (s *Service) WriteStdin(
 	if !j.request.GetStdin() {
 		return nil, rpc.Errorf(connect.CodeFailedPrecondition, "job %q was started without stdin", req.Msg.GetKey())
 	}
-	select {
-	case j.stdin.lock <- struct{}{}:
-		defer func() { <-j.stdin.lock }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := j.stdin.lock.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer j.stdin.lock.Release(1)
 	if !j.stdin.closed {
-		if err := j.stdin.write(ctx, j.process, req.Msg); err != nil {
-			return nil, err
-		}
+		err = j.stdin.write(ctx, j.process, req.Msg)
 	}
-	return connect.NewResponse(&jobpb.WriteStdinResponse{Offset: j.stdin.accepted, Closed: j.stdin.closed}), nil
+	return rpc.Reply(&jobpb.WriteStdinResponse{Offset: j.stdin.accepted, Closed: j.stdin.closed}, err)
 }
 
 func (in *stdin) write(ctx context.Context, process *spawn.Process, request *jobpb.WriteStdinRequest) error {

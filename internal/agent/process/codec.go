@@ -19,11 +19,7 @@ func (JSONCodec) Name() string { return "json" }
 
 // Unmarshal implements connect.Codec. It ignores unknown fields, which newer clients may send.
 func (JSONCodec) Unmarshal(data []byte, value any) error {
-	message, ok := value.(proto.Message)
-	if !ok {
-		return fmt.Errorf("%T is not a protobuf message", value)
-	}
-	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, message)
+	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, value.(proto.Message))
 }
 
 // Marshal implements connect.Codec.
@@ -35,11 +31,7 @@ func (JSONCodec) MarshalAppend(buffer []byte, value any) ([]byte, error) {
 		buffer = fmt.Appendf(buffer, `{"event":{"data":{"%s":"`, name)
 		return append(base64.StdEncoding.AppendEncode(buffer, output), `"}}}`...), nil
 	}
-	message, ok := value.(proto.Message)
-	if !ok {
-		return nil, fmt.Errorf("%T is not a protobuf message", value)
-	}
-	return protojson.MarshalOptions{}.MarshalAppend(buffer, message)
+	return protojson.MarshalOptions{}.MarshalAppend(buffer, value.(proto.Message))
 }
 
 func outputOf(value any) (name string, output []byte) {

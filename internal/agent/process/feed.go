@@ -10,6 +10,7 @@ import (
 	"cubby/internal/agent/spawn"
 	"cubby/internal/proto/processpb"
 	"cubby/internal/util/textcut"
+	"cubby/internal/util/wait"
 )
 
 const (
@@ -42,7 +43,7 @@ type feed struct {
 
 // reader is one client's subscription to a feed. It is guarded by feed.mu.
 type reader struct {
-	ready   chan struct{}
+	ready   wait.Signal
 	queue   []chunk
 	behind  int
 	dropped bool
@@ -57,10 +58,10 @@ func newFeed() *feed {
 func (f *feed) subscribe() *reader {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	r := &reader{ready: make(chan struct{}, 1)}
+	r := &reader{ready: wait.NewSignal()}
 	f.readers = append(f.readers, r)
 	if f.end != nil {
-		rpc.Notify(r.ready)
+		r.ready.Notify()
 	}
 	f.drained.Broadcast()
 	return r
@@ -96,7 +97,7 @@ func (f *feed) finish(end *processpb.ProcessEvent_EndEvent) {
 	}
 	f.end = end
 	for _, r := range f.readers {
-		rpc.Notify(r.ready)
+		r.ready.Notify()
 	}
 }
 
@@ -127,7 +128,7 @@ func (f *feed) take(r *reader) ([]chunk, *processpb.ProcessEvent_EndEvent, error
 func (r *reader) hasSpace() bool { return r.behind < backpressureBytes }
 
 func (r *reader) add(stream spawn.Stream, data []byte) {
-	defer rpc.Notify(r.ready)
+	defer r.ready.Notify()
 	r.behind += len(data)
 	last := len(r.queue) - 1
 	switch {

@@ -19,10 +19,7 @@ func (s *Service) SendInput(
 	if err != nil {
 		return nil, err
 	}
-	if err := write(ctx, process, req.Msg.GetInput()); err != nil {
-		return nil, err
-	}
-	return connect.NewResponse(&processpb.SendInputResponse{}), nil
+	return rpc.Reply(&processpb.SendInputResponse{}, write(ctx, process, req.Msg.GetInput()))
 }
 
 // StreamInput writes each piece of input as it arrives.
@@ -37,7 +34,7 @@ func (s *Service) StreamInput(
 			process, err = s.findRunning(event.Start.GetProcess())
 		case *processpb.StreamInputRequest_Data:
 			if process == nil {
-				return nil, rpc.Errorf(connect.CodeInvalidArgument, "name the process in a start event before sending input")
+				return nil, rpc.Invalid("name the process in a start event before sending input")
 			}
 			err = write(ctx, process, event.Data.GetInput())
 		}
@@ -45,10 +42,7 @@ func (s *Service) StreamInput(
 			return nil, err
 		}
 	}
-	if err := stream.Err(); err != nil {
-		return nil, err
-	}
-	return connect.NewResponse(&processpb.StreamInputResponse{}), nil
+	return rpc.Reply(&processpb.StreamInputResponse{}, stream.Err())
 }
 
 // CloseStdin ends a command's input.
@@ -59,10 +53,7 @@ func (s *Service) CloseStdin(
 	if err != nil {
 		return nil, err
 	}
-	if err := process.CloseInput(); err != nil {
-		return nil, err
-	}
-	return connect.NewResponse(&processpb.CloseStdinResponse{}), nil
+	return rpc.Reply(&processpb.CloseStdinResponse{}, process.CloseInput())
 }
 
 func write(ctx context.Context, process *spawn.Process, input *processpb.ProcessInput) error {
@@ -70,16 +61,16 @@ func write(ctx context.Context, process *spawn.Process, input *processpb.Process
 	switch input := input.GetInput().(type) {
 	case *processpb.ProcessInput_Stdin:
 		if process.IsTerminal() {
-			return rpc.Errorf(connect.CodeInvalidArgument, "process %d runs on a terminal: send its input as pty", process.Pid())
+			return rpc.Invalid("process %d runs on a terminal: send its input as pty", process.Pid())
 		}
 		data = input.Stdin
 	case *processpb.ProcessInput_Pty:
 		if !process.IsTerminal() {
-			return rpc.Errorf(connect.CodeInvalidArgument, "process %d has no terminal: send its input as stdin", process.Pid())
+			return rpc.Invalid("process %d has no terminal: send its input as stdin", process.Pid())
 		}
 		data = input.Pty
 	default:
-		return rpc.Errorf(connect.CodeInvalidArgument, "the input must be either stdin or pty")
+		return rpc.Invalid("the input must be either stdin or pty")
 	}
 	_, err := process.Write(ctx, data)
 	if errors.Is(err, spawn.ErrInputClosed) {

@@ -158,15 +158,10 @@ func (s *Service) Update(
 	_ context.Context, req *connect.Request[processpb.UpdateRequest],
 ) (*connect.Response[processpb.UpdateResponse], error) {
 	process, err := s.findRunning(req.Msg.GetProcess())
-	if err != nil {
-		return nil, err
+	if err == nil && req.Msg.GetPty() != nil {
+		err = process.Resize(req.Msg.GetPty())
 	}
-	if req.Msg.GetPty() != nil {
-		if err := process.Resize(req.Msg.GetPty()); err != nil {
-			return nil, err
-		}
-	}
-	return connect.NewResponse(&processpb.UpdateResponse{}), nil
+	return rpc.Reply(&processpb.UpdateResponse{}, err)
 }
 
 // SendSignal signals a command and its descendants. For SIGKILL it returns once the command has exited.

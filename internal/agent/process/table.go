@@ -63,7 +63,7 @@ func (s *Service) Forget(tag string) {
 // find returns the newest command that matches, preferring running commands.
 func (s *Service) find(selector *processpb.ProcessSelector) (*command, error) {
 	if selector.GetSelector() == nil {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument, "name a process by its pid or its tag")
+		return nil, rpc.Invalid("name a process by its pid or its tag")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

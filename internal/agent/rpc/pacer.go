@@ -64,11 +64,3 @@ func (p Pacer) Wait(ctx context.Context, ready <-chan struct{}) error {
 		}
 	}
 }
-
-// Notify signals on a channel of capacity one, without blocking.
-func Notify(ready chan<- struct{}) {
-	select {
-	case ready <- struct{}{}:
-	default:
-	}
-}

@@ -4,17 +4,15 @@ package settings
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 
 	"connectrpc.com/connect"
 
+	"cubby/internal/agent/rpc"
 	"cubby/internal/agent/users"
 )
 
@@ -44,7 +42,7 @@ func New(accounts *users.Database) *Store {
 
 // Replace sets the values for all later requests.
 func (s *Store) Replace(values Values) error {
-	if err := checkEnv(values.Env); err != nil {
+	if err := CheckEnv(values.Env); err != nil {
 		return err
 	}
 	s.values.Store(&values)
@@ -66,7 +64,7 @@ type Actor struct {
 func (s *Store) Actor(name string) (Actor, error) {
 	accounts, err := s.accounts.Current()
 	if err != nil {
-		return Actor{}, connect.NewError(connect.CodeInternal, fmt.Errorf("read the sandbox's users: %w", err))
+		return Actor{}, rpc.Errorf(connect.CodeInternal, "read the sandbox's users: %w", err)
 	}
 	values := s.values.Load()
 	user, err := accounts.Lookup(cmp.Or(name, values.User, "root"))
@@ -80,8 +78,7 @@ func (s *Store) Actor(name string) (Actor, error) {
 func (s *Store) ActorOf(header http.Header) (Actor, error) {
 	name, _, ok := (&http.Request{Header: header}).BasicAuth()
 	if scheme, _, _ := strings.Cut(header.Get("Authorization"), " "); !ok && strings.EqualFold(scheme, "Basic") {
-		return Actor{}, connect.NewError(connect.CodeUnauthenticated,
-			errors.New(`the Authorization header must hold "<user>:" in base64`))
+		return Actor{}, rpc.Errorf(connect.CodeUnauthenticated, `the Authorization header must hold "<user>:" in base64`)
 	}
 	return s.Actor(name)
 }
@@ -99,28 +96,20 @@ func (a Actor) Resolve(path string) string {
 	return filepath.Join("/", a.Home, path)
 }
 
-// Environ returns a command's environment as sorted NAME=value pairs. The sandbox's variables override the user's
-// defaults, and extra overrides both.
-func (a Actor) Environ(extra map[string]string) ([]string, error) {
-	if err := checkEnv(extra); err != nil {
-		return nil, err
-	}
+// Environ returns a command's environment. The sandbox's variables override the user's defaults, and extra overrides
+// both.
+func (a Actor) Environ(extra map[string]string) map[string]string {
 	env := map[string]string{"PATH": defaultPath, "HOME": a.Home, "USER": a.Name, "LOGNAME": a.Name}
 	maps.Copy(env, a.values.Env)
 	maps.Copy(env, extra)
-	pairs := make([]string, 0, len(env))
-	for name, value := range env {
-		pairs = append(pairs, name+"="+value)
-	}
-	slices.Sort(pairs)
-	return pairs, nil
+	return env
 }
 
-func checkEnv(env map[string]string) error {
+// CheckEnv rejects the variables that a process cannot have.
+func CheckEnv(env map[string]string) error {
 	for name, value := range env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
-			return connect.NewError(connect.CodeInvalidArgument,
-				fmt.Errorf(`cannot set the variable %q: it needs a name without "=", and may hold no NUL byte`, name))
+			return rpc.Invalid(`cannot set the variable %q: it needs a name without "=", and may hold no NUL byte`, name)
 		}
 	}
 	return nil

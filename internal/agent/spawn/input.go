@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/agent/rpc"
@@ -21,12 +20,10 @@ func (p *Process) Write(ctx context.Context, data []byte) (int, error) {
 	if p.input == nil {
 		return 0, ErrInputClosed
 	}
-	select {
-	case p.inputLock <- struct{}{}:
-		defer func() { <-p.inputLock }()
-	case <-ctx.Done():
-		return 0, ctx.Err()
+	if err := p.inputLock.Acquire(ctx, 1); err != nil {
+		return 0, err
 	}
+	defer p.inputLock.Release(1)
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		_ = p.input.SetWriteDeadline(time.Now())
@@ -49,7 +46,7 @@ func (p *Process) Write(ctx context.Context, data []byte) (int, error) {
 // CloseInput closes the process's stdin. It is idempotent.
 func (p *Process) CloseInput() error {
 	if p.isTerminal {
-		return rpc.Errorf(connect.CodeInvalidArgument, "a terminal's input cannot be closed: send Ctrl+D (0x04) instead")
+		return rpc.Invalid("a terminal's input cannot be closed: send Ctrl+D (0x04) instead")
 	}
 	_ = p.input.Close()
 	return nil
@@ -58,7 +55,7 @@ func (p *Process) CloseInput() error {
 // Resize sets the size of the process's terminal.
 func (p *Process) Resize(terminal *processpb.PTY) error {
 	if !p.isTerminal {
-		return rpc.Errorf(connect.CodeInvalidArgument, "process %d has no terminal to resize", p.pid)
+		return rpc.Invalid("process %d has no terminal to resize", p.pid)
 	}
 	size, err := windowSize(terminal)
 	if err != nil {

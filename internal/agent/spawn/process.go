@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/proto/processpb"
@@ -24,8 +25,8 @@ type Process struct {
 
 	input      *os.File
 	isTerminal bool
-	// inputLock serialises writes to input. It is a channel so that waiting can be cancelled.
-	inputLock chan struct{}
+	// inputLock serialises writes to input. Waiting for it can be cancelled.
+	inputLock *semaphore.Weighted
 	exited    chan struct{}
 
 	mu sync.Mutex
@@ -49,7 +50,7 @@ func newProcess(command Command, streams *stdio) *Process {
 		ended:             command.Ended,
 		input:             streams.input,
 		isTerminal:        command.Terminal != nil,
-		inputLock:         make(chan struct{}, 1),
+		inputLock:         semaphore.NewWeighted(1),
 		exited:            make(chan struct{}),
 		outputs:           streams.outputs,
 		pending:           1 + len(streams.outputs),

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -76,12 +77,11 @@ func (s *Spawner) LimitProcesses(limit uint32) error { return s.limit.set(limit)
 // Start runs a command as the leader of a new Unix session.
 func (s *Spawner) Start(command Command) (*Process, error) {
 	config, actor := command.Config, command.Actor
-	env, err := actor.Environ(config.GetEnvs())
-	if err != nil {
+	if err := settings.CheckEnv(config.GetEnvs()); err != nil {
 		return nil, err
 	}
-	dir := actor.Resolve(config.GetCwd())
-	program, err := findProgram(config.GetCmd(), dir, env)
+	env, dir := actor.Environ(config.GetEnvs()), actor.Resolve(config.GetCwd())
+	program, err := findProgram(config.GetCmd(), dir, env["PATH"])
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func (s *Spawner) Start(command Command) (*Process, error) {
 
 	attributes := &syscall.ProcAttr{
 		Dir:   dir,
-		Env:   env,
+		Env:   sortedPairs(env),
 		Files: streams.child[:],
 		Sys: &syscall.SysProcAttr{
 			Setsid:     true,
@@ -124,30 +124,33 @@ func (s *Spawner) Start(command Command) (*Process, error) {
 	return process, nil
 }
 
+func sortedPairs(env map[string]string) []string {
+	pairs := make([]string, 0, len(env))
+	for name, value := range env {
+		pairs = append(pairs, name+"="+value)
+	}
+	slices.Sort(pairs)
+	return pairs
+}
+
 // findProgram searches the command's own PATH, where exec.LookPath would search the agent's.
-func findProgram(name, dir string, env []string) (string, error) {
+func findProgram(name, dir, search string) (string, error) {
 	if name == "" {
-		return "", rpc.Errorf(connect.CodeInvalidArgument, "the command is empty: name a program to run")
+		return "", rpc.Invalid("the command is empty: name a program to run")
 	}
 	if strings.Contains(name, "/") {
 		return name, nil
 	}
-	for _, pair := range env {
-		search, isPath := strings.CutPrefix(pair, "PATH=")
-		if !isPath {
-			continue
+	for _, binDir := range filepath.SplitList(search) {
+		if !filepath.IsAbs(binDir) {
+			binDir = filepath.Join(dir, binDir)
 		}
-		for _, binDir := range filepath.SplitList(search) {
-			if !filepath.IsAbs(binDir) {
-				binDir = filepath.Join(dir, binDir)
-			}
-			program := filepath.Join(binDir, name)
-			if info, err := os.Stat(program); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-				return program, nil
-			}
+		program := filepath.Join(binDir, name)
+		if info, err := os.Stat(program); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return program, nil
 		}
 	}
-	return "", rpc.Errorf(connect.CodeInvalidArgument, "cannot run %q: there is no such program on the PATH", name)
+	return "", rpc.Invalid("cannot run %q: there is no such program on the PATH", name)
 }
 
 // explainStartFailure looks for the cause after the fact, so that a successful start pays for no checks.
@@ -161,13 +164,13 @@ func explainStartFailure(err error, program, dir, user string) error {
 		return rpc.Errorf(connect.CodeResourceExhausted,
 			"the sandbox has no memory for another process: kill some, then try again")
 	case statErr != nil:
-		return rpc.Errorf(connect.CodeInvalidArgument, "cwd %q does not exist", dir)
+		return rpc.Invalid("cwd %q does not exist", dir)
 	case !info.IsDir():
-		return rpc.Errorf(connect.CodeInvalidArgument, "cwd %q is not a directory", dir)
+		return rpc.Invalid("cwd %q is not a directory", dir)
 	case errors.Is(err, unix.E2BIG):
 		err = fmt.Errorf("%w: put long text in a file, or send it on stdin", err)
 	case errors.Is(err, unix.EINVAL):
 		err = fmt.Errorf("%w: a command cannot hold a NUL byte", err)
 	}
-	return rpc.Errorf(connect.CodeInvalidArgument, "cannot run %q as %s in %q: %w", program, user, dir, err)
+	return rpc.Invalid("cannot run %q as %s in %q: %w", program, user, dir, err)
 }

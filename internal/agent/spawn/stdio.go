@@ -121,8 +121,7 @@ func (s *stdio) openTerminal(size *unix.Winsize, uid, gid int) error {
 func windowSize(terminal *processpb.PTY) (*unix.Winsize, error) {
 	cols, rows := terminal.GetSize().GetCols(), terminal.GetSize().GetRows()
 	if cols > math.MaxUint16 || rows > math.MaxUint16 {
-		return nil, rpc.Errorf(connect.CodeInvalidArgument,
-			"a terminal has at most %d columns and rows, not %d by %d", math.MaxUint16, cols, rows)
+		return nil, rpc.Invalid("a terminal has at most %d columns and rows, not %d by %d", math.MaxUint16, cols, rows)
 	}
 	return &unix.Winsize{Col: uint16(cols), Row: uint16(rows)}, nil
 }

@@ -74,9 +74,9 @@ func signalGroup(group int, signal unix.Signal) {
 	}
 }
 
-// KillForMemory kills process groups because the sandbox is over its memory limit.
-func (s *Spawner) KillForMemory(groups []int32, limitBytes uint64) {
-	s.KillGroups(groups, fmt.Sprintf("out of memory: the sandbox's limit is %d MB", limitBytes>>20))
+// MemoryLimitReason is the reason for a kill when the sandbox is over its memory limit.
+func MemoryLimitReason(limitBytes uint64) string {
+	return fmt.Sprintf("out of memory: the sandbox's limit is %d MB", limitBytes>>20)
 }
 
 // KillGroups kills process groups, and reports the reason to the commands that own them.

@@ -2,7 +2,6 @@ package users
 
 import (
 	"cmp"
-	"iter"
 	"math"
 	"strconv"
 	"strings"
@@ -17,7 +16,7 @@ func parse(passwd, group string) *Accounts {
 		groupNames:  map[uint32]string{},
 		memberships: map[string][]uint32{},
 	}
-	for fields := range records(passwd+"\nroot:x:0:0::/root", 6) {
+	for _, fields := range records(passwd+"\nroot:x:0:0::/root", 6) {
 		uid, uidOK := parseID(fields[2])
 		gid, gidOK := parseID(fields[3])
 		if uidOK && gidOK {
@@ -26,7 +25,7 @@ func parse(passwd, group string) *Accounts {
 			keepFirst(accounts.userNames, uid, name)
 		}
 	}
-	for fields := range records(group+"\nroot:x:0:", 4) {
+	for _, fields := range records(group+"\nroot:x:0:", 4) {
 		if gid, ok := parseID(fields[2]); ok {
 			keepFirst(accounts.groupNames, gid, fields[0])
 			for member := range strings.SplitSeq(fields[3], ",") {
@@ -38,19 +37,15 @@ func parse(passwd, group string) *Accounts {
 	return accounts
 }
 
-// records yields the fields of each line that has a name and at least minFields.
-func records(text string, minFields int) iter.Seq[[]string] {
-	return func(yield func([]string) bool) {
-		for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
-			fields := strings.Split(strings.TrimSpace(line), ":")
-			if len(fields) < minFields || fields[0] == "" || fields[0][0] == '#' {
-				continue
-			}
-			if !yield(fields) {
-				return
-			}
+// records returns the fields of each line that has a name and at least minFields.
+func records(text string, minFields int) (all [][]string) {
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		fields := strings.Split(strings.TrimSpace(line), ":")
+		if len(fields) >= minFields && fields[0] != "" && fields[0][0] != '#' {
+			all = append(all, fields)
 		}
 	}
+	return all
 }
 
 // parseID rejects the largest number, which system calls treat as "no change".

@@ -3,6 +3,7 @@
 package users
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -56,12 +57,9 @@ func (d *Database) Current() (*Accounts, error) {
 	if d.accounts != nil && versions == d.versions {
 		return d.accounts, nil
 	}
-	passwd, err := readIfPresent(d.passwdPath)
-	if err != nil {
-		return nil, err
-	}
-	group, err := readIfPresent(d.groupPath)
-	if err != nil {
+	passwd, passwdErr := readIfPresent(d.passwdPath)
+	group, groupErr := readIfPresent(d.groupPath)
+	if err := cmp.Or(passwdErr, groupErr); err != nil {
 		return nil, err
 	}
 	d.accounts, d.versions = parse(passwd, group), versions

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/agent/spawn"
 	"cubby/internal/proto/agentapi"
 	"cubby/internal/proto/vmlayout"
 	"cubby/internal/util/layer"
@@ -26,8 +27,8 @@ const (
 	confined = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 )
 
-// Boot turns the initial ramdisk into a sandbox. It calls kill when commands exceed the memory limit.
-func Boot(kill func(groups []int32, limitBytes uint64)) (*Kernel, error) {
+// Boot turns the initial ramdisk into a sandbox. It kills the spawner's commands when they exceed the memory limit.
+func Boot(spawner *spawn.Spawner) (*Kernel, error) {
 	memoryMB, err := strconv.ParseInt(os.Getenv(agentapi.MemoryVariable), 10, 64)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", agentapi.MemoryVariable, err)
@@ -42,8 +43,8 @@ func Boot(kill func(groups []int32, limitBytes uint64)) (*Kernel, error) {
 			return nil, err
 		}
 	}
-	k := &Kernel{upper: upper, killed: make(chan []int32, 16)}
-	return k, k.startOOMWatcher(memoryMB<<20, kill)
+	k := &Kernel{upper: upper, spawner: spawner, killed: make(chan []int32, 16)}
+	return k, k.startOOMWatcher(memoryMB << 20)
 }
 
 type mount struct {

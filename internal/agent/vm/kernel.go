@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/agent/spawn"
 	"cubby/internal/proto/controlpb"
 	"cubby/internal/util/layer"
 )
@@ -22,8 +23,9 @@ const (
 
 // Kernel implements cubby.control.v1.Kernel, by which the host controls the VM's Linux kernel.
 type Kernel struct {
-	upper  *os.File
-	killed chan []int32
+	upper   *os.File
+	spawner *spawn.Spawner
+	killed  chan []int32
 	// freezeMu serialises Freeze and Wake.
 	freezeMu sync.Mutex
 }

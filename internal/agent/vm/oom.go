@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/agent/procfs"
+	"cubby/internal/agent/spawn"
 	"cubby/internal/util/footprint"
 )
 
@@ -23,7 +24,7 @@ const (
 // startOOMWatcher starts a user-space OOM killer. It kills whole process groups and reports the reason to their
 // commands, where the kernel would silently kill one process. Meanwhile the kernel throttles the commands, which
 // leaves the agent enough memory to act.
-func (k *Kernel) startOOMWatcher(limit int64, kill func(groups []int32, limitBytes uint64)) error {
+func (k *Kernel) startOOMWatcher(limit int64) error {
 	if err := writeSetting(commandsCgroup+"/memory.high", limit+pageCacheMargin); err != nil {
 		return err
 	}
@@ -39,7 +40,7 @@ func (k *Kernel) startOOMWatcher(limit int64, kill func(groups []int32, limitByt
 			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, -1)
 			used := unreclaimableMemory()
 			if used > tolerated {
-				used = k.killLargest(used, limit, kill)
+				used = k.killLargest(used, limit)
 				tolerated = used + pageCacheMargin/2
 			}
 			if used <= limit {
@@ -51,7 +52,7 @@ func (k *Kernel) startOOMWatcher(limit int64, kill func(groups []int32, limitByt
 }
 
 // killLargest kills process groups until about a fifth of the limit is free, and returns the memory still in use.
-func (k *Kernel) killLargest(used, limit int64, kill func(groups []int32, limitBytes uint64)) int64 {
+func (k *Kernel) killLargest(used, limit int64) int64 {
 	sizes := map[int32]int64{}
 	for _, process := range procfs.List() {
 		if group, bytes, ok := footprint.Of(process.Pid); ok {
@@ -59,7 +60,7 @@ func (k *Kernel) killLargest(used, limit int64, kill func(groups []int32, limitB
 		}
 	}
 	groups := footprint.Largest(sizes, used-limit*4/5)
-	kill(groups, uint64(limit))
+	k.spawner.KillGroups(groups, spawn.MemoryLimitReason(uint64(limit)))
 	select {
 	case k.killed <- groups:
 	default:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -47,7 +48,7 @@ type tree struct {
 	inotify   syscall.RawConn
 	root      string
 	recursive bool
-	report    func(Event) error
+	report    func(name string, kind filesystempb.EventType) error
 
 	// names maps a watch descriptor to its directory, relative to the root.
 	names map[int32]string
@@ -108,11 +109,11 @@ func (t *tree) reportFound(name string, entry fs.DirEntry) error {
 		clear(t.found)
 	}
 	t.found[name] = true
-	if err := t.report(Event{name, filesystempb.EventType_EVENT_TYPE_CREATE}); err != nil {
+	if err := t.report(name, filesystempb.EventType_EVENT_TYPE_CREATE); err != nil {
 		return err
 	}
 	if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
-		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_WRITE})
+		return t.report(name, filesystempb.EventType_EVENT_TYPE_WRITE)
 	}
 	return nil
 }
@@ -126,11 +127,7 @@ func (t *tree) remove(dir string) {
 			_ = t.inotify.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch)) })
 		}
 	}
-	for name := range t.found {
-		if within(name) {
-			delete(t.found, name)
-		}
-	}
+	maps.DeleteFunc(t.found, func(name string, _ bool) bool { return within(name) })
 }
 
 func (t *tree) handleAll(events []inotifyEvent) error {
@@ -166,25 +163,25 @@ func (t *tree) translate(n inotifyEvent, name string) error {
 	isSubtree := t.recursive && n.mask&unix.IN_ISDIR != 0 && n.name != ""
 	switch {
 	case n.mask&unix.IN_MODIFY != 0, n.mask&unix.IN_MOVED_TO != 0 && n.cookie == t.stagingCookie:
-		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_WRITE})
+		return t.report(name, filesystempb.EventType_EVENT_TYPE_WRITE)
 	case n.mask&unix.IN_ATTRIB != 0:
-		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_CHMOD})
+		return t.report(name, filesystempb.EventType_EVENT_TYPE_CHMOD)
 	case n.mask&(unix.IN_DELETE|unix.IN_DELETE_SELF) != 0:
 		delete(t.found, name)
-		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_REMOVE})
+		return t.report(name, filesystempb.EventType_EVENT_TYPE_REMOVE)
 	case n.mask&(unix.IN_MOVED_FROM|unix.IN_MOVE_SELF) != 0:
 		delete(t.found, name)
 		if isSubtree {
 			t.remove(name)
 		}
-		return t.report(Event{name, filesystempb.EventType_EVENT_TYPE_RENAME})
+		return t.report(name, filesystempb.EventType_EVENT_TYPE_RENAME)
 	case n.mask&(unix.IN_CREATE|unix.IN_MOVED_TO) == 0:
 		return nil
 	case n.mask&unix.IN_CREATE != 0 && t.found[name]:
 		delete(t.found, name)
 		return nil
 	}
-	if err := t.report(Event{name, filesystempb.EventType_EVENT_TYPE_CREATE}); err != nil || !isSubtree {
+	if err := t.report(name, filesystempb.EventType_EVENT_TYPE_CREATE); err != nil || !isSubtree {
 		return err
 	}
 	// The contents of a moved directory are not new.

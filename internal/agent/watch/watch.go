@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cubby/internal/agent/rpc"
 	"cubby/internal/proto/filesystempb"
+	"cubby/internal/util/wait"
 )
 
 const (
@@ -28,21 +28,17 @@ const (
 // ErrLimit means that a watcher has hit a limit and can no longer report every change.
 var ErrLimit = errors.New("the watch is over its limit")
 
-// Event is one change.
-type Event struct {
-	// Name is relative to the watched directory.
-	Name string
-	Type filesystempb.EventType
-}
+// Event is one change. Its name is relative to the watched directory, and may be invalid UTF-8.
+type Event = filesystempb.FilesystemEvent
 
 // Watcher queues changes until they are taken.
 type Watcher struct {
 	file    *os.File
-	ready   chan struct{}
+	ready   wait.Signal
 	stopped chan struct{}
 
 	mu    sync.Mutex
-	queue []Event
+	queue []*Event
 	err   error
 }
 
@@ -52,7 +48,7 @@ func Start(root string, recursive bool) (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: start inotify: %w", ErrLimit, err)
 	}
-	w := &Watcher{file: os.NewFile(uintptr(fd), "inotify"), ready: make(chan struct{}, 1), stopped: make(chan struct{})}
+	w := &Watcher{file: os.NewFile(uintptr(fd), "inotify"), ready: wait.NewSignal(), stopped: make(chan struct{})}
 	raw, err := w.file.SyscallConn()
 	if err != nil {
 		return nil, errors.Join(err, w.file.Close())
@@ -81,20 +77,20 @@ func (w *Watcher) run(dirs *tree) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.err = err
-	rpc.Notify(w.ready)
+	w.ready.Notify()
 }
 
-func (w *Watcher) push(event Event) error {
+func (w *Watcher) push(name string, kind filesystempb.EventType) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if n := len(w.queue); n > 0 && w.queue[n-1] == event {
+	if n := len(w.queue); n > 0 && w.queue[n-1].GetName() == name && w.queue[n-1].GetType() == kind {
 		return nil
 	}
 	if len(w.queue) >= maxQueued {
 		return fmt.Errorf("%w: more than %d changes were waiting; watch again and read them sooner", ErrLimit, maxQueued)
 	}
-	w.queue = append(w.queue, event)
-	rpc.Notify(w.ready)
+	w.queue = append(w.queue, &Event{Name: name, Type: kind})
+	w.ready.Notify()
 	return nil
 }
 
@@ -102,7 +98,7 @@ func (w *Watcher) push(event Event) error {
 func (w *Watcher) Ready() <-chan struct{} { return w.ready }
 
 // Take returns and clears the queued events. A failed watcher returns its error once its queue is empty.
-func (w *Watcher) Take() ([]Event, error) {
+func (w *Watcher) Take() ([]*Event, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	events := w.queue
@@ -111,7 +107,7 @@ func (w *Watcher) Take() ([]Event, error) {
 		return nil, w.err
 	}
 	if w.err != nil {
-		rpc.Notify(w.ready)
+		w.ready.Notify()
 	}
 	return events, nil
 }

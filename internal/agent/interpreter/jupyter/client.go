@@ -141,7 +141,7 @@ func (c *Client) reportBroken(channel string, err error) {
 
 // Ping sends a kernel_info_request and returns its id. The Jupyter kernel responds with a reply and a status.
 func (c *Client) Ping() (id string, err error) {
-	return c.send(c.shell, "kernel_info_request", struct{}{})
+	return c.send(c.shell, "kernel_info_request", map[string]any{})
 }
 
 // Execute sends code, and returns the request's id. Silent code is not counted or stored in the history, and has no
@@ -155,17 +155,13 @@ func (c *Client) Execute(code string, silent bool) (id string, err error) {
 
 // Interrupt is for Jupyter kernels that take a message in place of SIGINT.
 func (c *Client) Interrupt() error {
-	_, err := c.send(c.control, "interrupt_request", struct{}{})
+	_, err := c.send(c.control, "interrupt_request", map[string]any{})
 	return err
 }
 
-func (c *Client) send(to *socket, kind string, content any) (id string, err error) {
+func (c *Client) send(to *socket, kind string, content map[string]any) (id string, err error) {
 	id = rand.Text()
-	frames, err := encode(c.key, c.sessionID, id, kind, content)
-	if err != nil {
-		return "", err
-	}
-	return id, to.send(frames...)
+	return id, to.send(encode(c.key, c.sessionID, id, kind, content)...)
 }
 
 // Close closes the sockets, and leaves the Jupyter kernel running.

@@ -55,24 +55,19 @@ type header struct {
 	Version  string `json:"version"`
 }
 
-func encode(key, sessionID, id, kind string, content any) ([][]byte, error) {
-	body, err := json.Marshal(content)
-	if err != nil {
-		return nil, err
-	}
+func encode(key, sessionID, id, kind string, content map[string]any) [][]byte {
+	// Marshal cannot fail on strings and booleans.
+	body, _ := json.Marshal(content)
 	date := time.Now().UTC().Format("2006-01-02T15:04:05.000000Z")
-	head, err := json.Marshal(header{
+	head, _ := json.Marshal(header{
 		ID: id, Type: kind, Session: sessionID, Username: "cubby", Date: date, Version: protocolVersion,
 	})
-	if err != nil {
-		return nil, err
-	}
 	signed := [][]byte{head, []byte("{}"), []byte("{}"), body}
 	signature := hmac.New(sha256.New, []byte(key))
 	for _, frame := range signed {
 		signature.Write(frame)
 	}
-	return append([][]byte{[]byte(delimiter), hex.AppendEncode(nil, signature.Sum(nil))}, signed...), nil
+	return append([][]byte{[]byte(delimiter), hex.AppendEncode(nil, signature.Sum(nil))}, signed...)
 }
 
 // decode checks no signature: the Jupyter kernel runs the sandbox's code, so its messages are untrusted either way.

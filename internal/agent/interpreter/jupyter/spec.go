@@ -96,10 +96,9 @@ func (s Spec) Command(connectionFile string) []string {
 	// ipykernel's spec says only "python", and means the interpreter that it was installed for.
 	if argv[0] == "python" || argv[0] == "python3" {
 		beside := filepath.Join(s.dir, "../../../../bin/python3")
+		argv[0] = "python3"
 		if _, err := os.Stat(beside); err == nil {
 			argv[0] = beside
-		} else {
-			argv[0] = "python3"
 		}
 	}
 	return argv
