@@ -35,7 +35,8 @@ func (h *Host) RunBuildStep(ctx context.Context, step BuildStep, changes io.Writ
 	}
 	return h.config.Work.Do(ctx, func(ctx context.Context) error {
 		// Its disk is large and never reserved, since a step that loses writes can just fail.
-		m, err := h.launch(ctx, record, capacity.Need{Size: step.Spec.Size}, purpose)
+		need := capacity.Need{Size: step.Spec.Size}
+		m, err := h.launch(ctx, record, need, purpose, func(m *Machine) error { return m.Init(ctx, record) })
 		if err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ const (
 
 // Launch starts a machine from a record's spec, and initializes it for that sandbox.
 func (h *Host) Launch(ctx context.Context, record model.Sandbox, purpose Purpose) (*Machine, error) {
-	return h.launch(ctx, record, h.need(record.Spec), purpose)
+	return h.launch(ctx, record, h.need(record.Spec), purpose, func(m *Machine) error { return m.Init(ctx, record) })
 }
 
 // Unowned is the record to launch a machine with that is no sandbox's yet, and so has no network policy.
@@ -44,27 +44,28 @@ func Unowned(source model.Source, offline bool) model.Sandbox {
 	return record
 }
 
-func (h *Host) launch(ctx context.Context, record model.Sandbox, need capacity.Need, purpose Purpose) (*Machine, error) {
-	m, err := h.start(ctx, record, need, purpose)
-	if err != nil {
+// launch starts a machine and sets it up. If either is aborted, it begins again.
+func (h *Host) launch(
+	ctx context.Context, record model.Sandbox, need capacity.Need, purpose Purpose, setUp func(*Machine) error,
+) (*Machine, error) {
+	if err := h.CheckStart(ctx, record.Spec); err != nil {
 		return nil, err
 	}
-	if err := m.Init(ctx, record); err != nil {
-		m.Remove()
-		return nil, err
-	}
-	return m, nil
+	return retryAborted(func() (*Machine, error) {
+		m, err := h.start(ctx, record, need, purpose)
+		if err != nil {
+			return nil, err
+		}
+		if err := setUp(m); err != nil {
+			m.Remove()
+			return nil, err
+		}
+		return m, nil
+	})
 }
 
 // start returns a machine whose agent runs, with the memory or the files of the spec's snapshot.
 func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Need, purpose Purpose) (*Machine, error) {
-	if err := h.CheckStart(ctx, record.Spec); err != nil {
-		return nil, err
-	}
-	return retryAborted(func() (*Machine, error) { return h.tryStart(ctx, record, need, purpose) })
-}
-
-func (h *Host) tryStart(ctx context.Context, record model.Sandbox, need capacity.Need, purpose Purpose) (*Machine, error) {
 	ticket, err := h.admit(ctx, need, purpose)
 	if err != nil {
 		return nil, err

@@ -99,7 +99,7 @@ func (h *Host) ExtractFiles(ctx context.Context, record model.Sandbox) (string, 
 	}
 	// The machine gets neither volumes nor a network, so the saved processes can reach nothing.
 	record.Settings = model.Settings{Trust: record.Settings.Trust}
-	m, err := h.start(ctx, record, h.need(record.Spec), forFiles)
+	m, err := h.launch(ctx, record, h.need(record.Spec), forFiles, func(*Machine) error { return nil })
 	if err != nil {
 		return "", err
 	}

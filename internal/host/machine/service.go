@@ -16,19 +16,13 @@ import (
 // Output takes what the start and ready commands print.
 func (h *Host) LaunchWithService(ctx context.Context, record model.Sandbox, purpose Purpose, output io.Writer) (*Machine, error) {
 	const readyTimeout = 10 * time.Minute
-	return retryAborted(func() (*Machine, error) {
-		m, err := h.Launch(ctx, record, purpose)
-		if err != nil {
-			return nil, err
+	return h.launch(ctx, record, h.need(record.Spec), purpose, func(m *Machine) error {
+		if err := m.Init(ctx, record); err != nil {
+			return err
 		}
-		err = h.pending.run(ctx, purpose, func(ctx context.Context) error {
+		return h.pending.run(ctx, purpose, func(ctx context.Context) error {
 			return m.StartService(ctx, record.Spec, readyTimeout, output)
 		})
-		if err != nil {
-			m.Remove()
-			return nil, err
-		}
-		return m, nil
 	})
 }
 

@@ -122,6 +122,21 @@ func TestAStartThatTheHostHasNoMemoryForIsAbortedAndAdmittedAgain(t *testing.T) 
 	})
 }
 
+func TestABootThatIsAlwaysAbortedIsTriedThreeTimes(t *testing.T) {
+	run(t, func(t *testing.T, s server) {
+		s.Fake.Intercept(fake.Boot, func(ctx context.Context, _ *fake.Machine) error {
+			s.SetFreeMemory(0)
+			<-ctx.Done()
+			s.SetFreeMemory(8 * gigabyte)
+			return ctx.Err()
+		})
+		_, err := s.Manager.Create(t.Context(), sandbox.CreateRequest{Project: project, Source: s.Source})
+		if boots := s.Fake.Calls(fake.Boot); apierr.CodeOf(err) != capacity.Code || boots != 3 {
+			t.Errorf("got %v after %d boots", err, boots)
+		}
+	})
+}
+
 func TestTrafficResumesOnlyAPausedSandboxWithAutoResume(t *testing.T) {
 	run(t, func(t *testing.T, s server) {
 		plain, waking := s.createWithWork(model.Settings{}), s.createWithWork(model.Settings{AutoResume: true})
