@@ -2,8 +2,10 @@
 package agentclient
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,12 +24,14 @@ import (
 	"cubby/internal/proto/controlpb/controlpbconnect"
 	"cubby/internal/proto/jobpb/jobpbconnect"
 	"cubby/internal/proto/processpb/processpbconnect"
+	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
 )
 
 const (
 	maxMessageBytes = 4 << 20
 	maxHeaderBytes  = 256 << 10
+	maxErrorBytes   = 4 << 10
 	dialTimeout     = 30 * time.Second
 )
 
@@ -121,11 +125,7 @@ func (c *Client) ApplyLayer(ctx context.Context, layer io.Reader) error {
 }
 
 func (c *Client) expectNoContent(ctx context.Context, method, url string, body io.Reader) error {
-	request, err := http.NewRequestWithContext(ctx, method, url, body)
-	if err != nil {
-		return err
-	}
-	response, err := c.Do(request)
+	response, err := c.send(ctx, method, url, "", body)
 	if err != nil {
 		return err
 	}
@@ -135,4 +135,38 @@ func (c *Client) expectNoContent(ctx context.Context, method, url string, body i
 		return fmt.Errorf("the agent answered %d: %q", response.StatusCode, cause)
 	}
 	return nil
+}
+
+// Fetch sends an HTTP request to the agent's file or interpreter routes, and returns the body of a 200 response. Any
+// other status below 500 becomes an apierr.Invalid error.
+func (c *Client) Fetch(ctx context.Context, method, url, contentType string, body io.Reader) (io.ReadCloser, error) {
+	response, err := c.send(ctx, method, url, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes))
+	var agentErr struct{ Message string }
+	// The file routes send errors as JSON, and the interpreter as plain text.
+	if json.Unmarshal(text, &agentErr) != nil {
+		agentErr.Message = string(bytes.TrimSpace(text))
+	}
+	if response.StatusCode < http.StatusInternalServerError {
+		return nil, apierr.New(apierr.Invalid, "%s", agentErr.Message)
+	}
+	return nil, errors.New(agentErr.Message)
+}
+
+func (c *Client) send(ctx context.Context, method, url, contentType string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, body)
+	if err != nil {
+		return nil, err
+	}
+	if body != nil && contentType != "" {
+		request.Header.Set("Content-Type", contentType)
+	}
+	return c.Do(request)
 }

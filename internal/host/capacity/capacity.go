@@ -44,23 +44,22 @@ type Need struct {
 	Upfront Amount
 }
 
-// Priority sets how much free memory must remain after a machine is admitted.
-type Priority int
+// Purpose says who waits for a machine, which decides how much of the host's last room it may take.
+type Purpose int
 
 const (
-	// Normal is for a client's create or resume.
-	Normal Priority = iota
-	// Waking is for a sandbox that was saved to free memory, and has traffic. It must fit again where it did before.
-	Waking
-	// Unhurried is for such a sandbox without traffic. It leaves a margin,
-	// so that the sandbox is not saved again at once.
-	Unhurried
-	// Spare is for a pooled machine, which must leave capacity for one more like it.
-	Spare
-	// Alone is for saved memory that would not fit at the usual margin even if the host ran nothing else.
-	Alone
-	// Brief is for a machine that is started only to save its files. It may use as much memory as a save.
-	Brief
+	// ForClient is a create or a resume that a client asked for.
+	ForClient Purpose = iota
+	// ForTraffic resumes a suspended sandbox that has a request waiting. It must fit again where it did before.
+	ForTraffic
+	// ForBackgroundResume resumes one that has none. It leaves a margin, so that the sandbox is not saved again at once.
+	ForBackgroundResume
+	// ForPool is a refill, or a build that nobody waits for. It must leave capacity for one more machine like it.
+	ForPool
+	// ForSoleUse restores memory that would not fit at the usual margin even if the host ran nothing else.
+	ForSoleUse
+	// ForFiles restores memory only to save the files in it. It may use as much memory as a save.
+	ForFiles
 )
 
 // Measure returns the host's total and free resources.
@@ -95,18 +94,18 @@ type Ticket struct {
 
 // Admit returns a ticket if the host has capacity for the machine. If only starts
 // and saves in progress are in the way, it waits to see what they really use.
-func (l *Ledger) Admit(ctx context.Context, need Need, priority Priority) (ticket Ticket, err error) {
+func (l *Ledger) Admit(ctx context.Context, need Need, purpose Purpose) (ticket Ticket, err error) {
 	err = l.await(ctx, func(total, free Amount) (bool, error) {
 		if err := l.checkSize(need, total); err != nil {
 			return false, err
 		}
-		commit, use := l.required(need, priority, WatermarksOf(total.Memory))
+		commit, use := l.required(need, purpose, WatermarksOf(total.Memory))
 		uncommitted := total.plus(l.committed, -1)
 		unused := free.plus(l.starting, -1).plus(l.saving, -1)
 		switch {
 		case commit.Memory > uncommitted.Memory:
 			cause := noCapacity("memory", commit.Memory, uncommitted.Memory, "raise --overcommit")
-			if priority == Waking {
+			if purpose == ForTraffic {
 				// Other machines have taken its share since it was saved. Evicting any of them frees some.
 				return false, memoryShortage{cause, 1}
 			}
@@ -163,30 +162,30 @@ func (l *Ledger) checkSize(need Need, total Amount) error {
 	return nil
 }
 
-// required returns what must be uncommitted, and what must be free, including the priority's margins.
-func (l *Ledger) required(need Need, priority Priority, marks Watermarks) (commit, use Amount) {
+// required returns what must be uncommitted, and what must be free, including the purpose's margins.
+func (l *Ledger) required(need Need, purpose Purpose, marks Watermarks) (commit, use Amount) {
 	share := l.Share(need)
 	commit = hostReserve.plus(share, 1)
 	use = Amount{Memory: marks.Low, Disk: hostReserve.Disk}.plus(l.firstUse(need), 1)
-	switch priority {
-	case Waking:
+	switch purpose {
+	case ForTraffic:
 		use.Memory -= marks.Low / 4
-	case Unhurried:
+	case ForBackgroundResume:
 		use.Memory += marks.Low / 4
-	case Spare:
+	case ForPool:
 		commit, use = commit.plus(share, 1), use.plus(share, 1)
 		use.Memory += marks.Low / 2
-	case Alone:
+	case ForSoleUse:
 		use.Memory -= marks.Low - marks.Critical
-	case Brief:
+	case ForFiles:
 		use.Memory -= marks.ForSaves(marks.Low)
 	}
 	return commit, use
 }
 
 // FreeMemoryWanted returns how much memory must be free for a machine to be admitted.
-func (l *Ledger) FreeMemoryWanted(need Need, priority Priority, marks Watermarks) int64 {
-	_, use := l.required(need, priority, marks)
+func (l *Ledger) FreeMemoryWanted(need Need, purpose Purpose, marks Watermarks) int64 {
+	_, use := l.required(need, purpose, marks)
 	return use.Memory
 }
 

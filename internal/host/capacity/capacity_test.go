@@ -38,20 +38,20 @@ func TestMeasuredFreeCapacityCounts(t *testing.T) {
 	for resource, free := range map[string]Amount{
 		"memory": {low + gigabyte*3/4, largeHost.Disk}, "disk": {largeHost.Memory, 10 * gigabyte},
 	} {
-		_, err := NewLedger(host(largeHost, free), 1).Admit(atOnce(), usual, Normal)
+		_, err := NewLedger(host(largeHost, free), 1).Admit(atOnce(), usual, ForClient)
 		if !apierr.Is(err, apierr.Unavailable) || !strings.Contains(err.Error(), resource) {
 			t.Errorf("with little %s: %v", resource, err)
 		}
 		ledger := NewLedger(host(largeHost, free), 2)
-		first, err := ledger.Admit(atOnce(), usual, Normal)
+		first, err := ledger.Admit(atOnce(), usual, ForClient)
 		if err != nil {
 			t.Fatalf("with little %s and an overcommit: %v", resource, err)
 		}
-		if _, err := ledger.Admit(atOnce(), usual, Normal); err == nil {
+		if _, err := ledger.Admit(atOnce(), usual, ForClient); err == nil {
 			t.Errorf("two starting machines were given the same %s", resource)
 		}
 		first.Started()
-		if _, err := ledger.Admit(atOnce(), usual, Normal); err != nil {
+		if _, err := ledger.Admit(atOnce(), usual, ForClient); err != nil {
 			t.Errorf("a started machine that measuring shows to be small still counts in full: %v", err)
 		}
 	}
@@ -63,7 +63,7 @@ func TestABurstIsNotRejectedForCapacityThatItWillNotUse(t *testing.T) {
 		var burst sync.WaitGroup
 		for range 150 {
 			burst.Go(func() {
-				ticket, err := ledger.Admit(t.Context(), usual, Normal)
+				ticket, err := ledger.Admit(t.Context(), usual, ForClient)
 				if err != nil {
 					t.Error(err)
 					return
@@ -79,7 +79,7 @@ func TestABurstIsNotRejectedForCapacityThatItWillNotUse(t *testing.T) {
 func TestSavedMemoryCountsInFull(t *testing.T) {
 	ledger, need := NewLedger(host(largeHost, Amount{low + 500<<20, largeHost.Disk}), 20), usual
 	need.Upfront.Memory = 800 << 20
-	if _, err := ledger.Admit(atOnce(), need, Normal); !apierr.Is(err, apierr.Unavailable) || MemoryLacked(err) != 300<<20 {
+	if _, err := ledger.Admit(atOnce(), need, ForClient); !apierr.Is(err, apierr.Unavailable) || MemoryLacked(err) != 300<<20 {
 		t.Errorf("it lacks %d MB: %v", MemoryLacked(err)>>20, err)
 	}
 }
@@ -88,9 +88,9 @@ func TestOthersGiveWayWhenTheyHaveTakenASavedSandboxsShare(t *testing.T) {
 	small := Amount{1536 << 20, largeHost.Disk}
 	ledger := NewLedger(host(small, small), 1)
 	ledger.Adopt(usual)
-	for priority, givesWay := range map[Priority]bool{Normal: false, Waking: true} {
-		if _, err := ledger.Admit(atOnce(), usual, priority); err == nil || (MemoryLacked(err) > 0) != givesWay {
-			t.Errorf("priority %d gave %v", priority, err)
+	for purpose, givesWay := range map[Purpose]bool{ForClient: false, ForTraffic: true} {
+		if _, err := ledger.Admit(atOnce(), usual, purpose); err == nil || (MemoryLacked(err) > 0) != givesWay {
+			t.Errorf("purpose %d gave %v", purpose, err)
 		}
 	}
 }
@@ -119,14 +119,14 @@ func TestAReservedDiskCountsOnce(t *testing.T) {
 	ledger := NewLedger(func() (Amount, Amount, error) { return total, free, nil }, 20)
 	need := Need{Size: model.Size{MemoryMB: 1024, DiskMB: 10240}, WholeDisk: true}
 	for range 2 {
-		ticket, err := ledger.Admit(atOnce(), need, Normal)
+		ticket, err := ledger.Admit(atOnce(), need, ForClient)
 		if err != nil {
 			t.Fatal(err)
 		}
 		free.Disk -= need.DiskBytes()
 		ticket.Reserved()
 	}
-	if _, err := ledger.Admit(atOnce(), need, Normal); !apierr.Is(err, apierr.Unavailable) {
+	if _, err := ledger.Admit(atOnce(), need, ForClient); !apierr.Is(err, apierr.Unavailable) {
 		t.Errorf("a third disk gave %v", err)
 	}
 }
@@ -141,7 +141,7 @@ func TestCommitmentsNeverExceedTheHost(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"admit": func(t *rapid.T) {
 				size := model.Size{MemoryMB: rapid.IntRange(128, 4096).Draw(t, "memory"), DiskMB: 16}
-				ticket, err := ledger.Admit(atOnce(), Need{Size: size}, Normal)
+				ticket, err := ledger.Admit(atOnce(), Need{Size: size}, ForClient)
 				if fits := held+size.MemoryBytes()+hostReserve.Memory <= total.Memory; fits != (err == nil) {
 					t.Fatalf("with %d held, %d MB gave %v", held>>20, size.MemoryMB, err)
 				}

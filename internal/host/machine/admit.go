@@ -3,7 +3,10 @@ package machine
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/host/capacity"
 	"cubby/internal/model"
@@ -39,19 +42,17 @@ func (h *Host) need(spec model.MachineSpec) capacity.Need {
 func (h *Host) admit(ctx context.Context, need capacity.Need, purpose Purpose) (ticket capacity.Ticket, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, admissionTimeout, errAdmissionTimeout)
 	defer cancel()
-	priority, mayDisplace := capacity.Normal, isIdle
+	mayDisplace := isIdle
 	switch purpose {
 	case ForPool:
-		return h.config.Capacity.Admit(ctx, need, capacity.Spare)
-	case forFiles:
-		priority = capacity.Brief
-	case ForTraffic:
-		priority, mayDisplace = capacity.Waking, hadTimeSlice
-	case ForBackgroundResume:
-		priority, mayDisplace = capacity.Unhurried, nobody
+		return h.config.Capacity.Admit(ctx, need, purpose)
+	case capacity.ForTraffic:
+		mayDisplace = hadTimeSlice
+	case capacity.ForBackgroundResume:
+		mayDisplace = nobody
 	}
 	try := func() (err error) {
-		ticket, err = h.config.Capacity.Admit(ctx, need, priority)
+		ticket, err = h.config.Capacity.Admit(ctx, need, purpose)
 		return err
 	}
 	freeMemory := func(bytes int64) bool { return ctx.Err() == nil && h.reclaimer.makeRoom(bytes, mayDisplace) }
@@ -59,8 +60,8 @@ func (h *Host) admit(ctx context.Context, need capacity.Need, purpose Purpose) (
 		err := h.reclaimer.retryWithRoom(try, freeMemory)
 		// A sandbox that ran here before must not be locked out by the margin alone.
 		lacked := capacity.MemoryLacked(err)
-		if lacked > 0 && need.Upfront.Memory > 0 && purpose != forFiles && h.memoryInUse() < lacked {
-			priority = capacity.Alone
+		if lacked > 0 && need.Upfront.Memory > 0 && purpose != capacity.ForFiles && h.memoryInUse() < lacked {
+			purpose = capacity.ForSoleUse
 			err = h.reclaimer.retryWithRoom(try, freeMemory)
 		}
 		return err
@@ -82,10 +83,30 @@ func (h *Host) memoryInUse() (bytes int64) {
 // FitsInBackground reports whether the host, when last measured, had the memory for a ForBackgroundResume of a spec.
 func (h *Host) FitsInBackground(spec model.MachineSpec) bool {
 	memory := h.reclaimer.lastMeasured.Load()
-	return h.config.Capacity.FreeMemoryWanted(h.need(spec), capacity.Unhurried, memory.Watermarks) <= memory.free
+	return h.config.Capacity.FreeMemoryWanted(h.need(spec), capacity.ForBackgroundResume, memory.Watermarks) <= memory.free
 }
 
 // MemoryShare is how many bytes of the host's memory a machine made from a spec is expected to use.
 func (h *Host) MemoryShare(spec model.MachineSpec) int64 {
 	return h.config.Capacity.Share(h.need(spec)).Memory
+}
+
+// limiter bounds how many starts or saves run at once, so that a burst does not make every one of them slow.
+type limiter struct {
+	slots *semaphore.Weighted
+	// After maxHold a slot is released while its operation continues, so that a slow guest cannot starve others.
+	maxHold time.Duration
+}
+
+func newLimiter(slots int, maxHold time.Duration) limiter {
+	return limiter{semaphore.NewWeighted(int64(slots)), maxHold}
+}
+
+func (l limiter) acquire(ctx context.Context) (release func(), err error) {
+	if err := l.slots.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	free := sync.OnceFunc(func() { l.slots.Release(1) })
+	overdue := time.AfterFunc(l.maxHold, free)
+	return func() { overdue.Stop(); free() }, nil
 }

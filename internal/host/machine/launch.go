@@ -16,21 +16,11 @@ import (
 	"cubby/internal/util/ids"
 )
 
-// Purpose says who waits for a machine, which decides how much of the host's last room it may take.
-type Purpose int
+// Purpose says who waits for a machine.
+type Purpose = capacity.Purpose
 
-const (
-	// ForClient is a create or a resume that a client asked for.
-	ForClient Purpose = iota
-	// ForPool is a refill, or a build that nobody waits for.
-	ForPool
-	// ForTraffic resumes a suspended sandbox that has a request waiting.
-	ForTraffic
-	// ForBackgroundResume resumes a suspended sandbox that has none.
-	ForBackgroundResume
-	// forFiles restores a snapshot's memory only to read the files in it.
-	forFiles
-)
+// The purposes of a machine that has never been used.
+const ForClient, ForPool = capacity.ForClient, capacity.ForPool
 
 // Launch starts a machine from a record's spec, and initializes it for that sandbox.
 func (h *Host) Launch(ctx context.Context, record model.Sandbox, purpose Purpose) (*Machine, error) {
@@ -75,13 +65,27 @@ func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Ne
 	m.reclaim.lastFit.Store(need.Upfront.Memory)
 	m.staleConnections, m.cpuFeatures = snapshot.HasMemory(), cmp.Or(record.Spec.Needs().Features, m.cpuFeatures)
 
-	options, err := h.prepare(ctx, m, record, purpose)
+	shares, err := m.leaseVolumes(ctx, record.Settings.Volumes, volume.Write)
+	if err == nil {
+		err = h.config.Artifacts.Fetch(ctx, record.Spec)
+	}
 	if err != nil {
 		m.unregister()
 		return nil, err
 	}
-	options.ReserveDisk, options.OnReserved = need.WholeDisk, ticket.Reserved
-
+	options := runtime.Options{
+		ID:              m.ID,
+		Binary:          h.config.Snapshots.BinaryPath(m.Binary),
+		Image:           h.config.Images.Path(record.Spec.Image),
+		Size:            record.Spec.Size,
+		MaxProcesses:    h.config.MaxProcesses,
+		Background:      purpose == ForPool,
+		OnlyFiles:       purpose == capacity.ForFiles,
+		Shares:          shares,
+		ForbidEmulation: record.Settings.Trust.ForbidEmulation,
+		ReserveDisk:     need.WholeDisk,
+		OnReserved:      ticket.Reserved,
+	}
 	err = h.pending.run(ctx, purpose, func(ctx context.Context) error {
 		started, err := h.startRuntime(ctx, m, record.Spec, options)
 		if err != nil {
@@ -99,25 +103,6 @@ func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Ne
 		return nil, err
 	}
 	return m, nil
-}
-
-// prepare brings a machine's volumes and artifacts to this host, and describes the machine for its runtime.
-func (h *Host) prepare(ctx context.Context, m *Machine, record model.Sandbox, purpose Purpose) (runtime.Options, error) {
-	shares, err := m.leaseVolumes(ctx, record.Settings.Volumes, volume.Write)
-	if err != nil {
-		return runtime.Options{}, err
-	}
-	return runtime.Options{
-		ID:              m.ID,
-		Binary:          h.config.Snapshots.BinaryPath(m.Binary),
-		Image:           h.config.Images.Path(record.Spec.Image),
-		Size:            record.Spec.Size,
-		MaxProcesses:    h.config.MaxProcesses,
-		Background:      purpose == ForPool,
-		OnlyFiles:       purpose == forFiles,
-		Shares:          shares,
-		ForbidEmulation: record.Settings.Trust.ForbidEmulation,
-	}, h.config.Artifacts.Fetch(ctx, record.Spec)
 }
 
 // markStarted tells the capacity ledger once the machine's memory shows in the host's measurements.

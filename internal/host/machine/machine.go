@@ -59,6 +59,10 @@ type Machine struct {
 
 // SetOwner gives the machine to a sandbox.
 func (m *Machine) SetOwner(owner Owner) {
+	m.OnMemoryKill(func(groups []int32) {
+		m.oomKilled.Store(true)
+		owner.HandleOOMKill(groups)
+	})
 	m.owner.Store(&owner)
 	m.inUse.Store(true)
 }
@@ -126,9 +130,6 @@ func (m *Machine) NotifyOOMKill(ctx context.Context, groups []int32, size model.
 		LimitBytes:    uint64(size.MemoryBytes()),
 	}))
 }
-
-// MarkOOMKilled records that a process of the machine is being killed for memory.
-func (m *Machine) MarkOOMKilled() { m.oomKilled.Store(true) }
 
 // WasOOMKilled reports whether any process of the machine was ever killed for memory.
 func (m *Machine) WasOOMKilled() bool { return m.oomKilled.Load() }

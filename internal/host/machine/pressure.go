@@ -72,8 +72,8 @@ func (h hostMemory) isLow() bool      { return h.free < h.Low }
 func (h hostMemory) isCritical() bool { return h.free < h.Critical }
 
 func newReclaimer(h *Host) *reclaimer {
-	r := &reclaimer{host: h, ctx: h.config.Work.Context(), startLock: semaphore.NewWeighted(1),
-		saveLock: semaphore.NewWeighted(1)}
+	r := &reclaimer{host: h, ctx: h.config.Work.Context()}
+	r.startLock, r.saveLock = semaphore.NewWeighted(1), semaphore.NewWeighted(1)
 	r.lastMeasured.Store(new(hostMemory))
 	r.measure()
 	return r
@@ -182,7 +182,7 @@ func (r *reclaimer) killLargest(victim candidate) bool {
 	killed := false
 	err := m.KillLargest(r.ctx, 1, func(groups []int32) {
 		killed = true
-		m.MarkOOMKilled()
+		m.oomKilled.Store(true)
 		metrics.HostMemoryAction("kill")
 		ctx, cancel := context.WithTimeout(r.ctx, notifyTimeout)
 		defer cancel()

@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 
+	"cubby/internal/host/capacity"
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact"
 	"cubby/internal/storage/snapstore"
@@ -99,7 +100,7 @@ func (h *Host) ExtractFiles(ctx context.Context, record model.Sandbox) (string, 
 	}
 	// The machine gets neither volumes nor a network, so the saved processes can reach nothing.
 	record.Settings = model.Settings{Trust: record.Settings.Trust}
-	m, err := h.launch(ctx, record, h.need(record.Spec), forFiles, func(*Machine) error { return nil })
+	m, err := h.launch(ctx, record, h.need(record.Spec), capacity.ForFiles, func(*Machine) error { return nil })
 	if err != nil {
 		return "", err
 	}

@@ -17,6 +17,8 @@ type Owner interface {
 	SwapOut() error
 	// SwapOutFiles does the same without the memory, and reports whether the machine was freed.
 	SwapOutFiles() bool
+	// HandleOOMKill says that these process groups are being killed for passing the sandbox's own limit.
+	HandleOOMKill(groups []int32)
 	// ReportHostKill says that these process groups are being killed because the host has no memory left.
 	ReportHostKill(groups []int32)
 }

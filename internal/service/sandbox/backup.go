@@ -35,7 +35,14 @@ func (m *Manager) BackUp(
 		}
 		var note string
 		if running != nil {
-			record.Spec, note, result.Unsaved = m.captureWithFallback(ctx, running)
+			result.Unsaved = m.saveWithFallback(running, autoSave{lastChance: true}, func(memory bool, why string) error {
+				captured, unpin, err := m.capture(ctx, running, snapstore.Options{Memory: memory})
+				if err == nil {
+					record.Spec, note = captured, why
+					unpin() // The backup has pinned all.
+				}
+				return err
+			})
 			if result.Unsaved != nil {
 				return copied.DeleteSandbox(ctx, seen, errorEvent("lost",
 					"The backup that this server was restored from lacks the sandbox: "+result.Unsaved.Error()))
@@ -59,18 +66,4 @@ func (m *Manager) BackUp(
 	}
 	return result, copied.DeleteSandbox(ctx, seen,
 		infoEvent("killed", "Ended during the backup that this server was restored from"))
-}
-
-// captureWithFallback leaves its snapshot unpinned, since the backup has pinned all.
-func (m *Manager) captureWithFallback(ctx context.Context, running *instance) (spec model.MachineSpec, note string, err error) {
-	const filesOnly, lastChance = false, true
-	err = m.saveWithFallback(running, filesOnly, lastChance, func(memory bool, why string) error {
-		captured, unpin, err := m.capture(ctx, running, snapstore.Options{Memory: memory})
-		if err == nil {
-			spec, note = captured, why
-			unpin()
-		}
-		return err
-	})
-	return spec, note, err
 }

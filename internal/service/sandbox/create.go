@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"cubby/internal/host/capacity"
 	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact"
@@ -153,9 +154,9 @@ func (m *Manager) firstMachine(ctx context.Context, record model.Sandbox, pooled
 	}
 	if spec := record.Spec; spec.Snapshot.ID != "" && !spec.Snapshot.HasMemory() && spec.HasService() {
 		// Saved files may need their owner's network to start the service, or may have broken it.
-		started, err = m.launchSaved(ctx, record, machine.ForClient)
+		started, err = m.launchSaved(ctx, record, capacity.ForClient)
 	} else {
-		started, err = m.config.Warmer.Launch(ctx, record, machine.ForClient)
+		started, err = m.config.Warmer.Launch(ctx, record, capacity.ForClient)
 	}
 	return started, nameIfDamaged(record.Source, err)
 }

@@ -124,7 +124,7 @@ func (m *Manager) handleDeadline(running *instance) error {
 	}
 	// If this fails the sandbox runs on past its deadline, which loses nothing.
 	return m.autoPause(m.ctx, running, autoSave{
-		to: model.Paused, kind: "paused", message: "Paused at its deadline", filesOnly: record.Settings.AutoPauseFilesOnly,
+		to: model.Paused, message: "Paused at its deadline", filesOnly: record.Settings.AutoPauseFilesOnly,
 		lastChance: time.Since(record.RunningSince) >= m.config.MaxLifetime,
 	})
 }

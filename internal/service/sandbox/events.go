@@ -10,12 +10,11 @@ import (
 const (
 	// EventStranded tells of a suspended sandbox that could not be resumed, and is paused instead.
 	EventStranded   = "stranded"
-	eventSuspended  = "suspended"
 	eventSwappedOut = "swapped_out"
 )
 
 // SuspensionEvents are the kinds of event that tell of a running sandbox which the server has saved, to resume later.
-var SuspensionEvents = []string{eventSuspended, eventSwappedOut}
+var SuspensionEvents = []string{string(model.Suspended), eventSwappedOut}
 
 func infoEvent(kind, message string) model.Event {
 	return model.Event{At: now(), Level: "info", Kind: kind, Message: message}

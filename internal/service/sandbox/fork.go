@@ -31,8 +31,9 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 	var unpin func()
 	err = m.changeRunning(ctx, project, id, func(running *instance) (err error) {
 		parent := running.record()
-		if err := m.checkForkable(parent); err != nil {
-			return err
+		if why := m.config.Runtimes.WhyNoMemory(parent); why != "" {
+			return refuseMemory("sandbox %s cannot be forked, since %s; "+
+				"take a snapshot of its files, and create sandboxes from that", id, why)
 		}
 		child = model.Sandbox{Project: project, Source: parent.Source, Settings: parent.Settings}
 		child.Spec, unpin, err = m.capture(ctx, running, snapstore.Options{Memory: true, Transient: true})

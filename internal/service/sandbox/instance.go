@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -90,7 +89,6 @@ func (m *Manager) install(record model.Sandbox, on *machine.Machine) {
 	running.metrics.at = time.Now()
 	running.metrics.cpu, _ = on.CPUTime()
 	running.deadline = time.AfterFunc(time.Until(record.EndAt), func() { m.handleEvent(running, m.handleDeadline) })
-	on.OnMemoryKill(running.handleOOMKill)
 	on.SetOwner(running)
 	m.setInstance(record, running)
 	go func() {
@@ -164,20 +162,6 @@ func (m *Manager) handleEvent(running *instance, handle func(*instance) error) {
 // handleExit records that a machine has stopped by itself.
 func (m *Manager) handleExit(running *instance) error {
 	return m.end(m.ctx, running.record(), errorEvent("lost", "The sandbox stopped: "+running.machine.Cause()))
-}
-
-// handleOOMKill tells the commands' clients, and the sandbox's log, that the commands passed its memory limit.
-func (i *instance) handleOOMKill(groups []int32) {
-	m, record := i.manager, i.record()
-	i.machine.MarkOOMKilled()
-	if m.instance(record.ID) != i {
-		return
-	}
-	metrics.MemoryKill()
-	i.machine.NotifyOOMKill(m.ctx, groups, record.Spec.Size)
-	message := fmt.Sprintf("Out of memory: killed process groups %v; the sandbox's limit is %d MB", groups,
-		record.Spec.Size.MemoryMB)
-	m.config.Work.Go(func() { m.report(record, "memory_kill", message) })
 }
 
 // reportLostWrites writes to the sandbox's log, once for each machine, that the host has lost some of its writes.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,29 @@ const (
 	shortestRetention = time.Hour
 	longestRetention  = 100 * 365 * 24 * time.Hour
 )
+
+// NamedSize fills in the CPUs and memory that chosen leaves at zero from a size's name, which may be empty.
+func NamedSize(name string, chosen model.Size) (model.Size, error) {
+	named, known := map[string]model.Size{
+		"":       {},
+		"small":  {CPUs: 1, MemoryMB: 512},
+		"medium": {CPUs: 2, MemoryMB: 2048},
+		"large":  {CPUs: 4, MemoryMB: 8192},
+	}[strings.ToLower(name)]
+	if !known {
+		return chosen, apierr.New(apierr.Invalid, "size is %.50q, and must be small, medium or large", name)
+	}
+	return OverlaySize(named, chosen), nil
+}
+
+// OverlaySize returns chosen, with its zeros filled in from otherwise.
+func OverlaySize(otherwise, chosen model.Size) model.Size {
+	return model.Size{
+		CPUs:     cmp.Or(chosen.CPUs, otherwise.CPUs),
+		MemoryMB: cmp.Or(chosen.MemoryMB, otherwise.MemoryMB),
+		DiskMB:   cmp.Or(chosen.DiskMB, otherwise.DiskMB),
+	}
+}
 
 // CheckSize refuses a size that no machine can have.
 func CheckSize(size model.Size) error {
@@ -56,6 +80,20 @@ func chooseSize(spec model.MachineSpec, asked model.Size) (model.Size, error) {
 			own.CPUs, own.MemoryMB, own.DiskMB)
 	}
 	return size, CheckSize(size)
+}
+
+// ParseRuntime accepts a runtime's name in any letter case. An empty name stays empty.
+func ParseRuntime(text string) (string, error) {
+	name := strings.ToLower(text)
+	if name != "" && !slices.Contains(model.Runtimes, name) {
+		return "", apierr.New(apierr.Invalid, "there is no runtime %.50q; there are %s", text, strings.Join(model.Runtimes, ", "))
+	}
+	return name, nil
+}
+
+// IsWeaker reports whether one runtime isolates less than another.
+func IsWeaker(name, than string) bool {
+	return slices.Index(model.Runtimes, name) < slices.Index(model.Runtimes, than)
 }
 
 // lifetime checks a timeout, or returns the default for none.

@@ -50,14 +50,6 @@ func (m *Manager) chooseMemory(record model.Sandbox, asked SaveOptions) (memory 
 	return false, ", with its files only, since " + why, nil
 }
 
-func (m *Manager) checkForkable(record model.Sandbox) error {
-	if why := m.config.Runtimes.WhyNoMemory(record); why != "" {
-		return refuseMemory("sandbox %s cannot be forked, since %s; "+
-			"take a snapshot of its files, and create sandboxes from that", record.ID, why)
-	}
-	return nil
-}
-
 // checkRestorable refuses saved memory that could not be given the sandbox's volumes.
 func (m *Manager) checkRestorable(record model.Sandbox) error {
 	if record.Spec.Snapshot.HasMemory() && m.config.Runtimes.NeedsBoot(record) {

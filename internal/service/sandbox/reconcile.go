@@ -71,19 +71,16 @@ func (m *Manager) endOrphans() error {
 func (m *Manager) undoBrokenStarts() error {
 	reserved, err := m.config.DB.ReservedSandboxes(m.ctx)
 	for _, seen := range reserved {
-		if !m.locks.IsHeld(seen.ID) {
+		if unlock, ok := m.locks.TryLock(seen.ID); ok {
 			err = errors.Join(err, m.undoStart(seen))
+			unlock()
 		}
 	}
 	return err
 }
 
+// undoStart needs the sandbox's lock.
 func (m *Manager) undoStart(seen model.Sandbox) error {
-	unlock, err := m.locks.Lock(m.ctx, seen.ID)
-	if err != nil {
-		return err
-	}
-	defer unlock()
 	switch record, err := m.config.DB.Sandbox(m.ctx, seen.ID); {
 	case errors.Is(err, db.ErrNotFound) || err == nil && record.Node != seen.Node:
 		return nil

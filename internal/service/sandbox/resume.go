@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"cubby/internal/host/capacity"
 	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
@@ -86,7 +87,7 @@ func (m *Manager) resumePaused(
 		record.Spec.Snapshot.Binary = ""
 	}
 	record.Spec.Size = size
-	started, err := m.relaunch(ctx, record, machine.ForClient)
+	started, err := m.relaunch(ctx, record, capacity.ForClient)
 	if err != nil {
 		return model.Sandbox{}, m.resumeFailed(record, err)
 	}
@@ -109,7 +110,7 @@ func (m *Manager) commitResumed(ctx context.Context, record model.Sandbox, start
 }
 
 // relaunch reserves an existing sandbox's quota, and launches a machine from the snapshot in its record.
-func (m *Manager) relaunch(ctx context.Context, record model.Sandbox, purpose machine.Purpose) (*machine.Machine, error) {
+func (m *Manager) relaunch(ctx context.Context, record model.Sandbox, purpose capacity.Purpose) (*machine.Machine, error) {
 	// Its record may outlast its profile's limit until the reconciler's next round.
 	if record.Settings.Trust.Over(now()) {
 		return nil, apierr.New(apierr.NotFound, "sandbox %s was not found: its longest life is over", record.ID)
@@ -133,7 +134,7 @@ func (m *Manager) relaunch(ctx context.Context, record model.Sandbox, purpose ma
 
 // launchSaved launches a machine with a user's saved state. A service that does not come up is
 // only reported, since the owner still wants the files.
-func (m *Manager) launchSaved(ctx context.Context, record model.Sandbox, purpose machine.Purpose) (*machine.Machine, error) {
+func (m *Manager) launchSaved(ctx context.Context, record model.Sandbox, purpose capacity.Purpose) (*machine.Machine, error) {
 	if resumed := m.config.Standby.Resume(ctx, record); resumed != nil {
 		return resumed, nil
 	}

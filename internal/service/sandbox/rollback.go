@@ -3,7 +3,7 @@ package sandbox
 import (
 	"context"
 
-	"cubby/internal/host/machine"
+	"cubby/internal/host/capacity"
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact"
 	"cubby/internal/util/apierr"
@@ -24,7 +24,7 @@ func (m *Manager) Rollback(ctx context.Context, project, id string, to model.Sou
 			running.leaving.Store(true)
 			defer running.leaving.Store(false)
 		}
-		started, err := m.relaunch(ctx, record, machine.ForClient)
+		started, err := m.relaunch(ctx, record, capacity.ForClient)
 		if err != nil {
 			err = apierr.Explain(nameIfDamaged(to, err), "sandbox %s could not be rolled back, and is unchanged", id)
 			if artifact.IsDamage(err) {

@@ -7,7 +7,6 @@ import (
 
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/capacity"
-	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
@@ -82,9 +81,9 @@ func (m *Manager) wakeWhenThereIsRoom(ctx context.Context, record model.Sandbox,
 func (m *Manager) wake(ctx context.Context, record model.Sandbox, forTraffic bool) (_ *instance, err error) {
 	switch {
 	case record.State == model.Suspended && forTraffic:
-		err = m.unsuspend(ctx, record, machine.ForTraffic)
+		err = m.unsuspend(ctx, record, capacity.ForTraffic)
 	case record.State == model.Suspended:
-		err = m.unsuspend(ctx, record, machine.ForBackgroundResume)
+		err = m.unsuspend(ctx, record, capacity.ForBackgroundResume)
 	case forTraffic && record.Wakes():
 		timeout := min(max(record.Settings.Lifetime, minWakeLifetime), m.config.MaxLifetime)
 		_, err = m.resumePaused(ctx, record, timeout, false, record.Spec.Size)

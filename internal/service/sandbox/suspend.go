@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"cubby/internal/host/capacity"
-	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact"
 	"cubby/internal/util/apierr"
@@ -19,28 +18,26 @@ import (
 // autoSave is a save that the server has decided on.
 type autoSave struct {
 	to model.State
-	// kind and message begin the event that tells of it.
-	kind, message string
-	filesOnly     bool
+	// message begins the event that tells of it, whose kind is the new state.
+	message   string
+	filesOnly bool
 	// lastChance says that it cannot be put off until there is room.
 	lastChance bool
 }
 
 func (m *Manager) autoPause(ctx context.Context, running *instance, save autoSave) error {
-	return m.saveWithFallback(running, save.filesOnly, save.lastChance, func(memory bool, note string) error {
-		return m.pauseWithRoom(ctx, running, save.to, memory, infoEvent(save.kind, save.message+note))
+	return m.saveWithFallback(running, save, func(memory bool, note string) error {
+		return m.pauseWithRoom(ctx, running, save.to, memory, infoEvent(string(save.to), save.message+note))
 	})
 }
 
 // saveWithFallback is the one rule for saves that no client has asked for: save the memory if possible, and otherwise
 // the files. A temporary error is returned without the fallback, so that waiting it out costs no process.
-func (m *Manager) saveWithFallback(
-	running *instance, filesOnly, lastChance bool, save func(memory bool, note string) error,
-) error {
-	memory, note, _ := m.chooseMemory(running.record(), SaveOptions{FilesOnly: filesOnly}) // Only NeedsMemory can fail.
+func (m *Manager) saveWithFallback(running *instance, how autoSave, save func(memory bool, note string) error) error {
+	memory, note, _ := m.chooseMemory(running.record(), SaveOptions{FilesOnly: how.filesOnly}) // Only NeedsMemory can fail.
 	err := save(memory, note)
-	if err == nil || !memory || isTemporary(err) && !lastChance || errors.Is(err,
-		context.Canceled) || running.machine.HasStopped() {
+	if err == nil || !memory || isTemporary(err) && !how.lastChance || errors.Is(err, context.Canceled) ||
+		running.machine.HasStopped() {
 		return err
 	}
 	return save(false, ", with its files only, since its memory could not be saved: "+err.Error())
@@ -79,9 +76,8 @@ func (m *Manager) suspendForStop(running *instance, lastChance bool) error {
 	if err := m.node.CheckLease(); err != nil {
 		return err
 	}
-	return m.autoPause(m.ctx, running, autoSave{
-		to: model.Suspended, kind: eventSuspended, message: "Saved to disk while the server stops", lastChance: lastChance,
-	})
+	return m.autoPause(m.ctx, running,
+		autoSave{to: model.Suspended, message: "Saved to disk while the server stops", lastChance: lastChance})
 }
 
 // SuspendToMove saves a sandbox of a draining node, if it still runs here.
@@ -98,8 +94,7 @@ func (m *Manager) SuspendToMove(ctx context.Context, id string) error {
 	if running.machine.HasStopped() {
 		return m.handleExit(running)
 	}
-	return m.autoPause(ctx, running,
-		autoSave{to: model.Suspended, kind: eventSuspended, message: "Saved, to move to another node"})
+	return m.autoPause(ctx, running, autoSave{to: model.Suspended, message: "Saved, to move to another node"})
 }
 
 // ResumeSuspended resumes a sandbox if it is suspended and the host has room to spare.
@@ -108,14 +103,14 @@ func (m *Manager) ResumeSuspended(ctx context.Context, project, id string) error
 		if record.State != model.Suspended {
 			return nil
 		}
-		return m.unsuspend(ctx, record, machine.ForBackgroundResume)
+		return m.unsuspend(ctx, record, capacity.ForBackgroundResume)
 	})
 }
 
 // requireRunning resumes a suspended sandbox, and refuses a paused one. It needs the sandbox's lock.
 func (m *Manager) requireRunning(ctx context.Context, record model.Sandbox) (*instance, error) {
 	if record.State == model.Suspended {
-		if err := m.unsuspend(ctx, record, machine.ForTraffic); err != nil {
+		if err := m.unsuspend(ctx, record, capacity.ForTraffic); err != nil {
 			return nil, err
 		}
 	}
@@ -126,7 +121,7 @@ func (m *Manager) requireRunning(ctx context.Context, record model.Sandbox) (*in
 }
 
 // unsuspend resumes a suspended sandbox, whose deadline has not moved. If it lacks more than room, it becomes a paused one.
-func (m *Manager) unsuspend(ctx context.Context, record model.Sandbox, purpose machine.Purpose) error {
+func (m *Manager) unsuspend(ctx context.Context, record model.Sandbox, purpose capacity.Purpose) error {
 	if !now().Before(record.EndAt) {
 		if record.Settings.AutoPause && !record.Settings.Trust.Over(now()) {
 			return m.markPaused(ctx, record, infoEvent("paused", "Paused, since its deadline passed before it could carry on"))

@@ -57,6 +57,19 @@ func (i *instance) SwapOutFiles() bool {
 	return err == nil && i.manager.instance(i.record().ID) != i
 }
 
+// HandleOOMKill tells the commands' clients, and the sandbox's log, that the commands passed its memory limit.
+func (i *instance) HandleOOMKill(groups []int32) {
+	m, record := i.manager, i.record()
+	if m.instance(record.ID) != i {
+		return
+	}
+	metrics.MemoryKill()
+	i.machine.NotifyOOMKill(m.ctx, groups, record.Spec.Size)
+	message := fmt.Sprintf("Out of memory: killed process groups %v; the sandbox's limit is %d MB", groups,
+		record.Spec.Size.MemoryMB)
+	m.config.Work.Go(func() { m.report(record, "memory_kill", message) })
+}
+
 func (i *instance) ReportHostKill(groups []int32) {
 	message := fmt.Sprintf("The host is out of memory, and no sandbox could be saved to make room: killed "+
 		"process groups %v", groups)
