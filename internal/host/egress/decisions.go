@@ -3,6 +3,8 @@ package egress
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,7 +26,7 @@ type decisionLog struct {
 	flushing sync.Mutex
 
 	mu      sync.Mutex
-	pending map[batchKey]map[model.DecisionKey]*model.Decision
+	pending map[batchKey]map[model.DecisionKey]model.Decision
 	due     *time.Timer
 }
 
@@ -34,8 +36,6 @@ type batchKey struct {
 	allowed bool
 }
 
-func newDecisionLog(records *db.Store) *decisionLog { return &decisionLog{store: records} }
-
 func (l *decisionLog) add(owner Owner, key model.DecisionKey) {
 	now := time.Now()
 	l.merge(model.Decision{
@@ -44,11 +44,11 @@ func (l *decisionLog) add(owner Owner, key model.DecisionKey) {
 }
 
 func (l *decisionLog) merge(more model.Decision) {
-	key, batch := more.DecisionKey, batchKey{Owner{more.Project, more.SandboxID}, more.Allowed}
+	batch := batchKey{Owner{more.Project, more.SandboxID}, more.Allowed}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.pending == nil {
-		l.pending = map[batchKey]map[model.DecisionKey]*model.Decision{}
+		l.pending = map[batchKey]map[model.DecisionKey]model.Decision{}
 		l.due = time.AfterFunc(flushDelay, func() {
 			if err := l.flush(context.Background()); err != nil && !apierr.IsOutage(err) {
 				slog.Error("cannot store the gateway's decisions", "error", err)
@@ -57,21 +57,21 @@ func (l *decisionLog) merge(more model.Decision) {
 	}
 	entries := l.pending[batch]
 	if entries == nil {
-		entries = map[model.DecisionKey]*model.Decision{}
+		entries = map[model.DecisionKey]model.Decision{}
 		l.pending[batch] = entries
 	}
-	if len(entries) >= batchEntries && entries[key] == nil {
-		key = model.DecisionKey{
-			Protocol: key.Protocol, Allowed: key.Allowed, Reason: "too many destinations in one second to list each",
+	if _, known := entries[more.DecisionKey]; !known && len(entries) >= batchEntries {
+		more.DecisionKey = model.DecisionKey{
+			Protocol: more.Protocol, Allowed: more.Allowed, Reason: "too many destinations in one second to list each",
 		}
 	}
-	if entries[key] == nil {
-		entries[key] = &model.Decision{Project: more.Project, SandboxID: more.SandboxID, DecisionKey: key, FirstAt: more.FirstAt}
+	if earlier, known := entries[more.DecisionKey]; known {
+		more.Count, more.FirstAt = earlier.Count+more.Count, earlier.FirstAt
+		if earlier.LastAt.After(more.LastAt) {
+			more.LastAt = earlier.LastAt
+		}
 	}
-	entries[key].Count += more.Count
-	if more.LastAt.After(entries[key].LastAt) {
-		entries[key].LastAt = more.LastAt
-	}
+	entries[more.DecisionKey] = more
 }
 
 func (l *decisionLog) flush(ctx context.Context) (err error) {
@@ -86,10 +86,7 @@ func (l *decisionLog) flush(ctx context.Context) (err error) {
 	l.mu.Unlock()
 	// One transaction for each batch, so that a create never waits behind many.
 	for _, entries := range pending {
-		batch := make([]model.Decision, 0, len(entries))
-		for _, entry := range entries {
-			batch = append(batch, *entry)
-		}
+		batch := slices.Collect(maps.Values(entries))
 		if err == nil {
 			err = l.store.AddDecisions(ctx, batch)
 		}

@@ -4,7 +4,6 @@ package egress
 
 import (
 	"context"
-	"crypto/tls"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -52,7 +51,7 @@ func Start(config Config) (*Gateway, error) {
 	}
 	g := &Gateway{
 		Config: config, authority: authority,
-		decisions: newDecisionLog(config.Store), sources: sync.OnceValue(findSources),
+		decisions: &decisionLog{store: config.Store}, sources: sync.OnceValue(findSources),
 	}
 	if config.HostSources {
 		go g.sources()
@@ -85,5 +84,3 @@ func (g *Gateway) Decisions(ctx context.Context, owner Owner) ([]model.Decision,
 	}
 	return g.Store.Decisions(ctx, owner.Project, owner.Sandbox)
 }
-
-func (g *Gateway) clientTLS() *tls.Config { return &tls.Config{RootCAs: g.Dialer.roots} }

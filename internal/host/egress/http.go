@@ -27,8 +27,9 @@ var discardLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 
 // serveHTTP serves one connection, inside TLS if there is a config, and returns when it is closed.
 func (p *SandboxProxy) serveHTTP(ctx context.Context, conn net.Conn, secure *tls.Config, handler http.Handler) {
-	only := &oneConn{Conn: conn, closed: make(chan struct{})}
 	next := make(chan net.Conn, 1)
+	// http.Server does not report the close of a hijacked connection.
+	only := &hookedConn{conn, sync.OnceFunc(func() { close(next) })}
 	if secure == nil {
 		next <- only
 	} else {
@@ -63,31 +64,28 @@ func (p *SandboxProxy) bounded(handler http.Handler) http.Handler {
 	})
 }
 
-// oneConn signals when it is closed, which http.Server does not report for a hijacked connection.
-type oneConn struct {
+// hookedConn is a connection that calls onClose after each Close.
+type hookedConn struct {
 	net.Conn
-	once   sync.Once
-	closed chan struct{}
+	onClose func()
 }
 
-func (c *oneConn) Close() error {
-	defer c.once.Do(func() { close(c.closed) })
+func (c *hookedConn) Close() error {
+	defer c.onClose()
 	return c.Conn.Close()
 }
 
 // oneListener accepts one connection, and closes with it.
 type oneListener struct {
-	*oneConn
-	next chan net.Conn
+	net.Conn
+	next <-chan net.Conn
 }
 
 func (l oneListener) Addr() net.Addr { return l.LocalAddr() }
 
 func (l oneListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.next:
+	if conn, open := <-l.next; open {
 		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
 	}
+	return nil, net.ErrClosed
 }

@@ -83,7 +83,7 @@ func (p *SandboxProxy) proxyRequests(ctx context.Context, client *peekedConn, a 
 
 func (p *SandboxProxy) transportTo(flowCtx context.Context, a *admission) *http.Transport {
 	transport := &http.Transport{
-		TLSClientConfig:        p.clientTLS(),
+		TLSClientConfig:        &tls.Config{RootCAs: p.Dialer.roots},
 		TLSHandshakeTimeout:    dialTimeout,
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,
@@ -105,20 +105,11 @@ func (p *SandboxProxy) transportTo(flowCtx context.Context, a *admission) *http.
 		if err != nil {
 			return nil, err
 		}
-		return &flowConn{conn, context.AfterFunc(flowCtx, func() { conn.Close() })}, nil
+		// The connection ends no later than its flow.
+		forget := context.AfterFunc(flowCtx, func() { conn.Close() })
+		return &hookedConn{conn, func() { forget() }}, nil
 	}
 	return transport
-}
-
-// flowConn ends no later than its flow.
-type flowConn struct {
-	net.Conn
-	forget func() bool
-}
-
-func (c *flowConn) Close() error {
-	c.forget()
-	return c.Conn.Close()
 }
 
 // checkRequest confines a request to the host that its connection was admitted for. A denial comes with an HTTP status.

@@ -75,7 +75,7 @@ func (p *SandboxProxy) serveStream(ctx context.Context, f *flow, conn *net.TCPCo
 	case !v.allowed:
 		return false
 	// Each request on a connection can name another host, so each is checked.
-	case a.protocol == protoHTTP && a.host == a.name, p.intercepts(b, tried) && a.host == a.name:
+	case a.host == a.name && (a.protocol == protoHTTP || p.intercepts(b, tried)):
 		p.proxyRequests(ctx, client, a)
 		return true
 	}

@@ -25,16 +25,15 @@ const maxProxyResponseBytes = 16 << 10
 // proxyError is a failure on the way to or through a proxy.
 type proxyError struct{ error }
 
-func (e proxyError) Error() string { return "the proxy failed: " + e.cause() }
 func (e proxyError) Unwrap() error { return e.error }
 
-// cause leaves out the addresses, which are the host's own business and differ each time.
-func (e proxyError) cause() string {
+// Error leaves out the addresses, which are the host's own business and differ each time.
+func (e proxyError) Error() string {
 	err := e.error
 	for {
 		failure, ok := errors.AsType[*net.OpError](err)
 		if !ok {
-			return err.Error()
+			return "the proxy failed: " + err.Error()
 		}
 		err = failure.Err
 	}
@@ -104,9 +103,8 @@ func (g *Gateway) dialSOCKS(ctx context.Context, through model.Proxy, to destina
 		return nil, proxyError{err}
 	}
 	if through.TLS {
-		config := g.clientTLS()
 		host, _, _ := net.SplitHostPort(through.Address)
-		config.ServerName = cmp.Or(through.ServerName, host)
+		config := &tls.Config{RootCAs: g.Dialer.roots, ServerName: cmp.Or(through.ServerName, host)}
 		if through.CACert != "" {
 			config.RootCAs = x509.NewCertPool()
 			config.RootCAs.AppendCertsFromPEM([]byte(through.CACert))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,72 +12,61 @@ import (
 // AwaitMemory blocks, without polling, until the group uses about threshold
 // bytes. Page cache counts, so the caller must then measure what it cares about.
 func (g Group) AwaitMemory(ctx context.Context, threshold int64) error {
-	arm := g.armThreshold
 	if g.Unified {
-		arm = g.armHigh
+		return g.awaitHigh(ctx, threshold)
 	}
-	alarm, disarm, err := arm(threshold)
+	usage, err := os.Open(g.path("memory", "memory.usage_in_bytes"))
 	if err != nil {
 		return err
 	}
-	defer disarm()
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return errors.Join(err, usage.Close())
+	}
+	alarm := os.NewFile(uintptr(fd), "memory threshold")
 	defer alarm.Close()
+	err = g.write("memory", "cgroup.event_control", fmt.Sprint(fd, usage.Fd(), threshold))
+	if err := errors.Join(err, usage.Close()); err != nil {
+		return err
+	}
+	return g.awaitAlarm(ctx, alarm, threshold)
+}
+
+// awaitHigh sets memory.high, which also makes the kernel throttle the group at the
+// threshold. It lifts the limit afterwards, or freeing memory would be throttled too.
+func (g Group) awaitHigh(ctx context.Context, threshold int64) error {
+	// A changed control file is ready with EPOLLPRI, which Go's poller does not
+	// wait for. An epoll of our own turns that into readiness to read; inotify
+	// would too, but a user has only 128 of those.
+	events, err := unix.Open(g.path("memory", "memory.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(events)
+	defer func() { _ = g.write("memory", "memory.high", "max") }()
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	_, err = unix.Read(events, make([]byte, 512))
+	err = errors.Join(err, unix.SetNonblock(fd, true),
+		unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, events, &unix.EpollEvent{Events: unix.EPOLLPRI}),
+		g.write("memory", "memory.high", threshold))
+	alarm := os.NewFile(uintptr(fd), "memory events")
+	defer alarm.Close()
+	if err != nil {
+		return err
+	}
+	return g.awaitAlarm(ctx, alarm, threshold)
+}
+
+func (g Group) awaitAlarm(ctx context.Context, alarm *os.File, threshold int64) error {
 	// The alarm fires only when usage crosses the threshold, which may have happened before it was armed.
 	if used, err := g.charged(); err != nil || used >= threshold {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { alarm.Close() })()
 	return errors.Join(awaitReadable(alarm), ctx.Err())
-}
-
-func (g Group) armThreshold(threshold int64) (alarm *os.File, disarm func(), err error) {
-	usage, err := os.Open(filepath.Join(g.Dirs["memory"], "memory.usage_in_bytes"))
-	if err != nil {
-		return nil, nil, err
-	}
-	defer usage.Close()
-	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	if err != nil {
-		return nil, nil, err
-	}
-	alarm = os.NewFile(uintptr(fd), "memory threshold")
-	if err := g.write("memory", "cgroup.event_control", fmt.Sprint(fd, usage.Fd(), threshold)); err != nil {
-		alarm.Close()
-		return nil, nil, err
-	}
-	return alarm, func() {}, nil
-}
-
-// armHigh sets memory.high, which also makes the kernel throttle the group at the
-// threshold. Disarming lifts the limit, or freeing memory would be throttled too.
-func (g Group) armHigh(threshold int64) (alarm *os.File, disarm func(), err error) {
-	// A changed control file is ready with EPOLLPRI, which Go's poller does not
-	// wait for. An epoll of our own turns that into readiness to read; inotify
-	// would too, but a user has only 128 of those.
-	events, err := unix.Open(filepath.Join(g.Dirs["memory"], "memory.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	disarm = func() {
-		_ = unix.Close(events)
-		_ = g.write("memory", "memory.high", "max")
-	}
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		disarm()
-		return nil, nil, err
-	}
-	_, err = unix.Read(events, make([]byte, 512))
-	err = errors.Join(err, unix.SetNonblock(fd, true),
-		unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, events, &unix.EpollEvent{Events: unix.EPOLLPRI}),
-		g.write("memory", "memory.high", threshold))
-	alarm = os.NewFile(uintptr(fd), "memory events")
-	if err != nil {
-		alarm.Close()
-		disarm()
-		return nil, nil, err
-	}
-	return alarm, disarm, nil
 }
 
 // awaitReadable parks the goroutine, not a thread, until file is readable or closed.

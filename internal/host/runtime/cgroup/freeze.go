@@ -19,11 +19,10 @@ func (g Group) CheckFreezer() error {
 }
 
 // BeginFreeze starts freezing the group's processes, and does not wait for them.
-func (g Group) BeginFreeze() error {
-	if g.Unified {
-		return g.write(freezer, "cgroup.freeze", 1)
-	}
-	return g.write(freezer, "freezer.state", "FROZEN")
+func (g Group) BeginFreeze() error { return g.setFreezer(g.byVersion("FROZEN", "1")) }
+
+func (g Group) setFreezer(state string) error {
+	return g.write(freezer, g.byVersion("freezer.state", "cgroup.freeze"), state)
 }
 
 // Freeze returns once no process of the group can run. The caller must call Thaw, even after an error.
@@ -52,11 +51,7 @@ func (g Group) isFrozen() bool {
 
 // Thaw unfreezes the group. Errors are ignored: they only mean that the group is gone.
 func (g Group) Thaw() {
-	switch {
-	case g.CheckFreezer() != nil:
-	case g.Unified:
-		_ = g.write(freezer, "cgroup.freeze", 0)
-	default:
-		_ = g.write(freezer, "freezer.state", "THAWED")
+	if g.CheckFreezer() == nil {
+		_ = g.setFreezer(g.byVersion("THAWED", "0"))
 	}
 }

@@ -40,11 +40,18 @@ func (g Group) Child(name string) Group {
 }
 
 // MakeUnlimited creates the group with no limits, only to measure and kill its processes.
-func (g Group) MakeUnlimited() error { return g.mkdir() }
+func (g Group) MakeUnlimited() error {
+	for _, dir := range g.distinctDirs() {
+		if err := ignoring(fs.ErrExist, os.Mkdir(dir, 0o755)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Make creates the group with its limits.
 func (g Group) Make(limits Limits) error {
-	if err := g.mkdir(); err != nil {
+	if err := g.MakeUnlimited(); err != nil {
 		return err
 	}
 	quota := limits.CPUs * cpuPeriodMicros
@@ -68,23 +75,15 @@ func (g Group) SetMemoryLimit(bytes int64) error {
 	return g.write("memory", g.memoryLimitFile(), bytes)
 }
 
-func (g Group) memoryLimitFile() string {
-	if g.Unified {
-		return "memory.max"
-	}
-	return "memory.limit_in_bytes"
-}
+func (g Group) memoryLimitFile() string { return g.byVersion("memory.limit_in_bytes", "memory.max") }
 
 // SetBackground sets the group's CPU weight to the minimum, or back to the default.
 func (g Group) SetBackground(background bool) error {
-	file, least, usual := "cpu.shares", 2, 1024
-	if g.Unified {
-		file, least, usual = "cpu.weight", 1, 100
-	}
+	weight := g.byVersion("1024", "100")
 	if background {
-		return g.write("cpu", file, least)
+		weight = g.byVersion("2", "1")
 	}
-	return g.write("cpu", file, usual)
+	return g.write("cpu", g.byVersion("cpu.shares", "cpu.weight"), weight)
 }
 
 // Processes lists the group's own processes; none if the group is gone.
@@ -103,7 +102,7 @@ func (g Group) Processes() ([]int, error) {
 // Remove deletes an empty group. It returns unix.EBUSY if the group has a process or a child group.
 func (g Group) Remove() error {
 	for _, dir := range g.distinctDirs() {
-		if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.ENOENT) {
+		if err := ignoring(unix.ENOENT, unix.Rmdir(dir)); err != nil {
 			return &fs.PathError{Op: "rmdir", Path: dir, Err: err}
 		}
 	}
@@ -113,17 +112,37 @@ func (g Group) Remove() error {
 // Parent returns the group that contains g.
 func (g Group) Parent() Group { return g.Child("..") }
 
+// Lineage returns the group and its visible ancestors.
+func (g Group) Lineage() (groups []Group) {
+	for ; ; g = g.Parent() {
+		if _, err := g.read("memory", "cgroup.procs"); err != nil {
+			return groups
+		}
+		groups = append(groups, g)
+	}
+}
+
 func (g Group) distinctDirs() []string {
 	return slices.Compact(slices.Sorted(maps.Values(g.Dirs)))
 }
 
+// byVersion chooses between the spellings of cgroup v1 and v2.
+func (g Group) byVersion(v1, v2 string) string {
+	if g.Unified {
+		return v2
+	}
+	return v1
+}
+
+func (g Group) path(controller, file string) string { return filepath.Join(g.Dirs[controller], file) }
+
 func (g Group) read(controller, file string) (string, error) {
-	content, err := os.ReadFile(filepath.Join(g.Dirs[controller], file))
+	content, err := os.ReadFile(g.path(controller, file))
 	return strings.TrimSpace(string(content)), err
 }
 
 func (g Group) write(controller, file string, value any) error {
-	return writeControl(filepath.Join(g.Dirs[controller], file), value)
+	return writeControl(g.path(controller, file), value)
 }
 
 func writeControl(path string, value any) error {

@@ -5,7 +5,6 @@ package cgroup
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -83,7 +82,7 @@ func locate(membership string, mounts []*mountinfo.Info) (Group, error) {
 // MakeParent makes a child of g that can hold limited groups.
 func (g Group) MakeParent(name string) (Group, error) {
 	parent := g.Child(name)
-	if err := parent.mkdir(); err != nil {
+	if err := parent.MakeUnlimited(); err != nil {
 		return Group{}, fmt.Errorf("cannot make a cgroup (run as root, with /sys/fs/cgroup writable): %w", err)
 	}
 	if !g.Unified {
@@ -111,23 +110,14 @@ func (g Group) delegate() error {
 
 func (g Group) moveProcessesToLeaf() error {
 	leaf := g.Child(leafName)
-	if err := leaf.mkdir(); err != nil {
+	if err := leaf.MakeUnlimited(); err != nil {
 		return err
 	}
 	pids, err := g.Processes()
 	for _, pid := range pids {
-		if err := leaf.write("memory", "cgroup.procs", pid); err != nil && !errors.Is(err, unix.ESRCH) {
+		if err := ignoring(unix.ESRCH, leaf.write("memory", "cgroup.procs", pid)); err != nil {
 			return err
 		}
 	}
 	return err
-}
-
-func (g Group) mkdir() error {
-	for _, dir := range g.distinctDirs() {
-		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-	}
-	return nil
 }

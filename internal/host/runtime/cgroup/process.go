@@ -19,7 +19,7 @@ type Process struct{ pidfd *os.File }
 
 // OpenProcess opens the process with that id, provided that it is in the group.
 func (g Group) OpenProcess(pid int) (*Process, error) {
-	process, err := openProcess(pid)
+	process, err := OpenProcess(pid)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,8 @@ func (g Group) OpenProcess(pid int) (*Process, error) {
 	return process, nil
 }
 
-func openProcess(pid int) (*Process, error) {
+// OpenProcess opens the process with that id, in whatever group.
+func OpenProcess(pid int) (*Process, error) {
 	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
 	if err != nil {
 		return nil, err
@@ -108,7 +109,7 @@ func (g Group) OpenProcesses() (map[int]*Process, error) {
 	}
 	opened := map[int]*Process{}
 	for _, pid := range listed {
-		if process, err := openProcess(pid); err == nil {
+		if process, err := OpenProcess(pid); err == nil {
 			opened[pid] = process
 		}
 	}
@@ -143,4 +144,15 @@ func (g Group) killAll(deadline time.Time) error {
 		process.reap()
 	}
 	return err
+}
+
+// PreferAsOOMVictim makes the kernel's OOM killer choose the group's processes, and their children, first.
+func (g Group) PreferAsOOMVictim() {
+	pids, _ := g.Processes()
+	for _, pid := range pids {
+		// On v1, the thread that starts a machine is in its group for a moment.
+		if pid != os.Getpid() {
+			_ = writeControl(fmt.Sprintf("/proc/%d/oom_score_adj", pid), 1000) // The process may have exited.
+		}
+	}
 }

@@ -3,31 +3,26 @@ package cgroup
 import (
 	"errors"
 	"os"
-	"path/filepath"
 )
 
 // threadGroups lie beneath a container's group, and limit only the number of tasks.
 var threadGroups = []string{"commands", "reserve"}
 
 func (g Group) threadGroup(name string) Group {
-	return Group{Unified: g.Unified, Dirs: map[string]string{"pids": filepath.Join(g.Dirs["pids"], name)}}
+	return Group{Unified: g.Unified, Dirs: map[string]string{"pids": g.path("pids", name)}}
 }
 
 // MakeThreadGroups creates two groups that single threads can enter. It returns the file for entering
 // each, then the first group's pids.current. The caller closes the files, even after an error.
 func (g Group) MakeThreadGroups(commands, reserve int) (files []*os.File, err error) {
-	entry := "tasks"
-	if g.Unified {
-		entry = "cgroup.threads"
-	}
 	open := func(group Group, name string, flag int) error {
-		file, err := os.OpenFile(filepath.Join(group.Dirs["pids"], name), flag, 0)
+		file, err := os.OpenFile(group.path("pids", name), flag, 0)
 		files = append(files, file)
 		return err
 	}
 	for i, limit := range []int{commands, reserve} {
 		group := g.threadGroup(threadGroups[i])
-		if err = group.mkdir(); err == nil && g.Unified {
+		if err = group.MakeUnlimited(); err == nil && g.Unified {
 			if err = group.write("pids", "cgroup.type", "threaded"); err == nil {
 				err = g.write("pids", "cgroup.subtree_control", "+pids")
 			}
@@ -36,7 +31,7 @@ func (g Group) MakeThreadGroups(commands, reserve int) (files []*os.File, err er
 			err = group.write("pids", "pids.max", limit)
 		}
 		if err == nil {
-			err = open(group, entry, os.O_WRONLY)
+			err = open(group, g.byVersion("tasks", "cgroup.threads"), os.O_WRONLY)
 		}
 		if err != nil {
 			return files, err

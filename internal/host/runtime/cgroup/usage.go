@@ -33,12 +33,39 @@ func (g Group) Footprint() (int64, error) {
 	return charged - memory.Cache, errors.Join(err, chargedErr)
 }
 
-func (g Group) charged() (int64, error) {
-	file := "memory.usage_in_bytes"
+// OwnMemoryLimit returns the limit set on the group itself, ignoring its ancestors.
+func (g Group) OwnMemoryLimit() (limit int64, limited bool) {
+	// The root has no such file, and no limit reads as "max".
+	limit, err := g.number("memory", g.memoryLimitFile())
+	return limit, err == nil
+}
+
+// Unreclaimable returns the group's memory that the kernel cannot reclaim. Cgroup v1
+// does not say how much kernel memory is cache, so kernel memory counts up to maxKernel.
+func (g Group) Unreclaimable(maxKernel int64) (int64, error) {
+	memory, err := g.Memory()
+	charged, chargedErr := g.charged()
+	kernel := charged - memory.Pinned - memory.Cache
 	if g.Unified {
-		file = "memory.current"
+		stat, _ := g.counters("memory", "memory.stat")
+		kernel -= stat["slab_reclaimable"]
 	}
-	return g.number("memory", file)
+	return memory.Pinned + min(max(kernel, 0), maxKernel), errors.Join(err, chargedErr)
+}
+
+// ReachedOwnMemoryLimit distinguishes an OOM kill at the group's own limit from one at an ancestor's
+// or the host's. On cgroup v1 only false is certain: page cache that touched the limit counts too.
+func (g Group) ReachedOwnMemoryLimit() bool {
+	if g.Unified {
+		events, _ := g.counters("memory", "memory.events")
+		return events["oom"] > 0
+	}
+	hits, _ := g.number("memory", "memory.failcnt")
+	return hits > 0
+}
+
+func (g Group) charged() (int64, error) {
+	return g.number("memory", g.byVersion("memory.usage_in_bytes", "memory.current"))
 }
 
 func (g Group) number(controller, file string) (int64, error) {
@@ -61,11 +88,7 @@ func (g Group) CPUTime() (time.Duration, error) {
 
 // HitMemoryLimit reports whether the kernel has killed a process of the group for memory.
 func (g Group) HitMemoryLimit() bool {
-	file := "memory.oom_control"
-	if g.Unified {
-		file = "memory.events"
-	}
-	events, _ := g.counters("memory", file)
+	events, _ := g.counters("memory", g.byVersion("memory.oom_control", "memory.events"))
 	return events["oom_kill"] > 0
 }
 

@@ -18,29 +18,19 @@ const (
 	rootDir   = bundleDir + "/root"
 )
 
-// bundleFiles are the open image device and network namespace that a bundle is built from.
-type bundleFiles struct {
-	image, network *os.File
-}
-
-func (p *bundleFiles) close() {
-	p.image.Close()
-	p.network.Close()
-}
-
 // enterBundle leaves the calling thread in the namespaces that runc starts in.
-func (m *machine) enterBundle(files *bundleFiles) error {
+func (m *machine) enterBundle(imageDevice, network *os.File) error {
 	if err := hostenv.UnshareMounts(); err != nil {
 		return err
 	}
-	if err := unix.Setns(int(files.network.Fd()), unix.CLONE_NEWNET); err != nil {
+	if err := unix.Setns(int(network.Fd()), unix.CLONE_NEWNET); err != nil {
 		return os.NewSyscallError("setns", err)
 	}
 	// The host owns the network namespace, so the container's root has no capability in it, not even to bind low ports.
 	if err := os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0); err != nil {
 		return err
 	}
-	if err := m.mountRoot(files); err != nil {
+	if err := m.mountRoot(imageDevice.Name()); err != nil {
 		return err
 	}
 	// If runc cannot create a cgroup, it leaves the container in the one that Cubby
@@ -56,12 +46,12 @@ func (m *machine) enterBundle(files *bundleFiles) error {
 	return hostenv.WriteJSON(bundleDir+"/config.json", spec)
 }
 
-func (m *machine) mountRoot(files *bundleFiles) error {
+func (m *machine) mountRoot(imageDevice string) error {
 	const image, disk = bundleDir + "/image", bundleDir + "/disk"
 	const confined = unix.MS_NODEV | unix.MS_NOSUID
 	root := int(m.ids)
 	for _, step := range []func() error{
-		func() error { return hostenv.Mount(files.image.Name(), image, "erofs", unix.MS_RDONLY, "") },
+		func() error { return hostenv.Mount(imageDevice, image, "erofs", unix.MS_RDONLY, "") },
 		func() error { return m.ids.Show(image, image) },
 		func() error { return hostenv.Mount(m.disk.Device.Name(), disk, "ext4", unix.MS_NOATIME, "") },
 		func() error { return m.ids.Show(disk, disk) },

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +16,7 @@ import (
 // makeDisk also chooses the machine's user ids, by the number of its loop device. That number is
 // unique on the host across servers, and is reused only after the machine's last process has exited.
 func (m *machine) makeDisk(ctx context.Context, options runtime.Options) (err error) {
-	path := filepath.Join(m.Dir, diskFile)
+	path := m.Path(diskFile)
 	if err := blockdev.MakeThin(ctx, path, m.Size.DiskMB); err != nil {
 		return err
 	}
@@ -52,7 +51,7 @@ func (m *machine) reserveMargin() error {
 // watchDisk updates the disk's reservation, and keeps it up to date in the background.
 func (m *machine) watchDisk() (err error) {
 	if m.disk == nil {
-		if m.disk, err = blockdev.OpenThin(filepath.Join(m.Dir, diskFile)); err != nil {
+		if m.disk, err = blockdev.OpenThin(m.Path(diskFile)); err != nil {
 			return err
 		}
 	}
@@ -64,7 +63,7 @@ func (m *machine) watchDisk() (err error) {
 		return err
 	}
 	// Without the file, the watchdog leaves all thawing to the next server.
-	_ = os.WriteFile(filepath.Join(m.Dir, heldFile), nil, 0o600)
+	_ = os.WriteFile(m.Path(heldFile), nil, 0o600)
 	m.watchdog.add(m.Dir)
 	watcher := diskWatcher{disk: m.disk, onChange: func(state blockdev.SpaceState) {
 		m.lacksSpace.Store(state != blockdev.Enough)

@@ -14,7 +14,7 @@ import (
 // containers keep it longer, and a removed image file uses space until then.
 const imageTTL = 5 * time.Minute
 
-// imageDevices returns the containers of one image one loop device, so that they share its page cache.
+// imageDevices gives the containers of one image one loop device, so that they share its page cache.
 type imageDevices struct {
 	mu     sync.Mutex
 	byFile map[fileVersion]*imageDevice

@@ -112,20 +112,16 @@ func (m *machine) Save(ctx context.Context, target model.SaveTarget) (func(), er
 	if err != nil {
 		return nil, err
 	}
-	if err := m.writeFiles(ctx, target); err != nil {
+	upper, err := m.disk.OpenFolder(layer.UpperDir)
+	if err == nil {
+		err = layer.Write(ctx, target.Files, upper, m.MaxFileBytes())
+		upper.Close()
+	}
+	if err != nil {
 		resume()
 		return nil, err
 	}
 	return resume, nil
-}
-
-func (m *machine) writeFiles(ctx context.Context, target model.SaveTarget) error {
-	upper, err := m.disk.OpenFolder(layer.UpperDir)
-	if err != nil {
-		return err
-	}
-	defer upper.Close()
-	return layer.Write(ctx, target.Files, upper, m.MaxFileBytes())
 }
 
 // stopLargest signals each process through its pidfd, since the host could reuse a process group's id.

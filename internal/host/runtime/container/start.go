@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -66,15 +65,15 @@ func (r *Runtime) StartMarking(ctx context.Context, options runtime.Options, mar
 }
 
 func (r *Runtime) start(ctx context.Context, m *machine, options runtime.Options, mark func()) error {
-	var files bundleFiles
-	defer files.close()
+	var image, network *os.File
+	defer func() { image.Close(); network.Close() }()
 	var making errgroup.Group
 	making.Go(func() (err error) {
-		files.network, err = m.CreateLink(link.Create)
+		network, err = m.CreateLink(link.Create)
 		return err
 	})
 	making.Go(func() (err error) {
-		if files.image, err = r.images.open(options.Image); err == nil {
+		if image, err = r.images.open(options.Image); err == nil {
 			err = m.makeDisk(ctx, options)
 		}
 		return err
@@ -90,7 +89,7 @@ func (r *Runtime) start(ctx context.Context, m *machine, options runtime.Options
 	making.Go(m.reserveMargin)
 	err = m.runRunc(ctx, groups, func() error {
 		defer mark()
-		return m.enterBundle(&files)
+		return m.enterBundle(image, network)
 	})
 	if err := errors.Join(err, making.Wait()); err != nil {
 		return err
@@ -115,7 +114,7 @@ func (m *machine) runRunc(ctx context.Context, passed []*os.File, enterBundle fu
 		Path: runc,
 		// With --rootless, runc does without cgroups that it cannot write to.
 		Args: []string{"runc", "--root", bundleDir + "/state", "--rootless=true", "run", "--detach", "--bundle", bundleDir,
-			"--pid-file", filepath.Join(m.Dir, pidFile), "--preserve-fds", fmt.Sprint(len(passed)), runcName},
+			"--pid-file", m.Path(pidFile), "--preserve-fds", fmt.Sprint(len(passed)), runcName},
 		Env:        []string{},
 		Stderr:     m.Console,
 		ExtraFiles: passed,

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/host/runtime/cgroup"
 	"cubby/internal/host/runtime/hostenv"
 	"cubby/internal/storage/blockdev"
 )
@@ -144,11 +145,9 @@ func whenEnded(pid int) <-chan struct{} {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
-			defer unix.Close(fd)
-			for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-				_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
-			}
+		if process, err := cgroup.OpenProcess(pid); err == nil {
+			defer process.Close()
+			_ = process.Wait() // Only Close makes it fail.
 		}
 	}()
 	return ended
@@ -175,10 +174,7 @@ func RunIfAsked() {
 // or the next server adopts it. It ignores machines of other runtimes.
 func watchOrphanedDisk(dir string, poller *blockdev.Poller, serverEnded <-chan struct{}) {
 	env := &hostenv.Env{Dir: dir}
-	if unix.Access(filepath.Join(dir, idsFile), unix.F_OK) != nil {
-		return
-	}
-	if env.ReadRecord() != nil || env.Reserved || !hasProcesses(env) {
+	if unix.Access(env.Path(idsFile), unix.F_OK) != nil || env.ReadRecord() != nil || env.Reserved || !hasProcesses(env) {
 		return
 	}
 	folder, err := os.Open(dir)
@@ -186,7 +182,7 @@ func watchOrphanedDisk(dir string, poller *blockdev.Poller, serverEnded <-chan s
 		return
 	}
 	defer folder.Close()
-	disk, err := blockdev.OpenThin(filepath.Join(dir, diskFile))
+	disk, err := blockdev.OpenThin(env.Path(diskFile))
 	if err != nil {
 		return
 	}

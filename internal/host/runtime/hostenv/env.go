@@ -63,22 +63,21 @@ func (s *StateDir) newEnv(id string) *Env {
 	return e
 }
 
+// Path returns the path of a file in the machine's folder.
+func (e *Env) Path(name string) string { return filepath.Join(e.Dir, name) }
+
 // WriteJSON puts a file in the machine's folder.
-func (e *Env) WriteJSON(name string, value any) error {
-	return WriteJSON(filepath.Join(e.Dir, name), value)
-}
+func (e *Env) WriteJSON(name string, value any) error { return WriteJSON(e.Path(name), value) }
 
 // ReadJSON reads a file of the machine's folder.
-func (e *Env) ReadJSON(name string, value any) error {
-	return ReadJSON(filepath.Join(e.Dir, name), value)
-}
+func (e *Env) ReadJSON(name string, value any) error { return ReadJSON(e.Path(name), value) }
 
 // ReadRecord loads the Record from Dir.
 func (e *Env) ReadRecord() error { return e.ReadJSON(recordFile, &e.Record) }
 
 // CreateLink creates the link, and returns the machine's end for the caller to pass on and close.
 func (e *Env) CreateLink(create func(pin string) (*link.Link, *os.File, error)) (end *os.File, err error) {
-	e.link, end, err = create(filepath.Join(e.Dir, pinFile))
+	e.link, end, err = create(e.Path(pinFile))
 	return end, err
 }
 
@@ -120,6 +119,43 @@ func (e *Env) SetStopped(stopped bool) {
 
 // MaxFileBytes bounds the apparent size of the files that a machine saves.
 func (e *Env) MaxFileBytes() int64 { return e.Size.DiskBytes() + holeAllowance }
+
+// The rest are the default methods of runtime.Machine. A runtime overrides those that differ.
+
+func (e *Env) Link() runtime.Link { return e.link }
+
+func (e *Env) Done() <-chan struct{} { return e.Alive.Done() }
+
+func (e *Env) Promote() error { return e.Cgroup.SetBackground(false) }
+
+func (e *Env) CPUTime() (time.Duration, error) { return e.Cgroup.CPUTime() }
+
+func (e *Env) Usage() (runtime.Usage, error) {
+	memory, err := e.Cgroup.Memory()
+	return runtime.Usage{Memory: memory.Pinned, Cache: memory.Cache}, err
+}
+
+func (e *Env) OnMemoryKill(notify runtime.MemoryKill) { e.onMemoryKill.Store(&notify) }
+
+// Place implements runtime.Machine, for a runtime whose agent may mount.
+func (e *Env) Place(map[string]string) error { return nil }
+
+// These are for a runtime without LateWrites.
+func (e *Env) Flush() error        { return nil }
+func (e *Env) HasLostWrites() bool { return false }
+func (e *Env) IsDiskFull() bool    { return false }
+
+// SaveCost implements runtime.Machine, for a runtime that streams its state.
+func (e *Env) SaveCost(bool) int64 { return 0 }
+
+func (e *Env) IsEmulated() bool { return false }
+
+// KillLargest implements runtime.Machine, for a runtime with no OOM watcher on the host.
+func (e *Env) KillLargest(context.Context, int64, runtime.MemoryKill) error {
+	return errors.ErrUnsupported
+}
+
+func (e *Env) HasReservedDisk() bool { return e.Reserved }
 
 func (e *Env) Destroy() error {
 	e.destroying.Lock()

@@ -77,11 +77,9 @@ func BindReadOnly(source, target string) error {
 }
 
 // ShareNames lists the folders in PointsDir.
-func (e *Env) ShareNames() []string { return shareNames(e.Dir) }
-
-func shareNames(machineDir string) (names []string) {
+func (e *Env) ShareNames() (names []string) {
 	// The folder is missing if the machine has no use for it, or never got that far.
-	entries, _ := os.ReadDir(filepath.Join(machineDir, PointsDir))
+	entries, _ := os.ReadDir(e.Path(PointsDir))
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
@@ -90,13 +88,12 @@ func shareNames(machineDir string) (names []string) {
 
 // clearShared removes mount points one by one, never what is mounted on them.
 // After an error the machine's folder must be left alone.
-func clearShared(machineDir string) (err error) {
-	points := []string{SharedDir}
-	for _, name := range shareNames(machineDir) {
-		points = append([]string{filepath.Join(PointsDir, name)}, points...)
+func (e *Env) clearShared() (err error) {
+	var points []string
+	for _, name := range e.ShareNames() {
+		points = append(points, filepath.Join(e.Dir, PointsDir, name))
 	}
-	for _, point := range points {
-		point = filepath.Join(machineDir, point)
+	for _, point := range append(points, e.Path(SharedDir)) {
 		// If it was mounted and still is, removing it fails.
 		_ = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 		if failed := os.Remove(point); !errors.Is(failed, fs.ErrNotExist) {

@@ -79,7 +79,7 @@ func (s *StateDir) Reopen(id string) (*Env, error) {
 	e := s.newEnv(id)
 	err := e.ReadRecord()
 	if err == nil {
-		e.link, err = link.Open(filepath.Join(e.Dir, pinFile))
+		e.link, err = link.Open(e.Path(pinFile))
 	}
 	if err != nil {
 		e.Abandon()
@@ -100,20 +100,20 @@ func (s *StateDir) List() ([]string, error) {
 
 // Remove destroys whatever is left of a machine that has no open Env.
 func (s *StateDir) Remove(id string) error {
-	dir := filepath.Join(s.dir, id)
+	e := &Env{Dir: filepath.Join(s.dir, id)}
 	// A record that cannot be read was being written, so nothing else exists yet.
-	if known := new(Record); ReadJSON(filepath.Join(dir, recordFile), known) == nil {
-		if err := known.Cgroup.Destroy(); err != nil {
+	if e.ReadRecord() == nil {
+		if err := e.Cgroup.Destroy(); err != nil {
 			return err
 		}
-		if parent := known.Cgroup.Parent(); parent.Dirs["memory"] != s.parent.Dirs["memory"] {
+		if parent := e.Cgroup.Parent(); parent.Dirs["memory"] != s.parent.Dirs["memory"] {
 			_ = parent.Remove() // An earlier server's parent cgroup goes with its last machine.
 		}
 	}
-	if err := errors.Join(link.Unpin(filepath.Join(dir, pinFile)), clearShared(dir)); err != nil {
+	if err := errors.Join(link.Unpin(e.Path(pinFile)), e.clearShared()); err != nil {
 		return err
 	}
-	return os.RemoveAll(dir)
+	return os.RemoveAll(e.Dir)
 }
 
 // Close removes the shared mount and the parent cgroup, unless machines remain.

@@ -15,10 +15,8 @@ import (
 // GatewayDevice is the gateway's end of the veth pair.
 const GatewayDevice = "gateway"
 
-const (
-	// IN6_ADDR_GEN_MODE_NONE: no link-local address, and none of its chatter.
-	noIPv6 = 1
-)
+// noIPv6 is IN6_ADDR_GEN_MODE_NONE: no link-local address, and none of its chatter.
+const noIPv6 = 1
 
 // end is one side of the pair. Fixed hardware addresses make ARP needless and
 // stay true in every clone.
@@ -35,32 +33,28 @@ var (
 
 // Create makes a link, and bind-mounts its namespace on the new file pin so that it outlives
 // the server. The caller starts the machine in the guest namespace, and closes guest.
-func Create(pin string) (link *Link, guest *os.File, err error) {
-	var gateway *os.File
-	err = withNamespaceRestored(func() (err error) {
-		if guest, err = enterNew(); err != nil {
-			return err
-		}
-		if gateway, err = enterNew(); err != nil {
-			return err
-		}
-		if err := setUpGateway(guest); err != nil {
-			return err
-		}
-		if err := pinHere(pin); err != nil {
-			return err
-		}
-		if err := enter(guest); err != nil {
-			return err
-		}
-		return setUpGuest()
-	})
+func Create(pin string) (link *Link, guest *os.File, err error) { return create(pin, addVeth) }
+
+// create runs addDevice in a new gateway's namespace, and closes the machine's end that it returns with an error.
+func create(pin string, addDevice func(gateway *os.File) (*os.File, error)) (_ *Link, machineEnd *os.File, err error) {
+	restore, err := saveNamespace()
+	if err != nil {
+		return nil, nil, fmt.Errorf("making the sandbox's network: %w", err)
+	}
+	defer restore()
+	gateway, err := enterNew()
+	if err == nil {
+		err = pinHere(pin)
+	}
+	if err == nil {
+		machineEnd, err = addDevice(gateway)
+	}
 	if err != nil {
 		gateway.Close()
-		guest.Close()
+		machineEnd.Close()
 		return nil, nil, errors.Join(fmt.Errorf("making the sandbox's network: %w", err), Unpin(pin))
 	}
-	return newLink(gateway), guest, nil
+	return newLink(gateway), machineEnd, nil
 }
 
 func pinHere(pin string) error {
@@ -70,8 +64,14 @@ func pinHere(pin string) error {
 	return unix.Mount(threadNamespace, pin, "", unix.MS_BIND, "")
 }
 
-func setUpGateway(guest *os.File) error {
-	err := netlink.LinkAdd(&netlink.Veth{
+func addVeth(gateway *os.File) (guest *os.File, err error) {
+	if guest, err = enterNew(); err != nil {
+		return nil, err
+	}
+	if err := enter(gateway); err != nil {
+		return guest, err
+	}
+	err = netlink.LinkAdd(&netlink.Veth{
 		LinkAttrs: netlink.LinkAttrs{
 			Name: gatewayEnd.device, HardwareAddr: gatewayEnd.mac,
 			MTU: agentapi.MTU, TxQLen: -1, NumTxQueues: 1, NumRxQueues: 1,
@@ -82,18 +82,19 @@ func setUpGateway(guest *os.File) error {
 		PeerTxQLen:       -1,
 	})
 	if err != nil {
-		return fmt.Errorf("adding a veth pair: %w", err)
+		return guest, fmt.Errorf("adding a veth pair: %w", err)
 	}
-	_, err = gatewayEnd.configure(guestEnd)
-	return err
-}
-
-func setUpGuest() error {
+	if _, err := gatewayEnd.configure(guestEnd); err != nil {
+		return guest, err
+	}
+	if err := enter(guest); err != nil {
+		return guest, err
+	}
 	index, err := guestEnd.configure(gatewayEnd)
 	if err != nil {
-		return err
+		return guest, err
 	}
-	return netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: gatewayEnd.ip})
+	return guest, netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: gatewayEnd.ip})
 }
 
 // configure brings the end up in the current namespace, and returns its device's index.

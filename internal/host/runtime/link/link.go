@@ -51,12 +51,15 @@ func Unpin(pin string) error {
 
 // InGateway runs work on a thread in the gateway's namespace. Sockets created on that goroutine stay there.
 func (l *Link) InGateway(work func() error) error {
-	return withNamespaceRestored(func() error {
-		if err := enter(l.gateway); err != nil {
-			return err
-		}
-		return work()
-	})
+	restore, err := saveNamespace()
+	if err != nil {
+		return err
+	}
+	defer restore()
+	if err := enter(l.gateway); err != nil {
+		return err
+	}
+	return work()
 }
 
 // Dial connects to a TCP port of the machine.
@@ -131,7 +134,6 @@ type Conn struct {
 	link *Link
 }
 
-// Close closes the connection.
 func (c *Conn) Close() error {
 	c.link.mu.Lock()
 	delete(c.link.conns, c)

@@ -12,17 +12,6 @@ import (
 
 const threadNamespace = "/proc/thread-self/ns/net"
 
-// withNamespaceRestored runs work, which may move its thread to another
-// network namespace, and then moves the thread back.
-func withNamespaceRestored(work func() error) error {
-	restore, err := saveNamespace()
-	if err != nil {
-		return err
-	}
-	defer restore()
-	return work()
-}
-
 // saveNamespace locks the goroutine to its thread. The idempotent restore
 // moves the thread back to its current network namespace, and unlocks it.
 func saveNamespace() (restore func(), err error) {

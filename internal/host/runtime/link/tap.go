@@ -16,31 +16,9 @@ const TapControl = "/dev/net/tun"
 
 // CreateTap is Create for a machine with a kernel of its own, which sets up its
 // end by itself. The caller passes the tap to the VMM and closes it.
-func CreateTap(pin string) (link *Link, tap *os.File, err error) {
-	var gateway *os.File
-	err = withNamespaceRestored(func() (err error) {
-		if gateway, err = enterNew(); err != nil {
-			return err
-		}
-		if tap, err = openTap(); err != nil {
-			return err
-		}
-		index, err := gatewayEnd.configure(guestEnd)
-		if err != nil {
-			return err
-		}
-		device := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
-		return errors.Join(netlink.LinkSetMTU(device, agentapi.MTU), pinHere(pin))
-	})
-	if err != nil {
-		gateway.Close()
-		tap.Close()
-		return nil, nil, errors.Join(fmt.Errorf("making the sandbox's network: %w", err), Unpin(pin))
-	}
-	return newLink(gateway), tap, nil
-}
+func CreateTap(pin string) (link *Link, tap *os.File, err error) { return create(pin, addTap) }
 
-func openTap() (*os.File, error) {
+func addTap(*os.File) (*os.File, error) {
 	request, err := unix.NewIfreq(GatewayDevice)
 	if err != nil {
 		return nil, err
@@ -64,5 +42,9 @@ func openTap() (*os.File, error) {
 	if err != nil {
 		return tap, err
 	}
-	return tap, netlink.LinkSetHardwareAddr(device, gatewayEnd.mac)
+	if err := netlink.LinkSetHardwareAddr(device, gatewayEnd.mac); err != nil {
+		return tap, err
+	}
+	_, err = gatewayEnd.configure(guestEnd)
+	return tap, errors.Join(err, netlink.LinkSetMTU(device, agentapi.MTU))
 }

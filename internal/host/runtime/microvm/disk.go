@@ -6,30 +6,20 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/microvm/vmm"
 	"cubby/internal/storage/blockdev"
 )
 
-func (m *machine) diskPath() string { return filepath.Join(m.Dir, diskFile) }
-
-func (m *machine) makeDisk(ctx context.Context, options runtime.Options) error {
-	if err := m.fillDisk(ctx, options.Memory); err != nil {
-		return err
-	}
-	return m.ReserveDisk(m.diskPath(), options)
-}
-
-func (m *machine) fillDisk(ctx context.Context, memory string) error {
+func (m *machine) makeDisk(ctx context.Context, memory string) error {
 	if memory == "" {
-		return blockdev.MakeScratch(ctx, m.diskPath(), m.Size.DiskMB)
+		return blockdev.MakeScratch(ctx, m.Path(diskFile), m.Size.DiskMB)
 	}
 	packed, err := os.Open(filepath.Join(memory, packedDiskFile))
 	if err != nil {
 		return err
 	}
 	defer packed.Close()
-	return blockdev.Unpack(m.diskPath(), m.Size.DiskBytes(), packed)
+	return blockdev.Unpack(m.Path(diskFile), m.Size.DiskBytes(), packed)
 }
 
 // Flush relies on the agent, which syncs uploaded files before it responds.

@@ -52,7 +52,7 @@ func unpackBootFiles(modules, dir string) error {
 // agentDisk returns the path of the disk that holds a Cubby binary. Both are named by the binary's digest.
 func (r *Runtime) agentDisk(ctx context.Context, binary string) (string, error) {
 	path := filepath.Join(r.Dir, agentsDir, filepath.Base(binary))
-	return path, r.once(ctx, path, func() error {
+	return path, r.once(ctx, path, func(ctx context.Context) error {
 		if _, err := os.Stat(path); err == nil {
 			return nil
 		}
@@ -65,7 +65,7 @@ func (r *Runtime) agentDisk(ctx context.Context, binary string) (string, error) 
 		}
 		defer os.Remove(temp.Name())
 		var stderr strings.Builder
-		cmd := exec.CommandContext(r.ctx, binary, diskRole)
+		cmd := exec.CommandContext(ctx, binary, diskRole)
 		cmd.Env, cmd.Stdout, cmd.Stderr = []string{}, temp, &stderr
 		if err := errors.Join(cmd.Run(), temp.Close()); err != nil {
 			return fmt.Errorf("making the agent's disk (%w): %s", err, stderr.String())

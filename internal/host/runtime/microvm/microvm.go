@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	goruntime "runtime"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/singleflight"
@@ -24,6 +23,7 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/storage/blockdev"
 	"cubby/internal/util/apierr"
+	"cubby/internal/util/workgroup"
 )
 
 // DirName is the runtime's folder in a data directory. All that it holds can be made again.
@@ -45,11 +45,9 @@ type Runtime struct {
 	Config
 	stateDir *hostenv.StateDir
 
-	// ctx ends at Close. Work that several starts wait for runs under it, so that no single start can cancel that work.
-	ctx    context.Context
-	cancel context.CancelFunc
+	// work runs what several starts wait for, so that no single start can cancel it.
+	work   *workgroup.Group
 	shared singleflight.Group
-	work   sync.RWMutex
 	assets atomic.Pointer[bootAssets]
 }
 
@@ -62,8 +60,7 @@ type bootAssets struct {
 
 // Open returns a runtime that keeps its machines in stateDir.
 func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
-	r := &Runtime{Config: config, stateDir: stateDir}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r := &Runtime{Config: config, stateDir: stateDir, work: workgroup.New(context.Background())}
 	// Running machines keep their agent disks open.
 	return r, os.RemoveAll(filepath.Join(config.Dir, agentsDir))
 }
@@ -117,18 +114,18 @@ func (r *Runtime) Prepare(ctx context.Context) error {
 	return r.Check(ctx)
 }
 
-func (r *Runtime) fetchAssets() error {
+func (r *Runtime) fetchAssets(ctx context.Context) error {
 	if r.assets.Load() != nil {
 		return nil
 	}
-	modules, err := r.Kernel(r.ctx)
+	modules, err := r.Kernel(ctx)
 	if err == nil {
 		err = unpackBootFiles(modules, BootDir(r.Dir))
 	}
 	if err != nil {
 		return apierr.New(apierr.Failed, "the kernel for microVMs could not be fetched: %w", err)
 	}
-	noKVM := ProbeKVM(r.ctx, BootDir(r.Dir))
+	noKVM := ProbeKVM(ctx, BootDir(r.Dir))
 	if noKVM != nil && r.AllowEmulation {
 		slog.Warn("microVMs run in software, which is slow and no hardware boundary", "cause", noKVM)
 	}
@@ -137,16 +134,9 @@ func (r *Runtime) fetchAssets() error {
 }
 
 // once shares work among concurrent callers, and lets it finish even if they are cancelled.
-func (r *Runtime) once(ctx context.Context, key string, work func() error) error {
+func (r *Runtime) once(ctx context.Context, key string, work func(context.Context) error) error {
 	select {
-	case result := <-r.shared.DoChan(key, func() (any, error) {
-		r.work.RLock()
-		defer r.work.RUnlock()
-		if err := r.ctx.Err(); err != nil {
-			return nil, err
-		}
-		return nil, work()
-	}):
+	case result := <-r.shared.DoChan(key, func() (any, error) { return nil, r.work.Do(context.Background(), work) }):
 		return result.Err
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -177,8 +167,6 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 
 // Close leaves the machines running.
 func (r *Runtime) Close() error {
-	r.cancel()
-	r.work.Lock()
-	defer r.work.Unlock()
+	r.work.Close()
 	return nil
 }

@@ -1,6 +1,7 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -69,12 +70,8 @@ func (m *machine) save(ctx context.Context, target model.SaveTarget) error {
 			return err
 		}
 		// A stalled machine must not be saved: the stall watcher would continue it.
-		stalled, err := control.IsStalled()
-		if err != nil {
-			return err
-		}
-		if stalled {
-			return errStalled
+		if stalled, err := control.IsStalled(); err != nil || stalled {
+			return cmp.Or(err, errStalled)
 		}
 		if err := m.queryLostWrites(control); err != nil || target.Memory == "" {
 			return err
@@ -103,7 +100,7 @@ func (m *machine) saveFiles(ctx context.Context, output io.Writer) error {
 }
 
 func (m *machine) saveMemory(control vmm.Control, dir string) error {
-	disk, err := os.Open(m.diskPath())
+	disk, err := os.Open(m.Path(diskFile))
 	if err != nil {
 		return err
 	}

@@ -84,12 +84,15 @@ func (r *Runtime) start(ctx context.Context, m *machine, options runtime.Options
 	if err := m.WriteJSON(configFile, m.config); err != nil {
 		return err
 	}
-	if err := m.makeDisk(ctx, options); err != nil {
+	if err := m.makeDisk(ctx, options.Memory); err != nil {
+		return err
+	}
+	if err := m.ReserveDisk(m.Path(diskFile), options); err != nil {
 		return err
 	}
 	disks := [vmlayout.Disks]string{
 		vmlayout.Agent: agentDisk, vmlayout.Image: options.Image,
-		vmlayout.Modules: assets.modules, vmlayout.Scratch: m.diskPath(),
+		vmlayout.Modules: assets.modules, vmlayout.Scratch: m.Path(diskFile),
 	}
 	if err := m.launch(options, BootDir(r.Dir), disks); err != nil {
 		return err
