@@ -7,8 +7,11 @@ import (
 	"crypto/sha256"
 	"embed"
 	"fmt"
+	"io"
 	"io/fs"
+	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -83,6 +86,32 @@ func recipeFile(name string) []byte {
 		panic(err)
 	}
 	return content
+}
+
+func addDebian(ctx context.Context, store *image.Store, draft *image.Draft, progress func(string)) (image.Image, error) {
+	files := map[string][]byte{"dpkg.cfg": recipeFile("dpkg.cfg"), "customize.sh": recipeFile("customize.sh")}
+	err := withApt(ctx, store, files, func(work string, common []string) error {
+		args := append([]string{
+			"--variant=apt", "--format=tar",
+			"--dpkgopt=" + filepath.Join(work, "dpkg.cfg"),
+			"--include=" + strings.Join(strings.Fields(string(recipeFile("packages"))), ","),
+			`--customize-hook=chroot "$1" sh <customize.sh`,
+		}, common...)
+		progress("Making a Debian 13 image; this takes a few minutes, once")
+		return runMmdebstrap(ctx, work, args, func(archive io.Reader) error { return draft.AddTar(ctx, archive) }, progress)
+	})
+	if err != nil {
+		return image.Image{}, err
+	}
+
+	e := &editor{files: draft.Files}
+	e.files.Remove(leftoverAptSettings)
+	e.files.Remove("/root/.profile")
+	e.write("/root/.bashrc", 0o644, recipeFile("bashrc"))
+	e.write("/etc/pip.conf", 0o644, recipeFile("pip.conf"))
+	e.write("/etc/sudoers.d/quick", 0o440, recipeFile("sudoers-quick"))
+	// Without SHELL, bash reads the list of accounts each time it starts.
+	return image.Image{Env: map[string]string{"SHELL": "/bin/bash"}}, e.err
 }
 
 func addOCI(ctx context.Context, draft *image.Draft, reference string, progress func(string)) (image.Image, error) {

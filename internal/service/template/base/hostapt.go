@@ -9,12 +9,6 @@ import (
 	"strings"
 )
 
-// hostApt is what mmdebstrap takes over from the host's own apt.
-type hostApt struct {
-	sources  []string // lines of a sources.list; with none, mmdebstrap picks
-	settings string   // in the syntax of apt.conf
-}
-
 var (
 	// networkSetting matches what says how a mirror is reached: proxies, CAs, retries and dates.
 	networkSetting = regexp.MustCompile(`(?i)^Acquire::(https?::|Retries |ForceIPv[46] |Check-Valid-Until |Check-Date )`)
@@ -27,12 +21,13 @@ const mirrorLogins = `Dir::Etc::netrc "/etc/apt/auth.conf";
 Dir::Etc::netrcparts "/etc/apt/auth.conf.d";
 `
 
-// readHostApt asks the host's apt. If that fails, the defaults may still work.
-func readHostApt(ctx context.Context) hostApt {
+// readHostApt returns what mmdebstrap takes over from the host's apt: the lines of a sources.list, and
+// the text of an apt.conf. If apt fails, mmdebstrap's defaults may still work.
+func readHostApt(ctx context.Context) (sources []string, conf string) {
 	targets, _ := exec.CommandContext(ctx,
 		"apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)").Output()
 	settings, _ := exec.CommandContext(ctx, "apt-config", "dump").Output()
-	return hostApt{sources: debianSources(string(targets)), settings: networkSettings(string(settings)) + mirrorLogins}
+	return debianSources(string(targets)), networkSettings(string(settings)) + mirrorLogins
 }
 
 // debianSources points our suite at the Debian mirrors among targets, which are

@@ -3,17 +3,29 @@ package base
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
+
+	"cubby/internal/storage/image"
 )
 
-// tailLines is how much of mmdebstrap's output a failure shows.
-const tailLines = 20
+const (
+	suite   = "trixie"
+	keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+	// apt keeps these settings in the new system, though they are the host's.
+	leftoverAptSettings = "/etc/apt/apt.conf.d/99mmdebstrap"
+
+	// tailLines is how much of mmdebstrap's output a failure shows.
+	tailLines = 20
+)
 
 // stages maps the prefixes of mmdebstrap's log lines to progress messages.
 var stages = map[string]string{
@@ -21,6 +33,49 @@ var stages = map[string]string{
 	"I: downloading packages with apt": "Installing the core system",
 	"I: installing remaining packages": "Installing Python, Node, git and the compilers",
 	"I: creating tarball":              "Packing the files",
+}
+
+// Check returns what this host lacks for making the Debian image, and how to install it.
+func Check() error {
+	var missing []string
+	if _, err := exec.LookPath("mmdebstrap"); err != nil {
+		missing = append(missing, "mmdebstrap")
+	}
+	if _, err := os.Stat(keyring); err != nil {
+		missing = append(missing, "debian-archive-keyring")
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the base template needs %s: on Debian or Ubuntu run `sudo apt-get install %s`; "+
+		"or start from an OCI image with --base-image",
+		strings.Join(missing, " and "), strings.Join(missing, " "))
+}
+
+// withApt calls run with a folder that holds files, and with the last arguments of
+// mmdebstrap: those that make it use this host's Debian mirrors.
+func withApt(
+	ctx context.Context, store *image.Store, files map[string][]byte, run func(work string, args []string) error,
+) (err error) {
+	if err := Check(); err != nil {
+		return err
+	}
+	work, err := store.TempDir()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
+
+	sources, conf := readHostApt(ctx)
+	// The settings go by file, since a proxy's password must not show in a list of processes.
+	files["apt.conf"] = []byte(conf)
+	for name, content := range files {
+		if err := os.WriteFile(filepath.Join(work, name), content, 0o600); err != nil {
+			return err
+		}
+	}
+	args := []string{"--mode=root", "--keyring=" + keyring, "--aptopt=" + filepath.Join(work, "apt.conf"), suite, "-"}
+	return run(work, append(args, sources...))
 }
 
 // runMmdebstrap runs mmdebstrap in the folder work, and passes its archive to read.

@@ -2,6 +2,7 @@ package base
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -71,21 +72,21 @@ func Provision(files *tree.Tree, img image.Image) (image.Image, error) {
 		env["LANG"] = "C.UTF-8"
 	}
 	maps.Copy(env, img.Env)
-	return image.Image{Env: env, User: User, Workdir: owner.home}, nil
+	return image.Image{Env: env, User: User, Workdir: owner.Home}, nil
 }
 
-func (e *editor) ensureFolders(owner account) {
+func (e *editor) ensureFolders(owner Owner) {
 	for _, name := range []string{"/proc", "/sys", "/dev", agentapi.Dir, "/etc/profile.d", "/usr/local/bin"} {
 		e.folder(name, 0o755)
 	}
 	e.folder("/root", 0o700)
 	e.folder("/tmp", fs.ModeSticky|0o777)
-	for _, name := range []string{owner.home, "/workspace", "/code"} {
+	for _, name := range []string{owner.Home, "/workspace", "/code"} {
 		owner.own(e.folder(name, 0o755))
 	}
 	owner.ownFolders(e.folder("/usr/local", 0o755))
 
-	if name := owner.home + "/.bashrc"; e.files.Find(name) == nil {
+	if name := owner.Home + "/.bashrc"; e.files.Find(name) == nil {
 		owner.own(e.write(name, 0o644, recipeFile("bashrc")))
 	}
 }
@@ -98,11 +99,7 @@ type editor struct {
 
 var byteOrderMark = []byte("\ufeff")
 
-func (e *editor) fail(err error) {
-	if e.err == nil {
-		e.err = err
-	}
-}
+func (e *editor) fail(err error) { e.err = cmp.Or(e.err, err) }
 
 // read returns a file's content, or nothing if there is no such file.
 func (e *editor) read(name string) []byte {

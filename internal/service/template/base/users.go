@@ -1,13 +1,17 @@
 package base
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 
 	"cubby/internal/storage/image/tree"
 )
+
+const firstID = 1000
 
 func isValidName(name string) bool {
 	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
@@ -50,7 +54,7 @@ func EnsureUser(files *tree.Tree, text string) (owner Owner, added bool, err err
 		if isNumber {
 			name = "user" + user
 		} else {
-			uid = uint32(e.freeID("/etc/passwd"))
+			uid = e.freeID("/etc/passwd")
 		}
 		if !isValidName(name) {
 			return Owner{}, false, fmt.Errorf("%.100q cannot be the name of a user: use up to 32 letters, digits and _ . -", user)
@@ -76,14 +80,10 @@ func (e *editor) addUser(name string, uid uint32, group string) {
 		if !isValidName(group) {
 			e.fail(fmt.Errorf("%.100q cannot be the name of a group", group))
 		}
-		gid, _ = parseID(field(e.ensureRecord("/etc/group", group, fmt.Sprintf("x:%d:", e.freeID("/etc/group"))), 2))
+		gid, _ = parseID(e.ensureGroup(group))
 	}
-	owner := account{uid: uid, gid: gid, home: "/home/" + name}
-	e.ensureRecord("/etc/passwd", name, fmt.Sprintf("x:%d:%d::%s:/bin/bash", uid, gid, owner.home))
-	if e.files.Find("/etc/shadow") != nil {
-		e.ensureRecord("/etc/shadow", name, "*:::::::")
-	}
-	owner.own(e.folder(owner.home, 0o755))
+	e.ensureUser(name, uid, fmt.Sprint(gid))
+	Owner{UID: uid, GID: gid}.own(e.folder("/home/"+name, 0o755))
 	// By number, since sudo reads a name in capitals as an alias and skips a file with a dot.
 	e.write(fmt.Sprintf("/etc/sudoers.d/cubby-%d", uid), 0o440, fmt.Appendf(nil, "#%d ALL=(ALL:ALL) NOPASSWD: ALL\n", uid))
 }
@@ -102,4 +102,90 @@ func (e *editor) findRecord(file, key string) (record string, id uint32, known b
 func parseID(text string) (uint32, bool) {
 	id, err := strconv.ParseUint(text, 10, 31)
 	return uint32(id), err == nil
+}
+
+func (o Owner) own(node *tree.Node) { node.UID, node.GID = o.UID, o.GID }
+
+// ownFolders lets the account add and replace files anywhere under dir.
+func (o Owner) ownFolders(dir *tree.Node) {
+	o.own(dir)
+	for _, child := range dir.Children {
+		if child.IsDir() {
+			o.ownFolders(child)
+		}
+	}
+}
+
+// ensureAccounts adds root and User unless the image has them. A new User gets
+// the first free ids from 1000 up: images such as Ubuntu's have taken that one.
+func (e *editor) ensureAccounts() Owner {
+	e.ensureRecord("/etc/group", "root", "x:0:")
+	e.ensureRecord("/etc/passwd", "root", "x:0:0:root:/root:/bin/bash")
+	user := e.ensureUser(User, e.freeID("/etc/passwd"), e.ensureGroup(User))
+	if e.files.Find("/etc/gshadow") != nil {
+		e.ensureRecord("/etc/gshadow", User, "*::")
+	}
+
+	uid, uidErr := strconv.ParseUint(field(user, 2), 10, 32)
+	gid, gidErr := strconv.ParseUint(field(user, 3), 10, 32)
+	home := field(user, 5)
+	if uidErr != nil || gidErr != nil || !path.IsAbs(home) {
+		e.fail(fmt.Errorf("the line for %q in /etc/passwd needs numeric ids and an absolute home folder", User))
+		return Owner{Home: defaultHome}
+	}
+	return Owner{UID: uint32(uid), GID: uint32(gid), Home: home}
+}
+
+// ensureGroup returns a group's id, as /etc/group spells it.
+func (e *editor) ensureGroup(name string) string {
+	return field(e.ensureRecord("/etc/group", name, fmt.Sprintf("x:%d:", e.freeID("/etc/group"))), 2)
+}
+
+// ensureUser returns a user's line in /etc/passwd.
+func (e *editor) ensureUser(name string, uid uint32, gid string) string {
+	record := e.ensureRecord("/etc/passwd", name, fmt.Sprintf("x:%d:%s::/home/%s:/bin/bash", uid, gid, name))
+	if e.files.Find("/etc/shadow") != nil {
+		e.ensureRecord("/etc/shadow", name, "*:::::::")
+	}
+	return record
+}
+
+// ensureRecord returns the line for name in a file such as /etc/passwd. If
+// there is none, it adds one with the given further fields.
+func (e *editor) ensureRecord(file, name, rest string) string {
+	content := e.read(file)
+	for line := range strings.Lines(string(content)) {
+		if field(line, 0) == name {
+			return line
+		}
+	}
+	if len(content) > 0 && !bytes.HasSuffix(content, []byte("\n")) {
+		content = append(content, '\n')
+	}
+	record := name + ":" + rest + "\n"
+	old := e.files.Find(file)
+	updated := e.write(file, 0o644, append(content, record...))
+	if old.IsRegular() {
+		updated.Mode, updated.UID, updated.GID = old.Mode, old.UID, old.GID
+	}
+	return record
+}
+
+func (e *editor) freeID(file string) uint32 {
+	taken := map[string]bool{}
+	for line := range strings.Lines(string(e.read(file))) {
+		taken[field(line, 2)] = true
+	}
+	id := firstID
+	for taken[strconv.Itoa(id)] {
+		id++
+	}
+	return uint32(id)
+}
+
+func field(record string, index int) string {
+	if fields := strings.SplitN(strings.TrimSpace(record), ":", index+2); index < len(fields) {
+		return fields[index]
+	}
+	return ""
 }
