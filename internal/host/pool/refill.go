@@ -102,7 +102,7 @@ func (p *Pools) refill(ctx context.Context, to *pool) {
 	switch {
 	case p.config.Warmer.lacksSnapshot(to.source):
 		p.refillSlowly(to, func() error { return p.config.Warmer.Warm(ctx, to.source, nil) })
-	case !p.config.Runtimes.Capabilities(to.source.Spec.Runtime).MemorySnapshots:
+	case !p.config.Warmer.savesMemory(to.source):
 		p.refillSlowly(to, func() error { return p.addMachine(ctx, to) })
 	default:
 		p.finishRefill(to, p.addMachine(ctx, to))

@@ -83,11 +83,8 @@ func (s *Standby) Resume(ctx context.Context, record model.Sandbox) *machine.Mac
 	found.machine.Reopen()
 	found.resume()
 	done()
-	if found.machine.Init(ctx, record) != nil {
-		found.machine.Remove()
-		return nil
-	}
-	return found.machine
+	resumed, _ := removeIfFailed(found.machine, found.machine.Init(ctx, record))
+	return resumed
 }
 
 func (s *Standby) take(snapshotID string) *standbyMachine {

@@ -77,7 +77,11 @@ func (w *Warmer) Launch(ctx context.Context, record model.Sandbox, purpose machi
 	if err != nil {
 		return nil, err
 	}
-	if err := m.Init(ctx, record); err != nil {
+	return removeIfFailed(m, m.Init(ctx, record))
+}
+
+func removeIfFailed(m *machine.Machine, err error) (*machine.Machine, error) {
+	if err != nil {
 		m.Remove()
 		return nil, err
 	}
@@ -155,11 +159,7 @@ func (w *Warmer) boot(ctx context.Context, source model.Source, output io.Writer
 	if err != nil {
 		return nil, err
 	}
-	if err := m.WarmUp(ctx); err != nil {
-		m.Remove()
-		return nil, err
-	}
-	return m, nil
+	return removeIfFailed(m, m.WarmUp(ctx))
 }
 
 func (w *Warmer) savesMemory(source model.Source) bool {
