@@ -33,7 +33,8 @@ type buildLog struct {
 	ctx       context.Context
 	store     *db.Store
 	attemptID string
-	secrets   []string
+	// secrets is set before the first step, while only one goroutine writes the log.
+	secrets []string
 
 	// mu is held while writing, which slows down a command that prints too fast.
 	mu                         sync.Mutex
@@ -42,9 +43,6 @@ type buildLog struct {
 	printedLines, printedBytes int
 	full                       bool
 }
-
-// setSecrets must be called before the first step, while only one goroutine writes the log.
-func (j *buildLog) setSecrets(secrets ...string) { j.secrets = secrets }
 
 // hideSecrets also truncates the text and makes it valid UTF-8 with no NUL, as PostgreSQL requires.
 func (j *buildLog) hideSecrets(text string) string {

@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/model"
+	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/service/template/build"
 	"cubby/internal/storage/db"
@@ -150,6 +152,23 @@ func (s *Service) StartBuild(ctx context.Context, record model.Attempt, plan Pla
 	return nil
 }
 
+// checkRuntime rejects a runtime that the project may not use, or that this host cannot run.
+func (s *Service) checkRuntime(ctx context.Context, projectID, name string) error {
+	if err := project.CheckRuntime(projectID, name); err != nil {
+		return err
+	}
+	return s.Runtimes.Check(ctx, name)
+}
+
+// precheckRuntime rejects now what chooseRuntime would reject later. The build reports any other problem with the origin.
+func (s *Service) precheckRuntime(ctx context.Context, record model.Attempt, plan Plan) error {
+	projectID, name := record.Template.Project, record.Runtime
+	if name == "" && plan.FromTemplate != "" {
+		name, _ = s.RuntimeOf(ctx, projectID, plan.FromTemplate)
+	}
+	return s.checkRuntime(ctx, projectID, cmp.Or(name, s.Runtime))
+}
+
 func errStarted(record model.Attempt) error {
 	return apierr.New(apierr.Conflict, "build %s has been started already; request a new one", record.ID)
 }
@@ -218,11 +237,8 @@ func (s *Service) buildWithSlot(ctx context.Context, a *runningBuild) error {
 		a.log.info(build.StageBase, fmt.Sprintf("Waiting for its turn: this server runs %d builds at once", s.MaxBuilds))
 	})
 	for _, limiter := range []*semaphore.Weighted{a.projectSlots, s.slots} {
-		if !limiter.TryAcquire(1) {
-			logWait()
-			if limiter.Acquire(ctx, 1) != nil {
-				return context.Cause(ctx)
-			}
+		if acquire(ctx, limiter, logWait) != nil {
+			return context.Cause(ctx)
 		}
 		defer limiter.Release(1)
 	}
@@ -236,4 +252,12 @@ func (s *Service) buildWithSlot(ctx context.Context, a *runningBuild) error {
 		failure.Err = context.Cause(ctx)
 	}
 	return err
+}
+
+func acquire(ctx context.Context, slots *semaphore.Weighted, beforeWait func()) error {
+	if slots.TryAcquire(1) {
+		return nil
+	}
+	beforeWait()
+	return slots.Acquire(ctx, 1)
 }

@@ -12,7 +12,7 @@ import (
 
 	"cubby/internal/model"
 	"cubby/internal/service/project"
-	"cubby/internal/service/sandbox"
+	"cubby/internal/service/template/build"
 	"cubby/internal/storage/image"
 	"cubby/internal/util/apierr"
 )
@@ -23,25 +23,19 @@ const Base = "base"
 // builtIn is a template that every project sees. It has no record: its image
 // is found again in the image store's cache.
 type builtIn struct {
-	Recipe
+	name    string
+	aliases []string
+	size    model.Size
+	// steps run on top of base, and see the host's own package sources.
+	steps []build.Step
+	// onRequest keeps the server from building the template until somebody asks for it.
+	onRequest bool
 	// requested is set once somebody asks for the template. Its build then no longer runs in the background.
 	requested atomic.Bool
 
 	progress
-	// source is valid while the status is Ready. progress.mu guards it.
+	// source is written while the status is Building, and read while it is Ready.
 	source model.Source
-}
-
-// declareBuiltIns keys them by name and by alias.
-func declareBuiltIns() map[string]*builtIn {
-	all := map[string]*builtIn{}
-	for _, recipe := range append(recipes(), Recipe{Name: Base, Size: sandbox.DefaultSize}) {
-		template := &builtIn{Recipe: recipe, progress: progress{state: Preparation{Status: Absent}, changedAt: time.Now().UTC()}}
-		for _, name := range append([]string{recipe.Name}, recipe.Aliases...) {
-			all[name] = template
-		}
-	}
-	return all
 }
 
 // prepareAtStart prepares, one at a time, the built-in templates that should not wait for a request.
@@ -49,8 +43,7 @@ func (s *Service) prepareAtStart() {
 	if _, err := s.await(s.ctx, s.builtIns[Base]); err != nil {
 		return
 	}
-	for _, recipe := range recipes() {
-		template := s.builtIns[recipe.Name]
+	for _, template := range s.recipes[1:] {
 		if s.preparesAtStart(template) {
 			_, _ = s.await(s.ctx, template) // A failure is logged, and returned to whoever asks for the template.
 		}
@@ -59,21 +52,11 @@ func (s *Service) prepareAtStart() {
 
 // preparesAtStart reports whether the server prepares a template without being asked.
 func (s *Service) preparesAtStart(template *builtIn) bool {
-	size, _ := s.chosenPoolSize(template.names()...)
-	hasPool := size > 0 || len(s.sizedPoolsOf(template.names()...)) > 0
-	return hasPool || s.BuildAtStart && (!template.OnRequest || s.isBuilt(template))
+	hasPool := s.poolSize(template, 0) > 0 || len(s.sizedPoolsOf(template.names()...)) > 0
+	return hasPool || s.BuildAtStart && (!template.onRequest || s.isBuilt(template))
 }
 
-func (t *builtIn) names() []string { return append([]string{t.Name}, t.Aliases...) }
-
-func (s *Service) chosenPoolSize(names ...string) (size int, chosen bool) {
-	for _, name := range names {
-		if size, chosen = s.PoolSizes[name]; chosen {
-			break
-		}
-	}
-	return size, chosen
-}
+func (t *builtIn) names() []string { return append([]string{t.name}, t.aliases...) }
 
 // Preparation returns the progress of a built-in template. With start, it first
 // begins the build, unless that is done or in progress.
@@ -102,10 +85,10 @@ func (s *Service) Healthy() error {
 func (s *Service) resolveBuiltIn(ctx context.Context, template *builtIn) (model.Source, error) {
 	s.rebuildIfDamaged(ctx, template)
 	source, err := template.sourceIfReady()
-	if err == nil || template.Name == Base && template.status() == Failed {
+	if err == nil || template.name == Base && template.status() == Failed {
 		return source, err
 	}
-	if template.Name != Base {
+	if template.name != Base {
 		_, _ = s.resolveBuiltIn(ctx, s.builtIns[Base]) // The cache key of this template depends on base's image.
 	}
 	template.requested.Store(true)
@@ -127,7 +110,7 @@ func (s *Service) rebuildIfDamaged(ctx context.Context, template *builtIn) {
 	}
 	template.mu.Lock()
 	if template.state.Status == Ready && template.source.BuildID == source.BuildID {
-		slog.Error("a template's image is damaged, and is built again", "template", template.Name)
+		slog.Error("a template's image is damaged, and is built again", "template", template.name)
 		template.state.Status = Absent
 	}
 	template.mu.Unlock()
@@ -148,45 +131,29 @@ func (s *Service) await(ctx context.Context, template *builtIn) (model.Source, e
 
 // prepare starts to build a template, unless it is built or being built. The channel is closed when the build ends.
 func (s *Service) prepare(template *builtIn) <-chan struct{} {
-	template.mu.Lock()
-	defer template.mu.Unlock()
-	if status := template.state.Status; status == Building || status == Ready {
-		return template.done
-	}
-	template.beginLocked()
-	leave, err := s.work.Enter()
-	if err != nil {
-		template.finishLocked(errStopped)
-		return template.done
-	}
-	go func() {
-		defer leave()
-		source, err := s.makeBuiltIn(template)
-		template.mu.Lock()
-		defer template.mu.Unlock()
-		defer template.finishLocked(err)
-		if err == nil {
-			template.source = source
-			slog.Info("template ready", "template", template.Name)
+	return template.start(s.work, func() (err error) {
+		if template.source, err = s.makeBuiltIn(template); err == nil {
+			slog.Info("template ready", "template", template.name)
 		} else if s.ctx.Err() == nil {
-			slog.Error("cannot build a template", "template", template.Name, "error", err)
+			slog.Error("cannot build a template", "template", template.name, "error", err)
 		}
-	}()
-	return template.done
+		return err
+	})
 }
 
 func (t *builtIn) report(line string) {
-	slog.Info(line, "template", t.Name)
+	slog.Info(line, "template", t.name)
 	t.add(line)
 }
 
-func (s *Service) isBuiltInImage(digest string) bool {
-	for _, template := range s.builtIns {
-		if source, err := template.sourceIfReady(); err == nil && source.Spec.Image == digest {
-			return true
+// ReadyBuiltIns lists the built-in templates that can be used now, which have no records.
+func (s *Service) ReadyBuiltIns() (sources []model.Source) {
+	for _, template := range s.recipes {
+		if source, err := template.sourceIfReady(); err == nil {
+			sources = append(sources, source)
 		}
 	}
-	return false
+	return sources
 }
 
 func (t *builtIn) sourceIfReady() (model.Source, error) {
@@ -203,12 +170,12 @@ func (t *builtIn) sourceIfReady() (model.Source, error) {
 		}
 		notReady = apierr.New(apierr.Unavailable,
 			"template %s is being built (%s; %s so far); `cubby template prepare %[1]s` waits for it",
-			t.Name, latest, time.Since(t.changedAt).Round(time.Second))
+			t.name, latest, time.Since(t.changedAt).Round(time.Second))
 	case Failed:
 		notReady = apierr.New(apierr.Unavailable,
-			"template %s could not be built: %w; `cubby template prepare %[1]s` tries again", t.Name, t.state.Err)
+			"template %s could not be built: %w; `cubby template prepare %[1]s` tries again", t.name, t.state.Err)
 	default:
-		notReady = apierr.New(apierr.Unavailable, "template %s is not built yet: run `cubby template prepare %[1]s`", t.Name)
+		notReady = apierr.New(apierr.Unavailable, "template %s is not built yet: run `cubby template prepare %[1]s`", t.name)
 	}
 	return model.Source{}, notReady.WithCode("template_not_ready")
 }

@@ -24,52 +24,47 @@ func (s *Service) makeBuiltIn(template *builtIn) (model.Source, error) {
 		return model.Source{}, err
 	}
 	spec := model.MachineSpec{
-		Runtime: s.Runtime, Arch: s.arch(), Image: made.Digest, Size: template.Size,
+		Runtime: s.Runtime, Arch: s.arch(), Image: made.Digest, Size: template.size,
 		Env: made.Env, User: made.User, Workdir: made.Workdir,
-		StartCmd: template.StartCmd, ReadyCmd: template.ReadyCmd,
 	}
 	// The same recipe has the same id at every start, so its memory snapshot is found again.
-	buildID := uuid.NewSHA1(uuid.Nil, fmt.Append(nil, template.Name, spec))
-	source := model.Source{TemplateID: template.Name, Alias: template.Name, BuildID: buildID.String(), Spec: spec}
-	output := build.NewOutput(func(build.Line) {}, build.StageFinalize)
+	buildID := uuid.NewSHA1(uuid.Nil, fmt.Append(nil, template.name, spec))
+	source := model.Source{TemplateID: template.name, Alias: template.name, BuildID: buildID.String(), Spec: spec}
+	err = s.warm(source, "a first sandbox (`cubby doctor` may say why)")
 	// A host that is full just now does not fail the template.
-	err = s.Warmer.Warm(s.ctx, source, output)
 	if err != nil && !apierr.Is(err, apierr.Unavailable) && !errors.Is(err, syscall.ENOSPC) {
-		return model.Source{}, &build.Failure{
-			What: "a first sandbox (`cubby doctor` may say why)", Err: err, Output: output.End(),
-		}
+		return model.Source{}, err
 	}
-	size, chosen := s.chosenPoolSize(template.names()...)
-	if !chosen {
-		size = s.PoolSize
-	}
-	s.setPools(source, append(s.sizedPoolsOf(template.names()...), SizedPool{Count: size}))
+	s.setPools(source, append(s.sizedPoolsOf(template.names()...), SizedPool{Count: s.poolSize(template, s.PoolSize)}))
 	return source, nil
 }
 
-func (s *Service) imageOf(template *builtIn) (image.Image, error) {
-	if template.Name == Base {
-		options := s.baseOptions()
-		return s.shareImage(template, options.Key(), func() (image.Image, error) {
-			return base.Build(s.ctx, s.Images, options, template.report)
-		})
+func (s *Service) imageOf(template *builtIn) (_ image.Image, err error) {
+	var from model.Source
+	if template.name != Base {
+		if s.Healthy() != nil {
+			template.report("Waiting for the template " + Base)
+		}
+		if from, err = s.await(s.ctx, s.builtIns[Base]); err != nil {
+			return image.Image{}, err
+		}
 	}
-	if s.Healthy() != nil {
-		template.report("Waiting for the template " + Base)
+	if s.Cluster != nil {
+		return s.shareImage(template, from)
 	}
-	from, err := s.await(s.ctx, s.builtIns[Base])
-	if err != nil {
-		return image.Image{}, err
-	}
-	return s.shareImage(template, template.cacheKey(from), func() (image.Image, error) { return s.buildOn(from, template) })
+	return s.buildImage(template, from)
 }
 
 func (s *Service) baseOptions() base.Options {
 	return base.Options{Project: project.Default, OCIImage: s.BaseImage}
 }
 
-func (s *Service) buildOn(from model.Source, template *builtIn) (image.Image, error) {
-	key := template.cacheKey(from)
+// buildImage makes a template's image on this host, unless it is cached. From is base, which itself needs none.
+func (s *Service) buildImage(template *builtIn, from model.Source) (image.Image, error) {
+	if template.name == Base {
+		return base.Build(s.ctx, s.Images, s.baseOptions(), template.report)
+	}
+	key := s.cacheKey(template, from)
 	if made, ok := s.Images.Lookup(project.Default, key); ok {
 		return made, nil
 	}
@@ -77,8 +72,8 @@ func (s *Service) buildOn(from model.Source, template *builtIn) (image.Image, er
 		return image.Image{}, err
 	}
 	made, err := s.runner().Build(s.ctx, build.Job{
-		Project: project.Default, From: imageIn(from.Spec), Steps: template.Steps,
-		Runtime: s.Runtime, Size: template.Size, Settings: model.Settings{Network: model.Network{HostSources: true}},
+		Project: project.Default, From: imageIn(from.Spec), Steps: template.steps,
+		Runtime: s.Runtime, Size: template.size, Settings: model.Settings{Network: model.Network{HostSources: true}},
 		Background: func() bool { return !template.requested.Load() },
 		Log: func(line build.Line) {
 			if !line.Printed {
@@ -101,20 +96,20 @@ func imageIn(spec model.MachineSpec) image.Image {
 	return image.Image{Digest: spec.Image, Env: spec.Env, User: spec.User, Workdir: spec.Workdir}
 }
 
-func (t *builtIn) cacheKey(from model.Source) string {
-	return fmt.Sprint("built-in ", imageIn(from.Spec), build.Fingerprint(t.Steps...))
+func (s *Service) cacheKey(template *builtIn, from model.Source) string {
+	if template.name == Base {
+		return s.baseOptions().Key()
+	}
+	return fmt.Sprint("built-in ", imageIn(from.Spec), build.Fingerprint(template.steps...))
 }
 
 // isBuilt reports whether the image store, or the cluster, has a recipe's image.
 func (s *Service) isBuilt(template *builtIn) bool {
-	key := s.baseOptions().Key()
-	if template.Name != Base {
-		from, err := s.builtIns[Base].sourceIfReady()
-		if err != nil {
-			return false
-		}
-		key = template.cacheKey(from)
+	from, err := s.builtIns[Base].sourceIfReady()
+	if err != nil && template.name != Base {
+		return false
 	}
+	key := s.cacheKey(template, from)
 	_, ok := s.Images.Lookup(project.Default, key)
 	if !ok && s.Cluster != nil {
 		_, err := s.sharedImage(key)

@@ -45,10 +45,9 @@ func (s *Service) List(ctx context.Context, project string, page db.Page) ([]Sum
 }
 
 // BuiltIns describes the templates that every project has.
-func (s *Service) BuiltIns() []Summary {
-	all := []Summary{s.builtIns[Base].summary(s.Runtime)}
-	for _, recipe := range recipes() {
-		all = append(all, s.builtIns[recipe.Name].summary(s.Runtime))
+func (s *Service) BuiltIns() (all []Summary) {
+	for _, template := range s.recipes {
+		all = append(all, template.summary(s.Runtime))
 	}
 	return all
 }
@@ -100,17 +99,16 @@ func (t *builtIn) summary(runtime string) Summary {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	build := model.Attempt{
-		ID: t.source.BuildID, Status: model.AttemptStatus(t.state.Status), Size: t.Size, Runtime: runtime,
+		ID: uuid.Nil.String(), Status: model.AttemptStatus(t.state.Status), Size: t.size, Runtime: runtime,
 		CreatedAt: t.changedAt, UpdatedAt: t.changedAt,
 	}
 	summary := Summary{BuiltIn: true, Aliases: t.names()}
-	summary.ID, summary.Name, summary.Public, summary.CreatedAt = t.Name, t.Name, true, t.changedAt
-	if t.state.Status == Ready {
+	summary.ID, summary.Name, summary.Public, summary.CreatedAt = t.name, t.name, true, t.changedAt
+	switch t.state.Status {
+	case Ready:
+		build.ID = t.source.BuildID
 		summary.Tags = []model.Tag{{Name: DefaultTag, BuildID: build.ID, CreatedAt: t.changedAt}}
-	} else {
-		build.ID = uuid.Nil.String()
-	}
-	if t.state.Status == Absent {
+	case Absent:
 		build.Status = model.AttemptWaiting
 	}
 	summary.Shown, summary.Latest = build, build

@@ -34,15 +34,13 @@ func (s *Service) sharedImage(recipe string) (shared image.Image, err error) {
 	return shared, err
 }
 
-// shareImage returns the cluster's image for a recipe, which build makes if there is none yet.
-func (s *Service) shareImage(template *builtIn, recipe string, build func() (image.Image, error)) (image.Image, error) {
-	if s.Cluster == nil {
-		return build()
-	}
+// shareImage returns the cluster's image of a template, and builds it if there is none yet.
+func (s *Service) shareImage(template *builtIn, from model.Source) (image.Image, error) {
+	recipe := s.cacheKey(template, from)
 	if shared, err := s.sharedImage(recipe); !errors.Is(err, db.ErrNotFound) {
 		return shared, err
 	}
-	made, err := build()
+	made, err := s.buildImage(template, from)
 	if err != nil {
 		return made, err
 	}
@@ -55,7 +53,7 @@ func (s *Service) shareImage(template *builtIn, recipe string, build func() (ima
 		return made, err
 	}
 	encoded, _ := json.Marshal(made) // Strings always encode.
-	offer := db.BuiltIn{Recipe: recipe, Series: template.Name + " " + s.arch(), Digest: made.Digest, Image: string(encoded)}
+	offer := db.BuiltIn{Recipe: recipe, Series: template.name + " " + s.arch(), Digest: made.Digest, Image: string(encoded)}
 	if err := s.Cluster.DB.OfferBuiltIn(s.ctx, offer); err != nil {
 		return made, err
 	}
@@ -68,8 +66,8 @@ func (s *Service) followCluster() {
 		s.retagMu.Lock()
 		s.syncPoolsLocked()
 		s.retagMu.Unlock()
-		for name, template := range s.builtIns {
-			if preparation, _ := s.Preparation(name, false); apierr.IsOutage(preparation.Err) {
+		for _, template := range s.recipes {
+			if apierr.IsOutage(template.current().Err) {
 				s.prepare(template)
 			}
 		}

@@ -3,13 +3,17 @@ package template
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
+	"io"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
 
 	"cubby/internal/model"
 	"cubby/internal/service/sandbox"
@@ -99,7 +103,8 @@ func (s *Service) buildAndRecord(ctx context.Context, a *runningBuild) error {
 	defer made.Release()
 
 	finished := model.Build{ID: a.ID, Template: a.Template, CreatedAt: a.CreatedAt, Spec: a.plan.spec(spec, made)}
-	if image, err := os.Stat(s.Images.Path(made.Digest)); err == nil && !s.isBuiltInImage(made.Digest) {
+	isBuiltIn := slices.ContainsFunc(s.ReadyBuiltIns(), func(each model.Source) bool { return each.Spec.Image == made.Digest })
+	if image, err := os.Stat(s.Images.Path(made.Digest)); err == nil && !isBuiltIn {
 		finished.Bytes = image.Size()
 	}
 	if err := s.warmUpBuild(ctx, a, &finished, made.Forced); err != nil {
@@ -121,9 +126,26 @@ func (s *Service) buildAndRecord(ctx context.Context, a *runningBuild) error {
 	return nil
 }
 
+// chooseRuntime returns the requested runtime, or else the origin's.
+func (s *Service) chooseRuntime(ctx context.Context, a *runningBuild, origin model.MachineSpec) (string, error) {
+	name := cmp.Or(a.Runtime, origin.Runtime)
+	if err := s.checkRuntime(ctx, a.Template.Project, name); err != nil {
+		return "", err
+	}
+	if name != s.Runtime {
+		a.log.info(build.StageBase, "Building under the runtime "+name)
+	}
+	// A built-in template runs only Cubby's own recipe, and an image has run nothing here.
+	from := a.plan.FromTemplate
+	if from != "" && s.builtInNamed(a.Template.Project, from) == nil && sandbox.IsWeaker(origin.Runtime, name) {
+		warning := fmt.Sprintf("The files of %s were made under the weaker runtime %s", from, origin.Runtime)
+		a.log.add(build.Line{Stage: build.StageBase, Level: "warn", Text: warning})
+	}
+	return name, nil
+}
+
 // spec returns the origin's machine spec, updated with the result of the steps.
-func (p Plan) spec(origin model.MachineSpec, made build.Result) model.MachineSpec {
-	spec := origin
+func (p Plan) spec(spec model.MachineSpec, made build.Result) model.MachineSpec {
 	spec.Snapshot, spec.StartEnv = model.Snapshot{}, nil
 	spec.Image, spec.Env, spec.User, spec.Workdir = made.Digest, made.Env, made.User, made.Workdir
 	if p.StartCmd != "" || p.ReadyCmd != "" {
@@ -131,7 +153,7 @@ func (p Plan) spec(origin model.MachineSpec, made build.Result) model.MachineSpe
 	}
 	// A variable that was meant for the steps is stored only if a command still needs it.
 	if spec.StartCmd+spec.ReadyCmd != "" && len(made.StartEnv) > 0 {
-		spec.StartEnv = maps.Clone(made.StartEnv)
+		spec.StartEnv = made.StartEnv
 	}
 	return spec
 }
@@ -143,17 +165,37 @@ func (s *Service) findOrigin(ctx context.Context, a *runningBuild, job *build.Jo
 		a.log.info(build.StageBase, "FROM the template "+name)
 		return s.inherit(ctx, job, name)
 	}
-	origin := build.Origin{Project: job.Project, Force: plan.Force, Log: job.Log}
 	job.Foreign = true
 	if plan.FromArchive != "" {
-		job.From, err = s.runner().Import(ctx, origin, plan.FromArchive, plan.ArchiveTag)
+		job.From, err = s.runner().Import(ctx, *job, plan.FromArchive, plan.ArchiveTag)
 	} else {
 		var registry image.Registry
 		if registry, err = s.registryFor(ctx, a); err == nil {
-			job.From, err = s.runner().Pull(ctx, origin, registry, plan.FromImage)
+			job.From, err = s.runner().Pull(ctx, *job, registry, plan.FromImage)
 		}
 	}
 	return model.MachineSpec{Runtime: s.Runtime, Arch: s.arch(), Size: sandbox.DefaultSize}, err
+}
+
+// Login is a registry's user name and password, or an AWS key to exchange for them, or empty.
+type Login struct {
+	Username, Password string
+	AWS                image.AWSKey
+}
+
+// registryFor returns the registry client for a build's origin, and keeps the password out of the build's log.
+func (s *Service) registryFor(ctx context.Context, a *runningBuild) (_ image.Registry, err error) {
+	registry, login := image.Registry{Transport: s.Registries}, a.plan.Login
+	if login.AWS != (image.AWSKey{}) {
+		login.Username, login.Password, err = login.AWS.ECRLogin(ctx, s.Registries)
+	}
+	if login.Password != "" {
+		// A registry's response could repeat the password in either form.
+		encoded := base64.StdEncoding.EncodeToString([]byte(login.Username + ":" + login.Password))
+		a.log.secrets = []string{encoded, login.Password}
+		registry.Auth = &authn.Basic{Username: login.Username, Password: login.Password}
+	}
+	return registry, err
 }
 
 // builtInImages maps image names to the built-in templates that replace them. The SDKs send every FROM as an image.
@@ -202,15 +244,11 @@ func (s *Service) warmUpBuild(ctx context.Context, a *runningBuild, finished *mo
 	if finished.WarmID == "" {
 		a.log.info(build.StageFinalize, strings.ToUpper(what[:1])+what[1:])
 	}
-	output := build.NewOutput(a.log.add, build.StageFinalize)
-	if err == nil {
-		err = build.RetryWhileFull(ctx, a.log.add, build.StageFinalize, func() error {
-			return s.Warmer.Warm(ctx, finished.Source(), output)
-		})
-	}
-	tail := output.End()
 	if err != nil {
-		return &build.Failure{Stage: build.StageFinalize, What: what, Err: err, Output: tail}
+		return &build.Failure{Stage: build.StageFinalize, What: what, Err: err}
 	}
-	return nil
+	log := build.Log(a.log.add)
+	return log.Capture(build.StageFinalize, what, func(output io.Writer) error {
+		return log.RetryWhileFull(ctx, build.StageFinalize, func() error { return s.Warmer.Warm(ctx, finished.Source(), output) })
+	})
 }

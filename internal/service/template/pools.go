@@ -2,50 +2,67 @@ package template
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"cubby/internal/model"
 	"cubby/internal/service/project"
+	"cubby/internal/service/sandbox"
 	"cubby/internal/storage/db"
 )
 
-// retag changes a template's builds or tags, and then drops the pools and memory snapshots of builds that are gone.
-func (s *Service) retag(ctx context.Context, templateID string, change func() error) error {
-	ctx = context.WithoutCancel(ctx)
-	s.retagMu.Lock()
-	defer s.retagMu.Unlock()
-	before, err := s.Store.Builds(ctx, templateID)
-	if err == nil {
-		err = change()
-	}
-	if err != nil {
-		return err
-	}
-	defer s.Artifacts.CollectSoon()
-	defer s.syncPoolsLocked()
-	after, err := s.Store.Builds(ctx, templateID)
-	if err != nil {
-		return nil //nolint:nilerr // The change is made, and pools and memory snapshots that nobody uses expire.
-	}
-	for _, old := range before {
-		if !slices.ContainsFunc(after, func(kept model.Build) bool { return kept.ID == old.ID }) {
-			s.Pools.Drop(old.ID)
-		}
-		if !slices.ContainsFunc(after, func(kept model.Build) bool { return warmIDOf(kept) == warmIDOf(old) }) {
-			s.Warmer.Drop(old.Source())
-		}
-	}
-	return nil
+// SizedPool asks for ready sandboxes of a template, with a runtime and a size that override its own.
+type SizedPool struct {
+	Template, Runtime string
+	Size              model.Size
+	Count             int
 }
 
-func warmIDOf(build model.Build) string { return cmp.Or(build.WarmID, build.ID) }
+// pooledNames lists the templates for which the operator asks for a pool.
+func (c Config) pooledNames() []string {
+	names := slices.Collect(maps.Keys(c.PoolSizes))
+	for _, pool := range c.SizedPools {
+		names = append(names, pool.Template)
+	}
+	return names
+}
 
-func (s *Service) checkPoolNames() error {
-	for _, name := range s.pooledNames() {
-		if _, err := parseReference(ownerIn(name, project.Default), name); err != nil {
+// sizedPoolsOf returns the sized pools of a template with these names.
+func (s *Service) sizedPoolsOf(names ...string) []SizedPool {
+	return slices.DeleteFunc(slices.Clone(s.SizedPools), func(pool SizedPool) bool {
+		return !slices.Contains(names, pool.Template)
+	})
+}
+
+// setPools sets the sizes of a build's pools. Of pools with the same runtime and size, the largest count wins.
+func (s *Service) setPools(source model.Source, pools []SizedPool) {
+	counts := map[SizedPool]int{}
+	for _, pool := range pools {
+		kind := SizedPool{
+			Runtime: cmp.Or(pool.Runtime, source.Spec.Runtime), Size: sandbox.OverlaySize(source.Spec.Size, pool.Size),
+		}
+		counts[kind] = max(counts[kind], pool.Count)
+	}
+	for kind, count := range counts {
+		source.Spec.Runtime, source.Spec.Size = kind.Runtime, kind.Size
+		s.Pools.SetSize(source, count)
+	}
+}
+
+func (s *Service) poolSize(template *builtIn, otherwise int) int {
+	for _, name := range template.names() {
+		if size, chosen := s.PoolSizes[name]; chosen {
+			return size
+		}
+	}
+	return otherwise
+}
+
+func (c Config) checkPoolNames() error {
+	for _, name := range c.pooledNames() {
+		if _, _, err := parseOwnedReference(project.Default, name); err != nil {
 			return fmt.Errorf("the template of a pool: %w", err)
 		}
 	}
@@ -57,8 +74,7 @@ func (s *Service) checkPoolNames() error {
 func (s *Service) syncPoolsLocked() {
 	wanted := map[string]model.Build{}
 	for _, name := range s.pooledNames() {
-		owner := ownerIn(name, project.Default)
-		ref, _ := parseReference(owner, name)
+		owner, ref, _ := parseOwnedReference(project.Default, name)
 		build, err := s.Store.TaggedBuild(s.ctx, owner, ref.name, ref.tagOrDefault())
 		if err != nil && !errors.Is(err, db.ErrNotFound) {
 			return

@@ -3,6 +3,8 @@ package template
 import (
 	"sync"
 	"time"
+
+	"cubby/internal/util/workgroup"
 )
 
 // Status is the state of a built-in template's build, or of a warm-up.
@@ -33,8 +35,27 @@ type progress struct {
 	done chan struct{}
 }
 
-func (p *progress) beginLocked() {
+// start runs work in the background, unless it is running or has succeeded. The channel is closed when it ends.
+func (p *progress) start(group *workgroup.Group, work func() error) <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.state.Status == Building || p.state.Status == Ready {
+		return p.done
+	}
 	p.state, p.changedAt, p.done = Preparation{Status: Building}, time.Now().UTC(), make(chan struct{})
+	leave, err := group.Enter()
+	if err != nil {
+		p.finishLocked(errStopped)
+		return p.done
+	}
+	go func() {
+		defer leave()
+		err := work()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.finishLocked(err)
+	}()
+	return p.done
 }
 
 func (p *progress) finishLocked(err error) {

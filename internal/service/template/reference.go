@@ -41,6 +41,16 @@ func parseReference(project, text string) (reference, error) {
 	return reference{name, tag}, nil
 }
 
+// parseOwnedReference also returns the project that text starts with, or else the given one.
+func parseOwnedReference(project, text string) (owner string, ref reference, err error) {
+	owner, _, named := strings.Cut(strings.ToLower(text), "/")
+	if !named {
+		owner = project
+	}
+	ref, err = parseReference(owner, text)
+	return owner, ref, err
+}
+
 func (r reference) tagOrDefault() string { return cmp.Or(r.tag, DefaultTag) }
 
 // parseTags returns the tags in lower case, sorted and without duplicates.

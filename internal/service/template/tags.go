@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -95,3 +96,34 @@ func (s *Service) Publish(ctx context.Context, project, name string, public bool
 	}
 	return template.Template, s.Store.PublishTemplate(ctx, template.ID, public)
 }
+
+// retag changes a template's builds or tags, and then drops the pools and memory snapshots of builds that are gone.
+func (s *Service) retag(ctx context.Context, templateID string, change func() error) error {
+	ctx = context.WithoutCancel(ctx)
+	s.retagMu.Lock()
+	defer s.retagMu.Unlock()
+	before, err := s.Store.Builds(ctx, templateID)
+	if err == nil {
+		err = change()
+	}
+	if err != nil {
+		return err
+	}
+	defer s.Artifacts.CollectSoon()
+	defer s.syncPoolsLocked()
+	after, err := s.Store.Builds(ctx, templateID)
+	if err != nil {
+		return nil //nolint:nilerr // The change is made, and pools and memory snapshots that nobody uses expire.
+	}
+	for _, old := range before {
+		if !slices.ContainsFunc(after, func(kept model.Build) bool { return kept.ID == old.ID }) {
+			s.Pools.Drop(old.ID)
+		}
+		if !slices.ContainsFunc(after, func(kept model.Build) bool { return warmIDOf(kept) == warmIDOf(old) }) {
+			s.Warmer.Drop(old.Source())
+		}
+	}
+	return nil
+}
+
+func warmIDOf(build model.Build) string { return cmp.Or(build.WarmID, build.ID) }

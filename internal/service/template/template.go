@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -55,6 +54,8 @@ type Config struct {
 // Service builds, finds and deletes templates.
 type Service struct {
 	Config
+	recipes []*builtIn
+	// builtIns holds the recipes by name and by alias.
 	builtIns map[string]*builtIn
 
 	work *workgroup.Group
@@ -85,19 +86,25 @@ func (s *Service) TakeOver(ctx context.Context, project string) error {
 
 // Start begins to prepare the base template.
 func Start(ctx context.Context, config Config) (*Service, error) {
+	if err := config.checkPoolNames(); err != nil {
+		return nil, err
+	}
 	s := &Service{
 		Config:   config,
 		work:     workgroup.New(ctx),
-		builtIns: declareBuiltIns(),
+		recipes:  recipes(),
+		builtIns: map[string]*builtIn{},
 		slots:    semaphore.NewWeighted(int64(config.MaxBuilds)),
 		running:  map[string]*runningBuild{},
 		warmUps:  map[warmUpKey]*warmUp{},
 		pooled:   map[string]string{},
 	}
 	s.ctx, s.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	if err := s.checkPoolNames(); err != nil {
-		s.Close()
-		return nil, err
+	for _, template := range s.recipes {
+		template.state.Status, template.changedAt = Absent, time.Now().UTC()
+		for _, name := range template.names() {
+			s.builtIns[name] = template
+		}
 	}
 	s.syncPoolsLocked()
 	s.prepare(s.builtIns[Base])
@@ -120,8 +127,7 @@ func (s *Service) Resolve(ctx context.Context, project, text string) (model.Sour
 	if builtIn := s.builtInNamed(project, text); builtIn != nil {
 		return s.resolveBuiltIn(ctx, builtIn)
 	}
-	owner := ownerIn(text, project)
-	ref, err := parseReference(owner, text)
+	owner, ref, err := parseOwnedReference(project, text)
 	if err != nil {
 		return model.Source{}, err
 	}
@@ -145,14 +151,6 @@ func (s *Service) RuntimeOf(ctx context.Context, project, text string) (string, 
 	}
 	source, err := s.Resolve(ctx, project, text)
 	return source.Spec.Runtime, err
-}
-
-// ownerIn returns the project that a reference starts with, or otherwise if it names none.
-func ownerIn(text, otherwise string) string {
-	if owner, _, named := strings.Cut(strings.ToLower(text), "/"); named {
-		return owner
-	}
-	return otherwise
 }
 
 func (s *Service) builtInNamed(project, text string) *builtIn {

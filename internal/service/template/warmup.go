@@ -2,6 +2,7 @@ package template
 
 import (
 	"context"
+	"io"
 	"maps"
 	"slices"
 	"time"
@@ -39,7 +40,7 @@ func (s *Service) PreparationUnder(ctx context.Context, project, name, runtimeNa
 	var source model.Source
 	key, template := warmUpKey{runtime: runtimeName}, s.builtInNamed(project, name)
 	if template != nil {
-		key.template = template.Name
+		key.template = template.name
 	} else {
 		if source, err = s.Resolve(ctx, project, name); err != nil {
 			return Preparation{}, err
@@ -51,10 +52,11 @@ func (s *Service) PreparationUnder(ctx context.Context, project, name, runtimeNa
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if latest := s.warmUps[key]; start && (latest == nil || latest.status() != Building) {
-		if err := s.beginWarmUpLocked(key, template, source); err != nil {
-			return Preparation{}, err
+	if start && s.warmUps[key].describe().Status != Building {
+		if s.ctx.Err() != nil {
+			return Preparation{}, workgroup.ErrStopping
 		}
+		s.beginWarmUpLocked(key, template, source)
 	}
 	return s.warmUps[key].describe(), nil
 }
@@ -71,45 +73,31 @@ func (w *warmUp) describe() Preparation {
 }
 
 // beginWarmUpLocked warms up a built-in template, or the source if template is nil.
-func (s *Service) beginWarmUpLocked(key warmUpKey, template *builtIn, source model.Source) error {
-	leave, err := s.work.Enter()
-	if err != nil {
-		return err
-	}
+func (s *Service) beginWarmUpLocked(key warmUpKey, template *builtIn, source model.Source) {
 	maps.DeleteFunc(s.warmUps, func(_ warmUpKey, old *warmUp) bool { return old.endedLongerAgo(warmUpRetention) })
 	w := new(warmUp)
-	w.beginLocked() // No other goroutine has w yet.
 	s.warmUps[key] = w
 	if template != nil && template.status() != Ready {
 		template.requested.Store(true)
 		s.prepare(template)
 		w.awaited = template
 	}
-	go func() {
-		defer leave()
-		var err error
+	w.start(s.work, func() (err error) {
 		if template != nil {
-			source, err = s.await(s.ctx, template)
+			if source, err = s.await(s.ctx, template); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			source.Spec.Runtime = key.runtime
-			err = s.runWarmUp(source, w.add)
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.finishLocked(err)
-	}()
-	return nil
+		source.Spec.Runtime = key.runtime
+		return s.runWarmUp(source, w.add)
+	})
 }
 
 func (s *Service) runWarmUp(source model.Source, report func(line string)) error {
 	defer s.Artifacts.Pin(model.MachineSpec{Image: source.Spec.Image})()
 	// Like a build, a warm-up takes a machine that no quota counts, so it needs a build slot.
-	if !s.slots.TryAcquire(1) {
-		report("Waiting for its turn among the builds")
-		if s.slots.Acquire(s.ctx, 1) != nil {
-			return workgroup.ErrStopping
-		}
+	if acquire(s.ctx, s.slots, func() { report("Waiting for its turn among the builds") }) != nil {
+		return workgroup.ErrStopping
 	}
 	defer s.slots.Release(1)
 	report("Preparing the runtime " + source.Spec.Runtime)
@@ -117,9 +105,12 @@ func (s *Service) runWarmUp(source model.Source, report func(line string)) error
 		return err
 	}
 	report("Starting a first sandbox")
-	output := build.NewOutput(func(build.Line) {}, build.StageFinalize)
-	if err := s.Warmer.Warm(s.ctx, source, output); err != nil {
-		return &build.Failure{What: "starting a first sandbox", Err: err, Output: output.End()}
-	}
-	return nil
+	return s.warm(source, "starting a first sandbox")
+}
+
+// warm takes a warm snapshot that has no build log. A failure is described as what.
+func (s *Service) warm(source model.Source, what string) error {
+	return build.Log(func(build.Line) {}).Capture(build.StageFinalize, what, func(output io.Writer) error {
+		return s.Warmer.Warm(s.ctx, source, output)
+	})
 }

@@ -91,7 +91,7 @@ func (f *Failure) Error() string {
 func (f *Failure) Unwrap() error { return f.Err }
 
 // Build runs a job. Its error is a *Failure.
-func (r Runner) Build(ctx context.Context, job Job) (Result, error) {
+func (r Runner) Build(ctx context.Context, job Job) (_ Result, err error) {
 	b := &builder{
 		Runner: r, Job: job,
 		files: workspace{images: r.Images, mounted: job.From.Digest},
@@ -101,6 +101,12 @@ func (r Runner) Build(ctx context.Context, job Job) (Result, error) {
 	}
 	defer r.Artifacts.Pin(model.MachineSpec{Image: job.From.Digest})()
 	defer b.files.close()
+	defer func() {
+		// An edit that waited has already named its own, earlier step.
+		if _, named := errors.AsType[*Failure](err); err != nil && !named {
+			err = &Failure{Stage: b.stage, What: b.what, Err: err}
+		}
+	}()
 	maps.Copy(b.env, job.From.Env)
 	maps.Copy(b.kept, job.From.Env)
 	maps.Copy(b.startEnv, job.StartEnv)
@@ -109,7 +115,7 @@ func (r Runner) Build(ctx context.Context, job Job) (Result, error) {
 	}
 	if job.Foreign {
 		if err := b.addTools(ctx); err != nil {
-			return Result{}, b.stepFailure(err)
+			return Result{}, err
 		}
 	}
 	for i, step := range job.Steps {
@@ -118,15 +124,11 @@ func (r Runner) Build(ctx context.Context, job Job) (Result, error) {
 		b.Force = b.Force || step.Force
 		b.key = chain(b.key, Fingerprint(step))
 		if err := b.apply(ctx, step); err != nil {
-			return Result{}, b.stepFailure(err)
+			return Result{}, err
 		}
 	}
 	b.stage, b.what = StageFinalize, "writing the image"
-	result, err := b.finish(ctx)
-	if err != nil {
-		return Result{}, b.stepFailure(err)
-	}
-	return result, nil
+	return b.finish(ctx)
 }
 
 // builder is a job in progress.
@@ -143,14 +145,6 @@ type builder struct {
 	workdirChosen bool
 	// env is for steps, kept for sandboxes, and startEnv adds to that for the start command.
 	env, kept, startEnv map[string]string
-}
-
-// stepFailure attributes an error to the current step, unless it is already attributed to an earlier one.
-func (b *builder) stepFailure(err error) *Failure {
-	if failure, ok := errors.AsType[*Failure](err); ok {
-		return failure
-	}
-	return &Failure{Stage: b.stage, What: b.what, Err: err}
 }
 
 func (b *builder) apply(ctx context.Context, step Step) error {

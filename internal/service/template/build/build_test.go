@@ -88,11 +88,11 @@ func FuzzOutput(f *testing.F) {
 	f.Add(strings.Repeat("é", 3000)+strings.Repeat("\nx", 50), 1000)
 	f.Fuzz(func(t *testing.T, text string, cut int) {
 		linesOf := func(pieces ...string) (lines []string) {
-			output := NewOutput(func(line Line) { lines = append(lines, line.Text) }, "1")
+			output := &output{log: func(line Line) { lines = append(lines, line.Text) }}
 			for _, piece := range pieces {
 				_, _ = io.WriteString(output, piece)
 			}
-			if tail := output.End(); len(tail) != min(len(lines), tailLines) {
+			if tail := output.end(); len(tail) != min(len(lines), tailLines) {
 				t.Errorf("the tail has %d of %d lines", len(tail), len(lines))
 			}
 			return lines

@@ -51,13 +51,13 @@ func (b *builder) copy(ctx context.Context, step Step) error {
 	if err := errors.Join(ownerErr, writtenErr, err); err != nil {
 		return err
 	}
-	b.edit(func(ctx context.Context, w *workspace) (_ bool, err error) {
-		c := copier{into: w.draft.Files}
+	b.edit(func(ctx context.Context, files *tree.Tree) (_ bool, err error) {
+		c := copier{into: files}
 		c.mode, c.setMode, _ = step.mode()
-		if c.owner, err = base.FindOwner(c.into, owner); err != nil {
+		if c.owner, err = base.FindOwner(files, owner); err != nil {
 			return false, err
 		}
-		uploaded, err := w.read(ctx, archive.Path)
+		uploaded, err := b.files.read(ctx, archive.Path)
 		if err != nil {
 			return false, err
 		}

@@ -2,6 +2,7 @@ package build
 
 import (
 	"bytes"
+	"io"
 	"strings"
 	"sync"
 )
@@ -32,8 +33,18 @@ type Log func(Line)
 // Info says what the builder is doing.
 func (l Log) Info(stage, text string) { l(Line{Stage: stage, Level: "info", Text: text}) }
 
-// Output turns what commands print into lines of a log.
-type Output struct {
+// Capture logs what work prints. Its error is a *Failure with the last lines.
+func (l Log) Capture(stage, what string, work func(output io.Writer) error) error {
+	printed := &output{log: l, stage: stage}
+	err := work(printed)
+	if tail := printed.end(); err != nil {
+		return &Failure{Stage: stage, What: what, Err: err, Output: tail}
+	}
+	return nil
+}
+
+// output turns what commands print into lines of a log.
+type output struct {
 	log   Log
 	stage string
 
@@ -43,10 +54,7 @@ type Output struct {
 	ended   bool
 }
 
-// NewOutput returns a writer for the commands of one stage.
-func NewOutput(log Log, stage string) *Output { return &Output{log: log, stage: stage} }
-
-func (o *Output) Write(printed []byte) (int, error) {
+func (o *output) Write(printed []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for rest := printed; len(rest) > 0 && !o.ended; {
@@ -64,7 +72,7 @@ func (o *Output) Write(printed []byte) (int, error) {
 	return len(printed), nil
 }
 
-func (o *Output) flushLocked() {
+func (o *output) flushLocked() {
 	text := strings.TrimRight(escapes().ReplaceAllString(strings.ToValidUTF8(string(o.partial), "\uFFFD"), ""), " \t\n")
 	o.partial = o.partial[:0]
 	if text == "" {
@@ -75,8 +83,8 @@ func (o *Output) flushLocked() {
 	o.log(Line{Stage: o.stage, Level: "info", Text: text, Printed: true})
 }
 
-// End returns the last lines. Whatever is written later is dropped.
-func (o *Output) End() []string {
+// end returns the last lines. Whatever is written later is dropped.
+func (o *output) end() []string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.flushLocked()

@@ -14,18 +14,10 @@ import (
 //go:embed tools.sh
 var toolsScript string
 
-// Origin is the request for an external image that a project's build starts from.
-type Origin struct {
-	Project string
-	// Force ignores the cache.
-	Force bool
-	Log   Log
-}
-
 // Pull imports an image from a registry. It always asks the registry, since tags
 // move and logins expire, and fetches the layers only if they are new.
-func (r Runner) Pull(ctx context.Context, origin Origin, registry image.Registry, reference string) (image.Image, error) {
-	origin.Log.Info(StageBase, "FROM "+hideLogins(reference))
+func (r Runner) Pull(ctx context.Context, job Job, registry image.Registry, reference string) (image.Image, error) {
+	job.Log.Info(StageBase, "FROM "+hideLogins(reference))
 	source, err := registry.Find(ctx, reference)
 	if err != nil {
 		return image.Image{}, err
@@ -34,34 +26,34 @@ func (r Runner) Pull(ctx context.Context, origin Origin, registry image.Registry
 	if err != nil {
 		return image.Image{}, err
 	}
-	return r.importImage(ctx, origin, digest.String(), func(draft *image.Draft, progress func(string)) (image.Image, error) {
+	return r.importImage(ctx, job, digest.String(), func(draft *image.Draft, progress func(string)) (image.Image, error) {
 		return draft.AddOCI(ctx, source, progress)
 	})
 }
 
 // Import makes an image of an uploaded "docker save" archive.
-func (r Runner) Import(ctx context.Context, origin Origin, hash, tag string) (image.Image, error) {
-	origin.Log.Info(StageBase, "FROM an archive of images")
-	archive, ok := r.Images.LookupArchive(origin.Project, UploadKey(hash))
+func (r Runner) Import(ctx context.Context, job Job, hash, tag string) (image.Image, error) {
+	job.Log.Info(StageBase, "FROM an archive of images")
+	archive, ok := r.Images.LookupArchive(job.Project, UploadKey(hash))
 	if !ok {
 		return image.Image{}, errors.New("the archive was not uploaded")
 	}
 	identity := chain(archive.Digest, tag)
-	return r.importImage(ctx, origin, identity, func(draft *image.Draft, progress func(string)) (image.Image, error) {
+	return r.importImage(ctx, job, identity, func(draft *image.Draft, progress func(string)) (image.Image, error) {
 		return draft.AddSaved(ctx, archive.Path, tag, progress)
 	})
 }
 
 func (r Runner) importImage(
-	ctx context.Context, origin Origin, identity string, fill func(*image.Draft, func(string)) (image.Image, error),
+	ctx context.Context, job Job, identity string, fill func(*image.Draft, func(string)) (image.Image, error),
 ) (image.Image, error) {
 	key := "origin " + chain(identity, base.Version())
-	if img, ok := r.Images.Lookup(origin.Project, key); ok && !origin.Force {
+	if img, ok := r.Images.Lookup(job.Project, key); ok && !job.Force {
 		return img, nil
 	}
 	draft := r.Images.New()
 	defer draft.Close()
-	img, err := fill(draft, func(line string) { origin.Log.Info(StageBase, line) })
+	img, err := fill(draft, func(line string) { job.Log.Info(StageBase, line) })
 	if err == nil {
 		img, err = base.Provision(draft.Files, img)
 	}
@@ -74,7 +66,7 @@ func (r Runner) importImage(
 	if err != nil {
 		return image.Image{}, err
 	}
-	return img, r.Images.Remember(origin.Project, key, img)
+	return img, r.Images.Remember(job.Project, key, img)
 }
 
 // addTools tolerates a failed install: the image's package sources may be gone, or a later step may set them.

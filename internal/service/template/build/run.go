@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
 	"cubby/internal/host/agentclient"
@@ -13,9 +14,6 @@ import (
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/wait"
 )
-
-// capacityBackoff is how often a step retries on a full host.
-var capacityBackoff = wait.Backoff{Min: 2 * time.Second}
 
 func (b *builder) run(ctx context.Context, step Step) error {
 	key := "layer " + b.key
@@ -28,15 +26,16 @@ func (b *builder) run(ctx context.Context, step Step) error {
 		if err != nil {
 			return err
 		}
-		output := NewOutput(b.Log, b.stage)
-		layer, err = b.Images.KeepArchive(b.Project, key, func(changes io.Writer) error {
-			return RetryWhileFull(ctx, b.Log, b.stage, func() error {
-				return b.Host.RunBuildStep(ctx, b.machineStep(root, step, output), changes)
+		err = b.Log.Capture(b.stage, b.what, func(output io.Writer) (err error) {
+			layer, err = b.Images.KeepArchive(b.Project, key, func(changes io.Writer) error {
+				return b.Log.RetryWhileFull(ctx, b.stage, func() error {
+					return b.Host.RunBuildStep(ctx, b.machineStep(root, step, output), changes)
+				})
 			})
+			return err
 		})
-		tail := output.End()
 		if err != nil {
-			return &Failure{Stage: b.stage, What: b.what, Err: err, Output: tail}
+			return err
 		}
 	}
 	// A command may have another result each time, so later steps depend on this result.
@@ -57,15 +56,13 @@ func (b *builder) machineStep(root string, step Step, output io.Writer) machine.
 }
 
 // RetryWhileFull retries work that needs a machine for as long as the host has no capacity, and logs the first wait.
-func RetryWhileFull(ctx context.Context, log Log, stage string, work func() error) error {
-	logged := false
-	isFull := func(err error) bool {
+func (l Log) RetryWhileFull(ctx context.Context, stage string, work func() error) error {
+	var first sync.Once
+	return wait.Retry(ctx, wait.Backoff{Min: 2 * time.Second}, func(err error) bool {
 		full := apierr.Is(err, apierr.Unavailable)
-		if full && !logged {
-			log.Info(stage, "Waiting for room: "+err.Error())
-			logged = true
+		if full {
+			first.Do(func() { l.Info(stage, "Waiting for room: "+err.Error()) })
 		}
 		return full
-	}
-	return wait.Retry(ctx, capacityBackoff, isFull, work)
+	}, work)
 }

@@ -77,8 +77,8 @@ func (b *builder) setEnv(ctx context.Context, step Step) (err error) {
 
 func (b *builder) setUser(name string) {
 	b.user = name
-	b.edit(func(_ context.Context, w *workspace) (bool, error) {
-		_, added, err := base.EnsureUser(w.draft.Files, name)
+	b.edit(func(_ context.Context, files *tree.Tree) (bool, error) {
+		_, added, err := base.EnsureUser(files, name)
 		return added, err
 	})
 	// Until a folder is chosen, each user works at home.
@@ -99,15 +99,15 @@ func (b *builder) setWorkdir(ctx context.Context, text string) (err error) {
 	}
 	b.workdirChosen = true
 	user, dir := b.user, b.workdir
-	b.edit(func(_ context.Context, w *workspace) (bool, error) {
-		if w.draft.Files.Find(dir).IsDir() {
+	b.edit(func(_ context.Context, files *tree.Tree) (bool, error) {
+		if files.Find(dir).IsDir() {
 			return false, nil
 		}
-		owner, err := base.FindOwner(w.draft.Files, user)
+		owner, err := base.FindOwner(files, user)
 		if err != nil {
 			return false, err
 		}
-		return true, makeFolders(w.draft.Files, dir, owner)
+		return true, makeFolders(files, dir, owner)
 	})
 	return nil
 }
@@ -130,8 +130,8 @@ func (b *builder) absolute(ctx context.Context, name string) (_ string, err erro
 // edit queues a change to the files. A failure is attributed to the current step.
 func (b *builder) edit(change edit) {
 	stage, what := b.stage, b.what
-	b.files.queue(func(ctx context.Context, w *workspace) (bool, error) {
-		changed, err := change(ctx, w)
+	b.files.queue(func(ctx context.Context, files *tree.Tree) (bool, error) {
+		changed, err := change(ctx, files)
 		if err != nil {
 			return false, &Failure{Stage: stage, What: what, Err: err}
 		}

@@ -67,12 +67,6 @@ func RunAsRoot(text string) Step { return Step{Kind: KindRun, Args: []string{tex
 // Env sets variables, given as name, value, ..., for later steps and for sandboxes.
 func Env(pairs ...string) Step { return Step{Kind: KindEnv, Args: pairs, Keep: true} }
 
-// Workdir sets the current folder, and makes it if need be.
-func Workdir(path string) Step { return Step{Kind: KindWorkdir, Args: []string{path}} }
-
-// User sets the current user, and adds it if need be.
-func User(name string) Step { return Step{Kind: KindUser, Args: []string{name}} }
-
 // Embedded copies a file, or a folder's contents, from files that are embedded
 // in the binary. They belong to root, and files get that mode.
 func Embedded(files fs.FS, source, destination string, mode fs.FileMode) Step {
@@ -169,7 +163,6 @@ func (s Step) String() string {
 		for pair := range slices.Chunk(s.Args, 2) {
 			shown = append(shown, pair[0])
 		}
-	case KindRun, KindWorkdir, KindUser:
 	}
 	text := []rune(hideLogins(strings.Join(strings.Fields(strings.Join(shown, " ")), " ")))
 	if len(text) > 200 {

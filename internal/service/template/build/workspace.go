@@ -10,7 +10,7 @@ import (
 )
 
 // edit changes the file tree, and reports whether it did.
-type edit func(context.Context, *workspace) (changed bool, err error)
+type edit func(context.Context, *tree.Tree) (changed bool, err error)
 
 // workspace is a build's file tree. Edits wait until the tree is needed, which
 // in a build that is wholly cached is never.
@@ -32,7 +32,7 @@ type workspace struct {
 func (w *workspace) queue(change edit) { w.pending, w.edited = append(w.pending, change), true }
 
 func (w *workspace) addLayer(path string) {
-	w.queue(func(ctx context.Context, w *workspace) (bool, error) { return true, w.draft.AddUpper(ctx, path) })
+	w.queue(func(ctx context.Context, _ *tree.Tree) (bool, error) { return true, w.draft.AddUpper(ctx, path) })
 }
 
 // tree returns the files with every edit so far.
@@ -43,7 +43,7 @@ func (w *workspace) tree(ctx context.Context) (_ *tree.Tree, err error) {
 		}
 	}
 	for ; len(w.pending) > 0; w.pending = w.pending[1:] {
-		changed, err := w.pending[0](ctx, w)
+		changed, err := w.pending[0](ctx, w.draft.Files)
 		if err != nil {
 			return nil, err
 		}
