@@ -25,14 +25,13 @@ const (
 // agentRequest is one request to the agent.
 type agentRequest struct {
 	think time.Duration
-	// stalls makes the first try at fatalTurn hang. It calls stalling just before.
-	stalls   bool
+	// stalling, unless it is nil, makes the first try at fatalTurn hang, and is called just before.
 	stalling func()
 	// finished is called at the end of each turn.
 	finished func(turn int)
 }
 
-type scriptedAgent func(context.Context, *server, agentRequest) error
+type scriptedAgent func(context.Context, *server, agentRequest)
 
 // The patterns, by name.
 const (
@@ -55,21 +54,18 @@ for turn in range(1, int(turns) + 1):
 `
 
 // agentInSandbox runs as a task, which starts over if its sandbox dies.
-func agentInSandbox(ctx context.Context, s *server, request agentRequest) error {
+func agentInSandbox(ctx context.Context, s *server, request agentRequest) {
 	fatal := 0
-	if request.stalls {
+	if request.stalling != nil {
 		fatal = fatalTurn
 	}
-	task, err := s.SubmitTask(ctx, rest.NewTask{
+	task := must(s.SubmitTask(ctx, rest.NewTask{
 		Command: fmt.Sprintf("python3 agent.py %f %d %d '%s' '%s'", request.think.Seconds(), agentTurns, fatal, agentTool, stall),
 		Files:   []rest.ExecuteFile{{Path: "agent.py", Content: agentProgram}}, Artifacts: []string{"notes"}, Retries: 1,
-	}, "")
-	if err != nil {
-		return err
-	}
+	}, ""))
 	var last rest.TaskEvent
 	turn := 0
-	err = s.TaskEvents(ctx, task.ID, client.TaskEventOptions{Follow: true}, func(event rest.TaskEvent) error {
+	check(s.TaskEvents(ctx, task.ID, client.TaskEventOptions{Follow: true}, func(event rest.TaskEvent) error {
 		last = event
 		for line := range strings.FieldsSeq(event.Data) {
 			if line == "stalling" {
@@ -79,35 +75,24 @@ func agentInSandbox(ctx context.Context, s *server, request agentRequest) error 
 			}
 		}
 		return nil
-	})
-	if err == nil && (last.Status != rest.TaskStatusSucceeded || turn != agentTurns) {
-		err = fmt.Errorf("the agent's task is %s after turn %d", last.Status, turn)
-	}
-	return err
+	}))
+	expect(last.Status == rest.TaskStatusSucceeded && turn == agentTurns,
+		"the agent's task is %s after turn %d", last.Status, turn)
 }
 
 // agentWithTool runs here and keeps its files, so it repeats only the call that lost its sandbox.
-func agentWithTool(ctx context.Context, s *server, request agentRequest) error {
+func agentWithTool(ctx context.Context, s *server, request agentRequest) {
 	var files []rest.ExecuteFile
 	for turn := 1; turn <= agentTurns; turn++ {
-		if err := wait.For(ctx, request.think); err != nil {
-			return err
-		}
-		if request.stalls && turn == fatalTurn {
+		check(wait.For(ctx, request.think))
+		if request.stalling != nil && turn == fatalTurn {
 			request.stalling()
-			if response, err := s.Execute(ctx, rest.ExecuteRequest{Command: stall, Files: files}); err == nil {
-				return fmt.Errorf("a call outlived its sandbox: %+v", response)
-			}
+			response, err := s.Execute(ctx, rest.ExecuteRequest{Command: stall, Files: files})
+			expect(err != nil, "a call outlived its sandbox: %+v", response)
 		}
-		response, err := s.Execute(ctx, rest.ExecuteRequest{Command: agentTool, Files: files, Artifacts: []string{"notes"}})
-		if err != nil {
-			return err
-		}
-		if response.Stdout != fmt.Sprintln(turn) {
-			return fmt.Errorf("turn %d gave %+v", turn, response)
-		}
+		response := must(s.Execute(ctx, rest.ExecuteRequest{Command: agentTool, Files: files, Artifacts: []string{"notes"}}))
+		expect(response.Stdout == fmt.Sprintln(turn), "turn %d gave %+v", turn, response)
 		files = response.Artifacts
 		request.finished(turn)
 	}
-	return nil
 }

@@ -1,13 +1,14 @@
 package bench
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -35,42 +36,28 @@ type runscBaseline struct {
 }
 
 // baseImage returns a server's base template, and the path of the very file that it runs.
-func (r *rig) baseImage(ctx context.Context, of *server) (image.Image, string, error) {
-	dir := filepath.Join(r.dir, "images")
-	image.Share(filepath.Join(of.dataDir, "images"), dir)
-	images, err := image.Open(dir)
-	if err != nil {
-		return image.Image{}, "", err
-	}
-	made, err := base.Build(ctx, images, base.Options{Project: project.Default}, func(string) {})
-	if err != nil {
-		return image.Image{}, "", err
-	}
-	return made, images.Path(made.Digest), nil
+func (r *rig) baseImage(of *server) (image.Image, string) {
+	shareImages(of.dataDir, r.dir)
+	images := must(image.Open(filepath.Join(r.dir, "images")))
+	made := must(base.Build(r.ctx, images, base.Options{Project: project.Default}, func(string) {}))
+	return made, images.Path(made.Digest)
 }
 
-func (r *rig) newRunscBaseline(ctx context.Context, beside *server) (*runscBaseline, error) {
-	_, path, err := r.baseImage(ctx, beside)
-	if err != nil {
-		return nil, err
-	}
+func (r *rig) serverBesideRunsc() (*server, *runscBaseline) {
+	s := r.startServer("--pool-size=0", "--pause-linger=0")
+	_, path := r.baseImage(s)
 	baseline := &runscBaseline{rig: r, image: path, snapshot: filepath.Join(r.dir, "snapshot")}
-	first, err := baseline.prepare()
-	if err != nil {
-		return nil, err
-	}
-	if err := first.start(ctx, "run"); err != nil {
-		return nil, err
-	}
-	if _, err := first.agent.Control.Warm(ctx, connect.NewRequest(&controlpb.WarmRequest{})); err != nil {
-		return nil, err
-	}
-	return baseline, errors.Join(first.checkpoint(baseline.snapshot), first.remove())
+	first := baseline.prepare()
+	first.start("run")
+	must(first.agent.Control.Warm(r.ctx, connect.NewRequest(&controlpb.WarmRequest{})))
+	first.checkpoint(baseline.snapshot)
+	check(first.remove())
+	return s, baseline
 }
 
 // bareMachine has its folder, network and cgroup made ahead, off the clock.
 type bareMachine struct {
-	binary   string
+	rig      *rig
 	dir      string
 	group    cgroup.Group
 	guestNet *os.File
@@ -79,59 +66,68 @@ type bareMachine struct {
 	remove   func() error
 }
 
-func (k *runscBaseline) prepare() (*bareMachine, error) {
+func (k *runscBaseline) prepare() *bareMachine {
 	id := ids.New()
-	m := &bareMachine{binary: k.rig.Binary, dir: filepath.Join(k.rig.dir, id), group: k.rig.group.Child(id)}
-	if err := runsc.WriteBareBundle(m.dir, k.image, k.rig.Binary, sandbox.DefaultSize); err != nil {
-		return nil, err
-	}
+	m := &bareMachine{rig: k.rig, dir: filepath.Join(k.rig.dir, id), group: k.rig.group.Child(id)}
+	check(runsc.WriteBareBundle(m.dir, k.image, k.rig.Binary, sandbox.DefaultSize))
 	pin := filepath.Join(m.dir, "net")
 	network, guestNet, err := link.Create(pin)
-	if err != nil {
-		return nil, err
-	}
+	check(err)
 	m.guestNet, m.network, m.agent = guestNet, network, agentclient.New(network)
 	m.remove = sync.OnceValue(func() error {
 		network.Close()
 		return errors.Join(guestNet.Close(), m.group.Destroy())
 	})
 	k.rig.onClose(m.remove)
-	return m, errors.Join(link.Unpin(pin), m.group.MakeUnlimited())
+	check(link.Unpin(pin), m.group.MakeUnlimited())
+	return m
 }
 
-func (m *bareMachine) runsc(args ...string) error {
-	// A file of its own, since gVisor changes the owner of its standard streams.
-	console, err := os.Create(filepath.Join(m.dir, "console"))
-	if err != nil {
-		return err
+// trial times the start of a new machine, and then removes the machine and tempPaths.
+func (k *runscBaseline) trial(start func(*bareMachine), tempPaths ...string) trial {
+	return func() time.Duration {
+		m := k.prepare()
+		took := timed(func() { start(m) })()
+		check(m.remove())
+		for _, path := range tempPaths {
+			check(os.RemoveAll(path))
+		}
+		return took
 	}
+}
+
+func (m *bareMachine) runsc(args ...string) {
+	// A file of its own, since gVisor changes the owner of its standard streams.
+	console := must(os.Create(filepath.Join(m.dir, "console")))
 	defer console.Close()
 	cmd := &exec.Cmd{
-		Path: m.binary, Dir: m.dir, Stdin: console, Stdout: console, Stderr: console, ExtraFiles: []*os.File{m.guestNet},
+		Path: m.rig.Binary, Dir: m.dir, Stdin: console, Stdout: console, Stderr: console, ExtraFiles: []*os.File{m.guestNet},
 	}
 	cmd.Args, cmd.Env = runsc.BareCommand(args...)
-	if err = m.group.Start(cmd); err == nil {
-		err = cmd.Wait()
-	}
-	if err != nil {
+	check(m.group.Start(cmd))
+	if err := cmd.Wait(); err != nil {
 		output, _ := os.ReadFile(console.Name())
-		return fmt.Errorf("runsc %s: %w: %s", args[0], err, output)
+		check(fmt.Errorf("runsc %s: %w: %s", args[0], err, output))
 	}
-	return nil
 }
 
 // start returns at the agent's first response.
-func (m *bareMachine) start(ctx context.Context, args ...string) error {
-	if err := m.runsc(append(args, "--detach")...); err != nil {
-		return err
-	}
-	return m.agent.AwaitListening(ctx)
+func (m *bareMachine) start(args ...string) {
+	m.runsc(append(args, "--detach")...)
+	check(m.agent.AwaitListening(m.rig.ctx))
 }
 
-func (m *bareMachine) restore(ctx context.Context, snapshot string) error {
-	return m.start(ctx, "restore", "--background", "--image-path="+snapshot)
+func (m *bareMachine) restore(snapshot string) {
+	m.start("restore", "--background", "--image-path="+snapshot)
 }
 
-func (m *bareMachine) checkpoint(snapshot string) error {
-	return m.runsc("checkpoint", "--leave-running", "--compression=none", "--image-path="+snapshot)
+func (m *bareMachine) checkpoint(snapshot string) {
+	m.runsc("checkpoint", "--leave-running", "--compression=none", "--image-path="+snapshot)
+}
+
+func (m *bareMachine) shell(script string) string {
+	var output strings.Builder
+	err := m.agent.Run(m.rig.ctx, agentclient.Command{Text: script, Output: &output})
+	expect(err == nil, "%v: %s", err, output.String())
+	return output.String()
 }

@@ -10,38 +10,33 @@ import (
 	"strings"
 )
 
-// benchmark is a group of rows that share a set-up.
-type benchmark struct {
+// benchmarks are groups of rows that share a set-up.
+var benchmarks = []struct {
 	name string
-	run  func(context.Context, *rig) ([]Row, error)
-}
-
-func benchmarks() []benchmark {
-	return []benchmark{
-		{"pool", measurePool},
-		{"command", measureCommand},
-		{"execute", measureExecute},
-		{"restore", measureRestore},
-		{"burst", measureBurst},
-		{"transfer", measureTransfer},
-		{"egress", measureEgress},
-		{"idle", measureIdle},
-		{"records", measureRecords},
-		{"rebuild", measureRebuild},
-		{"interpreter", measureInterpreter},
-		{"cluster", measureCluster},
-		{"container-pool", measureContainerPool},
-		{"container-start", measureContainerStart},
-		{"container-job", measureContainerJob},
-		{"workloads", measureWorkloads},
-		{"runtimes", measureRuntimes},
-	}
+	run  func(*rig)
+}{
+	{"pool", measurePool},
+	{"command", measureCommand},
+	{"execute", measureExecute},
+	{"restore", measureRestore},
+	{"burst", measureBurst},
+	{"transfer", measureTransfer},
+	{"egress", measureEgress},
+	{"idle", measureIdle},
+	{"records", measureRecords},
+	{"rebuild", measureRebuild},
+	{"interpreter", measureInterpreter},
+	{"cluster", measureCluster},
+	{"container-pool", measureContainerPool},
+	{"container-start", measureContainerStart},
+	{"container-job", measureContainerJob},
+	{"workloads", measureWorkloads},
+	{"runtimes", measureRuntimes},
 }
 
 // Names lists the benchmarks in the order that they run.
-func Names() []string {
-	var names []string
-	for _, each := range benchmarks() {
+func Names() (names []string) {
+	for _, each := range benchmarks {
 		names = append(names, each.name)
 	}
 	return names
@@ -83,7 +78,7 @@ func Run(ctx context.Context, options Options) (rows []Row, err error) {
 	if !slices.Contains([]string{"", OnKVM, Emulated}, options.MicroVM) {
 		return nil, fmt.Errorf("--microvm must be %s or %s", OnKVM, Emulated)
 	}
-	for _, each := range benchmarks() {
+	for _, each := range benchmarks {
 		if ctx.Err() != nil || len(options.Only) > 0 && !slices.Contains(options.Only, each.name) {
 			continue
 		}

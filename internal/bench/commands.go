@@ -1,63 +1,21 @@
 package bench
 
 import (
-	"context"
-	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
 	"cubby/internal/client"
+	"cubby/internal/proto/rest"
 )
 
-func measurePool(ctx context.Context, r *rig) ([]Row, error) {
-	s, _, runc, err := r.serverBesideRunc(ctx, "--pool-size=1")
-	if err != nil {
-		return nil, err
-	}
-	samples, err := interleave(ctx, r.Rounds, runc,
-		s.pooled(ctx, "base", func(sandbox *client.Sandbox) error { return echo(ctx, sandbox) }))
-	if err != nil {
-		return nil, err
-	}
-	return []Row{compare("create from the pool, and echo", samples[1], coldRunc, samples[0], 1)}, nil
-}
-
-func (r *rig) serverBesideRunc(ctx context.Context, flags ...string) (*server, *client.Sandbox, trial, error) {
-	s, err := r.startServer(ctx, flags...)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	sandbox, err := s.create(ctx, false)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	runc, err := r.coldRunc(ctx, sandbox)
-	return s, sandbox, runc, errors.Join(err, s.awaitPools(ctx))
-}
-
-// pooled is the trial of creating a sandbox and using it. The pool fills again off the clock.
-func (s *server) pooled(ctx context.Context, template string, use func(*client.Sandbox) error) trial {
-	return s.firstUse(ctx, func() (*client.Sandbox, error) { return s.createFrom(ctx, template, false) }, use)
-}
-
-// firstEcho is the trial of creating a sandbox under a runtime, and running echo in it.
-func (s *server) firstEcho(ctx context.Context, runtime string, fresh bool) trial {
-	return s.firstUse(ctx,
-		func() (*client.Sandbox, error) { return s.createUnder(ctx, runtime, fresh) },
-		func(sandbox *client.Sandbox) error { return echo(ctx, sandbox) })
-}
-
-func (s *server) firstUse(ctx context.Context, create func() (*client.Sandbox, error), use func(*client.Sandbox) error) trial {
-	return func() (time.Duration, error) {
-		start := time.Now()
-		sandbox, err := create()
-		if err != nil {
-			return 0, err
-		}
-		err = use(sandbox)
-		return time.Since(start), errors.Join(err, s.Kill(ctx, sandbox.ID), s.awaitPools(ctx))
-	}
+func measurePool(r *rig) {
+	s := r.startServer("--pool-size=1")
+	runc := r.coldRunc(s.create())
+	s.awaitPools()
+	samples := r.interleave(r.Rounds, runc, s.firstUse(rest.NewSandbox{}, box.echo))
+	r.report(compare("create from the pool, and echo", samples[1], coldRunc, samples[0], 1))
 }
 
 // spawnInside prints the seconds that its second spawn of the command takes. It
@@ -71,27 +29,33 @@ for _ in range(2):
     took = time.perf_counter() - start
 print(took)`
 
-func measureCommand(ctx context.Context, r *rig) ([]Row, error) {
-	_, sandbox, runc, err := r.serverBesideRunc(ctx, "--pool-size=0")
-	if err != nil {
-		return nil, err
+func measureCommand(r *rig) {
+	sandbox := r.startServer("--pool-size=0").create()
+	inside := func() time.Duration {
+		return parseSeconds(sandbox.run(client.Argv("python3", "-c", spawnInside, fmt.Sprint(settleTime.Seconds()))))
 	}
-	inside := func() (time.Duration, error) {
-		output, err := sandbox.Output(ctx,
-			client.Argv("python3", "-c", spawnInside, strconv.FormatFloat(settleTime.Seconds(), 'f', -1, 64)))
-		if err != nil {
-			return 0, err
-		}
-		seconds, err := strconv.ParseFloat(strings.TrimSpace(output), 64)
-		return time.Duration(seconds * float64(time.Second)), err
-	}
-	samples, err := interleave(ctx, r.Rounds, timed(func() error { return echo(ctx, sandbox) }), inside, runc)
-	if err != nil {
-		return nil, err
-	}
+	samples := r.interleave(r.Rounds, timed(sandbox.echo), inside, r.coldRunc(sandbox))
 	const work = "echo in a live sandbox"
-	return []Row{
+	r.report(
 		compare(work, samples[0], coldRunc, samples[2], 0.75),
-		compare(work, samples[0], "the same spawn inside", samples[1], 1.2),
-	}, nil
+		compare(work, samples[0], "the same spawn inside", samples[1], 1.2))
+}
+
+func parseSeconds(text string) time.Duration {
+	return time.Duration(must(strconv.ParseFloat(strings.TrimSpace(text), 64)) * float64(time.Second))
+}
+
+func measureExecute(r *rig) {
+	s := r.startServer("--pool-size=1")
+	s.awaitPools()
+	oneCall := func() time.Duration {
+		start := time.Now()
+		response := must(s.Execute(r.ctx, rest.ExecuteRequest{Command: "echo hi"}))
+		took := time.Since(start)
+		expect(response.Stdout == "hi\n", "echo gave %+v", response)
+		s.awaitPools()
+		return took
+	}
+	samples := r.interleave(r.Rounds, oneCall, s.firstUse(rest.NewSandbox{}, box.echo))
+	r.report(compare("echo through /api/execute", samples[0], "a pooled create, and echo", samples[1], 1.1))
 }

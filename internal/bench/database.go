@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,7 +12,6 @@ import (
 
 	"cubby/internal/bench/backend"
 	"cubby/internal/proto/rest"
-	"cubby/internal/util/wait"
 )
 
 // databaseWork is what PostgreSQL has done so far, or does for one piece of work.
@@ -32,71 +30,54 @@ func (w databaseWork) over(count float64) databaseWork {
 
 func (w databaseWork) rows(work string) []Row {
 	return []Row{
-		figure(work, w.statements, "statements"), figure(work, w.commits, "commits"), figure(work, w.walKB, "KB of WAL"),
-		figure(work, w.cpuMS, "ms of CPU"),
+		figure(work, "statements", w.statements), figure(work, "commits", w.commits), figure(work, "KB of WAL", w.walKB),
+		figure(work, "ms of CPU", w.cpuMS),
 	}
 }
 
-func readWork(ctx context.Context, database *backend.Postgres) (w databaseWork, err error) {
+func readWork(ctx context.Context, database *backend.Postgres) (w databaseWork) {
 	// Before the query, whose own process would count.
 	parent := strconv.Itoa(database.PID())
-	children, err := os.ReadFile(filepath.Join("/proc", parent, "task", parent, "children"))
+	children := must(os.ReadFile(filepath.Join("/proc", parent, "task", parent, "children")))
 	for _, pid := range append(strings.Fields(string(children)), parent) {
 		var nanoseconds float64
 		times, _ := os.ReadFile(filepath.Join("/proc", pid, "schedstat")) // It may have ended.
 		_, _ = fmt.Sscan(string(times), &nanoseconds)
 		w.cpuMS += nanoseconds / 1e6
 	}
-	return w, errors.Join(err,
-		database.Query(ctx, "postgres", `SELECT sum(calls)::float8, pg_snapshot_xmax(pg_current_snapshot())::text::float8,
+	check(database.Query(ctx, "postgres", `SELECT sum(calls)::float8, pg_snapshot_xmax(pg_current_snapshot())::text::float8,
 		(pg_current_wal_insert_lsn() - '0/0')::float8 / 1024 FROM pg_stat_statements`, &w.statements, &w.commits, &w.walKB))
+	return w
 }
 
 // measureDatabase subtracts the cost of idle nodes from every other figure.
-func measureDatabase(ctx context.Context, r *rig, nodes map[string]*server, database *backend.Postgres) (rows []Row, err error) {
-	if err := database.Query(ctx, "postgres", "CREATE EXTENSION pg_stat_statements"); err != nil {
-		return nil, err
-	}
+func measureDatabase(r *rig, nodes map[string]*server, database *backend.Postgres) []Row {
+	check(database.Query(r.ctx, "postgres", "CREATE EXTENSION pg_stat_statements"))
 	var idle databaseWork
-	during := func(count int, work func() error) (databaseWork, error) {
-		before, err := readWork(ctx, database)
+	during := func(count int, work func()) databaseWork {
+		before := readWork(r.ctx, database)
 		began := time.Now()
-		for i := 0; err == nil && i < count; i++ {
-			err = work()
+		for range count {
+			work()
 		}
-		after, afterErr := readWork(ctx, database)
-		return after.minus(before, 1).minus(idle, time.Since(began).Seconds()).over(float64(count)), errors.Join(err, afterErr)
+		return readWork(r.ctx, database).minus(before, 1).minus(idle, time.Since(began).Seconds()).over(float64(count))
 	}
 	s := nodes["a"]
-	life := func() error {
-		sandbox, err := s.create(ctx, false)
-		if err != nil {
-			return err
-		}
-		return errors.Join(echo(ctx, sandbox), s.Kill(ctx, sandbox.ID))
+	life := func() {
+		sandbox := s.create()
+		sandbox.echo()
+		sandbox.kill()
 	}
 	// The first few prepare their statements.
-	if _, err := during(r.slowRounds(), life); err != nil {
-		return nil, err
-	}
-	if idle, err = during(r.scaled(30), func() error { return wait.For(ctx, time.Second) }); err != nil {
-		return nil, err
-	}
-	lived, err := during(2*r.Rounds, life)
-	if err != nil {
-		return nil, err
-	}
-	sandbox, err := s.create(ctx, false)
-	if err != nil {
-		return nil, err
-	}
-	slept, err := during(r.Rounds/2+1, func() error {
-		if err := s.Pause(ctx, sandbox.ID, rest.PauseRequest{}); err != nil {
-			return err
-		}
-		_, err := s.Connect(ctx, sandbox.ID, rest.ConnectRequest{})
-		return err
+	during(r.slowRounds(), life)
+	idle = during(r.scaled(30), func() { r.sleep(time.Second) })
+	lived := during(2*r.Rounds, life)
+	sandbox := s.create()
+	slept := during(r.Rounds/2+1, func() {
+		sandbox.pause()
+		must(s.Connect(r.ctx, sandbox.ID, rest.ConnectRequest{}))
 	})
+	sandbox.kill()
 	return slices.Concat(lived.rows("database: create, echo and kill"), slept.rows("database: pause and resume"),
-		idle.over(float64(len(nodes))).rows("database: a second of an idle node")), errors.Join(err, s.Kill(ctx, sandbox.ID))
+		idle.over(float64(len(nodes))).rows("database: a second of an idle node"))
 }

@@ -1,14 +1,13 @@
 package bench
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
 	"cubby/internal/client"
+	"cubby/internal/proto/rest"
 )
 
 const interpreterTemplate = "code-interpreter-v1"
@@ -37,80 +36,35 @@ manager.shutdown_kernel(now=True)`
 // laterCells are timed on each side in each round, since a cell is far cheaper than a Jupyter kernel's start.
 const laterCells = 10
 
-func measureInterpreter(ctx context.Context, r *rig) ([]Row, error) {
-	s, err := r.startServer(ctx, "--pool-size=1")
-	if err != nil {
-		return nil, err
-	}
-	if _, err := s.Prepare(ctx, interpreterTemplate, func(string) {}); err != nil {
-		return nil, err
-	}
-	sandbox, err := s.createFrom(ctx, interpreterTemplate, true)
-	if err = errors.Join(err, s.awaitPools(ctx)); err != nil {
-		return nil, err
-	}
-	add := func(sandbox *client.Sandbox) error { return addInCell(ctx, sandbox) }
-
+func measureInterpreter(r *rig) {
+	s := r.startServer("--pool-size=1")
+	must(s.Prepare(r.ctx, interpreterTemplate, func(string) {}))
+	pooled := rest.NewSandbox{TemplateID: interpreterTemplate}
+	fresh := rest.NewSandbox{TemplateID: interpreterTemplate, Fresh: true}
+	sandbox := s.createWith(fresh)
+	s.awaitPools()
 	var ours, theirs []float64
-	cold := func() (time.Duration, error) {
-		times, err := timeJupyterInside(ctx, sandbox)
-		if err != nil {
-			return 0, err
+	cold := func() time.Duration {
+		output := sandbox.run(
+			client.Argv("python3", "-c", jupyterInside, strconv.Itoa(laterCells), fmt.Sprint(settleTime.Seconds())))
+		times := strings.Fields(output)
+		expect(len(times) == 1+laterCells, "jupyter_client printed %q", output)
+		for _, later := range times[1:] {
+			theirs = append(theirs, milliseconds(parseSeconds(later)))
 		}
-		later, err := interleave(ctx, laterCells, timed(func() error { return add(sandbox) }))
-		if err != nil {
-			return 0, err
-		}
-		ours, theirs = append(ours, later[0]...), append(theirs, times[1:]...)
-		return time.Duration(times[0] * float64(time.Millisecond)), nil
+		ours = append(ours, r.interleave(laterCells, timed(sandbox.add))[0]...)
+		return parseSeconds(times[0])
 	}
-	unpooled := func() (time.Duration, error) {
-		start := time.Now()
-		fresh, err := s.createFrom(ctx, interpreterTemplate, true)
-		if err != nil {
-			return 0, err
-		}
-		err = add(fresh)
-		return time.Since(start), errors.Join(err, s.Kill(ctx, fresh.ID), s.awaitPools(ctx))
-	}
-	samples, err := interleave(ctx, r.slowRounds(), cold, s.pooled(ctx, interpreterTemplate, add), unpooled)
-	if err != nil {
-		return nil, err
-	}
+	samples := r.interleave(r.slowRounds(), cold, s.firstUse(pooled, box.add), s.firstUse(fresh, box.add))
 	const coldJupyterKernel = "ipykernel started cold inside"
-	return []Row{
+	r.report(
 		compare("create from the pool, and a first cell", samples[1], coldJupyterKernel, samples[0], 0.05),
 		compare("create with no pool, and a first cell", samples[2], coldJupyterKernel, samples[0], 0.25),
-		compare("a later cell", ours, "jupyter_client inside", theirs, 1.2),
-	}, nil
+		compare("a later cell", ours, "jupyter_client inside", theirs, 1.2))
 }
 
-func addInCell(ctx context.Context, sandbox *client.Sandbox) error {
-	execution, err := sandbox.RunCode(ctx, client.Cell{Code: "1+1"})
-	if err == nil && execution.Text() != "2" {
-		err = fmt.Errorf("1+1 gave %q, and the error %+v", execution.Text(), execution.Error)
-	}
-	return err
-}
-
-// timeJupyterInside returns the times of jupyterInside in milliseconds.
-func timeJupyterInside(ctx context.Context, sandbox *client.Sandbox) ([]float64, error) {
-	output, err := sandbox.Output(ctx,
-		client.Argv("python3", "-c", jupyterInside, strconv.Itoa(laterCells), fmt.Sprint(settleTime.Seconds())))
-	if err != nil {
-		return nil, err
-	}
-	lines := strings.Fields(output)
-	if len(lines) != 1+laterCells {
-		return nil, fmt.Errorf("jupyter_client printed %q", output)
-	}
-	times := make([]float64, len(lines))
-	for i, line := range lines {
-		seconds, err := strconv.ParseFloat(line, 64)
-		if err != nil {
-			return nil, err
-		}
-		times[i] = seconds * 1000
-	}
-	return times, nil
+// add runs the cell 1+1.
+func (b box) add() {
+	execution := must(b.RunCode(b.server.ctx, client.Cell{Code: "1+1"}))
+	expect(execution.Text() == "2", "1+1 gave %q, and the error %+v", execution.Text(), execution.Error)
 }

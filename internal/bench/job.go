@@ -2,9 +2,6 @@ package bench
 
 import (
 	"bytes"
-	"context"
-	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,67 +41,43 @@ func jobCommand() client.Command {
 	return client.Command{Program: "/bin/bash", Args: []string{"-c", jobScript, "job", ids.New()}}
 }
 
-func (t tree) checkJob(output string) error {
-	if found := strings.Count(output, "\n"); found != t.needles {
-		return fmt.Errorf("grep found %d files of %d", found, t.needles)
-	}
-	return nil
+func (t tree) checkJob(output string) {
+	found := strings.Count(output, "\n")
+	expect(found == t.needles, "grep found %d files of %d", found, t.needles)
+}
+
+// createWithTree makes a sandbox under a runtime, with the tree at jobInput.
+func (s *server) createWithTree(runtime string, input tree) box {
+	sandbox := s.createWith(unpooled(runtime))
+	check(sandbox.Upload(s.ctx, jobInput, bytes.NewReader(input.archive)))
+	return sandbox
 }
 
 // timeJobs interleaves the job in a sandbox of each runtime and on the host.
-func (r *rig) timeJobs(
-	ctx context.Context, s *server, rounds int, runtimes ...string,
-) (inside [][]float64, onHost []float64, err error) {
-	input, err := newTree(r.scaled(treeFiles))
-	if err != nil {
-		return nil, nil, err
-	}
+func (r *rig) timeJobs(s *server, rounds int, runtimes ...string) (inside [][]float64, onHost []float64) {
+	input := newTree(r.scaled(treeFiles))
 	var trials []trial
-	var sandbox *client.Sandbox
+	var last box
 	for _, runtime := range runtimes {
-		if sandbox, err = s.createUnder(ctx, runtime, true); err == nil {
-			err = sandbox.Upload(ctx, jobInput, bytes.NewReader(input.archive))
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		trials = append(trials, jobInside(ctx, sandbox, input))
+		sandbox := s.createWithTree(runtime, input)
+		trials, last = append(trials, timed(func() { input.checkJob(sandbox.run(jobCommand())) })), sandbox
 	}
-	host, err := r.jobOnHost(ctx, sandbox, input)
-	if err != nil {
-		return nil, nil, err
-	}
-	samples, err := interleave(ctx, rounds, append(trials, host)...)
-	if err != nil {
-		return nil, nil, err
-	}
-	return samples[:len(runtimes)], samples[len(runtimes)], nil
-}
-
-func jobInside(ctx context.Context, sandbox *client.Sandbox, input tree) trial {
-	return timed(func() error {
-		output, err := sandbox.Output(ctx, jobCommand())
-		if err != nil {
-			return err
-		}
-		return input.checkJob(output)
-	})
+	samples := r.interleave(rounds, append(trials, r.jobOnHost(last, input))...)
+	return samples[:len(runtimes)], samples[len(runtimes)]
 }
 
 // jobOnHost runs copies of a sandbox's programs in a chroot on the data
 // directory's file system, with no limit, filter or mapping of ids.
-func (r *rig) jobOnHost(ctx context.Context, like *client.Sandbox, input tree) (trial, error) {
+func (r *rig) jobOnHost(like box, input tree) trial {
 	root, group := filepath.Join(r.dir, "job"), r.group.Child("job")
 	r.onClose(group.Destroy)
-	if err := errors.Join(group.MakeUnlimited(), copyPrograms(ctx, like, root, jobPrograms...)); err != nil {
-		return nil, err
-	}
-	err := errors.Join(os.MkdirAll(root+jobDir, 0o755), os.Chown(root+jobDir, jobUser, jobUser),
+	like.copyPrograms(root, jobPrograms...)
+	check(group.MakeUnlimited(), os.MkdirAll(root+jobDir, 0o755), os.Chown(root+jobDir, jobUser, jobUser),
 		os.WriteFile(root+jobInput, input.archive, 0o644))
-	return func() (time.Duration, error) {
+	return func() time.Duration {
 		var output, stderr strings.Builder
 		command := jobCommand()
-		cmd := exec.CommandContext(ctx, command.Program, command.Args...)
+		cmd := exec.CommandContext(r.ctx, command.Program, command.Args...)
 		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", []string{"HOME=" + jobDir}, &output, &stderr
 		cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Credential: &syscall.Credential{Uid: jobUser, Gid: jobUser}}
 		var start time.Time
@@ -115,11 +88,11 @@ func (r *rig) jobOnHost(ctx context.Context, like *client.Sandbox, input tree) (
 		if err == nil {
 			err = cmd.Wait()
 		}
-		if err != nil {
-			return 0, fmt.Errorf("the job on the host: %w: %s", err, stderr.String())
-		}
-		return time.Since(start), input.checkJob(output.String())
-	}, err
+		took := time.Since(start)
+		expect(err == nil, "the job on the host: %v: %s", err, stderr.String())
+		input.checkJob(output.String())
+		return took
+	}
 }
 
 // bindDevices mounts /dev in a root, visible only to processes that the calling thread starts.

@@ -53,91 +53,66 @@ func RunPattern(ctx context.Context, options PatternOptions) (report PatternRepo
 	case options.Agents < 1 || options.Agents > maxAgents || options.Pool < 0 || options.Duration < time.Second:
 		return report, fmt.Errorf("--agents must be from 1 to %d, --pool 0 or more, and --duration a second or more", maxAgents)
 	}
-	report = PatternReport{Pattern: options.Pattern, ThinkingMs: agentTurns * options.Think.Seconds() * 1000}
-	_, err = withRig(ctx, Options{Target: options.Target}, func(ctx context.Context, r *rig) ([]Row, error) {
-		s, err := r.startServer(ctx, append([]string{
-			fmt.Sprint("--pool-size=", options.Pool), fmt.Sprint("--max-tasks=", options.Agents),
-		}, options.Prices...)...)
-		if err == nil {
-			err = s.awaitPools(ctx)
-		}
-		if err == nil {
-			err = s.measureLoad(ctx, run, options, &report)
-		}
-		if err != nil {
-			return nil, err
-		}
-		samples, err := interleave(ctx, recoveryTrials, func() (time.Duration, error) {
-			return s.recovery(ctx, run, options.Think)
-		})
-		if err == nil {
-			report.RecoveryMs = summarize(samples[0])
-		}
-		return nil, err
+	report = PatternReport{Pattern: options.Pattern, ThinkingMs: agentTurns * milliseconds(options.Think)}
+	_, err = withRig(ctx, Options{Target: options.Target}, func(r *rig) {
+		flags := []string{fmt.Sprint("--pool-size=", options.Pool), fmt.Sprint("--max-tasks=", options.Agents)}
+		s := r.startServer(append(flags, options.Prices...)...)
+		s.awaitPools()
+		s.measureLoad(run, options, &report)
+		report.RecoveryMs = summarize(r.interleave(recoveryTrials, s.recovery(run, options.Think))[0])
 	})
 	return report, err
 }
 
-func (s *server) measureLoad(ctx context.Context, run scriptedAgent, options PatternOptions, report *PatternReport) error {
+func (s *server) measureLoad(run scriptedAgent, options PatternOptions, report *PatternReport) {
 	began := time.Now()
-	working, alive := errgroup.WithContext(ctx)
+	working, alive := errgroup.WithContext(s.ctx)
+	start := func(work func()) { working.Go(func() error { return catch(work) }) }
 	responses := make([][]float64, options.Agents)
+	request := timed(func() { run(alive, s, agentRequest{think: options.Think, finished: func(int) {}}) })
 	for i := range responses {
-		working.Go(func() error {
+		start(func() {
 			// Agents that all moved in step would make every turn a burst.
-			err := wait.For(alive, options.Think*time.Duration(i)/time.Duration(options.Agents))
-			for err == nil && (len(responses[i]) == 0 || time.Since(began) < options.Duration) {
-				asked := time.Now()
-				err = run(alive, s, agentRequest{think: options.Think, finished: func(int) {}})
-				responses[i] = append(responses[i], time.Since(asked).Seconds()*1000)
+			check(wait.For(alive, options.Think*time.Duration(i)/time.Duration(options.Agents)))
+			for len(responses[i]) == 0 || time.Since(began) < options.Duration {
+				responses[i] = append(responses[i], milliseconds(request()))
 			}
-			return err
 		})
 	}
-	working.Go(func() error {
+	start(func() {
 		for time.Since(began) < options.Duration {
-			bytes, err := s.group.Footprint()
-			if err := errors.Join(err, wait.For(alive, memoryInterval)); err != nil {
-				return err
-			}
-			report.PeakMemoryMB = max(report.PeakMemoryMB, float64(bytes)/(1<<20))
+			report.PeakMemoryMB = max(report.PeakMemoryMB, s.memoryMB())
+			check(wait.For(alive, memoryInterval))
 		}
-		return nil
 	})
-	if err := working.Wait(); err != nil {
-		return err
-	}
+	check(working.Wait())
 	hours := time.Since(began).Hours()
-	usage, err := s.Usage(ctx, client.UsageQuery{From: began.Format(time.RFC3339)})
-	for _, row := range usage.Rows {
+	for _, row := range must(s.Usage(s.ctx, client.UsageQuery{From: began.Format(time.RFC3339)})).Rows {
 		report.CostPerHour += row.Cost / hours
 	}
 	report.ResponseMs = summarize(slices.Concat(responses...))
-	return err
 }
 
-func (s *server) recovery(ctx context.Context, run scriptedAgent, think time.Duration) (time.Duration, error) {
-	if err := s.awaitPools(ctx); err != nil {
-		return 0, err
+func (s *server) recovery(run scriptedAgent, think time.Duration) trial {
+	return func() time.Duration {
+		s.awaitPools()
+		var killed, recovered time.Time
+		killing, alive := errgroup.WithContext(s.ctx)
+		kill := func() error {
+			// By then the command has its sandbox, which is the only one.
+			err := wait.For(s.ctx, 2*time.Second)
+			killed = time.Now()
+			return errors.Join(err, catch(s.killAll))
+		}
+		request := agentRequest{
+			think: think, stalling: func() { killing.Go(kill) },
+			finished: func(turn int) {
+				if turn == fatalTurn {
+					recovered = time.Now()
+				}
+			},
+		}
+		check(catch(func() { run(alive, s, request) }), killing.Wait())
+		return recovered.Sub(killed)
 	}
-	var killed, recovered time.Time
-	killing, alive := errgroup.WithContext(ctx)
-	err := run(alive, s, agentRequest{
-		think: think, stalls: true,
-		stalling: func() {
-			killing.Go(func() error {
-				// By then the command has its sandbox, which is the only one.
-				err := wait.For(ctx, 2*time.Second)
-				killed = time.Now()
-				return errors.Join(err, s.killAll(ctx))
-			})
-		},
-		finished: func(turn int) {
-			if turn == fatalTurn {
-				recovered = time.Now()
-			}
-		},
-	})
-	err = errors.Join(err, killing.Wait())
-	return recovered.Sub(killed), err
 }

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,41 +10,48 @@ import (
 
 	"cubby/internal/host/runtime/hostenv"
 	"cubby/internal/model"
+	"cubby/internal/util/wait"
 )
 
 // serverWithPools returns once one sandbox of the base template waits under each runtime.
-func (r *rig) serverWithPools(ctx context.Context, runtimes ...string) (*server, error) {
+func (r *rig) serverWithPools(runtimes ...string) *server {
 	// Only a profile can fix the size of another runtime's pool.
 	config, profiles := filepath.Join(r.dir, "cubby.yaml"), "profiles:\n"
 	for _, name := range runtimes {
 		profiles += fmt.Sprintf("  %s: {runtime: %[1]s, pool-size: 1}\n", name)
 	}
-	if err := os.WriteFile(config, []byte(profiles), 0o600); err != nil {
-		return nil, err
-	}
-	s := r.newServer(ctx, "--pool-size=0", "--overcommit=1000", "--config="+config)
+	check(os.WriteFile(config, []byte(profiles), 0o600))
+	s := r.newServer("--pool-size=0", "--overcommit=1000", "--config="+config)
 	if r.MicroVM == Emulated && slices.Contains(runtimes, model.MicroVM) {
 		s.flags, s.confine = append(s.flags, "--allow-emulation"), hideKVM
 	}
-	if err := s.start(ctx); err != nil {
-		return nil, err
-	}
+	s.start()
 	for _, name := range runtimes {
-		if _, err := s.PrepareForRuntime(ctx, "base", name, func(string) {}); err != nil {
-			return nil, err
-		}
+		must(s.PrepareForRuntime(r.ctx, "base", name, func(string) {}))
 	}
-	return s, s.awaitPools(ctx)
+	s.awaitPools()
+	return s
 }
 
-func (s *server) checkNoMisses(ctx context.Context) error {
-	pools, err := s.Pools(ctx)
-	for _, pool := range pools {
-		if pool.Misses > 0 {
-			return fmt.Errorf("%d creates found the pool empty", pool.Misses)
+// awaitPools returns once every pool is full.
+func (s *server) awaitPools() {
+	for {
+		full := true
+		for _, pool := range must(s.Pools(s.ctx)) {
+			expect(pool.Error == "", "%s", pool.Error)
+			full = full && pool.Ready >= pool.Target
 		}
+		if full {
+			return
+		}
+		check(wait.For(s.ctx, pollInterval))
 	}
-	return err
+}
+
+func (s *server) checkNoMisses() {
+	for _, pool := range must(s.Pools(s.ctx)) {
+		expect(pool.Misses == 0, "%d creates found the pool empty", pool.Misses)
+	}
 }
 
 // hideKVM keeps the label true: a server that may emulate still prefers a KVM that works.

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"context"
 	"errors"
 
 	"cubby/internal/proto/rest"
@@ -9,40 +8,28 @@ import (
 )
 
 // measureRebuild uses steps that need no network. Real steps are slower, which only lowers the ratio.
-func measureRebuild(ctx context.Context, r *rig) ([]Row, error) {
-	s, err := r.startServer(ctx, "--pool-size=0")
-	if err != nil {
-		return nil, err
-	}
+func measureRebuild(r *rig) {
+	s := r.startServer("--pool-size=0")
 	s.privateImages = true
 	var plan rest.BuildPlan
-	first := timed(func() error {
+	again := func() {
+		build := must(s.RequestBuild(r.ctx, rest.NewBuild{Name: "bench"}))
+		check(build.Start(r.ctx, plan))
+		outcome, err := build.Logs(r.ctx, true, func(rest.BuildLogEntry) {})
+		if outcome.Reason != nil {
+			err = errors.New(outcome.Reason.Message)
+		}
+		check(err)
+	}
+	first := func() {
 		plan = rest.BuildPlan{FromTemplate: "base", Steps: []rest.BuildStep{
 			{Type: "RUN", Args: []string{"echo " + ids.New() + " > id"}},
 			{Type: "RUN", Args: []string{"python3 -m venv venv"}},
 			{Type: "WORKDIR", Args: []string{"app"}},
 			{Type: "RUN", Args: []string{"echo 'int main() {}' | cc -x c -"}},
 		}}
-		return s.build(ctx, plan)
-	})
-	samples, err := interleave(ctx, min(r.Rounds, 3), first, timed(func() error { return s.build(ctx, plan) }))
-	if err != nil {
-		return nil, err
+		again()
 	}
-	return []Row{compare("build an unchanged template again", samples[1], "its first build", samples[0], 0.05)}, nil
-}
-
-func (s *server) build(ctx context.Context, plan rest.BuildPlan) error {
-	build, err := s.RequestBuild(ctx, rest.NewBuild{Name: "bench"})
-	if err == nil {
-		err = build.Start(ctx, plan)
-	}
-	if err != nil {
-		return err
-	}
-	outcome, err := build.Logs(ctx, true, func(rest.BuildLogEntry) {})
-	if outcome.Reason != nil {
-		return errors.New(outcome.Reason.Message)
-	}
-	return err
+	samples := r.interleave(min(r.Rounds, 3), timed(first), timed(again))
+	r.report(compare("build an unchanged template again", samples[1], "its first build", samples[0], 0.05))
 }

@@ -1,17 +1,21 @@
 package bench
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"time"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"cubby/internal/client"
+	"cubby/internal/host/agentclient"
+	"cubby/internal/host/runtime"
+	"cubby/internal/host/runtime/container"
+	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/service/sandbox"
 	"cubby/internal/util/ids"
 )
 
@@ -19,34 +23,54 @@ const coldRunc = "cold runc run"
 
 // coldRunc returns the trial of starting a container that runs "bash -lc true".
 // Its root holds the sandbox's own shell and profile, and its spec is runc's default.
-func (r *rig) coldRunc(ctx context.Context, from *client.Sandbox) (trial, error) {
-	if _, err := exec.LookPath("runc"); err != nil {
-		return nil, errors.New("the baseline needs runc: `apt-get install runc`")
-	}
+func (r *rig) coldRunc(from box) trial {
+	_, err := exec.LookPath("runc")
+	expect(err == nil, "the baseline needs runc: `apt-get install runc`")
 	bundle := filepath.Join(r.dir, "runc")
-	runc := func(args ...string) error {
-		cmd := exec.CommandContext(context.WithoutCancel(ctx), "runc",
-			append([]string{"--root", filepath.Join(bundle, "state")}, args...)...)
+	runc := func(args ...string) {
+		cmd := exec.Command("runc", append([]string{"--root", filepath.Join(bundle, "state")}, args...)...)
 		cmd.Dir = bundle
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("runc %s: %w: %s", args[0], err, output)
-		}
-		return nil
+		output, err := cmd.CombinedOutput()
+		expect(err == nil, "runc %s: %v: %s", args[0], err, output)
 	}
-	if err := copyPrograms(ctx, from, filepath.Join(bundle, "rootfs"), "/bin/bash"); err != nil {
-		return nil, err
-	}
-	if err := runc("spec"); err != nil {
-		return nil, err
-	}
+	from.copyPrograms(filepath.Join(bundle, "rootfs"), "/bin/bash")
+	runc("spec")
 	var spec specs.Spec
 	config := filepath.Join(bundle, "config.json")
-	encoded, err := os.ReadFile(config)
-	if err := errors.Join(err, json.Unmarshal(encoded, &spec)); err != nil {
-		return nil, err
-	}
+	check(json.Unmarshal(must(os.ReadFile(config)), &spec))
 	spec.Process.Terminal, spec.Process.Args = false, []string{"/bin/bash", "-lc", "true"}
-	encoded, err = json.Marshal(spec)
-	return timed(func() error { return runc("run", "cubby-bench-"+ids.New()) }),
-		errors.Join(err, os.WriteFile(config, encoded, 0o600))
+	check(os.WriteFile(config, must(json.Marshal(spec)), 0o600))
+	return timed(func() { runc("run", "cubby-bench-"+ids.New()) })
+}
+
+// bareProcesses is any limit that an echo stays under.
+const bareProcesses = 1024
+
+// bareRunc returns the trial of runc starting a sandbox's bundle, until the agent
+// has run an echo. The mounts, network and cgroup are made off the clock,
+// and no server, record, gateway or setting is involved.
+func (r *rig) bareRunc(beside *server) trial {
+	template, path := r.baseImage(beside)
+	envs := must(hostenv.Open(filepath.Join(r.dir, "machines")))
+	containers := container.New(envs)
+	r.onClose(func() error { return errors.Join(containers.Close(), envs.Close()) })
+	return func() time.Duration {
+		var start time.Time
+		spec := runtime.Options{
+			ID: ids.New(), Binary: r.Binary, Image: path, Size: sandbox.DefaultSize, MaxProcesses: bareProcesses,
+		}
+		machine := must(containers.StartMarking(r.ctx, spec, func() { start = time.Now() }))
+		var output strings.Builder
+		agent := agentclient.New(machine.Link())
+		err := agent.AwaitListening(r.ctx)
+		if err == nil {
+			err = agent.Run(r.ctx, agentclient.Command{
+				Text: "echo hi", User: template.User, Dir: template.Workdir, Env: template.Env, Output: &output,
+			})
+		}
+		took := time.Since(start)
+		check(err, machine.Destroy())
+		checkEcho(output.String())
+		return took
+	}
 }

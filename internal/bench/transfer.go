@@ -2,9 +2,7 @@ package bench
 
 import (
 	"bytes"
-	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,25 +10,14 @@ import (
 	"os"
 	"path/filepath"
 	"time"
-
-	"cubby/internal/util/wait"
 )
 
-func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {
-	s, err := r.startServer(ctx, "--pool-size=0")
-	if err != nil {
-		return nil, err
-	}
-	sandbox, err := s.create(ctx, false)
-	if err != nil {
-		return nil, err
-	}
+func measureTransfer(r *rig) {
+	sandbox := r.startServer("--pool-size=0").create()
 	content := make([]byte, r.scaled(100)<<20)
 	rand.Read(content)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
+
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	plain := &http.Server{
 		ReadHeaderTimeout: time.Minute,
 		Handler:           http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(content) }),
@@ -40,52 +27,36 @@ func measureTransfer(ctx context.Context, r *rig) ([]Row, error) {
 
 	const inside = "/home/user/payload"
 	// Every copy makes a new file; removing the previous file is off the clock.
-	toDisk := func(open func() (io.ReadCloser, error)) trial {
+	toDisk := func(open func() io.ReadCloser) trial {
 		path := filepath.Join(r.dir, "payload")
-		return func() (time.Duration, error) {
-			took, err := timed(func() error { return save(path, open, len(content)) })()
-			return took, errors.Join(err, os.Remove(path))
+		return func() time.Duration {
+			took := timed(func() { save(path, open, len(content)) })()
+			check(os.Remove(path))
+			return took
 		}
 	}
-	upload := func() (time.Duration, error) {
-		if err := errors.Join(sandbox.Remove(ctx, inside), wait.For(ctx, 10*settleTime)); err != nil {
-			return 0, err
-		}
-		return timed(func() error { return sandbox.Upload(ctx, inside, bytes.NewReader(content)) })()
+	upload := func() time.Duration {
+		check(sandbox.Remove(r.ctx, inside))
+		r.sleep(10 * settleTime)
+		return timed(func() { check(sandbox.Upload(r.ctx, inside, bytes.NewReader(content))) })()
 	}
-	samples, err := interleave(ctx, r.slowRounds(), upload,
-		toDisk(func() (io.ReadCloser, error) { return sandbox.Download(ctx, inside) }),
-		toDisk(func() (io.ReadCloser, error) {
+	samples := r.interleave(r.slowRounds(), upload,
+		toDisk(func() io.ReadCloser { return must(sandbox.Download(r.ctx, inside)) }),
+		toDisk(func() io.ReadCloser {
 			response, err := http.Get("http://" + listener.Addr().String())
-			if err != nil {
-				return nil, err
-			}
-			return response.Body, nil
+			check(err)
+			return response.Body
 		}))
-	if err != nil {
-		return nil, err
-	}
 	const against = "loopback HTTP copy to disk"
 	work := fmt.Sprintf("%d MB file ", len(content)>>20)
-	return []Row{
-		compare(work+"in", samples[0], against, samples[2], 3), compare(work+"out", samples[1], against, samples[2], 3),
-	}, nil
+	r.report(compare(work+"in", samples[0], against, samples[2], 3), compare(work+"out", samples[1], against, samples[2], 3))
 }
 
-func save(path string, open func() (io.ReadCloser, error), size int) error {
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
+func save(path string, open func() io.ReadCloser, size int) {
+	file := must(os.Create(path))
 	defer file.Close()
-	body, err := open()
-	if err != nil {
-		return err
-	}
+	body := open()
 	defer body.Close()
-	copied, err := io.Copy(file, body)
-	if err == nil && copied != int64(size) {
-		err = fmt.Errorf("%d bytes came of %d", copied, size)
-	}
-	return err
+	copied := must(io.Copy(file, body))
+	expect(copied == int64(size), "%d bytes came of %d", copied, size)
 }

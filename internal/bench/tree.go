@@ -3,7 +3,6 @@ package bench
 import (
 	"archive/tar"
 	"bytes"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 )
@@ -24,7 +23,7 @@ type tree struct {
 	needles int
 }
 
-func newTree(files int) (tree, error) {
+func newTree(files int) tree {
 	random := rand.New(rand.NewPCG(treeSeed, 0)) //nolint:gosec // It must repeat.
 	words := make([][]byte, 2000)
 	for i := range words {
@@ -48,14 +47,11 @@ func newTree(files int) (tree, error) {
 			text = append(append(text, words[choice.Uint64()]...), "       \n"[random.IntN(8)])
 		}
 		folder := i / filesPerFolder
-		err := writer.WriteHeader(&tar.Header{
-			Name: fmt.Sprintf("%d/%d/%d.txt", folder/10, folder, i), Mode: 0o644, Size: int64(len(text)),
-		})
-		if _, writeErr := writer.Write(text); err != nil || writeErr != nil {
-			return tree{}, errors.Join(err, writeErr)
-		}
+		name := fmt.Sprintf("%d/%d/%d.txt", folder/10, folder, i)
+		check(writer.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(text))}))
+		must(writer.Write(text))
 	}
-	err := writer.Close()
+	check(writer.Close())
 	made.archive = archive.Bytes()
-	return made, err
+	return made
 }

@@ -1,8 +1,6 @@
 package bench
 
 import (
-	"bytes"
-	"context"
 	"fmt"
 
 	"cubby/internal/client"
@@ -40,43 +38,20 @@ var workloads = []struct{ name, script string }{
 }
 
 // measureWorkloads compares common work of AI agents under gVisor with the same work in a container.
-func measureWorkloads(ctx context.Context, r *rig) (rows []Row, err error) {
-	s, err := r.startServer(ctx, "--pool-size=0")
-	if err != nil {
-		return nil, err
-	}
-	input, err := newTree(r.scaled(treeFiles))
-	if err != nil {
-		return nil, err
-	}
-	var sandboxes []*client.Sandbox
-	for _, name := range []string{model.GVisor, model.Container} {
-		sandbox, err := s.createUnder(ctx, name, true)
-		if err == nil {
-			err = sandbox.Upload(ctx, jobInput, bytes.NewReader(input.archive))
-		}
-		if err == nil {
-			_, err = sandbox.Output(ctx, client.Shell(workloadSetUp))
-		}
-		if err != nil {
-			return nil, err
-		}
-		sandboxes = append(sandboxes, sandbox)
-	}
+func measureWorkloads(r *rig) {
+	s, input := r.startServer("--pool-size=0"), newTree(r.scaled(treeFiles))
+	gvisor, container := s.createWithTree(model.GVisor, input), s.createWithTree(model.Container, input)
+	gvisor.shell(workloadSetUp)
+	container.shell(workloadSetUp)
 	for _, work := range workloads {
-		samples, err := interleave(ctx, r.slowRounds(), inNewFolder(ctx, sandboxes[0], work.script),
-			inNewFolder(ctx, sandboxes[1], work.script))
-		if err != nil {
-			return rows, fmt.Errorf("%s: %w", work.name, err)
+		in := func(sandbox box) trial {
+			return timed(func() {
+				script := fmt.Sprintf("set -e; mkdir %s; cd %[1]s; %s", ids.New(), work.script)
+				_, err := sandbox.Output(r.ctx, client.Shell(script))
+				expect(err == nil, "%s: %v", work.name, err)
+			})
 		}
-		rows = append(rows, compare(work.name, samples[0], "the same in a container", samples[1], 1.5))
+		samples := r.interleave(r.slowRounds(), in(gvisor), in(container))
+		r.report(compare(work.name, samples[0], "the same in a container", samples[1], 1.5))
 	}
-	return rows, nil
-}
-
-func inNewFolder(ctx context.Context, sandbox *client.Sandbox, script string) trial {
-	return timed(func() error {
-		_, err := sandbox.Output(ctx, client.Shell(fmt.Sprintf("set -e; mkdir %s; cd %[1]s; %s", ids.New(), script)))
-		return err
-	})
 }

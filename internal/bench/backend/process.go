@@ -13,6 +13,8 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"cubby/internal/util/wait"
 )
 
 const startTimeout = 3 * time.Minute
@@ -60,11 +62,14 @@ func (p *process) start(ctx context.Context, cmd *exec.Cmd, ready func(context.C
 	defer log.Close()
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = p.dir, []string{"PATH=" + os.Getenv("PATH")}, log, log
 	cmd.SysProcAttr.Pdeathsig, cmd.SysProcAttr.Setsid = syscall.SIGKILL, true
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
 		// Pdeathsig is sent when the starting thread ends, so no other goroutine may use that thread.
 		runtime.LockOSThread()
 		defer close(exited)
+		defer cancel()
 		err := p.Within(cmd.Start)
 		if started <- err; err == nil {
 			_ = cmd.Wait() // It is meant to be ended by a signal.
@@ -74,15 +79,8 @@ func (p *process) start(ctx context.Context, cmd *exec.Cmd, ready func(context.C
 		return err
 	}
 	p.running, p.exited = cmd.Process, exited
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	for err = ready(ctx); err != nil; err = ready(ctx) {
-		select {
-		case <-time.After(100 * time.Millisecond):
-			continue
-		case <-exited:
-		case <-ctx.Done():
-		}
+	err = wait.Retry(ctx, wait.Backoff{Min: 100 * time.Millisecond}, wait.Always, func() error { return ready(ctx) })
+	if err != nil {
 		output, _ := os.ReadFile(log.Name())
 		return fmt.Errorf("%s did not start: %w\n%s", p.program, err, output[max(0, len(output)-4000):])
 	}
