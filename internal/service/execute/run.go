@@ -39,7 +39,9 @@ func (r *run) perform(ctx context.Context) error {
 	r.stdout.Limit, r.stderr.Limit = maxStreamBytes, maxStreamBytes
 	response := &r.response
 	response.Results = []rest.ExecuteResult{}
-	if err := r.writeInputs(ctx); err != nil {
+	writing, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	if err := r.dir.Write(writing, r.inputs); err != nil {
 		return err
 	}
 	work := r.command
@@ -61,12 +63,6 @@ func (r *run) perform(ctx context.Context) error {
 	}
 	r.readArtifacts(ctx)
 	return nil
-}
-
-func (r *run) writeInputs(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-	return r.dir.Write(ctx, r.inputs)
 }
 
 func (r *run) command(ctx context.Context) error {
@@ -114,4 +110,16 @@ func (r *run) kill(ctx context.Context, pid uint32) {
 		Process: &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Pid{Pid: pid}},
 		Signal:  processpb.Signal_SIGNAL_SIGKILL,
 	}))
+}
+
+// maxStreamBytes is how much is kept of stdout, and of stderr.
+const maxStreamBytes = 1 << 20
+
+// streamText returns what is kept of a stream, with a marker in place of the omitted bytes.
+func streamText(stream *textcut.HeadTail) (text string, omitted int64) {
+	head, tail, omitted := stream.Parts()
+	if !stream.Truncated() {
+		return string(head) + string(tail), 0
+	}
+	return fmt.Sprintf("%s\n[%d bytes omitted]\n%s", head, omitted, tail), omitted
 }

@@ -7,11 +7,10 @@ import (
 	"regexp"
 	"sync"
 
-	"github.com/moby/locker"
-
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/util/apierr"
+	"cubby/internal/util/keylock"
 )
 
 const maxNameBytes = 128
@@ -38,13 +37,12 @@ func CheckName(name string) error {
 }
 
 // Locks has a mutex for each session. Its zero value is ready to use.
-type Locks struct{ byName locker.Locker }
+type Locks struct{ byName keylock.Locks }
 
 // Lock waits for a session's mutex.
 func (l *Locks) Lock(key Key) (unlock func()) {
-	name := key.Project + " " + key.Owner + " " + key.Name
-	l.byName.Lock(name)
-	return func() { _ = l.byName.Unlock(name) } // It fails only for a name that is not locked.
+	unlock, _ = l.byName.Lock(context.Background(), key.Project+" "+key.Owner+" "+key.Name) // Only the context can fail it.
+	return unlock
 }
 
 // Kill ends a session's sandboxes. A sandbox that has ended already is not an error.

@@ -25,8 +25,10 @@ func artifactKey(task model.Task, name string) string {
 // artifactVersions returns the versions of the files that match the patterns before the command has run.
 func artifactVersions(ctx context.Context, dir workdir.Dir, patterns []string) (map[string]string, error) {
 	names, missed := dir.Find(ctx, patterns)
-	if i := slices.IndexFunc(missed, isReadError); i >= 0 {
-		return nil, fmt.Errorf("artifact %.200q: %s", missed[i].Path, missed[i].Reason)
+	for _, each := range missed {
+		if each.Reason != workdir.NoMatch {
+			return nil, fmt.Errorf("artifact %.200q: %s", each.Path, each.Reason)
+		}
 	}
 	versions := map[string]string{}
 	for _, name := range names {
@@ -37,8 +39,6 @@ func artifactVersions(ctx context.Context, dir workdir.Dir, patterns []string) (
 	}
 	return versions, nil
 }
-
-func isReadError(missed rest.ExecuteOmission) bool { return missed.Reason != workdir.NoMatch }
 
 // collector stores the artifacts of one attempt.
 type collector struct {

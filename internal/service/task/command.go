@@ -57,6 +57,13 @@ func (r *run) workingDir(ctx context.Context) (workdir.Dir, error) {
 	return workdir.Dir{Agent: agent, Path: path.Join(record.Spec.Workdir, repositoryFolder(r.task.Place))}, err
 }
 
+func (r *run) dirAndInput(ctx context.Context) (dir workdir.Dir, in input, err error) {
+	if dir, err = r.workingDir(ctx); err == nil {
+		in, err = r.input()
+	}
+	return dir, in, err
+}
+
 func (r *run) shell(in input, text string, args ...string) *processpb.ProcessConfig {
 	env := map[string]string{"CUBBY_TASK_ID": r.task.ID, "CUBBY_TASK_ATTEMPT": strconv.Itoa(r.task.Attempt)}
 	maps.Copy(env, in.Env)
@@ -68,20 +75,16 @@ func (r *run) clone(ctx context.Context) error {
 	if place.GitURL == "" {
 		return r.advance()
 	}
-	agent, _, err := r.dialAgent(ctx)
-	if err != nil {
-		return err
-	}
-	in, err := r.input()
+	dir, in, err := r.dirAndInput(ctx)
 	if err != nil {
 		return err
 	}
 	process := r.shell(in, cloneScript, "clone", place.GitURL, place.GitRef, repositoryFolder(place))
 	process.Envs["GIT_TERMINAL_PROMPT"] = "0"
-	if err := r.startJob(ctx, agent.Jobs, process); err != nil {
+	if err := r.startJob(ctx, dir.Agent.Jobs, process); err != nil {
 		return err
 	}
-	end, err := r.follow(ctx, agent.Jobs)
+	end, err := r.follow(ctx, dir.Agent.Jobs)
 	if err != nil {
 		return err
 	}
@@ -92,11 +95,7 @@ func (r *run) clone(ctx context.Context) error {
 }
 
 func (r *run) stageInputs(ctx context.Context) error {
-	dir, err := r.workingDir(ctx)
-	if err != nil {
-		return err
-	}
-	in, err := r.input()
+	dir, in, err := r.dirAndInput(ctx)
 	if err != nil {
 		return err
 	}
@@ -119,11 +118,7 @@ func (r *run) stageInputs(ctx context.Context) error {
 }
 
 func (r *run) start(ctx context.Context) error {
-	dir, err := r.workingDir(ctx)
-	if err != nil {
-		return err
-	}
-	in, err := r.input()
+	dir, in, err := r.dirAndInput(ctx)
 	if err != nil {
 		return err
 	}

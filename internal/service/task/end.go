@@ -22,7 +22,7 @@ func (s *Service) Cancel(ctx context.Context, caller project.Caller, id string) 
 		return rest.Task{}, err
 	}
 	// The lock waits for a submission that has stored the task and not yet launched it.
-	err := s.withProjectLock(caller.Project, func() error { return s.Store.CancelTask(ctx, id) })
+	err := s.withProjectLock(ctx, caller.Project, func() error { return s.Store.CancelTask(ctx, id) })
 	if err != nil {
 		return rest.Task{}, err
 	}

@@ -17,8 +17,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/moby/locker"
-
 	"cubby/internal/model"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
@@ -27,6 +25,7 @@ import (
 	"cubby/internal/service/webhook"
 	"cubby/internal/storage/blob"
 	"cubby/internal/storage/db"
+	"cubby/internal/util/keylock"
 	"cubby/internal/util/wait"
 	"cubby/internal/util/workgroup"
 )
@@ -63,7 +62,7 @@ type Service struct {
 	ctx context.Context
 
 	// projects serializes each project's submissions and cancellations.
-	projects locker.Locker
+	projects keylock.Locks
 	// sessions keeps submissions out of a session while it ends. It is locked before projects.
 	sessions session.Locks
 
@@ -121,9 +120,12 @@ func (s *Service) Close() error {
 
 // withProjectLock runs a change to a project's tasks. Close waits for the change,
 // since it must be stored before the project's next leader reads the database.
-func (s *Service) withProjectLock(project string, change func() error) error {
-	s.projects.Lock(project)
-	defer func() { _ = s.projects.Unlock(project) }() // It fails only for a name that is not locked.
+func (s *Service) withProjectLock(ctx context.Context, project string, change func() error) error {
+	unlock, err := s.projects.Lock(ctx, project)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	leave, err := s.work.Enter()
 	if err != nil {
 		return err
@@ -162,21 +164,18 @@ func (s *Service) runOf(id string) *run {
 // collectGarbage removes the tasks and sessions that are past their retention, until the service closes.
 func (s *Service) collectGarbage() {
 	wait.NowAndEvery(s.ctx, min(time.Minute, s.Retention), func() {
-		if err := s.removeExpired(); err != nil && s.ctx.Err() == nil {
+		if !s.IsLeader() {
+			return
+		}
+		err := errors.Join(
+			s.Store.PruneTaskSessions(s.ctx),
+			s.Store.DeleteTasksEndedBefore(s.ctx, now().Add(-s.Retention)),
+			s.removeDeletedBlobs(s.ctx),
+		)
+		if err != nil && s.ctx.Err() == nil {
 			slog.Error("cannot remove old tasks; will try again", "error", err)
 		}
 	})
-}
-
-func (s *Service) removeExpired() error {
-	if !s.IsLeader() {
-		return nil
-	}
-	return errors.Join(
-		s.Store.PruneTaskSessions(s.ctx),
-		s.Store.DeleteTasksEndedBefore(s.ctx, now().Add(-s.Retention)),
-		s.removeDeletedBlobs(s.ctx),
-	)
 }
 
 // PinAll pins the blobs of deleted tasks until release is called.

@@ -71,7 +71,7 @@ func (s *Service) Submit(ctx context.Context, caller project.Caller, body rest.N
 		defer s.sessions.Lock(sessionOf(task))()
 	}
 	var stored rest.Task
-	err = s.withProjectLock(caller.Project, func() (err error) {
+	err = s.withProjectLock(ctx, caller.Project, func() (err error) {
 		stored, err = s.insertLocked(ctx, caller, entry)
 		return err
 	})
