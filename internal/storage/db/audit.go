@@ -17,14 +17,19 @@ func (s *Store) Audit(ctx context.Context, entry model.AuditEntry) error {
 }
 
 func audit(tx txn, entry model.AuditEntry) error {
-	_, err := tx.Exec(`INSERT INTO audit (project, at, id, actor, action, target, outcome, detail)
+	return tx.exec(`INSERT INTO audit (project, at, id, actor, action, target, outcome, detail)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
 		entry.Project, entry.At.UnixMicro(), ids.New(), entry.Actor, entry.Action, auditText(entry.Target), entry.Outcome,
 		auditText(entry.Detail))
-	return err
 }
 
 func auditText(text string) string { return storable(text[:min(len(text), longestAuditText)]) }
+
+const selectAudit = `SELECT project, id, at, actor, action, target, outcome, detail FROM audit`
+
+func scanAuditEntry(rows *sql.Rows, e *model.AuditEntry) error {
+	return rows.Scan(&e.Project, &e.ID, asTime{&e.At}, &e.Actor, &e.Action, &e.Target, &e.Outcome, &e.Detail)
+}
 
 // AuditFilter filters a list. Zero fields match everything.
 type AuditFilter struct {
@@ -38,30 +43,16 @@ type AuditFilter struct {
 func (s *Store) AuditLog(ctx context.Context, filter AuditFilter, page Page) ([]model.AuditEntry, string, error) {
 	var match conditions
 	match.add("project = ?", filter.Project)
-	if filter.Actor != "" {
-		match.add("actor = ?", filter.Actor)
-	}
-	if filter.Target != "" {
-		match.add("target = ?", filter.Target)
-	}
+	match.addUnlessEmpty("actor = ?", filter.Actor)
+	match.addUnlessEmpty("target = ?", filter.Target)
 	if filter.Action != "" {
 		match.add("substr(action || '.', 1, ?) = ?", len(filter.Action)+1, filter.Action+".")
 	}
 	if !filter.Since.IsZero() {
 		match.add("at >= ?", filter.Since.UnixMicro())
 	}
-	tail, err := match.paged(page, "at", "id")
-	if err != nil {
-		return nil, "", err
-	}
-	found, err := queryAll(ctx, s, func(rows *sql.Rows) (e model.AuditEntry, err error) {
-		var at int64
-		err = rows.Scan(&e.Project, &e.ID, &at, &e.Actor, &e.Action, &e.Target, &e.Outcome, &e.Detail)
-		e.At = time.UnixMicro(at).UTC()
-		return e, err
-	}, `SELECT project, id, at, actor, action, target, outcome, detail FROM audit`+tail, match.args...)
-	found, next := cut(found, page, func(e model.AuditEntry) (time.Time, string) { return e.At, e.ID })
-	return found, next, err
+	return queryPage(ctx, s, scanAuditEntry, selectAudit, match, page,
+		orderBy("at", "id", func(e model.AuditEntry) (time.Time, string) { return e.At, e.ID }))
 }
 
 // PruneAudit deletes the entries from before a time. Refused and failed actions cost their actor nothing, so each
@@ -77,9 +68,9 @@ func (s *Store) PruneAudit(ctx context.Context, before time.Time, maxFailures in
 			break
 		}
 		err = s.writeLazily(ctx, func(tx txn) error {
-			_, err := tx.Exec(`DELETE FROM audit WHERE project = $1 AND at < $2`, projects[i], before.UnixMicro())
+			err := tx.exec(`DELETE FROM audit WHERE project = $1 AND at < $2`, projects[i], before.UnixMicro())
 			if err == nil && len(surplus) > 0 {
-				_, err = tx.Exec(`DELETE FROM audit WHERE project = $1 AND at <= $2 AND outcome <> 'done'`,
+				err = tx.exec(`DELETE FROM audit WHERE project = $1 AND at <= $2 AND outcome <> 'done'`,
 					projects[i], surplus[0])
 			}
 			return err

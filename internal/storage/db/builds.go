@@ -25,7 +25,7 @@ func (s *Store) insertBuild(tx txn, build model.Build, tags []string) error {
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(`INSERT INTO builds
+	err = tx.exec(`INSERT INTO builds
 		(id, template_id, source_sandbox, created_at, image, snapshot_id, binary_digest, blueprint, warm_id, stored_bytes)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
 		build.ID, build.Template.ID, build.SourceSandbox, build.CreatedAt.UnixMicro(),
@@ -40,17 +40,15 @@ const selectBuilds = `SELECT b.id, t.id, t.project, t.name, t.kind, t.owner, g.t
 	b.blueprint, b.warm_id
 	FROM templates t JOIN tags g ON g.template_id = t.id JOIN builds b ON b.id = g.build_id`
 
-func (s *Store) scanBuild(rows *sql.Rows) (build model.Build, err error) {
-	var at int64
+func (s *Store) scanBuild(rows *sql.Rows, build *model.Build) error {
 	var spec string
 	template := &build.Template
-	err = rows.Scan(&build.ID, &template.ID, &template.Project, &template.Name, &template.Kind, &template.Owner,
-		&build.Tag, &build.SourceSandbox, &at, &spec, &build.WarmID)
-	if err == nil {
-		err = s.decryptJSON(buildSpec, spec, &build.Spec, build.ID)
+	err := rows.Scan(&build.ID, &template.ID, &template.Project, &template.Name, &template.Kind, &template.Owner,
+		&build.Tag, &build.SourceSandbox, asTime{&build.CreatedAt}, &spec, &build.WarmID)
+	if err != nil {
+		return err
 	}
-	build.CreatedAt = time.UnixMicro(at).UTC()
-	return build, err
+	return s.decryptJSON(buildSpec, spec, &build.Spec, build.ID)
 }
 
 // TaggedBuild finds the build that a tag of a project's template points at. A build's id is accepted as a tag.
@@ -84,22 +82,10 @@ type SnapshotFilter struct {
 func (s *Store) Snapshots(ctx context.Context, filter SnapshotFilter, page Page) ([]model.Build, string, error) {
 	var match conditions
 	match.add("t.project = ? AND t.kind = ?", filter.Project, string(model.KindSnapshot))
-	if filter.Owner != "" {
-		match.add("t.owner = ?", filter.Owner)
-	}
-	if filter.SandboxID != "" {
-		match.add("b.source_sandbox = ?", filter.SandboxID)
-	}
-	if filter.Name != "" {
-		match.add("(t.id = ? OR t.name = ?)", filter.Name, filter.Name)
-	}
-	if filter.Tag != "" {
-		match.add("g.tag = ?", filter.Tag)
-	}
-	tail, err := match.paged(page, "b.created_at", "b.id")
-	if err != nil {
-		return nil, "", err
-	}
-	position := func(build model.Build) (time.Time, string) { return build.CreatedAt, build.ID }
-	return queryPage(ctx, s, s.scanBuild, page, position, selectBuilds+tail, match.args...)
+	match.addUnlessEmpty("t.owner = ?", filter.Owner)
+	match.addUnlessEmpty("b.source_sandbox = ?", filter.SandboxID)
+	match.addUnlessEmpty("(t.id = ? OR t.name = ?)", filter.Name)
+	match.addUnlessEmpty("g.tag = ?", filter.Tag)
+	return queryPage(ctx, s, s.scanBuild, selectBuilds, match, page,
+		orderBy("b.created_at", "b.id", func(b model.Build) (time.Time, string) { return b.CreatedAt, b.ID }))
 }

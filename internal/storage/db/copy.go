@@ -58,7 +58,7 @@ func (s *Store) CopyTasksTo(ctx context.Context, copied *Store, ids []string) (e
 				`INSERT INTO main.river_job (kind, args, max_attempts) SELECT kind, args, max_attempts FROM original.river_job
 					WHERE finalized_at IS NULL AND args ->> 'subject' = $1`,
 			} {
-				if _, err := tx.Exec(statement, id); err != nil {
+				if err := tx.exec(statement, id); err != nil {
 					return err
 				}
 			}
@@ -67,19 +67,13 @@ func (s *Store) CopyTasksTo(ctx context.Context, copied *Store, ids []string) (e
 	})
 }
 
-// TaskOwners lists every task as its project and its id.
-func (s *Store) TaskOwners(ctx context.Context) ([][2]string, error) {
-	return queryAll(ctx, s, scanPair, `SELECT project, id FROM tasks`)
-}
-
 // FileNeed names the files that a sandbox or a template build needs. Owner describes the sandbox or build for users.
 type FileNeed struct{ Owner, Image, Snapshot, Binary string }
 
 // FileNeeds lists the files that each sandbox and template build needs, in all projects.
 func (s *Store) FileNeeds(ctx context.Context) ([]FileNeed, error) {
-	return queryAll(ctx, s, func(rows *sql.Rows) (need FileNeed, err error) {
-		err = rows.Scan(&need.Owner, &need.Image, &need.Snapshot, &need.Binary)
-		return need, err
+	return queryAll(ctx, s, func(rows *sql.Rows, need *FileNeed) error {
+		return rows.Scan(&need.Owner, &need.Image, &need.Snapshot, &need.Binary)
 	}, `SELECT 'sandbox ' || id, image, snapshot_id, binary_digest FROM sandboxes
 		UNION ALL SELECT 'template ' || t.name || ' of project ' || t.project, b.image, b.snapshot_id, b.binary_digest
 		FROM builds b JOIN templates t ON t.id = b.template_id`)

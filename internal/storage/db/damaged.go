@@ -1,12 +1,10 @@
 package db
 
 import (
-	"context"
 	"database/sql"
 	"errors"
 	"log/slog"
 	"strings"
-	"time"
 
 	"cubby/internal/util/apierr"
 )
@@ -34,29 +32,11 @@ type scanned[T any] struct {
 }
 
 // keepingDamage wraps scan so that a damaged row is returned with its error, and not skipped.
-func keepingDamage[T any](scan func(*sql.Rows) (T, error)) func(*sql.Rows) (scanned[T], error) {
-	return func(rows *sql.Rows) (scanned[T], error) {
-		value, err := scan(rows)
-		return scanned[T]{value, err}, IgnoreDamage(err)
+func keepingDamage[T any](scan scanFunc[T]) scanFunc[scanned[T]] {
+	return func(rows *sql.Rows, row *scanned[T]) error {
+		row.damage = scan(rows, &row.value)
+		return IgnoreDamage(row.damage)
 	}
 }
 
 func logSkipped(damage error) { slog.Warn("skipping a damaged record", "error", damage) }
-
-// queryPage returns one page of a list, and the next page's token. A damaged row makes the page shorter, and does not
-// end the list.
-func queryPage[T any](
-	ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), page Page, position func(T) (time.Time, string),
-	query string, args ...any,
-) (found []T, next string, err error) {
-	rows, err := queryAll(ctx, s, keepingDamage(scan), query, args...)
-	rows, next = cut(rows, page, func(row scanned[T]) (time.Time, string) { return position(row.value) })
-	for _, row := range rows {
-		if row.damage != nil {
-			logSkipped(row.damage)
-			continue
-		}
-		found = append(found, row.value)
-	}
-	return found, next, err
-}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"time"
 
 	"cubby/internal/model"
 )
@@ -34,22 +33,18 @@ func (s *Store) AddDecisions(ctx context.Context, decisions []model.Decision) er
 				return err
 			}
 		}
-		_, err := tx.Exec(`DELETE FROM network_decisions WHERE sandbox_id = $1 AND allowed = $2 AND last_at <= (
+		return tx.exec(`DELETE FROM network_decisions WHERE sandbox_id = $1 AND allowed = $2 AND last_at <= (
 			SELECT last_at FROM network_decisions WHERE sandbox_id = $1 AND allowed = $2 ORDER BY last_at DESC
 			LIMIT 1 OFFSET $3)`,
 			decisions[0].SandboxID, decisions[0].Allowed, MaxDecisions)
-		return err
 	})
 }
 
 // Decisions lists a sandbox's network decisions, latest last.
 func (s *Store) Decisions(ctx context.Context, project, sandboxID string) ([]model.Decision, error) {
-	return queryAll(ctx, s, func(rows *sql.Rows) (model.Decision, error) {
-		d := model.Decision{Project: project, SandboxID: sandboxID}
-		var first, last int64
-		err := rows.Scan(&d.Allowed, &d.Protocol, &d.Host, &d.Address, &d.Reason, &d.Count, &first, &last)
-		d.FirstAt, d.LastAt = time.UnixMicro(first).UTC(), time.UnixMicro(last).UTC()
-		return d, err
+	return queryAll(ctx, s, func(rows *sql.Rows, d *model.Decision) error {
+		d.Project, d.SandboxID = project, sandboxID
+		return rows.Scan(&d.Allowed, &d.Protocol, &d.Host, &d.Address, &d.Reason, &d.Count, asTime{&d.FirstAt}, asTime{&d.LastAt})
 	}, `SELECT allowed, protocol, host, address, reason, count, first_at, last_at FROM network_decisions
 		WHERE sandbox_id = $1 AND project = $2 ORDER BY last_at`, sandboxID, project)
 }

@@ -69,12 +69,11 @@ func (s *Store) encryptCells(tx txn, column encryptedColumn, cells []cell) error
 		for i, name := range column.key {
 			match.add(name+" = ?", each.row[i])
 		}
-		if _, err := tx.Exec(`UPDATE `+column.table+` SET `+column.name+` = $1`+match.where(), match.args...); err != nil {
+		if err := tx.exec(`UPDATE `+column.table+` SET `+column.name+` = $1`+match.where(), match.args...); err != nil {
 			return err
 		}
 	}
-	_, err := tx.Exec(`INSERT INTO vacuum_due (due) VALUES (TRUE) ON CONFLICT DO NOTHING`)
-	return err
+	return tx.exec(`INSERT INTO vacuum_due (due) VALUES (TRUE) ON CONFLICT DO NOTHING`)
 }
 
 func (f *sqliteFile) vacuumIfDue(ctx context.Context) error {

@@ -57,14 +57,13 @@ type cell struct {
 	row   []string
 }
 
-func (c encryptedColumn) scanCell(rows *sql.Rows) (cell, error) {
-	found := cell{row: make([]string, len(c.key))}
+func (c encryptedColumn) scanCell(rows *sql.Rows, found *cell) error {
+	found.row = make([]string, len(c.key))
 	into := []any{&found.value}
 	for i := range found.row {
 		into = append(into, &found.row[i])
 	}
-	err := rows.Scan(into...)
-	return found, err
+	return rows.Scan(into...)
 }
 
 // ReadKeyFile returns the key in a file, however an editor saved it.
@@ -106,7 +105,7 @@ func (s *Store) checkKey(ctx context.Context) error {
 		return err
 	}
 	// On a full disk this is left to the next start.
-	_ = s.exec(ctx, `INSERT INTO accords (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE
+	_ = s.execLazily(ctx, `INSERT INTO accords (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE
 		SET value = excluded.value`, name, s.key.Seal(name, ""))
 	return nil
 }

@@ -3,7 +3,6 @@ package db
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -18,21 +17,13 @@ var ErrTooMany = errors.New("too many records")
 
 // AddEscalation stores a new escalation, or returns ErrTooMany if its requester already has mostOpen open.
 func (s *Store) AddEscalation(ctx context.Context, e model.Escalation, mostOpen int) error {
-	record, err := json.Marshal(e)
-	if err != nil {
-		return err
-	}
 	return s.write(ctx, func(tx txn) error {
-		var open int
-		err := tx.QueryRow(`SELECT count(*) FROM escalations WHERE project = $1 AND requester = $2 AND `+openEscalation,
-			e.Project, e.Requester).Scan(&open)
-		if err == nil && open >= mostOpen {
-			err = ErrTooMany
-		}
+		err := tx.checkLimit(mostOpen, ErrTooMany, `escalations WHERE project = $1 AND requester = $2 AND `+openEscalation,
+			e.Project, e.Requester)
 		if err == nil {
-			_, err = tx.Exec(`INSERT INTO escalations (id, project, requester, status, created_at, record)
+			err = tx.exec(`INSERT INTO escalations (id, project, requester, status, created_at, record)
 				VALUES ($1, $2, $3, $4, $5, $6)`,
-				e.ID, e.Project, e.Requester, string(e.Status), e.CreatedAt.UnixMicro(), string(record))
+				e.ID, e.Project, e.Requester, string(e.Status), e.CreatedAt.UnixMicro(), asJSON{e})
 		}
 		if err != nil {
 			return err
@@ -62,13 +53,9 @@ func auditSteps(tx txn, e model.Escalation, steps []model.EscalationStep) error 
 
 // MoveEscalation stores an escalation's latest step. It returns ErrNotFound unless the stored status is from.
 func (s *Store) MoveEscalation(ctx context.Context, from model.EscalationStatus, e model.Escalation) error {
-	record, err := json.Marshal(e)
-	if err != nil {
-		return err
-	}
 	return s.write(ctx, func(tx txn) error {
-		err := changedRow(tx.Exec(`UPDATE escalations SET status = $1, record = $2 WHERE id = $3 AND status = $4`,
-			string(e.Status), string(record), e.ID, string(from)))
+		err := tx.changeRow(`UPDATE escalations SET status = $1, record = $2 WHERE id = $3 AND status = $4`,
+			string(e.Status), asJSON{e}, e.ID, string(from))
 		if err != nil {
 			return err
 		}
@@ -76,13 +63,7 @@ func (s *Store) MoveEscalation(ctx context.Context, from model.EscalationStatus,
 	})
 }
 
-func scanEscalation(rows *sql.Rows) (e model.Escalation, err error) {
-	var record []byte
-	if err = rows.Scan(&record); err == nil {
-		err = json.Unmarshal(record, &e)
-	}
-	return e, err
-}
+func scanEscalation(rows *sql.Rows, e *model.Escalation) error { return rows.Scan(asJSON{e}) }
 
 // Escalation finds a project's escalation by its id.
 func (s *Store) Escalation(ctx context.Context, project, id string) (model.Escalation, error) {
@@ -99,19 +80,10 @@ type EscalationFilter struct {
 func (s *Store) Escalations(ctx context.Context, filter EscalationFilter, page Page) ([]model.Escalation, string, error) {
 	var match conditions
 	match.add("project = ?", filter.Project)
-	if filter.Requester != "" {
-		match.add("requester = ?", filter.Requester)
-	}
-	if filter.Status != "" {
-		match.add("status = ?", string(filter.Status))
-	}
-	tail, err := match.paged(page, "created_at", "id")
-	if err != nil {
-		return nil, "", err
-	}
-	found, err := queryAll(ctx, s, scanEscalation, "SELECT record FROM escalations"+tail, match.args...)
-	found, next := cut(found, page, func(e model.Escalation) (time.Time, string) { return e.CreatedAt, e.ID })
-	return found, next, err
+	match.addUnlessEmpty("requester = ?", filter.Requester)
+	match.addUnlessEmpty("status = ?", string(filter.Status))
+	return queryPage(ctx, s, scanEscalation, `SELECT record FROM escalations`, match, page,
+		orderBy("created_at", "id", func(e model.Escalation) (time.Time, string) { return e.CreatedAt, e.ID }))
 }
 
 // OpenEscalations lists the open escalations of all projects.
@@ -121,5 +93,5 @@ func (s *Store) OpenEscalations(ctx context.Context) ([]model.Escalation, error)
 
 // PruneEscalations deletes the finished escalations that were requested before a time.
 func (s *Store) PruneEscalations(ctx context.Context, before time.Time) error {
-	return s.exec(ctx, `DELETE FROM escalations WHERE created_at < $1 AND NOT `+openEscalation, before.UnixMicro())
+	return s.execLazily(ctx, `DELETE FROM escalations WHERE created_at < $1 AND NOT `+openEscalation, before.UnixMicro())
 }

@@ -24,7 +24,7 @@ var auditedEvents = map[string]string{"memory_kill": model.AuditFailed, "lost": 
 
 func insertEvents(tx txn, sandbox model.Sandbox, events []model.Event) error {
 	for _, event := range events {
-		_, err := tx.Exec(`INSERT INTO sandbox_events (project, sandbox_id, at, level, kind, message, creator)
+		err := tx.exec(`INSERT INTO sandbox_events (project, sandbox_id, at, level, kind, message, creator)
 			VALUES ($1, $2, $3, $4, $5, $6, $7)`,
 			sandbox.Project, sandbox.ID, event.At.UnixMicro(), event.Level, event.Kind, storable(event.Message),
 			sandbox.Settings.Trust.Creator)
@@ -44,11 +44,8 @@ func insertEvents(tx txn, sandbox model.Sandbox, events []model.Event) error {
 
 // Events lists a sandbox's log from a time on, oldest first.
 func (s *Store) Events(ctx context.Context, project, sandboxID string, from time.Time, limit int) ([]model.Event, error) {
-	return queryAll(ctx, s, func(rows *sql.Rows) (event model.Event, err error) {
-		var at int64
-		err = rows.Scan(&at, &event.Level, &event.Kind, &event.Message)
-		event.At = time.UnixMicro(at).UTC()
-		return event, err
+	return queryAll(ctx, s, func(rows *sql.Rows, event *model.Event) error {
+		return rows.Scan(asTime{&event.At}, &event.Level, &event.Kind, &event.Message)
 	}, `SELECT at, level, kind, message FROM sandbox_events WHERE sandbox_id = $1 AND project = $2 AND at >= $3
 		ORDER BY at LIMIT $4`,
 		sandboxID, project, from.UnixMicro(), limit)
@@ -59,7 +56,7 @@ func (s *Store) Events(ctx context.Context, project, sandboxID string, from time
 func (s *Store) Prune(ctx context.Context, before time.Time) error {
 	ctx, limit := asMaintenance(ctx), before.UnixMicro()
 	return errors.Join(
-		s.exec(ctx, `DELETE FROM idempotency_keys WHERE created_at < $1`, limit),
+		s.execLazily(ctx, `DELETE FROM idempotency_keys WHERE created_at < $1`, limit),
 		s.pruneEach(ctx, limit,
 			`SELECT sandbox_id FROM sandbox_events GROUP BY sandbox_id HAVING max(at) < $1 EXCEPT SELECT id FROM sandboxes`,
 			`DELETE FROM sandbox_events WHERE sandbox_id = $2 AND at < $1`),
@@ -82,7 +79,7 @@ func (s *Store) pruneEach(ctx context.Context, limit int64, find, remove string)
 	for batch := range slices.Chunk(found, logsAtOnce) {
 		err := s.writeLazily(ctx, func(tx txn) error {
 			for _, id := range batch {
-				if _, err := tx.Exec(remove, limit, id); err != nil {
+				if err := tx.exec(remove, limit, id); err != nil {
 					return err
 				}
 			}

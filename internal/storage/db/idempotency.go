@@ -19,7 +19,7 @@ type IdempotencyKey struct {
 func (s *Store) ReserveKey(ctx context.Context, key IdempotencyKey) (stored IdempotencyKey, err error) {
 	stored = key
 	err = s.writeLazily(ctx, func(tx txn) error {
-		_, err := tx.Exec(`INSERT INTO idempotency_keys (project, name, request_hash, result, created_at)
+		err := tx.exec(`INSERT INTO idempotency_keys (project, name, request_hash, result, created_at)
 			VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
 			key.Project, key.Name, s.encrypt(createHash, key.RequestHash, key.Project, key.Name),
 			key.Result, time.Now().UnixMicro())
@@ -34,11 +34,8 @@ func (s *Store) ReserveKey(ctx context.Context, key IdempotencyKey) (stored Idem
 
 // ReleaseKey deletes a key whose request made nothing, unless another request has reserved it since.
 func (s *Store) ReleaseKey(ctx context.Context, key IdempotencyKey) error {
-	return s.writeLazily(ctx, func(tx txn) error {
-		_, err := tx.Exec(`DELETE FROM idempotency_keys WHERE project = $1 AND name = $2 AND result = $3`,
-			key.Project, key.Name, key.Result)
-		return err
-	})
+	return s.execLazily(ctx, `DELETE FROM idempotency_keys WHERE project = $1 AND name = $2 AND result = $3`,
+		key.Project, key.Name, key.Result)
 }
 
 // KeyMayBeInUse reports whether the key was reserved after a time, or the sandbox that it is tied to is being started.

@@ -48,3 +48,26 @@ func (s *Store) Flaws(ctx context.Context) ([]string, error) {
 	}
 	return flaws, err
 }
+
+// TaskOwners lists every task as its project and its id.
+func (s *Store) TaskOwners(ctx context.Context) ([][2]string, error) {
+	return queryAll(ctx, s, scanPair, `SELECT project, id FROM tasks`)
+}
+
+// Counts holds, over all projects, the number of sandboxes by state and of unfinished tasks by status.
+type Counts struct{ Sandboxes, Tasks map[string]int }
+
+// Counts counts sandboxes and unfinished tasks in one query.
+func (s *Store) Counts(ctx context.Context) (Counts, error) {
+	counts := map[string]map[string]int{"sandbox": {}, "task": {}}
+	_, err := queryAll(ctx, s, func(rows *sql.Rows, count *int) error {
+		var kind, state string
+		err := rows.Scan(&kind, &state, count)
+		if err == nil {
+			counts[kind][state] = *count
+		}
+		return err
+	}, `SELECT 'sandbox', state, count(*) FROM sandboxes GROUP BY state
+		UNION ALL SELECT 'task', status, count(*) FROM tasks WHERE ended_at IS NULL GROUP BY status`)
+	return Counts{Sandboxes: counts["sandbox"], Tasks: counts["task"]}, err
+}

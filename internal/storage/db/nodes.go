@@ -3,7 +3,6 @@ package db
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -26,10 +25,6 @@ func (s *Shared) AgreeOn(ctx context.Context, name, proposal string) (agreed str
 // Join grants the node a lease, and fences its previous process. Unless the node has been evicted, it still owns that
 // process's sandboxes.
 func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, status model.NodeStatus) error {
-	encoded, err := json.Marshal(status)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := withTimeout(ctx)
 	defer cancel()
 	tx, err := s.db.heartbeat.BeginTx(ctx, nil)
@@ -40,7 +35,7 @@ func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, 
 	if _, err = tx.ExecContext(ctx, `DELETE FROM nodes WHERE id = $1`, s.node); err == nil {
 		_, err = tx.ExecContext(ctx, `INSERT INTO nodes (id, run, address, lease_until, status)
 			VALUES ($1, $2, $3, `+databaseNow+` + $4, $5)`,
-			s.node, s.db.run, address, lease.Microseconds(), string(encoded))
+			s.node, s.db.run, address, lease.Microseconds(), asJSON{status})
 	}
 	if err == nil {
 		err = tx.Commit()
@@ -50,29 +45,19 @@ func (s *Shared) Join(ctx context.Context, address string, lease time.Duration, 
 
 // Renew extends the lease, even an expired one, or returns ErrEvicted.
 func (s *Shared) Renew(ctx context.Context, lease time.Duration, status model.NodeStatus) error {
-	encoded, err := json.Marshal(status)
-	if err != nil {
-		return err
-	}
-	err = changedRow(s.db.heartbeat.ExecContext(ctx, `WITH settled AS (DELETE FROM commits WHERE run = $1 AND number < $4)
+	err := executor{ctx, s.db.heartbeat}.changeRow(`WITH settled AS (DELETE FROM commits WHERE run = $1 AND number < $4)
 		UPDATE nodes SET lease_until = `+databaseNow+` + $2, status = $3 WHERE run = $1`,
-		s.db.run, lease.Microseconds(), string(encoded), s.db.commits.settledBelow()))
-	if errors.Is(err, ErrNotFound) {
-		return ErrEvicted
-	}
-	return explainPostgres(err)
+		s.db.run, lease.Microseconds(), asJSON{status}, s.db.commits.settledBelow())
+	return notFoundAs(explainPostgres(err), ErrEvicted)
 }
 
 const selectNodes = `SELECT id, address, lease_until - ` + databaseNow + `, status FROM nodes `
 
-func scanNode(rows *sql.Rows) (node model.Node, err error) {
+func scanNode(rows *sql.Rows, node *model.Node) error {
 	var left int64
-	var status []byte
-	if err = rows.Scan(&node.ID, &node.Address, &left, &status); err == nil {
-		err = json.Unmarshal(status, &node.NodeStatus)
-	}
+	err := rows.Scan(&node.ID, &node.Address, &left, asJSON{&node.NodeStatus})
 	node.LeaseLeft = time.Duration(left) * time.Microsecond
-	return node, err
+	return err
 }
 
 // Nodes lists, by id, the nodes that have neither left nor been evicted.
@@ -109,8 +94,8 @@ func (s *Shared) CheckProtocol(ctx context.Context) error {
 // EvictNode removes a dead node. It returns ErrNotFound unless the node's lease expired more than margin ago.
 func (s *Shared) EvictNode(ctx context.Context, id string, margin time.Duration) error {
 	return s.writeLazily(asMaintenance(ctx), func(tx txn) error {
-		if err := changedRow(tx.Exec(`DELETE FROM nodes WHERE id = $1 AND lease_until + $2 < `+databaseNow, id,
-			margin.Microseconds())); err != nil {
+		if err := tx.changeRow(`DELETE FROM nodes WHERE id = $1 AND lease_until + $2 < `+databaseNow, id,
+			margin.Microseconds()); err != nil {
 			return err
 		}
 		return s.disown(tx, id)
@@ -120,7 +105,7 @@ func (s *Shared) EvictNode(ctx context.Context, id string, margin time.Duration)
 // Leave removes this node from the cluster, once it runs no sandboxes.
 func (s *Shared) Leave(ctx context.Context) error {
 	err := s.writeLazily(asMaintenance(ctx), func(tx txn) error {
-		if _, err := tx.Exec(`DELETE FROM nodes WHERE run = $1`, s.db.run); err != nil {
+		if err := tx.exec(`DELETE FROM nodes WHERE run = $1`, s.db.run); err != nil {
 			return err
 		}
 		return s.disown(tx, s.node)
@@ -143,11 +128,11 @@ func (s *Shared) disown(tx txn, node string) error {
 		err = deleteSandbox(tx, ran[i], events)
 	}
 	if err == nil {
-		_, err = tx.Exec(`DELETE FROM runs WHERE started_at IS NULL
+		err = tx.exec(`DELETE FROM runs WHERE started_at IS NULL
 			AND sandbox_id IN (SELECT id FROM sandboxes WHERE node = $1)`, node)
 	}
 	if err == nil {
-		_, err = tx.Exec(`UPDATE sandboxes SET node = '' WHERE node = $1`, node)
+		err = tx.exec(`UPDATE sandboxes SET node = '' WHERE node = $1`, node)
 	}
 	return err
 }

@@ -24,48 +24,47 @@ type Object struct {
 	// Name identifies the image, snapshot, binary or offloaded volume. Path is relative to a data directory.
 	Name, Path string
 	Manifest   string
-	touchedAt  int64
+	touchedAt  time.Time
 }
 
 // BeginObject records an upload before it starts, so that none is ever forgotten.
 func (s *Shared) BeginObject(ctx context.Context, object Object) error {
-	return s.exec(ctx, `INSERT INTO objects (id, name, path, sender, touched_at) VALUES ($1, $2, $3, $4, $5)`,
+	return s.execLazily(ctx, `INSERT INTO objects (id, name, path, sender, touched_at) VALUES ($1, $2, $3, $4, $5)`,
 		object.ID, object.Name, object.Path, s.db.run, time.Now().UnixMicro())
 }
 
 // FinishObject makes an upload available.
 func (s *Shared) FinishObject(ctx context.Context, object Object) error {
-	return s.writeLazily(ctx, func(tx txn) error {
-		return changedRow(tx.Exec(`UPDATE objects SET manifest = $2, touched_at = $3 WHERE id = $1 AND sender = $4`,
-			object.ID, object.Manifest, time.Now().UnixMicro(), s.db.run))
-	})
+	return s.changeRowLazily(ctx, `UPDATE objects SET manifest = $2, touched_at = $3 WHERE id = $1 AND sender = $4`,
+		object.ID, object.Manifest, time.Now().UnixMicro(), s.db.run)
 }
 
 // AbandonObject marks a failed upload as garbage.
 func (s *Shared) AbandonObject(ctx context.Context, id string) error {
-	return s.exec(ctx, `UPDATE objects SET sender = '' WHERE id = $1 AND manifest IS NULL`, id)
+	return s.execLazily(ctx, `UPDATE objects SET sender = '' WHERE id = $1 AND manifest IS NULL`, id)
 }
 
-func scanObject(rows *sql.Rows) (object Object, err error) {
-	err = rows.Scan(&object.ID, &object.Name, &object.Path, &object.Manifest, &object.touchedAt)
-	return object, err
+const objectColumns = `id, name, path, manifest, touched_at`
+
+func scanObject(rows *sql.Rows, object *Object) error {
+	return rows.Scan(&object.ID, &object.Name, &object.Path, &object.Manifest, asTime{&object.touchedAt})
 }
 
 // Objects lists the completely uploaded files with a name, newest first.
 func (s *Shared) Objects(ctx context.Context, name string) ([]Object, error) {
-	return queryAll(ctx, s.Store, scanObject, `SELECT id, name, path, manifest, touched_at FROM objects
+	return queryAll(ctx, s.Store, scanObject, `SELECT `+objectColumns+` FROM objects
 		WHERE name = $1 AND manifest IS NOT NULL ORDER BY touched_at DESC`, name)
 }
 
 // PinObjects is Objects for a caller that is about to record the name. It defers their garbage collection until then.
 func (s *Shared) PinObjects(ctx context.Context, name string) ([]Object, error) {
 	held, err := s.Objects(ctx, name)
-	if err != nil || len(held) == 0 || time.Since(time.UnixMicro(held[len(held)-1].touchedAt)) < touchAfter {
+	if err != nil || len(held) == 0 || time.Since(held[len(held)-1].touchedAt) < touchAfter {
 		return held, err
 	}
 	err = s.writeLazily(ctx, func(tx txn) (err error) {
 		held, err = collect(tx, scanObject, `UPDATE objects SET touched_at = $2 WHERE name = $1 AND manifest IS NOT NULL
-			RETURNING id, name, path, manifest, touched_at`, name, time.Now().UnixMicro())
+			RETURNING `+objectColumns, name, time.Now().UnixMicro())
 		return err
 	})
 	return held, err
@@ -73,7 +72,7 @@ func (s *Shared) PinObjects(ctx context.Context, name string) ([]Object, error) 
 
 // ReleaseObjects says that no new record will reference a name, so its files may be collected with the last record.
 func (s *Shared) ReleaseObjects(ctx context.Context, name string) error {
-	return s.exec(ctx, `UPDATE objects SET touched_at = 0 WHERE name = $1 AND manifest IS NOT NULL`, name)
+	return s.execLazily(ctx, `UPDATE objects SET touched_at = 0 WHERE name = $1 AND manifest IS NOT NULL`, name)
 }
 
 // UploadedNames returns those of names that the bucket has.
@@ -86,7 +85,7 @@ func (s *Shared) UploadedNames(ctx context.Context, names []string) ([]string, e
 // bucket.
 func (s *Shared) MarkGarbageObjects(ctx context.Context, now time.Time) ([]string, error) {
 	ctx = asMaintenance(ctx)
-	err := s.exec(ctx, `UPDATE objects SET manifest = NULL, sender = '' WHERE manifest IS NOT NULL AND touched_at < $1
+	err := s.execLazily(ctx, `UPDATE objects SET manifest = NULL, sender = '' WHERE manifest IS NOT NULL AND touched_at < $1
 		AND NOT EXISTS (SELECT 1 FROM (
 			SELECT unnest(ARRAY[image, snapshot_id, binary_digest]) FROM sandboxes
 			UNION SELECT unnest(ARRAY[image, snapshot_id, binary_digest]) FROM builds
@@ -102,7 +101,7 @@ func (s *Shared) MarkGarbageObjects(ctx context.Context, now time.Time) ([]strin
 
 // DeleteObjects deletes the rows of objects that have been removed from the bucket.
 func (s *Shared) DeleteObjects(ctx context.Context, ids []string) error {
-	return s.exec(ctx, `DELETE FROM objects WHERE id = ANY($1) AND manifest IS NULL`, ids)
+	return s.execLazily(ctx, `DELETE FROM objects WHERE id = ANY($1) AND manifest IS NULL`, ids)
 }
 
 // BuiltIn is the image that all nodes use for a recipe.
@@ -121,10 +120,10 @@ func (s *Shared) BuiltInImage(ctx context.Context, recipe string) (string, error
 func (s *Shared) OfferBuiltIn(ctx context.Context, offered BuiltIn) error {
 	now := time.Now()
 	return s.write(ctx, func(tx txn) error {
-		_, pruneErr := tx.Exec(`DELETE FROM built_ins WHERE series = $1
+		pruneErr := tx.exec(`DELETE FROM built_ins WHERE series = $1
 			AND created_at < (SELECT max(created_at) FROM built_ins WHERE series = $1 AND created_at < $2)`,
 			offered.Series, now.Add(-builtInOverlap).UnixMicro())
-		_, addErr := tx.Exec(`INSERT INTO built_ins (recipe, series, digest, image, created_at)
+		addErr := tx.exec(`INSERT INTO built_ins (recipe, series, digest, image, created_at)
 			VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
 			offered.Recipe, offered.Series, offered.Digest, offered.Image, now.UnixMicro())
 		return errors.Join(pruneErr, addErr)

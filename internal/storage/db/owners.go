@@ -12,14 +12,14 @@ import (
 
 // ClaimSandbox makes this node the owner of a sandbox that has none.
 func (s *Shared) ClaimSandbox(ctx context.Context, id string) error {
-	return s.exec(ctx, `UPDATE sandboxes SET node = $2 WHERE id = $1 AND node = ''`, id, s.node)
+	return s.execLazily(ctx, `UPDATE sandboxes SET node = $2 WHERE id = $1 AND node = ''`, id, s.node)
 }
 
 // ReleaseSandbox gives up a sandbox that has no machine.
 func (s *Shared) ReleaseSandbox(ctx context.Context, id string) error {
 	return s.writeLazily(ctx, func(tx txn) error {
-		if err := changedRow(tx.Exec(`UPDATE sandboxes SET node = '' WHERE id = $1 AND node = $2
-			AND state IN ('paused', 'suspended')`, id, s.node)); err != nil {
+		if err := tx.changeRow(`UPDATE sandboxes SET node = '' WHERE id = $1 AND node = $2
+			AND state IN ('paused', 'suspended')`, id, s.node); err != nil {
 			return err
 		}
 		return deleteReservations(tx, id)
@@ -54,7 +54,7 @@ func (s *Shared) ClaimProject(ctx context.Context, project string) (leader strin
 
 // ReleaseProjects gives up the leadership of all of this node's projects.
 func (s *Shared) ReleaseProjects(ctx context.Context) error {
-	return s.exec(ctx, `DELETE FROM stewards WHERE node = $1`, s.node)
+	return s.execLazily(ctx, `DELETE FROM stewards WHERE node = $1`, s.node)
 }
 
 // LeaderlessProjects lists the projects that have work in progress and no leader.
@@ -72,18 +72,14 @@ func (s *Shared) VolumeByID(ctx context.Context, id string) (model.Volume, error
 
 // OffloadVolume releases a volume of this node, whose disk has been uploaded under the given name.
 func (s *Shared) OffloadVolume(ctx context.Context, id, offloadedAs string) error {
-	return s.writeLazily(ctx, func(tx txn) error {
-		return changedRow(tx.Exec(`UPDATE volumes SET node = '', parked_as = $3 WHERE id = $1 AND node = $2`,
-			id, s.node, offloadedAs))
-	})
+	return s.changeRowLazily(ctx, `UPDATE volumes SET node = '', parked_as = $3 WHERE id = $1 AND node = $2`,
+		id, s.node, offloadedAs)
 }
 
 // ClaimVolume records that this node has the disk, or returns ErrNotFound if the volume has moved meanwhile.
 func (s *Shared) ClaimVolume(ctx context.Context, offloaded model.Volume) error {
-	return s.writeLazily(ctx, func(tx txn) error {
-		return changedRow(tx.Exec(`UPDATE volumes SET node = $3, parked_as = '' WHERE id = $1 AND node = ''
-			AND parked_as = $2`, offloaded.ID, offloaded.OffloadedAs, s.node))
-	})
+	return s.changeRowLazily(ctx, `UPDATE volumes SET node = $3, parked_as = '' WHERE id = $1 AND node = ''
+		AND parked_as = $2`, offloaded.ID, offloaded.OffloadedAs, s.node)
 }
 
 // errNotOwner is the last line of defence: callers check who owns a sandbox before they change it.

@@ -1,8 +1,10 @@
 package db
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -34,9 +36,28 @@ func (c *conditions) add(clause string, args ...any) {
 	c.clauses = append(c.clauses, clause)
 }
 
+// addUnlessEmpty adds a clause in which every ? stands for value.
+func (c *conditions) addUnlessEmpty(clause, value string) {
+	if value != "" {
+		c.add(clause, slices.Repeat([]any{value}, strings.Count(clause, "?"))...)
+	}
+}
+
+// addAnyOf adds a clause in which ? stands for a list of values, unless there are none.
+func (c *conditions) addAnyOf(clause string, values []string) {
+	if len(values) == 0 {
+		return
+	}
+	args := make([]any, len(values))
+	for i, value := range values {
+		args[i] = value
+	}
+	c.add(strings.Replace(clause, "?", "?"+strings.Repeat(", ?", len(values)-1), 1), args...)
+}
+
 func (c *conditions) where() string { return " WHERE " + strings.Join(c.clauses, " AND ") }
 
-// paged returns the WHERE, ORDER BY and LIMIT clauses. It asks for one extra row, which tells cut that more follow.
+// paged returns the WHERE, ORDER BY and LIMIT clauses. It asks for one extra row, to learn whether more follow.
 func (c *conditions) paged(page Page, timeColumn, idColumn string) (string, error) {
 	beyond, direction := "<", "DESC"
 	if page.Ascending {
@@ -58,23 +79,37 @@ func (c *conditions) paged(page Page, timeColumn, idColumn string) (string, erro
 	return tail, nil
 }
 
-// cut trims rows to the page, and returns the next page's token if there are more.
-func cut[T any](rows []T, page Page, position func(T) (time.Time, string)) ([]T, string) {
-	if page.Limit == 0 || len(rows) <= page.Limit {
-		return rows, ""
-	}
-	at, id := position(rows[page.Limit-1])
-	return rows[:page.Limit], base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", at.UnixMicro(), id))
+// order is the two columns that a list is sorted by, and their values in a record.
+type order[T any] struct {
+	timeColumn, idColumn string
+	position             func(T) (time.Time, string)
 }
 
-// addAnyOf adds a clause in which ? stands for a list of values, unless there are none.
-func (c *conditions) addAnyOf(clause string, values []string) {
-	if len(values) == 0 {
-		return
+func orderBy[T any](timeColumn, idColumn string, position func(T) (time.Time, string)) order[T] {
+	return order[T]{timeColumn, idColumn, position}
+}
+
+// queryPage returns one page of a list, and the next page's token. A damaged row makes the page shorter, and does not
+// end the list.
+func queryPage[T any](
+	ctx context.Context, s *Store, scan scanFunc[T], query string, match conditions, page Page, by order[T],
+) (found []T, next string, err error) {
+	tail, err := match.paged(page, by.timeColumn, by.idColumn)
+	if err != nil {
+		return nil, "", err
 	}
-	args := make([]any, len(values))
-	for i, value := range values {
-		args[i] = value
+	rows, err := queryAll(ctx, s, keepingDamage(scan), query+tail, match.args...)
+	if page.Limit > 0 && len(rows) > page.Limit {
+		rows = rows[:page.Limit]
+		at, id := by.position(rows[page.Limit-1].value)
+		next = base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", at.UnixMicro(), id))
 	}
-	c.add(strings.Replace(clause, "?", "?"+strings.Repeat(", ?", len(values)-1), 1), args...)
+	for _, row := range rows {
+		if row.damage != nil {
+			logSkipped(row.damage)
+			continue
+		}
+		found = append(found, row.value)
+	}
+	return found, next, err
 }

@@ -65,7 +65,7 @@ func (p *postgres) begin(ctx context.Context, number int64) (*sql.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = changedRow(tx.ExecContext(ctx, markCommit, p.run, number)); err == nil {
+	if err = newTxn(ctx, tx).changeRow(markCommit, p.run, number); err == nil {
 		return tx, nil
 	}
 	_ = tx.Rollback()

@@ -3,8 +3,6 @@ package db
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -15,18 +13,9 @@ import (
 
 // AddProject stores a new project, or returns ErrNameTaken.
 func (s *Store) AddProject(ctx context.Context, project model.Project) error {
-	quota, err := json.Marshal(project.Quota)
-	if err != nil {
-		return err
-	}
-	err = s.write(ctx, func(tx txn) error {
-		return changedRow(tx.Exec(`INSERT INTO projects (id, created_at, quota) VALUES ($1, $2, $3) ON CONFLICT (id) DO NOTHING`,
-			project.Name, project.CreatedAt.UnixMicro(), string(quota)))
-	})
-	if errors.Is(err, ErrNotFound) {
-		return ErrNameTaken
-	}
-	return err
+	err := s.changeRow(ctx, `INSERT INTO projects (id, created_at, quota) VALUES ($1, $2, $3) ON CONFLICT (id) DO NOTHING`,
+		project.Name, project.CreatedAt.UnixMicro(), asJSON{project.Quota})
+	return notFoundAs(err, ErrNameTaken)
 }
 
 // ChangeQuota applies change to a project's quota in a transaction.
@@ -39,25 +28,14 @@ func (s *Store) ChangeQuota(ctx context.Context, project string, change func(*mo
 		if err != nil {
 			return err
 		}
-		encoded, err := json.Marshal(quota)
-		if err != nil {
-			return err
-		}
-		_, err = tx.Exec(`UPDATE projects SET quota = $2 WHERE id = $1`, project, string(encoded))
-		return err
+		return tx.exec(`UPDATE projects SET quota = $2 WHERE id = $1`, project, asJSON{quota})
 	})
 }
 
 const selectProjects = `SELECT id, quota, created_at, deleted_at IS NOT NULL FROM projects `
 
-func scanProject(rows *sql.Rows) (project model.Project, err error) {
-	var quota []byte
-	var createdAt int64
-	if err = rows.Scan(&project.Name, &quota, &createdAt, &project.Deleted); err == nil {
-		err = json.Unmarshal(quota, &project.Quota)
-	}
-	project.CreatedAt = time.UnixMicro(createdAt).UTC()
-	return project, err
+func scanProject(rows *sql.Rows, project *model.Project) error {
+	return rows.Scan(&project.Name, asJSON{&project.Quota}, asTime{&project.CreatedAt}, &project.Deleted)
 }
 
 // Project finds a project by name, even a deleted one.
@@ -73,7 +51,7 @@ func (s *Store) Projects(ctx context.Context) ([]model.Project, error) {
 // DeleteProject marks an empty project as deleted, and revokes its keys.
 func (s *Store) DeleteProject(ctx context.Context, name string) error {
 	return s.write(ctx, func(tx txn) error {
-		if _, err := tx.Exec(`SELECT id FROM projects WHERE id = $1`+tx.locking(forUpdate), name); err != nil {
+		if err := tx.exec(`SELECT id FROM projects WHERE id = $1`+tx.locking(forUpdate), name); err != nil {
 			return err
 		}
 		var held []string
@@ -94,11 +72,10 @@ func (s *Store) DeleteProject(ctx context.Context, name string) error {
 				name, strings.Join(held, ", "))
 		}
 		now := time.Now().UnixMicro()
-		if err := changedRow(tx.Exec(`UPDATE projects SET deleted_at = $2 WHERE id = $1 AND deleted_at IS NULL`,
-			name, now)); err != nil {
+		if err := tx.changeRow(`UPDATE projects SET deleted_at = $2 WHERE id = $1 AND deleted_at IS NULL`,
+			name, now); err != nil {
 			return err
 		}
-		_, err := tx.Exec(`UPDATE api_keys SET revoked_at = $2 WHERE project = $1 AND revoked_at IS NULL`, name, now)
-		return err
+		return tx.exec(`UPDATE api_keys SET revoked_at = $2 WHERE project = $1 AND revoked_at IS NULL`, name, now)
 	})
 }

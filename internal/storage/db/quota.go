@@ -3,7 +3,6 @@ package db
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -29,13 +28,9 @@ func (tx txn) quotaOf(project string) (model.Quota, error) {
 }
 
 func readQuota(db querier, project, locking string) (quota model.Quota, err error) {
-	var encoded []byte
-	err = db.QueryRow(`SELECT quota FROM projects WHERE id = $1 AND deleted_at IS NULL`+locking, project).Scan(&encoded)
+	err = db.QueryRow(`SELECT quota FROM projects WHERE id = $1 AND deleted_at IS NULL`+locking, project).Scan(asJSON{&quota})
 	if errors.Is(err, sql.ErrNoRows) {
 		return quota, apierr.New(apierr.NotFound, "project %.64q was not found", project)
-	}
-	if err == nil {
-		err = json.Unmarshal(encoded, &quota)
 	}
 	return quota, err
 }
@@ -153,16 +148,16 @@ func admitStart(q model.Quota, db querier, project string, now time.Time) (quota
 		if *window.limit == 0 {
 			return full.WithCode(model.QuotaTooSmall).WithRetryAfter(window.length)
 		}
-		var oldest int64
+		var oldest time.Time
 		err := db.QueryRow(`SELECT asked_at FROM runs WHERE project = $1 AND asked_at > $2 AND is_start
 			ORDER BY asked_at DESC LIMIT 1 OFFSET $3`,
-			project, now.Add(-window.length).UnixMicro(), *window.limit-1).Scan(&oldest)
+			project, now.Add(-window.length).UnixMicro(), *window.limit-1).Scan(asTime{&oldest})
 		if errors.Is(err, sql.ErrNoRows) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		if wait := time.UnixMicro(oldest).Add(window.length).Sub(now); wait > longest {
+		if wait := oldest.Add(window.length).Sub(now); wait > longest {
 			longest, quotaErr = wait, full.WithCode(model.OverQuota).WithRetryAfter(wait)
 		}
 	}

@@ -40,10 +40,9 @@ func reserveRun(tx txn, sandbox model.Sandbox) error {
 			return err
 		}
 	}
-	_, err := tx.Exec(`INSERT INTO runs (sandbox_id, asked_at, project, cpus, memory_mb, is_start)
+	return tx.exec(`INSERT INTO runs (sandbox_id, asked_at, project, cpus, memory_mb, is_start)
 		VALUES ($1, $2, $3, $4, $5, $6)`,
 		sandbox.ID, now.UnixMicro(), sandbox.Project, size.CPUs, size.MemoryMB, isStart)
-	return err
 }
 
 // CancelRun releases the quota reserved for a machine that did not start.
@@ -58,16 +57,14 @@ func (s *Store) ReservedSandboxes(ctx context.Context) ([]model.Sandbox, error) 
 }
 
 func deleteReservations(tx txn, sandboxID string) error {
-	_, err := tx.Exec(`DELETE FROM runs WHERE sandbox_id = $1 AND started_at IS NULL`, sandboxID)
-	return err
+	return tx.exec(`DELETE FROM runs WHERE sandbox_id = $1 AND started_at IS NULL`, sandboxID)
 }
 
 // startRun begins the run that is reserved, and ends the one that it replaces.
 func startRun(tx txn, sandboxID string) error {
-	_, err := tx.Exec(`UPDATE runs
+	return tx.exec(`UPDATE runs
 		SET started_at = coalesce(started_at, $2), ended_at = CASE WHEN started_at IS NOT NULL THEN $2 END
 		WHERE sandbox_id = $1 AND ended_at IS NULL`, sandboxID, time.Now().UnixMicro())
-	return err
 }
 
 // endRun ends a run no later than the sandbox's deadline, since a sandbox found dead may have died long before.
@@ -75,7 +72,6 @@ func endRun(tx txn, sandbox model.Sandbox) error {
 	if sandbox.State == model.Starting {
 		return deleteReservations(tx, sandbox.ID)
 	}
-	_, err := tx.Exec(`UPDATE runs SET ended_at = $2 WHERE sandbox_id = $1 AND ended_at IS NULL`,
+	return tx.exec(`UPDATE runs SET ended_at = $2 WHERE sandbox_id = $1 AND ended_at IS NULL`,
 		sandbox.ID, min(time.Now().UnixMicro(), sandbox.EndAt.UnixMicro()))
-	return err
 }

@@ -35,7 +35,7 @@ func (s *Store) InsertSandbox(ctx context.Context, sandbox model.Sandbox) error 
 		err := errors.Join(s.putSandbox(tx, sandbox), countSpawn(tx, sandbox))
 		for key, value := range sandbox.Settings.Metadata {
 			if err == nil {
-				_, err = tx.Exec(`INSERT INTO sandbox_metadata (sandbox_id, pair) VALUES ($1, $2)`,
+				err = tx.exec(`INSERT INTO sandbox_metadata (sandbox_id, pair) VALUES ($1, $2)`,
 					sandbox.ID, pairHash(key, value))
 			}
 		}
@@ -76,7 +76,7 @@ func (s *Store) DeleteSandbox(ctx context.Context, sandbox model.Sandbox, events
 }
 
 func deleteSandbox(tx txn, sandbox model.Sandbox, events []model.Event) error {
-	_, err := tx.Exec(`DELETE FROM sandboxes WHERE id = $1 AND node = $2`, sandbox.ID, sandbox.Node)
+	err := tx.exec(`DELETE FROM sandboxes WHERE id = $1 AND node = $2`, sandbox.ID, sandbox.Node)
 	return errors.Join(err, endRun(tx, sandbox), insertEvents(tx, sandbox, events))
 }
 
@@ -96,7 +96,7 @@ func (s *Store) putSandbox(tx txn, sandbox model.Sandbox) error {
 	if sandbox.State == model.Paused {
 		pausedBytes = spec.Snapshot.Bytes
 	}
-	err = changedRow(tx.Exec(`INSERT INTO sandboxes
+	err = tx.changeRow(`INSERT INTO sandboxes
 		(id, project, state, template_id, alias, build_id, started_at, expires_at, wakes, image, snapshot_id,
 			binary_digest, record, creator, stored_bytes, node)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
@@ -106,11 +106,8 @@ func (s *Store) putSandbox(tx txn, sandbox model.Sandbox) error {
 		WHERE sandboxes.node = excluded.node`,
 		sandbox.ID, sandbox.Project, string(sandbox.State), sandbox.TemplateID, sandbox.Alias, sandbox.BuildID,
 		sandbox.StartedAt.UnixMicro(), expiresAt, sandbox.Wakes(), spec.Image, spec.Snapshot.ID,
-		cmp.Or(sandbox.MachineBinary, spec.Snapshot.Binary), record, sandbox.Settings.Trust.Creator, pausedBytes, s.node))
-	if errors.Is(err, ErrNotFound) {
-		return errNotOwner
-	}
-	return err
+		cmp.Or(sandbox.MachineBinary, spec.Snapshot.Binary), record, sandbox.Settings.Trust.Creator, pausedBytes, s.node)
+	return notFoundAs(err, errNotOwner)
 }
 
 func pairHash(key, value string) string {
@@ -119,22 +116,21 @@ func pairHash(key, value string) string {
 
 const selectSandboxes = `SELECT id, record, node, project, state, creator, started_at, snapshot_id FROM sandboxes`
 
-func (s *Store) scanSandbox(rows *sql.Rows) (model.Sandbox, error) {
+func (s *Store) scanSandbox(rows *sql.Rows, sandbox *model.Sandbox) error {
 	var plain model.Sandbox
 	var record string
-	var started int64
 	err := rows.Scan(&plain.ID, &record, &plain.Node, &plain.Project, &plain.State, &plain.Settings.Trust.Creator,
-		&started, &plain.Spec.Snapshot.ID)
+		asTime{&plain.StartedAt}, &plain.Spec.Snapshot.ID)
 	if err != nil {
-		return model.Sandbox{}, err
+		return err
 	}
-	sandbox := model.Sandbox{ID: plain.ID, Node: plain.Node}
-	if err := s.decryptJSON(sandboxRecord, record, &sandbox, sandbox.ID); err != nil {
+	sandbox.ID, sandbox.Node = plain.ID, plain.Node
+	if err = s.decryptJSON(sandboxRecord, record, sandbox, plain.ID); err != nil {
 		// The deadline is lost, and must not cut its usage short.
-		plain.StartedAt, plain.EndAt = time.UnixMicro(started).UTC(), time.Now()
-		return plain, err
+		plain.EndAt = time.Now()
+		*sandbox = plain
 	}
-	return sandbox, nil
+	return err
 }
 
 // Sandbox finds a sandbox in any project.
@@ -174,24 +170,16 @@ func (s *Store) Sandboxes(ctx context.Context, filter SandboxFilter, page Page) 
 	var match conditions
 	match.add("project = ?", filter.Project)
 	match.add(stateClauses[filter.State])
-	if filter.Creator != "" {
-		match.add("creator = ?", filter.Creator)
-	}
-	if filter.Template != "" {
-		match.add("(template_id = ? OR alias = ?)", filter.Template, filter.Template)
-	}
+	match.addUnlessEmpty("creator = ?", filter.Creator)
+	match.addUnlessEmpty("(template_id = ? OR alias = ?)", filter.Template)
 	if !filter.StartedAfter.IsZero() {
 		match.add("started_at >= ?", filter.StartedAfter.UnixMicro())
 	}
 	for key, value := range filter.Metadata {
 		match.add("id IN (SELECT sandbox_id FROM sandbox_metadata WHERE pair = ?)", pairHash(key, value))
 	}
-	tail, err := match.paged(page, "started_at", "id")
-	if err != nil {
-		return nil, "", err
-	}
-	position := func(sandbox model.Sandbox) (time.Time, string) { return sandbox.StartedAt, sandbox.ID }
-	return queryPage(ctx, s, s.scanSandbox, page, position, selectSandboxes+tail, match.args...)
+	return queryPage(ctx, s, s.scanSandbox, selectSandboxes, match, page,
+		orderBy("started_at", "id", func(box model.Sandbox) (time.Time, string) { return box.StartedAt, box.ID }))
 }
 
 // CountRunning counts a project's running sandboxes. A creator, if given, narrows it.
@@ -202,15 +190,12 @@ func (s *Store) CountRunning(ctx context.Context, project, creator string) (int,
 
 // Referenced returns the ids and digests of every image, snapshot and binary that a record names.
 func (s *Store) Referenced(ctx context.Context) (map[string]bool, error) {
-	rows, err := queryAll(ctx, s, func(rows *sql.Rows) (names [3]string, err error) {
-		err = rows.Scan(&names[0], &names[1], &names[2])
-		return names, err
+	needs, err := queryAll(ctx, s, func(rows *sql.Rows, need *FileNeed) error {
+		return rows.Scan(&need.Image, &need.Snapshot, &need.Binary)
 	}, `SELECT image, snapshot_id, binary_digest FROM sandboxes UNION ALL SELECT image, snapshot_id, binary_digest FROM builds`)
 	referenced := map[string]bool{}
-	for _, names := range rows {
-		for _, name := range names {
-			referenced[name] = true
-		}
+	for _, need := range needs {
+		referenced[need.Image], referenced[need.Snapshot], referenced[need.Binary] = true, true, true
 	}
 	return referenced, err
 }

@@ -86,39 +86,20 @@ func (s *Store) writeLazily(ctx context.Context, work func(txn) error) error {
 	return s.transact(ctx, false, work)
 }
 
-// exec is writeLazily for one statement.
+// exec is write for one statement.
 func (s *Store) exec(ctx context.Context, statement string, args ...any) error {
-	return s.writeLazily(ctx, func(tx txn) error {
-		_, err := tx.Exec(statement, args...)
-		return err
-	})
+	return s.write(ctx, func(tx txn) error { return tx.exec(statement, args...) })
 }
 
-// queryAll scans every row of a query.
-func queryAll[T any](
-	ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any,
-) (all []T, err error) {
-	err = s.read(ctx, func(db querier) (err error) {
-		all, err = collect(db, scan, query, args...)
-		return err
-	})
-	return all, err
+func (s *Store) execLazily(ctx context.Context, statement string, args ...any) error {
+	return s.writeLazily(ctx, func(tx txn) error { return tx.exec(statement, args...) })
 }
 
-// queryOne scans the first row of a query, or returns ErrNotFound.
-func queryOne[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) (T, error) {
-	// Watching for cancellation would cost more than such a query does.
-	all, err := queryAll(context.WithoutCancel(ctx), s, keepingDamage(scan), query, args...)
-	if err == nil && len(all) == 0 {
-		err = ErrNotFound
-	}
-	if err != nil {
-		return *new(T), err
-	}
-	return all[0].value, all[0].damage
+// changeRow is exec, but returns ErrNotFound if the statement matched nothing.
+func (s *Store) changeRow(ctx context.Context, statement string, args ...any) error {
+	return s.write(ctx, func(tx txn) error { return tx.changeRow(statement, args...) })
 }
 
-func scanValue[T any](rows *sql.Rows) (value T, err error) {
-	err = rows.Scan(&value)
-	return value, err
+func (s *Store) changeRowLazily(ctx context.Context, statement string, args ...any) error {
+	return s.writeLazily(ctx, func(tx txn) error { return tx.changeRow(statement, args...) })
 }

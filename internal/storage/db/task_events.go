@@ -17,9 +17,9 @@ func putTaskEvents(tx txn, taskID string, events TaskEvents) error {
 	if events.Last == 0 {
 		return nil
 	}
-	_, err := tx.Exec(`DELETE FROM task_events WHERE task_id = $1 AND last_id >= $2`, taskID, events.First)
+	err := tx.exec(`DELETE FROM task_events WHERE task_id = $1 AND last_id >= $2`, taskID, events.First)
 	if err == nil {
-		_, err = tx.Exec(`INSERT INTO task_events (task_id, first_id, last_id, lines) VALUES ($1, $2, $3, nullif($4, ''))`,
+		err = tx.exec(`INSERT INTO task_events (task_id, first_id, last_id, lines) VALUES ($1, $2, $3, nullif($4, ''))`,
 			taskID, events.First, events.Last, string(events.Lines))
 	}
 	return err
@@ -27,8 +27,7 @@ func putTaskEvents(tx txn, taskID string, events TaskEvents) error {
 
 // TaskEventsAfter lists, in order, the ranges that hold events after the one with that id.
 func (s *Store) TaskEventsAfter(ctx context.Context, taskID string, after int64) ([]TaskEvents, error) {
-	return queryAll(ctx, s, func(rows *sql.Rows) (events TaskEvents, err error) {
-		err = rows.Scan(&events.First, &events.Last, &events.Lines)
-		return events, err
+	return queryAll(ctx, s, func(rows *sql.Rows, events *TaskEvents) error {
+		return rows.Scan(&events.First, &events.Last, &events.Lines)
 	}, `SELECT first_id, last_id, lines FROM task_events WHERE task_id = $1 AND last_id > $2 ORDER BY last_id`, taskID, after)
 }

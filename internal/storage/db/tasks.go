@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
-	"strings"
 	"time"
 
 	"cubby/internal/model"
@@ -13,24 +12,22 @@ import (
 
 const selectTasks = `SELECT id, record, log, cancelled, delivery, project, owner, created_at FROM tasks`
 
-func (s *Store) scanTask(rows *sql.Rows) (model.Task, error) {
-	var plain model.Task
+func (s *Store) scanTask(rows *sql.Rows, task *model.Task) error {
 	var record string
 	var log, delivery []byte
-	var created int64
-	err := rows.Scan(&plain.ID, &record, &log, &plain.Cancelled, &delivery, &plain.Project, &plain.Owner, &created)
+	err := rows.Scan(&task.ID, &record, &log, &task.Cancelled, &delivery, &task.Project, &task.Owner, asTime{&task.CreatedAt})
 	if err != nil {
-		return model.Task{}, err
+		return err
 	}
-	plain.CreatedAt = time.UnixMicro(created).UTC()
-	task := plain
-	if err := s.decryptJSON(taskRecord, record, &task, task.ID); err != nil {
-		return plain, err
+	whole := *task
+	if err := s.decryptJSON(taskRecord, record, &whole, task.ID); err != nil {
+		return err
 	}
-	if json.Unmarshal(log, &task.Log) != nil || json.Unmarshal(delivery, &task.Delivery) != nil {
-		return plain, taskRecord.damaged(plain.ID)
+	if json.Unmarshal(log, &whole.Log) != nil || json.Unmarshal(delivery, &whole.Delivery) != nil {
+		return taskRecord.damaged(task.ID)
 	}
-	return task, nil
+	*task = whole
+	return nil
 }
 
 // NewTask is a task and all that is stored with it.
@@ -45,23 +42,22 @@ type NewTask struct {
 // InsertTask records a task, and its session if that is new.
 func (s *Store) InsertTask(ctx context.Context, task NewTask) error {
 	record, recordErr := s.encryptJSON(taskRecord, task.Task, task.ID)
-	log, logErr := json.Marshal(task.Log)
 	place, placeErr := s.encryptJSON(sessionPlace, task.Place, task.Project, task.Owner, task.Session)
-	if err := errors.Join(recordErr, logErr, placeErr); err != nil {
+	if err := errors.Join(recordErr, placeErr); err != nil {
 		return err
 	}
 	input := s.encrypt(taskInput, string(task.Input), task.ID)
 	return s.write(ctx, func(tx txn) error {
-		_, err := tx.Exec(`INSERT INTO tasks
+		err := tx.exec(`INSERT INTO tasks
 			(id, project, owner, session, status, created_at, idempotency_key, request_hash, record, log, cancelled, delivery)
 			VALUES ($1, $2, $3, $4, $5, $6, nullif($7, ''), $8, $9, $10, FALSE, '{}')`,
 			task.ID, task.Project, task.Owner, task.Session, task.Status, task.CreatedAt.UnixMicro(),
-			task.IdempotencyKey, s.encrypt(taskHash, task.RequestHash, task.ID), record, string(log))
+			task.IdempotencyKey, s.encrypt(taskHash, task.RequestHash, task.ID), record, asJSON{task.Log})
 		if err == nil {
-			_, err = tx.Exec(`INSERT INTO task_inputs (task_id, input) VALUES ($1, $2)`, task.ID, input)
+			err = tx.exec(`INSERT INTO task_inputs (task_id, input) VALUES ($1, $2)`, task.ID, input)
 		}
 		if err == nil && task.Session != "" {
-			_, err = tx.Exec(`INSERT INTO task_sessions (project, owner, name, sandbox_id, used, place)
+			err = tx.exec(`INSERT INTO task_sessions (project, owner, name, sandbox_id, used, place)
 				VALUES ($1, $2, $3, $4, FALSE, $5) ON CONFLICT DO NOTHING`,
 				task.Project, task.Owner, task.Session, task.SandboxID, place)
 		}
@@ -89,12 +85,8 @@ type TaskChange struct {
 // UpdateTask stores all of a change or none.
 func (s *Store) UpdateTask(ctx context.Context, change TaskChange) error {
 	task := change.Task
-	log, err := json.Marshal(task.Log)
-	if err != nil {
-		return err
-	}
 	return s.transact(ctx, change.Synced, func(tx txn) error {
-		_, err := tx.Exec(`UPDATE tasks SET log = $2, stored_bytes = $3 WHERE id = $1`, task.ID, string(log), taskBytes(task))
+		err := tx.exec(`UPDATE tasks SET log = $2, stored_bytes = $3 WHERE id = $1`, task.ID, asJSON{task.Log}, taskBytes(task))
 		if err == nil && !change.OnlyLog {
 			err = s.putTask(tx, task)
 		}
@@ -119,33 +111,22 @@ func (s *Store) putTask(tx txn, task model.Task) error {
 	var endedAt *int64
 	if task.Ended() {
 		endedAt = new(task.EndedAt.UnixMicro())
-		if _, err := tx.Exec(`DELETE FROM task_inputs WHERE task_id = $1`, task.ID); err != nil {
+		if err := tx.exec(`DELETE FROM task_inputs WHERE task_id = $1`, task.ID); err != nil {
 			return err
 		}
 	}
-	_, err = tx.Exec(`UPDATE tasks SET status = $2, ended_at = $3, record = $4 WHERE id = $1`,
+	return tx.exec(`UPDATE tasks SET status = $2, ended_at = $3, record = $4 WHERE id = $1`,
 		task.ID, task.Status, endedAt, record)
-	return err
 }
 
 // CancelTask marks an unfinished task as cancelled.
 func (s *Store) CancelTask(ctx context.Context, id string) error {
-	return s.write(ctx, func(tx txn) error {
-		_, err := tx.Exec(`UPDATE tasks SET cancelled = TRUE WHERE id = $1 AND ended_at IS NULL`, id)
-		return err
-	})
+	return s.exec(ctx, `UPDATE tasks SET cancelled = TRUE WHERE id = $1 AND ended_at IS NULL`, id)
 }
 
 // SetTaskDelivery records the state of a task's webhook.
 func (s *Store) SetTaskDelivery(ctx context.Context, id string, delivery model.TaskDelivery) error {
-	encoded, err := json.Marshal(delivery)
-	if err != nil {
-		return err
-	}
-	return s.writeLazily(ctx, func(tx txn) error {
-		_, err := tx.Exec(`UPDATE tasks SET delivery = $2 WHERE id = $1`, id, string(encoded))
-		return err
-	})
+	return s.execLazily(ctx, `UPDATE tasks SET delivery = $2 WHERE id = $1`, id, asJSON{delivery})
 }
 
 // Task finds a project's task.
@@ -172,11 +153,6 @@ func (s *Store) TaskWithKey(ctx context.Context, project, owner, key string) (id
 	return found[0], requestHash, err
 }
 
-func scanPair(rows *sql.Rows) (pair [2]string, err error) {
-	err = rows.Scan(&pair[0], &pair[1])
-	return pair, err
-}
-
 // UnfinishedTasks lists a project's unfinished tasks, or with "" every project's, oldest first.
 func (s *Store) UnfinishedTasks(ctx context.Context, project string) ([]model.Task, error) {
 	return queryAll(ctx, s, s.scanTask, selectTasks+` WHERE ended_at IS NULL AND $1 IN ('', project) ORDER BY created_at, id`,
@@ -193,25 +169,11 @@ type TaskFilter struct {
 func (s *Store) Tasks(ctx context.Context, filter TaskFilter, page Page) ([]model.Task, string, error) {
 	var match conditions
 	match.add("project = ?", filter.Project)
-	if filter.Owner != "" {
-		match.add("owner = ?", filter.Owner)
-	}
-	if filter.Session != "" {
-		match.add("session = ?", filter.Session)
-	}
-	if len(filter.Statuses) > 0 {
-		var statuses []any
-		for _, status := range filter.Statuses {
-			statuses = append(statuses, status)
-		}
-		match.add("status IN (?"+strings.Repeat(", ?", len(statuses)-1)+")", statuses...)
-	}
-	tail, err := match.paged(page, "created_at", "id")
-	if err != nil {
-		return nil, "", err
-	}
-	position := func(task model.Task) (time.Time, string) { return task.CreatedAt, task.ID }
-	return queryPage(ctx, s, s.scanTask, page, position, selectTasks+tail, match.args...)
+	match.addUnlessEmpty("owner = ?", filter.Owner)
+	match.addUnlessEmpty("session = ?", filter.Session)
+	match.addAnyOf("status IN (?)", filter.Statuses)
+	return queryPage(ctx, s, s.scanTask, selectTasks, match, page,
+		orderBy("created_at", "id", func(t model.Task) (time.Time, string) { return t.CreatedAt, t.ID }))
 }
 
 // DeleteTask removes the record of a task that has ended, and queues its blobs for removal in task_remains.
@@ -243,7 +205,7 @@ func (s *Store) deleteTasks(ctx context.Context, condition string, arg any) (cou
 		if err == nil && count > 0 {
 			var match conditions
 			match.addAnyOf("id IN (?)", deleted)
-			_, err = tx.Exec(`DELETE FROM tasks`+match.where(), match.args...)
+			err = tx.exec(`DELETE FROM tasks`+match.where(), match.args...)
 		}
 		return err
 	})
@@ -258,10 +220,7 @@ func (s *Store) RemoveDeletedTaskBlobs(ctx context.Context, remove func(project,
 			err = errors.Join(err, removeErr)
 			continue
 		}
-		err = errors.Join(err, s.writeLazily(ctx, func(tx txn) error {
-			_, err := tx.Exec(`DELETE FROM task_remains WHERE task_id = $1`, each[1])
-			return err
-		}))
+		err = errors.Join(err, s.execLazily(ctx, `DELETE FROM task_remains WHERE task_id = $1`, each[1]))
 	}
 	return err
 }

@@ -44,23 +44,21 @@ func countSpawn(tx txn, sandbox model.Sandbox) error {
 	if sandbox.TemplateID == sandbox.Alias {
 		return nil
 	}
-	_, err := tx.Exec(`UPDATE templates SET spawn_count = spawn_count + 1, last_spawned_at = $2 WHERE id = $1 AND project = $3`,
+	return tx.exec(`UPDATE templates SET spawn_count = spawn_count + 1, last_spawned_at = $2 WHERE id = $1 AND project = $3`,
 		sandbox.TemplateID, sandbox.StartedAt.UnixMicro(), sandbox.Project)
-	return err
 }
 
 const selectTemplates = `SELECT id, project, name, kind, owner, public, created_at, build_count, spawn_count,
 	last_spawned_at FROM templates`
 
-func scanTemplate(rows *sql.Rows) (t model.TemplateDetail, err error) {
-	var created int64
+func scanTemplate(rows *sql.Rows, t *model.TemplateDetail) error {
 	var spawned *int64
-	err = rows.Scan(&t.ID, &t.Project, &t.Name, &t.Kind, &t.Owner, &t.Public, &created, &t.BuildCount, &t.SpawnCount, &spawned)
-	t.CreatedAt = time.UnixMicro(created).UTC()
+	err := rows.Scan(&t.ID, &t.Project, &t.Name, &t.Kind, &t.Owner, &t.Public, asTime{&t.CreatedAt}, &t.BuildCount,
+		&t.SpawnCount, &spawned)
 	if spawned != nil {
 		t.LastSpawnedAt = new(time.UnixMicro(*spawned).UTC())
 	}
-	return t, err
+	return err
 }
 
 // Template finds one of a project's templates, of any kind.
@@ -72,13 +70,8 @@ func (s *Store) Template(ctx context.Context, project, idOrName string) (model.T
 func (s *Store) Templates(ctx context.Context, project string, page Page) ([]model.TemplateDetail, string, error) {
 	var match conditions
 	match.add("project = ? AND kind = ?", project, string(model.KindRecipe))
-	tail, err := match.paged(page, "created_at", "id")
-	if err != nil {
-		return nil, "", err
-	}
-	found, err := queryAll(ctx, s, scanTemplate, selectTemplates+tail, match.args...)
-	found, next := cut(found, page, func(t model.TemplateDetail) (time.Time, string) { return t.CreatedAt, t.ID })
-	return found, next, err
+	return queryPage(ctx, s, scanTemplate, selectTemplates, match, page,
+		orderBy("created_at", "id", func(t model.TemplateDetail) (time.Time, string) { return t.CreatedAt, t.ID }))
 }
 
 // CountTemplates counts a project's templates that are not snapshots.
@@ -89,10 +82,7 @@ func (s *Store) CountTemplates(ctx context.Context, project string) (int, error)
 
 // PublishTemplate opens a template to other projects, or closes it.
 func (s *Store) PublishTemplate(ctx context.Context, templateID string, public bool) error {
-	return s.write(ctx, func(tx txn) error {
-		_, err := tx.Exec(`UPDATE templates SET public = $2 WHERE id = $1`, templateID, public)
-		return err
-	})
+	return s.exec(ctx, `UPDATE templates SET public = $2 WHERE id = $1`, templateID, public)
 }
 
 // DeleteTemplate removes a template with all its builds and logs, unless its project has sandboxes created from it. A
@@ -106,7 +96,7 @@ func (s *Store) DeleteTemplate(ctx context.Context, template model.Template) err
 			return ErrTemplateInUse
 		}
 		if err == nil {
-			_, err = tx.Exec(`DELETE FROM templates WHERE id = $1`, template.ID)
+			err = tx.exec(`DELETE FROM templates WHERE id = $1`, template.ID)
 		}
 		return err
 	})
@@ -114,11 +104,8 @@ func (s *Store) DeleteTemplate(ctx context.Context, template model.Template) err
 
 // Tags lists a template's tags, newest first.
 func (s *Store) Tags(ctx context.Context, templateID string) ([]model.Tag, error) {
-	return queryAll(ctx, s, func(rows *sql.Rows) (tag model.Tag, err error) {
-		var at int64
-		err = rows.Scan(&tag.Name, &tag.BuildID, &at)
-		tag.CreatedAt = time.UnixMicro(at).UTC()
-		return tag, err
+	return queryAll(ctx, s, func(rows *sql.Rows, tag *model.Tag) error {
+		return rows.Scan(&tag.Name, &tag.BuildID, asTime{&tag.CreatedAt})
 	}, `SELECT tag, build_id, created_at FROM tags WHERE template_id = $1 ORDER BY created_at DESC, tag`, templateID)
 }
 
@@ -130,7 +117,7 @@ func (s *Store) SetTags(ctx context.Context, build model.Build, tags []string, a
 // setTags leaves alone a tag that was set after at: of two builds, the one asked for last wins.
 func setTags(tx txn, build model.Build, tags []string, at time.Time) error {
 	for _, tag := range tags {
-		_, err := tx.Exec(`INSERT INTO tags (template_id, tag, build_id, created_at) VALUES ($1, $2, $3, $4)
+		err := tx.exec(`INSERT INTO tags (template_id, tag, build_id, created_at) VALUES ($1, $2, $3, $4)
 			ON CONFLICT (template_id, tag) DO UPDATE SET build_id = excluded.build_id, created_at = excluded.created_at
 			WHERE tags.created_at <= excluded.created_at OR $5`,
 			build.Template.ID, tag, build.ID, at.UnixMicro(), build.Template.Kind == model.KindSnapshot)
@@ -145,7 +132,7 @@ func setTags(tx txn, build model.Build, tags []string, at time.Time) error {
 func (s *Store) DeleteTags(ctx context.Context, templateID string, tags []string) error {
 	return s.write(ctx, func(tx txn) error {
 		for _, tag := range tags {
-			if err := changedRow(tx.Exec(`DELETE FROM tags WHERE template_id = $1 AND tag = $2`, templateID, tag)); err != nil {
+			if err := tx.changeRow(`DELETE FROM tags WHERE template_id = $1 AND tag = $2`, templateID, tag); err != nil {
 				return err
 			}
 		}
@@ -155,9 +142,9 @@ func (s *Store) DeleteTags(ctx context.Context, templateID string, tags []string
 
 // dropUntagged also removes a snapshot's template with its last build.
 func dropUntagged(tx txn, templateID string) error {
-	_, buildsErr := tx.Exec(`DELETE FROM builds WHERE template_id = $1
+	buildsErr := tx.exec(`DELETE FROM builds WHERE template_id = $1
 		AND id NOT IN (SELECT build_id FROM tags WHERE template_id = $1)`, templateID)
-	_, templateErr := tx.Exec(`DELETE FROM templates WHERE id = $1 AND kind = $2
+	templateErr := tx.exec(`DELETE FROM templates WHERE id = $1 AND kind = $2
 		AND NOT EXISTS (SELECT 1 FROM builds WHERE template_id = $1)`, templateID, string(model.KindSnapshot))
 	return errors.Join(buildsErr, templateErr)
 }

@@ -23,8 +23,22 @@ type executor struct {
 	}
 }
 
-func (e executor) Exec(statement string, args ...any) (sql.Result, error) {
-	return e.db.ExecContext(e.ctx, statement, args...)
+func (e executor) exec(statement string, args ...any) error {
+	_, err := e.db.ExecContext(e.ctx, statement, args...)
+	return err
+}
+
+// changeRow returns ErrNotFound if the statement matched nothing.
+func (e executor) changeRow(statement string, args ...any) error {
+	result, err := e.db.ExecContext(e.ctx, statement, args...)
+	if err != nil {
+		return err
+	}
+	count, err := result.RowsAffected()
+	if err == nil && count == 0 {
+		return ErrNotFound
+	}
+	return err
 }
 
 func (e executor) Query(query string, args ...any) (*sql.Rows, error) {
@@ -35,27 +49,6 @@ func (e executor) QueryRow(query string, args ...any) *sql.Row {
 	return e.db.QueryRowContext(e.ctx, query, args...)
 }
 
-// collect scans every row of a query, and skips damaged records.
-func collect[T any](db querier, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
-	rows, err := db.Query(query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var all []T
-	for rows.Next() {
-		item, err := scan(rows)
-		if errors.Is(err, ErrDamaged) {
-			logSkipped(err)
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		all = append(all, item)
-	}
-	return all, rows.Err()
-}
-
 // txn is a write transaction.
 type txn struct {
 	executor
@@ -64,10 +57,19 @@ type txn struct {
 	concurrent bool
 }
 
+// checkLimit returns overLimit if the rows that a FROM clause selects number most or more.
+func (tx txn) checkLimit(most int, overLimit error, from string, args ...any) error {
+	var count int
+	if err := tx.QueryRow(`SELECT count(*) FROM `+from, args...).Scan(&count); err != nil || count < most {
+		return err
+	}
+	return overLimit
+}
+
 // advisoryLock takes the named cluster-wide lock, and holds it until the transaction ends.
 func (tx txn) advisoryLock(name string) (err error) {
 	if tx.concurrent {
-		_, err = tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, "cubby "+name)
+		err = tx.exec(`SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, "cubby "+name)
 	}
 	return err
 }
@@ -86,14 +88,10 @@ func (tx txn) locking(clause string) string {
 	return ""
 }
 
-// changedRow returns ErrNotFound for a statement that matched nothing.
-func changedRow(result sql.Result, err error) error {
-	if err != nil {
-		return err
-	}
-	count, err := result.RowsAffected()
-	if err == nil && count == 0 {
-		return ErrNotFound
+// notFoundAs replaces ErrNotFound with what it means for a statement.
+func notFoundAs(err, meaning error) error {
+	if errors.Is(err, ErrNotFound) {
+		return meaning
 	}
 	return err
 }

@@ -61,7 +61,7 @@ func (s *Store) Meter(ctx context.Context, now time.Time) error {
 		}
 	}
 	return s.charge(ctx, func(tx txn, used ledger) error {
-		_, err := tx.Exec(`DELETE FROM runs WHERE project IN (SELECT id FROM projects) AND asked_at < $1 AND settled`,
+		err := tx.exec(`DELETE FROM runs WHERE project IN (SELECT id FROM projects) AND asked_at < $1 AND settled`,
 			now.Add(-longestWindow).UnixMicro())
 		if err != nil {
 			return err
@@ -81,7 +81,7 @@ func (s *Store) charge(ctx context.Context, measure func(txn, ledger) error) err
 			return err
 		}
 		for key, more := range used {
-			_, err := tx.Exec(`INSERT INTO usage_hours AS u
+			err := tx.exec(`INSERT INTO usage_hours AS u
 				(project, hour, starts, running_seconds, cpu_seconds, memory_gb_seconds, storage_gb_seconds)
 				VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (project, hour) DO UPDATE
 				SET starts = u.starts + $3, running_seconds = u.running_seconds + $4, cpu_seconds = u.cpu_seconds + $5,
@@ -99,13 +99,13 @@ func (s *Store) charge(ctx context.Context, measure func(txn, ledger) error) err
 // meterRuns marks and reads in one statement, so that it misses no run that starts or ends meanwhile. The mark never
 // moves back, so nothing is counted twice if the clock does.
 func meterRuns(tx txn, used ledger, now int64, firstID, lastID string) error {
-	_, err := collect(tx, func(rows *sql.Rows) (none struct{}, err error) {
+	_, err := collect(tx, func(rows *sql.Rows, _ *struct{}) error {
 		var project string
 		var cpus, memoryMB float64
 		var newStart bool
 		var from, to int64
 		if err := rows.Scan(&project, &cpus, &memoryMB, &newStart, &from, &to); err != nil {
-			return none, err
+			return err
 		}
 		if newStart {
 			used.at(project, from).Starts++
@@ -115,7 +115,7 @@ func meterRuns(tx txn, used ledger, now int64, firstID, lastID string) error {
 			hour.CPUSeconds += seconds * cpus
 			hour.MemoryGBSeconds += seconds * memoryMB / 1024
 		})
-		return none, nil
+		return nil
 	}, `UPDATE runs SET settled = ended_at IS NOT NULL, metered_from = metered_to,
 		metered_to = CASE WHEN coalesce(metered_to, started_at) > $1 THEN coalesce(metered_to, started_at) ELSE $1 END
 		WHERE sandbox_id BETWEEN $2 AND $3 AND NOT settled AND started_at IS NOT NULL
@@ -137,8 +137,7 @@ func meterStorage(tx txn, used ledger, stored map[string]int64, now int64) error
 			})
 		}
 	}
-	_, err := tx.Exec(`UPDATE storage_meter SET metered_to = $1`, max(from, now))
-	return err
+	return tx.exec(`UPDATE storage_meter SET metered_to = $1`, max(from, now))
 }
 
 // UsageHours lists, by project and then time, the hours that begin from one time until before another. An empty project
@@ -146,14 +145,10 @@ func meterStorage(tx txn, used ledger, stored map[string]int64, now int64) error
 func (s *Store) UsageHours(ctx context.Context, project string, from, to time.Time) ([]model.Usage, error) {
 	var match conditions
 	match.add("hour >= ? AND hour < ?", from.UnixMicro(), to.UnixMicro())
-	if project != "" {
-		match.add("project = ?", project)
-	}
-	return queryAll(ctx, s, func(rows *sql.Rows) (u model.Usage, err error) {
-		var hour int64
-		err = rows.Scan(&u.Project, &hour, &u.Starts, &u.RunningSeconds, &u.CPUSeconds, &u.MemoryGBSeconds, &u.StorageGBSeconds)
-		u.Hour = time.UnixMicro(hour).UTC()
-		return u, err
+	match.addUnlessEmpty("project = ?", project)
+	return queryAll(ctx, s, func(rows *sql.Rows, u *model.Usage) error {
+		return rows.Scan(&u.Project, asTime{&u.Hour}, &u.Starts, &u.RunningSeconds, &u.CPUSeconds, &u.MemoryGBSeconds,
+			&u.StorageGBSeconds)
 	}, `SELECT project, hour, starts, running_seconds, cpu_seconds, memory_gb_seconds, storage_gb_seconds
 		FROM usage_hours`+match.where()+` ORDER BY project, hour`, match.args...)
 }

@@ -3,8 +3,6 @@ package db
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
@@ -12,23 +10,17 @@ import (
 
 const selectVolumes = `SELECT id, project, name, size_mb, created_at, node, parked_as FROM volumes `
 
-func scanVolume(rows *sql.Rows) (volume model.Volume, err error) {
-	var createdAt int64
-	err = rows.Scan(&volume.ID, &volume.Project, &volume.Name, &volume.SizeMB, &createdAt, &volume.Node, &volume.OffloadedAs)
-	volume.CreatedAt = time.UnixMicro(createdAt).UTC()
-	return volume, err
+func scanVolume(rows *sql.Rows, v *model.Volume) error {
+	return rows.Scan(&v.ID, &v.Project, &v.Name, &v.SizeMB, asTime{&v.CreatedAt}, &v.Node, &v.OffloadedAs)
 }
 
 // InsertVolume stores a volume, unless its name is taken, or it would exceed the project's volume count or storage
 // quota.
 func (s *Store) InsertVolume(ctx context.Context, volume model.Volume, most int) error {
 	return s.write(ctx, func(tx txn) error {
-		var count int
-		if err := tx.QueryRow(`SELECT count(*) FROM volumes WHERE project = $1`, volume.Project).Scan(&count); err != nil {
+		tooMany := apierr.New(apierr.Conflict, "a project may have %d volumes at most; delete one first", most)
+		if err := tx.checkLimit(most, tooMany, `volumes WHERE project = $1`, volume.Project); err != nil {
 			return err
-		}
-		if count >= most {
-			return apierr.New(apierr.Conflict, "a project may have %d volumes at most; delete one first", most)
 		}
 		quota, err := tx.quotaOf(volume.Project)
 		if err == nil {
@@ -37,13 +29,10 @@ func (s *Store) InsertVolume(ctx context.Context, volume model.Volume, most int)
 		if err != nil {
 			return err
 		}
-		err = tx.QueryRow(`INSERT INTO volumes (id, project, name, size_mb, created_at, node) VALUES ($1, $2, $3, $4, $5, $6)
-			ON CONFLICT (project, name) DO NOTHING RETURNING id`,
-			volume.ID, volume.Project, volume.Name, volume.SizeMB, volume.CreatedAt.UnixMicro(), s.node).Scan(new(string))
-		if errors.Is(err, sql.ErrNoRows) {
-			return apierr.New(apierr.Invalid, "a volume named %q already exists", volume.Name)
-		}
-		return err
+		err = tx.changeRow(`INSERT INTO volumes (id, project, name, size_mb, created_at, node) VALUES ($1, $2, $3, $4, $5, $6)
+			ON CONFLICT (project, name) DO NOTHING`,
+			volume.ID, volume.Project, volume.Name, volume.SizeMB, volume.CreatedAt.UnixMicro(), s.node)
+		return notFoundAs(err, apierr.New(apierr.Invalid, "a volume named %q already exists", volume.Name))
 	})
 }
 
@@ -66,7 +55,7 @@ func (s *Store) VolumeIDs(ctx context.Context) ([]string, error) {
 // DeleteVolume removes a volume's record, unless a sandbox in any state has it.
 func (s *Store) DeleteVolume(ctx context.Context, volume model.Volume) error {
 	return s.write(ctx, func(tx txn) error {
-		if _, err := tx.Exec(`SELECT id FROM volumes WHERE id = $1`+tx.locking(forUpdate), volume.ID); err != nil {
+		if err := tx.exec(`SELECT id FROM volumes WHERE id = $1`+tx.locking(forUpdate), volume.ID); err != nil {
 			return err
 		}
 		var users int
@@ -83,8 +72,7 @@ func (s *Store) DeleteVolume(ctx context.Context, volume model.Volume) error {
 			return apierr.New(apierr.Conflict, "volume %s is in use by %d running or paused sandboxes, such as %s; "+
 				"kill them first", volume.Name, users, first.String)
 		}
-		_, err = tx.Exec(`DELETE FROM volumes WHERE id = $1`, volume.ID)
-		return err
+		return tx.exec(`DELETE FROM volumes WHERE id = $1`, volume.ID)
 	})
 }
 
@@ -96,14 +84,11 @@ func referenceVolumes(tx txn, sandbox model.Sandbox) error {
 			continue
 		}
 		seen[mount.VolumeID] = true
-		err := tx.QueryRow(`INSERT INTO sandbox_volumes (sandbox_id, volume_id)
-			SELECT $1, id FROM volumes WHERE id = $2 AND project = $3`+tx.locking(forKeyShare)+` RETURNING volume_id`,
-			sandbox.ID, mount.VolumeID, sandbox.Project).Scan(new(string))
-		if errors.Is(err, sql.ErrNoRows) {
-			return apierr.New(apierr.Invalid, "volume %s has just been deleted", mount.Name)
-		}
+		err := tx.changeRow(`INSERT INTO sandbox_volumes (sandbox_id, volume_id)
+			SELECT $1, id FROM volumes WHERE id = $2 AND project = $3`+tx.locking(forKeyShare),
+			sandbox.ID, mount.VolumeID, sandbox.Project)
 		if err != nil {
-			return err
+			return notFoundAs(err, apierr.New(apierr.Invalid, "volume %s has just been deleted", mount.Name))
 		}
 	}
 	return nil
