@@ -50,9 +50,6 @@ func (s *Store) Pin(spec model.MachineSpec) (unpin func()) {
 
 // Upload returns once any node could make a machine from a pinned spec.
 func (s *Store) Upload(ctx context.Context, spec model.MachineSpec) error {
-	if s.config.Remote == nil {
-		return nil
-	}
 	return s.forEachArtifact(ctx, spec, s.config.Remote.Upload)
 }
 
@@ -65,9 +62,6 @@ func (s *Store) Fetch(ctx context.Context, spec model.MachineSpec) error {
 }
 
 func (s *Store) download(ctx context.Context, spec model.MachineSpec) error {
-	if s.config.Remote == nil {
-		return nil
-	}
 	return s.forEachArtifact(ctx, spec, func(ctx context.Context, name, path string) error {
 		err := s.config.Remote.Fetch(ctx, name, path)
 		if name == spec.Snapshot.ID && errors.Is(err, remote.ErrDamaged) {
@@ -79,8 +73,11 @@ func (s *Store) download(ctx context.Context, spec model.MachineSpec) error {
 
 type transferFunc func(ctx context.Context, name, path string) error
 
-// forEachArtifact transfers a spec's artifacts in parallel. Warm snapshots never leave their host.
+// forEachArtifact transfers a spec's artifacts in parallel, if there is a bucket. Warm snapshots never leave their host.
 func (s *Store) forEachArtifact(ctx context.Context, spec model.MachineSpec, transfer transferFunc) error {
+	if s.config.Remote == nil {
+		return nil
+	}
 	snapshots, snapshot := s.config.Snapshots, spec.Snapshot
 	paths := map[string]string{
 		spec.Image:      s.config.Images.Path(spec.Image),

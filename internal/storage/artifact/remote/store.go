@@ -38,7 +38,7 @@ const (
 	slowUpload  = 10 * time.Minute
 )
 
-// Store is safe for concurrent use. On a single server it is nil, and Upload, Fetch, Release and Collect do nothing.
+// Store is safe for concurrent use.
 type Store struct {
 	records *db.Shared
 	bucket  *blob.Bucket
@@ -83,7 +83,7 @@ func (s *Store) once(ctx context.Context, key string, work func() error) error {
 
 // Upload returns once the bucket has every file at or beneath root. The caller has half an hour to record the name.
 func (s *Store) Upload(ctx context.Context, name, root string) error {
-	if s == nil || name == "" {
+	if name == "" {
 		return nil
 	}
 	s.use(name)
@@ -136,7 +136,7 @@ func (s *Store) uploadObject(ctx context.Context, object db.Object) error {
 // Fetch returns once this node has every file that the bucket has under a name. root is the path that was given to
 // Upload. A local file that was never uploaded is not an error.
 func (s *Store) Fetch(ctx context.Context, name, root string) error {
-	if s == nil || name == "" {
+	if name == "" {
 		return nil
 	}
 	s.use(name)
@@ -229,7 +229,7 @@ func (s *Store) downloadObject(ctx context.Context, object db.Object) error {
 
 // Release lets a name's files be collected as soon as no record references it, without the usual hour's grace.
 func (s *Store) Release(name string) {
-	if s == nil || name == "" {
+	if name == "" {
 		return
 	}
 	if err := s.records.ReleaseObjects(s.ctx, name); err != nil {
@@ -239,9 +239,6 @@ func (s *Store) Release(name string) {
 
 // Collect removes from the bucket the files that no record references.
 func (s *Store) Collect(ctx context.Context) error {
-	if s == nil {
-		return nil
-	}
 	garbage, err := s.records.MarkGarbageObjects(ctx, time.Now())
 	for batch := range slices.Chunk(garbage, 256) {
 		var removing errgroup.Group
@@ -258,3 +255,19 @@ func (s *Store) Collect(ctx context.Context) error {
 	}
 	return err
 }
+
+// Verify reads and checks every piece that the bucket has under a name. found is false if there are no such files.
+func (s *Store) Verify(ctx context.Context, name string) (found bool, err error) {
+	objects, err := s.newestObjects(ctx, name)
+	for i := 0; err == nil && i < len(objects); i++ {
+		var contents manifest
+		if contents, err = manifestOf(objects[i]); err == nil {
+			err = blameBucket(objects[i], s.downloadPieces(ctx, objects[i].ID, contents, discardWriter{}))
+		}
+	}
+	return len(objects) > 0, err
+}
+
+type discardWriter struct{}
+
+func (discardWriter) WriteAt(data []byte, _ int64) (int, error) { return len(data), nil }

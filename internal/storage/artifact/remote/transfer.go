@@ -135,21 +135,17 @@ func (s *Store) downloadFile(ctx context.Context, id string, contents manifest, 
 
 func (s *Store) downloadPieces(ctx context.Context, id string, contents manifest, to io.WriterAt) error {
 	return s.eachPiece(ctx, slices.Sorted(maps.Keys(contents.Pieces)), func(ctx context.Context, number int64) error {
-		return s.downloadPiece(ctx, id, contents, number, to)
-	})
-}
-
-func (s *Store) downloadPiece(ctx context.Context, id string, contents manifest, number int64, to io.WriterAt) error {
-	packed, err := s.bucket.Bytes(ctx, keyOf(id, number), 2*contents.PieceBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return ErrDamaged
-	} else if err != nil {
+		packed, err := s.bucket.Bytes(ctx, keyOf(id, number), 2*contents.PieceBytes)
+		if errors.Is(err, fs.ErrNotExist) {
+			return ErrDamaged
+		} else if err != nil {
+			return err
+		}
+		piece, err := decoder().DecodeAll(packed, make([]byte, 0, contents.lengthOf(number)))
+		if digest := sha256.Sum256(piece); err != nil || !bytes.Equal(digest[:], contents.Pieces[number]) {
+			return ErrDamaged
+		}
+		_, err = to.WriteAt(piece, number*contents.PieceBytes)
 		return err
-	}
-	piece, err := decoder().DecodeAll(packed, make([]byte, 0, contents.lengthOf(number)))
-	if digest := sha256.Sum256(piece); err != nil || !bytes.Equal(digest[:], contents.Pieces[number]) {
-		return ErrDamaged
-	}
-	_, err = to.WriteAt(piece, number*contents.PieceBytes)
-	return err
+	})
 }
