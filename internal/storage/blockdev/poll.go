@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/util/headroom"
+	"cubby/internal/util/wait"
 )
 
 const (
@@ -45,7 +46,7 @@ func (d *Thin) statHost(stat *unix.Statfs_t) error {
 // Poller signals when thin disks, whose images share a file system, are due for Grow. Its zero value is ready.
 type Poller struct {
 	mu      sync.Mutex
-	disks   map[*Thin]chan struct{}
+	disks   map[*Thin]wait.Signal
 	running bool
 	// These are from the last poll of the disks.
 	polled    time.Time
@@ -57,14 +58,14 @@ func (p *Poller) Add(d *Thin) (due <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.running {
-		p.disks, p.running = map[*Thin]chan struct{}{}, true
+		p.disks, p.running = map[*Thin]wait.Signal{}, true
 		go func() {
 			for p.poll(time.Now()) {
 				time.Sleep(hostInterval)
 			}
 		}()
 	}
-	p.disks[d] = make(chan struct{}, 1)
+	p.disks[d] = wait.NewSignal()
 	return p.disks[d]
 }
 
@@ -93,10 +94,7 @@ func (p *Poller) poll(now time.Time) (more bool) {
 	for d, due := range p.disks {
 		err, last := errors.Join(hostErr, d.statOwn(&own)), d.last.Load()
 		if err != nil || last == nil || last.counts != countsOf(&own, &host) || now.Sub(last.taken) > measurementTTL {
-			select {
-			case due <- struct{}{}:
-			default:
-			}
+			due.Notify()
 		}
 	}
 	return p.running

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/util/headroom"
+	"cubby/internal/util/wait"
 )
 
 // thinHost is a disk of 10 GB on a small host. On tmpfs, a write outside what was reserved fails once that is full.
@@ -217,7 +218,7 @@ func TestAThinDiskThatCannotReserveUsesTheFreeSpace(t *testing.T) {
 func TestAPollerNoticesWritesAndAFullHost(t *testing.T) {
 	h := newThinHost(t, 10240)
 	// A poller that counts as running starts no loop, and leaves the polls to us.
-	poller := Poller{disks: map[*Thin]chan struct{}{}, running: true}
+	poller := Poller{disks: map[*Thin]wait.Signal{}, running: true}
 	due, now := poller.Add(h.Thin), time.Now()
 	isDueAfter := func(pause time.Duration) bool {
 		now = now.Add(pause)

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"cubby/internal/storage/blockdev"
 	"cubby/internal/storage/volume/content"
 	"cubby/internal/storage/volume/disk"
 	"cubby/internal/util/apierr"
@@ -66,13 +67,31 @@ func (m *Manager) Lease(ctx context.Context, id string, access Access) (*Lease, 
 
 // ReadFrozen calls read with a volume's image, which is frozen meanwhile.
 func (m *Manager) ReadFrozen(id string, read func(image *os.File) error) error {
+	return m.withMount(id, func(state *mount) error { return state.disk.ReadFrozen(read) })
+}
+
+// Verify checks the file system of one of this host's volumes. New leases wait meanwhile.
+func (m *Manager) Verify(ctx context.Context, id string) error {
+	return m.withMount(id, func(state *mount) error {
+		if err := state.unmountIfIdleLocked(); err != nil {
+			return err
+		}
+		if state.mounted {
+			return errors.New("it is in use")
+		}
+		return blockdev.Check(ctx, state.disk.Image())
+	})
+}
+
+// withMount calls work while it holds the lock of a volume's mount.
+func (m *Manager) withMount(id string, work func(*mount) error) error {
 	state, err := m.mount(id)
 	if err != nil {
 		return err
 	}
 	state.mu.Lock()
 	defer state.mu.Unlock()
-	return state.disk.ReadFrozen(read)
+	return work(state)
 }
 
 // mount is the state of one volume's disk on this host.

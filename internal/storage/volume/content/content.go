@@ -111,6 +111,18 @@ func at[T any](given string, work func(cleaned string) (T, error)) (result T, er
 	return result, explain(cleaned, err)
 }
 
+// atOpen is at for work on an open file, whose name is the cleaned path.
+func atOpen[T any](t Tree, given string, flags int, work func(*os.File) (T, error)) (T, error) {
+	return at(given, func(cleaned string) (result T, err error) {
+		found, err := t.open(cleaned, flags)
+		if err != nil {
+			return result, err
+		}
+		defer found.Close()
+		return work(found)
+	})
+}
+
 var causes = map[unix.Errno]struct {
 	kind apierr.Kind
 	text string

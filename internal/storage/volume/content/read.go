@@ -84,20 +84,15 @@ func (t Tree) Stat(given string) (Entry, error) {
 
 // Open opens a regular file for reading.
 func (t Tree) Open(given string) (*os.File, error) {
-	return at(given, func(cleaned string) (*os.File, error) {
-		// Opening a device can have side effects, so check the type first.
-		found, err := t.open(cleaned, unix.O_PATH)
-		if err != nil {
-			return nil, err
-		}
-		defer found.Close()
-		switch entry, err := describe(found, "", cleaned); {
+	// Opening a device can have side effects, so check the type first.
+	return atOpen(t, given, unix.O_PATH, func(found *os.File) (*os.File, error) {
+		switch entry, err := describe(found, "", found.Name()); {
 		case err != nil:
 			return nil, err
 		case entry.Type == Directory:
 			return nil, unix.EISDIR
 		case entry.Type != File:
-			return nil, apierr.New(apierr.Invalid, "%.500q is not a regular file", cleaned)
+			return nil, apierr.New(apierr.Invalid, "%.500q is not a regular file", found.Name())
 		}
 		return os.Open(procPath(found))
 	})
@@ -105,14 +100,9 @@ func (t Tree) Open(given string) (*os.File, error) {
 
 // List describes what is in a folder, by name, down to a depth of 1 or more. It enters no link on the way down.
 func (t Tree) List(ctx context.Context, given string, depth int) ([]Entry, error) {
-	return at(given, func(cleaned string) ([]Entry, error) {
-		dir, err := t.openDir(cleaned)
-		if err != nil {
-			return nil, err
-		}
-		defer dir.Close()
+	return atOpen(t, given, unix.O_DIRECTORY, func(dir *os.File) ([]Entry, error) {
 		var found listing
-		err = found.add(ctx, dir, cleaned, depth)
+		err := found.add(ctx, dir, dir.Name(), depth)
 		return found.entries, err
 	})
 }

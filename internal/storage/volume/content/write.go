@@ -44,16 +44,11 @@ func (a Attributes) apply(open *os.File) error {
 
 // Change sets the attributes of what a path leads to.
 func (t Tree) Change(given string, attributes Attributes) (Entry, error) {
-	return at(given, func(cleaned string) (Entry, error) {
-		found, err := t.open(cleaned, unix.O_PATH)
-		if err != nil {
-			return Entry{}, err
-		}
-		defer found.Close()
+	return atOpen(t, given, unix.O_PATH, func(found *os.File) (Entry, error) {
 		if err := attributes.apply(found); err != nil {
 			return Entry{}, err
 		}
-		return describe(found, "", cleaned)
+		return describe(found, "", found.Name())
 	})
 }
 

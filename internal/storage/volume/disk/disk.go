@@ -55,13 +55,16 @@ func (d Disk) Mount() error {
 }
 
 // Sync returns once all writes to the mounted disk have reached the host's disk.
-func (d Disk) Sync() error {
+func (d Disk) Sync() error { return d.callOnRoot("syncfs", unix.Syncfs) }
+
+// callOnRoot makes a system call on the mounted file system.
+func (d Disk) callOnRoot(name string, call func(fd int) error) error {
 	root, err := os.Open(d.Root())
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	return os.NewSyscallError("syncfs", unix.Syncfs(int(root.Fd())))
+	return os.NewSyscallError(name, call(int(root.Fd())))
 }
 
 // Unmount unmounts the disk, and returns its unused space to the host.

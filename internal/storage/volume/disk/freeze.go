@@ -33,10 +33,5 @@ func (d Disk) ReadFrozen(read func(image *os.File) error) (err error) {
 func (d Disk) Thaw() { _ = d.control(fithaw) }
 
 func (d Disk) control(request uint) error {
-	root, err := os.Open(d.Root())
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return os.NewSyscallError("ioctl", unix.IoctlSetInt(int(root.Fd()), request, 0))
+	return d.callOnRoot("ioctl", func(fd int) error { return unix.IoctlSetInt(fd, request, 0) })
 }

@@ -29,16 +29,13 @@ func (d Disk) Reserve() error {
 
 // trim turns the mounted file system's free blocks into holes of the image.
 func (d Disk) trim() error {
-	root, err := os.Open(d.Root())
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	everything := struct{ start, length, shortest uint64 }{0, math.MaxUint64, 64 << 10}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), fitrim, uintptr(unsafe.Pointer(&everything))); errno != 0 {
-		return errno
-	}
-	return nil
+	return d.callOnRoot("fitrim", func(fd int) error {
+		everything := struct{ start, length, shortest uint64 }{0, math.MaxUint64, 64 << 10}
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), fitrim, uintptr(unsafe.Pointer(&everything))); errno != 0 {
+			return errno
+		}
+		return nil
+	})
 }
 
 // dropUnwritten frees what was reserved and never written, which a trim leaves
