@@ -1,5 +1,7 @@
 package model
 
+import "io"
+
 // Origin says where a snapshot comes from.
 type Origin struct {
 	// Owner is the caller that took the snapshot, or empty for an admin.
@@ -68,3 +70,11 @@ type Source struct {
 
 // HasService reports whether a fresh boot runs a start command or a ready command.
 func (s MachineSpec) HasService() bool { return s.StartCmd != "" || s.ReadyCmd != "" }
+
+// SaveTarget says what Machine.Save writes. Both parts show the same instant.
+type SaveTarget struct {
+	// Memory is an existing folder for the whole state, files included.
+	Memory string
+	// Files receives the changes to the image, as the tar of an overlay's upper layer.
+	Files io.Writer
+}
