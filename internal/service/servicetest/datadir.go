@@ -4,9 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -51,7 +49,7 @@ var loadPrototype = sync.OnceValues(func() (made prototype, err error) {
 	}
 	var imageErr error
 	made.image, imageErr = commitRootImage(filepath.Join(dir, imagesDir))
-	made.binary, err = ownDigest()
+	made.binary, err = snapstore.OwnDigest()
 	if err := errors.Join(err, imageErr, records.Close()); err != nil {
 		return made, err
 	}
@@ -76,11 +74,6 @@ func commitRootImage(dir string) (digest string, err error) {
 		return "", err
 	}
 	return draft.Commit(context.Background())
-}
-
-func ownDigest() (string, error) {
-	self, err := os.ReadFile(ownBinary)
-	return fmt.Sprintf("%x", sha256.Sum256(self)), err
 }
 
 // fillDataDir copies the prototype, and returns the digest of its image.

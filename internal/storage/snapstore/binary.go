@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"cubby/internal/util/durable"
 	"cubby/internal/util/durable/checksum"
@@ -43,7 +44,8 @@ func damagedBinary(err error) error {
 	return err
 }
 
-func ownDigest() (string, error) {
+// OwnDigest returns the digest of the running binary, which it reads only once.
+var OwnDigest = sync.OnceValues(func() (string, error) {
 	self, err := os.Open(ownBinary)
 	if err != nil {
 		return "", err
@@ -52,7 +54,7 @@ func ownDigest() (string, error) {
 	hash := sha256.New()
 	_, err = io.Copy(hash, self)
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
-}
+})
 
 // storeOwnBinary copies the running binary unless an intact copy exists. It compares block checksums, which are ten
 // times as fast as the digest.

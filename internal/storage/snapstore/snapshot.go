@@ -31,7 +31,7 @@ type Options struct {
 // Write creates the snapshot with that id, which the caller has pinned, from what save writes. The snapshot appears
 // atomically.
 func (s *Store) Write(id string, options Options, save func(model.SaveTarget) error) error {
-	final := filepath.Join(s.snapshots, id)
+	final := s.Path(id)
 	temp := final + tempSuffix
 	defer os.RemoveAll(temp)
 	if err := errors.Join(os.RemoveAll(temp), os.Mkdir(temp, 0o700)); err != nil {
@@ -43,13 +43,9 @@ func (s *Store) Write(id string, options Options, save func(model.SaveTarget) er
 	case !options.Memory:
 		err = writeFiles(tar, save)
 	case options.FilesToo:
-		err = writeFiles(tar, func(files model.SaveTarget) error {
-			return writeMemory(temp, func(memory model.SaveTarget) error {
-				return save(model.SaveTarget{Memory: memory.Memory, Files: files.Files})
-			})
-		})
+		err = writeFiles(tar, func(target model.SaveTarget) error { return writeMemory(temp, target, save) })
 	default:
-		err = writeMemory(temp, save)
+		err = writeMemory(temp, model.SaveTarget{}, save)
 	}
 	crashpoint.Reach("save", "drafted")
 	if err != nil {
@@ -111,17 +107,18 @@ func writeFiles(path string, save func(model.SaveTarget) error) error {
 	return errors.Join(save(model.SaveTarget{Files: file}), file.Close())
 }
 
-func writeMemory(temp string, save func(model.SaveTarget) error) error {
-	dir := filepath.Join(temp, memoryDir)
-	if err := os.Mkdir(dir, 0o700); err != nil {
+// writeMemory calls save with a folder for the memory added to target.
+func writeMemory(temp string, target model.SaveTarget, save func(model.SaveTarget) error) error {
+	target.Memory = filepath.Join(temp, memoryDir)
+	if err := os.Mkdir(target.Memory, 0o700); err != nil {
 		return err
 	}
-	err := save(model.SaveTarget{Memory: dir})
+	err := save(target)
 	if err != nil {
 		// After a failure gVisor keeps the files open, so removing them would free nothing.
-		partial, _ := sizesIn(dir)
+		partial, _ := sizesIn(target.Memory)
 		for name := range partial {
-			_ = os.Truncate(filepath.Join(dir, name), 0)
+			_ = os.Truncate(filepath.Join(target.Memory, name), 0)
 		}
 	}
 	return err
@@ -174,9 +171,8 @@ func (s *Store) Size(id string) (bytes int64) {
 
 // Remove deletes a snapshot now. If that fails, or PinAll defers it, Collect retries.
 func (s *Store) Remove(id string) {
-	if id != "" && (!s.pinned(everything) || s.IsCache(id)) {
-		_ = os.RemoveAll(filepath.Join(s.snapshots, id))
-		s.verified.forget(id)
+	if !s.pinned(everything) || s.IsCache(id) {
+		s.Discard(id)
 	}
 }
 

@@ -61,7 +61,7 @@ func Open(dataDir string) (*Store, error) {
 		return nil, err
 	}
 	var err error
-	if s.Binary, err = ownDigest(); err == nil {
+	if s.Binary, err = OwnDigest(); err == nil {
 		err = s.storeOwnBinary(context.Background())
 	}
 	if err != nil {
@@ -192,7 +192,7 @@ func (s *Store) IsCache(id string) bool { return strings.HasPrefix(id, s.cachePr
 
 // Cached reports whether the snapshot exists, and counts that as a use.
 func (s *Store) Cached(id string) bool {
-	return os.Chtimes(filepath.Join(s.snapshots, id), time.Time{}, time.Now()) == nil
+	return os.Chtimes(s.Path(id), time.Time{}, time.Now()) == nil
 }
 
 // Caches lists the cached snapshots.
