@@ -3,6 +3,7 @@ package blockdev
 import (
 	"errors"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -50,9 +51,10 @@ func allocate(image *os.File, part extent) error {
 	}
 }
 
-// CopiesOnWrite reports whether a file system needs new space each time that a block
-// is overwritten. It may accept a reservation, which then guarantees nothing.
-func CopiesOnWrite(host *unix.Statfs_t) bool {
-	const zfsSuperMagic = 0x2fc12fc1
-	return host.Type == unix.BTRFS_SUPER_MAGIC || host.Type == unix.BCACHEFS_SUPER_MAGIC || host.Type == zfsSuperMagic
-}
+const zfsSuperMagic = 0x2fc12fc1
+
+// CopyOnWriteTypes lists the types of file system that need new space each time that a block is overwritten.
+var CopyOnWriteTypes = []int64{unix.BTRFS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, zfsSuperMagic}
+
+// CopiesOnWrite reports whether a file system has such a type. It may accept a reservation, which then guarantees nothing.
+func CopiesOnWrite(host *unix.Statfs_t) bool { return slices.Contains(CopyOnWriteTypes, host.Type) }
