@@ -44,24 +44,16 @@ func (s *Services) audit(c *call, outcome error) {
 	}
 }
 
-func (s *Services) listAudit(c *call) error {
-	query := c.URL.Query()
-	filter := db.AuditFilter{
-		Project: c.project(), Actor: strings.ToLower(query.Get("actor")), Action: strings.ToLower(query.Get("action")),
-		Target: query.Get("target"),
-	}
-	page, err := c.page()
+func (s *Services) listAudit(c *call, page db.Page) ([]rest.AuditEntry, string, error) {
+	since, err := c.time("since", time.Time{})
 	if err != nil {
-		return err
+		return nil, "", err
 	}
-	if filter.Since, err = c.time("since", time.Time{}); err != nil {
-		return err
-	}
-	entries, next, err := s.Store.AuditLog(c.Context(), filter, page)
-	if err != nil {
-		return err
-	}
-	return replyPage(c, entries, next, func(e model.AuditEntry) rest.AuditEntry {
+	entries, next, err := s.Store.AuditLog(c.Context(), db.AuditFilter{
+		Project: c.project(), Actor: strings.ToLower(c.query("actor")), Action: strings.ToLower(c.query("action")),
+		Target: c.query("target"), Since: since,
+	}, page)
+	return describeAll(entries, func(e model.AuditEntry) rest.AuditEntry {
 		return rest.AuditEntry{At: e.At, Actor: e.Actor, Action: e.Action, Target: e.Target, Outcome: e.Outcome, Detail: e.Detail}
-	})
+	}), next, err
 }

@@ -23,11 +23,7 @@ const maxLogPage = 1000
 // levelsFrom lists the log levels that a minimum level selects. Nil selects all.
 var levelsFrom = map[string][]string{"": nil, "debug": nil, "info": nil, "warn": {"warn", "error"}, "error": {"error"}}
 
-func (s *Services) requestBuild(c *call) error {
-	var body rest.NewBuild
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) requestBuild(c *call, body rest.NewBuild) error {
 	size, err := sandbox.NamedSize(body.Size, model.Size{CPUs: body.CPUCount, MemoryMB: body.MemoryMB, DiskMB: body.DiskSizeMB})
 	if err != nil {
 		return err
@@ -68,10 +64,7 @@ func (s *Services) startBuild(c *call) error {
 		// The client gives up, so the build would otherwise wait for ever.
 		return cmp.Or(s.Store.FailAttempt(c.Context(), attempt.ID, "", err.Error()), err)
 	}
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusAccepted, nil)
+	return c.replyUnless(err, http.StatusAccepted, nil)
 }
 
 func decodePlan(c *call) (plan template.Plan, err error) {
@@ -103,27 +96,24 @@ func loginOf(registry rest.RegistryLogin) (template.Login, error) {
 	switch registry.Type {
 	case "registry":
 		if registry.Username == "" || registry.Password == "" {
-			return template.Login{}, apierr.New(apierr.Invalid, "fromImageRegistry needs a username and a password")
+			return template.Login{}, invalid("fromImageRegistry needs a username and a password")
 		}
 		return template.Login{Username: registry.Username, Password: registry.Password}, nil
 	case "gcp":
 		key := strings.TrimPrefix(registry.ServiceAccountJSON, "\ufeff")
 		if !json.Valid([]byte(key)) {
-			return template.Login{}, apierr.New(apierr.Invalid,
-				"serviceAccountJson must be the text of a service account's key file")
+			return template.Login{}, invalid("serviceAccountJson must be the text of a service account's key file")
 		}
 		// Google's registries take the key file as this user's password.
 		return template.Login{Username: "_json_key", Password: key}, nil
 	case "aws":
 		key := image.AWSKey{ID: registry.AwsAccessKeyID, Secret: registry.AwsSecretAccessKey, Region: registry.AwsRegion}
 		if key.ID == "" || key.Secret == "" || key.Region == "" {
-			return template.Login{}, apierr.New(apierr.Invalid,
-				"fromImageRegistry needs awsAccessKeyId, awsSecretAccessKey and awsRegion")
+			return template.Login{}, invalid("fromImageRegistry needs awsAccessKeyId, awsSecretAccessKey and awsRegion")
 		}
 		return template.Login{AWS: key}, nil
 	}
-	return template.Login{}, apierr.New(apierr.Invalid,
-		"the type of fromImageRegistry is %.50q, and must be registry, aws or gcp", registry.Type)
+	return template.Login{}, invalid("the type of fromImageRegistry is %.50q, and must be registry, aws or gcp", registry.Type)
 }
 
 func (s *Services) cancelBuild(c *call) error {
@@ -131,15 +121,15 @@ func (s *Services) cancelBuild(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.doneUnless(s.Templates.CancelBuild(c.Context(), attempt))
+	return c.done(s.Templates.CancelBuild(c.Context(), attempt))
 }
 
 func (s *Services) buildStatus(c *call) error {
 	offset, offsetErr := c.integer("logsOffset", 0, 0, math.MaxInt32)
 	limit, limitErr := c.integer("limit", maxPage, 0, maxLogPage)
-	levels, known := levelsFrom[c.URL.Query().Get("level")]
+	levels, known := levelsFrom[c.query("level")]
 	if !known {
-		return apierr.New(apierr.Invalid, "level must be debug, info, warn or error")
+		return invalid("level must be debug, info, warn or error")
 	}
 	// The status is read first, so that a final status comes with the complete log.
 	attempt, err := s.attemptOf(c)
@@ -147,9 +137,6 @@ func (s *Services) buildStatus(c *call) error {
 		return err
 	}
 	lines, err := s.Store.LogLines(c.Context(), attempt.ID, levels, int(offset), int(limit))
-	if err != nil {
-		return err
-	}
 	body := rest.BuildProgress{
 		TemplateID: attempt.Template.ID, BuildID: attempt.ID, Status: rest.BuildStatus(attempt.Status), Logs: []string{},
 		LogEntries: describeAll(lines, func(line model.LogLine) rest.BuildLogEntry {
@@ -159,25 +146,20 @@ func (s *Services) buildStatus(c *call) error {
 	if attempt.Status == model.AttemptFailed {
 		body.Reason = &rest.BuildFailure{Message: attempt.Reason, Step: attempt.FailedStage}
 	}
-	return c.reply(http.StatusOK, body)
+	return c.ok(body, err)
 }
 
-func (s *Services) listBuilds(c *call, of template.Summary) error {
-	page, err := c.page()
-	if err != nil {
-		return err
-	}
-	filter := db.AttemptFilter{Statuses: c.list("statuses", ","), Tags: c.list("tags", ",")}
-	for _, status := range filter.Statuses {
-		if !rest.BuildStatus(status).Valid() {
-			return apierr.New(apierr.Invalid, "%.50q is no status; there are waiting, building, ready and error", status)
+func (s *Services) listBuilds(of template.Summary) handler {
+	return paged(func(c *call, page db.Page) ([]rest.TemplateBuild, string, error) {
+		filter := db.AttemptFilter{Statuses: c.list("statuses", ","), Tags: c.list("tags", ",")}
+		for _, status := range filter.Statuses {
+			if !rest.BuildStatus(status).Valid() {
+				return nil, "", invalid("%.50q is no status; there are waiting, building, ready and error", status)
+			}
 		}
-	}
-	attempts, next, err := s.Templates.Attempts(c.Context(), of.Template, filter, page)
-	if err != nil {
-		return err
-	}
-	return replyPage(c, attempts, next, func(attempt model.Attempt) rest.TemplateBuild { return describeBuild(attempt, of.Tags) })
+		attempts, next, err := s.Templates.Attempts(c.Context(), of.Template, filter, page)
+		return describeAll(attempts, func(a model.Attempt) rest.TemplateBuild { return describeBuild(a, of.Tags) }), next, err
+	})
 }
 
 func describeBuild(attempt model.Attempt, tags []model.Tag) rest.TemplateBuild {

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,6 +45,9 @@ type call struct {
 func (c *call) Context() context.Context { return c.ctx }
 func (c *call) project() string          { return c.caller.Project }
 func (c *call) sandboxID() string        { return c.PathValue("sandboxID") }
+func (c *call) query(name string) string { return c.URL.Query().Get(name) }
+
+func invalid(format string, args ...any) error { return apierr.New(apierr.Invalid, format, args...) }
 
 func (c *call) reply(status int, body any) error {
 	c.status = status
@@ -51,15 +55,18 @@ func (c *call) reply(status int, body any) error {
 	return nil
 }
 
-func (c *call) done() error { return c.reply(http.StatusNoContent, nil) }
-
-// doneUnless responds with 204 if err is nil.
-func (c *call) doneUnless(err error) error {
+func (c *call) replyUnless(err error, status int, body any) error {
 	if err != nil {
 		return err
 	}
-	return c.done()
+	return c.reply(status, body)
 }
+
+// ok responds with 200 and the body, unless there is an error.
+func (c *call) ok(body any, err error) error { return c.replyUnless(err, http.StatusOK, body) }
+
+// done responds with 204, unless there is an error.
+func (c *call) done(err error) error { return c.replyUnless(err, http.StatusNoContent, nil) }
 
 // serveUntrusted sends bytes that a sandbox wrote, in a way that keeps a browser from running them on the API's origin.
 func (c *call) serveUntrusted(content io.ReadSeeker) {
@@ -68,6 +75,17 @@ func (c *call) serveUntrusted(content io.ReadSeeker) {
 	header.Set("Content-Security-Policy", "sandbox")
 	header.Set("X-Content-Type-Options", "nosniff")
 	http.ServeContent(c.w, c.Request, "", time.Time{}, content)
+}
+
+// withBody gives a handler the request's decoded body.
+func withBody[Body any](handle func(*call, Body) error) handler {
+	return func(c *call) error {
+		var body Body
+		if err := c.decode(&body); err != nil {
+			return err
+		}
+		return handle(c, body)
+	}
 }
 
 // decode reads the JSON body. An empty one leaves into as it is.
@@ -96,43 +114,43 @@ func (c *call) decodeUpTo(limit int64, into any) error {
 
 func describeBadBody(err error) error {
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return apierr.New(apierr.Invalid, "%.200s cannot be a JSON %.200s", wrong.Field, wrong.Value)
+		return invalid("%.200s cannot be a JSON %.200s", wrong.Field, wrong.Value)
 	}
 	if field, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
 		if strings.Contains(strings.ToLower(field), "gpu") {
-			return apierr.New(apierr.Invalid, "Cubby does not offer GPUs: remove %.200s", field)
+			return invalid("Cubby does not offer GPUs: remove %.200s", field)
 		}
-		return apierr.New(apierr.Invalid, "Cubby does not support the field %.200s here", field)
+		return invalid("Cubby does not support the field %.200s here", field)
 	}
-	return apierr.New(apierr.Invalid, "the request's body is not the JSON that this route takes: %w", err)
+	return invalid("the request's body is not the JSON that this route takes: %w", err)
 }
 
 // integer reads a query parameter that must lie from low to high.
 func (c *call) integer(name string, absent, low, high int64) (int64, error) {
-	text := c.URL.Query().Get(name)
+	text := c.query(name)
 	if text == "" {
 		return absent, nil
 	}
 	value, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || value < low || value > high {
-		return 0, apierr.New(apierr.Invalid, "%s is %.50q, and must be a whole number from %d to %d", name, text, low, high)
+		return 0, invalid("%s is %.50q, and must be a whole number from %d to %d", name, text, low, high)
 	}
 	return value, nil
 }
 
-// boolean reads a query parameter that is false if absent.
-func (c *call) boolean(name string) (bool, error) {
-	text := c.URL.Query().Get(name)
-	value, err := strconv.ParseBool(text)
-	if err != nil && text != "" {
-		return false, apierr.New(apierr.Invalid, "%s is %.50q, and must be true or false", name, text)
+// boolean reads a query parameter that is true or false.
+func (c *call) boolean(name string, absent bool) (bool, error) {
+	text := c.query(name)
+	value, err := strconv.ParseBool(cmp.Or(text, strconv.FormatBool(absent)))
+	if err != nil {
+		return false, invalid("%s is %.50q, and must be true or false", name, text)
 	}
 	return value, nil
 }
 
 // time reads a query parameter that is a timestamp, or a date in UTC.
 func (c *call) time(name string, absent time.Time) (time.Time, error) {
-	text, layout := c.URL.Query().Get(name), time.RFC3339
+	text, layout := c.query(name), time.RFC3339
 	if text == "" {
 		return absent, nil
 	}
@@ -141,7 +159,7 @@ func (c *call) time(name string, absent time.Time) (time.Time, error) {
 	}
 	value, err := time.Parse(layout, strings.ToUpper(text))
 	if err != nil {
-		return absent, apierr.New(apierr.Invalid, "%s is %.50q, and must be like 2026-01-31 or 2026-01-31T12:00:00Z", name, text)
+		return absent, invalid("%s is %.50q, and must be like 2026-01-31 or 2026-01-31T12:00:00Z", name, text)
 	}
 	return value.UTC(), nil
 }
@@ -152,17 +170,19 @@ func (c *call) list(name, separators string) []string {
 	return strings.FieldsFunc(joined, func(r rune) bool { return strings.ContainsRune(separators, r) })
 }
 
-func (c *call) page() (db.Page, error) {
-	limit, err := c.integer("limit", maxPage, 1, maxPage)
-	return db.Page{Limit: int(limit), After: c.URL.Query().Get("nextToken")}, err
-}
-
-// replyPage responds with one page of a list, each item converted by describe.
-func replyPage[Record, Body any](c *call, records []Record, next string, describe func(Record) Body) error {
-	if next != "" {
-		c.w.Header().Set("X-Next-Token", next)
+// paged serves the page of a list that the query selects.
+func paged[Item any](list func(*call, db.Page) (items []Item, next string, err error)) handler {
+	return func(c *call) error {
+		limit, err := c.integer("limit", maxPage, 1, maxPage)
+		if err != nil {
+			return err
+		}
+		items, next, err := list(c, db.Page{Limit: int(limit), After: c.query("nextToken")})
+		if err == nil && next != "" {
+			c.w.Header().Set("X-Next-Token", next)
+		}
+		return c.ok(append([]Item{}, items...), err)
 	}
-	return c.reply(http.StatusOK, describeAll(records, describe))
 }
 
 // describeAll never returns nil, which JSON would show as null.

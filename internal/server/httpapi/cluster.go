@@ -40,14 +40,11 @@ func (s *Services) forward(c *call, node string) error {
 }
 
 func (s *Services) listNodes(c *call) error {
-	var nodes []model.Node
-	if s.Cluster != nil {
-		var err error
-		if nodes, err = s.Cluster.Store.Nodes(c.Context()); err != nil {
-			return err
-		}
+	if s.Cluster == nil {
+		return c.reply(http.StatusOK, []rest.Node{})
 	}
-	return c.reply(http.StatusOK, describeAll(nodes, func(node model.Node) rest.Node {
+	nodes, err := s.Cluster.Store.Nodes(c.Context())
+	return c.ok(describeAll(nodes, func(node model.Node) rest.Node {
 		described := rest.Node{
 			Name: model.NodeName(node.ID), Address: node.Address, State: rest.NodeState(node.State),
 			Version: node.Version, Arch: node.Platform.Arch,
@@ -58,5 +55,5 @@ func (s *Services) listNodes(c *call) error {
 			described.State = rest.NodeStateUnreachable
 		}
 		return described
-	}))
+	}), err)
 }

@@ -12,16 +12,11 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/sandbox"
-	"cubby/internal/util/apierr"
 )
 
 var validIdempotencyKey = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
 
-func (s *Services) createSandbox(c *call) error {
-	var body rest.NewSandbox
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) createSandbox(c *call, body rest.NewSandbox) error {
 	if err := refuseUnsupported(body); err != nil {
 		return err
 	}
@@ -66,12 +61,11 @@ func (s *Services) createSandbox(c *call) error {
 func refuseUnsupported(body rest.NewSandbox) error {
 	switch {
 	case body.Mcp != nil:
-		return apierr.New(apierr.Invalid,
-			"Cubby does not support mcp, E2B's gateway to MCP servers; start the server that you need as a command")
+		return invalid("Cubby does not support mcp, E2B's gateway to MCP servers; start the server that you need as a command")
 	case body.Iam != nil:
-		return apierr.New(apierr.Invalid, "Cubby does not support iam: it issues no identity tokens")
+		return invalid("Cubby does not support iam: it issues no identity tokens")
 	case isFalse(body.Secure):
-		return apierr.New(apierr.Invalid, "Cubby does not support secure: false; every sandbox needs its token")
+		return invalid("Cubby does not support secure: false; every sandbox needs its token")
 	}
 	return nil
 }
@@ -82,7 +76,7 @@ func (c *call) idempotency(body any) (key, hash string, err error) {
 		return "", "", nil
 	}
 	if len(key) > 255 || !validIdempotencyKey.MatchString(key) {
-		return "", "", apierr.New(apierr.Invalid, "Idempotency-Key must be 1 to 255 letters, digits and _ . : -")
+		return "", "", invalid("Idempotency-Key must be 1 to 255 letters, digits and _ . : -")
 	}
 	canonical, err := json.Marshal(body)
 	return key, fmt.Sprintf("%x", sha256.Sum256(canonical)), err

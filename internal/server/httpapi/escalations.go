@@ -9,40 +9,25 @@ import (
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/escalation"
 	"cubby/internal/storage/db"
-	"cubby/internal/util/apierr"
 )
 
-func (s *Services) requestEscalation(c *call) error {
-	var body rest.NewEscalation
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) requestEscalation(c *call, body rest.NewEscalation) error {
 	e, err := s.Escalations.Request(c.Context(), c.caller, escalation.Request{
 		Profile: body.Profile, Reason: body.Reason, Duration: *seconds(&body.DurationSeconds),
 		Template: body.TemplateID, SourceSandbox: body.SourceSandboxID, Files: body.Files,
 	})
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusCreated, describeEscalation(e))
+	return c.replyUnless(err, http.StatusCreated, describeEscalation(e))
 }
 
-func (s *Services) listEscalations(c *call) error {
-	page, err := c.page()
-	if err != nil {
-		return err
-	}
-	status := strings.ToLower(c.URL.Query().Get("status"))
+func (s *Services) listEscalations(c *call, page db.Page) ([]rest.Escalation, string, error) {
+	status := strings.ToLower(c.query("status"))
 	if status != "" && !rest.EscalationStatus(status).Valid() {
-		return apierr.New(apierr.Invalid,
+		return nil, "", invalid(
 			"status is %.50q, and must be pending, approved, granted, denied, released, expired or failed", status)
 	}
 	filter := db.EscalationFilter{Project: c.project(), Requester: c.caller.OnlyCreator(), Status: model.EscalationStatus(status)}
 	found, next, err := s.Store.Escalations(c.Context(), filter, page)
-	if err != nil {
-		return err
-	}
-	return replyPage(c, found, next, describeEscalation)
+	return describeAll(found, describeEscalation), next, err
 }
 
 func (c *call) escalationID() string { return c.PathValue("escalationID") }
@@ -51,19 +36,11 @@ func (s *Services) getEscalation(c *call) error {
 	return c.replyEscalation(s.Escalations.Get(c.Context(), c.caller, c.escalationID()))
 }
 
-func (s *Services) approveEscalation(c *call) error {
-	var body rest.EscalationVerdict
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) approveEscalation(c *call, body rest.EscalationVerdict) error {
 	return c.replyEscalation(s.Escalations.Approve(c.Context(), c.caller, c.escalationID(), body.Note))
 }
 
-func (s *Services) denyEscalation(c *call) error {
-	var body rest.EscalationVerdict
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) denyEscalation(c *call, body rest.EscalationVerdict) error {
 	return c.replyEscalation(s.Escalations.Deny(c.Context(), c.caller, c.escalationID(), body.Note))
 }
 
@@ -72,10 +49,7 @@ func (s *Services) releaseEscalation(c *call) error {
 }
 
 func (c *call) replyEscalation(e model.Escalation, err error) error {
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, describeEscalation(e))
+	return c.ok(describeEscalation(e), err)
 }
 
 func describeEscalation(e model.Escalation) rest.Escalation {

@@ -31,5 +31,5 @@ func (s *Services) execute(c *call) error {
 }
 
 func (s *Services) endExecuteSession(c *call) error {
-	return c.doneUnless(s.Execute.EndSession(c.Context(), c.caller, c.PathValue("session")))
+	return c.done(s.Execute.EndSession(c.Context(), c.caller, c.PathValue("session")))
 }

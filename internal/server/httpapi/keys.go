@@ -13,11 +13,7 @@ import (
 	"cubby/internal/service/policy"
 )
 
-func (s *Services) createKey(c *call) error {
-	var body rest.NewKey
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) createKey(c *call, body rest.NewKey) error {
 	key := model.Key{Project: c.project(), Name: body.Name, Admin: body.Admin}
 	for _, name := range body.Profiles {
 		found, err := s.Profiles.Find(name)
@@ -40,14 +36,11 @@ func (s *Services) createKey(c *call) error {
 
 func (s *Services) listKeys(c *call) error {
 	keys, err := s.Store.Keys(c.Context(), c.project())
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, describeAll(keys, describeKey))
+	return c.ok(describeAll(keys, describeKey), err)
 }
 
 func (s *Services) revokeKey(c *call) error {
-	return c.doneUnless(s.Keys.Revoke(c.Context(), c.project(), c.PathValue("name")))
+	return c.done(s.Keys.Revoke(c.Context(), c.project(), c.PathValue("name")))
 }
 
 func describeKey(key model.Key) rest.Key {

@@ -1,64 +1,54 @@
 package httpapi
 
 import (
+	"cmp"
 	"errors"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"cubby/internal/model"
+	"cubby/internal/proto/rest"
 	"cubby/internal/storage/db"
-	"cubby/internal/util/apierr"
 )
 
 const maxFilterPairs = 64
 
-func (s *Services) listSandboxes(c *call) error {
-	query := c.URL.Query()
-	filter := db.SandboxFilter{Project: c.project(), Creator: c.caller.OnlyCreator(), Template: query.Get("template")}
-	page, err := c.page()
-	if err != nil {
-		return err
+func (s *Services) listSandboxes(c *call, page db.Page) ([]rest.SandboxDetail, string, error) {
+	metadata, metadataErr := parseMetadataFilter(c.query("metadata"))
+	state, stateErr := parseStates(c.list("state", ","))
+	startedAfter, timeErr := c.time("startedAfter", time.Time{})
+	if err := cmp.Or(metadataErr, stateErr, timeErr); err != nil {
+		return nil, "", err
 	}
-	if filter.Metadata, err = parseMetadataFilter(query.Get("metadata")); err != nil {
-		return err
-	}
-	if filter.State, err = parseStates(c.list("state", ",")); err != nil {
-		return err
-	}
-	if filter.StartedAfter, err = c.time("startedAfter", time.Time{}); err != nil {
-		return err
-	}
-	order := strings.ToLower(query.Get("order"))
+	order := strings.ToLower(c.query("order"))
 	page.Ascending = order == "asc"
 	if order != "asc" && order != "desc" && order != "" {
-		return apierr.New(apierr.Invalid, "order is %.50q, and must be asc or desc", order)
+		return nil, "", invalid("order is %.50q, and must be asc or desc", order)
 	}
-	running, err := s.Store.CountRunning(c.Context(), c.project(), filter.Creator)
+	running, err := s.Store.CountRunning(c.Context(), c.project(), c.caller.OnlyCreator())
 	if err != nil {
-		return err
+		return nil, "", err
 	}
 	c.w.Header().Set("X-Total-Running", strconv.Itoa(running))
-	return s.replySandboxes(c, filter, page)
+	records, next, err := s.Store.Sandboxes(c.Context(), db.SandboxFilter{
+		Project: c.project(), Creator: c.caller.OnlyCreator(), Template: c.query("template"),
+		Metadata: metadata, State: state, StartedAfter: startedAfter,
+	}, page)
+	return describeAll(records, s.describeSandbox), next, err
 }
 
 func (s *Services) listRunning(c *call) error {
-	metadata, err := parseMetadataFilter(c.URL.Query().Get("metadata"))
+	metadata, err := parseMetadataFilter(c.query("metadata"))
 	if err != nil {
 		return err
 	}
-	return s.replySandboxes(c, db.SandboxFilter{
+	records, _, err := s.Store.Sandboxes(c.Context(), db.SandboxFilter{
 		Project: c.project(), Creator: c.caller.OnlyCreator(), State: model.Running, Metadata: metadata,
 	}, db.Page{})
-}
-
-func (s *Services) replySandboxes(c *call, filter db.SandboxFilter, page db.Page) error {
-	records, next, err := s.Store.Sandboxes(c.Context(), filter, page)
-	if err != nil {
-		return err
-	}
-	return replyPage(c, records, next, s.describeSandbox)
+	return c.ok(describeAll(records, s.describeSandbox), err)
 }
 
 // parseMetadataFilter reads a form whose keys and values are percent-encoded once more.
@@ -69,35 +59,28 @@ func parseMetadataFilter(text string) (map[string]string, error) {
 		key, keyErr := url.PathUnescape(encodedKey)
 		value, valueErr := url.PathUnescape(values[0])
 		if _, repeated := pairs[key]; repeated || len(values) > 1 {
-			return nil, apierr.New(apierr.Invalid, "the metadata filter names %.100q twice", key)
+			return nil, invalid("the metadata filter names %.100q twice", key)
 		}
 		pairs[key], err = value, errors.Join(err, keyErr, valueErr)
 	}
 	if err != nil {
-		return nil, apierr.New(apierr.Invalid,
-			"the metadata filter must be k=v&k=v, with each key and value percent-encoded twice within it")
+		return nil, invalid("the metadata filter must be k=v&k=v, with each key and value percent-encoded twice within it")
 	}
 	if len(pairs) > maxFilterPairs {
-		return nil, apierr.New(apierr.Invalid, "the metadata filter may have %d pairs at most", maxFilterPairs)
+		return nil, invalid("the metadata filter may have %d pairs at most", maxFilterPairs)
 	}
 	return pairs, nil
 }
 
 // parseStates returns the one state to list, or none for both.
 func parseStates(names []string) (model.State, error) {
-	wanted := map[model.State]bool{}
 	for _, name := range names {
-		state := model.State(name)
-		if state != model.Running && state != model.Paused {
-			return "", apierr.New(apierr.Invalid, "state is %.50q, and must be running or paused", name)
+		if state := model.State(name); state != model.Running && state != model.Paused {
+			return "", invalid("state is %.50q, and must be running or paused", name)
 		}
-		wanted[state] = true
 	}
-	switch {
-	case len(wanted) != 1:
+	if len(slices.Compact(names)) != 1 {
 		return "", nil
-	case wanted[model.Running]:
-		return model.Running, nil
 	}
-	return model.Paused, nil
+	return model.State(names[0]), nil
 }

@@ -13,7 +13,6 @@ import (
 	"cubby/internal/proto/agentapi"
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/project"
-	"cubby/internal/util/apierr"
 	"cubby/internal/util/hostname"
 )
 
@@ -45,16 +44,15 @@ func (s *Services) readNetwork(c *call, body rest.NewSandbox) (model.Network, er
 func checkIngress(asked rest.Network) error {
 	mask := asked.MaskRequestHost
 	if len(mask) > maxMaskBytes || !httpguts.ValidHostHeader(strings.ReplaceAll(mask, "${PORT}", "1")) {
-		return apierr.New(apierr.Invalid,
-			"network: maskRequestHost is %.100q, and must be a host such as localhost:${PORT}", mask)
+		return invalid("network: maskRequestHost is %.100q, and must be a host such as localhost:${PORT}", mask)
 	}
 	if len(asked.HTTPSPorts) > maxHTTPSPorts {
-		return apierr.New(apierr.Invalid, "network: httpsPorts may have %d entries at most", maxHTTPSPorts)
+		return invalid("network: httpsPorts may have %d entries at most", maxHTTPSPorts)
 	}
 	for _, port := range asked.HTTPSPorts {
 		if port < 1 || port > 65535 ||
 			slices.Contains([]int{agentapi.ControlPort, agentapi.EnvdPort, agentapi.InterpreterPort}, port) {
-			return apierr.New(apierr.Invalid, "network: httpsPorts has %d, which is no port or one of the sandbox's agent", port)
+			return invalid("network: httpsPorts has %d, which is no port or one of the sandbox's agent", port)
 		}
 	}
 	return nil
@@ -79,7 +77,7 @@ func (s *Services) readEgress(c *call, asked rest.NetworkUpdate) (settings model
 	}
 	if settings.Proxy.Address != "" {
 		if err := s.Gateway.Dialer.Check(c.Context(), settings.Proxy.Address); err != nil {
-			return settings, apierr.New(apierr.Invalid, "network: egressProxy: %w", err)
+			return settings, invalid("network: egressProxy: %w", err)
 		}
 	}
 	for pattern, headers := range settings.Rules {
@@ -100,10 +98,10 @@ func readRules(asked map[string][]rest.NetworkRule) (map[hostname.Pattern]map[st
 	for host, list := range asked {
 		pattern, err := hostname.Parse(host)
 		if err != nil {
-			return nil, apierr.New(apierr.Invalid, "network: rules: %w", err)
+			return nil, invalid("network: rules: %w", err)
 		}
 		if rules[pattern] != nil || len(list) > 1 {
-			return nil, apierr.New(apierr.Invalid, "network: %s has more than one rule; put its headers in one", pattern)
+			return nil, invalid("network: %s has more than one rule; put its headers in one", pattern)
 		}
 		rules[pattern] = map[string]string{}
 		for _, rule := range list {
@@ -120,7 +118,7 @@ func (s *Services) readProxy(asked *rest.EgressProxy) (model.Proxy, error) {
 		return model.Proxy{}, nil
 	}
 	if asked.Address == "" || len(asked.Password) > egress.MaxProxyLoginBytes {
-		return model.Proxy{}, apierr.New(apierr.Invalid,
+		return model.Proxy{}, invalid(
 			"network: egressProxy needs an address, and its password may have %d bytes at most", egress.MaxProxyLoginBytes)
 	}
 	secure := cmp.Or(asked.TLS, &rest.EgressProxyTLS{})

@@ -49,10 +49,7 @@ func (s *Services) logs(c *call) error {
 		return err
 	}
 	events, err := s.Sandboxes.Logs(c.Context(), c.project(), c.sandboxID(), time.UnixMilli(start), int(limit))
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, rest.SandboxLogs{
+	return c.ok(rest.SandboxLogs{
 		LogEntries: describeAll(events, func(event model.Event) rest.LogEntry {
 			return rest.LogEntry{
 				Timestamp: event.At, Level: event.Level, Message: event.Message, Fields: map[string]string{"event": event.Kind},
@@ -64,7 +61,7 @@ func (s *Services) logs(c *call) error {
 			})
 			return rest.LogLine{Timestamp: event.At, Line: string(line)}
 		}),
-	})
+	}, err)
 }
 
 func (s *Services) pools(c *call) error {
@@ -86,5 +83,19 @@ func (s *Services) pools(c *call) error {
 			pool.Error, pool.RetryAt = count.Error, &count.RetryAt
 		}
 		return pool
+	}))
+}
+
+func (s *Services) listRuntimes(c *call) error {
+	return c.reply(http.StatusOK, describeAll(model.Runtimes, func(name string) rest.Runtime {
+		can := s.Runtimes.Capabilities(name)
+		described := rest.Runtime{
+			Name: name, IsDefault: name == s.Templates.Runtime, Available: true,
+			SavesMemory: can.MemorySnapshots, SavesMemoryWithVolumes: can.MemorySnapshots && !can.SharesNeedBoot,
+		}
+		if err := s.Sandboxes.CheckRuntime(c.Context(), name); err != nil {
+			described.Available, described.Reason = false, err.Error()
+		}
+		return described
 	}))
 }

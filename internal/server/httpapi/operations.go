@@ -76,13 +76,7 @@ func (p *deadlineWriter) Write(data []byte) (int, error) {
 	return p.w.Write(data)
 }
 
-func (s *Services) verify(c *call) error {
-	verification, err := s.Verifier.All(c.Context())
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, verification)
-}
+func (s *Services) verify(c *call) error { return c.ok(s.Verifier.All(c.Context())) }
 
 func (s *Services) health(c *call) error {
 	if s.Cluster.Draining() {
@@ -95,5 +89,5 @@ func (s *Services) health(c *call) error {
 		// The cause may name the host's files, and this route takes no key.
 		return apierr.New(apierr.Unavailable, "the base template is not ready; `cubby template prepare base` shows why")
 	}
-	return c.done()
+	return c.done(nil)
 }

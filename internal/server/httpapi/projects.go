@@ -10,7 +10,6 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/project"
-	"cubby/internal/util/apierr"
 )
 
 // largestQuota keeps sums, and megabytes as bytes, from overflowing.
@@ -41,11 +40,7 @@ func (s *Services) listProjects(c *call) error {
 	return c.reply(http.StatusOK, described)
 }
 
-func (s *Services) createProject(c *call) error {
-	var body rest.NewProject
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) createProject(c *call, body rest.NewProject) error {
 	var quota model.Quota
 	if err := editQuota(&quota, body.Quota); err != nil {
 		return err
@@ -55,14 +50,11 @@ func (s *Services) createProject(c *call) error {
 		return err
 	}
 	c.target, c.detail = made.Name, quotaText(body.Quota)
-	return s.replyProject(c, http.StatusCreated, made)
+	described, err := s.describeProject(c, made)
+	return c.replyUnless(err, http.StatusCreated, described)
 }
 
-func (s *Services) changeQuota(c *call) error {
-	var changes rest.Quota
-	if err := c.decode(&changes); err != nil {
-		return err
-	}
+func (s *Services) changeQuota(c *call, changes rest.Quota) error {
 	found, err := project.Find(c.Context(), s.Store, c.PathValue("name"))
 	if err != nil {
 		return err
@@ -76,11 +68,11 @@ func (s *Services) changeQuota(c *call) error {
 		return err
 	}
 	c.detail = quotaText(changes)
-	return s.replyProject(c, http.StatusOK, found)
+	return c.ok(s.describeProject(c, found))
 }
 
 func (s *Services) deleteProject(c *call) error {
-	return c.doneUnless(project.Delete(c.Context(), s.Store, c.PathValue("name")))
+	return c.done(project.Delete(c.Context(), s.Store, c.PathValue("name")))
 }
 
 func limitsOf(quota *model.Quota) map[string]**int64 {
@@ -96,11 +88,9 @@ func editQuota(quota *model.Quota, changes rest.Quota) error {
 	for name, value := range changes {
 		switch {
 		case bounds[name] == nil:
-			return apierr.New(apierr.Invalid, "there is no quota %.50q; there are %s",
-				name, strings.Join(slices.Sorted(maps.Keys(bounds)), ", "))
+			return invalid("there is no quota %.50q; there are %s", name, strings.Join(slices.Sorted(maps.Keys(bounds)), ", "))
 		case value != nil && (*value < 0 || *value > largestQuota):
-			return apierr.New(apierr.Invalid, "%s is %d, and must be from 0 to %d, or null for no bound",
-				name, *value, int64(largestQuota))
+			return invalid("%s is %d, and must be from 0 to %d, or null for no bound", name, *value, int64(largestQuota))
 		}
 		*bounds[name] = value
 	}
@@ -113,14 +103,6 @@ func quotaText(changes rest.Quota) string {
 	}
 	text, _ := json.Marshal(changes) // Numbers always encode.
 	return string(text)
-}
-
-func (s *Services) replyProject(c *call, status int, record model.Project) error {
-	body, err := s.describeProject(c, record)
-	if err != nil {
-		return err
-	}
-	return c.reply(status, body)
 }
 
 func (s *Services) describeProject(c *call, record model.Project) (rest.Project, error) {

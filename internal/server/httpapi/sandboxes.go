@@ -7,7 +7,6 @@ import (
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
-	"cubby/internal/util/apierr"
 )
 
 func (s *Services) getSandbox(c *call) error {
@@ -22,17 +21,17 @@ func (s *Services) getSandbox(c *call) error {
 }
 
 func (s *Services) killSandbox(c *call) error {
-	return c.doneUnless(s.Sandboxes.Kill(c.Context(), c.project(), c.sandboxID()))
+	return c.done(s.Sandboxes.Kill(c.Context(), c.project(), c.sandboxID()))
 }
 
-func (s *Services) connectSandbox(c *call) error { return s.connect(c, false) }
-func (s *Services) resumeSandbox(c *call) error  { return s.connect(c, true) }
+func (s *Services) connectSandbox(c *call, body rest.ConnectRequest) error {
+	return s.connect(c, body, false)
+}
+func (s *Services) resumeSandbox(c *call, body rest.ConnectRequest) error {
+	return s.connect(c, body, true)
+}
 
-func (s *Services) connect(c *call, onlyPaused bool) error {
-	var body rest.ConnectRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) connect(c *call, body rest.ConnectRequest, onlyPaused bool) error {
 	// Connect alone would wait for a sandbox that is still starting, which users cannot see yet.
 	if _, err := s.Sandboxes.Get(c.Context(), c.project(), c.sandboxID()); err != nil {
 		return err
@@ -44,31 +43,20 @@ func (s *Services) connect(c *call, onlyPaused bool) error {
 		AutoPause:  body.AutoPause,
 		OnlyPaused: onlyPaused,
 	})
-	if err != nil {
-		return err
-	}
 	status := http.StatusOK
 	if resumed {
 		status = http.StatusCreated
 	}
-	return c.reply(status, s.describeAccess(c, record))
+	return c.replyUnless(err, status, s.describeAccess(c, record))
 }
 
-func (s *Services) setTimeout(c *call) error {
-	var body rest.TimeoutRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) setTimeout(c *call, body rest.TimeoutRequest) error {
 	if body.Timeout == nil {
-		return apierr.New(apierr.Invalid, "timeout is missing: give the seconds that the sandbox has left")
+		return invalid("timeout is missing: give the seconds that the sandbox has left")
 	}
-	return c.doneUnless(s.Sandboxes.SetTimeout(c.Context(), c.project(), c.sandboxID(), *seconds(body.Timeout)))
+	return c.done(s.Sandboxes.SetTimeout(c.Context(), c.project(), c.sandboxID(), *seconds(body.Timeout)))
 }
 
-func (s *Services) setRetention(c *call) error {
-	var body rest.RetentionRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
-	return c.doneUnless(s.Sandboxes.SetRetention(c.Context(), c.project(), c.sandboxID(), retention(body.PausedRetentionSeconds)))
+func (s *Services) setRetention(c *call, body rest.RetentionRequest) error {
+	return c.done(s.Sandboxes.SetRetention(c.Context(), c.project(), c.sandboxID(), retention(body.PausedRetentionSeconds)))
 }

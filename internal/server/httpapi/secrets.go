@@ -8,15 +8,12 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/project"
+	"cubby/internal/storage/db"
 )
 
 func (c *call) secretID() string { return c.PathValue("secretID") }
 
-func (s *Services) createSecret(c *call) error {
-	var body rest.NewSecret
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) createSecret(c *call, body rest.NewSecret) error {
 	content := project.SecretContent{Value: body.Value, Hosts: body.Hosts, Metadata: body.Metadata}
 	record, err := s.Secrets.Create(c.Context(), c.project(), body.Name, body.RandomizedPlaceholder, content)
 	if err != nil {
@@ -26,55 +23,34 @@ func (s *Services) createSecret(c *call) error {
 	return c.reply(http.StatusCreated, describeSecretUse(record))
 }
 
-func (s *Services) listSecrets(c *call) error {
-	page, err := c.page()
-	if err != nil {
-		return err
-	}
+func (s *Services) listSecrets(c *call, page db.Page) ([]rest.Secret, string, error) {
 	records, next, err := s.Store.Secrets(c.Context(), c.project(), page)
-	if err != nil {
-		return err
-	}
-	return replyPage(c, records, next, describeSecretUse)
+	return describeAll(records, describeSecretUse), next, err
 }
 
 func (s *Services) getSecret(c *call) error {
-	asked, err := c.boolean("includePlaceholder")
+	asked, err := c.boolean("includePlaceholder", true)
 	if err != nil {
 		return err
 	}
 	record, err := s.Secrets.Get(c.Context(), c.project(), c.secretID())
-	if err != nil {
-		return err
+	if !asked {
+		return c.ok(describeSecret(record), err)
 	}
-	if !asked && c.URL.Query().Get("includePlaceholder") != "" {
-		return c.reply(http.StatusOK, describeSecret(record))
-	}
-	return c.reply(http.StatusOK, describeSecretUse(record))
+	return c.ok(describeSecretUse(record), err)
 }
 
-func (s *Services) updateSecret(c *call) error {
-	var body rest.SecretUpdate
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) updateSecret(c *call, body rest.SecretUpdate) error {
 	content := project.SecretContent{Value: body.Value, Hosts: body.Hosts, Metadata: body.Metadata}
 	record, err := s.Secrets.Update(c.Context(), c.project(), c.secretID(), content)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, describeSecret(record))
+	return c.ok(describeSecret(record), err)
 }
 
 func (s *Services) deleteSecret(c *call) error {
-	return c.doneUnless(s.Secrets.Delete(c.Context(), c.project(), c.secretID()))
+	return c.done(s.Secrets.Delete(c.Context(), c.project(), c.secretID()))
 }
 
-func (s *Services) sealValue(c *call) error {
-	var body rest.NewSealedValue
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) sealValue(c *call, body rest.NewSealedValue) error {
 	placeholder, err := s.Secrets.SealFor(c.project(), body.Host, body.Value)
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/sandbox"
+	"cubby/internal/storage/db"
 	"cubby/internal/storage/image/changes"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/respond"
@@ -19,20 +20,12 @@ func saveOptions(memory *bool) sandbox.SaveOptions {
 	return sandbox.SaveOptions{FilesOnly: isFalse(memory), NeedsMemory: isTrue(memory)}
 }
 
-func (s *Services) pause(c *call) error {
-	var body rest.PauseRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) pause(c *call, body rest.PauseRequest) error {
 	request := sandbox.PauseRequest{SaveOptions: saveOptions(body.Memory), RequireAgent: body.RequireHealthyGuest}
-	return c.doneUnless(s.Sandboxes.Pause(c.Context(), c.project(), c.sandboxID(), request))
+	return c.done(s.Sandboxes.Pause(c.Context(), c.project(), c.sandboxID(), request))
 }
 
-func (s *Services) fork(c *call) error {
-	var body rest.ForkRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) fork(c *call, body rest.ForkRequest) error {
 	if body.Count == nil {
 		body.Count = new(1)
 	}
@@ -52,11 +45,7 @@ func (s *Services) fork(c *call) error {
 	}))
 }
 
-func (s *Services) createSnapshot(c *call) error {
-	var body rest.SnapshotRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) createSnapshot(c *call, body rest.SnapshotRequest) error {
 	// An error about the sandbox comes before one about the name.
 	if _, err := s.Profiles.Copyable(c.Context(), c.project(), c.sandboxID()); err != nil {
 		return err
@@ -74,17 +63,9 @@ func (s *Services) createSnapshot(c *call) error {
 	return c.reply(http.StatusCreated, describeSnapshot(build))
 }
 
-func (s *Services) listSnapshots(c *call) error {
-	page, err := c.page()
-	if err != nil {
-		return err
-	}
-	query := c.URL.Query()
-	builds, next, err := s.Templates.Snapshots(c.Context(), c.caller, query.Get("sandboxID"), query.Get("name"), page)
-	if err != nil {
-		return err
-	}
-	return replyPage(c, builds, next, describeSnapshot)
+func (s *Services) listSnapshots(c *call, page db.Page) ([]rest.Snapshot, string, error) {
+	builds, next, err := s.Templates.Snapshots(c.Context(), c.caller, c.query("sandboxID"), c.query("name"), page)
+	return describeAll(builds, describeSnapshot), next, err
 }
 
 func describeSnapshot(build model.Build) rest.Snapshot {
@@ -102,13 +83,9 @@ func describeSnapshot(build model.Build) rest.Snapshot {
 	return snapshot
 }
 
-func (s *Services) rollback(c *call) error {
-	var body rest.RollbackRequest
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) rollback(c *call, body rest.RollbackRequest) error {
 	if body.SnapshotID == "" {
-		return apierr.New(apierr.Invalid, "snapshotID is missing; `cubby snapshot list` shows the snapshots")
+		return invalid("snapshotID is missing; `cubby snapshot list` shows the snapshots")
 	}
 	record, err := s.Profiles.RollbackByName(c.Context(), c.project(), c.sandboxID(), body.SnapshotID)
 	if err != nil {
@@ -119,22 +96,19 @@ func (s *Services) rollback(c *call) error {
 }
 
 func (s *Services) diff(c *call) error {
-	request := sandbox.DiffRequest{Prefix: c.URL.Query().Get("path")}
+	request := sandbox.DiffRequest{Prefix: c.query("path")}
 	if request.Prefix != "" && !path.IsAbs(request.Prefix) {
-		return apierr.New(apierr.Invalid, "path is %.200q, and must start with /", request.Prefix)
+		return invalid("path is %.200q, and must start with /", request.Prefix)
 	}
 	var err error
-	if request.Patch, err = c.boolean("patch"); err != nil {
+	if request.Patch, err = c.boolean("patch", false); err != nil {
 		return err
 	}
 	if request.Since, err = s.diffBaseline(c); err != nil {
 		return err
 	}
 	report, err := s.Sandboxes.Diff(c.Context(), c.project(), c.sandboxID(), request)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, rest.Diff{
+	return c.ok(rest.Diff{
 		Patch:     report.Patch,
 		Truncated: report.Truncated,
 		Changes: describeAll(report.Changes, func(change changes.Change) rest.FileChange {
@@ -142,11 +116,11 @@ func (s *Services) diff(c *call) error {
 				Path: change.Path, Kind: rest.FileChangeKind(change.Kind), Type: change.Type, Size: change.Size,
 			}
 		}),
-	})
+	}, err)
 }
 
 func (s *Services) diffBaseline(c *call) (*model.MachineSpec, error) {
-	if since := c.URL.Query().Get("since"); since != "" {
+	if since := c.query("since"); since != "" {
 		source, err := s.Templates.ResolveSnapshot(c.Context(), c.project(), since)
 		return &source.Spec, cmp.Or(err, policy.CheckOwnSnapshot(c.caller, since, source))
 	}

@@ -14,7 +14,7 @@ import (
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/execute"
 	"cubby/internal/service/task"
-	"cubby/internal/util/apierr"
+	"cubby/internal/storage/db"
 )
 
 const (
@@ -43,41 +43,24 @@ func (s *Services) submitTask(c *call) error {
 	return c.reply(http.StatusCreated, submitted)
 }
 
-func (s *Services) listTasks(c *call) error {
-	page, err := c.page()
-	if err != nil {
-		return err
-	}
-	statuses := c.list("status", ", ")
-	tasks, next, err := s.Tasks.List(c.Context(), c.caller, statuses, c.URL.Query().Get("session"), page)
-	if err != nil {
-		return err
-	}
-	return replyPage(c, tasks, next, func(described rest.Task) rest.Task { return described })
+func (s *Services) listTasks(c *call, page db.Page) ([]rest.Task, string, error) {
+	return s.Tasks.List(c.Context(), c.caller, c.list("status", ", "), c.query("session"), page)
 }
 
 func (s *Services) getTask(c *call) error {
-	found, err := s.Tasks.Get(c.Context(), c.caller, c.taskID())
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, found)
+	return c.ok(s.Tasks.Get(c.Context(), c.caller, c.taskID()))
 }
 
 func (s *Services) cancelTask(c *call) error {
-	cancelled, err := s.Tasks.Cancel(c.Context(), c.caller, c.taskID())
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, cancelled)
+	return c.ok(s.Tasks.Cancel(c.Context(), c.caller, c.taskID()))
 }
 
 func (s *Services) deleteTask(c *call) error {
-	return c.doneUnless(s.Tasks.Delete(c.Context(), c.caller, c.taskID()))
+	return c.done(s.Tasks.Delete(c.Context(), c.caller, c.taskID()))
 }
 
 func (s *Services) endTaskSession(c *call) error {
-	return c.doneUnless(s.Tasks.EndSession(c.Context(), c.caller, c.PathValue("session")))
+	return c.done(s.Tasks.EndSession(c.Context(), c.caller, c.PathValue("session")))
 }
 
 func (s *Services) taskArtifact(c *call) error {
@@ -94,12 +77,12 @@ func (s *Services) taskArtifact(c *call) error {
 }
 
 func (s *Services) taskEvents(c *call) error {
-	position := cmp.Or(c.Header.Get("Last-Event-ID"), c.URL.Query().Get("after"), "0")
+	position := cmp.Or(c.Header.Get("Last-Event-ID"), c.query("after"), "0")
 	after, err := strconv.ParseInt(position, 10, 64)
 	if err != nil || after < 0 {
-		return apierr.New(apierr.Invalid, "%.50q is not the id of an event", position)
+		return invalid("%.50q is not the id of an event", position)
 	}
-	follow, err := c.boolean("follow")
+	follow, err := c.boolean("follow", true)
 	if err != nil {
 		return err
 	}
@@ -109,13 +92,13 @@ func (s *Services) taskEvents(c *call) error {
 	}
 	if cursor.Done() {
 		// This is what stops a browser's EventSource from connecting again.
-		return c.done()
+		return c.done(nil)
 	}
 	c.w.Header().Set("Content-Type", "text/event-stream")
 	c.w.Header().Set("Cache-Control", "no-store")
 	c.w.Header().Set("X-Content-Type-Options", "nosniff")
 	c.w.Header().Set("X-Accel-Buffering", "no")
-	begun, err := c.streamEvents(cursor, follow || c.URL.Query().Get("follow") == "")
+	begun, err := c.streamEvents(cursor, follow)
 	if err != nil && begun {
 		// A broken connection tells the client that it has not seen the end.
 		panic(http.ErrAbortHandler)

@@ -61,7 +61,7 @@ func (s *Services) receiveUpload(c *call) error {
 	if err := s.Templates.Upload(c.Context(), owner, hash, body); err != nil {
 		return err
 	}
-	return c.doneUnless(body.controller.SetReadDeadline(time.Time{}))
+	return c.done(body.controller.SetReadDeadline(time.Time{}))
 }
 
 // idleTimeoutBody may take any time in all, but fails if it stalls.

@@ -18,7 +18,7 @@ import (
 func (c *call) templateID() string { return c.PathValue("templateID") }
 
 func (s *Services) prepareTemplate(c *call) (err error) {
-	name, runtimeName, start := c.PathValue("name"), c.URL.Query().Get("runtime"), c.Method == http.MethodPost
+	name, runtimeName, start := c.PathValue("name"), c.query("runtime"), c.Method == http.MethodPost
 	// Each node prepares base for itself. One node builds the other templates, and every poll must show its progress.
 	if !strings.EqualFold(name, template.Base) || runtimeName != "" {
 		if err := s.Cluster.ProjectLeader(c.Context(), project.Default); err != nil {
@@ -47,63 +47,42 @@ func (s *Services) prepareTemplate(c *call) (err error) {
 }
 
 func (s *Services) listBuiltInTemplates(c *call) error {
-	return replyPage(c, s.Templates.BuiltIns(), "", describeTemplate)
+	return c.reply(http.StatusOK, describeAll(s.Templates.BuiltIns(), describeTemplate))
 }
 
-func (s *Services) listAllTemplates(c *call) error { return s.replyTemplates(c, db.Page{}) }
-
-func (s *Services) listTemplates(c *call) error {
-	page, err := c.page()
-	if err != nil {
-		return err
-	}
-	return s.replyTemplates(c, page)
+func (s *Services) listAllTemplates(c *call) error {
+	all, _, err := s.listTemplates(c, db.Page{})
+	return c.ok(all, err)
 }
 
-func (s *Services) replyTemplates(c *call, page db.Page) error {
+func (s *Services) listTemplates(c *call, page db.Page) ([]rest.Template, string, error) {
 	summaries, next, err := s.Templates.List(c.Context(), c.project(), page)
-	if err != nil {
-		return err
-	}
-	return replyPage(c, summaries, next, describeTemplate)
+	return describeAll(summaries, describeTemplate), next, err
 }
 
 func (s *Services) getTemplate(c *call) error {
 	summary, err := s.Templates.Describe(c.Context(), c.project(), c.templateID())
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, describeTemplate(summary))
+	return c.ok(describeTemplate(summary), err)
 }
 
 func (s *Services) findTemplateAlias(c *call) error {
 	summary, err := s.Templates.Describe(c.Context(), c.project(), c.PathValue("alias"))
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, rest.TemplateAlias{TemplateID: summary.ID, Public: summary.Public})
+	return c.ok(rest.TemplateAlias{TemplateID: summary.ID, Public: summary.Public}, err)
 }
 
-func (s *Services) publishTemplate(c *call) error {
-	var body rest.TemplateUpdate
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) publishTemplate(c *call, body rest.TemplateUpdate) error {
 	if body.Public == nil {
-		return apierr.New(apierr.Invalid, "public is missing")
+		return invalid("public is missing")
 	}
 	published, err := s.Templates.Publish(c.Context(), c.project(), c.templateID(), *body.Public)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, rest.TemplateNames{Names: templateNames(published)})
+	return c.ok(rest.TemplateNames{Names: templateNames(published)}, err)
 }
 
 func (s *Services) deleteTemplate(c *call) error {
 	if err := s.checkOwnSnapshot(c, c.templateID()); err != nil {
 		return err
 	}
-	return c.doneUnless(s.Templates.Delete(c.Context(), c.project(), c.templateID()))
+	return c.done(s.Templates.Delete(c.Context(), c.project(), c.templateID()))
 }
 
 // listTagsOrBuilds is one route, since a pattern for either would be ambiguous beside that of aliases.
@@ -117,18 +96,14 @@ func (s *Services) listTagsOrBuilds(c *call) error {
 		return err
 	}
 	if list == "builds" {
-		return s.listBuilds(c, summary)
+		return s.listBuilds(summary)(c)
 	}
-	return replyPage(c, summary.Tags, "", func(tag model.Tag) rest.TemplateTag {
+	return c.reply(http.StatusOK, describeAll(summary.Tags, func(tag model.Tag) rest.TemplateTag {
 		return rest.TemplateTag{Tag: tag.Name, BuildID: tag.BuildID, CreatedAt: tag.CreatedAt}
-	})
+	}))
 }
 
-func (s *Services) assignTags(c *call) error {
-	var body rest.TagAssignment
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) assignTags(c *call, body rest.TagAssignment) error {
 	buildID, tags, err := s.Templates.AssignTags(c.Context(), c.project(), body.Target, body.Tags)
 	if err != nil {
 		return err
@@ -137,13 +112,9 @@ func (s *Services) assignTags(c *call) error {
 	return c.reply(http.StatusCreated, rest.AssignedTags{BuildID: buildID, Tags: tags})
 }
 
-func (s *Services) removeTags(c *call) error {
-	var body rest.TagRemoval
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) removeTags(c *call, body rest.TagRemoval) error {
 	c.target, c.detail = body.Name, strings.Join(body.Tags, ", ")
-	return c.doneUnless(s.Templates.RemoveTags(c.Context(), c.project(), body.Name, body.Tags))
+	return c.done(s.Templates.RemoveTags(c.Context(), c.project(), body.Name, body.Tags))
 }
 
 func templateNames(of model.Template) []string {

@@ -2,13 +2,11 @@ package httpapi
 
 import (
 	"cmp"
-	"net/http"
 	"strings"
 	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
-	"cubby/internal/util/apierr"
 )
 
 func startOfMonth(t time.Time) time.Time {
@@ -19,12 +17,12 @@ func (s *Services) usage(c *call) error {
 	now := time.Now().UTC()
 	from, fromErr := c.time("from", startOfMonth(now))
 	to, toErr := c.time("to", now)
-	everyProject, allErr := c.boolean("all")
+	everyProject, allErr := c.boolean("all", false)
 	if err := cmp.Or(fromErr, toErr, allErr); err != nil {
 		return err
 	}
 	if to.Before(from) {
-		return apierr.New(apierr.Invalid, "from (%s) is after to (%s)", from.Format(time.RFC3339), to.Format(time.RFC3339))
+		return invalid("from (%s) is after to (%s)", from.Format(time.RFC3339), to.Format(time.RFC3339))
 	}
 	// Usage is kept by the hour.
 	from, to = from.Truncate(time.Hour), to.Add(time.Hour-1).Truncate(time.Hour)
@@ -33,24 +31,20 @@ func (s *Services) usage(c *call) error {
 		"month": startOfMonth,
 		"day":   func(hour time.Time) time.Time { return hour.Truncate(24 * time.Hour) },
 		"hour":  func(hour time.Time) time.Time { return hour },
-	}[cmp.Or(strings.ToLower(c.URL.Query().Get("by")), "total")]
+	}[cmp.Or(strings.ToLower(c.query("by")), "total")]
 	only := c.project()
 	switch {
 	case period == nil:
-		return apierr.New(apierr.Invalid, "by is %.50q, and must be hour, day, month or total", c.URL.Query().Get("by"))
+		return invalid("by is %.50q, and must be hour, day, month or total", c.query("by"))
 	case everyProject && !c.caller.Operator:
 		return errNotOperator
 	case everyProject:
 		only = ""
 	}
 	sums, err := s.Metering.Usage(c.Context(), only, from, to, period)
-	if err != nil {
-		return err
-	}
 	prices := s.Metering.Prices
-	return c.reply(http.StatusOK, rest.UsageReport{
-		From: from, To: to,
-		Prices: rest.Prices{CPUHour: prices.CPUHour, MemoryGBHour: prices.MemoryGBHour, StorageGBMonth: prices.StorageGBMonth},
+	return c.ok(rest.UsageReport{
+		From: from, To: to, Prices: rest.Prices(prices),
 		Rows: describeAll(sums, func(used model.Usage) rest.UsageRow {
 			return rest.UsageRow{
 				Project: used.Project, Start: used.Hour, Starts: used.Starts, RunningSeconds: used.RunningSeconds,
@@ -58,5 +52,5 @@ func (s *Services) usage(c *call) error {
 				MemoryGBHours: used.MemoryGBSeconds / 3600, StorageGBHours: used.StorageGBSeconds / 3600, Cost: prices.Cost(used),
 			}
 		}),
-	})
+	}, err)
 }

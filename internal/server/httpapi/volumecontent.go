@@ -33,7 +33,7 @@ func (s *Services) inVolume(access volume.Access, handle contentHandler) handler
 		lease, err := s.leaseByToken(c, access)
 		if err == nil {
 			defer lease.Release()
-			err = handle(c, lease.Files(), c.URL.Query().Get("path"))
+			err = handle(c, lease.Files(), c.query("path"))
 		}
 		if err = s.forwardToOwner(c, err); err == nil {
 			return nil
@@ -62,16 +62,9 @@ func describeEntry(entry content.Entry) rest.VolumeEntry {
 	}
 }
 
-func (c *call) replyEntry(status int, entry content.Entry, err error) error {
-	if err != nil {
-		return err
-	}
-	return c.reply(status, describeEntry(entry))
-}
-
 func statEntry(c *call, files content.Tree, path string) error {
 	entry, err := files.Stat(path)
-	return c.replyEntry(http.StatusOK, entry, err)
+	return c.ok(describeEntry(entry), err)
 }
 
 func changeEntry(c *call, files content.Tree, path string) error {
@@ -81,15 +74,14 @@ func changeEntry(c *call, files content.Tree, path string) error {
 	}
 	over := func(value *uint32, most uint32) bool { return value != nil && *value > most }
 	if over(body.UID, maxOwnerID) || over(body.GID, maxOwnerID) || over(body.Mode, maxFileMode) {
-		return apierr.New(apierr.Invalid, "uid and gid must be from 0 to %d, and mode from 0 to %d",
-			uint32(maxOwnerID), maxFileMode)
+		return invalid("uid and gid must be from 0 to %d, and mode from 0 to %d", uint32(maxOwnerID), maxFileMode)
 	}
 	entry, err := files.Change(path, content.Attributes{UID: body.UID, GID: body.GID, Mode: body.Mode})
-	return c.replyEntry(http.StatusOK, entry, err)
+	return c.ok(describeEntry(entry), err)
 }
 
 func removeEntry(c *call, files content.Tree, path string) error {
-	return c.doneUnless(files.Remove(c.Context(), path))
+	return c.done(files.Remove(c.Context(), path))
 }
 
 func listEntries(c *call, files content.Tree, path string) error {
@@ -98,18 +90,15 @@ func listEntries(c *call, files content.Tree, path string) error {
 		return err
 	}
 	entries, err := files.List(c.Context(), path, int(depth))
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, describeAll(entries, describeEntry))
+	return c.ok(describeAll(entries, describeEntry), err)
 }
 
 // creationOptions reads the query of a call that makes a file or a folder.
-func (c *call) creationOptions() (attributes content.Attributes, force bool, err error) {
-	force, err = c.boolean("force")
+func (c *call) creationOptions(forceByDefault bool) (attributes content.Attributes, force bool, err error) {
+	force, err = c.boolean("force", forceByDefault)
 	optional := func(name string, most int64) *uint32 {
-		value, invalid := c.integer(name, -1, 0, most)
-		err = errors.Join(err, invalid)
+		value, refused := c.integer(name, -1, 0, most)
+		err = errors.Join(err, refused)
 		if value < 0 {
 			return nil
 		}
@@ -122,12 +111,12 @@ func (c *call) creationOptions() (attributes content.Attributes, force bool, err
 }
 
 func makeVolumeDir(c *call, files content.Tree, path string) error {
-	attributes, force, err := c.creationOptions()
+	attributes, force, err := c.creationOptions(false)
 	if err != nil {
 		return err
 	}
 	entry, err := files.MakeDir(path, attributes, force)
-	return c.replyEntry(http.StatusCreated, entry, err)
+	return c.replyUnless(err, http.StatusCreated, describeEntry(entry))
 }
 
 func readVolumeFile(c *call, files content.Tree, path string) error {
@@ -141,7 +130,7 @@ func readVolumeFile(c *call, files content.Tree, path string) error {
 }
 
 func writeVolumeFile(c *call, files content.Tree, path string) error {
-	attributes, force, err := c.creationOptions()
+	attributes, replace, err := c.creationOptions(true)
 	if err != nil {
 		return err
 	}
@@ -149,9 +138,8 @@ func writeVolumeFile(c *call, files content.Tree, path string) error {
 		return apierr.New(apierr.NoSpace, "%.500q does not fit: it has %d bytes, and the volume is full but for %d",
 			path, c.ContentLength, free)
 	}
-	replace := force || c.URL.Query().Get("force") == ""
 	entry, err := files.Write(path, upload{c.Body, http.NewResponseController(c.w)}, attributes, replace)
-	return c.replyEntry(http.StatusCreated, entry, err)
+	return c.replyUnless(err, http.StatusCreated, describeEntry(entry))
 }
 
 // upload is a body that may be of any length, but may not stall.
@@ -166,7 +154,7 @@ func (u upload) Read(buffer []byte) (int, error) {
 	if errors.Is(err, io.EOF) {
 		_ = u.controller.SetReadDeadline(time.Time{})
 	} else if err != nil {
-		err = apierr.New(apierr.Invalid, "the upload was cut short, and nothing was changed: %w", err)
+		err = invalid("the upload was cut short, and nothing was changed: %w", err)
 	}
 	return length, err
 }

@@ -11,11 +11,7 @@ import (
 
 func (c *call) volumeID() string { return c.PathValue("volumeID") }
 
-func (s *Services) createVolume(c *call) error {
-	var body rest.NewVolume
-	if err := c.decode(&body); err != nil {
-		return err
-	}
+func (s *Services) createVolume(c *call, body rest.NewVolume) error {
 	record, err := s.Volumes.Create(c.Context(), c.project(), body.Name, body.SizeMB)
 	if err != nil {
 		return err
@@ -26,22 +22,16 @@ func (s *Services) createVolume(c *call) error {
 
 func (s *Services) listVolumes(c *call) error {
 	records, err := s.Store.Volumes(c.Context(), c.project())
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, describeAll(records, describeVolume))
+	return c.ok(describeAll(records, describeVolume), err)
 }
 
 func (s *Services) getVolume(c *call) error {
 	record, err := s.Volumes.Get(c.Context(), c.project(), c.volumeID())
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, s.describeVolumeAccess(record))
+	return c.ok(s.describeVolumeAccess(record), err)
 }
 
 func (s *Services) deleteVolume(c *call) error {
-	return c.doneUnless(s.Volumes.Delete(c.Context(), c.project(), c.volumeID()))
+	return c.done(s.Volumes.Delete(c.Context(), c.project(), c.volumeID()))
 }
 
 func (s *Services) volumeUsage(c *call) error {
@@ -55,10 +45,7 @@ func (s *Services) volumeUsage(c *call) error {
 	}
 	defer lease.Release()
 	used, free, err := lease.Files().Usage()
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, rest.VolumeUsage{UsedBytes: used, FreeBytes: free})
+	return c.ok(rest.VolumeUsage{UsedBytes: used, FreeBytes: free}, err)
 }
 
 func describeVolume(record model.Volume) rest.Volume {
