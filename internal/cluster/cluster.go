@@ -10,7 +10,6 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/version"
 	"cubby/internal/util/wait"
+	"cubby/internal/util/workgroup"
 )
 
 // Config is what a Node is made from.
@@ -37,10 +37,7 @@ type Config struct {
 // case may be called.
 type Node struct {
 	Config
-	// ctx ends when Close starts.
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	work *workgroup.Group
 
 	lease     lease
 	peers     peers
@@ -66,22 +63,24 @@ func Join(ctx context.Context, config Config) (n *Node, err error) {
 	if err := n.Store.Join(ctx, n.Address, n.Lease, n.Status()); err != nil {
 		return nil, err
 	}
-	n.ctx, n.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	n.lease.evicted, n.leaders.steppedDown = make(chan struct{}), make(chan struct{})
+	n.work = workgroup.New(ctx)
+	n.lease.member, n.lease.evict = context.WithCancel(context.Background())
+	n.leaders.steppedDown = make(chan struct{})
 	n.lease.extend(asked, n.Lease)
 	n.leaders.client = NewClient(n, nodepbconnect.NewLeadersClient)
 	Register[nodepbconnect.LeadersHandler](n, nodepbconnect.NewLeadersHandler, leadersHandler{n})
 	// Each loop has its own goroutine, since one may block until another has made progress.
-	for _, work := range []func() error{n.renew, n.refreshPeers, n.electLeaders} {
-		n.workers.Go(func() { n.repeat(work) })
+	for _, work := range []func(context.Context) error{n.renew, n.refreshPeers, n.electLeaders} {
+		n.work.Go(func() { n.repeat(work) })
 	}
 	return n, nil
 }
 
 // repeat does work at every interval, until the node closes.
-func (n *Node) repeat(work func() error) {
-	wait.NowAndEvery(n.ctx, n.Interval(), func() {
-		if err := work(); err != nil && n.ctx.Err() == nil {
+func (n *Node) repeat(work func(context.Context) error) {
+	ctx := n.work.Context()
+	wait.NowAndEvery(ctx, n.Interval(), func() {
+		if err := work(ctx); err != nil && ctx.Err() == nil {
 			slog.Debug("cannot look after the cluster; will try again", "error", err)
 		}
 	})
@@ -90,8 +89,7 @@ func (n *Node) repeat(work func() error) {
 // Close stops renewing the lease. Unless the node has left, a new process that joins in time inherits all that it
 // owned.
 func (n *Node) Close() error {
-	n.cancel()
-	n.workers.Wait()
+	n.work.Close()
 	n.lease.stop()
 	n.transport.http.CloseIdleConnections()
 	return nil
@@ -99,8 +97,7 @@ func (n *Node) Close() error {
 
 // Leave removes the node from the cluster at once. Any node may then claim its saved sandboxes.
 func (n *Node) Leave(ctx context.Context) error {
-	n.cancel()
-	n.workers.Wait()
+	n.work.Close()
 	return n.Store.Leave(ctx)
 }
 
@@ -127,8 +124,8 @@ func (n *Node) Status() model.NodeStatus {
 // BeginDrain makes the node take no more work, and tells the others.
 func (n *Node) BeginDrain() {
 	n.draining.Store(true)
-	if n.renew() == nil {
-		_ = n.refreshPeers() // After a failure, the last list of peers will do.
+	if ctx := n.work.Context(); n.renew(ctx) == nil {
+		_ = n.refreshPeers(ctx) // After a failure, the last list of peers will do.
 	}
 }
 

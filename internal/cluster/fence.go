@@ -1,7 +1,11 @@
 package cluster
 
 import (
+	"context"
+	"io"
+
 	"cubby/internal/model"
+	"cubby/internal/storage/blob"
 	"cubby/internal/util/apierr"
 )
 
@@ -26,4 +30,24 @@ func (n *Node) CheckStart(spec model.MachineSpec, runtimeErr error) error {
 		return incompatible("the memory was saved on a CPU with features that no ready node has; it is kept until one joins")
 	}
 	return n.CheckLease()
+}
+
+// Fence keeps a node without a lease from replacing or removing the blobs of its successor.
+func (n *Node) Fence(blobs blob.Store) blob.Store { return fenced{blobs, n} }
+
+type fenced struct {
+	blob.Store
+	node *Node
+}
+
+func (f fenced) Put(ctx context.Context, key string, content io.Reader) error {
+	ctx, cancel := f.node.WithLease(ctx)
+	defer cancel()
+	return f.Store.Put(ctx, key, content)
+}
+
+func (f fenced) RemoveAll(ctx context.Context, folder string) error {
+	ctx, cancel := f.node.WithLease(ctx)
+	defer cancel()
+	return f.Store.RemoveAll(ctx, folder)
 }

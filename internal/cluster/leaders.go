@@ -83,7 +83,7 @@ func (n *Node) becomeLeader(project string) error {
 	if _, leading := s.leading.Load(project); leading {
 		return nil
 	}
-	leader, err := n.Store.ClaimProject(n.ctx, project)
+	leader, err := n.Store.ClaimProject(n.work.Context(), project)
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (n *Node) becomeLeader(project string) error {
 		return &apierr.NotOwnerError{Node: leader}
 	}
 	s.stalled[project] = true
-	if err := s.takeOver(n.ctx, project); err != nil {
+	if err := s.takeOver(n.work.Context(), project); err != nil {
 		return err
 	}
 	delete(s.stalled, project)
@@ -100,7 +100,7 @@ func (n *Node) becomeLeader(project string) error {
 }
 
 // electLeaders finds leaders for the projects whose work would otherwise wait for a request.
-func (n *Node) electLeaders() (err error) {
+func (n *Node) electLeaders(ctx context.Context) (err error) {
 	n.leaders.mu.Lock()
 	stalled := slices.Collect(maps.Keys(n.leaders.stalled))
 	n.leaders.mu.Unlock()
@@ -110,9 +110,9 @@ func (n *Node) electLeaders() (err error) {
 	if !n.IsLeader() || n.Draining() {
 		return err
 	}
-	leaderless, listErr := n.Store.LeaderlessProjects(n.ctx)
+	leaderless, listErr := n.Store.LeaderlessProjects(ctx)
 	// One slow node must not block later rounds.
-	ctx, cancel := context.WithTimeout(n.ctx, n.Interval())
+	ctx, cancel := context.WithTimeout(ctx, n.Interval())
 	defer cancel()
 	for _, project := range leaderless {
 		ready := append(n.Others(), model.Node{ID: n.ID, NodeStatus: n.Status()})

@@ -3,13 +3,11 @@ package cluster
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"cubby/internal/storage/blob"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
@@ -19,8 +17,9 @@ var errLapsed = apierr.NodeUnavailable("this node cannot reach the cluster's dat
 
 // lease is the node's view of its own lease, by its own clock.
 type lease struct {
-	evicted chan struct{}
-	evict   sync.Once
+	// member ends when the node learns that it was evicted.
+	member  context.Context
+	evict   context.CancelFunc
 	current atomic.Pointer[term]
 
 	// mu serializes changes and calls of the watcher.
@@ -90,8 +89,8 @@ func (l *lease) stop() {
 	l.timer.Stop()
 }
 
-func (n *Node) renew() error {
-	ctx, cancel := context.WithTimeout(n.ctx, n.Lease/3)
+func (n *Node) renew(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, n.Lease/3)
 	defer cancel()
 	status, asked := n.Status(), time.Now()
 	err := n.Store.Renew(ctx, n.Lease, status)
@@ -100,7 +99,7 @@ func (n *Node) renew() error {
 		n.lease.extend(asked, n.Lease)
 	case errors.Is(err, db.ErrEvicted):
 		n.lease.end(n.lease.current.Load())
-		n.lease.evict.Do(func() { close(n.lease.evicted) })
+		n.lease.evict()
 	}
 	return err
 }
@@ -149,46 +148,19 @@ func (n *Node) Evicted() <-chan struct{} {
 	if n == nil {
 		return nil
 	}
-	return n.lease.evicted
+	return n.lease.member.Done()
 }
 
 // IsEvicted reports whether the channel of Evicted is closed.
-func (n *Node) IsEvicted() bool {
-	select {
-	case <-n.Evicted():
-		return true
-	default:
-		return false
-	}
-}
-
-// Fence keeps a node without a lease from replacing or removing the blobs of its successor.
-func (n *Node) Fence(blobs blob.Store) blob.Store { return fenced{blobs, n} }
-
-type fenced struct {
-	blob.Store
-	node *Node
-}
-
-func (f fenced) Put(ctx context.Context, key string, content io.Reader) error {
-	ctx, cancel := f.node.WithLease(ctx)
-	defer cancel()
-	return f.Store.Put(ctx, key, content)
-}
-
-func (f fenced) RemoveAll(ctx context.Context, folder string) error {
-	ctx, cancel := f.node.WithLease(ctx)
-	defer cancel()
-	return f.Store.RemoveAll(ctx, folder)
-}
+func (n *Node) IsEvicted() bool { return n != nil && n.lease.member.Err() != nil }
 
 // OnEvicted calls react if the node is evicted before it closes.
 func (n *Node) OnEvicted(react func()) {
-	n.workers.Go(func() {
+	n.work.Go(func() {
 		select {
 		case <-n.Evicted():
 			react()
-		case <-n.ctx.Done():
+		case <-n.work.Context().Done():
 		}
 	})
 }

@@ -72,8 +72,8 @@ func (p *peers) replace(all []model.Node) {
 }
 
 // refreshPeers also evicts dead nodes.
-func (n *Node) refreshPeers() error {
-	all, err := n.Store.Nodes(n.ctx)
+func (n *Node) refreshPeers(ctx context.Context) error {
+	all, err := n.Store.Nodes(ctx)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (n *Node) refreshPeers() error {
 		if node.LeaseLeft >= -margin {
 			continue
 		}
-		if failed := n.Store.EvictNode(n.ctx, node.ID, margin); failed == nil {
+		if failed := n.Store.EvictNode(ctx, node.ID, margin); failed == nil {
 			slog.Warn("a node is dead; the sandboxes that ran on it are lost", "node", model.NodeName(node.ID))
 		} else if !errors.Is(failed, db.ErrNotFound) {
 			err = errors.Join(err, failed)

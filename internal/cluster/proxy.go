@@ -31,15 +31,6 @@ type origin struct {
 
 var buffers = respond.BufferPool{Bytes: 64 << 10}
 
-type transportTo struct {
-	from *Node
-	node string
-}
-
-func (t transportTo) RoundTrip(request *http.Request) (*http.Response, error) {
-	return t.from.Send(t.node, request)
-}
-
 // Forward proxies a client's request to another node. After an error, nothing has been written.
 func (n *Node) Forward(w http.ResponseWriter, r *http.Request, node string) (err error) {
 	from := origin{Hops: Hops(r.Context()) + 1, Client: r.RemoteAddr}
@@ -51,7 +42,7 @@ func (n *Node) Forward(w http.ResponseWriter, r *http.Request, node string) (err
 	}
 	encoded, _ := json.Marshal(from) // Strings always encode.
 	proxy := httputil.ReverseProxy{
-		Transport: transportTo{n, node}, BufferPool: &buffers, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: n, BufferPool: &buffers, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(request *httputil.ProxyRequest) {
 			out := request.Out
 			out.URL.RawQuery = r.URL.RawQuery
@@ -69,7 +60,7 @@ func (n *Node) Forward(w http.ResponseWriter, r *http.Request, node string) (err
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
 	}
-	ctx, sent := traceSending(r.Context())
+	ctx, sent := traceSending(To(r.Context(), node))
 	proxy.ServeHTTP(w, r.WithContext(ctx))
 	if err != nil && sent.Load() && r.Method != http.MethodGet && r.Method != http.MethodHead {
 		return errOutcomeUnknown(node)

@@ -37,7 +37,7 @@ func withHops(ctx context.Context, hops int) context.Context {
 	return context.WithValue(ctx, hopsKey{}, hops)
 }
 
-// To returns a context that sends a client's RPCs to a node.
+// To returns a context that sends RPCs and other requests to a node.
 func To(ctx context.Context, node string) context.Context {
 	return context.WithValue(ctx, targetKey{}, node)
 }
@@ -58,7 +58,7 @@ func Register[H any](n *Node, newHandler func(H, ...connect.HandlerOption) (stri
 	n.Handle(newHandler(service, connect.WithInterceptors(connect.UnaryInterceptorFunc(interceptHandler))))
 }
 
-// Handle serves requests that other nodes make with Send.
+// Handle serves requests that other nodes make with RoundTrip.
 func (n *Node) Handle(pattern string, handler http.Handler) { n.mux.Handle(pattern, handler) }
 
 // FollowOwner calls local and then, for as long as the error names another node as the owner, remote there.
@@ -81,7 +81,7 @@ func FollowOwner[T any](ctx context.Context, n *Node, local, remote func(context
 type rpcTransport struct{ node *Node }
 
 func (t rpcTransport) Do(request *http.Request) (*http.Response, error) {
-	return t.node.Send(target(request.Context()), request)
+	return t.node.RoundTrip(request)
 }
 
 // interceptCall adds the protocol's headers to an RPC, and turns its failure back into the error that the handler returned.

@@ -74,9 +74,10 @@ func (n *Node) Listen(socket net.Listener) net.Listener {
 	return tls.NewListener(socket, n.transport.tls)
 }
 
-// Send sends a request to another node, whatever host its URL names. The request is cancelled if either node loses its
-// lease.
-func (n *Node) Send(node string, request *http.Request) (*http.Response, error) {
+// RoundTrip sends a request to the node that To has put in its context, whatever host its URL names. The request is
+// cancelled if either node loses its lease.
+func (n *Node) RoundTrip(request *http.Request) (*http.Response, error) {
+	node := target(request.Context())
 	to, err := n.findPeer(request.Context(), node)
 	if leaseErr := n.CheckLease(); leaseErr != nil {
 		return nil, leaseErr

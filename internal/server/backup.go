@@ -26,8 +26,7 @@ func (s *Server) openBackups() (*backup.Source, error) {
 		return nil, nil
 	}
 	source := &backup.Source{
-		DataDir: s.config.DataDir, Store: s.store, Sandboxes: s.lifecycle.Manager,
-		Snapshots: s.lifecycle.Snapshots, Images: s.lifecycle.Images, Volumes: s.volumes, Tasks: s.tasks,
+		Stack: s.lifecycle, DataDir: s.config.DataDir, Tasks: s.tasks,
 		Always: []string{serverKeyFile, local.AdminKeyFile, path.Join(imagesDir, image.RecipePattern)},
 		Named: func(name string) []string {
 			return []string{

@@ -46,8 +46,6 @@ func (c *ClusterConfig) addFlags(flags *pflag.FlagSet) {
 		"how much a node keeps of the bucket's images and snapshots that it is not using")
 }
 
-func (c *ClusterConfig) isSet() bool { return c.DatabaseURL != "" }
-
 var validNodeName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
 
 // complete checks the settings, and fills in the node's name.

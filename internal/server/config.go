@@ -12,8 +12,10 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"cubby/internal/host/egress"
 	"cubby/internal/model"
 	"cubby/internal/service/policy"
+	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/storage/volume"
 	"cubby/internal/util/duration"
@@ -27,38 +29,38 @@ type Config struct {
 	LogLevel slog.Level
 	DataDir  string
 	// APIKey is the admin's. It is never a flag, which any user of the host could read.
-	APIKey   string
-	Tasks    TaskConfig
-	Metering MeteringConfig
-	Cluster  ClusterConfig
+	APIKey  string
+	Cluster ClusterConfig
 	// Profiles come only from the file.
 	Profiles policy.Set
 	Public   Public
 
-	Network NetworkConfig
+	Egress      egress.Options
+	HostSources bool
 
-	DefaultRuntime               string
-	AllowEmulation               bool
-	ReserveDisks                 bool
-	Prebuild                     bool
-	BaseImage                    string
-	DefaultLifetime, MaxLifetime time.Duration
-	Overcommit                   float64
-	MaxProcesses                 int
-	VolumeSizeMB                 int
-	PoolSize                     int
-	StandbyTime                  time.Duration
-	MaxBuilds                    int
-	BuildTimeout                 time.Duration
-	PoolSizes                    map[string]int
+	DefaultRuntime                string
+	AllowEmulation                bool
+	ReserveDisks                  bool
+	Prebuild                      bool
+	BaseImage                     string
+	DefaultLifetime, MaxLifetime  time.Duration
+	Overcommit                    float64
+	MaxProcesses                  int
+	VolumeSizeMB                  int
+	PoolSize                      int
+	StandbyTime                   time.Duration
+	MaxBuilds                     int
+	BuildTimeout                  time.Duration
+	PoolSizes                     map[string]int
+	MaxTasks, TaskStorageMB       int
+	TaskRetention, AuditRetention time.Duration
+	Prices                        project.Prices
 }
 
 // DefaultConfig needs only a data directory.
 func DefaultConfig() Config {
 	return Config{
 		Profiles:        policy.Shipped(),
-		Tasks:           defaultTaskConfig,
-		Metering:        defaultMeteringConfig,
 		Cluster:         defaultClusterConfig,
 		Listen:          "127.0.0.1:8787",
 		DefaultRuntime:  model.GVisor,
@@ -72,6 +74,12 @@ func DefaultConfig() Config {
 		MaxBuilds:       2,
 		BuildTimeout:    2 * time.Hour,
 		Prebuild:        true,
+		MaxTasks:        64,
+		TaskStorageMB:   1024,
+		TaskRetention:   7 * 24 * time.Hour,
+		AuditRetention:  90 * 24 * time.Hour,
+		// These are round figures, for the operator to replace.
+		Prices: project.Prices{CPUHour: 0.05, MemoryGBHour: 0.01, StorageGBMonth: 0.1},
 	}
 }
 
@@ -82,7 +90,14 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.TextVar(&c.LogLevel, "log-level", c.LogLevel,
 		"the least `level` that is logged: debug, info, warn or error; debug adds the API's reads")
 	c.Public.addFlags(flags)
-	c.Network.addFlags(flags)
+	flags.StringSliceVar(&c.Egress.Opened, "allow-egress", c.Egress.Opened,
+		"a private range that sandboxes, image pulls and webhooks may reach; may be repeated")
+	flags.StringSliceVar(&c.Egress.DNS, "dns", c.Egress.DNS,
+		"a name server to ask for sandboxes, in place of the host's; may be repeated")
+	flags.StringArrayVar(&c.Egress.CAFiles, "ca-cert", c.Egress.CAFiles,
+		"a PEM file of CAs that the server and its sandboxes trust; may be repeated")
+	flags.BoolVar(&c.HostSources, "host-sources", c.HostSources,
+		"give every sandbox and build the package sources and CAs of the host's apt, pip and npm")
 	flags.StringVar(&c.BaseImage, "base-image", c.BaseImage, "an OCI image to make the base template from, in place of Debian")
 	flags.BoolVar(&c.Prebuild, "prebuild", c.Prebuild,
 		"build the code interpreter's template in the background, ahead of any request")
@@ -102,8 +117,16 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 		"run microVMs in software if KVM does not work here; that is slow, and no hardware boundary")
 	flags.IntVar(&c.MaxProcesses, "max-processes", c.MaxProcesses, "the most processes and threads in a sandbox")
 	flags.IntVar(&c.VolumeSizeMB, "volume-size-mb", c.VolumeSizeMB, "the size of a volume if its creator does not say")
-	c.Tasks.addFlags(flags)
-	c.Metering.addFlags(flags)
+	flags.IntVar(&c.MaxTasks, "max-tasks", c.MaxTasks, "how many tasks run at once; others wait their turn")
+	flags.Var(duration.Setting(&c.TaskRetention), "task-retention",
+		"how long a task's output and artifacts are kept after its end, and a session after its last task")
+	flags.IntVar(&c.TaskStorageMB, "task-storage-mb", c.TaskStorageMB,
+		"the most that a task's output may take, and again its artifacts")
+	flags.Float64Var(&c.Prices.CPUHour, "price-cpu-hour", c.Prices.CPUHour,
+		"the price, in usage reports, of one CPU of a running sandbox")
+	flags.Float64Var(&c.Prices.MemoryGBHour, "price-memory-gb-hour", c.Prices.MemoryGBHour, "the same for a GB of its memory")
+	flags.Float64Var(&c.Prices.StorageGBMonth, "price-storage-gb-month", c.Prices.StorageGBMonth, "the same for a stored GB")
+	flags.Var(duration.Setting(&c.AuditRetention), "audit-retention", "how long the audit log keeps an entry")
 	c.Cluster.addFlags(flags)
 	flags.IntVar(&c.PoolSize, "pool-size", c.PoolSize,
 		"ready sandboxes for each built-in template; other pools follow demand up to twice this")
@@ -139,7 +162,10 @@ const (
 	maxPoolSize     = 1000
 	shortestAPIKey  = 16
 	fewestProcesses = 16
+	century         = 100 * 365 * 24 * time.Hour
 )
+
+func isPrice(price float64) bool { return price >= 0 && price <= 1e12 }
 
 func (c *Config) check() error {
 	switch {
@@ -157,9 +183,16 @@ func (c *Config) check() error {
 		return fmt.Errorf("pool-size is %d, and must be from 0 to %d", c.PoolSize, maxPoolSize)
 	case c.APIKey != "" && len(c.APIKey) < shortestAPIKey:
 		return fmt.Errorf("CUBBY_API_KEY must have at least %d characters; unset it to have a key made", shortestAPIKey)
-	}
-	if err := cmp.Or(c.Tasks.check(), c.Metering.check()); err != nil {
-		return err
+	case c.MaxTasks < 1:
+		return errors.New("max-tasks must be 1 or more")
+	case c.TaskRetention < time.Second || c.TaskRetention > century:
+		return errors.New("task-retention must be from a second to 100 years")
+	case c.TaskStorageMB < 1 || c.TaskStorageMB > 1<<30:
+		return errors.New("task-storage-mb must be from 1 to 1073741824")
+	case !isPrice(c.Prices.CPUHour) || !isPrice(c.Prices.MemoryGBHour) || !isPrice(c.Prices.StorageGBMonth):
+		return errors.New("price-cpu-hour, price-memory-gb-hour and price-storage-gb-month must be from 0 to 1e12")
+	case c.AuditRetention < time.Hour:
+		return errors.New("audit-retention must be an hour or more")
 	}
 	if err := c.Cluster.complete(c.APIKey); err != nil {
 		return err

@@ -14,7 +14,11 @@ import (
 	"cubby/internal/service/policy"
 )
 
-const maxConfigBytes = 1 << 20
+const (
+	maxConfigBytes = 1 << 20
+	// profilesKey is the one key of the file that is no flag.
+	profilesKey = "profiles"
+)
 
 func (c *Config) loadFile(path string, flags *pflag.FlagSet) error {
 	file, err := os.Open(path)
@@ -39,8 +43,10 @@ func (c *Config) loadFile(path string, flags *pflag.FlagSet) error {
 func (c *Config) applySettings(content []byte, flags *pflag.FlagSet) error {
 	var document yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
-	if err := decoder.Decode(&document); err != nil {
-		return ignoreEOF(err)
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	var extra yaml.Node
 	if err := decoder.Decode(&extra); !errors.Is(err, io.EOF) && (err != nil || extra.Content[0].Tag != "!!null") {
@@ -113,13 +119,6 @@ func applySetting(flags *pflag.FlagSet, flag *pflag.Flag, value *yaml.Node) erro
 	}
 	for _, text := range texts {
 		err = errors.Join(err, flags.Set(flag.Name, text))
-	}
-	return err
-}
-
-func ignoreEOF(err error) error {
-	if errors.Is(err, io.EOF) {
-		return nil
 	}
 	return err
 }

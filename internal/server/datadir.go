@@ -17,6 +17,7 @@ const (
 	databaseFile  = db.FileName
 	serverKeyFile = db.KeyFileName
 	imagesDir     = "images"
+	blobsDir      = "blobs"
 	volumesDir    = "volumes"
 	machinesDir   = "machines"
 )

@@ -1,29 +1,15 @@
 package server
 
 import (
-	"github.com/spf13/pflag"
+	"net/http"
 
 	"cubby/internal/host/egress"
+	"cubby/internal/service/project"
+	"cubby/internal/util/respond"
 )
 
-// NetworkConfig is the part of the settings that is about what sandboxes may reach.
-type NetworkConfig struct {
-	egress.Options
-	HostSources bool
-}
-
-func (c *NetworkConfig) addFlags(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&c.Opened, "allow-egress", c.Opened,
-		"a private range that sandboxes, image pulls and webhooks may reach; may be repeated")
-	flags.StringSliceVar(&c.DNS, "dns", c.DNS, "a name server to ask for sandboxes, in place of the host's; may be repeated")
-	flags.StringArrayVar(&c.CAFiles, "ca-cert", c.CAFiles,
-		"a PEM file of CAs that the server and its sandboxes trust; may be repeated")
-	flags.BoolVar(&c.HostSources, "host-sources", c.HostSources,
-		"give every sandbox and build the package sources and CAs of the host's apt, pip and npm")
-}
-
 func (s *Server) startGateway() error {
-	dialer, err := egress.NewDialer(s.config.Network.Options)
+	dialer, err := egress.NewDialer(s.config.Egress)
 	if err != nil {
 		return err
 	}
@@ -32,10 +18,23 @@ func (s *Server) startGateway() error {
 		Dialer:      dialer,
 		Secrets:     s.secrets,
 		ServerKey:   s.serverKey,
-		HostSources: s.config.Network.HostSources,
+		HostSources: s.config.HostSources,
 	})
 	if err == nil {
 		s.onClose(s.gateway.Close)
 	}
 	return err
+}
+
+// offerAtGateway serves the API to each sandbox whose profile allows it. The sandbox is the caller, whatever key it sends.
+func (s *Server) offerAtGateway(handler http.Handler) {
+	s.gateway.Offer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		owner, _ := egress.OwnerIn(r.Context())
+		caller, err := s.profiles.SandboxAsCaller(r.Context(), owner.Project, owner.Sandbox)
+		if err != nil {
+			respond.Error(w, err)
+			return
+		}
+		handler.ServeHTTP(w, r.WithContext(project.WithCaller(r.Context(), caller)))
+	}))
 }

@@ -25,14 +25,6 @@ type identity struct {
 	Cluster string `json:"cluster"`
 }
 
-func (s *Server) checkNotANode() error {
-	if _, err := os.Stat(s.path(identityFile)); err == nil {
-		return fmt.Errorf("%s belongs to a node of a cluster: give its database-url and blob-url, "+
-			"or choose another with --data-dir", s.config.DataDir)
-	}
-	return nil
-}
-
 // readIdentity returns a new identity, with no cluster yet, for a fresh data directory.
 func (s *Server) readIdentity() (self identity, err error) {
 	name := s.config.Cluster.NodeName

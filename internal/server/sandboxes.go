@@ -1,18 +1,26 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"cubby/internal/cluster/router"
 	"cubby/internal/host/capacity"
 	"cubby/internal/host/machine"
+	"cubby/internal/host/runtime"
+	"cubby/internal/host/runtime/container"
+	"cubby/internal/host/runtime/gvisor"
+	"cubby/internal/host/runtime/hostenv"
+	"cubby/internal/host/runtime/microvm"
 	"cubby/internal/model"
-	"cubby/internal/server/backup/verify"
+	"cubby/internal/service/policy"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/service/sandbox/lifecycle"
 	"cubby/internal/service/template"
+	"cubby/internal/service/template/base"
 	"cubby/internal/storage/image"
 	"cubby/internal/storage/snapstore"
 	"cubby/internal/storage/volume"
@@ -35,10 +43,7 @@ func (s *Server) startSandboxes(ctx context.Context) error {
 
 	role := sandbox.Standalone(local.Manager)
 	if node != nil {
-		s.member.router = router.New(router.Config{
-			Node: node, Local: local.Manager, Host: local.Host, Runtimes: config.Runtimes, Pools: local.Pools,
-			Capacity: config.Capacity, Volumes: config.Volumes, Work: local.Work,
-		})
+		s.member.router = router.New(node, local)
 		s.sandboxes, role = s.member.router, s.member.router
 	}
 	if err := local.Manager.Start(ctx, role); err != nil {
@@ -91,7 +96,6 @@ func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err err
 	if config.Volumes, err = volume.Open(ctx, s.store, s.path(volumesDir), s.config.VolumeSizeMB); err != nil {
 		return config, err
 	}
-	s.volumes = config.Volumes
 	s.onClose(config.Volumes.Close)
 	config.StateDir, config.Runtimes, err = s.openRuntimes(images, config.Snapshots)
 	return config, err
@@ -129,11 +133,55 @@ func (s *Server) startTemplates(ctx context.Context) error {
 	return nil
 }
 
-func (s *Server) newVerifier() *verify.Checker {
-	local := s.lifecycle
-	return verify.New(verify.Services{
-		Store: s.store, Artifacts: local.Artifacts, Snapshots: local.Snapshots, Images: local.Images, Warmer: local.Warmer,
-		Templates: s.templates, Tasks: s.tasks, Volumes: s.volumes,
-		Cluster: s.node, Remote: local.Remote,
+func poolsOf(profiles policy.Set) (pools []template.SizedPool) {
+	for _, each := range profiles {
+		if each.PoolSize > 0 {
+			pools = append(pools, template.SizedPool{
+				Template: strings.ToLower(cmp.Or(each.Template, template.Base)), Runtime: each.Runtime, Size: each.Size,
+				Count: each.PoolSize,
+			})
+		}
+	}
+	return pools
+}
+
+// openRuntimes returns every runtime, also those that this host cannot run: they say why when they are used.
+func (s *Server) openRuntimes(
+	images *image.Store, snapshots *snapstore.Store,
+) (*hostenv.StateDir, map[string]runtime.Runtime, error) {
+	stateDir, err := hostenv.Open(s.path(machinesDir))
+	if err != nil {
+		return nil, nil, err
+	}
+	s.onClose(stateDir.Close)
+	gVisor, err := gvisor.Open(stateDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	s.onClose(gVisor.Close)
+	containers := container.New(stateDir)
+	s.onClose(containers.Close)
+	vms, err := microvm.Open(stateDir, microvm.Config{
+		Dir: s.path(microvm.DirName), AllowEmulation: s.config.AllowEmulation, Kernel: kernelSource(images, snapshots),
 	})
+	if err != nil {
+		return nil, nil, err
+	}
+	s.onClose(vms.Close)
+	return stateDir, map[string]runtime.Runtime{model.GVisor: gVisor, model.Container: containers, model.MicroVM: vms}, nil
+}
+
+// kernelSource returns a function that fetches the microVMs' Linux kernel. It pins the kernel against garbage collection.
+func kernelSource(images *image.Store, snapshots *snapstore.Store) func(context.Context) (string, error) {
+	if digest, ok := base.LookupKernel(images); ok {
+		snapshots.Pin(digest)
+	}
+	return func(ctx context.Context) (string, error) {
+		digest, err := base.Kernel(ctx, images)
+		if err != nil {
+			return "", err
+		}
+		snapshots.Pin(digest)
+		return images.Path(digest), nil
+	}
 }

@@ -7,32 +7,28 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
+	"strconv"
+	"syscall"
 
 	"cubby/internal/client/console"
 	"cubby/internal/cluster"
 	"cubby/internal/host/egress"
 	"cubby/internal/proto/local"
-	"cubby/internal/server/httpapi"
 	"cubby/internal/server/ingress"
 	"cubby/internal/service/escalation"
-	"cubby/internal/service/execute"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/service/sandbox/lifecycle"
 	"cubby/internal/service/task"
 	"cubby/internal/service/template"
-	"cubby/internal/storage/blob"
 	"cubby/internal/storage/db"
-	"cubby/internal/storage/volume"
 	"cubby/internal/util/durable"
 	"cubby/internal/util/respond"
+	"cubby/internal/util/workgroup"
 )
 
 // Server is a running Cubby.
@@ -53,7 +49,6 @@ type Server struct {
 	node    *cluster.Node
 	member  member
 	gateway *egress.Gateway
-	volumes *volume.Manager
 	// sandboxes is the top of the stack, policy(router(local)). lifecycle has the local layer and its parts.
 	sandboxes   sandbox.Service
 	lifecycle   *lifecycle.Stack
@@ -92,10 +87,9 @@ func (s *Server) onClose(step func() error) { s.cleanups = append(s.cleanups, st
 
 // inBackground runs work until the server closes, which waits for it.
 func (s *Server) inBackground(ctx context.Context, work func(context.Context)) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var running sync.WaitGroup
-	s.onClose(func() error { cancel(); running.Wait(); return nil })
-	running.Go(func() { work(ctx) })
+	group := workgroup.New(ctx)
+	s.onClose(func() error { group.Close(); return nil })
+	group.Go(func() { work(group.Context()) })
 }
 
 func (s *Server) path(name string) string { return filepath.Join(s.config.DataDir, name) }
@@ -154,71 +148,6 @@ func (s *Server) start(ctx context.Context) error {
 	return s.announce(listener.Addr().(*net.TCPAddr))
 }
 
-// startAPI starts the services that build on sandboxes and profiles, and returns the REST API's handler.
-func (s *Server) startAPI(ctx context.Context, blobs blob.Store, public url.URL) (http.Handler, error) {
-	executor := execute.New(execute.Config{Store: s.store, Sandboxes: s.sandboxes, Profiles: s.profiles})
-	s.onClose(executor.Close)
-	// After recovery, or a sandbox that died while the server was down would be charged for all that time.
-	metering := project.StartMetering(s.store, s.config.Metering.Prices, s.config.Metering.AuditRetention, s.node.IsLeader)
-	s.onClose(metering.Close)
-	if err := s.startTasks(ctx, blobs); err != nil {
-		return nil, err
-	}
-	backups, err := s.openBackups()
-	if err != nil {
-		return nil, err
-	}
-	api := httpapi.Services{
-		Store: s.store, Keys: s.keys, Secrets: s.secrets, Tokens: s.tokens, Metering: metering,
-		Sandboxes: s.sandboxes, Profiles: s.profiles, Escalations: s.escalations, Templates: s.templates,
-		Execute: executor, Tasks: s.tasks, Volumes: s.volumes, Gateway: s.gateway,
-		Runtimes: s.lifecycle.Runtimes, Pools: s.lifecycle.Pools, Capacity: s.lifecycle.Capacity,
-		Backup: backups, Verifier: s.newVerifier(), Cluster: s.node, Public: public,
-	}
-	return api.Handler(), nil
-}
-
-func (s *Server) openStore(ctx context.Context) error {
-	s.Key, s.serverKey = s.config.APIKey, s.config.Cluster.ServerKey
-	open := s.openFiles
-	if s.config.Cluster.isSet() {
-		open = s.openCluster
-	}
-	records, err := open(ctx)
-	if err != nil {
-		return err
-	}
-	s.store, s.keys, s.tokens = records, project.NewKeys(records), project.NewTokens(s.serverKey)
-	if s.secrets, err = project.NewSecrets(records, s.serverKey); err != nil {
-		return err
-	}
-	return s.keys.SetAdminKey(ctx, s.Key)
-}
-
-// openFiles opens the database and the keys of a single server.
-func (s *Server) openFiles(ctx context.Context) (*db.Store, error) {
-	if err := s.checkNotANode(); err != nil {
-		return nil, err
-	}
-	var err error
-	if s.serverKey, err = project.LoadKeyFile(s.path(serverKeyFile)); err == nil && s.Key == "" {
-		s.Key, err = project.LoadKeyFile(s.path(local.AdminKeyFile))
-	}
-	if err != nil {
-		return nil, err
-	}
-	records, err := db.Open(ctx, s.path(databaseFile))
-	if err != nil {
-		return nil, err
-	}
-	s.onClose(records.Close)
-	// A failure does not stop the start: plain records stay readable, and only a running server can free a full disk.
-	if records.EncryptOldRecords(ctx) != nil {
-		s.encryptInBackground(ctx, records)
-	}
-	return records, nil
-}
-
 // announce tells clients on this machine where the server is.
 func (s *Server) announce(address *net.TCPAddr) error {
 	s.Listening = address.String()
@@ -234,4 +163,16 @@ func (s *Server) announce(address *net.TCPAddr) error {
 	path := s.path(local.ServerFile)
 	s.onClose(func() error { _ = os.Remove(path); return nil })
 	return errors.Join(durable.WriteFile(path, encoded), os.Chmod(path, 0o644))
+}
+
+// closeDescriptorsOnExec stops children from inheriting file descriptors that the server was started with, or that
+// libraries opened as they loaded. Newer mmdebstrap even fails on two of them.
+func closeDescriptorsOnExec() error {
+	open, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > syscall.Stderr {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return err
 }

@@ -28,15 +28,11 @@ const (
 
 // Agent implements sandbox.Service.
 func (r *Router) Agent(ctx context.Context, record model.Sandbox) (*agentclient.Client, error) {
-	agent, err := r.config.Local.Agent(ctx, record)
+	agent, err := r.stack.Manager.Agent(ctx, record)
 	if apierr.OwnerOf(err) == "" {
 		return agent, err
 	}
-	response, err := call(ctx, r, rpc.Wake, ref(record.Project, record.ID))
-	if err != nil {
-		return nil, err
-	}
-	if record, err = cluster.DecodeRecord[model.Sandbox](response); err != nil {
+	if record, err = decodeSandbox(call(ctx, r, rpc.Wake, ref(record.Project, record.ID))); err != nil {
 		return nil, err
 	}
 	return agentclient.NewRemote(remoteAgent{r.node, record}), nil
@@ -49,10 +45,10 @@ type remoteAgent struct {
 }
 
 func (a remoteAgent) RoundTrip(request *http.Request) (*http.Response, error) {
-	request = request.Clone(request.Context())
+	request = request.Clone(cluster.To(request.Context(), a.record.Node))
 	request.Header.Set(machineHeader, a.record.ID+" "+a.record.MachineID+" "+request.URL.Port())
 	request.URL.Path = agentPath + request.URL.Path
-	response, err := a.cluster.Send(a.record.Node, request)
+	response, err := a.cluster.RoundTrip(request)
 	if err == nil && response.Header.Get(unreachedHeader) != "" {
 		response.Body.Close()
 		return nil, fmt.Errorf("the agent of sandbox %s does not answer on node %s", a.record.ID, model.NodeName(a.record.Node))
@@ -68,7 +64,7 @@ func (r *Router) serveAgent(w http.ResponseWriter, in *http.Request) {
 	id, rest, _ := strings.Cut(in.Header.Get(machineHeader), " ")
 	machineID, digits, _ := strings.Cut(rest, " ")
 	port, err := strconv.Atoi(digits)
-	agent := r.config.Local.EnterMachine(in.Context(), id, machineID)
+	agent := r.stack.Manager.EnterMachine(in.Context(), id, machineID)
 	if err != nil || agent == nil {
 		unreached(w, in, err)
 		return

@@ -24,12 +24,12 @@ func (r *Router) Drain(ctx context.Context) error {
 	if err := r.node.CheckLease(); err != nil {
 		return err
 	}
-	r.config.Host.EvictIdle()
+	r.stack.Host.EvictIdle()
 	var moves errgroup.Group
 	moves.SetLimit(concurrentMoves)
 	// A volume can move only once all of its sandboxes are saved.
 	var withVolumes []model.Sandbox
-	running := r.config.Local.Running()
+	running := r.stack.Manager.Running()
 	slog.Info("moving sandboxes and volumes off this node", "sandboxes", len(running))
 	for _, record := range running {
 		hasVolumes := len(record.Settings.Volumes) > 0
@@ -37,7 +37,7 @@ func (r *Router) Drain(ctx context.Context) error {
 			withVolumes = append(withVolumes, record)
 		}
 		moves.Go(func() error {
-			err := r.config.Local.SuspendToMove(ctx, record.ID)
+			err := r.stack.Manager.SuspendToMove(ctx, record.ID)
 			if err == nil && !hasVolumes {
 				r.resumeSuspended(ctx, record)
 			}
@@ -46,10 +46,10 @@ func (r *Router) Drain(ctx context.Context) error {
 	}
 	err := moves.Wait()
 	r.resumeAll(ctx, withVolumes)
-	if err = errors.Join(err, r.config.Volumes.OffloadAll(ctx)); err != nil {
+	if err = errors.Join(err, r.stack.Volumes.OffloadAll(ctx)); err != nil {
 		return err
 	}
-	if !r.config.Host.IsEmpty() {
+	if !r.stack.Host.IsEmpty() {
 		return errors.New("a start that began before the drain is still under way")
 	}
 	slog.Info("this node is drained")
@@ -59,19 +59,19 @@ func (r *Router) Drain(ctx context.Context) error {
 // ResumeLater implements sandbox.Node. The cluster's leader resumes whatever this leaves suspended.
 func (r *Router) ResumeLater(record model.Sandbox, swappedOut bool) {
 	if !swappedOut {
-		r.resumeSuspended(r.config.Work.Context(), record)
+		r.resumeSuspended(r.stack.Work.Context(), record)
 	}
 }
 
 func (r *Router) resumeSuspended(ctx context.Context, record model.Sandbox) {
-	if _, err := call(ctx, r, rpc.ResumeSuspended, ref(record.Project, record.ID)); err != nil {
+	if err := send(ctx, r, rpc.ResumeSuspended, ref(record.Project, record.ID)); err != nil {
 		slog.Debug("a saved sandbox does not run yet", "sandbox", record.ID, "error", err)
 	}
 }
 
 // resumeSuspendedLoop keeps trying the cluster's suspended sandboxes while this node is the leader.
 func (r *Router) resumeSuspendedLoop() {
-	ctx := r.config.Work.Context()
+	ctx := r.stack.Work.Context()
 	wait.Every(ctx, r.node.Interval(), func() {
 		if !r.node.IsLeader() || r.node.Draining() {
 			return

@@ -57,6 +57,6 @@ func (r *Router) HandOver(ctx context.Context, record model.Sandbox, refused boo
 
 // rankForResume lists the nodes that could run a saved sandbox, best first.
 func (r *Router) rankForResume(ctx context.Context, record model.Sandbox) ([]string, error) {
-	volumeOwners, err := r.config.Volumes.Owners(ctx, record.Settings.Volumes)
+	volumeOwners, err := r.stack.Volumes.Owners(ctx, record.Settings.Volumes)
 	return rank(r.self(), r.node.Others(), record.Source, volumeOwners, preferSelf), err
 }

@@ -18,7 +18,7 @@ const maxPlacements = 8
 
 // Create implements sandbox.Service.
 func (r *Router) Create(ctx context.Context, request sandbox.CreateRequest) (model.Sandbox, error) {
-	create, err := r.config.Local.BeginCreate(ctx, request)
+	create, err := r.stack.Manager.BeginCreate(ctx, request)
 	if err != nil {
 		return model.Sandbox{}, err
 	}
@@ -35,7 +35,7 @@ func (r *Router) Create(ctx context.Context, request sandbox.CreateRequest) (mod
 
 // place offers a create to the best nodes in turn. An id can be recorded only once, so asking a second node is safe.
 func (r *Router) place(ctx context.Context, create *sandbox.PendingCreate) (created model.Sandbox, firstErr error) {
-	volumeOwners, err := r.config.Volumes.Owners(ctx, create.Record.Settings.Volumes)
+	volumeOwners, err := r.stack.Volumes.Owners(ctx, create.Record.Settings.Volumes)
 	if err != nil {
 		return created, err
 	}
@@ -113,14 +113,14 @@ func (r *Router) addLoad(status *model.NodeStatus, source model.Source, prefers 
 	if ready := readyPool(status.Pools, source); ready != nil && prefers == preferPool {
 		ready.Ready--
 	}
-	status.Load += float64(r.config.Host.MemoryShare(source.Spec)>>20) / float64(max(status.MemoryMB, 1))
+	status.Load += float64(r.stack.Host.MemoryShare(source.Spec)>>20) / float64(max(status.MemoryMB, 1))
 }
 
 // Describe fills in the figures that other nodes place sandboxes by.
 func (r *Router) Describe(status *model.NodeStatus) {
-	status.Running, status.Pools = r.config.Local.CountRunning(), r.config.Pools.Counts()
-	status.Runtimes = r.config.Runtimes.Usable(r.config.Work.Context())
-	if room, err := r.config.Capacity.Room(); err == nil {
+	status.Running, status.Pools = r.stack.Manager.CountRunning(), r.stack.Pools.Counts()
+	status.Runtimes = r.stack.Runtimes.Usable(r.stack.Work.Context())
+	if room, err := r.stack.Capacity.Room(); err == nil {
 		status.MemoryMB, status.RoomMB = int(room.Total.Memory>>20), int(room.Largest>>20)
 		status.Load = float64(room.Promised.Memory) / float64(room.Total.Memory)
 	}

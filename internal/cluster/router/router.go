@@ -14,38 +14,23 @@ import (
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"cubby/internal/cluster"
-	"cubby/internal/host/capacity"
-	"cubby/internal/host/machine"
 	"cubby/internal/host/pool"
 	"cubby/internal/model"
 	"cubby/internal/proto/nodepb"
 	"cubby/internal/proto/nodepb/nodepbconnect"
 	"cubby/internal/service/sandbox"
+	"cubby/internal/service/sandbox/lifecycle"
 	"cubby/internal/storage/image/changes"
-	"cubby/internal/storage/volume"
-	"cubby/internal/util/workgroup"
 )
-
-// Config is what a Router is made from.
-type Config struct {
-	Node     *cluster.Node
-	Local    *sandbox.Manager
-	Host     *machine.Host
-	Runtimes machine.Runtimes
-	Pools    *pool.Pools
-	Capacity *capacity.Ledger
-	Volumes  *volume.Manager
-	// Work is the local manager's.
-	Work *workgroup.Group
-}
 
 // Router implements sandbox.Service, and sandbox.Node for the manager beneath it.
 type Router struct {
 	// Service is the local manager. It serves the methods that only read the database.
 	sandbox.Service
-	config        Config
+	stack         *lifecycle.Stack
 	node          *cluster.Node
 	local, remote rpc
 
@@ -57,11 +42,10 @@ type Router struct {
 type rpc = nodepbconnect.SandboxesClient
 
 // New also serves the other nodes' requests for this node's sandboxes.
-func New(config Config) *Router {
-	node := config.Node
+func New(node *cluster.Node, stack *lifecycle.Stack) *Router {
 	r := &Router{
-		Service: config.Local, config: config, node: node,
-		local: handler{config.Local}, remote: cluster.NewClient(node, nodepbconnect.NewSandboxesClient),
+		Service: stack.Manager, stack: stack, node: node,
+		local: handler{stack.Manager}, remote: cluster.NewClient(node, nodepbconnect.NewSandboxesClient),
 		pendingCreates: map[*sandbox.PendingCreate]bool{},
 	}
 	cluster.Register[nodepbconnect.SandboxesHandler](node, nodepbconnect.NewSandboxesHandler, r.local)
@@ -72,24 +56,23 @@ func New(config Config) *Router {
 // Start ties the host's machines to the node's lease. It follows the local manager's Start.
 func (r *Router) Start() {
 	r.node.WatchLease(func(held bool) {
-		r.config.Host.SetLeaseLost(!held)
+		r.stack.Host.SetLeaseLost(!held)
 		if held {
 			// Changes that could not be recorded meanwhile may have left something behind.
-			r.config.Local.ReconcileSoon()
+			r.stack.Manager.ReconcileSoon()
 		}
 	})
 	// This cannot wait for the manager's Close, which waits for work that waits for a halted machine.
-	r.node.OnEvicted(r.config.Host.KillAll)
-	r.config.Work.Go(r.resumeSuspendedLoop)
+	r.node.OnEvicted(r.stack.Host.KillAll)
+	r.stack.Work.Go(r.resumeSuspendedLoop)
 }
 
 // call runs an RPC on the node that owns its sandbox.
 func call[In, Out any](
-	ctx context.Context, r *Router, method func(rpc, context.Context, *connect.Request[In]) (*connect.Response[Out], error),
-	in *In,
+	ctx context.Context, r *Router, method func(rpc, context.Context, *req[In]) (*res[Out], error), in *In,
 ) (*Out, error) {
-	via := func(to rpc) func(context.Context) (*connect.Response[Out], error) {
-		return func(ctx context.Context) (*connect.Response[Out], error) {
+	via := func(to rpc) func(context.Context) (*res[Out], error) {
+		return func(ctx context.Context) (*res[Out], error) {
 			return method(to, ctx, connect.NewRequest(in))
 		}
 	}
@@ -98,6 +81,21 @@ func call[In, Out any](
 		return nil, err
 	}
 	return response.Msg, nil
+}
+
+// send is call for an RPC that has no result.
+func send[In any](
+	ctx context.Context, r *Router, method func(rpc, context.Context, *req[In]) (*res[emptypb.Empty], error), in *In,
+) error {
+	_, err := call(ctx, r, method, in)
+	return err
+}
+
+func decodeSandbox(record *nodepb.Record, err error) (model.Sandbox, error) {
+	if err != nil {
+		return model.Sandbox{}, err
+	}
+	return cluster.DecodeRecord[model.Sandbox](record)
 }
 
 func ref(project, id string) *nodepb.SandboxRef { return &nodepb.SandboxRef{Project: project, Id: id} }
@@ -119,25 +117,20 @@ func (r *Router) Connect(ctx context.Context, project, id string, request sandbo
 		Ref: ref(project, id), Timeout: encodeTimeout(request.Timeout), FilesOnly: request.FilesOnly,
 		Size: cluster.EncodeRecord(request.Size), AutoPause: request.AutoPause, OnlyPaused: request.OnlyPaused,
 	})
-	if err != nil {
-		return model.Sandbox{}, false, err
-	}
-	record, err := cluster.DecodeRecord[model.Sandbox](response.GetSandbox())
+	record, err := decodeSandbox(response.GetSandbox(), err)
 	return record, response.GetResumed(), err
 }
 
 // Pause implements sandbox.Service.
 func (r *Router) Pause(ctx context.Context, project, id string, request sandbox.PauseRequest) error {
-	_, err := call(ctx, r, rpc.Pause, &nodepb.PauseRequest{
+	return send(ctx, r, rpc.Pause, &nodepb.PauseRequest{
 		Ref: ref(project, id), Save: encodeSave(request.SaveOptions), RequireAgent: request.RequireAgent,
 	})
-	return err
 }
 
 // DropMemory implements sandbox.Service.
 func (r *Router) DropMemory(ctx context.Context, project, id string) error {
-	_, err := call(ctx, r, rpc.DropMemory, ref(project, id))
-	return err
+	return send(ctx, r, rpc.DropMemory, ref(project, id))
 }
 
 // Kill implements sandbox.Service.
@@ -159,8 +152,7 @@ var endReasons = map[sandbox.EndReason]nodepb.EndRequest_Reason{
 
 // End implements sandbox.Node.
 func (r *Router) End(ctx context.Context, project, id string, reason sandbox.EndReason) error {
-	_, err := call(ctx, r, rpc.End, &nodepb.EndRequest{Ref: ref(project, id), Reason: endReasons[reason]})
-	return err
+	return send(ctx, r, rpc.End, &nodepb.EndRequest{Ref: ref(project, id), Reason: endReasons[reason]})
 }
 
 // Snapshot implements sandbox.Service.
@@ -186,22 +178,15 @@ func (r *Router) Fork(ctx context.Context, project, id string, count int, timeou
 	})
 	var forks []sandbox.Fork
 	for _, each := range response.GetForks() {
-		fork := sandbox.Fork{Err: cluster.DecodeError(each.GetError(), "")}
-		if fork.Err == nil {
-			fork.Sandbox, fork.Err = cluster.DecodeRecord[model.Sandbox](each.GetSandbox())
-		}
-		forks = append(forks, fork)
+		record, err := decodeSandbox(each.GetSandbox(), cluster.DecodeError(each.GetError(), ""))
+		forks = append(forks, sandbox.Fork{Sandbox: record, Err: err})
 	}
 	return forks, err
 }
 
 // Rollback implements sandbox.Service.
 func (r *Router) Rollback(ctx context.Context, project, id string, to model.Source) (model.Sandbox, error) {
-	response, err := call(ctx, r, rpc.Rollback, &nodepb.RollbackRequest{Ref: ref(project, id), To: cluster.EncodeRecord(to)})
-	if err != nil {
-		return model.Sandbox{}, err
-	}
-	return cluster.DecodeRecord[model.Sandbox](response)
+	return decodeSandbox(call(ctx, r, rpc.Rollback, &nodepb.RollbackRequest{Ref: ref(project, id), To: cluster.EncodeRecord(to)}))
 }
 
 // Diff implements sandbox.Service.
@@ -232,34 +217,30 @@ func (r *Router) Metrics(ctx context.Context, project, id string) (samples []san
 // SetTimeout implements sandbox.Service.
 func (r *Router) SetTimeout(ctx context.Context, project, id string, timeout time.Duration) error {
 	setting := &nodepb.UpdateRequest_Timeout{Timeout: durationpb.New(timeout)}
-	_, err := call(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
-	return err
+	return send(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
 }
 
 // SetRetention implements sandbox.Service.
 func (r *Router) SetRetention(ctx context.Context, project, id string, retention time.Duration) error {
 	setting := &nodepb.UpdateRequest_Retention{Retention: durationpb.New(retention)}
-	_, err := call(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
-	return err
+	return send(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
 }
 
 // SetEgress implements sandbox.Service.
 func (r *Router) SetEgress(ctx context.Context, project, id string, egress model.Egress) error {
 	setting := &nodepb.UpdateRequest_Egress{Egress: cluster.EncodeRecord(egress)}
-	_, err := call(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
-	return err
+	return send(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
 }
 
 // SetForbidEmulation implements sandbox.Service.
 func (r *Router) SetForbidEmulation(ctx context.Context, project, id string, forbid bool) error {
 	setting := &nodepb.UpdateRequest_ForbidEmulation{ForbidEmulation: forbid}
-	_, err := call(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
-	return err
+	return send(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
 }
 
 // CheckRuntime implements sandbox.Service.
 func (r *Router) CheckRuntime(ctx context.Context, name string) error {
-	err := r.config.Runtimes.Check(ctx, name)
+	err := r.stack.Runtimes.Check(ctx, name)
 	if err != nil && slices.ContainsFunc(r.node.Others(), func(node model.Node) bool { return node.Runs(name) }) {
 		return nil
 	}
@@ -268,7 +249,7 @@ func (r *Router) CheckRuntime(ctx context.Context, name string) error {
 
 // Pools implements sandbox.Service.
 func (r *Router) Pools() []model.PoolCount {
-	counts := r.config.Pools.Counts()
+	counts := r.stack.Pools.Counts()
 	for _, other := range r.node.Others() {
 		counts = append(counts, other.Pools...)
 	}

@@ -32,7 +32,7 @@ func (s *Source) addRunning(
 		if record.State == model.Starting {
 			continue // Its create has not returned yet, and a restored server undoes it.
 		}
-		saved, err := s.Sandboxes.BackUp(ctx, copied, record, func(interrupted bool) error {
+		saved, err := s.Manager.BackUp(ctx, copied, record, func(interrupted bool) error {
 			return s.Tasks.BackUp(ctx, copied, record.Project, tasks[record.ID], interrupted)
 		})
 		if err == nil && saved.Snapshot != "" {

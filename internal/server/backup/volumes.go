@@ -49,11 +49,8 @@ func (s *Source) addVolume(archive *tar.Writer, work, id string) error {
 	}
 	var at int64
 	for _, each := range extents {
-		header := &tar.Header{Name: fmt.Sprintf("%s@%d", name, each.offset), Mode: 0o600, Size: each.length}
-		if err := archive.WriteHeader(header); err != nil {
-			return err
-		}
-		if _, err := io.Copy(archive, io.NewSectionReader(temp, at, each.length)); err != nil {
+		header := tar.Header{Name: fmt.Sprintf("%s@%d", name, each.offset), Mode: 0o600, Size: each.length}
+		if err := addEntry(archive, header, io.NewSectionReader(temp, at, each.length)); err != nil {
 			return err
 		}
 		at += each.length

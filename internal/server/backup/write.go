@@ -2,6 +2,7 @@ package backup
 
 import (
 	"archive/tar"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,12 +19,9 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"cubby/internal/model"
-	"cubby/internal/service/sandbox"
+	"cubby/internal/service/sandbox/lifecycle"
 	"cubby/internal/service/task"
 	"cubby/internal/storage/db"
-	"cubby/internal/storage/image"
-	"cubby/internal/storage/snapstore"
-	"cubby/internal/storage/volume"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/version"
 )
@@ -34,13 +32,9 @@ var ErrInCluster = apierr.New(apierr.Invalid,
 
 // Source is a running server's data.
 type Source struct {
-	DataDir   string
-	Store     *db.Store
-	Sandboxes *sandbox.Manager
-	Snapshots *snapstore.Store
-	Images    *image.Store
-	Volumes   *volume.Manager
-	Tasks     *task.Service
+	*lifecycle.Stack
+	DataDir string
+	Tasks   *task.Service
 	// Always holds patterns of files that no record names. Named returns the possible paths of a file that a record names.
 	Always []string
 	Named  func(name string) []string
@@ -83,10 +77,10 @@ func (s *Source) Write(ctx context.Context, w io.Writer) error {
 	defer compressed.Reset(io.Discard)
 	archive := tar.NewWriter(compressed)
 	database := filepath.Join(work, db.FileName)
-	if err := s.Store.CopyTo(ctx, database); err != nil {
+	if err := s.DB.CopyTo(ctx, database); err != nil {
 		return err
 	}
-	copied, err := s.Store.OpenCopy(ctx, database)
+	copied, err := s.DB.OpenCopy(ctx, database)
 	if err != nil {
 		return err
 	}
@@ -159,14 +153,18 @@ func (s *Source) listPaths(ctx context.Context, records *db.Store, skipped map[s
 
 func addManifest(archive *tar.Writer, manifest Manifest) error {
 	encoded, err := json.Marshal(manifest)
-	if err == nil {
-		err = archive.WriteHeader(&tar.Header{
-			Name: manifestName, Mode: 0o600, Size: int64(len(encoded)), ModTime: manifest.TakenAt,
-		})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = archive.Write(encoded)
+	header := tar.Header{Name: manifestName, Mode: 0o600, Size: int64(len(encoded)), ModTime: manifest.TakenAt}
+	return addEntry(archive, header, bytes.NewReader(encoded))
+}
+
+func addEntry(archive *tar.Writer, header tar.Header, content io.Reader) error {
+	if err := archive.WriteHeader(&header); err != nil {
+		return err
 	}
+	_, err := io.Copy(archive, content)
 	return err
 }
 
@@ -190,13 +188,9 @@ func addFile(archive *tar.Writer, root, name string) error {
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err == nil {
-		err = archive.WriteHeader(&tar.Header{
-			Name: name, Mode: int64(info.Mode().Perm()), Size: info.Size(), ModTime: info.ModTime(),
-		})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = io.Copy(archive, file)
-	}
-	return err
+	header := tar.Header{Name: name, Mode: int64(info.Mode().Perm()), Size: info.Size(), ModTime: info.ModTime()}
+	return addEntry(archive, header, file)
 }

@@ -1,13 +1,16 @@
 package ingress
 
 import (
+	"context"
 	"net/http"
+	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"cubby/internal/cluster"
 	"cubby/internal/model"
+	"cubby/internal/storage/db"
 )
 
 const (
@@ -42,4 +45,24 @@ func (i *Ingress) cachedOwner(r *http.Request, id string) string {
 		return known.node
 	}
 	return ""
+}
+
+// reachable lists the sandboxes of other nodes. The query is expensive, so only one runs at a time, and all callers who
+// wait meanwhile share the next.
+type reachable struct {
+	mu      sync.Mutex
+	askedAt time.Time
+	ids     []string
+	err     error
+}
+
+func (r *reachable) list(ctx context.Context, records *db.Shared) ([]string, error) {
+	came := time.Now()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.askedAt.Before(came) {
+		r.askedAt = time.Now()
+		r.ids, r.err = records.ReachableSandboxIDs(context.WithoutCancel(ctx))
+	}
+	return r.ids, r.err
 }

@@ -67,8 +67,8 @@ func (r *run) sandboxes(ctx context.Context) error {
 		return named
 	}
 	return records[model.Sandbox, parts]{
-		kind: rest.FindingKindSandbox, list: r.Store.SandboxOwners, names: names,
-		read: func(ctx context.Context, _, id string) (model.Sandbox, error) { return r.Store.Sandbox(ctx, id) },
+		kind: rest.FindingKindSandbox, list: r.DB.SandboxOwners, names: names,
+		read: func(ctx context.Context, _, id string) (model.Sandbox, error) { return r.DB.Sandbox(ctx, id) },
 		check: func(ctx context.Context, record model.Sandbox) []outcome {
 			if record.State == model.Starting {
 				return nil
@@ -80,7 +80,7 @@ func (r *run) sandboxes(ctx context.Context) error {
 
 func (r *run) builds(ctx context.Context) error {
 	return records[model.Build, parts]{
-		kind: rest.FindingKindTemplate, list: r.Store.BuildOwners, read: r.Store.Build,
+		kind: rest.FindingKindTemplate, list: r.DB.BuildOwners, read: r.DB.Build,
 		names: func(build model.Build) parts { return partsOf(build.Spec) },
 		check: func(ctx context.Context, build model.Build) []outcome {
 			r.sources = append(r.sources, build.Source())
@@ -105,7 +105,7 @@ func (r *run) builtIns(ctx context.Context) error {
 
 func (r *run) volumes(ctx context.Context) error {
 	return records[model.Volume, model.Volume]{
-		kind: rest.FindingKindVolume, list: r.Store.VolumeOwners, read: r.Store.Volume,
+		kind: rest.FindingKindVolume, list: r.DB.VolumeOwners, read: r.DB.Volume,
 		names: func(record model.Volume) model.Volume { return record },
 		check: func(ctx context.Context, record model.Volume) []outcome {
 			switch {
@@ -124,11 +124,11 @@ func (r *run) volumes(ctx context.Context) error {
 
 func (r *run) tasks(ctx context.Context) error {
 	return records[model.Task, string]{
-		kind: rest.FindingKindTask, list: r.Store.TaskOwners, read: r.Store.Task,
+		kind: rest.FindingKindTask, list: r.DB.TaskOwners, read: r.DB.Task,
 		// Events are only ever added, so only a deletion can pass for damage.
 		names: func(record model.Task) string { return record.ID },
 		check: func(ctx context.Context, record model.Task) []outcome {
-			return []outcome{unreadable(r.Tasks.Verify(ctx, r.Store, record))}
+			return []outcome{unreadable(r.Tasks.Verify(ctx, r.DB, record))}
 		},
 	}.checkAll(ctx, r)
 }

@@ -14,35 +14,24 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"cubby/internal/cluster"
-	"cubby/internal/host/pool"
 	"cubby/internal/model"
 	"cubby/internal/proto/nodepb"
 	"cubby/internal/proto/nodepb/nodepbconnect"
 	"cubby/internal/proto/rest"
+	"cubby/internal/service/sandbox/lifecycle"
 	"cubby/internal/service/task"
 	"cubby/internal/service/template"
-	"cubby/internal/storage/artifact"
-	"cubby/internal/storage/artifact/remote"
 	"cubby/internal/storage/db"
-	"cubby/internal/storage/image"
-	"cubby/internal/storage/snapstore"
-	"cubby/internal/storage/volume"
 	"cubby/internal/util/apierr"
 )
 
 // Services is what holds the data.
 type Services struct {
-	Store     *db.Store
-	Artifacts *artifact.Store
-	Snapshots *snapstore.Store
-	Images    *image.Store
-	Warmer    *pool.Warmer
+	*lifecycle.Stack
 	Templates *template.Service
 	Tasks     *task.Service
-	Volumes   *volume.Manager
-	// Cluster and Remote are nil on a single server.
+	// Cluster is nil on a single server.
 	Cluster *cluster.Node
-	Remote  *remote.Store
 }
 
 // Checker is safe for concurrent use.
@@ -180,7 +169,7 @@ func (r *run) note(object rest.Finding, outcomes ...outcome) {
 }
 
 func (r *run) database(ctx context.Context) error {
-	flaws, err := r.Store.Flaws(ctx)
+	flaws, err := r.DB.Flaws(ctx)
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}
