@@ -25,24 +25,24 @@ const (
 
 // Read returns the shipped profiles, changed and added to by the configuration's "profiles".
 func Read(node *yaml.Node) (Set, error) {
-	r := reader{set: Shipped()}
+	set := Shipped()
 	// All names come first, since a profile may name one that follows it.
 	err := eachPair(node, strings.ToLower, func(name string, key, _ *yaml.Node) error {
 		switch {
 		case !project.ValidName(name):
 			return errorAt(key, "%.100q cannot name a profile: use 1 to 64 letters, digits, - and _", key.Value)
-		case len(r.set) == maxProfiles:
+		case len(set) == maxProfiles:
 			return errorAt(key, "there may be %d profiles at most", maxProfiles)
 		}
-		r.set[name] = cmp.Or(r.set[name], &Profile{Name: name})
+		set[name] = cmp.Or(set[name], &Profile{Name: name})
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return r.set, eachPair(node, strings.ToLower, func(name string, key, value *yaml.Node) error {
-		p := r.set[name]
-		if err := readFields(value, r.fields(p)); err != nil {
+	return set, eachPair(node, strings.ToLower, func(name string, key, value *yaml.Node) error {
+		p := set[name]
+		if err := readFields(value, set.fields(p)); err != nil {
 			return err
 		}
 		if err := p.check(); err != nil {
@@ -52,11 +52,7 @@ func Read(node *yaml.Node) (Set, error) {
 	})
 }
 
-type reader struct {
-	set Set
-}
-
-func (r reader) fields(p *Profile) fields {
+func (s Set) fields(p *Profile) fields {
 	return fields{
 		"template":         scalar(&p.Template, func(text string) (string, error) { return text, nil }),
 		"runtime":          scalar(&p.Runtime, sandbox.ParseRuntime),
@@ -77,8 +73,8 @@ func (r reader) fields(p *Profile) fields {
 		"cleanup-interval": scalar(&p.Sessions.Interval, length("cleanup-interval")),
 		"idle-time":        scalar(&p.Sessions.IdleTime, length("idle-time")),
 		"gateway-api":      scalar(&p.GatewayAPI, parseSwitch),
-		"gateway-profiles": list(&p.GatewayProfiles, r.profileName),
-		"escalation":       func(node *yaml.Node) error { return r.readEscalation(node, p) },
+		"gateway-profiles": list(&p.GatewayProfiles, s.profileName),
+		"escalation":       func(node *yaml.Node) error { return s.readEscalation(node, p) },
 	}
 }
 
@@ -108,8 +104,8 @@ func (p *Profile) check() error {
 	return egress.Check(model.Egress{Offline: true, AllowOut: p.AllowOut, DenyOut: p.DenyOut, Rules: p.Headers})
 }
 
-func (r reader) profileName(text string) (string, error) {
-	found, err := r.set.Find(text)
+func (s Set) profileName(text string) (string, error) {
+	found, err := s.Find(text)
 	if err != nil {
 		return "", err
 	}
@@ -117,10 +113,10 @@ func (r reader) profileName(text string) (string, error) {
 }
 
 // readEscalation takes a policy as its decision alone, or as a mapping.
-func (r reader) readEscalation(node *yaml.Node, p *Profile) error {
+func (s Set) readEscalation(node *yaml.Node, p *Profile) error {
 	p.Escalation = map[string]Policy{}
 	return eachPair(node, strings.ToLower, func(name string, key, value *yaml.Node) error {
-		if _, err := r.set.Find(name); err != nil {
+		if _, err := s.Find(name); err != nil {
 			return errorAt(key, "%w", err)
 		}
 		policy := Policy{Decision: Hold, MaxDuration: defaultMaxDuration}

@@ -33,8 +33,6 @@ type Templates interface {
 	RuntimeOf(ctx context.Context, project, name string) (string, error)
 }
 
-var _ sandbox.Service = (*Service)(nil)
-
 var errNoCaller = errors.New("the request has no caller, so no profile can be applied to it")
 
 // CheckCreate returns the request that Create would pass to the layer below, or Create's refusal. It creates nothing.
