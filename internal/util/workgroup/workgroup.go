@@ -9,8 +9,7 @@ import (
 )
 
 // ErrStopping refuses work once Close has begun.
-var ErrStopping = apierr.New(apierr.Unavailable, "the server is stopping; try again once it is back").
-	WithCode(apierr.NodeUnavailableCode)
+var ErrStopping = apierr.NodeUnavailable("the server is stopping; try again once it is back")
 
 // Group is safe for concurrent use.
 type Group struct {
