@@ -68,12 +68,12 @@ func commitRootImage(dir string) (digest string, err error) {
 		return "", err
 	}
 	var archive bytes.Buffer
-	writer, draft := tar.NewWriter(&archive), images.New()
-	defer draft.Close()
-	if err := errors.Join(writer.AddFS(rootFiles), writer.Close(), draft.AddTar(context.Background(), &archive)); err != nil {
+	writer, builder := tar.NewWriter(&archive), images.New()
+	defer builder.Close()
+	if err := errors.Join(writer.AddFS(rootFiles), writer.Close(), builder.AddTar(context.Background(), &archive)); err != nil {
 		return "", err
 	}
-	return draft.Commit(context.Background())
+	return builder.Commit(context.Background())
 }
 
 // fillDataDir copies the prototype, and returns the digest of its image.

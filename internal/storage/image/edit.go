@@ -14,9 +14,9 @@ import (
 	"cubby/internal/storage/image/tree"
 )
 
-// Draft is an image being edited, for one goroutine's use. Its Files can
+// Builder makes an image, and is for one goroutine's use. Its Files can
 // be read and changed until Close; the store changes only on Commit.
-type Draft struct {
+type Builder struct {
 	Files *tree.Tree
 
 	store *Store
@@ -25,13 +25,13 @@ type Draft struct {
 }
 
 // New starts an empty image.
-func (s *Store) New() *Draft {
-	return &Draft{Files: tree.New(tree.Dir(0o755)), store: s}
+func (s *Store) New() *Builder {
+	return &Builder{Files: tree.New(tree.Dir(0o755)), store: s}
 }
 
 // Edit opens a stored image, to read it or to make another from it. The
 // result stays usable even if the stored image is collected meanwhile.
-func (s *Store) Edit(digest string) (*Draft, error) {
+func (s *Store) Edit(digest string) (*Builder, error) {
 	file, err := os.Open(s.Path(digest))
 	if err != nil {
 		return nil, fmt.Errorf("open an image: %w", err)
@@ -40,68 +40,68 @@ func (s *Store) Edit(digest string) (*Draft, error) {
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &Draft{Files: files, store: s, open: []*os.File{file}}, nil
+	return &Builder{Files: files, store: s, open: []*os.File{file}}, nil
 }
 
 // AddTar applies an uncompressed archive on top of the files.
-func (d *Draft) AddTar(ctx context.Context, archive io.Reader) error {
-	if err := d.openSpool(); err != nil {
+func (b *Builder) AddTar(ctx context.Context, archive io.Reader) error {
+	if err := b.openSpool(); err != nil {
 		return err
 	}
-	return d.Files.AddTar(ctx, archive, d.spool)
+	return b.Files.AddTar(ctx, archive, b.spool)
 }
 
 // AddUpper applies a sandbox's changes, the tar of an overlay's upper
 // layer. The file at path may be removed once AddUpper returns.
-func (d *Draft) AddUpper(ctx context.Context, path string) error {
+func (b *Builder) AddUpper(ctx context.Context, path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return fmt.Errorf("open a sandbox's changes: %w", err)
 	}
-	d.open = append(d.open, file)
-	if err := d.Files.AddUpper(ctx, file); err != nil {
+	b.open = append(b.open, file)
+	if err := b.Files.AddUpper(ctx, file); err != nil {
 		return fmt.Errorf("apply a sandbox's changes: %w", err)
 	}
 	// Of what the host mounted, keep the mount point at most.
-	if mounts := d.Files.Root.Children[agentapi.Dir[1:]]; mounts.IsDir() {
+	if mounts := b.Files.Root.Children[agentapi.Dir[1:]]; mounts.IsDir() {
 		clear(mounts.Children)
 	}
 	return nil
 }
 
 // Commit stores the files as an image, and returns its digest.
-func (d *Draft) Commit(ctx context.Context) (string, error) {
+func (b *Builder) Commit(ctx context.Context) (string, error) {
 	hash := sha256.New()
-	temp, err := d.store.writeTemp(func(w io.Writer) error {
-		return erofs.Write(ctx, io.MultiWriter(w, hash), d.Files)
+	temp, err := b.store.writeTemp(func(w io.Writer) error {
+		return erofs.Write(ctx, io.MultiWriter(w, hash), b.Files)
 	})
 	if err != nil {
 		return "", fmt.Errorf("write an image: %w", err)
 	}
 	digest := hex.EncodeToString(hash.Sum(nil))
-	if err := d.store.add(ctx, temp, digest); err != nil {
+	if err := b.store.add(ctx, temp, digest); err != nil {
 		return "", fmt.Errorf("store an image: %w", err)
 	}
 	return digest, nil
 }
 
 // Close releases the open files.
-func (d *Draft) Close() {
-	for _, file := range d.open {
+func (b *Builder) Close() {
+	for _, file := range b.open {
 		_ = file.Close() // nothing that should last was written to it
 	}
-	d.open = nil
+	b.open = nil
 }
 
 // openSpool creates the unlinked temporary file that holds streamed content until Commit.
-func (d *Draft) openSpool() error {
-	if d.spool != nil {
+func (b *Builder) openSpool() error {
+	if b.spool != nil {
 		return nil
 	}
-	spool, err := os.CreateTemp(d.store.dir, tempPrefix)
+	spool, err := os.CreateTemp(b.store.dir, tempPrefix)
 	if err != nil {
 		return fmt.Errorf("start an image: %w", err)
 	}
-	d.spool, d.open = spool, append(d.open, spool)
+	b.spool, b.open = spool, append(b.open, spool)
 	return os.Remove(spool.Name())
 }

@@ -51,7 +51,7 @@ func (r Registry) Find(ctx context.Context, reference string) (v1.Image, error) 
 
 // AddOCI applies an OCI image's layers, and returns that image's variables,
 // user and working folder. Digest is left empty: Commit returns it.
-func (d *Draft) AddOCI(ctx context.Context, source v1.Image, progress func(line string)) (Image, error) {
+func (b *Builder) AddOCI(ctx context.Context, source v1.Image, progress func(line string)) (Image, error) {
 	config, err := readConfig(source)
 	if err != nil {
 		return Image{}, err
@@ -60,14 +60,14 @@ func (d *Draft) AddOCI(ctx context.Context, source v1.Image, progress func(line 
 	if err != nil {
 		return Image{}, fmt.Errorf("list the image's layers: %w", err)
 	}
-	if err := d.openSpool(); err != nil {
+	if err := b.openSpool(); err != nil {
 		return Image{}, err
 	}
 	for i, layer := range layers {
 		size, err := layer.Size()
 		if err == nil {
 			progress(fmt.Sprintf("Fetching layer %d of %d (%s)", i+1, len(layers), humanize.Bytes(uint64(size))))
-			err = d.addLayer(ctx, layer)
+			err = b.addLayer(ctx, layer)
 		}
 		if err != nil {
 			return Image{}, fmt.Errorf("layer %d of %d: %w", i+1, len(layers), err)
@@ -119,11 +119,11 @@ func checkPlatform(file *v1.ConfigFile) error {
 	return nil
 }
 
-func (d *Draft) addLayer(ctx context.Context, layer v1.Layer) error {
+func (b *Builder) addLayer(ctx context.Context, layer v1.Layer) error {
 	archive, err := layer.Uncompressed()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = archive.Close() }()
-	return d.Files.AddOCILayer(ctx, archive, d.spool)
+	return b.Files.AddOCILayer(ctx, archive, b.spool)
 }

@@ -29,7 +29,7 @@ type savedImage struct {
 //
 // It does not use tarball.Image, which compresses every layer to learn its size
 // and reads the archive from its start for each.
-func (d *Draft) AddSaved(ctx context.Context, path, tag string, progress func(line string)) (Image, error) {
+func (b *Builder) AddSaved(ctx context.Context, path, tag string, progress func(line string)) (Image, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return Image{}, err
@@ -54,12 +54,12 @@ func (d *Draft) AddSaved(ctx context.Context, path, tag string, progress func(li
 	if err := cmp.Or(checkLayerCount(len(chosen.Layers)), checkPlatform(&config)); err != nil {
 		return Image{}, err
 	}
-	if err := d.openSpool(); err != nil {
+	if err := b.openSpool(); err != nil {
 		return Image{}, err
 	}
 	for i, member := range chosen.Layers {
 		progress(fmt.Sprintf("Reading layer %d of %d", i+1, len(chosen.Layers)))
-		if err := d.addSavedLayer(ctx, saved.Find(member)); err != nil {
+		if err := b.addSavedLayer(ctx, saved.Find(member)); err != nil {
 			return Image{}, fmt.Errorf("layer %d of %d: %w", i+1, len(chosen.Layers), err)
 		}
 	}
@@ -85,7 +85,7 @@ func sameTag(a, b string) bool {
 	return firstErr == nil && secondErr == nil && first.Name() == second.Name()
 }
 
-func (d *Draft) addSavedLayer(ctx context.Context, member *tree.Node) error {
+func (b *Builder) addSavedLayer(ctx context.Context, member *tree.Node) error {
 	if !member.IsRegular() {
 		return errors.New("the archive lacks it")
 	}
@@ -93,7 +93,7 @@ func (d *Draft) addSavedLayer(ctx context.Context, member *tree.Node) error {
 	if err != nil {
 		return err
 	}
-	return d.addLayer(ctx, layer)
+	return b.addLayer(ctx, layer)
 }
 
 // savedLayer implements just enough of a layer for the library to detect and undo its compression.

@@ -45,24 +45,24 @@ func Build(ctx context.Context, store *image.Store, opts Options, progress func(
 	if img, ok := store.Lookup(opts.Project, key); ok {
 		return img, nil
 	}
-	draft := store.New()
-	defer draft.Close()
+	builder := store.New()
+	defer builder.Close()
 
 	var img image.Image
 	var err error
 	if opts.OCIImage == "" {
-		img, err = addDebian(ctx, store, draft, progress)
+		img, err = addDebian(ctx, store, builder, progress)
 	} else {
-		img, err = addOCI(ctx, draft, opts.OCIImage, progress)
+		img, err = addOCI(ctx, builder, opts.OCIImage, progress)
 	}
 	if err != nil {
 		return image.Image{}, err
 	}
-	if img, err = Provision(draft.Files, img); err != nil {
+	if img, err = Provision(builder.Files, img); err != nil {
 		return image.Image{}, err
 	}
 	progress("Writing the image")
-	if img.Digest, err = draft.Commit(ctx); err != nil {
+	if img.Digest, err = builder.Commit(ctx); err != nil {
 		return image.Image{}, err
 	}
 	return img, store.Remember(opts.Project, key, img)
@@ -88,7 +88,7 @@ func recipeFile(name string) []byte {
 	return content
 }
 
-func addDebian(ctx context.Context, store *image.Store, draft *image.Draft, progress func(string)) (image.Image, error) {
+func addDebian(ctx context.Context, store *image.Store, builder *image.Builder, progress func(string)) (image.Image, error) {
 	files := map[string][]byte{"dpkg.cfg": recipeFile("dpkg.cfg"), "customize.sh": recipeFile("customize.sh")}
 	err := withApt(ctx, store, files, func(work string, common []string) error {
 		args := append([]string{
@@ -98,13 +98,13 @@ func addDebian(ctx context.Context, store *image.Store, draft *image.Draft, prog
 			`--customize-hook=chroot "$1" sh <customize.sh`,
 		}, common...)
 		progress("Making a Debian 13 image; this takes a few minutes, once")
-		return runMmdebstrap(ctx, work, args, func(archive io.Reader) error { return draft.AddTar(ctx, archive) }, progress)
+		return runMmdebstrap(ctx, work, args, func(archive io.Reader) error { return builder.AddTar(ctx, archive) }, progress)
 	})
 	if err != nil {
 		return image.Image{}, err
 	}
 
-	e := &editor{files: draft.Files}
+	e := &editor{files: builder.Files}
 	e.files.Remove(leftoverAptSettings)
 	e.files.Remove("/root/.profile")
 	e.write("/root/.bashrc", 0o644, recipeFile("bashrc"))
@@ -114,7 +114,7 @@ func addDebian(ctx context.Context, store *image.Store, draft *image.Draft, prog
 	return image.Image{Env: map[string]string{"SHELL": "/bin/bash"}}, e.err
 }
 
-func addOCI(ctx context.Context, draft *image.Draft, reference string, progress func(string)) (image.Image, error) {
+func addOCI(ctx context.Context, builder *image.Builder, reference string, progress func(string)) (image.Image, error) {
 	progress("Pulling " + reference)
 	var registry image.Registry
 	// Find explains a reference that does not parse.
@@ -127,7 +127,7 @@ func addOCI(ctx context.Context, draft *image.Draft, reference string, progress 
 	if err != nil {
 		return image.Image{}, err
 	}
-	img, err := draft.AddOCI(ctx, source, progress)
+	img, err := builder.AddOCI(ctx, source, progress)
 	if err != nil {
 		return image.Image{}, fmt.Errorf("pull %s: %w", reference, err)
 	}

@@ -24,11 +24,11 @@ func newStore(t *testing.T) *image.Store {
 	return store
 }
 
-func draftOf(t *testing.T, members ...Member) *image.Draft {
-	draft := newStore(t).New()
-	t.Cleanup(draft.Close)
-	Must(t, draft.AddTar(t.Context(), bytes.NewReader(Tar(t, append(members, bash...)...))))
-	return draft
+func builderOf(t *testing.T, members ...Member) *image.Builder {
+	builder := newStore(t).New()
+	t.Cleanup(builder.Close)
+	Must(t, builder.AddTar(t.Context(), bytes.NewReader(Tar(t, append(members, bash...)...))))
+	return builder
 }
 
 func TestBuildFromAnOCIImage(t *testing.T) {
@@ -99,10 +99,10 @@ func TestAnImageWithoutBashIsRefused(t *testing.T) {
 }
 
 func TestAnImagesOwnUserIsKept(t *testing.T) {
-	draft := draftOf(t, File("etc/passwd", "user:x:500:50::/srv/user:/bin/bash\n"))
-	img, err := Provision(draft.Files, image.Image{})
+	builder := builderOf(t, File("etc/passwd", "user:x:500:50::/srv/user:/bin/bash\n"))
+	img, err := Provision(builder.Files, image.Image{})
 	Must(t, err)
-	if home := draft.Files.Find("/srv/user"); img.Workdir != "/srv/user" ||
+	if home := builder.Files.Find("/srv/user"); img.Workdir != "/srv/user" ||
 		home.UID != 500 || home.GID != 50 || img.Env["PATH"] != defaultPath {
 		t.Errorf("got %+v, with the home %+v", img, home)
 	}
@@ -113,7 +113,7 @@ func TestProvisionNamesWhatIsInItsWay(t *testing.T) {
 		"/workspace is a file": File("workspace", ""),
 		"needs numeric ids":    File("etc/passwd", "user:x:one\n"),
 	} {
-		if _, err := Provision(draftOf(t, member).Files, image.Image{}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Provision(builderOf(t, member).Files, image.Image{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

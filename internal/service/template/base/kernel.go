@@ -42,8 +42,8 @@ func Kernel(ctx context.Context, store *image.Store) (digest string, err error) 
 	if digest, ok := LookupKernel(store); ok {
 		return digest, nil
 	}
-	draft := store.New()
-	defer draft.Close()
+	builder := store.New()
+	defer builder.Close()
 	files := map[string][]byte{"pack.sh": packScript, "init": initScript, "modprobe": modprobeScript}
 	err = withApt(ctx, store, files, func(work string, common []string) error {
 		args := append([]string{
@@ -57,10 +57,10 @@ func Kernel(ctx context.Context, store *image.Store) (digest string, err error) 
 		if err != nil {
 			return err
 		}
-		return errors.Join(draft.AddTar(ctx, kit), kit.Close())
+		return errors.Join(builder.AddTar(ctx, kit), kit.Close())
 	})
 	if err == nil {
-		digest, err = draft.Commit(ctx)
+		digest, err = builder.Commit(ctx)
 	}
 	if err != nil {
 		return "", err

@@ -26,8 +26,8 @@ func (r Runner) Pull(ctx context.Context, job Job, registry image.Registry, refe
 	if err != nil {
 		return image.Image{}, err
 	}
-	return r.importImage(ctx, job, digest.String(), func(draft *image.Draft, progress func(string)) (image.Image, error) {
-		return draft.AddOCI(ctx, source, progress)
+	return r.importImage(ctx, job, digest.String(), func(builder *image.Builder, progress func(string)) (image.Image, error) {
+		return builder.AddOCI(ctx, source, progress)
 	})
 }
 
@@ -39,29 +39,29 @@ func (r Runner) Import(ctx context.Context, job Job, hash, tag string) (image.Im
 		return image.Image{}, errors.New("the archive was not uploaded")
 	}
 	identity := chain(archive.Digest, tag)
-	return r.importImage(ctx, job, identity, func(draft *image.Draft, progress func(string)) (image.Image, error) {
-		return draft.AddSaved(ctx, archive.Path, tag, progress)
+	return r.importImage(ctx, job, identity, func(builder *image.Builder, progress func(string)) (image.Image, error) {
+		return builder.AddSaved(ctx, archive.Path, tag, progress)
 	})
 }
 
 func (r Runner) importImage(
-	ctx context.Context, job Job, identity string, fill func(*image.Draft, func(string)) (image.Image, error),
+	ctx context.Context, job Job, identity string, fill func(*image.Builder, func(string)) (image.Image, error),
 ) (image.Image, error) {
 	key := "origin " + chain(identity, base.Version())
 	if img, ok := r.Images.Lookup(job.Project, key); ok && !job.Force {
 		return img, nil
 	}
-	draft := r.Images.New()
-	defer draft.Close()
-	img, err := fill(draft, func(line string) { job.Log.Info(StageBase, line) })
+	builder := r.Images.New()
+	defer builder.Close()
+	img, err := fill(builder, func(line string) { job.Log.Info(StageBase, line) })
 	if err == nil {
-		img, err = base.Provision(draft.Files, img)
+		img, err = base.Provision(builder.Files, img)
 	}
 	if err == nil {
 		err = sandbox.CheckEnv(img.Env)
 	}
 	if err == nil {
-		img.Digest, err = draft.Commit(ctx)
+		img.Digest, err = builder.Commit(ctx)
 	}
 	if err != nil {
 		return image.Image{}, err

@@ -21,35 +21,35 @@ type workspace struct {
 	pending []edit
 	edited  bool
 
-	draft   *image.Draft
+	builder *image.Builder
 	preview *image.Preview
-	// stale is true while mounted lacks some change in the draft.
+	// stale is true while mounted lacks some change in the builder.
 	stale bool
-	// open holds the uploads that the draft refers to.
+	// open holds the uploads that the builder refers to.
 	open []*os.File
 }
 
 func (w *workspace) queue(change edit) { w.pending, w.edited = append(w.pending, change), true }
 
 func (w *workspace) addLayer(path string) {
-	w.queue(func(ctx context.Context, _ *tree.Tree) (bool, error) { return true, w.draft.AddUpper(ctx, path) })
+	w.queue(func(ctx context.Context, _ *tree.Tree) (bool, error) { return true, w.builder.AddUpper(ctx, path) })
 }
 
 // tree returns the files with every edit so far.
 func (w *workspace) tree(ctx context.Context) (_ *tree.Tree, err error) {
-	if w.draft == nil {
-		if w.draft, err = w.images.Edit(w.mounted); err != nil {
+	if w.builder == nil {
+		if w.builder, err = w.images.Edit(w.mounted); err != nil {
 			return nil, err
 		}
 	}
 	for ; len(w.pending) > 0; w.pending = w.pending[1:] {
-		changed, err := w.pending[0](ctx, w.draft.Files)
+		changed, err := w.pending[0](ctx, w.builder.Files)
 		if err != nil {
 			return nil, err
 		}
 		w.stale = w.stale || changed
 	}
-	return w.draft.Files, nil
+	return w.builder.Files, nil
 }
 
 // mountable returns an image, named as by a digest, that holds every edit so far.
@@ -81,7 +81,7 @@ func (w *workspace) commit(ctx context.Context) (string, error) {
 		return w.mounted, nil
 	}
 	w.dropPreview()
-	return w.draft.Commit(ctx)
+	return w.builder.Commit(ctx)
 }
 
 // read opens a plain tar as a tree of its own, whose files last until close.
@@ -104,8 +104,8 @@ func (w *workspace) dropPreview() {
 
 func (w *workspace) close() {
 	w.dropPreview()
-	if w.draft != nil {
-		w.draft.Close()
+	if w.builder != nil {
+		w.builder.Close()
 	}
 	for _, file := range w.open {
 		_ = file.Close() // It was only read.
