@@ -16,7 +16,6 @@ import (
 
 const logPage = 1000
 
-// Build is one build of a template.
 type Build struct {
 	client         *Client
 	TemplateID, ID string
@@ -27,13 +26,13 @@ func (c *Client) Build(templateID, buildID string) Build { return Build{c, templ
 
 // RequestBuild creates a build, which waits for its uploads and for Start.
 func (c *Client) RequestBuild(ctx context.Context, request rest.NewBuild) (Build, error) {
-	requested, err := fetch[rest.RequestedBuild](ctx, c, http.MethodPost, "/v3/templates", request)
+	requested, err := post[rest.RequestedBuild](ctx, c, "/v3/templates", request)
 	return c.Build(requested.TemplateID, requested.BuildID), err
 }
 
 // Upload sends the tar that write produces, unless the project already has a tar with that hash.
 func (b Build) Upload(ctx context.Context, hash string, write func(io.Writer) error) error {
-	link, err := fetch[rest.UploadLink](ctx, b.client, http.MethodGet, route("/templates/%s/files/%s", b.TemplateID, hash), nil)
+	link, err := get[rest.UploadLink](ctx, b.client, route("/templates/%s/files/%s", b.TemplateID, hash))
 	if err != nil || link.Present {
 		return err
 	}
@@ -54,13 +53,9 @@ func (b Build) Upload(ctx context.Context, hash string, write func(io.Writer) er
 		pipe.CloseWithError(err)
 	}()
 	// Behind a proxy, the server may not know the address that we reach it by.
-	request, err := http.NewRequestWithContext(ctx, http.MethodPut, b.client.url+target.RequestURI(), body)
-	if err != nil {
-		return err
-	}
-	response, err := b.client.send(request)
+	err = discardBody(b.client.open(ctx, http.MethodPut, target.RequestURI(), http.Header{}, body))
 	if err == nil {
-		return response.Body.Close()
+		return nil
 	}
 	body.Close()
 	if cause := <-failed; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
@@ -69,14 +64,13 @@ func (b Build) Upload(ctx context.Context, hash string, write func(io.Writer) er
 	return err
 }
 
-// Start sends the build's plan, and so starts the build.
 func (b Build) Start(ctx context.Context, plan rest.BuildPlan) error {
-	return b.client.call(ctx, http.MethodPost, route("/v2/templates/%s/builds/%s", b.TemplateID, b.ID), plan, nil)
+	return b.client.call(ctx, http.MethodPost, route("/v2/templates/%s/builds/%s", b.TemplateID, b.ID), plan)
 }
 
 // Cancel makes the build fail, unless it has already ended.
 func (b Build) Cancel(ctx context.Context) error {
-	return b.client.call(ctx, http.MethodPost, route("/api/templates/%s/builds/%s/cancel", b.TemplateID, b.ID), nil, nil)
+	return b.client.call(ctx, http.MethodPost, route("/api/templates/%s/builds/%s/cancel", b.TemplateID, b.ID), nil)
 }
 
 // Logs calls read with each entry of the build's log: the entries so far or, with follow, all until the build ends. It
@@ -87,7 +81,7 @@ func (b Build) Logs(ctx context.Context, follow bool, read func(rest.BuildLogEnt
 	for offset := 0; ; {
 		values := query("logsOffset", strconv.Itoa(offset), "limit", strconv.Itoa(logPage))
 		path := route("/templates/%s/builds/%s/status?", b.TemplateID, b.ID) + values.Encode()
-		progress, err := fetch[rest.BuildProgress](ctx, b.client, http.MethodGet, path, nil)
+		progress, err := get[rest.BuildProgress](ctx, b.client, path)
 		for _, entry := range progress.LogEntries {
 			read(entry)
 		}

@@ -52,7 +52,6 @@ func New(serverURL, key string) (*Client, error) {
 // URL is the server's address, without a trailing slash.
 func (c *Client) URL() string { return c.url }
 
-// Key is the API key that the client sends.
 func (c *Client) Key() string { return c.key }
 
 // Project returns the project that the client selects, or "" for its key's own project.

@@ -57,7 +57,6 @@ func (c Command) config() (*processpb.ProcessConfig, error) {
 	return config, nil
 }
 
-// Exit says how a command ended.
 type Exit struct {
 	// Code is what a shell would report: the exit code, or 128 plus the signal's number.
 	Code int

@@ -4,23 +4,13 @@ import (
 	"context"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/proto/jobpb"
 	"cubby/internal/proto/processpb"
 	"cubby/internal/util/agentstream"
 )
 
-// Job is a command whose output waits in the sandbox, in one log of both streams.
-type Job struct {
-	Key     string
-	PID     int
-	Command Command
-	// The log holds the bytes from First up to Next.
-	First, Next int64
-	// Exit is nil while the command runs.
-	Exit *Exit
-}
+// Job is a command whose output waits in the sandbox, in one log of both streams. Its End is nil while it runs.
+type Job = jobpb.JobInfo
 
 // Piece is a part of a job's log.
 type Piece struct {
@@ -41,14 +31,8 @@ func (s *Sandbox) StartJob(ctx context.Context, key string, command Command, tim
 	request := &jobpb.StartRequest{
 		Key: key, Process: config, TimeoutMs: uint64(timeout.Milliseconds()), Overflow: jobpb.Overflow_OVERFLOW_DROP_OLDEST,
 	}
-	err = s.retryRPC(ctx, nil, func(func()) error {
-		resp, err := s.jobs().Start(ctx, connect.NewRequest(request))
-		if err == nil {
-			pid = int(resp.Msg.GetPid())
-		}
-		return err
-	})
-	return pid, err
+	started, err := retryAgent(ctx, s, s.jobs().Start, request)
+	return int(started.GetPid()), err
 }
 
 // ReadJob calls read with the log from an offset on: what is there now or, with follow, all until the command ends. The
@@ -79,66 +63,39 @@ func (s *Sandbox) ReadJob(
 }
 
 // Jobs lists the jobs that are not forgotten, oldest first.
-func (s *Sandbox) Jobs(ctx context.Context) ([]Job, error) {
-	resp, err := s.jobs().List(ctx, connect.NewRequest(&jobpb.ListRequest{}))
-	if err != nil {
-		return nil, s.rpcError(err)
-	}
-	var jobs []Job
-	for _, info := range resp.Msg.GetJobs() {
-		job := Job{
-			Key: info.GetKey(), PID: int(info.GetPid()), Command: commandOf(info.GetProcess()),
-			First: int64(info.GetFirstOffset()), Next: int64(info.GetNextOffset()),
-		}
-		if info.GetEnd() != nil {
-			job.Exit = new(exitOf(info.GetEnd()))
-		}
-		jobs = append(jobs, job)
-	}
-	return jobs, nil
+func (s *Sandbox) Jobs(ctx context.Context) ([]*Job, error) {
+	resp, err := callAgent(ctx, s, s.jobs().List, &jobpb.ListRequest{})
+	return resp.GetJobs(), err
 }
 
 // KillJob kills a job's command and its descendants.
 func (s *Sandbox) KillJob(ctx context.Context, key string) error {
-	_, err := s.jobs().Signal(ctx, connect.NewRequest(&jobpb.SignalRequest{Key: key, Signal: sigkill}))
-	return s.rpcError(err)
+	_, err := callAgent(ctx, s, s.jobs().Signal, &jobpb.SignalRequest{Key: key, Signal: sigkill})
+	return err
 }
 
 // ForgetJob frees the log of a job that has ended.
 func (s *Sandbox) ForgetJob(ctx context.Context, key string) error {
-	_, err := s.jobs().Acknowledge(ctx, connect.NewRequest(&jobpb.AcknowledgeRequest{Key: key, End: true}))
-	return s.rpcError(err)
+	_, err := callAgent(ctx, s, s.jobs().Acknowledge, &jobpb.AcknowledgeRequest{Key: key, End: true})
+	return err
 }
 
 // Process is a running command that Run, a terminal or an E2B SDK started.
-type Process struct {
-	PID     int
-	Tag     string
-	Command Command
-}
+type Process = processpb.ProcessInfo
 
 // Processes lists the running commands that are not jobs.
-func (s *Sandbox) Processes(ctx context.Context) ([]Process, error) {
-	resp, err := s.processes().List(ctx, connect.NewRequest(&processpb.ListRequest{}))
-	if err != nil {
-		return nil, s.rpcError(err)
-	}
-	var processes []Process
-	for _, info := range resp.Msg.GetProcesses() {
-		processes = append(processes, Process{PID: int(info.GetPid()), Tag: info.GetTag(), Command: commandOf(info.GetConfig())})
-	}
-	return processes, nil
+func (s *Sandbox) Processes(ctx context.Context) ([]*Process, error) {
+	resp, err := callAgent(ctx, s, s.processes().List, &processpb.ListRequest{})
+	return resp.GetProcesses(), err
 }
 
 // KillProcess kills a command that Processes lists.
 func (s *Sandbox) KillProcess(ctx context.Context, pid int) error {
-	_, err := s.processes().SendSignal(ctx, connect.NewRequest(&processpb.SendSignalRequest{
-		Process: &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Pid{Pid: uint32(pid)}},
-		Signal:  processpb.Signal_SIGNAL_SIGKILL,
-	}))
-	return s.rpcError(err)
+	request := &processpb.SendSignalRequest{Process: byPID(pid), Signal: processpb.Signal_SIGNAL_SIGKILL}
+	_, err := callAgent(ctx, s, s.processes().SendSignal, request)
+	return err
 }
 
-func commandOf(config *processpb.ProcessConfig) Command {
-	return Command{Program: config.GetCmd(), Args: config.GetArgs(), Env: config.GetEnvs(), Dir: config.GetCwd()}
+func byPID(pid int) *processpb.ProcessSelector {
+	return &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Pid{Pid: uint32(pid)}}
 }

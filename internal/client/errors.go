@@ -53,7 +53,6 @@ func Status(err error) int {
 	return 0
 }
 
-// IsNotFound reports whether err is a 404 response.
 func IsNotFound(err error) bool { return Status(err) == http.StatusNotFound }
 
 func readError(resp *http.Response) *Error {

@@ -28,18 +28,12 @@ type Cell = interpreterapi.Cell
 
 // Execution is the output of a cell. Every field is untrusted.
 type Execution struct {
-	Count   int          `json:"execution_count"`
-	Stdout  string       `json:"stdout"`
-	Stderr  string       `json:"stderr"`
-	Results []CellResult `json:"results"`
+	Count   int                     `json:"execution_count"`
+	Stdout  string                  `json:"stdout"`
+	Stderr  string                  `json:"stderr"`
+	Results []interpreterapi.Result `json:"results"`
 	// Error is nil unless the code failed.
 	Error *interpreterapi.Error `json:"error,omitempty"`
-}
-
-// CellResult is a value or a display, in each form that it has.
-type CellResult struct {
-	Text string `json:"text,omitempty"`
-	interpreterapi.Formats
 }
 
 // Text returns the plain form of the cell's last expression.
@@ -55,7 +49,7 @@ func (e Execution) Text() string {
 // RunCode runs a cell to its end. A failure of the code is reported in Execution.Error, not as an error. Ending ctx
 // interrupts the cell and keeps the interpreter's state; the output until then is returned with the error.
 func (s *Sandbox) RunCode(ctx context.Context, cell Cell) (Execution, error) {
-	execution := Execution{Results: []CellResult{}}
+	execution := Execution{Results: []interpreterapi.Result{}}
 	var stdout, stderr strings.Builder
 	kept := 0
 	err := s.streamCode(ctx, cell, func(event interpreterapi.Event, size int) error {
@@ -75,7 +69,8 @@ func (s *Sandbox) RunCode(ctx context.Context, cell Cell) (Execution, error) {
 		case interpreterapi.TypeStderr:
 			stderr.WriteString(text)
 		case interpreterapi.TypeResult:
-			execution.Results = append(execution.Results, CellResult{text, *cmp.Or(event.Formats, &interpreterapi.Formats{})})
+			formats := cmp.Or(event.Formats, &interpreterapi.Formats{})
+			execution.Results = append(execution.Results, interpreterapi.Result{Text: text, Formats: *formats})
 		case interpreterapi.TypeError:
 			execution.Error = event.Error
 		}
@@ -96,25 +91,22 @@ func (s *Sandbox) streamCode(ctx context.Context, cell Cell, report func(event i
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.client.url+"/execute", bytes.NewReader(body))
+	header := s.header(agentapi.InterpreterPort)
+	header.Set("Content-Type", "application/json")
+	events, err := s.client.open(ctx, http.MethodPost, "/execute", header, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := s.sendTo(agentapi.InterpreterPort, req)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = resp.Body.Close() }()
+	defer events.Close()
 
 	var reportErr error
-	err = agentstream.ReadCell(resp.Body, maxEventBytes, func(event interpreterapi.Event, size int) error {
+	err = agentstream.ReadCell(events, maxEventBytes, func(event interpreterapi.Event, size int) error {
 		reportErr = report(event, size)
 		return reportErr
 	})
 	switch {
 	case err == nil:
-		_, _ = io.CopyN(io.Discard, resp.Body, maxErrorBytes) // Keeps the connection reusable.
+		_, _ = io.CopyN(io.Discard, events, maxErrorBytes) // Keeps the connection reusable.
 		return nil
 	case reportErr != nil:
 		return reportErr

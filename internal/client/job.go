@@ -49,7 +49,7 @@ func (s *Sandbox) Exec(ctx context.Context, command Command, options ExecOptions
 	if err != nil {
 		return Exit{}, err
 	}
-	j := &job{sandbox: s, rpc: s.jobs(), key: rand.Text(), options: options, advanced: make(chan struct{}, 1)}
+	j := &job{sandbox: s, rpc: s.jobs(), key: rand.Text(), options: options, advanced: wait.NewSignal()}
 	request := &jobpb.StartRequest{
 		Key: j.key, Process: config, Stdin: options.Stdin != nil,
 		TimeoutMs: uint64(max(options.Timeout+time.Millisecond-1, 0) / time.Millisecond),
@@ -67,7 +67,7 @@ type job struct {
 	options ExecOptions
 
 	delivered atomic.Uint64 // How much of the log the caller has.
-	advanced  chan struct{} // Says that delivered has grown.
+	advanced  wait.Signal   // Says that delivered has grown.
 }
 
 func (j *job) run(ctx context.Context, request *jobpb.StartRequest) (Exit, error) {
@@ -116,10 +116,7 @@ func (j *job) deliver(chunk *jobpb.ReadResponse_Chunk) error {
 		}
 	}
 	j.delivered.Add(uint64(len(chunk.GetData())))
-	select {
-	case j.advanced <- struct{}{}:
-	default:
-	}
+	j.advanced.Notify()
 	return nil
 }
 
@@ -134,12 +131,8 @@ func (j *job) acknowledge(ctx context.Context) error {
 		if err := wait.For(ctx, acknowledgeInterval); err != nil {
 			return err
 		}
-		err := j.sandbox.retryRPC(ctx, nil, func(func()) error {
-			request := &jobpb.AcknowledgeRequest{Key: j.key, Offset: j.delivered.Load()}
-			_, err := j.rpc.Acknowledge(ctx, connect.NewRequest(request))
-			return err
-		})
-		if err != nil {
+		request := &jobpb.AcknowledgeRequest{Key: j.key, Offset: j.delivered.Load()}
+		if _, err := retryAgent(ctx, j.sandbox, j.rpc.Acknowledge, request); err != nil {
 			return err
 		}
 	}
@@ -159,15 +152,8 @@ func (j *job) feed(ctx context.Context) error {
 			return fmt.Errorf("read the command's input: %w", err)
 		}
 		for data := buffer[:n]; len(data) > 0 || last; {
-			var taken *jobpb.WriteStdinResponse
-			err := j.sandbox.retryRPC(ctx, nil, func(func()) error {
-				request := &jobpb.WriteStdinRequest{Key: j.key, Offset: offset, Data: data, Close: last}
-				resp, err := j.rpc.WriteStdin(ctx, connect.NewRequest(request))
-				if err == nil {
-					taken = resp.Msg
-				}
-				return err
-			})
+			request := &jobpb.WriteStdinRequest{Key: j.key, Offset: offset, Data: data, Close: last}
+			taken, err := retryAgent(ctx, j.sandbox, j.rpc.WriteStdin, request)
 			if err != nil || taken.GetClosed() {
 				return err
 			}
@@ -186,16 +172,12 @@ func (j *job) forwardSignals(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case number := <-j.options.Signals:
-			if err := j.sandbox.retryRPC(ctx, nil, func(func()) error { return j.signal(ctx, number) }); err != nil {
+			request := &jobpb.SignalRequest{Key: j.key, Signal: int32(number)}
+			if _, err := retryAgent(ctx, j.sandbox, j.rpc.Signal, request); err != nil {
 				return err
 			}
 		}
 	}
-}
-
-func (j *job) signal(ctx context.Context, number int) error {
-	_, err := j.rpc.Signal(ctx, connect.NewRequest(&jobpb.SignalRequest{Key: j.key, Signal: int32(number)}))
-	return err
 }
 
 // release makes the agent forget the job. It is best effort: a job that remains is freed with the sandbox.
@@ -203,7 +185,7 @@ func (j *job) release(ctx context.Context, kill bool) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
 	if kill {
-		if j.signal(ctx, sigkill) != nil {
+		if j.sandbox.KillJob(ctx, j.key) != nil {
 			return
 		}
 		// Only a job that has ended can be forgotten.

@@ -10,27 +10,26 @@ import (
 
 // Nodes lists the nodes of a cluster. A single server has none.
 func (c *Client) Nodes(ctx context.Context) ([]rest.Node, error) {
-	return fetch[[]rest.Node](ctx, c, http.MethodGet, "/api/nodes", nil)
+	return get[[]rest.Node](ctx, c, "/api/nodes")
 }
 
 // Health returns nil if sandboxes can be created.
 func (c *Client) Health(ctx context.Context) error {
-	return c.call(ctx, http.MethodGet, "/health", nil, nil)
+	return c.call(ctx, http.MethodGet, "/health", nil)
 }
 
-// Pools describes the pools of ready sandboxes.
 func (c *Client) Pools(ctx context.Context) ([]rest.Pool, error) {
-	return fetch[[]rest.Pool](ctx, c, http.MethodGet, "/api/pools", nil)
+	return get[[]rest.Pool](ctx, c, "/api/pools")
 }
 
 // Runtimes lists the runtimes, and whether the server can run each.
 func (c *Client) Runtimes(ctx context.Context) ([]rest.Runtime, error) {
-	return fetch[[]rest.Runtime](ctx, c, http.MethodGet, "/api/runtimes", nil)
+	return get[[]rest.Runtime](ctx, c, "/api/runtimes")
 }
 
 // Verify makes the server check all of its stored data for damage.
 func (c *Client) Verify(ctx context.Context) (rest.Verification, error) {
-	return fetch[rest.Verification](ctx, c, http.MethodPost, "/api/verify", nil)
+	return post[rest.Verification](ctx, c, "/api/verify", nil)
 }
 
 // OpenBackup streams a backup from a server. header holds the backup token. The caller closes the stream.

@@ -34,17 +34,28 @@ func query(pairs ...string) url.Values {
 	return values
 }
 
-// call sends in as JSON and decodes the response into out. Either may be nil.
-func (c *Client) call(ctx context.Context, method, path string, in, out any) error {
-	_, err := c.exchange(ctx, method, path, in, out)
+// call sends in, which may be nil, as JSON, and ignores the response's body.
+func (c *Client) call(ctx context.Context, method, path string, in any) error {
+	_, err := c.exchange(ctx, method, path, in, nil)
 	return err
 }
 
+func (c *Client) delete(ctx context.Context, path string) error {
+	return c.call(ctx, http.MethodDelete, path, nil)
+}
+
 // fetch is call for a response of type T.
-func fetch[T any](ctx context.Context, c *Client, method, path string, in any) (T, error) {
-	var out T
-	err := c.call(ctx, method, path, in, &out)
+func fetch[T any](ctx context.Context, c *Client, method, path string, in any) (out T, err error) {
+	_, err = c.exchange(ctx, method, path, in, &out)
 	return out, err
+}
+
+func get[T any](ctx context.Context, c *Client, path string) (T, error) {
+	return fetch[T](ctx, c, http.MethodGet, path, nil)
+}
+
+func post[T any](ctx context.Context, c *Client, path string, in any) (T, error) {
+	return fetch[T](ctx, c, http.MethodPost, path, in)
 }
 
 // fetchPages gathers every page of a list.
@@ -75,26 +86,20 @@ func fetchSome[T any](ctx context.Context, c *Client, path string, values url.Va
 
 func (c *Client) exchange(ctx context.Context, method, path string, in, out any) (http.Header, error) {
 	var body io.Reader
+	header := c.credentials()
 	if in != nil {
 		encoded, err := json.Marshal(in)
 		if err != nil {
 			return nil, err
 		}
 		body = bytes.NewReader(encoded)
+		header.Set("Content-Type", "application/json")
 	}
-	req, err := http.NewRequestWithContext(ctx, method, c.url+path, body)
+	resp, err := c.request(ctx, method, path, header, body)
 	if err != nil {
 		return nil, err
 	}
-	c.identify(req)
-	if in != nil {
-		req.Header.Set("Content-Type", "application/json")
-	}
-	resp, err := c.send(req)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = resp.Body.Close() }()
+	defer resp.Body.Close()
 	payload, err := io.ReadAll(resp.Body)
 	if err != nil {
 		return nil, &UnreachableError{URL: c.url, Cause: err}
@@ -107,19 +112,31 @@ func (c *Client) exchange(ctx context.Context, method, path string, in, out any)
 	return resp.Header, nil
 }
 
-// open makes a call and returns the response body as a stream. The caller closes it.
-func (c *Client) open(ctx context.Context, method, path string, header http.Header, body io.Reader) (io.ReadCloser, error) {
+func (c *Client) request(ctx context.Context, method, path string, header http.Header, body io.Reader) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, method, c.url+path, body)
 	if err != nil {
 		return nil, err
 	}
 	req.Header = header
-	c.identify(req)
-	resp, err := c.send(req)
+	return c.send(req)
+}
+
+// open returns the body of a request's response as a stream. The caller closes it.
+func (c *Client) open(ctx context.Context, method, path string, header http.Header, body io.Reader) (io.ReadCloser, error) {
+	resp, err := c.request(ctx, method, path, header, body)
 	if err != nil {
 		return nil, err
 	}
 	return resp.Body, nil
+}
+
+// discardBody reads the body before it closes it, which keeps the connection reusable.
+func discardBody(body io.ReadCloser, err error) error {
+	if err != nil {
+		return err
+	}
+	_, _ = io.CopyN(io.Discard, body, maxErrorBytes)
+	return body.Close()
 }
 
 func decodeBody[T any](body io.ReadCloser, err error) (value T, _ error) {
@@ -131,11 +148,13 @@ func decodeBody[T any](body io.ReadCloser, err error) (value T, _ error) {
 	return value, err
 }
 
-func (c *Client) identify(req *http.Request) {
-	req.Header.Set("X-API-Key", c.key)
+// credentials returns the headers of a control-plane call. They must never be sent to a sandbox.
+func (c *Client) credentials() http.Header {
+	header := http.Header{"X-Api-Key": {c.key}}
 	if c.project != "" {
-		req.Header.Set(rest.ProjectHeader, c.project)
+		header.Set(rest.ProjectHeader, c.project)
 	}
+	return header
 }
 
 // send returns an error for any status but 2xx.
@@ -152,7 +171,7 @@ func (c *Client) send(req *http.Request) (*http.Response, error) {
 		return nil, &UnreachableError{URL: c.url, Cause: err}
 	}
 	if resp.StatusCode >= http.StatusMultipleChoices {
-		defer func() { _ = resp.Body.Close() }()
+		defer resp.Body.Close()
 		return nil, readError(resp)
 	}
 	return resp, nil

@@ -1,6 +1,9 @@
 package client
 
 import (
+	"context"
+	"encoding/base64"
+	"maps"
 	"net/http"
 	"strconv"
 
@@ -38,17 +41,17 @@ func (s *Sandbox) As(user string) *Sandbox {
 
 // Do sends a request to the sandbox's agent. Any status but 2xx is an error.
 func (s *Sandbox) Do(req *http.Request) (*http.Response, error) {
-	return s.sendTo(agentapi.EnvdPort, req)
+	maps.Copy(req.Header, s.header(agentapi.EnvdPort))
+	return s.client.send(req)
 }
 
-func (s *Sandbox) sendTo(port int, req *http.Request) (*http.Response, error) {
-	req.Header.Set("E2b-Sandbox-Id", s.ID)
-	req.Header.Set("E2b-Sandbox-Port", strconv.Itoa(port))
-	req.Header.Set("X-Access-Token", s.token)
+// header addresses a request to a port of the sandbox.
+func (s *Sandbox) header(port int) http.Header {
+	header := http.Header{"E2b-Sandbox-Id": {s.ID}, "E2b-Sandbox-Port": {strconv.Itoa(port)}, "X-Access-Token": {s.token}}
 	if s.user != "" {
-		req.SetBasicAuth(s.user, "")
+		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(s.user+":")))
 	}
-	return s.client.send(req)
+	return header
 }
 
 var rpcOptions = connect.WithClientOptions(
@@ -67,4 +70,25 @@ func (s *Sandbox) jobs() jobpbconnect.JobsClient {
 
 func (s *Sandbox) filesystem() filesystempbconnect.FilesystemClient {
 	return filesystempbconnect.NewFilesystemClient(s, s.client.url, rpcOptions)
+}
+
+type agentMethod[Req, Resp any] = func(context.Context, *connect.Request[Req]) (*connect.Response[Resp], error)
+
+// callAgent makes one unary RPC. After an error the response is nil, on which protobuf's getters still work.
+func callAgent[Req, Resp any](ctx context.Context, s *Sandbox, method agentMethod[Req, Resp], request *Req) (*Resp, error) {
+	resp, err := method(ctx, connect.NewRequest(request))
+	if err != nil {
+		return nil, s.rpcError(err)
+	}
+	return resp.Msg, nil
+}
+
+// retryAgent is callAgent that continues across lost connections.
+func retryAgent[Req, Resp any](ctx context.Context, s *Sandbox, method agentMethod[Req, Resp], request *Req) (*Resp, error) {
+	var resp *Resp
+	err := s.retryRPC(ctx, nil, func(func()) (err error) {
+		resp, err = callAgent(ctx, s, method, request)
+		return err
+	})
+	return resp, err
 }

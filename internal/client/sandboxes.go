@@ -19,7 +19,6 @@ func Seconds(d time.Duration) int {
 	return seconds
 }
 
-// Create starts a sandbox.
 func (c *Client) Create(ctx context.Context, req rest.NewSandbox) (*Sandbox, error) {
 	return c.fetchSandbox(ctx, "/api/sandboxes", req)
 }
@@ -35,7 +34,7 @@ func (c *Client) Resume(ctx context.Context, id string, req rest.ConnectRequest)
 }
 
 func (c *Client) fetchSandbox(ctx context.Context, path string, req any) (*Sandbox, error) {
-	sandbox, err := fetch[rest.Sandbox](ctx, c, http.MethodPost, path, req)
+	sandbox, err := post[rest.Sandbox](ctx, c, path, req)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +43,7 @@ func (c *Client) fetchSandbox(ctx context.Context, path string, req any) (*Sandb
 
 // Info describes a sandbox, token included, without resuming it or extending its timeout.
 func (c *Client) Info(ctx context.Context, id string) (rest.SandboxDetail, error) {
-	return fetch[rest.SandboxDetail](ctx, c, http.MethodGet, route("/sandboxes/%s", id), nil)
+	return get[rest.SandboxDetail](ctx, c, route("/sandboxes/%s", id))
 }
 
 // Filter selects sandboxes. Its zero value matches all.
@@ -66,12 +65,12 @@ func (c *Client) List(ctx context.Context, filter Filter) ([]rest.SandboxDetail,
 
 // Kill removes a sandbox, whatever its state.
 func (c *Client) Kill(ctx context.Context, id string) error {
-	return c.call(ctx, http.MethodDelete, route("/sandboxes/%s", id), nil, nil)
+	return c.delete(ctx, route("/sandboxes/%s", id))
 }
 
 // SetTimeout makes a sandbox expire after the given time, counted from now.
 func (c *Client) SetTimeout(ctx context.Context, id string, life time.Duration) error {
-	return c.call(ctx, http.MethodPost, route("/sandboxes/%s/timeout", id), rest.TimeoutRequest{Timeout: new(Seconds(life))}, nil)
+	return c.call(ctx, http.MethodPost, route("/sandboxes/%s/timeout", id), rest.TimeoutRequest{Timeout: new(Seconds(life))})
 }
 
 // Logs returns up to 1000 of a sandbox's events, from the millisecond of since
@@ -81,16 +80,17 @@ func (c *Client) Logs(ctx context.Context, id string, since time.Time) ([]rest.L
 	if !since.IsZero() {
 		path += "?start=" + strconv.FormatInt(since.UnixMilli(), 10)
 	}
-	logs, err := fetch[rest.SandboxLogs](ctx, c, http.MethodGet, path, nil)
+	logs, err := get[rest.SandboxLogs](ctx, c, path)
 	return logs.LogEntries, err
-}
-
-// Metrics returns a sandbox's samples of the last hour, oldest first.
-func (c *Client) Metrics(ctx context.Context, id string) ([]rest.Metric, error) {
-	return fetch[[]rest.Metric](ctx, c, http.MethodGet, route("/sandboxes/%s/metrics", id), nil)
 }
 
 // Newest returns the first page of all sandboxes.
 func (c *Client) Newest(ctx context.Context) ([]rest.SandboxDetail, error) {
-	return fetch[[]rest.SandboxDetail](ctx, c, http.MethodGet, "/v2/sandboxes", nil)
+	return get[[]rest.SandboxDetail](ctx, c, "/v2/sandboxes")
+}
+
+// Execute runs a command or code in a sandbox that the server creates and cleans up. A failure or timeout of the
+// command is reported in the response, not as an error.
+func (c *Client) Execute(ctx context.Context, request rest.ExecuteRequest) (rest.ExecuteResponse, error) {
+	return post[rest.ExecuteResponse](ctx, c, "/api/execute", request)
 }

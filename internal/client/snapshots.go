@@ -9,17 +9,17 @@ import (
 
 // Pause saves a sandbox to disk and stops it. It returns status 409 if the sandbox is already paused.
 func (c *Client) Pause(ctx context.Context, id string, req rest.PauseRequest) error {
-	return c.call(ctx, http.MethodPost, route("/sandboxes/%s/pause", id), req, nil)
+	return c.call(ctx, http.MethodPost, route("/sandboxes/%s/pause", id), req)
 }
 
 // Fork starts copies of a running sandbox. Each copy succeeds or fails by itself.
 func (c *Client) Fork(ctx context.Context, id string, req rest.ForkRequest) ([]rest.ForkResult, error) {
-	return fetch[[]rest.ForkResult](ctx, c, http.MethodPost, route("/sandboxes/%s/fork", id), req)
+	return post[[]rest.ForkResult](ctx, c, route("/sandboxes/%s/fork", id), req)
 }
 
 // CreateSnapshot saves a sandbox, which keeps running.
 func (c *Client) CreateSnapshot(ctx context.Context, id string, req rest.SnapshotRequest) (rest.Snapshot, error) {
-	return fetch[rest.Snapshot](ctx, c, http.MethodPost, route("/sandboxes/%s/snapshots", id), req)
+	return post[rest.Snapshot](ctx, c, route("/sandboxes/%s/snapshots", id), req)
 }
 
 // Snapshots lists snapshots, newest first. An empty sandboxID or name matches all.
@@ -27,18 +27,16 @@ func (c *Client) Snapshots(ctx context.Context, sandboxID, name string) ([]rest.
 	return fetchPages[rest.Snapshot](ctx, c, "/snapshots", query("sandboxID", sandboxID, "name", name))
 }
 
-// DeleteSnapshot removes a snapshot.
 func (c *Client) DeleteSnapshot(ctx context.Context, snapshotID string) error {
-	return c.call(ctx, http.MethodDelete, route("/templates/%s", snapshotID), nil, nil)
+	return c.delete(ctx, route("/templates/%s", snapshotID))
 }
 
 // Rollback returns a sandbox to a snapshot, under the same id.
 func (c *Client) Rollback(ctx context.Context, id, snapshotID string) (rest.SandboxDetail, error) {
 	req := rest.RollbackRequest{SnapshotID: snapshotID}
-	return fetch[rest.SandboxDetail](ctx, c, http.MethodPost, route("/api/sandboxes/%s/rollback", id), req)
+	return post[rest.SandboxDetail](ctx, c, route("/api/sandboxes/%s/rollback", id), req)
 }
 
-// DiffOptions says what Diff compares.
 type DiffOptions struct {
 	Since string // A snapshot; empty means the sandbox's template.
 	Path  string // An absolute path; empty means all files.
@@ -51,5 +49,5 @@ func (c *Client) Diff(ctx context.Context, id string, options DiffOptions) (rest
 	if options.Patch {
 		values.Set("patch", "true")
 	}
-	return fetch[rest.Diff](ctx, c, http.MethodGet, route("/api/sandboxes/%s/diff", id)+"?"+values.Encode(), nil)
+	return get[rest.Diff](ctx, c, route("/api/sandboxes/%s/diff", id)+"?"+values.Encode())
 }

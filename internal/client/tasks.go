@@ -24,13 +24,14 @@ func (c *Client) SubmitTask(ctx context.Context, task rest.NewTask, idempotencyK
 	if err != nil {
 		return rest.Task{}, err
 	}
-	header := http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {cmp.Or(idempotencyKey, rand.Text())}}
+	header := c.credentials()
+	header.Set("Content-Type", "application/json")
+	header.Set("Idempotency-Key", cmp.Or(idempotencyKey, rand.Text()))
 	return decodeBody[rest.Task](c.open(ctx, http.MethodPost, "/api/tasks", header, bytes.NewReader(body)))
 }
 
-// Task returns the current state of a task.
 func (c *Client) Task(ctx context.Context, id string) (rest.Task, error) {
-	return fetch[rest.Task](ctx, c, http.MethodGet, route("/api/tasks/%s", id), nil)
+	return get[rest.Task](ctx, c, route("/api/tasks/%s", id))
 }
 
 // Tasks lists tasks, newest first. An empty session, or no status, matches all.
@@ -40,25 +41,24 @@ func (c *Client) Tasks(ctx context.Context, session string, statuses ...string) 
 
 // CancelTask cancels a task, and returns its new state.
 func (c *Client) CancelTask(ctx context.Context, id string) (rest.Task, error) {
-	return fetch[rest.Task](ctx, c, http.MethodPost, route("/api/tasks/%s/cancel", id), nil)
+	return post[rest.Task](ctx, c, route("/api/tasks/%s/cancel", id), nil)
 }
 
 // DeleteTask removes a task that has ended, with its output and artifacts.
 func (c *Client) DeleteTask(ctx context.Context, id string) error {
-	return c.call(ctx, http.MethodDelete, route("/api/tasks/%s", id), nil, nil)
+	return c.delete(ctx, route("/api/tasks/%s", id))
 }
 
 // EndTaskSession destroys the sandbox of one of this key's task sessions, if it has one.
 func (c *Client) EndTaskSession(ctx context.Context, session string) error {
-	return c.call(ctx, http.MethodDelete, route("/api/tasks/sessions/%s", session), nil, nil)
+	return c.delete(ctx, route("/api/tasks/sessions/%s", session))
 }
 
 // TaskArtifact opens an artifact. The caller closes it.
 func (c *Client) TaskArtifact(ctx context.Context, id, path string) (io.ReadCloser, error) {
-	return c.open(ctx, http.MethodGet, route("/api/tasks/%s/artifacts/%s", id, path), http.Header{}, nil)
+	return c.open(ctx, http.MethodGet, route("/api/tasks/%s/artifacts/%s", id, path), c.credentials(), nil)
 }
 
-// TaskEventOptions selects a task's events.
 type TaskEventOptions struct {
 	// After skips the events up to and including this id.
 	After int64
@@ -72,7 +72,7 @@ type TaskEventOptions struct {
 func (c *Client) TaskEvents(ctx context.Context, id string, options TaskEventOptions, handle func(rest.TaskEvent) error) error {
 	return reconnect(ctx, options.Lost, func(connected func()) (bool, error) {
 		values := query("after", strconv.FormatInt(options.After, 10), "follow", strconv.FormatBool(options.Follow))
-		stream, err := c.open(ctx, http.MethodGet, route("/api/tasks/%s/events?", id)+values.Encode(), http.Header{}, nil)
+		stream, err := c.open(ctx, http.MethodGet, route("/api/tasks/%s/events?", id)+values.Encode(), c.credentials(), nil)
 		if err == nil {
 			connected()
 			err = c.readTaskEvents(stream, &options, handle)

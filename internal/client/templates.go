@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"time"
 
 	"cubby/internal/proto/rest"
@@ -18,7 +17,7 @@ func preparationRoute(name, runtime string) string {
 
 // Preparation returns the progress of Prepare.
 func (c *Client) Preparation(ctx context.Context, name, runtime string) (rest.Preparation, error) {
-	return fetch[rest.Preparation](ctx, c, http.MethodGet, preparationRoute(name, runtime), nil)
+	return get[rest.Preparation](ctx, c, preparationRoute(name, runtime))
 }
 
 // Prepare builds a built-in template unless it is ready, and waits for the build. It calls progress once with each line
@@ -31,7 +30,7 @@ func (c *Client) Prepare(ctx context.Context, name string, progress func(line st
 func (c *Client) PrepareForRuntime(
 	ctx context.Context, name, runtime string, progress func(line string),
 ) (rest.Preparation, error) {
-	state, err := fetch[rest.Preparation](ctx, c, http.MethodPost, preparationRoute(name, runtime), nil)
+	state, err := post[rest.Preparation](ctx, c, preparationRoute(name, runtime), nil)
 	if err != nil || state.Status == rest.PreparationStatusReady {
 		return state, err
 	}
@@ -64,15 +63,15 @@ func (c *Client) Templates(ctx context.Context) ([]rest.Template, error) {
 
 // BuiltInTemplates lists the templates that every project has.
 func (c *Client) BuiltInTemplates(ctx context.Context) ([]rest.Template, error) {
-	return fetch[[]rest.Template](ctx, c, http.MethodGet, "/api/templates/built-in", nil)
+	return get[[]rest.Template](ctx, c, "/api/templates/built-in")
 }
 
 // Template describes a template or a snapshot.
 func (c *Client) Template(ctx context.Context, name string) (rest.Template, error) {
-	return fetch[rest.Template](ctx, c, http.MethodGet, route("/v2/templates/%s", name), nil)
+	return get[rest.Template](ctx, c, route("/v2/templates/%s", name))
 }
 
 // DeleteTemplate deletes a template, or with "name:tag" one of its tags.
 func (c *Client) DeleteTemplate(ctx context.Context, name string) error {
-	return c.call(ctx, http.MethodDelete, route("/templates/%s", name), nil, nil)
+	return c.delete(ctx, route("/templates/%s", name))
 }

@@ -13,9 +13,9 @@ import (
 
 // Terminal is a command on a pseudo-terminal in a sandbox.
 type Terminal struct {
-	sandbox  *Sandbox
-	selector *processpb.ProcessSelector
-	stream   *connect.ServerStreamForClient[processpb.StartResponse]
+	sandbox *Sandbox
+	pid     int
+	stream  *connect.ServerStreamForClient[processpb.StartResponse]
 }
 
 // InteractiveShell is the command that a terminal usually runs.
@@ -37,11 +37,10 @@ func (s *Sandbox) OpenTerminal(ctx context.Context, command Command, columns, ro
 		return nil, s.rpcError(err)
 	}
 	if !stream.Receive() {
-		defer func() { _ = stream.Close() }()
+		defer stream.Close()
 		return nil, s.rpcError(cmp.Or(stream.Err(), agentstream.ErrNoEnd))
 	}
-	pid := &processpb.ProcessSelector_Pid{Pid: stream.Msg().GetEvent().GetStart().GetPid()}
-	return &Terminal{sandbox: s, selector: &processpb.ProcessSelector{Selector: pid}, stream: stream}, nil
+	return &Terminal{sandbox: s, pid: int(stream.Msg().GetEvent().GetStart().GetPid()), stream: stream}, nil
 }
 
 // Wait copies the terminal's output to screen until the command ends. After a lost connection it calls lost, as Exec
@@ -54,11 +53,11 @@ func (t *Terminal) Wait(ctx context.Context, screen io.Writer, lost func(cause e
 		return exit, err
 	}
 	err = t.sandbox.retryRPC(ctx, lost, func(connected func()) error {
-		stream, err := t.sandbox.processes().Connect(ctx, connect.NewRequest(&processpb.ConnectRequest{Process: t.selector}))
+		stream, err := t.sandbox.processes().Connect(ctx, connect.NewRequest(&processpb.ConnectRequest{Process: byPID(t.pid)}))
 		if err != nil {
 			return err
 		}
-		defer func() { _ = stream.Close() }()
+		defer stream.Close()
 		eventOf := func(message *processpb.ConnectResponse) *processpb.ProcessEvent {
 			connected()
 			return message.GetEvent()
@@ -72,21 +71,17 @@ func (t *Terminal) Wait(ctx context.Context, screen io.Writer, lost func(cause e
 // Type sends keys.
 func (t *Terminal) Type(ctx context.Context, keys []byte) error {
 	input := &processpb.ProcessInput{Input: &processpb.ProcessInput_Pty{Pty: keys}}
-	request := &processpb.SendInputRequest{Process: t.selector, Input: input}
-	_, err := t.sandbox.processes().SendInput(ctx, connect.NewRequest(request))
-	return t.sandbox.rpcError(err)
+	request := &processpb.SendInputRequest{Process: byPID(t.pid), Input: input}
+	_, err := callAgent(ctx, t.sandbox, t.sandbox.processes().SendInput, request)
+	return err
 }
 
-// Resize changes the terminal's size.
 func (t *Terminal) Resize(ctx context.Context, columns, rows int) error {
-	request := &processpb.UpdateRequest{Process: t.selector, Pty: ptyOf(columns, rows)}
-	_, err := t.sandbox.processes().Update(ctx, connect.NewRequest(request))
-	return t.sandbox.rpcError(err)
+	request := &processpb.UpdateRequest{Process: byPID(t.pid), Pty: ptyOf(columns, rows)}
+	_, err := callAgent(ctx, t.sandbox, t.sandbox.processes().Update, request)
+	return err
 }
 
-// Kill ends the terminal's command.
 func (t *Terminal) Kill(ctx context.Context) error {
-	request := &processpb.SendSignalRequest{Process: t.selector, Signal: processpb.Signal_SIGNAL_SIGKILL}
-	_, err := t.sandbox.processes().SendSignal(ctx, connect.NewRequest(request))
-	return t.sandbox.rpcError(err)
+	return t.sandbox.KillProcess(ctx, t.pid)
 }

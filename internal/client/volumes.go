@@ -10,19 +10,18 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// CreateVolume makes an empty volume.
 func (c *Client) CreateVolume(ctx context.Context, req rest.NewVolume) (rest.Volume, error) {
-	return fetch[rest.Volume](ctx, c, http.MethodPost, "/volumes", req)
+	return post[rest.Volume](ctx, c, "/volumes", req)
 }
 
 // Volumes lists volumes by name.
 func (c *Client) Volumes(ctx context.Context) ([]rest.Volume, error) {
-	return fetch[[]rest.Volume](ctx, c, http.MethodGet, "/volumes", nil)
+	return get[[]rest.Volume](ctx, c, "/volumes")
 }
 
 // DeleteVolume removes a volume. It returns status 409 if a sandbox has the volume mounted.
 func (c *Client) DeleteVolume(ctx context.Context, name string) error {
-	return c.call(ctx, http.MethodDelete, route("/volumes/%s", name), nil, nil)
+	return c.delete(ctx, route("/volumes/%s", name))
 }
 
 // Volume reads and writes the files of one volume.
@@ -33,30 +32,19 @@ type Volume struct {
 
 // Volume returns the handle of the volume with that name or id.
 func (c *Client) Volume(ctx context.Context, name string) (*Volume, error) {
-	found, err := fetch[rest.Volume](ctx, c, http.MethodGet, route("/volumes/%s", name), nil)
+	found, err := get[rest.Volume](ctx, c, route("/volumes/%s", name))
 	return &Volume{found, c}, err
 }
 
 func (v *Volume) send(ctx context.Context, method, kind string, values url.Values, body io.Reader) (io.ReadCloser, error) {
 	path := route("/volumecontent/%s/%s?", v.VolumeID, kind) + values.Encode()
-	req, err := http.NewRequestWithContext(ctx, method, v.client.url+path, body)
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Authorization", "Bearer "+v.Token)
-	resp, err := v.client.send(req)
-	if err != nil {
-		return nil, err
-	}
-	return resp.Body, nil
+	return v.client.open(ctx, method, path, http.Header{"Authorization": {"Bearer " + v.Token}}, body)
 }
 
-// Usage says how full the volume is.
 func (v *Volume) Usage(ctx context.Context) (rest.VolumeUsage, error) {
-	return fetch[rest.VolumeUsage](ctx, v.client, http.MethodGet, route("/api/volumes/%s/usage", v.VolumeID), nil)
+	return get[rest.VolumeUsage](ctx, v.client, route("/api/volumes/%s/usage", v.VolumeID))
 }
 
-// Stat describes what is at a path.
 func (v *Volume) Stat(ctx context.Context, path string) (rest.VolumeEntry, error) {
 	return decodeBody[rest.VolumeEntry](v.send(ctx, http.MethodGet, "path", query("path", path), nil))
 }
@@ -83,9 +71,5 @@ func (v *Volume) Write(ctx context.Context, path string, from io.Reader, mode ui
 
 // Remove deletes a file, or a folder with all that is in it.
 func (v *Volume) Remove(ctx context.Context, path string) error {
-	body, err := v.send(ctx, http.MethodDelete, "path", query("path", path), nil)
-	if err != nil {
-		return err
-	}
-	return body.Close()
+	return discardBody(v.send(ctx, http.MethodDelete, "path", query("path", path), nil))
 }

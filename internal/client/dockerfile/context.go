@@ -56,7 +56,6 @@ func readIgnored(name string) (*patternmatcher.PatternMatcher, error) {
 	return patternmatcher.New(patterns)
 }
 
-// Close closes the folder.
 func (c *Context) Close() error { return c.root.Close() }
 
 // Bundle is the files of one COPY, named as they will be in its destination.

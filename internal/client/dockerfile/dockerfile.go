@@ -56,7 +56,7 @@ func Parse(r io.Reader, arguments map[string]string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	if at := notUTF8(text); at >= 0 {
+	if at := strings.IndexFunc(text, isNotText); at >= 0 {
 		return File{}, fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", strings.Count(text[:at], "\n")+1)
 	}
 	parsed, err := parser.Parse(strings.NewReader(text))
@@ -80,10 +80,8 @@ func Parse(r io.Reader, arguments map[string]string) (File, error) {
 	return t.finish()
 }
 
-// notUTF8 returns the index of the first byte that JSON or a shell could not carry, or -1.
-func notUTF8(text string) int {
-	return strings.IndexFunc(text, func(r rune) bool { return r == 0 || r == '\uFFFD' })
-}
+// isNotText matches what JSON or a shell could not carry.
+func isNotText(r rune) bool { return r == 0 || r == '\uFFFD' }
 
 // translator holds what the instructions so far have set.
 type translator struct {

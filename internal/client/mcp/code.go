@@ -136,10 +136,6 @@ func runCode(ctx context.Context, sandbox *client.Sandbox, in cellInput) (out ce
 		})
 	}
 	out.Stdout, out.Stderr = fit(cell.Stdout, maxStreamBytes), fit(cell.Stderr, maxStreamBytes)
-	results := make([]interpreterapi.Result, len(cell.Results))
-	for i, result := range cell.Results {
-		results[i] = interpreterapi.Result(result)
-	}
-	out.show(results, fit)
+	out.show(cell.Results, fit)
 	return out, nil
 }

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ func addContentTools(s *sdk.Server) {
 	add(s, tool{"sandbox_file_edit", "Edit a file", destructive,
 		"Replace exact text in a file. Unless replaceAll is set, the text must occur once; otherwise nothing changes."},
 		inSandbox(editFile))
+	add(s, tool{"sandbox_file_search", "Search files", readOnly,
+		"Find the lines of text files that match a pattern or, with only a glob, files by name. " +
+			"Skips .git and node_modules below path. Gives 1,000 matches at a time."}, inSandbox(search))
 }
 
 var fileLocks locker.Locker
@@ -51,14 +55,8 @@ type content struct {
 func (c content) text() string { return c.Content + c.notice }
 
 func readFile(ctx context.Context, sandbox *client.Sandbox, in readInput) (content, error) {
-	var offset int64
-	if in.Offset != nil {
-		offset = *in.Offset
-	}
-	limit := maxFileBytes
-	if in.Limit > 0 {
-		limit = in.Limit
-	}
+	offset := *cmp.Or(in.Offset, new(int64))
+	limit := cmp.Or(in.Limit, maxFileBytes)
 	data, size, err := sandbox.ReadAt(ctx, in.Path, offset, limit+1)
 	out := content{Size: max(size, 0)}
 	switch {

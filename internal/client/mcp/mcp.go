@@ -47,7 +47,7 @@ func newServer() *sdk.Server {
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
 	for _, addTools := range []func(*sdk.Server){
-		addLifecycleTools, addURLTools, addProcessTools, addOutputTool, addFileTools, addContentTools, addSearchTool,
+		addLifecycleTools, addURLTools, addProcessTools, addFileTools, addContentTools,
 		addGitTools, addStateTools, addCodeTools, addEscalationTools,
 	} {
 		addTools(s)

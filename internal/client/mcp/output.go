@@ -7,17 +7,10 @@ import (
 	"fmt"
 	"regexp"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
+	"cubby/internal/proto/agentapi"
 	"cubby/internal/util/textcut"
 )
-
-func addOutputTool(s *sdk.Server) {
-	add(s, tool{"sandbox_process_output", "Read a command's output", readOnly,
-		"Read or search the output of a background command, or the part that sandbox_exec cut, 100 KB at a time. " +
-			"Pass nextOffset as the next call's offset to get only what is new."}, inSandbox(readOutput))
-}
 
 type outputInput struct {
 	pidInput
@@ -37,15 +30,16 @@ type output struct {
 }
 
 func readOutput(ctx context.Context, sandbox *client.Sandbox, in outputInput) (output, error) {
-	job, found, err := findJob(ctx, sandbox, in.PID)
+	job, err := findJob(ctx, sandbox, in.PID)
 	switch {
 	case err != nil:
 		return output{}, err
-	case !found:
+	case job == nil:
 		return output{}, fmt.Errorf("Process %d not found. "+
 			"Output is kept for background commands and for those that were cut, until %d more have ended.", in.PID, keptLogs)
-	case in.Offset > job.Next:
-		return output{}, fmt.Errorf("offset %d is past the end: process %d has printed %d bytes", in.Offset, in.PID, job.Next)
+	case in.Offset > int64(job.NextOffset):
+		return output{}, fmt.Errorf("offset %d is past the end: process %d has printed %d bytes",
+			in.Offset, in.PID, job.NextOffset)
 	}
 	var reader logReader = &pager{}
 	if in.Pattern != "" {
@@ -80,13 +74,14 @@ func readOutput(ctx context.Context, sandbox *client.Sandbox, in outputInput) (o
 	if err != nil && !errors.Is(err, errFull) {
 		return output{}, err
 	}
-	out.TotalBytes = max(job.Next, out.NextOffset)
+	out.TotalBytes = max(int64(job.NextOffset), out.NextOffset)
 	reader.finish(&out, exit != nil)
-	exit = cmp.Or(exit, job.Exit)
 	if exit != nil {
 		out.ExitCode = &exit.Code
+	} else if job.End != nil {
+		out.ExitCode = new(agentapi.ExitCode(job.End))
 	}
-	out.Running = exit == nil
+	out.Running = out.ExitCode == nil
 	return out, nil
 }
 

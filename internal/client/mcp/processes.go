@@ -22,6 +22,9 @@ func addProcessTools(s *sdk.Server) {
 		"List the commands that are still running, without the processes that they have started."}, inSandbox(listProcesses))
 	add(s, tool{"sandbox_process_kill", "Kill a command", destructive | idempotent,
 		"Kill a running command, and the processes that it has started, with SIGKILL."}, inSandbox(killProcess))
+	add(s, tool{"sandbox_process_output", "Read a command's output", readOnly,
+		"Read or search the output of a background command, or the part that sandbox_exec cut, 100 KB at a time. " +
+			"Pass nextOffset as the next call's offset to get only what is new."}, inSandbox(readOutput))
 }
 
 type commandInput struct {
@@ -40,10 +43,6 @@ func (in commandInput) command() client.Command {
 type execInput struct {
 	commandInput
 	TimeoutMs int64 `json:"timeoutMs,omitempty" default:"120000" jsonschema:"The command is killed after this long; 0 means never"`
-}
-
-func execute(ctx context.Context, sandbox *client.Sandbox, in execInput) (execution, error) {
-	return runCommand(ctx, sandbox, in.command(), milliseconds(in.TimeoutMs))
 }
 
 type started struct {
@@ -90,13 +89,13 @@ func listProcesses(ctx context.Context, sandbox *client.Sandbox, in processListI
 	}
 	jobs, err := sandbox.Jobs(ctx)
 	for _, job := range jobs {
-		if job.Exit == nil {
-			all = append(all, client.Process{PID: job.PID, Command: job.Command})
+		if job.End == nil {
+			all = append(all, &client.Process{Pid: job.Pid, Config: job.Process})
 		}
 	}
-	out.Processes, out.pagination = page(all, in.Offset, func(p client.Process) process {
-		args, _ := page(p.Command.Args, 0, func(arg string) string { return truncate(arg, maxLineBytes) })
-		return process{p.PID, p.Command.Program, args, p.Tag}
+	out.Processes, out.pagination = page(all, in.Offset, func(p *client.Process) process {
+		args, _ := page(p.Config.GetArgs(), 0, func(arg string) string { return truncate(arg, maxLineBytes) })
+		return process{int(p.Pid), p.Config.GetCmd(), args, p.GetTag()}
 	})
 	return out, err
 }
@@ -107,10 +106,10 @@ type pidInput struct {
 }
 
 func killProcess(ctx context.Context, sandbox *client.Sandbox, in pidInput) (confirmation, error) {
-	job, found, err := findJob(ctx, sandbox, in.PID)
+	job, err := findJob(ctx, sandbox, in.PID)
 	switch {
 	case err != nil:
-	case found && job.Exit == nil:
+	case job != nil && job.End == nil:
 		err = sandbox.KillJob(ctx, job.Key)
 	default:
 		if err = sandbox.KillProcess(ctx, in.PID); client.IsNotFound(err) {
@@ -120,13 +119,13 @@ func killProcess(ctx context.Context, sandbox *client.Sandbox, in pidInput) (con
 	return confirm("Process %d killed.", in.PID), err
 }
 
-// findJob returns the newest job with that pid, since pids are reused.
-func findJob(ctx context.Context, sandbox *client.Sandbox, pid int) (job client.Job, found bool, err error) {
+// findJob returns the newest job with that pid, since pids are reused, or nil.
+func findJob(ctx context.Context, sandbox *client.Sandbox, pid int) (*client.Job, error) {
 	jobs, err := sandbox.Jobs(ctx)
 	for _, job := range slices.Backward(jobs) {
-		if job.PID == pid {
-			return job, true, nil
+		if int(job.Pid) == pid {
+			return job, nil
 		}
 	}
-	return job, false, err
+	return nil, err
 }

@@ -57,14 +57,14 @@ func (s *jobStream) text(pid int) string {
 	})
 }
 
-// runCommand runs a command to its end, and kills it if ctx ends first. Output
+// execute runs a command to its end, and kills it if ctx ends first. Output
 // that the result cannot hold stays in the sandbox.
-func runCommand(ctx context.Context, sandbox *client.Sandbox, command client.Command, timeout time.Duration) (execution, error) {
+func execute(ctx context.Context, sandbox *client.Sandbox, in execInput) (execution, error) {
 	key := jobPrefix + rand.Text()
 	stdout, stderr := newJobStream(), newJobStream()
 	var exit *client.Exit
 	var lost int64
-	pid, err := sandbox.StartJob(ctx, key, command, timeout)
+	pid, err := sandbox.StartJob(ctx, key, in.command(), milliseconds(in.TimeoutMs))
 	if err == nil {
 		exit, err = sandbox.ReadJob(ctx, key, 0, true, func(piece client.Piece) error {
 			lost += piece.Lost
@@ -102,8 +102,8 @@ func runCommand(ctx context.Context, sandbox *client.Sandbox, command client.Com
 // forgetOldLogs drops the logs of the oldest ended commands, but never that of newest.
 func forgetOldLogs(ctx context.Context, sandbox *client.Sandbox, newest string) {
 	jobs, _ := sandbox.Jobs(ctx)
-	jobs = slices.DeleteFunc(jobs, func(job client.Job) bool {
-		return job.Exit == nil || job.Key == newest || !strings.HasPrefix(job.Key, jobPrefix)
+	jobs = slices.DeleteFunc(jobs, func(job *client.Job) bool {
+		return job.End == nil || job.Key == newest || !strings.HasPrefix(job.Key, jobPrefix)
 	})
 	for _, job := range jobs[:max(len(jobs)-keptLogs+1, 0)] {
 		_ = sandbox.ForgetJob(ctx, job.Key)

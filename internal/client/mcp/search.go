@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 	"cubby/internal/util/textcut"
 )
@@ -22,12 +20,6 @@ const searchTimeout = time.Minute
 
 // skippedDirs are searched only if the search begins in them.
 var skippedDirs = []string{".git", "node_modules"}
-
-func addSearchTool(s *sdk.Server) {
-	add(s, tool{"sandbox_file_search", "Search files", readOnly,
-		"Find the lines of text files that match a pattern or, with only a glob, files by name. " +
-			"Skips .git and node_modules below path. Gives 1,000 matches at a time."}, inSandbox(search))
-}
 
 type searchInput struct {
 	target

@@ -17,14 +17,11 @@ type Launch struct {
 	Env     map[string]string `json:"env"`
 }
 
-// app is a program that can use MCP servers.
-type app struct {
-	name   string
-	place  string
-	format func(Launch) string
-}
-
-var apps = []app{
+// apps are the programs that can use MCP servers.
+var apps = []struct {
+	name, place string
+	format      func(Launch) string
+}{
 	{"claude-code", "run this command", claudeCommand},
 	{"claude-desktop", "merge this into claude_desktop_config.json (Settings, Developer, Edit Config)", under("mcpServers", "")},
 	{"cursor", "merge this into ~/.cursor/mcp.json", under("mcpServers", "")},

@@ -19,7 +19,6 @@ type Report struct {
 	Skipped []Skip `json:"skipped,omitempty"`
 }
 
-// Skip is one entry that was left out.
 type Skip struct {
 	Path   string `json:"path"`
 	Reason string `json:"reason"`
