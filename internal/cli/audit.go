@@ -2,30 +2,28 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
+	"cubby/internal/proto/rest"
 )
 
 func auditCommand() *cobra.Command {
 	query := client.AuditQuery{Limit: 100}
+	list := func(api *client.Client, ctx context.Context) ([]rest.AuditEntry, error) {
+		entries, err := api.Audit(ctx, query)
+		slices.Reverse(entries)
+		return entries, err
+	}
+	header := row("TIME", "ACTOR", "ACTION", "TARGET", "OUTCOME", "DETAIL")
 	cmd := &cobra.Command{
 		Use: "audit", Short: "Show who did what in a project, with denied egress, memory kills and escalations",
 		Example: "  cubby audit --since 1h --actor key:agent\n  cubby audit --action egress --project acme",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			entries, err := api.Audit(cmd.Context(), query)
-			if err != nil {
-				return err
-			}
-			slices.Reverse(entries)
-			rows := [][]string{{"TIME", "ACTOR", "ACTION", "TARGET", "OUTCOME", "DETAIL"}}
-			for _, e := range entries {
-				rows = append(rows, row(formatTime(e.At), e.Actor, e.Action, cmp.Or(e.Target, "-"), e.Outcome, e.Detail))
-			}
-			return show(cmd, entries, rows...)
+		RunE: listing(list, header, func(e rest.AuditEntry) []string {
+			return row(formatTime(e.At), e.Actor, e.Action, cmp.Or(e.Target, "-"), e.Outcome, e.Detail)
 		}),
 	}
 	cmd.Flags().StringVar(&query.Actor, "actor", "", "only what this one did, such as key:agent or sandbox:ID")

@@ -18,8 +18,8 @@ func backupCommand() *cobra.Command {
 		Use: "backup FILE", Short: "Save the data of the server that runs on this machine",
 		Long: "Save the data of the server that runs on this machine. Running sandboxes are saved as paused ones, and run on.\n" +
 			"The file holds the server's keys, which open its secrets. - is standard output.",
-		Example: "  sudo cubby backup cubby.tar.zst",
-		Args:    arguments(1, 1),
+		Example:           "  sudo cubby backup cubby.tar.zst",
+		ValidArgsFunction: localFiles,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if args[0] == "-" {
 				if isTerminal(os.Stdout) {
@@ -64,8 +64,8 @@ func backupCommand() *cobra.Command {
 func restoreCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "restore FILE", Short: "Make an empty data directory into that of a backup",
-		Example: "  sudo cubby restore cubby.tar.zst && sudo cubby serve",
-		Args:    arguments(1, 1),
+		Example:           "  sudo cubby restore cubby.tar.zst && sudo cubby serve",
+		ValidArgsFunction: localFiles,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			file := os.Stdin
 			if args[0] != "-" {

@@ -21,6 +21,7 @@ func benchCommand() *cobra.Command {
 		Long: `Measure Cubby on this host, against baselines in the same run.
 
 This runs the program cubby-bench. "cubby bench --help" lists its benchmarks and flags.`,
+		Args:               cobra.ArbitraryArgs,
 		DisableFlagParsing: true,
 		RunE:               func(_ *cobra.Command, args []string) error { return execBench(nil, args) },
 		ValidArgsFunction: func(_ *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {

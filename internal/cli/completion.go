@@ -34,13 +34,10 @@ func fromServer(list func(context.Context, *client.Client) ([]string, error)) co
 }
 
 // fromList is fromServer with one candidate for each item of a list.
-func fromList[T any](list func(*client.Client, context.Context) ([]T, error), candidate func(T) string) cobra.CompletionFunc {
-	return fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
+func fromList[T any](list listFunc[T], candidate func(T) string) cobra.CompletionFunc {
+	return fromServer(func(ctx context.Context, api *client.Client) ([]string, error) {
 		items, err := list(api, ctx)
-		for _, item := range items {
-			candidates = append(candidates, candidate(item))
-		}
-		return candidates, err
+		return convert(items, candidate), err
 	})
 }
 

@@ -16,7 +16,6 @@ func envCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "env", Short: "Print the variables that point cubby and the E2B SDKs at the server",
 		Example: `  eval "$(sudo cubby env)"`,
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 			if api.Project() != "" {
 				return fmt.Errorf("the E2B SDKs cannot select a project: give them a key of its own, "+

@@ -49,5 +49,5 @@ func printError(cmd *cobra.Command, err error) {
 			failure["error_code"] = apiErr.Code
 		}
 	}
-	_ = writeJSON(os.Stderr, map[string]any{"error": failure})
+	_ = writeJSON(os.Stderr, map[string]any{"error": failure}, "  ")
 }

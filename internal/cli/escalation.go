@@ -47,7 +47,6 @@ func escalationRequestCommand() *cobra.Command {
 		Use: "request PROFILE", Short: "Ask for a sandbox of another profile",
 		Example: `  cubby escalation request restricted --for 10m --reason 'pip install pandas' --wait
   cubby escalation request trusted --for 5m --reason 'publish' --from $id --file /home/user/report.pdf`,
-		Args: arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if length.seconds == nil || request.Reason == "" {
 				return usageError(cmd, errors.New("give both --reason and --for"))
@@ -96,21 +95,16 @@ func notGrantedError(e rest.Escalation) error {
 
 func escalationListCommand() *cobra.Command {
 	var status string
+	list := func(api *client.Client, ctx context.Context) ([]rest.Escalation, error) {
+		return api.Escalations(ctx, rest.EscalationStatus(status))
+	}
+	header := row("ID", "STATUS", "REQUESTER", "PROFILE", "FOR", "FILES", "ASKED", "REASON")
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List escalations, newest first",
 		Example: "  cubby escalation list --status pending",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			found, err := api.Escalations(cmd.Context(), rest.EscalationStatus(status))
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"ID", "STATUS", "REQUESTER", "PROFILE", "FOR", "FILES", "ASKED", "REASON"}}
-			for _, e := range found {
-				rows = append(rows, row(e.EscalationID, string(e.Status), e.Requester, e.Profile,
-					formatSeconds(e.DurationSeconds), fmt.Sprint(len(e.Files)), formatTime(e.CreatedAt), e.Reason))
-			}
-			return show(cmd, found, rows...)
+		RunE: listing(list, header, func(e rest.Escalation) []string {
+			return row(e.EscalationID, string(e.Status), e.Requester, e.Profile,
+				formatSeconds(e.DurationSeconds), fmt.Sprint(len(e.Files)), formatTime(e.CreatedAt), e.Reason)
 		}),
 	}
 	cmd.Flags().StringVar(&status, "status", "", "only those that are pending, granted, denied, released, expired or failed")
@@ -120,8 +114,8 @@ func escalationListCommand() *cobra.Command {
 func escalationInfoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info ID", Short: "Show an escalation with its files and steps",
-		Example: "  cubby escalation info $id",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anyEscalation),
+		Example:           "  cubby escalation info $id",
+		ValidArgsFunction: inOrder(anyEscalation),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			e, err := api.Escalation(cmd.Context(), args[0])
 			if err != nil {
@@ -157,8 +151,8 @@ func escalationVerdictCommand(
 	var note string
 	cmd := &cobra.Command{
 		Use: verb + " ID", Short: short,
-		Example: "  cubby escalation " + verb + " $id --note 'as discussed'",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anyEscalation),
+		Example:           "  cubby escalation " + verb + " $id --note 'as discussed'",
+		ValidArgsFunction: inOrder(anyEscalation),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			e, err := decide(api, cmd.Context(), args[0], note)
 			if err == nil {
@@ -177,8 +171,8 @@ func escalationVerdictCommand(
 func escalationReleaseCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "release ID...", Short: "Destroy granted sandboxes, or withdraw requests",
-		Example: "  cubby escalation release $id",
-		Args:    arguments(1, unlimited), ValidArgsFunction: anyEscalation,
+		Example:           "  cubby escalation release $id",
+		ValidArgsFunction: anyEscalation,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			return forEach(cmd, args, func(id string) error {
 				_, err := api.ReleaseEscalation(cmd.Context(), id)

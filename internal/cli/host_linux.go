@@ -2,11 +2,14 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"cubby/internal/cli/doctor"
 	"cubby/internal/server"
 )
 
@@ -27,4 +30,25 @@ func startEmbedded(ctx context.Context, dataDir string) (url, key string, stop f
 			slog.Error("cannot remove the embedded server; the next one will", "error", err)
 		}
 	}, nil
+}
+
+func doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what this host lacks for running sandboxes, and how to mend it",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			findings := doctor.Examine(cmd.Context(), dataDir(cmd))
+			if !wantJSON(cmd) {
+				for _, finding := range findings {
+					fmt.Fprintf(cmd.OutOrStdout(), "%-7s %-11s %s\n", finding.Status, finding.Check, finding.Detail)
+				}
+			} else if err := printJSON(cmd, findings); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(findings, doctor.Finding.IsFailure) {
+				return exitCode(1)
+			}
+			return nil
+		},
+	}
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"net/http"
+	"sync"
 	"time"
 
 	"cubby/internal/client"
@@ -19,22 +20,19 @@ const (
 // keepAlive extends a sandbox's timeout until stop is called. It never shortens the timeout, and leaves a paused sandbox alone.
 func keepAlive(ctx context.Context, api *client.Client, id string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		// The two clocks may disagree, so we also go by the time since the last renewal.
-		for renewed := time.Now(); ; {
+	var loop sync.WaitGroup
+	// The two clocks may disagree, so we also go by the time since the last renewal.
+	renewed := time.Now()
+	loop.Go(func() {
+		wait.NowAndEvery(ctx, keepAliveInterval, func() {
 			info, err := api.Info(ctx, id)
 			due := time.Until(info.EndAt) < keepAliveLifetime/2 || time.Since(renewed) > keepAliveLifetime/2
 			if err == nil && due && info.State == rest.SandboxStateRunning && renew(ctx, api, id) {
 				renewed = time.Now()
 			}
-			if wait.For(ctx, keepAliveInterval) != nil {
-				return
-			}
-		}
-	}()
-	return func() { cancel(); <-stopped }
+		})
+	})
+	return func() { cancel(); loop.Wait() }
 }
 
 // renew extends the timeout, and asks for less if keepAliveLifetime is more than the server allows.

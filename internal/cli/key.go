@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,7 +25,6 @@ func keyCreateCommand() *cobra.Command {
 		Example: `  export E2B_API_KEY=$(cubby key create agent --profile untrusted)
   cubby key create ci --profile restricted,untrusted
   cubby key create owner --admin --project acme`,
-		Args: arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if request.Admin == (len(request.Profiles) > 0) {
 				return usageError(cmd, errors.New("give either --profile or --admin"))
@@ -48,17 +48,8 @@ func keyListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List keys",
 		Example: "  cubby key list",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			keys, err := api.Keys(cmd.Context())
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"NAME", "PROFILES", "CREATED"}}
-			for _, key := range keys {
-				rows = append(rows, row(key.Name, cmp.Or(strings.Join(key.Profiles, ","), "(admin)"), formatTime(key.CreatedAt)))
-			}
-			return show(cmd, keys, rows...)
+		RunE: listing((*client.Client).Keys, row("NAME", "PROFILES", "CREATED"), func(key rest.Key) []string {
+			return row(key.Name, cmp.Or(strings.Join(key.Profiles, ","), "(admin)"), formatTime(key.CreatedAt))
 		}),
 	}
 }
@@ -66,10 +57,38 @@ func keyListCommand() *cobra.Command {
 func keyRevokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "revoke NAME...", Short: "Make keys useless; their sandboxes stay",
-		Example: "  cubby key revoke agent",
-		Args:    arguments(1, unlimited), ValidArgsFunction: anyKey,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(name string) error { return api.RevokeKey(cmd.Context(), name) })
-		}),
+		Example:           "  cubby key revoke agent",
+		ValidArgsFunction: anyKey,
+		RunE:              forEachArgument((*client.Client).RevokeKey),
 	}
+}
+
+var anyProfile = fromList((*client.Client).Profiles, func(p rest.Profile) string { return sanitize(p.Name, "") })
+
+func profileCommand() *cobra.Command {
+	header := row("NAME", "TEMPLATE", "NETWORK", "LIFETIME", "ESCALATION")
+	return group("profile", "See the trust profiles of the server's configuration", &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the profiles that this key may use",
+		Example: "  cubby profile list --json",
+		RunE:    listing((*client.Client).Profiles, header, profileRow),
+	})
+}
+
+func profileRow(p rest.Profile) []string {
+	network, life, policies := "none", "-", map[string]string{}
+	switch {
+	case p.Internet && len(p.DenyOut) > 0:
+		network = fmt.Sprintf("internet, %d denied", len(p.DenyOut))
+	case p.Internet:
+		network = "internet"
+	case len(p.AllowOut) > 0:
+		network = fmt.Sprintf("%d allowed", len(p.AllowOut))
+	}
+	if p.MaxLifetimeSeconds > 0 {
+		life = formatSeconds(p.MaxLifetimeSeconds)
+	}
+	for _, policy := range p.Escalations {
+		policies[policy.Profile] = policy.Decision
+	}
+	return row(p.Name, cmp.Or(p.Template, "any"), network, life, cmp.Or(formatPairs(policies), "-"))
 }

@@ -15,7 +15,6 @@ func loginCommand() *cobra.Command {
 		Use: "login URL", Short: "Keep a server's URL and a key for later commands",
 		Long:    "Keep a server's URL and a key for later commands. The key comes from a prompt, or from standard input.",
 		Example: "  cubby login https://api.sandboxes.example.com\n  cubby login http://127.0.0.1:8787 < key.txt",
-		Args:    arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flag("project").Changed {
 				return usageError(cmd,
@@ -48,7 +47,6 @@ func loginCommand() *cobra.Command {
 func logoutCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "logout", Short: "Forget the login; its key stays valid",
-		Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(*cobra.Command, []string) error {
 			path, err := client.LoginPath()
 			if err == nil {

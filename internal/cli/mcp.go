@@ -25,7 +25,6 @@ func mcpCommand() *cobra.Command {
 With ` + gitTokenVariable + `, private repositories work, and the token stays outside the
 sandboxes. The server also offers these tools over HTTP, at /mcp.`,
 		Example: "  cubby mcp config claude-code",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 			git, err := mcp.NewGitAccess(os.Getenv(gitTokenVariable), gitHost(cmd))
 			if err != nil {
@@ -49,8 +48,8 @@ func mcpConfigCommand() *cobra.Command {
 		Use: "config CLIENT", Short: "Print the set-up that adds Cubby to a client",
 		Long: "Print the set-up that adds Cubby to a client. " +
 			"It holds your API key.\n\nClients: " + strings.Join(mcp.Clients(), ", ") + ".",
-		Example: "  cubby mcp config cursor",
-		Args:    arguments(1, 1), ValidArgs: mcp.Clients(),
+		Example:   "  cubby mcp config cursor",
+		ValidArgs: mcp.Clients(),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			// A desktop program does not have the shell's PATH.
 			program, err := os.Executable()

@@ -50,13 +50,17 @@ func notice(cmd *cobra.Command, format string, args ...any) {
 	fmt.Fprintln(cmd.ErrOrStderr(), "cubby:", sanitize(fmt.Sprintf(format, args...), "\n\t"))
 }
 
-func printJSON(cmd *cobra.Command, value any) error { return writeJSON(cmd.OutOrStdout(), value) }
+func printJSON(cmd *cobra.Command, value any) error { return writeJSON(cmd.OutOrStdout(), value, "  ") }
 
-func writeJSON(w io.Writer, value any) error {
+func printJSONLine(cmd *cobra.Command, value any) error {
+	return writeJSON(cmd.OutOrStdout(), value, "")
+}
+
+func writeJSON(w io.Writer, value any, indent string) error {
 	var encoded, out bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
@@ -80,15 +84,25 @@ func show(cmd *cobra.Command, value any, rows ...[]string) error {
 	var out bytes.Buffer
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	for _, cells := range rows {
-		shown := make([]string, len(cells))
-		for i, cell := range cells {
-			shown[i] = sanitize(cell, "")
-		}
+		shown := convert(cells, func(cell string) string { return sanitize(cell, "") })
 		fmt.Fprintln(table, strings.TrimRight(strings.Join(shown, "\t"), "\t"))
 	}
 	table.Flush()
 	_, err := out.WriteTo(cmd.OutOrStdout())
 	return err
+}
+
+// showTable shows items under a header, with one row for each.
+func showTable[T any](cmd *cobra.Command, items []T, header []string, cells func(T) []string) error {
+	return show(cmd, items, slices.Insert(convert(items, cells), 0, header)...)
+}
+
+func convert[From, To any](items []From, one func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = one(item)
+	}
+	return converted
 }
 
 func row(cells ...string) []string { return cells }
@@ -107,18 +121,6 @@ func formatPairs(pairs map[string]string) string {
 	return strings.Join(texts, " ")
 }
 
-func printJSONLine(cmd *cobra.Command, value any) error {
-	var indented, line bytes.Buffer
-	if err := writeJSON(&indented, value); err != nil {
-		return err
-	}
-	if err := json.Compact(&line, indented.Bytes()); err != nil {
-		return err
-	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), line.String())
-	return err
-}
-
 // forEach calls do for each name, continues after a failure, and prints the names that succeeded.
 func forEach(cmd *cobra.Command, names []string, do func(name string) error) error {
 	var done []string
@@ -135,10 +137,7 @@ func forEach(cmd *cobra.Command, names []string, do func(name string) error) err
 
 // showNames prints one name a line, or a JSON array.
 func showNames(cmd *cobra.Command, names []string) error {
-	rows := make([][]string, len(names))
-	for i, name := range names {
-		rows[i] = row(name)
-	}
+	rows := convert(names, func(name string) []string { return row(name) })
 	return show(cmd, append([]string{}, names...), rows...)
 }
 

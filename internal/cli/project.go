@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -68,7 +69,6 @@ func projectCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "create NAME", Short: "Make a project",
 		Example: "  cubby project create acme --sandboxes 20 --memory 32G\n  cubby key create owner --admin --project acme",
-		Args:    arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	quota := quotaFlags(cmd)
 	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
@@ -76,7 +76,7 @@ func projectCreateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return show(cmd, made, projectRows(made)...)
+		return show(cmd, made, projectHeader, projectRow(made))
 	})
 	return cmd
 }
@@ -84,8 +84,8 @@ func projectCreateCommand() *cobra.Command {
 func projectQuotaCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "quota NAME", Short: "Change parts of a project's quota; what already runs carries on",
-		Example: "  cubby project quota acme --storage 100G --starts-per-minute unlimited",
-		Args:    arguments(1, 1), ValidArgsFunction: anyProject,
+		Example:           "  cubby project quota acme --storage 100G --starts-per-minute unlimited",
+		ValidArgsFunction: anyProject,
 	}
 	changes := quotaFlags(cmd)
 	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
@@ -96,7 +96,7 @@ func projectQuotaCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return show(cmd, changed, projectRows(changed)...)
+		return show(cmd, changed, projectHeader, projectRow(changed))
 	})
 	return cmd
 }
@@ -104,49 +104,36 @@ func projectQuotaCommand() *cobra.Command {
 func projectListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List projects, with what each uses of its quota",
-		Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			projects, err := api.Projects(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return show(cmd, projects, projectRows(projects...)...)
-		}),
+		RunE: listing((*client.Client).Projects, projectHeader, projectRow),
 	}
 }
 
 func projectDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete empty projects, and revoke their keys",
-		Args: arguments(1, unlimited), ValidArgsFunction: anyProject,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(name string) error { return api.DeleteProject(cmd.Context(), name) })
-		}),
+		ValidArgsFunction: anyProject,
+		RunE:              forEachArgument((*client.Client).DeleteProject),
 	}
 }
 
-func projectRows(projects ...rest.Project) [][]string {
+var projectHeader = row("NAME", "SANDBOXES", "CPUS", "MEMORY", "STORAGE", "STARTS")
+
+func projectRow(p rest.Project) []string {
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
 	size := func(mb int64) string { return formatBytes(mb << 20) }
-	rows := [][]string{{"NAME", "SANDBOXES", "CPUS", "MEMORY", "STORAGE", "STARTS"}}
-	for _, p := range projects {
-		share := func(used int64, name string, format func(int64) string) string {
-			if limit := p.Quota[name]; limit != nil {
-				return format(used) + " of " + format(*limit)
-			}
-			return format(used)
+	share := func(used int64, name string, format func(int64) string) string {
+		if limit := p.Quota[name]; limit != nil {
+			return format(used) + " of " + format(*limit)
 		}
-		var rates []string
-		for _, window := range []string{"Minute", "Hour", "Day"} {
-			if limit := p.Quota["startsPer"+window]; limit != nil {
-				rates = append(rates, fmt.Sprintf("%d/%s", *limit, strings.ToLower(window)))
-			}
-		}
-		if rates == nil {
-			rates = []string{"unlimited"}
-		}
-		rows = append(rows, row(p.Name, share(p.InUse.Sandboxes, "sandboxes", number), share(p.InUse.Cpus, "cpus", number),
-			share(p.InUse.MemoryMB, "memoryMB", size), share(p.InUse.StorageMB, "storageMB", size), strings.Join(rates, " ")))
+		return format(used)
 	}
-	return rows
+	var rates []string
+	for _, window := range []string{"Minute", "Hour", "Day"} {
+		if limit := p.Quota["startsPer"+window]; limit != nil {
+			rates = append(rates, fmt.Sprintf("%d/%s", *limit, strings.ToLower(window)))
+		}
+	}
+	starts := cmp.Or(strings.Join(rates, " "), "unlimited")
+	return row(p.Name, share(p.InUse.Sandboxes, "sandboxes", number), share(p.InUse.Cpus, "cpus", number),
+		share(p.InUse.MemoryMB, "memoryMB", size), share(p.InUse.StorageMB, "storageMB", size), starts)
 }

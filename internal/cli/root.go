@@ -73,7 +73,22 @@ Commands use the server that CUBBY_URL and CUBBY_API_KEY name, or else that of
 		command.PersistentPreRunE = refuseProject
 		root.AddCommand(command)
 	}
+	setDefaults(root)
 	return root
+}
+
+// setDefaults makes each command beneath parent take the arguments that its usage line names, and complete no file
+// names, unless the command says otherwise.
+func setDefaults(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		if cmd.Args == nil {
+			cmd.Args = argumentsOf(cmd.Use)
+		}
+		if cmd.ValidArgsFunction == nil {
+			cmd.ValidArgsFunction = cobra.NoFileCompletions
+		}
+		setDefaults(cmd)
+	}
 }
 
 func refuseProject(cmd *cobra.Command, _ []string) error {
@@ -86,7 +101,7 @@ func refuseProject(cmd *cobra.Command, _ []string) error {
 // group is a command that only holds others.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: name, Short: short, SuggestionsMinimumDistance: 2,
+		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
 		// Without this, cobra responds to a mistyped command with help and success.
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -102,17 +117,17 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// unlimited, as the maximum of arguments, allows any number.
-const unlimited = -1
-
-// arguments checks how many arguments a command got, and that none is empty.
-func arguments(least, most int) cobra.PositionalArgs {
+// argumentsOf checks a command's arguments against a usage line such as "put ID LOCAL [REMOTE]" or "kill ID...", and
+// that none is empty.
+func argumentsOf(use string) cobra.PositionalArgs {
+	names := strings.Fields(use)[1:]
+	isOptional := func(name string) bool { return strings.HasPrefix(name, "[") && strings.HasSuffix(name, "]") }
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least {
+		if len(args) < len(names) && !isOptional(names[len(args)]) {
 			return usageError(cmd, errors.New("an argument is missing"))
 		}
-		if most != unlimited && len(args) > most {
-			return usageError(cmd, fmt.Errorf("unexpected argument %q", args[most]))
+		if len(args) > len(names) && !strings.Contains(use, "...") {
+			return usageError(cmd, fmt.Errorf("unexpected argument %q", args[len(names)]))
 		}
 		for i, arg := range args {
 			if arg == "" {
@@ -139,8 +154,13 @@ func discover(cmd *cobra.Command) (*client.Client, error) {
 	return api.In(selectedProject(cmd)), nil
 }
 
+type (
+	runFunc         = func(cmd *cobra.Command, args []string) error
+	listFunc[T any] = func(*client.Client, context.Context) ([]T, error)
+)
+
 // withClient makes a command's RunE from a function that needs the server.
-func withClient(run func(cmd *cobra.Command, api *client.Client, args []string) error) func(*cobra.Command, []string) error {
+func withClient(run func(cmd *cobra.Command, api *client.Client, args []string) error) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
 		api, err := discover(cmd)
 		if err != nil {
@@ -149,4 +169,22 @@ func withClient(run func(cmd *cobra.Command, api *client.Client, args []string) 
 		defer api.Close()
 		return run(cmd, api, args)
 	}
+}
+
+// listing makes a command's RunE that shows a list as a table.
+func listing[T any](list listFunc[T], header []string, cells func(T) []string) runFunc {
+	return withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+		items, err := list(api, cmd.Context())
+		if err != nil {
+			return err
+		}
+		return showTable(cmd, items, header, cells)
+	})
+}
+
+// forEachArgument makes a command's RunE that makes one call for each argument.
+func forEachArgument(call func(*client.Client, context.Context, string) error) runFunc {
+	return withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+		return forEach(cmd, args, func(name string) error { return call(api, cmd.Context(), name) })
+	})
 }

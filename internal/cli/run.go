@@ -18,7 +18,6 @@ const (
 	cleanUpTimeout = 30 * time.Second
 )
 
-// runFlags holds the flags of `cubby run`.
 type runFlags struct {
 	spec    sandboxFlags
 	command commandFlags
@@ -46,7 +45,7 @@ that name is moved to NAME.previous, unless it is an input too.
 ` + commandHelp,
 		Example: `  cubby run --put report.py --put input.csv --get report.json -- python report.py
   cubby run --put . --get dist --memory 4G -c 'npm test && npm run build'`,
-		Args: cobra.ArbitraryArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, argv []string) error {
 			command, err := r.command.command(cmd, argv)
 			if err != nil {

@@ -62,7 +62,6 @@ func listCommand() *cobra.Command {
 		Use: "list", Aliases: []string{"ls"}, Short: "List sandboxes, newest first",
 		Example: `  cubby sandbox list --state paused --metadata team=search
   cubby sandbox list -q | xargs -r cubby sandbox kill`,
-		Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 			filter := client.Filter{State: rest.SandboxState(state), Template: template, Metadata: metadata}
 			sandboxes, err := api.List(cmd.Context(), filter)
@@ -70,18 +69,13 @@ func listCommand() *cobra.Command {
 				return err
 			}
 			if quiet {
-				ids := make([]string, len(sandboxes))
-				for i, s := range sandboxes {
-					ids[i] = s.SandboxID
-				}
-				return showNames(cmd, ids)
+				return showNames(cmd, convert(sandboxes, func(s rest.SandboxDetail) string { return s.SandboxID }))
 			}
-			rows := [][]string{{"ID", "TEMPLATE", "STATE", "CPUS", "MEMORY", "RUNTIME", "STARTED", "ENDS", "METADATA"}}
-			for _, s := range sandboxes {
-				rows = append(rows, row(s.SandboxID, cmp.Or(s.Alias, s.TemplateID), string(s.State), strconv.Itoa(s.CPUCount),
-					formatMB(s.MemoryMB), s.Runtime, formatTime(s.StartedAt), formatEnd(s), formatPairs(s.Metadata)))
-			}
-			return show(cmd, sandboxes, rows...)
+			header := row("ID", "TEMPLATE", "STATE", "CPUS", "MEMORY", "RUNTIME", "STARTED", "ENDS", "METADATA")
+			return showTable(cmd, sandboxes, header, func(s rest.SandboxDetail) []string {
+				return row(s.SandboxID, cmp.Or(s.Alias, s.TemplateID), string(s.State), strconv.Itoa(s.CPUCount),
+					formatMB(s.MemoryMB), s.Runtime, formatTime(s.StartedAt), formatEnd(s), formatPairs(s.Metadata))
+			})
 		}),
 	}
 	cmd.Flags().StringVar(&state, "state", "", "only those that are running, or paused")
@@ -102,8 +96,8 @@ func formatEnd(s rest.SandboxDetail) string {
 func infoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info ID", Short: "Describe a sandbox, without waking it",
-		Example: "  cubby sandbox info $id --json | jq -r .state",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anySandbox),
+		Example:           "  cubby sandbox info $id --json | jq -r .state",
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			s, err := api.Info(cmd.Context(), args[0])
 			if err != nil {
@@ -131,8 +125,8 @@ func infoCommand() *cobra.Command {
 func timeoutCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "timeout ID DURATION", Short: "Set how long a sandbox lives, counted from now",
-		Example: "  cubby sandbox timeout $id 2h",
-		Args:    arguments(2, 2), ValidArgsFunction: inOrder(runningSandbox),
+		Example:           "  cubby sandbox timeout $id 2h",
+		ValidArgsFunction: inOrder(runningSandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			life, err := duration.Parse(args[1])
 			if err != nil {
@@ -150,10 +144,8 @@ func timeoutCommand() *cobra.Command {
 func killCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "kill ID...", Aliases: []string{"rm"}, Short: "Remove sandboxes with all their files",
-		Example: "  cubby sandbox kill $id",
-		Args:    arguments(1, unlimited), ValidArgsFunction: anySandbox,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(id string) error { return api.Kill(cmd.Context(), id) })
-		}),
+		Example:           "  cubby sandbox kill $id",
+		ValidArgsFunction: anySandbox,
+		RunE:              forEachArgument((*client.Client).Kill),
 	}
 }

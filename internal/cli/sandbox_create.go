@@ -64,7 +64,7 @@ func createCommand() *cobra.Command {
 		Use: "create [TEMPLATE]", Short: "Start a sandbox and print its id",
 		Example: `  id=$(cubby sandbox create --timeout 1h --memory 4G --env MODE=test)
   cubby sandbox create my-snapshot --auto-pause --auto-resume`,
-		Args: arguments(0, 1), ValidArgsFunction: inOrder(anyTemplateOrSnapshot),
+		ValidArgsFunction: inOrder(anyTemplateOrSnapshot),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if len(args) == 1 {
 				if cmd.Flags().Changed("template") {
@@ -144,4 +144,20 @@ func create(ctx context.Context, api *client.Client, request rest.NewSandbox) (*
 		return nil, ctx.Err()
 	}
 	return sandbox, err
+}
+
+// sizeFlags choose what a sandbox may use.
+type sizeFlags struct {
+	name         string
+	cpus         count
+	memory, disk megabytes
+}
+
+func (s *sizeFlags) declare(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&s.name, "size", "", "small (1 CPU, 512M), medium (2, 2G) or large (4, 8G)")
+	flags.Var(&s.cpus, "cpus", "CPUs (default: the template's)")
+	flags.Var(&s.memory, "memory", "memory, like 512M or 4G (default: the template's)")
+	flags.Var(&s.disk, "disk", "room for files, like 20G (default: the template's)")
+	completeFlag(cmd, "size", oneOf("small", "medium", "large"))
 }

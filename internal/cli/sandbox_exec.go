@@ -22,7 +22,7 @@ A paused sandbox is resumed; a running one's life is not lengthened.
   cubby sandbox exec $id -- wc -l < input.csv`,
 		Args: cobra.ArbitraryArgs, ValidArgsFunction: inOrder(anySandbox),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := arguments(1, 1)(cmd, args[:min(len(args), 1)]); err != nil {
+			if err := argumentsOf("exec ID")(cmd, args[:min(len(args), 1)]); err != nil {
 				return err
 			}
 			id, argv := args[0], args[1:]

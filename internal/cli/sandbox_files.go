@@ -62,7 +62,7 @@ func putCommand() *cobra.Command {
 		Long: "Copy a file or folder into a sandbox. A LOCAL of - is standard input.\n\n" + copyHelp,
 		Example: `  cubby sandbox files put $id input.csv /workspace
   cubby sandbox files put $id ./project/. /workspace`,
-		Args: arguments(2, 3), ValidArgsFunction: inOrder(anySandbox, localFiles),
+		ValidArgsFunction: inOrder(anySandbox, localFiles),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			ctx, local, remote := cmd.Context(), args[1], argumentOr(args, 2, remoteHome)
 			sandbox, err := attach(cmd, api, args[0], user)
@@ -106,7 +106,7 @@ A local file is replaced only by a complete one. Setuid bits are dropped; device
 and links that lead out of the folder are left out, with a warning.`,
 		Example: `  cubby sandbox files get $id /workspace/dist
   cubby sandbox files get $id /workspace/report.json - | jq .`,
-		Args: arguments(2, 3), ValidArgsFunction: inOrder(anySandbox, cobra.NoFileCompletions, localFiles),
+		ValidArgsFunction: inOrder(anySandbox, cobra.NoFileCompletions, localFiles),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			ctx, remote, local := cmd.Context(), args[1], argumentOr(args, 2, ".")
 			if local == standardStream && wantJSON(cmd) {
@@ -169,8 +169,8 @@ func lsCommand() *cobra.Command {
 	depth := count(1)
 	cmd := &cobra.Command{
 		Use: "ls ID [PATH]", Aliases: []string{"list"}, Short: "List a folder of a sandbox (default: the user's home)",
-		Example: "  cubby sandbox files ls $id /workspace --depth 3",
-		Args:    arguments(1, 2), ValidArgsFunction: inOrder(anySandbox),
+		Example:           "  cubby sandbox files ls $id /workspace --depth 3",
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			sandbox, err := attach(cmd, api, args[0], user)
 			if err != nil {

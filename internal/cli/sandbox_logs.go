@@ -20,8 +20,8 @@ func logsCommand() *cobra.Command {
 		Use: "logs ID", Short: "Show what has happened to a sandbox",
 		Long: `Show what has happened to a sandbox, also for a day after it has ended. This is
 not its commands' output. With --follow, --json prints one entry a line.`,
-		Example: "  cubby sandbox logs -f $id",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anySandbox),
+		Example:           "  cubby sandbox logs -f $id",
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			log := &logReader{api: api, id: args[0]}
 			if follow {
@@ -31,11 +31,7 @@ not its commands' output. With --follow, --json prints one entry a line.`,
 			if err != nil {
 				return err
 			}
-			rows := make([][]string, len(entries))
-			for i, entry := range entries {
-				rows[i] = logRow(entry)
-			}
-			return show(cmd, entries, rows...)
+			return show(cmd, entries, convert(entries, logRow)...)
 		}),
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the sandbox ends")

@@ -71,24 +71,22 @@ func networkCommand() *cobra.Command {
 	var onlyDenied bool
 	cmd := &cobra.Command{
 		Use: "network ID", Short: "Show what a sandbox tried to reach, and why it was allowed or denied",
-		Example: "  cubby sandbox network --denied $id",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anySandbox),
+		Example:           "  cubby sandbox network --denied $id",
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			decisions, err := api.NetworkDecisions(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
 			decisions = slices.DeleteFunc(decisions, func(d rest.NetworkDecision) bool { return onlyDenied && d.Allowed })
-			rows := [][]string{row("LAST", "TIMES", "PROTOCOL", "HOST", "ADDRESS", "DECISION", "REASON")}
-			for _, d := range decisions {
+			header := row("LAST", "TIMES", "PROTOCOL", "HOST", "ADDRESS", "DECISION", "REASON")
+			return showTable(cmd, decisions, header, func(d rest.NetworkDecision) []string {
 				decision := "denied"
 				if d.Allowed {
 					decision = "allowed"
 				}
-				rows = append(rows,
-					row(formatTime(d.LastAt), fmt.Sprint(d.Count), d.Protocol, d.Host, d.Address, decision, d.Reason))
-			}
-			return show(cmd, decisions, rows...)
+				return row(formatTime(d.LastAt), fmt.Sprint(d.Count), d.Protocol, d.Host, d.Address, decision, d.Reason)
+			})
 		}),
 	}
 	cmd.Flags().BoolVar(&onlyDenied, "denied", false, "leave out what was allowed")
@@ -101,8 +99,8 @@ func setNetworkCommand() *cobra.Command {
 		Use: "set-network ID", Short: "Replace what a running sandbox may reach",
 		Long: "Replace what a running sandbox may reach, and cut the connections that it no longer\nmay have. " +
 			"With no flag, it may reach the public internet.",
-		Example: "  cubby sandbox set-network $id --allow api.example.com\n  cubby sandbox set-network $id --offline",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anySandbox),
+		Example:           "  cubby sandbox set-network $id --allow api.example.com\n  cubby sandbox set-network $id --offline",
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if err := api.SetNetwork(cmd.Context(), args[0], network.update()); err != nil {
 				return err

@@ -24,8 +24,8 @@ func parsePort(text string, lowest uint64) (int, error) {
 func urlCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "url ID PORT", Short: "Print the URL of a web server in a sandbox",
-		Example: `  curl "$(cubby sandbox url $id 3000)/health"`,
-		Args:    arguments(2, 2), ValidArgsFunction: inOrder(anySandbox),
+		Example:           `  curl "$(cubby sandbox url $id 3000)/health"`,
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			number, err := parsePort(args[1], 1)
 			if err != nil {
@@ -81,7 +81,7 @@ func portForwardCommand() *cobra.Command {
 		Long: "Carry local TCP ports into a sandbox, until Ctrl-C. With an empty LOCAL, a free port is chosen.",
 		Example: `  cubby sandbox port-forward $id 5432
   cubby sandbox port-forward $id 19229:9229 :6379`,
-		Args: arguments(2, unlimited), ValidArgsFunction: inOrder(anySandbox),
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			var forwardings []forwarding
 			var rows [][]string

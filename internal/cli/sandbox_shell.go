@@ -26,9 +26,9 @@ func shellCommand() *cobra.Command {
 		Use: "shell ID", Short: "Open a terminal in a sandbox",
 		Long: `Open a terminal in a sandbox, which stays alive while you are attached. The exit
 code is the shell's. If the connection breaks, the terminal attaches again.`,
-		Example:     "  cubby sandbox shell $(cubby sandbox create)",
-		Annotations: map[string]string{passesExitCode: ""},
-		Args:        arguments(1, 1), ValidArgsFunction: inOrder(anySandbox),
+		Example:           "  cubby sandbox shell $(cubby sandbox create)",
+		Annotations:       map[string]string{passesExitCode: ""},
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if wantJSON(cmd) || !isTerminal(os.Stdin) {
 				return errors.New("shell needs a terminal and prints no JSON: in a script, use `cubby sandbox exec`")

@@ -16,8 +16,8 @@ func pauseCommand() *cobra.Command {
 	var filesOnly bool
 	cmd := &cobra.Command{
 		Use: "pause ID...", Short: "Save sandboxes to disk, with their memory where that can be saved, and stop them",
-		Example: "  cubby sandbox pause $id",
-		Args:    arguments(1, unlimited), ValidArgsFunction: runningSandbox,
+		Example:           "  cubby sandbox pause $id",
+		ValidArgsFunction: runningSandbox,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			return forEach(cmd, args, func(id string) error {
 				request := rest.PauseRequest{Memory: memoryUnless(filesOnly)}
@@ -45,8 +45,8 @@ func resumeCommand() *cobra.Command {
 	var life lifetime
 	cmd := &cobra.Command{
 		Use: "resume ID...", Short: "Continue paused sandboxes",
-		Example: "  cubby sandbox resume $id --timeout 1h",
-		Args:    arguments(1, unlimited), ValidArgsFunction: pausedSandbox,
+		Example:           "  cubby sandbox resume $id --timeout 1h",
+		ValidArgsFunction: pausedSandbox,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			return forEach(cmd, args, func(id string) error {
 				request := rest.ConnectRequest{Timeout: life.seconds, Memory: memoryUnless(filesOnly)}
@@ -65,8 +65,8 @@ func forkCommand() *cobra.Command {
 	var life lifetime
 	cmd := &cobra.Command{
 		Use: "fork ID", Short: "Start copies of a sandbox, with its memory, and print their ids",
-		Example: "  cubby sandbox fork $id -n 10",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(runningSandbox),
+		Example:           "  cubby sandbox fork $id -n 10",
+		ValidArgsFunction: inOrder(runningSandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			results, err := api.Fork(cmd.Context(), args[0], rest.ForkRequest{Count: new(int(copies)), Timeout: life.seconds})
 			if err != nil {
@@ -94,7 +94,7 @@ func rollbackCommand() *cobra.Command {
 		Use: "rollback ID SNAPSHOT", Short: "Return a sandbox to a snapshot, under the same id",
 		Example: `  cubby snapshot create $id --name before
   cubby sandbox rollback $id before`,
-		Args: arguments(2, 2), ValidArgsFunction: inOrder(anySandbox, anySnapshot),
+		ValidArgsFunction: inOrder(anySandbox, anySnapshot),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if _, err := api.Rollback(cmd.Context(), args[0], args[1]); err != nil {
 				return err
@@ -110,11 +110,9 @@ func diffCommand() *cobra.Command {
 		Use: "diff ID [PATH]", Short: "List the files that a sandbox has added, changed and removed",
 		Example: `  cubby sandbox diff $id
   cubby sandbox diff $id /workspace --since before --patch > changes.patch`,
-		Args: arguments(1, 2), ValidArgsFunction: inOrder(anySandbox),
+		ValidArgsFunction: inOrder(anySandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			if len(args) == 2 {
-				options.Path = args[1]
-			}
+			options.Path = argumentOr(args, 1, "")
 			diff, err := api.Diff(cmd.Context(), args[0], options)
 			if err != nil {
 				return err
@@ -129,10 +127,7 @@ func diffCommand() *cobra.Command {
 				_, err := io.WriteString(cmd.OutOrStdout(), diff.Patch)
 				return err
 			}
-			rows := make([][]string, len(diff.Changes))
-			for i, change := range diff.Changes {
-				rows[i] = row(string(change.Kind), change.Type, change.Path)
-			}
+			rows := convert(diff.Changes, func(c rest.FileChange) []string { return row(string(c.Kind), c.Type, c.Path) })
 			return show(cmd, diff, rows...)
 		}),
 	}

@@ -33,7 +33,7 @@ func onlySecretName(cmd *cobra.Command, args []string) error {
 		return usageError(cmd, errors.New("give only the name here: other users can see arguments, "+
 			"so the value comes from standard input or a prompt"))
 	}
-	return arguments(1, 1)(cmd, args)
+	return argumentsOf(cmd.Use)(cmd, args)
 }
 
 func secretCreateCommand() *cobra.Command {
@@ -42,7 +42,7 @@ func secretCreateCommand() *cobra.Command {
 		Use: "create NAME", Short: "Store a secret from standard input or a prompt, and print its placeholder",
 		Example: `  cubby secret create anthropic --host api.anthropic.com
   gh auth token | cubby secret create github --host github.com --host '*.github.com'`,
-		Args: onlySecretName, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: onlySecretName,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) (err error) {
 			request.Name = args[0]
 			if request.Value, err = readHidden(cmd, "Value"); err != nil {
@@ -95,17 +95,8 @@ func secretListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List secrets",
 		Example: "  cubby secret list",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			secrets, err := api.Secrets(cmd.Context())
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"NAME", "VERSION", "UPDATED", "HOSTS"}}
-			for _, s := range secrets {
-				rows = append(rows, row(s.Name, strconv.Itoa(s.CurrentVersion), formatTime(s.UpdatedAt), formatBinding(s)))
-			}
-			return show(cmd, secrets, rows...)
+		RunE: listing((*client.Client).Secrets, row("NAME", "VERSION", "UPDATED", "HOSTS"), func(s rest.Secret) []string {
+			return row(s.Name, strconv.Itoa(s.CurrentVersion), formatTime(s.UpdatedAt), formatBinding(s))
 		}),
 	}
 }
@@ -113,8 +104,8 @@ func secretListCommand() *cobra.Command {
 func secretInfoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info NAME", Short: "Show all about a secret but its value",
-		Example: "  cubby secret info anthropic",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anySecret),
+		Example:           "  cubby secret info anthropic",
+		ValidArgsFunction: inOrder(anySecret),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			s, err := api.Secret(cmd.Context(), args[0])
 			if err != nil {
@@ -131,10 +122,8 @@ func secretInfoCommand() *cobra.Command {
 func secretDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete secrets",
-		Example: "  cubby secret delete anthropic",
-		Args:    arguments(1, unlimited), ValidArgsFunction: anySecret,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(name string) error { return api.DeleteSecret(cmd.Context(), name) })
-		}),
+		Example:           "  cubby secret delete anthropic",
+		ValidArgsFunction: anySecret,
+		RunE:              forEachArgument((*client.Client).DeleteSecret),
 	}
 }

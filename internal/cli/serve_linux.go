@@ -26,7 +26,6 @@ With --database-url and --blob-url it is a node of a cluster, which also needs
 CUBBY_SERVER_KEY. Its running sandboxes then move to other nodes as it stops.`,
 		Example: `  sudo cubby serve
   sudo cubby serve --listen 0.0.0.0:8787 --pool-size 8`,
-		Args: arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := config.Load(cmd.Flags()); err != nil {
 				return err

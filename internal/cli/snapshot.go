@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,7 +23,7 @@ func snapshotCreateCommand() *cobra.Command {
 		Use: "create ID", Short: "Save a sandbox, which keeps running, and print the snapshot's id",
 		Example: `  cubby snapshot create $id --name deps
   cubby sandbox create deps`,
-		Args: arguments(1, 1), ValidArgsFunction: inOrder(runningSandbox),
+		ValidArgsFunction: inOrder(runningSandbox),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			request := rest.SnapshotRequest{Name: name, Memory: memoryUnless(filesOnly)}
 			snapshot, err := api.CreateSnapshot(cmd.Context(), args[0], request)
@@ -42,25 +43,20 @@ func snapshotCreateCommand() *cobra.Command {
 
 func snapshotListCommand() *cobra.Command {
 	var sandboxID, name string
+	list := func(api *client.Client, ctx context.Context) ([]rest.Snapshot, error) {
+		return api.Snapshots(ctx, sandboxID, name)
+	}
+	header := row("ID", "NAMES", "SANDBOX", "CREATED", "RUNTIME", "HOLDS")
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List snapshots, newest first",
 		Example: "  cubby snapshot list --sandbox $id",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			snapshots, err := api.Snapshots(cmd.Context(), sandboxID, name)
-			if err != nil {
-				return err
+		RunE: listing(list, header, func(s rest.Snapshot) []string {
+			holds := "files"
+			if s.Memory {
+				holds = "files and memory"
 			}
-			rows := [][]string{{"ID", "NAMES", "SANDBOX", "CREATED", "RUNTIME", "HOLDS"}}
-			for _, s := range snapshots {
-				holds := "files"
-				if s.Memory {
-					holds = "files and memory"
-				}
-				rows = append(rows, row(s.SnapshotID, cmp.Or(strings.Join(s.Names, ","), "-"),
-					s.SandboxID, formatTime(s.CreatedAt), s.Runtime, holds))
-			}
-			return show(cmd, snapshots, rows...)
+			return row(s.SnapshotID, cmp.Or(strings.Join(s.Names, ","), "-"),
+				s.SandboxID, formatTime(s.CreatedAt), s.Runtime, holds)
 		}),
 	}
 	cmd.Flags().StringVar(&sandboxID, "sandbox", "", "only those of this sandbox")
@@ -72,10 +68,8 @@ func snapshotListCommand() *cobra.Command {
 func snapshotDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete SNAPSHOT...", Aliases: []string{"rm"}, Short: "Delete snapshots",
-		Example: "  cubby snapshot delete deps",
-		Args:    arguments(1, unlimited), ValidArgsFunction: anySnapshot,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(id string) error { return api.DeleteSnapshot(cmd.Context(), id) })
-		}),
+		Example:           "  cubby snapshot delete deps",
+		ValidArgsFunction: anySnapshot,
+		RunE:              forEachArgument((*client.Client).DeleteSnapshot),
 	}
 }

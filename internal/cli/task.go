@@ -42,21 +42,16 @@ func summarize(command string) string {
 func taskListCommand() *cobra.Command {
 	var statuses []string
 	var session string
+	list := func(api *client.Client, ctx context.Context) ([]rest.Task, error) {
+		return api.Tasks(ctx, session, statuses...)
+	}
+	header := row("ID", "STATUS", "CREATED", "SESSION", "COMMAND")
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List tasks, newest first",
 		Example: "  cubby task list --status queued,running",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			tasks, err := api.Tasks(cmd.Context(), session, statuses...)
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"ID", "STATUS", "CREATED", "SESSION", "COMMAND"}}
-			for _, task := range tasks {
-				rows = append(rows, row(task.ID, string(task.Status), formatTime(task.CreatedAt),
-					cmp.Or(task.Session, "-"), summarize(task.Command)))
-			}
-			return show(cmd, tasks, rows...)
+		RunE: listing(list, header, func(task rest.Task) []string {
+			return row(task.ID, string(task.Status), formatTime(task.CreatedAt),
+				cmp.Or(task.Session, "-"), summarize(task.Command))
 		}),
 	}
 	cmd.Flags().StringSliceVar(&statuses, "status", nil,
@@ -69,9 +64,9 @@ func taskLogsCommand() *cobra.Command {
 	var options client.TaskEventOptions
 	cmd := &cobra.Command{
 		Use: "logs ID", Short: "Print a task's output",
-		Long:    "Print a task's output, each stream to its own. With --json, print each event on a line.",
-		Example: "  cubby task logs -f $id",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(taskIDs()),
+		Long:              "Print a task's output, each stream to its own. With --json, print each event on a line.",
+		Example:           "  cubby task logs -f $id",
+		ValidArgsFunction: inOrder(taskIDs()),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			if wantJSON(cmd) {
 				printEvent := func(event rest.TaskEvent) error { return printJSONLine(cmd, event) }
@@ -108,8 +103,8 @@ func taskGetCommand() *cobra.Command {
 	var folder string
 	cmd := &cobra.Command{
 		Use: "get ID", Aliases: []string{"info"}, Short: "Show a task, and download its artifacts",
-		Example: "  cubby task get $id --output results",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(taskIDs()),
+		Example:           "  cubby task get $id --output results",
+		ValidArgsFunction: inOrder(taskIDs()),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			task, err := api.Task(cmd.Context(), args[0])
 			if err == nil && folder != "" {
@@ -172,8 +167,8 @@ func taskRows(task rest.Task) (rows [][]string) {
 func taskCancelCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "cancel ID...", Short: "Cancel tasks, and keep what they have written",
-		Example: "  cubby task cancel $id",
-		Args:    arguments(1, unlimited), ValidArgsFunction: taskIDs("queued", "running"),
+		Example:           "  cubby task cancel $id",
+		ValidArgsFunction: taskIDs("queued", "running"),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			return forEach(cmd, args, func(id string) error {
 				task, err := api.CancelTask(cmd.Context(), id)
@@ -193,11 +188,9 @@ func taskCancelCommand() *cobra.Command {
 func taskDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete ID...", Aliases: []string{"rm"}, Short: "Delete tasks that have ended, with their output and artifacts",
-		Example: "  cubby task delete $id",
-		Args:    arguments(1, unlimited), ValidArgsFunction: taskIDs(),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(id string) error { return api.DeleteTask(cmd.Context(), id) })
-		}),
+		Example:           "  cubby task delete $id",
+		ValidArgsFunction: taskIDs(),
+		RunE:              forEachArgument((*client.Client).DeleteTask),
 	}
 }
 
@@ -205,9 +198,6 @@ func taskEndSessionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "end-session NAME...", Short: "End sessions, and destroy their sandboxes",
 		Example: "  cubby task end-session review-42",
-		Args:    arguments(1, unlimited), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(name string) error { return api.EndTaskSession(cmd.Context(), name) })
-		}),
+		RunE:    forEachArgument((*client.Client).EndTaskSession),
 	}
 }

@@ -34,7 +34,6 @@ const (
 	maxInputBytes = 16 << 20
 )
 
-// taskFlags holds the flags of `cubby task run`.
 type taskFlags struct {
 	task                 rest.NewTask
 	size                 sizeFlags
@@ -60,7 +59,7 @@ The exit code is 0 if the task succeeded, the command's own if that failed, 124
 at the deadline, and 125 for any other failure.`,
 		Example: `  cubby task run --put report.py --artifact report.json -o results -- python report.py
   id=$(cubby task run -d --git https://github.com/you/app --timeout 30m -c 'npm ci && npm test')`,
-		Args: cobra.ArbitraryArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.ArbitraryArgs,
 		RunE: withClient(f.run),
 	}
 	flags := cmd.Flags()

@@ -1,11 +1,16 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"cubby/internal/client"
+	"cubby/internal/proto/rest"
 )
 
 func templateCommand() *cobra.Command {
@@ -22,7 +27,7 @@ func templatePrepareCommand() *cobra.Command {
 any template for that runtime, so that its first create is quick.`,
 		Example: `  cubby template prepare base
   cubby template prepare --runtime microvm base web`,
-		Args: arguments(1, unlimited), ValidArgsFunction: builtInTemplate,
+		ValidArgsFunction: builtInTemplate,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			return forEach(cmd, args, func(name string) error { return prepare(cmd, api, name, runtime) })
 		}),
@@ -37,4 +42,116 @@ func prepare(cmd *cobra.Command, api *client.Client, name, runtime string) error
 		fmt.Fprintln(cmd.ErrOrStderr(), sanitize(name+": "+line, "\t"))
 	})
 	return err
+}
+
+var (
+	ownTemplate     = templateNames((*client.Client).Templates)
+	builtInTemplate = templateNames((*client.Client).BuiltInTemplates)
+)
+
+func templateNames(list listFunc[rest.Template]) cobra.CompletionFunc {
+	return fromServer(func(ctx context.Context, api *client.Client) (candidates []string, err error) {
+		templates, err := list(api, ctx)
+		for _, t := range templates {
+			for _, name := range t.Aliases {
+				candidates = append(candidates, sanitize(name, "")+"\t"+statusOf(t))
+			}
+		}
+		return candidates, err
+	})
+}
+
+// anyTemplateOrSnapshot completes all that a sandbox can be created from.
+func anyTemplateOrSnapshot(cmd *cobra.Command, args []string, prefix string) (all []string, directive cobra.ShellCompDirective) {
+	for _, complete := range []cobra.CompletionFunc{builtInTemplate, ownTemplate, anySnapshot} {
+		var some []string
+		some, directive = complete(cmd, args, prefix)
+		all = append(all, some...)
+	}
+	return all, directive
+}
+
+func statusOf(t rest.Template) string {
+	switch {
+	case t.IsDefault && t.BuildStatus == rest.BuildStatusWaiting:
+		return "not prepared"
+	case t.LatestBuild.Status != t.BuildStatus:
+		return fmt.Sprintf("%s (latest build: %s)", t.BuildStatus, t.LatestBuild.Status)
+	}
+	return string(t.BuildStatus)
+}
+
+func templateListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the project's templates, newest first, and then the built-in ones",
+		Example: "  cubby template list",
+		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+			own, err := api.Templates(cmd.Context())
+			if err != nil {
+				return err
+			}
+			builtIn, err := api.BuiltInTemplates(cmd.Context())
+			if err != nil {
+				return err
+			}
+			templates := append(own, builtIn...)
+			header := row("NAME", "TAGS", "STATUS", "CPUS", "MEMORY", "RUNTIME", "UPDATED")
+			return showTable(cmd, templates, header, func(t rest.Template) []string {
+				updated := formatTime(t.UpdatedAt)
+				if t.IsDefault {
+					updated = "built in"
+				}
+				return row(strings.Join(t.Aliases, ","), cmp.Or(strings.Join(t.Tags, ","), "-"),
+					statusOf(t), strconv.Itoa(t.CPUCount), formatMB(t.MemoryMB), cmp.Or(t.Runtime, "-"), updated)
+			})
+		}),
+	}
+}
+
+func templateDeleteCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "delete NAME[:TAG]...", Aliases: []string{"rm"}, Short: "Delete templates that no sandbox uses, or single tags",
+		Example:           "  cubby template delete web:v1",
+		ValidArgsFunction: ownTemplate,
+		RunE:              forEachArgument((*client.Client).DeleteTemplate),
+	}
+}
+
+func templateLogsCommand() *cobra.Command {
+	var follow bool
+	cmd := &cobra.Command{
+		Use: "logs NAME [BUILD]", Short: "Print the log of a template's latest build, or of the one with that id",
+		Example:           "  cubby template logs web --follow",
+		ValidArgsFunction: inOrder(ownTemplate),
+		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+			found, err := api.Template(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			if found.IsDefault {
+				return fmt.Errorf("%s is built in: `cubby template prepare %[1]s` shows its build", args[0])
+			}
+			entries := []rest.BuildLogEntry{}
+			build := api.Build(found.TemplateID, argumentOr(args, 1, found.LatestBuild.BuildID))
+			outcome, err := build.Logs(cmd.Context(), follow, func(entry rest.BuildLogEntry) {
+				entries = append(entries, entry)
+				if !wantJSON(cmd) {
+					fmt.Fprintln(cmd.OutOrStdout(), formatTime(entry.Timestamp), sanitize(entry.Message, "\t"))
+				}
+			})
+			outcome.LogEntries = entries
+			switch {
+			case err != nil:
+				return err
+			case wantJSON(cmd):
+				return printJSON(cmd, outcome)
+			case outcome.Reason != nil && (len(entries) == 0 || entries[len(entries)-1].Level != "error"):
+				// A build that was rejected, or cut short by a crash, could not log the reason.
+				notice(cmd, "%s", outcome.Reason.Message)
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the build ends")
+	return cmd
 }

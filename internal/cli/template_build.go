@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,7 +22,7 @@ import (
 )
 
 // passwordVariable keeps a registry's password off the command line.
-const passwordVariable = "CUBBY_REGISTRY_PASSWORD" //nolint:gosec // It is only the name.
+const passwordVariable = "CUBBY_REGISTRY_PASSWORD"
 
 // buildFlags are those that build and import share.
 type buildFlags struct {
@@ -109,7 +108,7 @@ default is that of the context's folder. FROM names a template or an image.
 CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 		Example: `  cubby template build web -f Dockerfile --size medium
   cubby sandbox create web`,
-		Args: arguments(0, 1), ValidArgsFunction: inOrder(ownTemplate),
+		ValidArgsFunction: inOrder(ownTemplate),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			file = cmp.Or(file, filepath.Join(dir, "Dockerfile"))
 			dir, err := filepath.Abs(cmp.Or(dir, filepath.Dir(file)))
@@ -188,7 +187,7 @@ func basePlan(ctx context.Context, api *client.Client, from, username string) (r
 	name, tag, _ := strings.Cut(strings.ToLower(from), ":")
 	found, err := api.Template(ctx, name)
 	switch {
-	case client.Status(err) == http.StatusNotFound:
+	case client.IsNotFound(err):
 	case err != nil:
 		return rest.BuildPlan{}, err
 	case found.IsDefault && found.TemplateID == name && tag == "",
@@ -205,7 +204,7 @@ func templateImportCommand() *cobra.Command {
 		Use: "import NAME[:TAG] ARCHIVE", Short: "Make a template of an archive that `docker save` wrote, and print its name",
 		Example: `  docker save my-image -o my-image.tar
   cubby template import my-image my-image.tar`,
-		Args: arguments(2, 2), ValidArgsFunction: inOrder(ownTemplate, localFiles),
+		ValidArgsFunction: inOrder(ownTemplate, localFiles),
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			archive, err := openArchive(args[1])
 			if err != nil {

@@ -49,7 +49,7 @@ func FuzzOutputIsSanitized(f *testing.F) {
 		}
 		var encoded bytes.Buffer
 		var decoded string
-		if writeJSON(&encoded, text) != nil || json.Unmarshal(encoded.Bytes(), &decoded) != nil || decoded != text ||
+		if writeJSON(&encoded, text, "  ") != nil || json.Unmarshal(encoded.Bytes(), &decoded) != nil || decoded != text ||
 			bytes.ContainsFunc(bytes.TrimSpace(encoded.Bytes()), isControl) {
 			t.Errorf("%q is encoded as %q", text, &encoded)
 		}

@@ -21,7 +21,6 @@ func usageCommand() *cobra.Command {
 		Long: "Report running time, storage and cost, by default for this month. Dates and periods are in UTC. " +
 			"A paused sandbox costs only its storage.",
 		Example: "  cubby usage --by day\n  cubby usage --all --from 2026-01-01 --to 2026-02-01 --csv",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 			if asCSV && wantJSON(cmd) {
 				return usageError(cmd, errors.New("give --csv or --json, not both"))

@@ -29,11 +29,7 @@ func (v *volumeMounts) Set(text string) error {
 }
 
 func (v *volumeMounts) String() string {
-	var texts []string
-	for _, mount := range *v {
-		texts = append(texts, mount.Name+":"+mount.Path)
-	}
-	return strings.Join(texts, " ")
+	return strings.Join(convert(*v, func(mount rest.VolumeMount) string { return mount.Name + ":" + mount.Path }), " ")
 }
 
 func (*volumeMounts) Type() string { return "NAME:PATH" }
@@ -55,7 +51,6 @@ func volumeCreateCommand() *cobra.Command {
 		Use: "create NAME", Short: "Make an empty volume and print its id",
 		Example: `  cubby volume create cache --size 20G
   cubby run --volume cache:/cache -- ls /cache`,
-		Args: arguments(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 			volume, err := api.CreateVolume(cmd.Context(), rest.NewVolume{Name: args[0], SizeMB: int(size)})
 			if err != nil {
@@ -72,23 +67,14 @@ func volumeListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List volumes",
 		Example: "  cubby volume list",
-		Args:    arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			volumes, err := api.Volumes(cmd.Context())
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"ID", "NAME", "SIZE", "CREATED"}}
-			for _, v := range volumes {
-				rows = append(rows, row(v.VolumeID, v.Name, formatMB(v.SizeMB), formatTime(v.CreatedAt)))
-			}
-			return show(cmd, volumes, rows...)
+		RunE: listing((*client.Client).Volumes, row("ID", "NAME", "SIZE", "CREATED"), func(v rest.Volume) []string {
+			return row(v.VolumeID, v.Name, formatMB(v.SizeMB), formatTime(v.CreatedAt))
 		}),
 	}
 }
 
 // withVolume makes a command's RunE from a function that needs the volume that its first argument names.
-func withVolume(run func(cmd *cobra.Command, volume *client.Volume, args []string) error) func(*cobra.Command, []string) error {
+func withVolume(run func(cmd *cobra.Command, volume *client.Volume, args []string) error) runFunc {
 	return withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 		volume, err := api.Volume(cmd.Context(), args[0])
 		if err != nil {
@@ -101,8 +87,8 @@ func withVolume(run func(cmd *cobra.Command, volume *client.Volume, args []strin
 func volumeInfoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info NAME", Short: "Show a volume and how full it is",
-		Example: "  cubby volume info cache",
-		Args:    arguments(1, 1), ValidArgsFunction: inOrder(anyVolume),
+		Example:           "  cubby volume info cache",
+		ValidArgsFunction: inOrder(anyVolume),
 		RunE: withVolume(func(cmd *cobra.Command, v *client.Volume, _ []string) error {
 			usage, err := v.Usage(cmd.Context())
 			if err != nil {
@@ -122,10 +108,8 @@ func volumeInfoCommand() *cobra.Command {
 func volumeDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete volumes and all that is in them",
-		Example: "  cubby volume delete cache",
-		Args:    arguments(1, unlimited), ValidArgsFunction: anyVolume,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(name string) error { return api.DeleteVolume(cmd.Context(), name) })
-		}),
+		Example:           "  cubby volume delete cache",
+		ValidArgsFunction: anyVolume,
+		RunE:              forEachArgument((*client.Client).DeleteVolume),
 	}
 }

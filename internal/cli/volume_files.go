@@ -23,9 +23,9 @@ const foldersHelp = "for a folder, mount the volume in a sandbox and use `cubby 
 func volumePutCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "put NAME LOCAL [PATH]", Short: "Copy a file into a volume",
-		Long:    "Copy a file into a volume. A LOCAL of - is standard input; " + foldersHelp + ".",
-		Example: "  cubby volume files put data model.bin /models/",
-		Args:    arguments(2, 3), ValidArgsFunction: inOrder(anyVolume, localFiles),
+		Long:              "Copy a file into a volume. A LOCAL of - is standard input; " + foldersHelp + ".",
+		Example:           "  cubby volume files put data model.bin /models/",
+		ValidArgsFunction: inOrder(anyVolume, localFiles),
 		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, args []string) error {
 			ctx, local, remote := cmd.Context(), args[0], argumentOr(args, 1, "/")
 			entry, _ := volume.Stat(ctx, remote)
@@ -60,9 +60,9 @@ func volumePutCommand() *cobra.Command {
 func volumeGetCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "get NAME PATH [LOCAL]", Short: "Copy a file out of a volume",
-		Long:    "Copy a file out of a volume. A LOCAL of - is standard output; " + foldersHelp + ".",
-		Example: "  cubby volume files get data /out/report.json - | jq .",
-		Args:    arguments(2, 3), ValidArgsFunction: inOrder(anyVolume, cobra.NoFileCompletions, localFiles),
+		Long:              "Copy a file out of a volume. A LOCAL of - is standard output; " + foldersHelp + ".",
+		Example:           "  cubby volume files get data /out/report.json - | jq .",
+		ValidArgsFunction: inOrder(anyVolume, cobra.NoFileCompletions, localFiles),
 		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, args []string) error {
 			remote, local := args[0], argumentOr(args, 1, ".")
 			content, err := volume.Read(cmd.Context(), remote)
@@ -106,22 +106,21 @@ func volumeLsCommand() *cobra.Command {
 	depth := count(1)
 	cmd := &cobra.Command{
 		Use: "ls NAME [PATH]", Short: "List a folder of a volume",
-		Example: "  cubby volume files ls data /models --depth 2",
-		Args:    arguments(1, 2), ValidArgsFunction: inOrder(anyVolume),
+		Example:           "  cubby volume files ls data /models --depth 2",
+		ValidArgsFunction: inOrder(anyVolume),
 		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, args []string) error {
 			entries, err := volume.List(cmd.Context(), argumentOr(args, 0, "/"), int(depth))
 			if err != nil {
 				return err
 			}
-			rows := [][]string{{"TYPE", "MODE", "OWNER", "SIZE", "MODIFIED", "PATH"}}
-			for _, e := range entries {
+			header := row("TYPE", "MODE", "OWNER", "SIZE", "MODIFIED", "PATH")
+			return showTable(cmd, entries, header, func(e rest.VolumeEntry) []string {
 				if e.Target != "" {
 					e.Path += " -> " + e.Target
 				}
-				rows = append(rows, row(string(e.Type), fmt.Sprintf("%04o", e.Mode),
-					fmt.Sprintf("%d:%d", e.UID, e.GID), formatBytes(e.Size), formatTime(e.Mtime), e.Path))
-			}
-			return show(cmd, entries, rows...)
+				return row(string(e.Type), fmt.Sprintf("%04o", e.Mode),
+					fmt.Sprintf("%d:%d", e.UID, e.GID), formatBytes(e.Size), formatTime(e.Mtime), e.Path)
+			})
 		}),
 	}
 	cmd.Flags().Var(&depth, "depth", "how many levels to list")
@@ -131,8 +130,8 @@ func volumeLsCommand() *cobra.Command {
 func volumeRmCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "rm NAME PATH...", Short: "Remove files, or folders with all that is in them",
-		Example: "  cubby volume files rm data /tmp",
-		Args:    arguments(2, unlimited), ValidArgsFunction: inOrder(anyVolume),
+		Example:           "  cubby volume files rm data /tmp",
+		ValidArgsFunction: inOrder(anyVolume),
 		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, paths []string) error {
 			return forEach(cmd, paths, func(path string) error { return volume.Remove(cmd.Context(), path) })
 		}),

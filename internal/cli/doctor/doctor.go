@@ -37,6 +37,9 @@ type Finding struct {
 	Detail string `json:"detail"`
 }
 
+// IsFailure reports whether the finding keeps sandboxes from running.
+func (f Finding) IsFailure() bool { return f.Status == Failed }
+
 // Examine runs every check.
 func Examine(ctx context.Context, dataDir string) []Finding {
 	var findings []Finding
@@ -55,17 +58,18 @@ func Examine(ctx context.Context, dataDir string) []Finding {
 		{"base image", Warned, func() (string, error) { return "Debian can be built here", base.Check() }},
 	} {
 		detail, err := check.run()
-		if err != nil {
-			findings = append(findings, Finding{check.name, check.onError, oneLine(err)})
-		} else {
-			findings = append(findings, Finding{check.name, Passed, detail})
-		}
+		findings = append(findings, newFinding(check.name, check.onError, detail, err))
 	}
 	return append(findings, examineRuntimes(findings, container.CheckHost, thisHostsVMs(ctx, dataDir))...)
 }
 
-// oneLine keeps joined errors in their row.
-func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }
+// newFinding keeps joined errors on one line.
+func newFinding(check string, onError Status, okDetail string, err error) Finding {
+	if err != nil {
+		return Finding{check, onError, strings.ReplaceAll(err.Error(), "\n", "; ")}
+	}
+	return Finding{check, Passed, okDetail}
+}
 
 func checkRoot() (string, error) {
 	if os.Geteuid() != 0 {

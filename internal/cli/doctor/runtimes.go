@@ -15,23 +15,16 @@ import (
 
 // examineRuntimes returns a finding for each runtime. Only gVisor must work, and it needs no more than the basic checks.
 func examineRuntimes(basics []Finding, checkContainers func() error, vms vmHost) []Finding {
-	if i := slices.IndexFunc(basics, func(f Finding) bool { return f.Status == Failed }); i >= 0 {
+	if i := slices.IndexFunc(basics, Finding.IsFailure); i >= 0 {
 		// The runtimes' own checks would blame the wrong thing, such as a module that only root can see.
 		blocked := fmt.Sprintf("cannot run until the check %q passes", basics[i].Check)
 		return []Finding{{model.GVisor, Failed, blocked}, {model.Container, Warned, blocked}, {model.MicroVM, Warned, blocked}}
 	}
 	return []Finding{
 		{model.GVisor, Passed, "can run"},
-		optional(model.Container, "can run, with runc", cannotRun(checkContainers())),
-		optional(model.MicroVM, "can run: KVM has booted its kernel", vms.check()),
+		newFinding(model.Container, Warned, "can run, with runc", cannotRun(checkContainers())),
+		newFinding(model.MicroVM, Warned, "can run: KVM has booted its kernel", vms.check()),
 	}
-}
-
-func optional(name, okDetail string, err error) Finding {
-	if err != nil {
-		return Finding{name, Warned, oneLine(err)}
-	}
-	return Finding{name, Passed, okDetail}
 }
 
 func cannotRun(cause error) error {
