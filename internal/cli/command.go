@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"strings"
 	"syscall"
@@ -52,15 +51,15 @@ func commandTextFlag(cmd *cobra.Command, text *string) {
 	cmd.Flags().StringVarP(text, "command", "c", "", "shell `text` to run, in place of a program and arguments")
 }
 
-func (f *commandFlags) command(cmd *cobra.Command, argv []string) (client.Command, error) {
-	command := client.Argv(argv...)
-	switch hasText := cmd.Flags().Changed("command"); {
-	case hasText && len(argv) > 0:
-		return command, usageError(cmd, errors.New("give either -c or a program; quote the text of -c as one argument"))
+func (f *commandFlags) command(c *invocation) (client.Command, error) {
+	command := client.Argv(c.args...)
+	switch hasText := c.Flags().Changed("command"); {
+	case hasText && len(c.args) > 0:
+		return command, c.usageError("give either -c or a program; quote the text of -c as one argument")
 	case hasText:
 		command = client.Shell(f.text)
-	case len(argv) == 0:
-		return command, usageError(cmd, errors.New("the command is missing"))
+	case len(c.args) == 0:
+		return command, c.usageError("the command is missing")
 	}
 	command.Env, command.Dir = f.env.pairs, f.dir
 	return command, nil
@@ -100,33 +99,31 @@ func (c *capture) Write(p []byte) (int, error) {
 }
 
 // execute runs a command on our own streams and signals.
-func (f *commandFlags) execute(
-	cmd *cobra.Command, sandbox *client.Sandbox, command client.Command, argv []string,
-) (outcome, error) {
+func (f *commandFlags) execute(c *invocation, sandbox *client.Sandbox, command client.Command) (outcome, error) {
 	signals, undo := divertSignal()
 	defer undo()
 	options := client.ExecOptions{
-		Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Timeout: f.timeout, Signals: signals,
-		Lost: func(cause error) { notice(cmd, "%s", connectionNotice(cause)) },
+		Stdout: c.OutOrStdout(), Stderr: c.ErrOrStderr(), Timeout: f.timeout, Signals: signals,
+		Lost: func(cause error) { c.notice("%s", connectionNotice(cause)) },
 	}
-	if f.stdin || (!cmd.Flags().Changed("stdin") && !isTerminal(os.Stdin)) {
-		options.Stdin = cmd.InOrStdin()
+	if f.stdin || (!c.Flags().Changed("stdin") && !isTerminal(os.Stdin)) {
+		options.Stdin = c.InOrStdin()
 	}
 	var stdout, stderr capture
-	if wantJSON(cmd) {
+	if c.wantJSON() {
 		options.Stdout, options.Stderr = &stdout, &stderr
 	}
-	exit, err := sandbox.Exec(cmd.Context(), command, options)
+	exit, err := sandbox.Exec(c.ctx, command, options)
 	if err != nil {
 		return outcome{}, err
 	}
 	switch {
-	case wantJSON(cmd):
+	case c.wantJSON():
 	case exit.Signaled && exit.Code != 128+int(syscall.SIGINT) && exit.Code != 128+int(syscall.SIGPIPE),
 		!exit.Signaled && exit.Code != 0 && exit.Reason != "" && exit.Reason != exitCode(exit.Code).Error():
-		notice(cmd, "the command ended: %s", exit.Reason)
-	case exit.Code == commandNotFound && len(argv) == 1 && strings.Contains(argv[0], " "):
-		notice(cmd, "to run shell text, write: -c %s", shellquote.Quote(argv[0]))
+		c.notice("the command ended: %s", exit.Reason)
+	case exit.Code == commandNotFound && len(c.args) == 1 && strings.Contains(c.args[0], " "):
+		c.notice("to run shell text, write: -c %s", shellquote.Quote(c.args[0]))
 	}
 	return outcome{exit.Code, exit.Reason, stdout.kept.String(), stderr.kept.String(), stdout.truncated || stderr.truncated}, nil
 }

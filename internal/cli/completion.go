@@ -66,17 +66,42 @@ var (
 	})
 )
 
-func localFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	return nil, cobra.ShellCompDirectiveDefault
+var localFiles = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+
+// completers holds what completes each argument of the usage lines, by top-level command and the argument's name.
+var completers = map[string]map[string]cobra.CompletionFunc{
+	"backup":     {"FILE": localFiles},
+	"escalation": {"ID": anyEscalation},
+	"key":        {"NAME": anyKey},
+	"project":    {"NAME": anyProject},
+	"restore":    {"FILE": localFiles},
+	"sandbox":    {"ID": anySandbox, "LOCAL": localFiles, "SNAPSHOT": anySnapshot, "TEMPLATE": anyTemplateOrSnapshot},
+	"secret":     {"NAME": anySecret},
+	"snapshot":   {"SNAPSHOT": anySnapshot},
+	"task":       {"ID": taskIDs()},
+	"template":   {"NAME": ownTemplate, "ARCHIVE": localFiles},
+	"volume":     {"NAME": anyVolume, "LOCAL": localFiles},
 }
 
-// inOrder completes each argument with the function in its place.
-func inOrder(completers ...cobra.CompletionFunc) cobra.CompletionFunc {
+// completeArguments completes the next argument by its name in the command's usage line.
+func completeArguments(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	var name string
+	if names := strings.Fields(cmd.Use)[1:]; len(args) < len(names) || strings.HasSuffix(cmd.Use, "...") {
+		name, _, _ = strings.Cut(strings.Trim(names[min(len(args), len(names)-1)], "[]."), "[")
+	}
+	if complete := completers[strings.Fields(cmd.CommandPath())[1]][name]; complete != nil {
+		return complete(cmd, args, prefix)
+	}
+	return nil, cobra.ShellCompDirectiveNoFileComp
+}
+
+// firstOnly completes the first argument, and no other.
+func firstOnly(complete cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		if len(args) >= len(completers) {
+		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return completers[len(args)](cmd, args, prefix)
+		return complete(cmd, args, prefix)
 	}
 }
 

@@ -16,33 +16,33 @@ func envCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "env", Short: "Print the variables that point cubby and the E2B SDKs at the server",
 		Example: `  eval "$(sudo cubby env)"`,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			if api.Project() != "" {
+		RunE: withClient(func(c *invocation) error {
+			if c.api.Project() != "" {
 				return fmt.Errorf("the E2B SDKs cannot select a project: give them a key of its own, "+
-					"from `cubby key create NAME --admin --project %s`", api.Project())
+					"from `cubby key create NAME --admin --project %s`", c.api.Project())
 			}
-			server, err := url.Parse(api.URL())
+			server, err := url.Parse(c.api.URL())
 			if err != nil {
 				return err
 			}
 			values := map[string]string{}
 			var exports strings.Builder
 			for _, v := range [][2]string{
-				{client.URLVariable, api.URL()},
-				{client.KeyVariable, api.Key()},
-				{"E2B_API_URL", api.URL()},
-				{"E2B_SANDBOX_URL", api.URL()},
-				{"E2B_VOLUME_API_URL", api.URL()},
-				{"E2B_API_KEY", api.Key()},
+				{client.URLVariable, c.api.URL()},
+				{client.KeyVariable, c.api.Key()},
+				{"E2B_API_URL", c.api.URL()},
+				{"E2B_SANDBOX_URL", c.api.URL()},
+				{"E2B_VOLUME_API_URL", c.api.URL()},
+				{"E2B_API_KEY", c.api.Key()},
 				{"E2B_DOMAIN", domainOf(server)},
 			} {
 				values[v[0]] = v[1]
 				fmt.Fprintf(&exports, "export %s=%s\n", v[0], shellquote.Quote(v[1]))
 			}
-			if wantJSON(cmd) {
-				return printJSON(cmd, values)
+			if c.wantJSON() {
+				return c.printJSON(values)
 			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), &exports)
+			_, err = fmt.Fprint(c.OutOrStdout(), &exports)
 			return err
 		}),
 	}

@@ -28,7 +28,7 @@ func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w\nUsage: %s\nSee `%s --help`.", err, cmd.UseLine(), cmd.CommandPath())
 }
 
-func printError(cmd *cobra.Command, err error) {
+func printError(c *invocation, err error) {
 	message := err.Error()
 	apiErr, isAPIErr := errors.AsType[*client.Error](err)
 	if _, unreachable := errors.AsType[*client.UnreachableError](err); unreachable {
@@ -38,8 +38,8 @@ func printError(cmd *cobra.Command, err error) {
 	} else if errors.Is(err, transfer.ErrTooLarge) {
 		message += "; --max-size raises it"
 	}
-	if !wantJSON(cmd) {
-		notice(cmd, "%s", message)
+	if !c.wantJSON() {
+		c.notice("%s", message)
 		return
 	}
 	failure := map[string]any{"message": message}

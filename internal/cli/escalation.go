@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -47,18 +46,18 @@ func escalationRequestCommand() *cobra.Command {
 		Use: "request PROFILE", Short: "Ask for a sandbox of another profile",
 		Example: `  cubby escalation request restricted --for 10m --reason 'pip install pandas' --wait
   cubby escalation request trusted --for 5m --reason 'publish' --from $id --file /home/user/report.pdf`,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+		RunE: withClient(func(c *invocation) error {
 			if length.seconds == nil || request.Reason == "" {
-				return usageError(cmd, errors.New("give both --reason and --for"))
+				return c.usageError("give both --reason and --for")
 			}
-			request.Profile, request.DurationSeconds = args[0], *length.seconds
-			e, err := api.RequestEscalation(cmd.Context(), request)
+			request.Profile, request.DurationSeconds = c.args[0], *length.seconds
+			e, err := c.api.RequestEscalation(c.ctx, request)
 			if err == nil && wait && client.IsUndecided(e) {
-				notice(cmd, "waiting for an admin to run `cubby escalation approve %s`", e.EscalationID)
-				e, err = awaitDecision(cmd.Context(), api, e)
+				c.notice("waiting for an admin to run `cubby escalation approve %s`", e.EscalationID)
+				e, err = awaitDecision(c, e)
 			}
 			if err == nil {
-				err = showEscalation(cmd, e)
+				err = showEscalation(c, e)
 			}
 			if err != nil || client.IsUndecided(e) || e.Status == rest.EscalationStatusGranted {
 				return err
@@ -76,10 +75,10 @@ func escalationRequestCommand() *cobra.Command {
 	return cmd
 }
 
-func awaitDecision(ctx context.Context, api *client.Client, e rest.Escalation) (_ rest.Escalation, err error) {
+func awaitDecision(c *invocation, e rest.Escalation) (_ rest.Escalation, err error) {
 	for err == nil && client.IsUndecided(e) {
-		if err = wait.For(ctx, decisionPollInterval); err == nil {
-			e, err = api.Escalation(ctx, e.EscalationID)
+		if err = wait.For(c.ctx, decisionPollInterval); err == nil {
+			e, err = c.api.Escalation(c.ctx, e.EscalationID)
 		}
 	}
 	return e, err
@@ -114,19 +113,18 @@ func escalationListCommand() *cobra.Command {
 func escalationInfoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info ID", Short: "Show an escalation with its files and steps",
-		Example:           "  cubby escalation info $id",
-		ValidArgsFunction: inOrder(anyEscalation),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			e, err := api.Escalation(cmd.Context(), args[0])
+		Example: "  cubby escalation info $id",
+		RunE: withClient(func(c *invocation) error {
+			e, err := c.api.Escalation(c.ctx, c.args[0])
 			if err != nil {
 				return err
 			}
-			return showEscalation(cmd, e)
+			return showEscalation(c, e)
 		}),
 	}
 }
 
-func showEscalation(cmd *cobra.Command, e rest.Escalation) error {
+func showEscalation(c *invocation, e rest.Escalation) error {
 	rows := [][]string{
 		{"ID", e.EscalationID}, {"Status", string(e.Status)}, {"Requester", e.Requester}, {"Profile", e.Profile},
 		{"Template", e.TemplateID}, {"For", formatSeconds(e.DurationSeconds)}, {"Reason", e.Reason},
@@ -142,7 +140,7 @@ func showEscalation(cmd *cobra.Command, e rest.Escalation) error {
 	for _, step := range e.Steps {
 		rows = append(rows, row("Step", fmt.Sprintf("%s %s by %s", formatTime(step.At), step.Status, step.By), step.Note))
 	}
-	return show(cmd, e, rows...)
+	return c.show(e, rows...)
 }
 
 func escalationVerdictCommand(
@@ -151,12 +149,11 @@ func escalationVerdictCommand(
 	var note string
 	cmd := &cobra.Command{
 		Use: verb + " ID", Short: short,
-		Example:           "  cubby escalation " + verb + " $id --note 'as discussed'",
-		ValidArgsFunction: inOrder(anyEscalation),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			e, err := decide(api, cmd.Context(), args[0], note)
+		Example: "  cubby escalation " + verb + " $id --note 'as discussed'",
+		RunE: withClient(func(c *invocation) error {
+			e, err := decide(c.api, c.ctx, c.args[0], note)
 			if err == nil {
-				err = showEscalation(cmd, e)
+				err = showEscalation(c, e)
 			}
 			if err == nil && e.Status == rest.EscalationStatusFailed {
 				return notGrantedError(e)
@@ -171,11 +168,10 @@ func escalationVerdictCommand(
 func escalationReleaseCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "release ID...", Short: "Destroy granted sandboxes, or withdraw requests",
-		Example:           "  cubby escalation release $id",
-		ValidArgsFunction: anyEscalation,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(id string) error {
-				_, err := api.ReleaseEscalation(cmd.Context(), id)
+		Example: "  cubby escalation release $id",
+		RunE: withClient(func(c *invocation) error {
+			return c.forEach(func(id string) error {
+				_, err := c.api.ReleaseEscalation(c.ctx, id)
 				return err
 			})
 		}),

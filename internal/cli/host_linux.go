@@ -36,19 +36,19 @@ func doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this host lacks for running sandboxes, and how to mend it",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			findings := doctor.Examine(cmd.Context(), dataDir(cmd))
-			if !wantJSON(cmd) {
+		RunE: withoutClient(func(c *invocation) error {
+			findings := doctor.Examine(c.ctx, c.dataDir())
+			if !c.wantJSON() {
 				for _, finding := range findings {
-					fmt.Fprintf(cmd.OutOrStdout(), "%-7s %-11s %s\n", finding.Status, finding.Check, finding.Detail)
+					fmt.Fprintf(c.OutOrStdout(), "%-7s %-11s %s\n", finding.Status, finding.Check, finding.Detail)
 				}
-			} else if err := printJSON(cmd, findings); err != nil {
+			} else if err := c.printJSON(findings); err != nil {
 				return err
 			}
 			if slices.ContainsFunc(findings, doctor.Finding.IsFailure) {
 				return exitCode(1)
 			}
 			return nil
-		},
+		}),
 	}
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -25,16 +24,17 @@ func keyCreateCommand() *cobra.Command {
 		Example: `  export E2B_API_KEY=$(cubby key create agent --profile untrusted)
   cubby key create ci --profile restricted,untrusted
   cubby key create owner --admin --project acme`,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: withClient(func(c *invocation) error {
 			if request.Admin == (len(request.Profiles) > 0) {
-				return usageError(cmd, errors.New("give either --profile or --admin"))
+				return c.usageError("give either --profile or --admin")
 			}
-			request.Name = args[0]
-			key, err := api.CreateKey(cmd.Context(), request)
+			request.Name = c.args[0]
+			key, err := c.api.CreateKey(c.ctx, request)
 			if err != nil {
 				return err
 			}
-			return show(cmd, key, row(key.Key))
+			return c.show(key, row(key.Key))
 		}),
 	}
 	cmd.Flags().StringSliceVar(&request.Profiles, "profile", nil,
@@ -57,9 +57,8 @@ func keyListCommand() *cobra.Command {
 func keyRevokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "revoke NAME...", Short: "Make keys useless; their sandboxes stay",
-		Example:           "  cubby key revoke agent",
-		ValidArgsFunction: anyKey,
-		RunE:              forEachArgument((*client.Client).RevokeKey),
+		Example: "  cubby key revoke agent",
+		RunE:    forEachArgument((*client.Client).RevokeKey),
 	}
 }
 

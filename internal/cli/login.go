@@ -15,21 +15,20 @@ func loginCommand() *cobra.Command {
 		Use: "login URL", Short: "Keep a server's URL and a key for later commands",
 		Long:    "Keep a server's URL and a key for later commands. The key comes from a prompt, or from standard input.",
 		Example: "  cubby login https://api.sandboxes.example.com\n  cubby login http://127.0.0.1:8787 < key.txt",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if cmd.Flag("project").Changed {
-				return usageError(cmd,
-					errors.New("a login keeps no project: log in with that project's key, or set "+client.ProjectVariable))
+		RunE: withoutClient(func(c *invocation) error {
+			if c.Flag("project").Changed {
+				return c.usageError("a login keeps no project: log in with that project's key, or set " + client.ProjectVariable)
 			}
-			key, err := readHidden(cmd, "API key")
+			key, err := readHidden(c, "API key")
 			if err != nil {
 				return err
 			}
-			api, err := client.New(args[0], key)
+			api, err := client.New(c.args[0], key)
 			if err != nil {
 				return err
 			}
 			defer api.Close()
-			who, err := api.Whoami(cmd.Context())
+			who, err := api.Whoami(c.ctx)
 			if err == nil {
 				err = client.Login{URL: api.URL(), Key: key}.Save()
 			}
@@ -37,10 +36,10 @@ func loginCommand() *cobra.Command {
 				return err
 			}
 			if os.Getenv(client.URLVariable)+os.Getenv(client.KeyVariable) != "" {
-				notice(cmd, "%s and %s come first, so unset them to use this login", client.URLVariable, client.KeyVariable)
+				c.notice("%s and %s come first, so unset them to use this login", client.URLVariable, client.KeyVariable)
 			}
-			return show(cmd, who, row("Logged in to "+api.URL()+" as "+who.Caller+" of the project "+who.Project))
-		},
+			return c.show(who, row("Logged in to "+api.URL()+" as "+who.Caller+" of the project "+who.Project))
+		}),
 	}
 }
 

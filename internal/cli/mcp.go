@@ -25,12 +25,12 @@ func mcpCommand() *cobra.Command {
 With ` + gitTokenVariable + `, private repositories work, and the token stays outside the
 sandboxes. The server also offers these tools over HTTP, at /mcp.`,
 		Example: "  cubby mcp config claude-code",
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			git, err := mcp.NewGitAccess(os.Getenv(gitTokenVariable), gitHost(cmd))
+		RunE: withClient(func(c *invocation) error {
+			git, err := mcp.NewGitAccess(os.Getenv(gitTokenVariable), gitHost(c))
 			if err != nil {
 				return err
 			}
-			return mcp.ServeStdio(cmd.Context(), api, git)
+			return mcp.ServeStdio(c.ctx, c.api, git)
 		}),
 	}
 	cmd.PersistentFlags().String("git-host", "",
@@ -39,8 +39,8 @@ sandboxes. The server also offers these tools over HTTP, at /mcp.`,
 	return cmd
 }
 
-func gitHost(cmd *cobra.Command) string {
-	return cmp.Or(cmd.Flag("git-host").Value.String(), os.Getenv(gitHostVariable))
+func gitHost(c *invocation) string {
+	return cmp.Or(c.Flag("git-host").Value.String(), os.Getenv(gitHostVariable))
 }
 
 func mcpConfigCommand() *cobra.Command {
@@ -50,32 +50,32 @@ func mcpConfigCommand() *cobra.Command {
 			"It holds your API key.\n\nClients: " + strings.Join(mcp.Clients(), ", ") + ".",
 		Example:   "  cubby mcp config cursor",
 		ValidArgs: mcp.Clients(),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+		RunE: withClient(func(c *invocation) error {
 			// A desktop program does not have the shell's PATH.
 			program, err := os.Executable()
 			if err != nil {
 				return err
 			}
-			env := map[string]string{client.URLVariable: api.URL(), client.KeyVariable: api.Key()}
+			env := map[string]string{client.URLVariable: c.api.URL(), client.KeyVariable: c.api.Key()}
 			launch := mcp.Launch{Command: program, Args: []string{"mcp"}, Env: env}
-			if api.Project() != "" {
-				launch.Env[client.ProjectVariable] = api.Project()
+			if c.api.Project() != "" {
+				launch.Env[client.ProjectVariable] = c.api.Project()
 			}
-			if host := gitHost(cmd); host != "" {
+			if host := gitHost(c); host != "" {
 				if _, err := mcp.NewGitAccess("", host); err != nil {
 					return err
 				}
 				launch.Env[gitHostVariable] = host
 			}
-			text, place, err := mcp.Setup(args[0], launch)
+			text, place, err := mcp.Setup(c.args[0], launch)
 			if err != nil {
 				return err
 			}
-			if wantJSON(cmd) {
-				return printJSON(cmd, map[string]string{"text": text, "place": place})
+			if c.wantJSON() {
+				return c.printJSON(map[string]string{"text": text, "place": place})
 			}
-			notice(cmd, "%s. For private repositories, add %s beside %s.", place, gitTokenVariable, client.KeyVariable)
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), text)
+			c.notice("%s. For private repositories, add %s beside %s.", place, gitTokenVariable, client.KeyVariable)
+			_, err = fmt.Fprintln(c.OutOrStdout(), text)
 			return err
 		}),
 	}

@@ -37,14 +37,6 @@ func poolCommand() *cobra.Command {
 	})
 }
 
-// runtimeFlag declares --runtime. usage should name the default.
-func runtimeFlag(cmd *cobra.Command, name *string, usage string) {
-	cmd.Flags().StringVar(name, "runtime", "", "container, gvisor or microvm: "+usage)
-	completeFlag(cmd, "runtime", oneOf("container", "gvisor", "microvm"))
-}
-
-const sandboxRuntimeUsage = "what isolates it (default: the profile's or the template's)"
-
 func runtimeCommand() *cobra.Command {
 	return group("runtime", "Inspect what can isolate a sandbox", &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List the runtimes, weakest first, and say which the server can run",
@@ -83,8 +75,8 @@ It reads every byte, beside the server's work, and takes an operator's key.
 It cannot see a changed byte in a volume's files, in a task's output, in a value
 of the database, or on the disk of a running sandbox: those have no checksums.`,
 		PreRunE: refuseProject,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			verification, err := api.Verify(cmd.Context())
+		RunE: withClient(func(c *invocation) error {
+			verification, err := c.api.Verify(c.ctx)
 			if err != nil {
 				return err
 			}
@@ -100,10 +92,10 @@ of the database, or on the disk of a running sandbox: those have no checksums.`,
 				}
 				rows = append(rows, row(string(f.Status), string(f.Kind), cmp.Or(f.Project, "-"), f.Name, f.Detail))
 			}
-			if err := show(cmd, verification, rows...); err != nil {
+			if err := c.show(verification, rows...); err != nil {
 				return err
 			}
-			notice(cmd, "looked at %d things; damaged: %d, without checksums: %d, not checked: %d",
+			c.notice("looked at %d things; damaged: %d, without checksums: %d, not checked: %d",
 				verification.Checked, counts[rest.FindingStatusDamaged], counts[rest.FindingStatusUnsummed],
 				counts[rest.FindingStatusUnchecked])
 			if counts[rest.FindingStatusDamaged] > 0 {
@@ -117,10 +109,10 @@ of the database, or on the disk of a running sandbox: those have no checksums.`,
 func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Name this build and its gVisor",
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: withoutClient(func(c *invocation) error {
 			build := version.Get()
-			return show(cmd, build, row("cubby", build.Version),
+			return c.show(build, row("cubby", build.Version),
 				row("gVisor", cmp.Or(build.GVisor, "none: this build is a client")), row("Go", build.Go+" "+build.Platform))
-		},
+		}),
 	}
 }

@@ -17,7 +17,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"cubby/internal/util/duration"
@@ -46,14 +45,14 @@ func sanitize(text, keep string) string {
 }
 
 // notice tells the user something on standard error.
-func notice(cmd *cobra.Command, format string, args ...any) {
-	fmt.Fprintln(cmd.ErrOrStderr(), "cubby:", sanitize(fmt.Sprintf(format, args...), "\n\t"))
+func (c *invocation) notice(format string, args ...any) {
+	fmt.Fprintln(c.ErrOrStderr(), "cubby:", sanitize(fmt.Sprintf(format, args...), "\n\t"))
 }
 
-func printJSON(cmd *cobra.Command, value any) error { return writeJSON(cmd.OutOrStdout(), value, "  ") }
+func (c *invocation) printJSON(value any) error { return writeJSON(c.OutOrStdout(), value, "  ") }
 
-func printJSONLine(cmd *cobra.Command, value any) error {
-	return writeJSON(cmd.OutOrStdout(), value, "")
+func (c *invocation) printJSONLine(value any) error {
+	return writeJSON(c.OutOrStdout(), value, "")
 }
 
 func writeJSON(w io.Writer, value any, indent string) error {
@@ -77,9 +76,9 @@ func writeJSON(w io.Writer, value any, indent string) error {
 }
 
 // show prints value if JSON is wanted, and otherwise rows, in aligned columns.
-func show(cmd *cobra.Command, value any, rows ...[]string) error {
-	if wantJSON(cmd) {
-		return printJSON(cmd, value)
+func (c *invocation) show(value any, rows ...[]string) error {
+	if c.wantJSON() {
+		return c.printJSON(value)
 	}
 	var out bytes.Buffer
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
@@ -88,13 +87,13 @@ func show(cmd *cobra.Command, value any, rows ...[]string) error {
 		fmt.Fprintln(table, strings.TrimRight(strings.Join(shown, "\t"), "\t"))
 	}
 	table.Flush()
-	_, err := out.WriteTo(cmd.OutOrStdout())
+	_, err := out.WriteTo(c.OutOrStdout())
 	return err
 }
 
 // showTable shows items under a header, with one row for each.
-func showTable[T any](cmd *cobra.Command, items []T, header []string, cells func(T) []string) error {
-	return show(cmd, items, slices.Insert(convert(items, cells), 0, header)...)
+func showTable[T any](c *invocation, items []T, header []string, cells func(T) []string) error {
+	return c.show(items, slices.Insert(convert(items, cells), 0, header)...)
 }
 
 func convert[From, To any](items []From, one func(From) To) []To {
@@ -121,24 +120,24 @@ func formatPairs(pairs map[string]string) string {
 	return strings.Join(texts, " ")
 }
 
-// forEach calls do for each name, continues after a failure, and prints the names that succeeded.
-func forEach(cmd *cobra.Command, names []string, do func(name string) error) error {
+// forEach calls do for each argument, continues after a failure, and prints those that succeeded.
+func (c *invocation) forEach(do func(name string) error) error {
 	var done []string
 	var failures []error
-	for _, name := range names {
+	for _, name := range c.args {
 		if err := do(name); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", name, err))
 		} else {
 			done = append(done, name)
 		}
 	}
-	return errors.Join(append(failures, showNames(cmd, done))...)
+	return errors.Join(append(failures, c.showNames(done))...)
 }
 
 // showNames prints one name a line, or a JSON array.
-func showNames(cmd *cobra.Command, names []string) error {
+func (c *invocation) showNames(names []string) error {
 	rows := convert(names, func(name string) []string { return row(name) })
-	return show(cmd, append([]string{}, names...), rows...)
+	return c.show(append([]string{}, names...), rows...)
 }
 
 func formatSeconds(count int) string {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/spf13/cobra"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
@@ -20,15 +19,15 @@ type copied struct {
 }
 
 // copyWithProgress runs a transfer, with a progress bar if standard error is a terminal, and reports skipped entries.
-func copyWithProgress(cmd *cobra.Command, from, to string, run func(transfer.Progress) (transfer.Report, error)) (copied, error) {
+func copyWithProgress(c *invocation, from, to string, run func(transfer.Progress) (transfer.Report, error)) (copied, error) {
 	progress, finish := transfer.Progress(nil), func() {}
-	if isTerminal(os.Stderr) && !wantJSON(cmd) {
+	if isTerminal(os.Stderr) && !c.wantJSON() {
 		progress, finish = progressBar(sanitize(from, ""))
 	}
 	report, err := run(progress)
 	finish()
 	for _, skip := range report.Skipped {
-		notice(cmd, "left out %q: %s", skip.Path, skip.Reason)
+		c.notice("left out %q: %s", skip.Path, skip.Reason)
 	}
 	if err != nil {
 		err = fmt.Errorf("copy %s: %w", from, err)
@@ -36,9 +35,9 @@ func copyWithProgress(cmd *cobra.Command, from, to string, run func(transfer.Pro
 	return copied{From: from, To: to, Report: report}, err
 }
 
-func getWithProgress(cmd *cobra.Command, sandbox *client.Sandbox, remote, local string, maxSize megabytes) (copied, error) {
-	return copyWithProgress(cmd, remote, local, func(progress transfer.Progress) (transfer.Report, error) {
-		return transfer.Get(cmd.Context(), sandbox, remote, local, maxSize.bytes(), progress)
+func getWithProgress(c *invocation, sandbox *client.Sandbox, remote, local string, maxSize megabytes) (copied, error) {
+	return copyWithProgress(c, remote, local, func(progress transfer.Progress) (transfer.Report, error) {
+		return transfer.Get(c.ctx, sandbox, remote, local, maxSize.bytes(), progress)
 	})
 }
 

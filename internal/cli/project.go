@@ -68,15 +68,16 @@ func quotaFlags(cmd *cobra.Command) rest.Quota {
 func projectCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "create NAME", Short: "Make a project",
-		Example: "  cubby project create acme --sandboxes 20 --memory 32G\n  cubby key create owner --admin --project acme",
+		Example:           "  cubby project create acme --sandboxes 20 --memory 32G\n  cubby key create owner --admin --project acme",
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	quota := quotaFlags(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-		made, err := api.CreateProject(cmd.Context(), rest.NewProject{Name: args[0], Quota: quota})
+	cmd.RunE = withClient(func(c *invocation) error {
+		made, err := c.api.CreateProject(c.ctx, rest.NewProject{Name: c.args[0], Quota: quota})
 		if err != nil {
 			return err
 		}
-		return show(cmd, made, projectHeader, projectRow(made))
+		return c.show(made, projectHeader, projectRow(made))
 	})
 	return cmd
 }
@@ -84,19 +85,18 @@ func projectCreateCommand() *cobra.Command {
 func projectQuotaCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "quota NAME", Short: "Change parts of a project's quota; what already runs carries on",
-		Example:           "  cubby project quota acme --storage 100G --starts-per-minute unlimited",
-		ValidArgsFunction: anyProject,
+		Example: "  cubby project quota acme --storage 100G --starts-per-minute unlimited",
 	}
 	changes := quotaFlags(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+	cmd.RunE = withClient(func(c *invocation) error {
 		if len(changes) == 0 {
-			return usageError(cmd, errors.New("give a bound to change; `cubby project list` shows the quotas"))
+			return c.usageError("give a bound to change; `cubby project list` shows the quotas")
 		}
-		changed, err := api.ChangeQuota(cmd.Context(), args[0], changes)
+		changed, err := c.api.ChangeQuota(c.ctx, c.args[0], changes)
 		if err != nil {
 			return err
 		}
-		return show(cmd, changed, projectHeader, projectRow(changed))
+		return c.show(changed, projectHeader, projectRow(changed))
 	})
 	return cmd
 }
@@ -111,8 +111,7 @@ func projectListCommand() *cobra.Command {
 func projectDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete empty projects, and revoke their keys",
-		ValidArgsFunction: anyProject,
-		RunE:              forEachArgument((*client.Client).DeleteProject),
+		RunE: forEachArgument((*client.Client).DeleteProject),
 	}
 }
 

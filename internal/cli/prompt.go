@@ -8,7 +8,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/term"
 )
 
@@ -16,7 +15,7 @@ import (
 const maxSecretInput = 1 << 20
 
 // readHidden takes a secret from a prompt or standard input, and drops what a file or echo puts around a value.
-func readHidden(cmd *cobra.Command, what string) (string, error) {
+func readHidden(c *invocation, what string) (string, error) {
 	read := func() (string, error) {
 		value, err := io.ReadAll(io.LimitReader(os.Stdin, maxSecretInput))
 		return string(value), err
@@ -28,7 +27,7 @@ func readHidden(cmd *cobra.Command, what string) (string, error) {
 			return "", err
 		}
 		defer func() { _ = term.Restore(int(os.Stdin.Fd()), before) }()
-		read = func() (string, error) { return promptFor(cmd, what) }
+		read = func() (string, error) { return promptFor(c, what) }
 	}
 	var value string
 	done := make(chan error, 1)
@@ -38,8 +37,8 @@ func readHidden(cmd *cobra.Command, what string) (string, error) {
 		done <- err
 	}()
 	select {
-	case <-cmd.Context().Done():
-		return "", cmd.Context().Err()
+	case <-c.ctx.Done():
+		return "", c.ctx.Err()
 	case err := <-done:
 		if err == nil && !utf8.ValidString(value) {
 			err = errors.New("the value is not UTF-8 text; if it comes from a file, save that as UTF-8")
@@ -48,13 +47,13 @@ func readHidden(cmd *cobra.Command, what string) (string, error) {
 	}
 }
 
-func promptFor(cmd *cobra.Command, what string) (string, error) {
+func promptFor(c *invocation, what string) (string, error) {
 	// The line editor drops what is typed beyond this.
 	const longestLine = 4096
 	screen := struct {
 		io.Reader
 		io.Writer
-	}{os.Stdin, cmd.ErrOrStderr()}
+	}{os.Stdin, c.ErrOrStderr()}
 	value, err := term.NewTerminal(screen, "").ReadPassword(what + " (hidden): ")
 	switch {
 	case errors.Is(err, io.EOF):

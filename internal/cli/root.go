@@ -3,12 +3,10 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 	"syscall"
 
@@ -35,7 +33,7 @@ func Main() int {
 	if write, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(write, syscall.EPIPE) {
 		return 128 + int(syscall.SIGPIPE)
 	}
-	printError(cmd, err)
+	printError(&invocation{Command: cmd}, err)
 	if _, ok := cmd.Annotations[passesExitCode]; ok {
 		return failureExitCode
 	}
@@ -77,15 +75,15 @@ Commands use the server that CUBBY_URL and CUBBY_API_KEY name, or else that of
 	return root
 }
 
-// setDefaults makes each command beneath parent take the arguments that its usage line names, and complete no file
-// names, unless the command says otherwise.
+// setDefaults makes each command beneath parent check and complete the arguments that its usage line names, unless the
+// command has its own way.
 func setDefaults(parent *cobra.Command) {
 	for _, cmd := range parent.Commands() {
 		if cmd.Args == nil {
 			cmd.Args = argumentsOf(cmd.Use)
 		}
 		if cmd.ValidArgsFunction == nil {
-			cmd.ValidArgsFunction = cobra.NoFileCompletions
+			cmd.ValidArgsFunction = completeArguments
 		}
 		setDefaults(cmd)
 	}
@@ -136,55 +134,4 @@ func argumentsOf(use string) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-func dataDir(cmd *cobra.Command) string { return client.DataDir(cmd.Flag("data-dir").Value.String()) }
-
-func wantJSON(cmd *cobra.Command) bool { return cmd.Flag("json").Value.String() == "true" }
-
-func selectedProject(cmd *cobra.Command) string {
-	return cmp.Or(cmd.Flag("project").Value.String(), strings.TrimSpace(os.Getenv(client.ProjectVariable)))
-}
-
-func discover(cmd *cobra.Command) (*client.Client, error) {
-	api, err := client.Discover(cmd.Flag("data-dir").Value.String())
-	if err != nil {
-		return nil, err
-	}
-	return api.In(selectedProject(cmd)), nil
-}
-
-type (
-	runFunc         = func(cmd *cobra.Command, args []string) error
-	listFunc[T any] = func(*client.Client, context.Context) ([]T, error)
-)
-
-// withClient makes a command's RunE from a function that needs the server.
-func withClient(run func(cmd *cobra.Command, api *client.Client, args []string) error) runFunc {
-	return func(cmd *cobra.Command, args []string) error {
-		api, err := discover(cmd)
-		if err != nil {
-			return err
-		}
-		defer api.Close()
-		return run(cmd, api, args)
-	}
-}
-
-// listing makes a command's RunE that shows a list as a table.
-func listing[T any](list listFunc[T], header []string, cells func(T) []string) runFunc {
-	return withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-		items, err := list(api, cmd.Context())
-		if err != nil {
-			return err
-		}
-		return showTable(cmd, items, header, cells)
-	})
-}
-
-// forEachArgument makes a command's RunE that makes one call for each argument.
-func forEachArgument(call func(*client.Client, context.Context, string) error) runFunc {
-	return withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-		return forEach(cmd, args, func(name string) error { return call(api, cmd.Context(), name) })
-	})
 }

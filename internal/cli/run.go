@@ -46,25 +46,25 @@ that name is moved to NAME.previous, unless it is an input too.
 		Example: `  cubby run --put report.py --put input.csv --get report.json -- python report.py
   cubby run --put . --get dist --memory 4G -c 'npm test && npm run build'`,
 		Args: cobra.ArbitraryArgs,
-		RunE: func(cmd *cobra.Command, argv []string) error {
-			command, err := r.command.command(cmd, argv)
+		RunE: withoutClient(func(c *invocation) error {
+			command, err := r.command.command(c)
 			if err != nil {
 				return err
 			}
 			if err := r.files.plan(); err != nil {
 				return err
 			}
-			defer r.files.setAsideUnfetched(cmd)
+			defer r.files.setAsideUnfetched(c)
 			if err := r.files.checkInputs(); err != nil {
 				return err
 			}
-			api, stop, err := findOrStartServer(cmd)
+			stop, err := findOrStartServer(c)
 			if err != nil {
 				return err
 			}
 			defer stop()
-			return r.run(cmd, api, command, argv)
-		},
+			return r.run(c, command)
+		}),
 	}
 	r.spec.declare(cmd)
 	r.command.declare(cmd)
@@ -72,52 +72,53 @@ that name is moved to NAME.previous, unless it is an input too.
 	return cmd
 }
 
-func findOrStartServer(cmd *cobra.Command) (api *client.Client, stop func(), err error) {
-	api, err = discover(cmd)
-	if !errors.Is(err, client.ErrNoServer) || selectedProject(cmd) != "" {
-		return api, func() { api.Close() }, err
+// findOrStartServer sets c.api. stop ends the server, if one had to be started.
+func findOrStartServer(c *invocation) (stop func(), err error) {
+	c.api, err = discover(c.Command)
+	if !errors.Is(err, client.ErrNoServer) || selectedProject(c.Command) != "" {
+		return func() {}, err
 	}
 	// The server must outlast a Ctrl-C, to remove the sandbox.
-	url, key, stopServer, err := startEmbedded(context.WithoutCancel(cmd.Context()), dataDir(cmd))
+	url, key, stopServer, err := startEmbedded(context.WithoutCancel(c.ctx), c.dataDir())
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if api, err = client.New(url, key); err != nil {
+	if c.api, err = client.New(url, key); err != nil {
 		stopServer()
-		return nil, nil, err
+		return nil, err
 	}
-	return api, func() { api.Close(); stopServer() }, nil
+	return func() { c.api.Close(); stopServer() }, nil
 }
 
-func (r *runFlags) run(cmd *cobra.Command, api *client.Client, command client.Command, argv []string) error {
-	sandbox, err := createWhenBuilt(cmd, api, r.spec.request())
+func (r *runFlags) run(c *invocation, command client.Command) error {
+	sandbox, err := createWhenBuilt(c, r.spec.request())
 	if err != nil {
 		return err
 	}
-	defer remove(cmd, api, sandbox.ID)
-	defer keepAlive(cmd.Context(), api, sandbox.ID)()
+	defer remove(c, sandbox.ID)
+	defer keepAlive(c.ctx, c.api, sandbox.ID)()
 	sandbox = sandbox.As(r.command.user)
 	// Not every template has the folder.
-	if err := sandbox.MakeDir(cmd.Context(), workspace); err != nil && client.Status(err) != http.StatusConflict {
+	if err := sandbox.MakeDir(c.ctx, workspace); err != nil && client.Status(err) != http.StatusConflict {
 		return err
 	}
-	if err := r.files.put(cmd, sandbox); err != nil {
+	if err := r.files.put(c, sandbox); err != nil {
 		return err
 	}
 	result := runOutcome{SandboxID: sandbox.ID, Fetched: []copied{}}
-	if result.outcome, err = r.command.execute(cmd, sandbox, command, argv); err != nil {
+	if result.outcome, err = r.command.execute(c, sandbox, command); err != nil {
 		return err
 	}
 	if result.ExitCode == 0 {
-		result.Fetched, err = r.files.get(cmd, sandbox)
+		result.Fetched, err = r.files.get(c, sandbox)
 	}
-	return cmp.Or(show(cmd, result), err, result.err())
+	return cmp.Or(c.show(result), err, result.err())
 }
 
-func remove(cmd *cobra.Command, api *client.Client, id string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), cleanUpTimeout)
+func remove(c *invocation, id string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), cleanUpTimeout)
 	defer cancel()
-	if err := api.Kill(ctx, id); err != nil && !client.IsNotFound(err) {
-		notice(cmd, "the sandbox %s was not removed, but ends by itself within minutes: %v", id, err)
+	if err := c.api.Kill(ctx, id); err != nil && !client.IsNotFound(err) {
+		c.notice("the sandbox %s was not removed, but ends by itself within minutes: %v", id, err)
 	}
 }

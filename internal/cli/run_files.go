@@ -83,10 +83,10 @@ func (f *runFiles) checkInputs() error {
 	return nil
 }
 
-func (f *runFiles) put(cmd *cobra.Command, sandbox *client.Sandbox) error {
+func (f *runFiles) put(c *invocation, sandbox *client.Sandbox) error {
 	for _, input := range f.inputs {
-		_, err := copyWithProgress(cmd, input.local, input.remote, func(progress transfer.Progress) (transfer.Report, error) {
-			return transfer.Put(cmd.Context(), sandbox, input.local, input.remote, progress)
+		_, err := copyWithProgress(c, input.local, input.remote, func(progress transfer.Progress) (transfer.Report, error) {
+			return transfer.Put(c.ctx, sandbox, input.local, input.remote, progress)
 		})
 		if err != nil {
 			return err
@@ -98,7 +98,7 @@ func (f *runFiles) put(cmd *cobra.Command, sandbox *client.Sandbox) error {
 		if slices.ContainsFunc(f.inputs, func(input *runFile) bool { return input.remote == result.remote }) {
 			continue
 		}
-		if entry, err := sandbox.Stat(cmd.Context(), result.remote); err == nil && !client.IsFolder(entry) {
+		if entry, err := sandbox.Stat(c.ctx, result.remote); err == nil && !client.IsFolder(entry) {
 			result.stale = entry.GetModifiedTime().AsTime()
 		}
 	}
@@ -106,10 +106,10 @@ func (f *runFiles) put(cmd *cobra.Command, sandbox *client.Sandbox) error {
 }
 
 // get fetches the results, but none unless the command produced them all.
-func (f *runFiles) get(cmd *cobra.Command, sandbox *client.Sandbox) ([]copied, error) {
+func (f *runFiles) get(c *invocation, sandbox *client.Sandbox) ([]copied, error) {
 	fetched := []copied{}
 	for _, result := range f.results {
-		entry, err := sandbox.Stat(cmd.Context(), result.remote)
+		entry, err := sandbox.Stat(c.ctx, result.remote)
 		if client.IsNotFound(err) || (err == nil && entry.GetModifiedTime().AsTime().Equal(result.stale)) {
 			return fetched, fmt.Errorf("the command succeeded but did not produce %s, so nothing was fetched", result.remote)
 		} else if err != nil {
@@ -117,7 +117,7 @@ func (f *runFiles) get(cmd *cobra.Command, sandbox *client.Sandbox) ([]copied, e
 		}
 	}
 	for _, result := range f.results {
-		done, err := getWithProgress(cmd, sandbox, result.remote, result.local, f.maxSize)
+		done, err := getWithProgress(c, sandbox, result.remote, result.local, f.maxSize)
 		if err != nil {
 			return fetched, err
 		}
@@ -127,18 +127,18 @@ func (f *runFiles) get(cmd *cobra.Command, sandbox *client.Sandbox) ([]copied, e
 }
 
 // setAsideUnfetched keeps what an earlier run left from looking like this run's result.
-func (f *runFiles) setAsideUnfetched(cmd *cobra.Command) {
+func (f *runFiles) setAsideUnfetched(c *invocation) {
 	for _, result := range f.results {
 		if _, err := os.Lstat(result.local); err != nil || result.fetched {
 			continue
 		}
 		isInput := slices.ContainsFunc(f.inputs, func(input *runFile) bool { return overlap(input.local, result.local) })
 		if result.local == "." || isInput {
-			notice(cmd, "%s is not this run's result; it stays because it is an input too", result.local)
+			c.notice("%s is not this run's result; it stays because it is an input too", result.local)
 		} else if aside, err := setAside(result.local); err != nil {
-			notice(cmd, "%s is not this run's result, and could not be moved aside: %v", result.local, err)
+			c.notice("%s is not this run's result, and could not be moved aside: %v", result.local, err)
 		} else {
-			notice(cmd, "%s is not this run's result; moved it to %s", result.local, aside)
+			c.notice("%s is not this run's result; moved it to %s", result.local, aside)
 		}
 	}
 }

@@ -21,18 +21,18 @@ func sandboxCommand() *cobra.Command {
 }
 
 // attach returns the handle of a sandbox, and resumes the sandbox if it is paused. A running sandbox's timeout stays as it is.
-func attach(cmd *cobra.Command, api *client.Client, id, user string) (*client.Sandbox, error) {
-	info, err := api.Info(cmd.Context(), id)
+func attach(c *invocation, id, user string) (*client.Sandbox, error) {
+	info, err := c.api.Info(c.ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	if info.State == rest.SandboxStatePaused {
-		if _, err := api.Connect(cmd.Context(), id, rest.ConnectRequest{}); err != nil {
+		if _, err := c.api.Connect(c.ctx, id, rest.ConnectRequest{}); err != nil {
 			return nil, err
 		}
-		notice(cmd, "resumed the paused sandbox %s", id)
+		c.notice("resumed the paused sandbox %s", id)
 	}
-	return api.Sandbox(info.SandboxID, info.EnvdAccessToken).As(user), nil
+	return c.api.Sandbox(info.SandboxID, info.EnvdAccessToken).As(user), nil
 }
 
 func userFlag(cmd *cobra.Command, user *string) {
@@ -40,18 +40,18 @@ func userFlag(cmd *cobra.Command, user *string) {
 }
 
 // showSandbox reports on a sandbox that a command has changed: the rows, or as JSON all about it.
-func showSandbox(cmd *cobra.Command, api *client.Client, id string, rows ...[]string) error {
-	if !wantJSON(cmd) {
-		return show(cmd, nil, rows...)
+func showSandbox(c *invocation, id string, rows ...[]string) error {
+	if !c.wantJSON() {
+		return c.show(nil, rows...)
 	}
-	info, err := api.Info(cmd.Context(), id)
+	info, err := c.api.Info(c.ctx, id)
 	if client.IsNotFound(err) { // It has already expired.
-		return printJSON(cmd, map[string]string{"sandboxID": id})
+		return c.printJSON(map[string]string{"sandboxID": id})
 	} else if err != nil {
 		return err
 	}
 	info.EnvdAccessToken = "" // Output ends up in logs.
-	return printJSON(cmd, info)
+	return c.printJSON(info)
 }
 
 func listCommand() *cobra.Command {
@@ -62,17 +62,17 @@ func listCommand() *cobra.Command {
 		Use: "list", Aliases: []string{"ls"}, Short: "List sandboxes, newest first",
 		Example: `  cubby sandbox list --state paused --metadata team=search
   cubby sandbox list -q | xargs -r cubby sandbox kill`,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+		RunE: withClient(func(c *invocation) error {
 			filter := client.Filter{State: rest.SandboxState(state), Template: template, Metadata: metadata}
-			sandboxes, err := api.List(cmd.Context(), filter)
+			sandboxes, err := c.api.List(c.ctx, filter)
 			if err != nil {
 				return err
 			}
 			if quiet {
-				return showNames(cmd, convert(sandboxes, func(s rest.SandboxDetail) string { return s.SandboxID }))
+				return c.showNames(convert(sandboxes, func(s rest.SandboxDetail) string { return s.SandboxID }))
 			}
 			header := row("ID", "TEMPLATE", "STATE", "CPUS", "MEMORY", "RUNTIME", "STARTED", "ENDS", "METADATA")
-			return showTable(cmd, sandboxes, header, func(s rest.SandboxDetail) []string {
+			return showTable(c, sandboxes, header, func(s rest.SandboxDetail) []string {
 				return row(s.SandboxID, cmp.Or(s.Alias, s.TemplateID), string(s.State), strconv.Itoa(s.CPUCount),
 					formatMB(s.MemoryMB), s.Runtime, formatTime(s.StartedAt), formatEnd(s), formatPairs(s.Metadata))
 			})
@@ -96,10 +96,9 @@ func formatEnd(s rest.SandboxDetail) string {
 func infoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info ID", Short: "Describe a sandbox, without waking it",
-		Example:           "  cubby sandbox info $id --json | jq -r .state",
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			s, err := api.Info(cmd.Context(), args[0])
+		Example: "  cubby sandbox info $id --json | jq -r .state",
+		RunE: withClient(func(c *invocation) error {
+			s, err := c.api.Info(c.ctx, c.args[0])
 			if err != nil {
 				return err
 			}
@@ -112,7 +111,7 @@ func infoCommand() *cobra.Command {
 			if s.Emulated {
 				runtime += " (emulated: no hardware boundary)"
 			}
-			return show(cmd, s,
+			return c.show(s,
 				row("ID", s.SandboxID), row("Template", cmp.Or(s.Alias, s.TemplateID)), row("State", state),
 				row("Started", formatTime(s.StartedAt)), row("Ends", formatEnd(s)),
 				row("At its end", string(s.Lifecycle.OnTimeout)), row("Auto-resume", strconv.FormatBool(s.Lifecycle.AutoResume)),
@@ -126,17 +125,17 @@ func timeoutCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "timeout ID DURATION", Short: "Set how long a sandbox lives, counted from now",
 		Example:           "  cubby sandbox timeout $id 2h",
-		ValidArgsFunction: inOrder(runningSandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			life, err := duration.Parse(args[1])
+		ValidArgsFunction: firstOnly(runningSandbox),
+		RunE: withClient(func(c *invocation) error {
+			life, err := duration.Parse(c.args[1])
 			if err != nil {
 				return err
 			}
-			if err := api.SetTimeout(cmd.Context(), args[0], life); err != nil {
+			if err := c.api.SetTimeout(c.ctx, c.args[0], life); err != nil {
 				return err
 			}
 			rounded := time.Duration(client.Seconds(life)) * time.Second
-			return showSandbox(cmd, api, args[0], row(fmt.Sprintf("%s ends in %v", args[0], rounded)))
+			return showSandbox(c, c.args[0], row(fmt.Sprintf("%s ends in %v", c.args[0], rounded)))
 		}),
 	}
 }
@@ -144,8 +143,7 @@ func timeoutCommand() *cobra.Command {
 func killCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "kill ID...", Aliases: []string{"rm"}, Short: "Remove sandboxes with all their files",
-		Example:           "  cubby sandbox kill $id",
-		ValidArgsFunction: anySandbox,
-		RunE:              forEachArgument((*client.Client).Kill),
+		Example: "  cubby sandbox kill $id",
+		RunE:    forEachArgument((*client.Client).Kill),
 	}
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -40,6 +39,14 @@ func (m *sandboxFlags) declare(cmd *cobra.Command) {
 	flags.VarP(&m.volumes, "volume", "v", "mount a volume (repeatable)")
 }
 
+// runtimeFlag declares --runtime. usage should name the default.
+func runtimeFlag(cmd *cobra.Command, name *string, usage string) {
+	cmd.Flags().StringVar(name, "runtime", "", "container, gvisor or microvm: "+usage)
+	completeFlag(cmd, "runtime", oneOf("container", "gvisor", "microvm"))
+}
+
+const sandboxRuntimeUsage = "what isolates it (default: the profile's or the template's)"
+
 func templateFlag(cmd *cobra.Command, name *string) {
 	cmd.Flags().StringVarP(name, "template", "t", "", "the template or snapshot to start from (default: the profile's, or base)")
 	completeFlag(cmd, "template", anyTemplateOrSnapshot)
@@ -64,24 +71,23 @@ func createCommand() *cobra.Command {
 		Use: "create [TEMPLATE]", Short: "Start a sandbox and print its id",
 		Example: `  id=$(cubby sandbox create --timeout 1h --memory 4G --env MODE=test)
   cubby sandbox create my-snapshot --auto-pause --auto-resume`,
-		ValidArgsFunction: inOrder(anyTemplateOrSnapshot),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			if len(args) == 1 {
-				if cmd.Flags().Changed("template") {
-					return usageError(cmd, errors.New("the template is named twice"))
+		RunE: withClient(func(c *invocation) error {
+			if len(c.args) == 1 {
+				if c.Flags().Changed("template") {
+					return c.usageError("the template is named twice")
 				}
-				spec.template = args[0]
+				spec.template = c.args[0]
 			}
 			request := spec.request()
 			request.Timeout, request.EnvVars, request.AutoPause = life.seconds, env.pairs, autoPause
 			if autoResume {
 				request.AutoResume = &rest.AutoResume{Enabled: true}
 			}
-			sandbox, err := createWhenBuilt(cmd, api, request)
+			sandbox, err := createWhenBuilt(c, request)
 			if err != nil {
 				return err
 			}
-			return showSandbox(cmd, api, sandbox.ID, row(sandbox.ID))
+			return showSandbox(c, sandbox.ID, row(sandbox.ID))
 		}),
 	}
 	spec.declare(cmd)
@@ -93,14 +99,13 @@ func createCommand() *cobra.Command {
 }
 
 // createWhenBuilt creates a sandbox. If its template is still being built, it waits and shows the progress.
-func createWhenBuilt(cmd *cobra.Command, api *client.Client, request rest.NewSandbox) (*client.Sandbox, error) {
-	ctx := cmd.Context()
-	sandbox, err := create(ctx, api, request)
+func createWhenBuilt(c *invocation, request rest.NewSandbox) (*client.Sandbox, error) {
+	sandbox, err := create(c, request)
 	if client.Status(err) == 0 {
 		return sandbox, err
 	}
-	template := templateOf(ctx, api, request)
-	state, stateErr := api.Preparation(ctx, template, "")
+	template := templateOf(c, request)
+	state, stateErr := c.api.Preparation(c.ctx, template, "")
 	switch {
 	case stateErr != nil || client.Status(err) == http.StatusForbidden || client.Status(err) == http.StatusBadRequest:
 		return nil, err
@@ -109,20 +114,20 @@ func createWhenBuilt(cmd *cobra.Command, api *client.Client, request rest.NewSan
 			return nil, err
 		}
 	case state.Status == rest.PreparationStatusBuilding || template == baseTemplate:
-		notice(cmd, "waiting for the template %s, which is built only once", template)
-		if err := prepare(cmd, api, template, ""); err != nil {
+		c.notice("waiting for the template %s, which is built only once", template)
+		if err := prepare(c, template, ""); err != nil {
 			return nil, err
 		}
 	default:
 		return nil, err
 	}
-	return create(ctx, api, request)
+	return create(c, request)
 }
 
 // templateOf guesses the template that the server chose for a create that failed.
-func templateOf(ctx context.Context, api *client.Client, request rest.NewSandbox) string {
+func templateOf(c *invocation, request rest.NewSandbox) string {
 	if request.TemplateID == "" && request.Profile != "" {
-		profiles, _ := api.Profiles(ctx) // Without them, the create's error stands.
+		profiles, _ := c.api.Profiles(c.ctx) // Without them, the create's error stands.
 		isChosen := func(p rest.Profile) bool { return strings.EqualFold(p.Name, request.Profile) }
 		if i := slices.IndexFunc(profiles, isChosen); i >= 0 {
 			request.TemplateID = profiles[i].Template
@@ -132,16 +137,16 @@ func templateOf(ctx context.Context, api *client.Client, request rest.NewSandbox
 }
 
 // create continues briefly after a Ctrl-C, since only the response names the sandbox to remove.
-func create(ctx context.Context, api *client.Client, request rest.NewSandbox) (*client.Sandbox, error) {
-	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
+func create(c *invocation, request rest.NewSandbox) (*client.Sandbox, error) {
+	detached, cancel := context.WithCancel(context.WithoutCancel(c.ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpTimeout, cancel) })()
-	sandbox, err := api.Create(detached, request)
-	if err == nil && ctx.Err() != nil {
-		if err := api.Kill(detached, sandbox.ID); err != nil {
+	defer context.AfterFunc(c.ctx, func() { time.AfterFunc(cleanUpTimeout, cancel) })()
+	sandbox, err := c.api.Create(detached, request)
+	if err == nil && c.ctx.Err() != nil {
+		if err := c.api.Kill(detached, sandbox.ID); err != nil {
 			return nil, err
 		}
-		return nil, ctx.Err()
+		return nil, c.ctx.Err()
 	}
 	return sandbox, err
 }

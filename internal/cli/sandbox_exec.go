@@ -4,8 +4,6 @@ import (
 	"cmp"
 
 	"github.com/spf13/cobra"
-
-	"cubby/internal/client"
 )
 
 func execCommand() *cobra.Command {
@@ -20,37 +18,39 @@ A paused sandbox is resumed; a running one's life is not lengthened.
 		Example: `  cubby sandbox exec $id -- python -c 'print(6 * 7)'
   cubby sandbox exec $id --cwd /workspace -c 'make test 2>&1 | tail'
   cubby sandbox exec $id -- wc -l < input.csv`,
-		Args: cobra.ArbitraryArgs, ValidArgsFunction: inOrder(anySandbox),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := argumentsOf("exec ID")(cmd, args[:min(len(args), 1)]); err != nil {
+		Args: cobra.ArbitraryArgs,
+		RunE: withoutClient(func(c *invocation) error {
+			if err := argumentsOf("exec ID")(c.Command, c.args[:min(len(c.args), 1)]); err != nil {
 				return err
 			}
-			id, argv := args[0], args[1:]
-			if cmd.ArgsLenAtDash() < 0 { // Parsing stopped at the id, and flags may follow it.
-				if err := cmd.Flags().Parse(argv); err != nil {
-					return usageError(cmd, err)
+			id := c.args[0]
+			c.args = c.args[1:]
+			if c.ArgsLenAtDash() < 0 { // Parsing stopped at the id, and flags may follow it.
+				if err := c.Flags().Parse(c.args); err != nil {
+					return usageError(c.Command, err)
 				}
-				argv = cmd.Flags().Args()
+				c.args = c.Flags().Args()
 			}
-			if cmd.Flags().Changed("help") {
-				return cmd.Help()
+			if c.Flags().Changed("help") {
+				return c.Help()
 			}
-			command, err := flags.command(cmd, argv)
+			command, err := flags.command(c)
 			if err != nil {
 				return err
 			}
-			return withClient(func(cmd *cobra.Command, api *client.Client, argv []string) error {
-				sandbox, err := attach(cmd, api, id, flags.user)
-				if err != nil {
-					return err
-				}
-				result, err := flags.execute(cmd, sandbox, command, argv)
-				if err != nil {
-					return err
-				}
-				return cmp.Or(show(cmd, result), result.err())
-			})(cmd, argv)
-		},
+			if c.api, err = discover(c.Command); err != nil {
+				return err
+			}
+			sandbox, err := attach(c, id, flags.user)
+			if err != nil {
+				return err
+			}
+			result, err := flags.execute(c, sandbox, command)
+			if err != nil {
+				return err
+			}
+			return cmp.Or(c.show(result), result.err())
+		}),
 	}
 	flags.declare(cmd)
 	cmd.Flags().StringVarP(&flags.dir, "cwd", "w", "", "the working directory (default: the template's)")

@@ -36,13 +36,6 @@ func maxSizeFlag(cmd *cobra.Command, size *megabytes) {
 	cmd.Flags().Var(size, "max-size", "refuse a download beyond this size")
 }
 
-func argumentOr(args []string, i int, fallback string) string {
-	if i < len(args) {
-		return args[i]
-	}
-	return fallback
-}
-
 // nameInside returns the name of a copy of source inside a folder; "." stands for the folder itself.
 func nameInside(source string) string {
 	if name := path.Base(source); name != ".." && name != "/" && path.Clean(source) != remoteHome {
@@ -51,8 +44,8 @@ func nameInside(source string) string {
 	return "."
 }
 
-func showCopied(cmd *cobra.Command, c copied) error {
-	return show(cmd, c, row(fmt.Sprintf("%s: %s, %s", c.To, english.Plural(c.Files, "file", ""), formatBytes(c.Bytes))))
+func showCopied(c *invocation, done copied) error {
+	return c.show(done, row(fmt.Sprintf("%s: %s, %s", done.To, english.Plural(done.Files, "file", ""), formatBytes(done.Bytes))))
 }
 
 func putCommand() *cobra.Command {
@@ -62,14 +55,13 @@ func putCommand() *cobra.Command {
 		Long: "Copy a file or folder into a sandbox. A LOCAL of - is standard input.\n\n" + copyHelp,
 		Example: `  cubby sandbox files put $id input.csv /workspace
   cubby sandbox files put $id ./project/. /workspace`,
-		ValidArgsFunction: inOrder(anySandbox, localFiles),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			ctx, local, remote := cmd.Context(), args[1], argumentOr(args, 2, remoteHome)
-			sandbox, err := attach(cmd, api, args[0], user)
+		RunE: withClient(func(c *invocation) error {
+			local, remote := c.args[1], c.argumentOr(2, remoteHome)
+			sandbox, err := attach(c, c.args[0], user)
 			if err != nil {
 				return err
 			}
-			entry, err := sandbox.Stat(ctx, remote)
+			entry, err := sandbox.Stat(c.ctx, remote)
 			if err != nil && !client.IsNotFound(err) {
 				return err
 			}
@@ -79,16 +71,16 @@ func putCommand() *cobra.Command {
 				}
 				remote = path.Join(remote, nameInside(local))
 			}
-			result, err := copyWithProgress(cmd, local, remote, func(progress transfer.Progress) (transfer.Report, error) {
+			result, err := copyWithProgress(c, local, remote, func(progress transfer.Progress) (transfer.Report, error) {
 				if local == standardStream {
-					return transfer.PutStream(ctx, sandbox, cmd.InOrStdin(), remote, progress)
+					return transfer.PutStream(c.ctx, sandbox, c.InOrStdin(), remote, progress)
 				}
-				return transfer.Put(ctx, sandbox, local, remote, progress)
+				return transfer.Put(c.ctx, sandbox, local, remote, progress)
 			})
 			if err != nil {
 				return err
 			}
-			return showCopied(cmd, result)
+			return showCopied(c, result)
 		}),
 	}
 	userFlag(cmd, &user)
@@ -106,27 +98,26 @@ A local file is replaced only by a complete one. Setuid bits are dropped; device
 and links that lead out of the folder are left out, with a warning.`,
 		Example: `  cubby sandbox files get $id /workspace/dist
   cubby sandbox files get $id /workspace/report.json - | jq .`,
-		ValidArgsFunction: inOrder(anySandbox, cobra.NoFileCompletions, localFiles),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			ctx, remote, local := cmd.Context(), args[1], argumentOr(args, 2, ".")
-			if local == standardStream && wantJSON(cmd) {
+		RunE: withClient(func(c *invocation) error {
+			remote, local := c.args[1], c.argumentOr(2, ".")
+			if local == standardStream && c.wantJSON() {
 				return errors.New("standard output cannot hold both the file and JSON: name a local file, or drop --json")
 			}
-			sandbox, err := attach(cmd, api, args[0], user)
+			sandbox, err := attach(c, c.args[0], user)
 			if err != nil {
 				return err
 			}
 			if local == standardStream {
-				return transfer.GetStream(ctx, sandbox, remote, cmd.OutOrStdout(), maxSize.bytes())
+				return transfer.GetStream(c.ctx, sandbox, remote, c.OutOrStdout(), maxSize.bytes())
 			}
 			if info, err := os.Stat(local); (err == nil && info.IsDir()) || strings.HasSuffix(local, "/") {
 				local = filepath.Join(local, nameInside(remote))
 			}
-			result, err := getWithProgress(cmd, sandbox, remote, local, maxSize)
+			result, err := getWithProgress(c, sandbox, remote, local, maxSize)
 			if err != nil {
 				return err
 			}
-			return showCopied(cmd, result)
+			return showCopied(c, result)
 		}),
 	}
 	userFlag(cmd, &user)
@@ -169,18 +160,17 @@ func lsCommand() *cobra.Command {
 	depth := count(1)
 	cmd := &cobra.Command{
 		Use: "ls ID [PATH]", Aliases: []string{"list"}, Short: "List a folder of a sandbox (default: the user's home)",
-		Example:           "  cubby sandbox files ls $id /workspace --depth 3",
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			sandbox, err := attach(cmd, api, args[0], user)
+		Example: "  cubby sandbox files ls $id /workspace --depth 3",
+		RunE: withClient(func(c *invocation) error {
+			sandbox, err := attach(c, c.args[0], user)
 			if err != nil {
 				return err
 			}
-			remote := argumentOr(args, 1, remoteHome)
-			top, err := sandbox.Stat(cmd.Context(), remote)
+			remote := c.argumentOr(1, remoteHome)
+			top, err := sandbox.Stat(c.ctx, remote)
 			entries := []*client.Entry{top}
 			if client.IsFolder(top) {
-				entries, err = sandbox.ListDir(cmd.Context(), remote, uint32(min(depth, 4096)))
+				entries, err = sandbox.ListDir(c.ctx, remote, uint32(min(depth, 4096)))
 			}
 			if err != nil {
 				return err
@@ -197,7 +187,7 @@ func lsCommand() *cobra.Command {
 				}
 				files[i], rows[i] = f, row(f.Permissions, f.Owner, formatBytes(f.Size), formatTime(f.ModifiedAt), name)
 			}
-			return show(cmd, files, rows...)
+			return c.show(files, rows...)
 		}),
 	}
 	userFlag(cmd, &user)

@@ -20,18 +20,17 @@ func logsCommand() *cobra.Command {
 		Use: "logs ID", Short: "Show what has happened to a sandbox",
 		Long: `Show what has happened to a sandbox, also for a day after it has ended. This is
 not its commands' output. With --follow, --json prints one entry a line.`,
-		Example:           "  cubby sandbox logs -f $id",
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			log := &logReader{api: api, id: args[0]}
+		Example: "  cubby sandbox logs -f $id",
+		RunE: withClient(func(c *invocation) error {
+			log := &logReader{id: c.args[0]}
 			if follow {
-				return followLog(cmd, log)
+				return followLog(c, log)
 			}
-			entries, err := log.unread(cmd)
+			entries, err := log.unread(c)
 			if err != nil {
 				return err
 			}
-			return show(cmd, entries, convert(entries, logRow)...)
+			return c.show(entries, convert(entries, logRow)...)
 		}),
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the sandbox ends")
@@ -43,48 +42,47 @@ func logRow(entry rest.LogEntry) []string {
 		strings.TrimSpace(entry.Message+" "+formatPairs(entry.Fields)))
 }
 
-func followLog(cmd *cobra.Command, log *logReader) error {
+func followLog(c *invocation, log *logReader) error {
 	for {
 		// Checking for the end first ensures that the last entries are read.
-		_, err := log.api.Info(cmd.Context(), log.id)
+		_, err := c.api.Info(c.ctx, log.id)
 		ended := client.IsNotFound(err)
-		entries, err := log.unread(cmd)
+		entries, err := log.unread(c)
 		if err != nil {
 			return err
 		}
 		for _, entry := range entries {
-			if err := printLogLine(cmd, entry); err != nil {
+			if err := printLogLine(c, entry); err != nil {
 				return err
 			}
 		}
 		if ended {
 			return nil
 		}
-		if err := wait.For(cmd.Context(), logsPoll); err != nil {
+		if err := wait.For(c.ctx, logsPoll); err != nil {
 			return err
 		}
 	}
 }
 
-func printLogLine(cmd *cobra.Command, entry rest.LogEntry) error {
-	if wantJSON(cmd) {
-		return printJSONLine(cmd, entry)
+func printLogLine(c *invocation, entry rest.LogEntry) error {
+	if c.wantJSON() {
+		return c.printJSONLine(entry)
 	}
-	return show(cmd, nil, logRow(entry))
+	return c.show(nil, logRow(entry))
 }
 
 // logReader pages by time. Pages overlap in their first millisecond, so seen counts the entries already read from it.
 type logReader struct {
-	api   *client.Client
 	id    string
 	since time.Time
 	seen  int
 }
 
-func (r *logReader) unread(cmd *cobra.Command) ([]rest.LogEntry, error) {
+func (r *logReader) unread(c *invocation) ([]rest.LogEntry, error) {
 	entries := []rest.LogEntry{}
 	for {
-		page, err := r.api.Logs(cmd.Context(), r.id, r.since)
+		page, err := c.api.Logs(c.ctx, r.id, r.since)
 		if err != nil || len(page) <= r.seen {
 			return entries, err
 		}

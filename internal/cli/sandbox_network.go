@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cubby/internal/client"
 	"cubby/internal/proto/rest"
 )
 
@@ -71,16 +70,15 @@ func networkCommand() *cobra.Command {
 	var onlyDenied bool
 	cmd := &cobra.Command{
 		Use: "network ID", Short: "Show what a sandbox tried to reach, and why it was allowed or denied",
-		Example:           "  cubby sandbox network --denied $id",
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			decisions, err := api.NetworkDecisions(cmd.Context(), args[0])
+		Example: "  cubby sandbox network --denied $id",
+		RunE: withClient(func(c *invocation) error {
+			decisions, err := c.api.NetworkDecisions(c.ctx, c.args[0])
 			if err != nil {
 				return err
 			}
 			decisions = slices.DeleteFunc(decisions, func(d rest.NetworkDecision) bool { return onlyDenied && d.Allowed })
 			header := row("LAST", "TIMES", "PROTOCOL", "HOST", "ADDRESS", "DECISION", "REASON")
-			return showTable(cmd, decisions, header, func(d rest.NetworkDecision) []string {
+			return showTable(c, decisions, header, func(d rest.NetworkDecision) []string {
 				decision := "denied"
 				if d.Allowed {
 					decision = "allowed"
@@ -99,13 +97,12 @@ func setNetworkCommand() *cobra.Command {
 		Use: "set-network ID", Short: "Replace what a running sandbox may reach",
 		Long: "Replace what a running sandbox may reach, and cut the connections that it no longer\nmay have. " +
 			"With no flag, it may reach the public internet.",
-		Example:           "  cubby sandbox set-network $id --allow api.example.com\n  cubby sandbox set-network $id --offline",
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			if err := api.SetNetwork(cmd.Context(), args[0], network.update()); err != nil {
+		Example: "  cubby sandbox set-network $id --allow api.example.com\n  cubby sandbox set-network $id --offline",
+		RunE: withClient(func(c *invocation) error {
+			if err := c.api.SetNetwork(c.ctx, c.args[0], network.update()); err != nil {
 				return err
 			}
-			return showSandbox(cmd, api, args[0])
+			return showSandbox(c, c.args[0])
 		}),
 	}
 	network.declare(cmd)

@@ -24,22 +24,21 @@ func parsePort(text string, lowest uint64) (int, error) {
 func urlCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "url ID PORT", Short: "Print the URL of a web server in a sandbox",
-		Example:           `  curl "$(cubby sandbox url $id 3000)/health"`,
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			number, err := parsePort(args[1], 1)
+		Example: `  curl "$(cubby sandbox url $id 3000)/health"`,
+		RunE: withClient(func(c *invocation) error {
+			number, err := parsePort(c.args[1], 1)
 			if err != nil {
 				return err
 			}
-			port, err := api.Port(cmd.Context(), args[0], number)
+			port, err := c.api.Port(c.ctx, c.args[0], number)
 			if err != nil {
 				return err
 			}
-			if port.TrafficAccessToken != "" && !wantJSON(cmd) {
-				notice(cmd, "this sandbox is private: send E2b-Traffic-Access-Token, which --json shows, "+
+			if port.TrafficAccessToken != "" && !c.wantJSON() {
+				c.notice("this sandbox is private: send E2b-Traffic-Access-Token, which --json shows, " +
 					"or use `cubby sandbox port-forward`")
 			}
-			return show(cmd, port, row(port.URL))
+			return c.show(port, row(port.URL))
 		}),
 	}
 }
@@ -81,11 +80,10 @@ func portForwardCommand() *cobra.Command {
 		Long: "Carry local TCP ports into a sandbox, until Ctrl-C. With an empty LOCAL, a free port is chosen.",
 		Example: `  cubby sandbox port-forward $id 5432
   cubby sandbox port-forward $id 19229:9229 :6379`,
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+		RunE: withClient(func(c *invocation) error {
 			var forwardings []forwarding
 			var rows [][]string
-			for _, pair := range args[1:] {
+			for _, pair := range c.args[1:] {
 				each, err := listenFor(address, pair)
 				if err != nil {
 					return err
@@ -93,17 +91,17 @@ func portForwardCommand() *cobra.Command {
 				defer each.listener.Close()
 				forwardings, rows = append(forwardings, each), append(rows, row(each.Local, "->", strconv.Itoa(each.Port)))
 			}
-			sandbox, err := attach(cmd, api, args[0], "")
+			sandbox, err := attach(c, c.args[0], "")
 			if err != nil {
 				return err
 			}
-			if err := show(cmd, forwardings, rows...); err != nil {
+			if err := c.show(forwardings, rows...); err != nil {
 				return err
 			}
-			ctx, stop := context.WithCancelCause(cmd.Context())
+			ctx, stop := context.WithCancelCause(c.ctx)
 			defer stop(nil)
 			for _, each := range forwardings {
-				go each.serve(ctx, cmd, api, sandbox, stop)
+				go each.serve(ctx, c, sandbox, stop)
 			}
 			<-ctx.Done()
 			return context.Cause(ctx)
@@ -114,9 +112,7 @@ func portForwardCommand() *cobra.Command {
 }
 
 // serve outlives a closed port, a pause and a restart of the server, but not the sandbox.
-func (f forwarding) serve(
-	ctx context.Context, cmd *cobra.Command, api *client.Client, sandbox *client.Sandbox, stop context.CancelCauseFunc,
-) {
+func (f forwarding) serve(ctx context.Context, c *invocation, sandbox *client.Sandbox, stop context.CancelCauseFunc) {
 	for {
 		conn, err := f.listener.AcceptTCP()
 		if err != nil {
@@ -128,11 +124,11 @@ func (f forwarding) serve(
 			if err == nil || ctx.Err() != nil {
 				return
 			}
-			if _, gone := api.Info(ctx, sandbox.ID); client.IsNotFound(gone) {
+			if _, gone := c.api.Info(ctx, sandbox.ID); client.IsNotFound(gone) {
 				stop(gone)
 				return
 			}
-			notice(cmd, "a connection to port %d failed: %v", f.Port, err)
+			c.notice("a connection to port %d failed: %v", f.Port, err)
 		}()
 	}
 }

@@ -26,23 +26,22 @@ func shellCommand() *cobra.Command {
 		Use: "shell ID", Short: "Open a terminal in a sandbox",
 		Long: `Open a terminal in a sandbox, which stays alive while you are attached. The exit
 code is the shell's. If the connection breaks, the terminal attaches again.`,
-		Example:           "  cubby sandbox shell $(cubby sandbox create)",
-		Annotations:       map[string]string{passesExitCode: ""},
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			if wantJSON(cmd) || !isTerminal(os.Stdin) {
+		Example:     "  cubby sandbox shell $(cubby sandbox create)",
+		Annotations: map[string]string{passesExitCode: ""},
+		RunE: withClient(func(c *invocation) error {
+			if c.wantJSON() || !isTerminal(os.Stdin) {
 				return errors.New("shell needs a terminal and prints no JSON: in a script, use `cubby sandbox exec`")
 			}
-			sandbox, err := attach(cmd, api, args[0], user)
+			sandbox, err := attach(c, c.args[0], user)
 			if err != nil {
 				return err
 			}
-			defer keepAlive(cmd.Context(), api, sandbox.ID)()
+			defer keepAlive(c.ctx, c.api, sandbox.ID)()
 			command := client.InteractiveShell()
 			// Not our own TERM: the sandbox may have no description of that terminal.
 			command.Dir, command.Env = dir, map[string]string{"TERM": "xterm-256color", "LANG": "C.UTF-8"}
 			maps.Copy(command.Env, env.pairs)
-			exit, err := runTerminal(cmd.Context(), sandbox, command)
+			exit, err := runTerminal(c.ctx, sandbox, command)
 			return cmp.Or(err, outcome{ExitCode: exit.Code}.err())
 		}),
 	}

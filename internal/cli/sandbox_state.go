@@ -18,15 +18,15 @@ func pauseCommand() *cobra.Command {
 		Use: "pause ID...", Short: "Save sandboxes to disk, with their memory where that can be saved, and stop them",
 		Example:           "  cubby sandbox pause $id",
 		ValidArgsFunction: runningSandbox,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(id string) error {
+		RunE: withClient(func(c *invocation) error {
+			return c.forEach(func(id string) error {
 				request := rest.PauseRequest{Memory: memoryUnless(filesOnly)}
-				if err := api.Pause(cmd.Context(), id, request); err != nil || filesOnly {
+				if err := c.api.Pause(c.ctx, id, request); err != nil || filesOnly {
 					return err
 				}
-				info, err := api.Info(cmd.Context(), id)
+				info, err := c.api.Info(c.ctx, id)
 				if err == nil && info.PauseMode == rest.SandboxDetailPauseModeFilesystem {
-					noticeFilesOnly(cmd, id)
+					noticeFilesOnly(c, id)
 				}
 				return nil
 			})
@@ -36,8 +36,8 @@ func pauseCommand() *cobra.Command {
 	return cmd
 }
 
-func noticeFilesOnly(cmd *cobra.Command, id string) {
-	notice(cmd, "saved the files of %s, and not its processes: `cubby sandbox logs %[1]s` says why", id)
+func noticeFilesOnly(c *invocation, id string) {
+	c.notice("saved the files of %s, and not its processes: `cubby sandbox logs %[1]s` says why", id)
 }
 
 func resumeCommand() *cobra.Command {
@@ -47,10 +47,10 @@ func resumeCommand() *cobra.Command {
 		Use: "resume ID...", Short: "Continue paused sandboxes",
 		Example:           "  cubby sandbox resume $id --timeout 1h",
 		ValidArgsFunction: pausedSandbox,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(id string) error {
+		RunE: withClient(func(c *invocation) error {
+			return c.forEach(func(id string) error {
 				request := rest.ConnectRequest{Timeout: life.seconds, Memory: memoryUnless(filesOnly)}
-				_, err := api.Resume(cmd.Context(), id, request)
+				_, err := c.api.Resume(c.ctx, id, request)
 				return err
 			})
 		}),
@@ -66,9 +66,9 @@ func forkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "fork ID", Short: "Start copies of a sandbox, with its memory, and print their ids",
 		Example:           "  cubby sandbox fork $id -n 10",
-		ValidArgsFunction: inOrder(runningSandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			results, err := api.Fork(cmd.Context(), args[0], rest.ForkRequest{Count: new(int(copies)), Timeout: life.seconds})
+		ValidArgsFunction: firstOnly(runningSandbox),
+		RunE: withClient(func(c *invocation) error {
+			results, err := c.api.Fork(c.ctx, c.args[0], rest.ForkRequest{Count: new(int(copies)), Timeout: life.seconds})
 			if err != nil {
 				return err
 			}
@@ -81,7 +81,7 @@ func forkCommand() *cobra.Command {
 					failures = append(failures, fmt.Errorf("copy %d of %d failed: %s", i+1, len(results), result.Error.Message))
 				}
 			}
-			return errors.Join(append(failures, showNames(cmd, ids))...)
+			return errors.Join(append(failures, c.showNames(ids))...)
 		}),
 	}
 	cmd.Flags().VarP(&copies, "count", "n", "how many copies, up to 100")
@@ -94,12 +94,11 @@ func rollbackCommand() *cobra.Command {
 		Use: "rollback ID SNAPSHOT", Short: "Return a sandbox to a snapshot, under the same id",
 		Example: `  cubby snapshot create $id --name before
   cubby sandbox rollback $id before`,
-		ValidArgsFunction: inOrder(anySandbox, anySnapshot),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			if _, err := api.Rollback(cmd.Context(), args[0], args[1]); err != nil {
+		RunE: withClient(func(c *invocation) error {
+			if _, err := c.api.Rollback(c.ctx, c.args[0], c.args[1]); err != nil {
 				return err
 			}
-			return showSandbox(cmd, api, args[0], row(args[0]))
+			return showSandbox(c, c.args[0], row(c.args[0]))
 		}),
 	}
 }
@@ -110,25 +109,24 @@ func diffCommand() *cobra.Command {
 		Use: "diff ID [PATH]", Short: "List the files that a sandbox has added, changed and removed",
 		Example: `  cubby sandbox diff $id
   cubby sandbox diff $id /workspace --since before --patch > changes.patch`,
-		ValidArgsFunction: inOrder(anySandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			options.Path = argumentOr(args, 1, "")
-			diff, err := api.Diff(cmd.Context(), args[0], options)
+		RunE: withClient(func(c *invocation) error {
+			options.Path = c.argumentOr(1, "")
+			diff, err := c.api.Diff(c.ctx, c.args[0], options)
 			if err != nil {
 				return err
 			}
 			if diff.Truncated {
-				defer notice(cmd, "this is not all: name a PATH to narrow it")
+				defer c.notice("this is not all: name a PATH to narrow it")
 			}
-			if options.Patch && !wantJSON(cmd) {
+			if options.Patch && !c.wantJSON() {
 				if isTerminal(os.Stdout) { // In a file it must stay exact, to apply.
 					diff.Patch = sanitize(diff.Patch, "\n\t")
 				}
-				_, err := io.WriteString(cmd.OutOrStdout(), diff.Patch)
+				_, err := io.WriteString(c.OutOrStdout(), diff.Patch)
 				return err
 			}
-			rows := convert(diff.Changes, func(c rest.FileChange) []string { return row(string(c.Kind), c.Type, c.Path) })
-			return show(cmd, diff, rows...)
+			rows := convert(diff.Changes, func(f rest.FileChange) []string { return row(string(f.Kind), f.Type, f.Path) })
+			return c.show(diff, rows...)
 		}),
 	}
 	cmd.Flags().StringVar(&options.Since, "since", "", "compare with this snapshot (default: the sandbox's template)")

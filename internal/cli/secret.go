@@ -42,17 +42,18 @@ func secretCreateCommand() *cobra.Command {
 		Use: "create NAME", Short: "Store a secret from standard input or a prompt, and print its placeholder",
 		Example: `  cubby secret create anthropic --host api.anthropic.com
   gh auth token | cubby secret create github --host github.com --host '*.github.com'`,
-		Args: onlySecretName,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) (err error) {
-			request.Name = args[0]
-			if request.Value, err = readHidden(cmd, "Value"); err != nil {
+		Args:              onlySecretName,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: withClient(func(c *invocation) (err error) {
+			request.Name = c.args[0]
+			if request.Value, err = readHidden(c, "Value"); err != nil {
 				return err
 			}
-			secret, err := api.CreateSecret(cmd.Context(), request)
+			secret, err := c.api.CreateSecret(c.ctx, request)
 			if err != nil {
 				return err
 			}
-			return show(cmd, secret, row(secret.Placeholder))
+			return c.show(secret, row(secret.Placeholder))
 		}),
 	}
 	cmd.Flags().StringArrayVar(&request.Hosts, "host", nil, hostUsage)
@@ -69,19 +70,19 @@ func secretUpdateCommand() *cobra.Command {
 		Long: "Replace a secret's value from standard input or a prompt. Running sandboxes use\n" +
 			"the new one from their next request. Hosts and labels stay unless you give others.",
 		Example: "  cubby secret update anthropic < key.txt",
-		Args:    onlySecretName, ValidArgsFunction: inOrder(anySecret),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) (err error) {
+		Args:    onlySecretName,
+		RunE: withClient(func(c *invocation) (err error) {
 			if unbind {
 				request.Hosts = []string{}
 			}
-			if request.Value, err = readHidden(cmd, "Value"); err != nil {
+			if request.Value, err = readHidden(c, "Value"); err != nil {
 				return err
 			}
-			secret, err := api.UpdateSecret(cmd.Context(), args[0], request)
+			secret, err := c.api.UpdateSecret(c.ctx, c.args[0], request)
 			if err != nil {
 				return err
 			}
-			return show(cmd, secret)
+			return c.show(secret)
 		}),
 	}
 	cmd.Flags().StringArrayVar(&request.Hosts, "host", nil, hostUsage)
@@ -104,14 +105,13 @@ func secretListCommand() *cobra.Command {
 func secretInfoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info NAME", Short: "Show all about a secret but its value",
-		Example:           "  cubby secret info anthropic",
-		ValidArgsFunction: inOrder(anySecret),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			s, err := api.Secret(cmd.Context(), args[0])
+		Example: "  cubby secret info anthropic",
+		RunE: withClient(func(c *invocation) error {
+			s, err := c.api.Secret(c.ctx, c.args[0])
 			if err != nil {
 				return err
 			}
-			return show(cmd, s, row("ID", s.SecretID), row("Name", s.Name), row("Placeholder", s.Placeholder),
+			return c.show(s, row("ID", s.SecretID), row("Name", s.Name), row("Placeholder", s.Placeholder),
 				row("Hosts", formatBinding(s)), row("Version", strconv.Itoa(s.CurrentVersion)),
 				row("Created", formatTime(s.CreatedAt)), row("Updated", formatTime(s.UpdatedAt)),
 				row("Metadata", formatPairs(s.Metadata)))
@@ -122,8 +122,7 @@ func secretInfoCommand() *cobra.Command {
 func secretDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete secrets",
-		Example:           "  cubby secret delete anthropic",
-		ValidArgsFunction: anySecret,
-		RunE:              forEachArgument((*client.Client).DeleteSecret),
+		Example: "  cubby secret delete anthropic",
+		RunE:    forEachArgument((*client.Client).DeleteSecret),
 	}
 }

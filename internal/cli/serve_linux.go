@@ -26,19 +26,19 @@ With --database-url and --blob-url it is a node of a cluster, which also needs
 CUBBY_SERVER_KEY. Its running sandboxes then move to other nodes as it stops.`,
 		Example: `  sudo cubby serve
   sudo cubby serve --listen 0.0.0.0:8787 --pool-size 8`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := config.Load(cmd.Flags()); err != nil {
+		RunE: withoutClient(func(c *invocation) error {
+			if err := config.Load(c.Flags()); err != nil {
 				return err
 			}
-			config.DataDir = dataDir(cmd)
+			config.DataDir = c.dataDir()
 			options := &slog.HandlerOptions{Level: config.LogLevel}
 			var handler slog.Handler = slog.NewTextHandler(os.Stderr, options)
-			if wantJSON(cmd) {
+			if c.wantJSON() {
 				handler = slog.NewJSONHandler(os.Stderr, options)
 			}
 			slog.SetDefault(slog.New(handler))
-			return serve(cmd.Context(), config)
-		},
+			return serve(c.ctx, config)
+		}),
 	}
 	config.AddFlags(cmd.Flags())
 	return cmd

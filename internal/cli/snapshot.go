@@ -23,17 +23,17 @@ func snapshotCreateCommand() *cobra.Command {
 		Use: "create ID", Short: "Save a sandbox, which keeps running, and print the snapshot's id",
 		Example: `  cubby snapshot create $id --name deps
   cubby sandbox create deps`,
-		ValidArgsFunction: inOrder(runningSandbox),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+		ValidArgsFunction: firstOnly(runningSandbox),
+		RunE: withClient(func(c *invocation) error {
 			request := rest.SnapshotRequest{Name: name, Memory: memoryUnless(filesOnly)}
-			snapshot, err := api.CreateSnapshot(cmd.Context(), args[0], request)
+			snapshot, err := c.api.CreateSnapshot(c.ctx, c.args[0], request)
 			if err != nil {
 				return err
 			}
 			if !filesOnly && !snapshot.Memory {
-				noticeFilesOnly(cmd, args[0])
+				noticeFilesOnly(c, c.args[0])
 			}
-			return show(cmd, snapshot, row(snapshot.SnapshotID))
+			return c.show(snapshot, row(snapshot.SnapshotID))
 		}),
 	}
 	cmd.Flags().StringVar(&name, "name", "", "NAME or NAME:TAG; one that is in use moves to the new snapshot")
@@ -68,8 +68,7 @@ func snapshotListCommand() *cobra.Command {
 func snapshotDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete SNAPSHOT...", Aliases: []string{"rm"}, Short: "Delete snapshots",
-		Example:           "  cubby snapshot delete deps",
-		ValidArgsFunction: anySnapshot,
-		RunE:              forEachArgument((*client.Client).DeleteSnapshot),
+		Example: "  cubby snapshot delete deps",
+		RunE:    forEachArgument((*client.Client).DeleteSnapshot),
 	}
 }

@@ -64,15 +64,14 @@ func taskLogsCommand() *cobra.Command {
 	var options client.TaskEventOptions
 	cmd := &cobra.Command{
 		Use: "logs ID", Short: "Print a task's output",
-		Long:              "Print a task's output, each stream to its own. With --json, print each event on a line.",
-		Example:           "  cubby task logs -f $id",
-		ValidArgsFunction: inOrder(taskIDs()),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			if wantJSON(cmd) {
-				printEvent := func(event rest.TaskEvent) error { return printJSONLine(cmd, event) }
-				return api.TaskEvents(cmd.Context(), args[0], options, printEvent)
+		Long:    "Print a task's output, each stream to its own. With --json, print each event on a line.",
+		Example: "  cubby task logs -f $id",
+		RunE: withClient(func(c *invocation) error {
+			if c.wantJSON() {
+				printEvent := func(event rest.TaskEvent) error { return c.printJSONLine(event) }
+				return c.api.TaskEvents(c.ctx, c.args[0], options, printEvent)
 			}
-			return printTaskOutput(cmd, api, args[0], options)
+			return printTaskOutput(c, c.args[0], options)
 		}),
 	}
 	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the task ends, also across restarts of the server")
@@ -80,19 +79,19 @@ func taskLogsCommand() *cobra.Command {
 	return cmd
 }
 
-func printTaskOutput(cmd *cobra.Command, api *client.Client, id string, options client.TaskEventOptions) error {
-	options.Lost = func(cause error) { notice(cmd, "%s", connectionNotice(cause)) }
-	return api.TaskEvents(cmd.Context(), id, options, func(event rest.TaskEvent) error {
+func printTaskOutput(c *invocation, id string, options client.TaskEventOptions) error {
+	options.Lost = func(cause error) { c.notice("%s", connectionNotice(cause)) }
+	return c.api.TaskEvents(c.ctx, id, options, func(event rest.TaskEvent) error {
 		if event.Status == rest.TaskStatusQueued && event.Error != nil {
-			notice(cmd, "attempt %d follows, since %s", event.Attempt, event.Error.Message)
+			c.notice("attempt %d follows, since %s", event.Attempt, event.Error.Message)
 		}
 		data, err := client.OutputOf(event)
 		if err != nil || len(data) == 0 {
 			return err
 		}
-		w := cmd.OutOrStdout()
+		w := c.OutOrStdout()
 		if event.Type == rest.TaskEventTypeStderr {
-			w = cmd.ErrOrStderr()
+			w = c.ErrOrStderr()
 		}
 		_, err = w.Write(data)
 		return err
@@ -103,20 +102,19 @@ func taskGetCommand() *cobra.Command {
 	var folder string
 	cmd := &cobra.Command{
 		Use: "get ID", Aliases: []string{"info"}, Short: "Show a task, and download its artifacts",
-		Example:           "  cubby task get $id --output results",
-		ValidArgsFunction: inOrder(taskIDs()),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			task, err := api.Task(cmd.Context(), args[0])
+		Example: "  cubby task get $id --output results",
+		RunE: withClient(func(c *invocation) error {
+			task, err := c.api.Task(c.ctx, c.args[0])
 			if err == nil && folder != "" {
 				if !client.IsFinal(task.Status) {
 					return fmt.Errorf("task %s is %s, and has artifacts only once it has ended", task.ID, task.Status)
 				}
-				err = transfer.GetArtifacts(cmd.Context(), api, task, folder)
+				err = transfer.GetArtifacts(c.ctx, c.api, task, folder)
 			}
 			if err != nil {
 				return err
 			}
-			return show(cmd, task, taskRows(task)...)
+			return c.show(task, taskRows(task)...)
 		}),
 	}
 	cmd.Flags().StringVarP(&folder, "output", "o", "", "save the artifacts beneath this `folder`")
@@ -169,15 +167,15 @@ func taskCancelCommand() *cobra.Command {
 		Use: "cancel ID...", Short: "Cancel tasks, and keep what they have written",
 		Example:           "  cubby task cancel $id",
 		ValidArgsFunction: taskIDs("queued", "running"),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(id string) error {
-				task, err := api.CancelTask(cmd.Context(), id)
+		RunE: withClient(func(c *invocation) error {
+			return c.forEach(func(id string) error {
+				task, err := c.api.CancelTask(c.ctx, id)
 				switch {
 				case err != nil || task.Status == rest.TaskStatusCancelled:
 				case client.IsFinal(task.Status):
-					notice(cmd, "task %s had ended already: %s", id, task.Status)
+					c.notice("task %s had ended already: %s", id, task.Status)
 				default:
-					notice(cmd, "task %s is still being stopped", id)
+					c.notice("task %s is still being stopped", id)
 				}
 				return err
 			})
@@ -188,9 +186,8 @@ func taskCancelCommand() *cobra.Command {
 func taskDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete ID...", Aliases: []string{"rm"}, Short: "Delete tasks that have ended, with their output and artifacts",
-		Example:           "  cubby task delete $id",
-		ValidArgsFunction: taskIDs(),
-		RunE:              forEachArgument((*client.Client).DeleteTask),
+		Example: "  cubby task delete $id",
+		RunE:    forEachArgument((*client.Client).DeleteTask),
 	}
 }
 

@@ -89,38 +89,38 @@ at the deadline, and 125 for any other failure.`,
 	return cmd
 }
 
-func (f *taskFlags) run(cmd *cobra.Command, api *client.Client, argv []string) error {
-	request, err := f.request(cmd, argv)
+func (f *taskFlags) run(c *invocation) error {
+	request, err := f.request(c)
 	if err != nil {
 		return err
 	}
-	task, err := api.SubmitTask(cmd.Context(), request, f.key)
+	task, err := c.api.SubmitTask(c.ctx, request, f.key)
 	if err != nil {
 		return err
 	}
 	if f.detach {
-		return show(cmd, task, row(task.ID))
+		return c.show(task, row(task.ID))
 	}
 	id, follow := task.ID, client.TaskEventOptions{Follow: true}
-	if wantJSON(cmd) {
-		err = api.TaskEvents(cmd.Context(), id, follow, func(rest.TaskEvent) error { return nil })
+	if c.wantJSON() {
+		err = c.api.TaskEvents(c.ctx, id, follow, func(rest.TaskEvent) error { return nil })
 	} else {
-		notice(cmd, "task %s", id)
-		err = printTaskOutput(cmd, api, id, follow)
+		c.notice("task %s", id)
+		err = printTaskOutput(c, id, follow)
 	}
 	if err != nil {
-		notice(cmd, "the task goes on: `cubby task logs -f %s` follows it, and `cubby task cancel %[1]s` ends it", id)
+		c.notice("the task goes on: `cubby task logs -f %s` follows it, and `cubby task cancel %[1]s` ends it", id)
 		return err
 	}
-	if task, err = api.Task(cmd.Context(), id); err != nil {
+	if task, err = c.api.Task(c.ctx, id); err != nil {
 		return err
 	}
 	if f.folder != "" && task.Error == nil {
-		err = transfer.GetArtifacts(cmd.Context(), api, task, f.folder)
+		err = transfer.GetArtifacts(c.ctx, c.api, task, f.folder)
 	}
-	showErr := show(cmd, task)
-	if task.Error != nil && !wantJSON(cmd) {
-		notice(cmd, "%s", task.Error.Message)
+	showErr := c.show(task)
+	if task.Error != nil && !c.wantJSON() {
+		c.notice("%s", task.Error.Message)
 	}
 	return cmp.Or(showErr, err, taskExitError(task))
 }
@@ -137,13 +137,13 @@ func taskExitError(task rest.Task) error {
 	return exitCode(failureExitCode)
 }
 
-func (f *taskFlags) request(cmd *cobra.Command, argv []string) (task rest.NewTask, err error) {
+func (f *taskFlags) request(c *invocation) (task rest.NewTask, err error) {
 	task = f.task
-	if _, err := (&commandFlags{}).command(cmd, argv); err != nil {
+	if _, err := (&commandFlags{}).command(c); err != nil {
 		return task, err
 	}
-	if len(argv) > 0 {
-		task.Command = shellquote.Join(argv, "%")
+	if len(c.args) > 0 {
+		task.Command = shellquote.Join(c.args, "%")
 	}
 	if !utf8.ValidString(task.Command) {
 		return task, errors.New("the command is not UTF-8: pass such bytes in a file")
@@ -153,7 +153,7 @@ func (f *taskFlags) request(cmd *cobra.Command, argv []string) (task rest.NewTas
 	if f.git != (rest.TaskGit{}) {
 		task.Git = &f.git
 	}
-	if cmd.Flags().Changed("timeout") {
+	if c.Flags().Changed("timeout") {
 		task.TimeoutMs = new(f.timeout.Milliseconds())
 	}
 	if f.webhook != "" {

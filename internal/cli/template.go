@@ -28,8 +28,8 @@ any template for that runtime, so that its first create is quick.`,
 		Example: `  cubby template prepare base
   cubby template prepare --runtime microvm base web`,
 		ValidArgsFunction: builtInTemplate,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			return forEach(cmd, args, func(name string) error { return prepare(cmd, api, name, runtime) })
+		RunE: withClient(func(c *invocation) error {
+			return c.forEach(func(name string) error { return prepare(c, name, runtime) })
 		}),
 	}
 	runtimeFlag(cmd, &runtime, "fetch what it needs, and start each template once under it")
@@ -37,9 +37,9 @@ any template for that runtime, so that its first create is quick.`,
 }
 
 // prepare waits for a template, and shows the progress on standard error.
-func prepare(cmd *cobra.Command, api *client.Client, name, runtime string) error {
-	_, err := api.PrepareForRuntime(cmd.Context(), name, runtime, func(line string) {
-		fmt.Fprintln(cmd.ErrOrStderr(), sanitize(name+": "+line, "\t"))
+func prepare(c *invocation, name, runtime string) error {
+	_, err := c.api.PrepareForRuntime(c.ctx, name, runtime, func(line string) {
+		fmt.Fprintln(c.ErrOrStderr(), sanitize(name+": "+line, "\t"))
 	})
 	return err
 }
@@ -85,18 +85,18 @@ func templateListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List the project's templates, newest first, and then the built-in ones",
 		Example: "  cubby template list",
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			own, err := api.Templates(cmd.Context())
+		RunE: withClient(func(c *invocation) error {
+			own, err := c.api.Templates(c.ctx)
 			if err != nil {
 				return err
 			}
-			builtIn, err := api.BuiltInTemplates(cmd.Context())
+			builtIn, err := c.api.BuiltInTemplates(c.ctx)
 			if err != nil {
 				return err
 			}
 			templates := append(own, builtIn...)
 			header := row("NAME", "TAGS", "STATUS", "CPUS", "MEMORY", "RUNTIME", "UPDATED")
-			return showTable(cmd, templates, header, func(t rest.Template) []string {
+			return showTable(c, templates, header, func(t rest.Template) []string {
 				updated := formatTime(t.UpdatedAt)
 				if t.IsDefault {
 					updated = "built in"
@@ -111,9 +111,8 @@ func templateListCommand() *cobra.Command {
 func templateDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete NAME[:TAG]...", Aliases: []string{"rm"}, Short: "Delete templates that no sandbox uses, or single tags",
-		Example:           "  cubby template delete web:v1",
-		ValidArgsFunction: ownTemplate,
-		RunE:              forEachArgument((*client.Client).DeleteTemplate),
+		Example: "  cubby template delete web:v1",
+		RunE:    forEachArgument((*client.Client).DeleteTemplate),
 	}
 }
 
@@ -121,33 +120,32 @@ func templateLogsCommand() *cobra.Command {
 	var follow bool
 	cmd := &cobra.Command{
 		Use: "logs NAME [BUILD]", Short: "Print the log of a template's latest build, or of the one with that id",
-		Example:           "  cubby template logs web --follow",
-		ValidArgsFunction: inOrder(ownTemplate),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			found, err := api.Template(cmd.Context(), args[0])
+		Example: "  cubby template logs web --follow",
+		RunE: withClient(func(c *invocation) error {
+			found, err := c.api.Template(c.ctx, c.args[0])
 			if err != nil {
 				return err
 			}
 			if found.IsDefault {
-				return fmt.Errorf("%s is built in: `cubby template prepare %[1]s` shows its build", args[0])
+				return fmt.Errorf("%s is built in: `cubby template prepare %[1]s` shows its build", c.args[0])
 			}
 			entries := []rest.BuildLogEntry{}
-			build := api.Build(found.TemplateID, argumentOr(args, 1, found.LatestBuild.BuildID))
-			outcome, err := build.Logs(cmd.Context(), follow, func(entry rest.BuildLogEntry) {
+			build := c.api.Build(found.TemplateID, c.argumentOr(1, found.LatestBuild.BuildID))
+			outcome, err := build.Logs(c.ctx, follow, func(entry rest.BuildLogEntry) {
 				entries = append(entries, entry)
-				if !wantJSON(cmd) {
-					fmt.Fprintln(cmd.OutOrStdout(), formatTime(entry.Timestamp), sanitize(entry.Message, "\t"))
+				if !c.wantJSON() {
+					fmt.Fprintln(c.OutOrStdout(), formatTime(entry.Timestamp), sanitize(entry.Message, "\t"))
 				}
 			})
 			outcome.LogEntries = entries
 			switch {
 			case err != nil:
 				return err
-			case wantJSON(cmd):
-				return printJSON(cmd, outcome)
+			case c.wantJSON():
+				return c.printJSON(outcome)
 			case outcome.Reason != nil && (len(entries) == 0 || entries[len(entries)-1].Level != "error"):
 				// A build that was rejected, or cut short by a crash, could not log the reason.
-				notice(cmd, "%s", outcome.Reason.Message)
+				c.notice("%s", outcome.Reason.Message)
 			}
 			return nil
 		}),

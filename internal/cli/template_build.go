@@ -51,11 +51,8 @@ type upload struct {
 }
 
 // run builds a template, and shows its log on standard error. locate returns a step's place in its Dockerfile, or "".
-func (b *buildFlags) run(
-	cmd *cobra.Command, api *client.Client, name string, plan rest.BuildPlan, uploads []upload, locate func(step int) string,
-) error {
-	ctx := cmd.Context()
-	build, err := api.RequestBuild(ctx, rest.NewBuild{
+func (b *buildFlags) run(c *invocation, name string, plan rest.BuildPlan, uploads []upload, locate func(step int) string) error {
+	build, err := c.api.RequestBuild(c.ctx, rest.NewBuild{
 		Name: name, Tags: b.tags, Runtime: b.runtime, Size: b.size.name, CPUCount: int(b.size.cpus),
 		MemoryMB: int(b.size.memory), DiskSizeMB: int(b.size.disk),
 	})
@@ -64,21 +61,21 @@ func (b *buildFlags) run(
 	}
 	plan.StartCmd, plan.ReadyCmd, plan.Force = cmp.Or(b.startCmd, plan.StartCmd), cmp.Or(b.readyCmd, plan.ReadyCmd), b.noCache
 	for i := 0; err == nil && i < len(uploads); i++ {
-		err = build.Upload(ctx, uploads[i].hash, uploads[i].write)
+		err = build.Upload(c.ctx, uploads[i].hash, uploads[i].write)
 	}
 	if err == nil {
-		err = build.Start(ctx, plan)
+		err = build.Start(c.ctx, plan)
 	}
 	var outcome rest.BuildProgress
 	if err == nil {
-		outcome, err = build.Logs(ctx, true, func(entry rest.BuildLogEntry) {
+		outcome, err = build.Logs(c.ctx, true, func(entry rest.BuildLogEntry) {
 			if entry.Level != "error" { // The failure follows.
-				fmt.Fprintln(cmd.ErrOrStderr(), sanitize(entry.Message, "\t"))
+				fmt.Fprintln(c.ErrOrStderr(), sanitize(entry.Message, "\t"))
 			}
 		})
 	}
 	if err != nil {
-		detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
+		detached, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), cleanUpTimeout)
 		defer cancel()
 		_ = build.Cancel(detached) // The first error says more.
 		return err
@@ -87,14 +84,14 @@ func (b *buildFlags) run(
 		step, _ := strconv.Atoi(reason.Step)
 		return errors.New(locate(step) + reason.Message)
 	}
-	built, err := api.Template(ctx, build.TemplateID)
+	built, err := c.api.Template(c.ctx, build.TemplateID)
 	if err != nil {
 		return err
 	}
 	if !strings.Contains(name, ":") && len(b.tags) > 0 {
 		name += ":" + b.tags[0]
 	}
-	return show(cmd, built, row(strings.ToLower(name)))
+	return c.show(built, row(strings.ToLower(name)))
 }
 
 func templateBuildCommand() *cobra.Command {
@@ -108,18 +105,17 @@ default is that of the context's folder. FROM names a template or an image.
 CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 		Example: `  cubby template build web -f Dockerfile --size medium
   cubby sandbox create web`,
-		ValidArgsFunction: inOrder(ownTemplate),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+		RunE: withClient(func(c *invocation) error {
 			file = cmp.Or(file, filepath.Join(dir, "Dockerfile"))
 			dir, err := filepath.Abs(cmp.Or(dir, filepath.Dir(file)))
 			if err != nil {
 				return err
 			}
-			parsed, err := parseDockerfile(cmd, file, buildArgs.pairs)
+			parsed, err := parseDockerfile(c, file, buildArgs.pairs)
 			if err != nil {
 				return err
 			}
-			plan, err := basePlan(cmd.Context(), api, parsed.From, username)
+			plan, err := basePlan(c, parsed.From, username)
 			if err != nil {
 				return err
 			}
@@ -147,7 +143,7 @@ CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 				plan.Steps = append(plan.Steps, step.BuildStep)
 			}
 			plan.StartCmd, plan.ReadyCmd = parsed.StartCmd, parsed.ReadyCmd
-			return flags.run(cmd, api, argumentOr(args, 0, filepath.Base(dir)), plan, uploads, locate)
+			return flags.run(c, c.argumentOr(0, filepath.Base(dir)), plan, uploads, locate)
 		}),
 	}
 	flags.declare(cmd)
@@ -158,7 +154,7 @@ CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 	return cmd
 }
 
-func parseDockerfile(cmd *cobra.Command, name string, buildArgs map[string]string) (dockerfile.File, error) {
+func parseDockerfile(c *invocation, name string, buildArgs map[string]string) (dockerfile.File, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return dockerfile.File{}, err
@@ -169,14 +165,14 @@ func parseDockerfile(cmd *cobra.Command, name string, buildArgs map[string]strin
 		return parsed, fmt.Errorf("%s: %w", name, err)
 	}
 	for _, note := range parsed.Notes {
-		notice(cmd, "%s: %s", name, note)
+		c.notice("%s: %s", name, note)
 	}
 	return parsed, nil
 }
 
 // basePlan takes FROM as a template if a template has that name, as Docker prefers a local image. An alias does not
 // count: FROM python means the image.
-func basePlan(ctx context.Context, api *client.Client, from, username string) (rest.BuildPlan, error) {
+func basePlan(c *invocation, from, username string) (rest.BuildPlan, error) {
 	if username != "" {
 		login := rest.RegistryLogin{Type: "registry", Username: username, Password: os.Getenv(passwordVariable)}
 		if login.Password == "" {
@@ -185,7 +181,7 @@ func basePlan(ctx context.Context, api *client.Client, from, username string) (r
 		return rest.BuildPlan{FromImage: from, FromImageRegistry: &login}, nil
 	}
 	name, tag, _ := strings.Cut(strings.ToLower(from), ":")
-	found, err := api.Template(ctx, name)
+	found, err := c.api.Template(c.ctx, name)
 	switch {
 	case client.IsNotFound(err):
 	case err != nil:
@@ -204,14 +200,13 @@ func templateImportCommand() *cobra.Command {
 		Use: "import NAME[:TAG] ARCHIVE", Short: "Make a template of an archive that `docker save` wrote, and print its name",
 		Example: `  docker save my-image -o my-image.tar
   cubby template import my-image my-image.tar`,
-		ValidArgsFunction: inOrder(ownTemplate, localFiles),
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			archive, err := openArchive(args[1])
+		RunE: withClient(func(c *invocation) error {
+			archive, err := openArchive(c.args[1])
 			if err != nil {
 				return err
 			}
 			plan := rest.BuildPlan{FromArchive: &rest.SavedImage{FilesHash: archive.hash, Image: image}}
-			return flags.run(cmd, api, args[0], plan, []upload{archive}, func(int) string { return "" })
+			return flags.run(c, c.args[0], plan, []upload{archive}, func(int) string { return "" })
 		}),
 	}
 	flags.declare(cmd)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"encoding/csv"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -21,18 +20,18 @@ func usageCommand() *cobra.Command {
 		Long: "Report running time, storage and cost, by default for this month. Dates and periods are in UTC. " +
 			"A paused sandbox costs only its storage.",
 		Example: "  cubby usage --by day\n  cubby usage --all --from 2026-01-01 --to 2026-02-01 --csv",
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
-			if asCSV && wantJSON(cmd) {
-				return usageError(cmd, errors.New("give --csv or --json, not both"))
+		RunE: withClient(func(c *invocation) error {
+			if asCSV && c.wantJSON() {
+				return c.usageError("give --csv or --json, not both")
 			}
-			report, err := api.Usage(cmd.Context(), query)
+			report, err := c.api.Usage(c.ctx, query)
 			switch {
 			case err != nil:
 				return err
 			case asCSV:
-				return csv.NewWriter(cmd.OutOrStdout()).WriteAll(usageRecords(report))
+				return csv.NewWriter(c.OutOrStdout()).WriteAll(usageRecords(report))
 			}
-			return show(cmd, report, usageRows(report)...)
+			return c.show(report, usageRows(report)...)
 		}),
 	}
 	cmd.Flags().Var((*timeFlag)(&query.From), "from", "a date, a time, or a duration ago (default: the start of this month)")

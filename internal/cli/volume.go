@@ -51,12 +51,13 @@ func volumeCreateCommand() *cobra.Command {
 		Use: "create NAME", Short: "Make an empty volume and print its id",
 		Example: `  cubby volume create cache --size 20G
   cubby run --volume cache:/cache -- ls /cache`,
-		RunE: withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-			volume, err := api.CreateVolume(cmd.Context(), rest.NewVolume{Name: args[0], SizeMB: int(size)})
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: withClient(func(c *invocation) error {
+			volume, err := c.api.CreateVolume(c.ctx, rest.NewVolume{Name: c.args[0], SizeMB: int(size)})
 			if err != nil {
 				return err
 			}
-			return show(cmd, volume, row(volume.VolumeID))
+			return c.show(volume, row(volume.VolumeID))
 		}),
 	}
 	cmd.Flags().Var(&size, "size", "the most that it holds, like 20G (default: the server's)")
@@ -74,23 +75,23 @@ func volumeListCommand() *cobra.Command {
 }
 
 // withVolume makes a command's RunE from a function that needs the volume that its first argument names.
-func withVolume(run func(cmd *cobra.Command, volume *client.Volume, args []string) error) runFunc {
-	return withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-		volume, err := api.Volume(cmd.Context(), args[0])
+func withVolume(run func(*invocation, *client.Volume) error) runFunc {
+	return withClient(func(c *invocation) error {
+		volume, err := c.api.Volume(c.ctx, c.args[0])
 		if err != nil {
 			return err
 		}
-		return run(cmd, volume, args[1:])
+		c.args = c.args[1:]
+		return run(c, volume)
 	})
 }
 
 func volumeInfoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "info NAME", Short: "Show a volume and how full it is",
-		Example:           "  cubby volume info cache",
-		ValidArgsFunction: inOrder(anyVolume),
-		RunE: withVolume(func(cmd *cobra.Command, v *client.Volume, _ []string) error {
-			usage, err := v.Usage(cmd.Context())
+		Example: "  cubby volume info cache",
+		RunE: withVolume(func(c *invocation, v *client.Volume) error {
+			usage, err := v.Usage(c.ctx)
 			if err != nil {
 				return err
 			}
@@ -98,7 +99,7 @@ func volumeInfoCommand() *cobra.Command {
 				rest.Volume
 				rest.VolumeUsage
 			}{v.Volume, usage}
-			return show(cmd, both, row("ID", v.VolumeID), row("Name", v.Name), row("Created", formatTime(v.CreatedAt)),
+			return c.show(both, row("ID", v.VolumeID), row("Name", v.Name), row("Created", formatTime(v.CreatedAt)),
 				row("Size", formatMB(v.SizeMB)), row("Used", formatBytes(usage.UsedBytes)),
 				row("Free", formatBytes(usage.FreeBytes)))
 		}),
@@ -108,8 +109,7 @@ func volumeInfoCommand() *cobra.Command {
 func volumeDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete volumes and all that is in them",
-		Example:           "  cubby volume delete cache",
-		ValidArgsFunction: anyVolume,
-		RunE:              forEachArgument((*client.Client).DeleteVolume),
+		Example: "  cubby volume delete cache",
+		RunE:    forEachArgument((*client.Client).DeleteVolume),
 	}
 }

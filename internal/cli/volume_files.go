@@ -23,19 +23,18 @@ const foldersHelp = "for a folder, mount the volume in a sandbox and use `cubby 
 func volumePutCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "put NAME LOCAL [PATH]", Short: "Copy a file into a volume",
-		Long:              "Copy a file into a volume. A LOCAL of - is standard input; " + foldersHelp + ".",
-		Example:           "  cubby volume files put data model.bin /models/",
-		ValidArgsFunction: inOrder(anyVolume, localFiles),
-		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, args []string) error {
-			ctx, local, remote := cmd.Context(), args[0], argumentOr(args, 1, "/")
-			entry, _ := volume.Stat(ctx, remote)
+		Long:    "Copy a file into a volume. A LOCAL of - is standard input; " + foldersHelp + ".",
+		Example: "  cubby volume files put data model.bin /models/",
+		RunE: withVolume(func(c *invocation, volume *client.Volume) error {
+			local, remote := c.args[0], c.argumentOr(1, "/")
+			entry, _ := volume.Stat(c.ctx, remote)
 			if entry.Type == rest.VolumeEntryTypeDirectory || strings.HasSuffix(remote, "/") {
 				if local == standardStream {
 					return fmt.Errorf("%s is a folder: name the file that standard input should become", remote)
 				}
 				remote = path.Join(remote, filepath.Base(local))
 			}
-			source, mode := cmd.InOrStdin(), fs.FileMode(0)
+			source, mode := c.InOrStdin(), fs.FileMode(0)
 			if local != standardStream {
 				file, err := os.Open(local)
 				if err != nil {
@@ -48,11 +47,11 @@ func volumePutCommand() *cobra.Command {
 				}
 				source, mode = file, info.Mode().Perm()
 			}
-			entry, err := volume.Write(ctx, remote, source, uint32(mode))
+			entry, err := volume.Write(c.ctx, remote, source, uint32(mode))
 			if err != nil {
 				return err
 			}
-			return show(cmd, entry, row(entry.Path+": "+formatBytes(entry.Size)))
+			return c.show(entry, row(entry.Path+": "+formatBytes(entry.Size)))
 		}),
 	}
 }
@@ -60,18 +59,17 @@ func volumePutCommand() *cobra.Command {
 func volumeGetCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "get NAME PATH [LOCAL]", Short: "Copy a file out of a volume",
-		Long:              "Copy a file out of a volume. A LOCAL of - is standard output; " + foldersHelp + ".",
-		Example:           "  cubby volume files get data /out/report.json - | jq .",
-		ValidArgsFunction: inOrder(anyVolume, cobra.NoFileCompletions, localFiles),
-		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, args []string) error {
-			remote, local := args[0], argumentOr(args, 1, ".")
-			content, err := volume.Read(cmd.Context(), remote)
+		Long:    "Copy a file out of a volume. A LOCAL of - is standard output; " + foldersHelp + ".",
+		Example: "  cubby volume files get data /out/report.json - | jq .",
+		RunE: withVolume(func(c *invocation, volume *client.Volume) error {
+			remote, local := c.args[0], c.argumentOr(1, ".")
+			content, err := volume.Read(c.ctx, remote)
 			if err != nil {
 				return err
 			}
 			defer content.Close()
 			if local == standardStream {
-				_, err := io.Copy(cmd.OutOrStdout(), content)
+				_, err := io.Copy(c.OutOrStdout(), content)
 				return err
 			}
 			if info, err := os.Stat(local); err == nil && info.IsDir() {
@@ -83,7 +81,7 @@ func volumeGetCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, map[string]any{"path": local, "size": size}, row(local+": "+formatBytes(size)))
+			return c.show(map[string]any{"path": local, "size": size}, row(local+": "+formatBytes(size)))
 		}),
 	}
 }
@@ -106,15 +104,14 @@ func volumeLsCommand() *cobra.Command {
 	depth := count(1)
 	cmd := &cobra.Command{
 		Use: "ls NAME [PATH]", Short: "List a folder of a volume",
-		Example:           "  cubby volume files ls data /models --depth 2",
-		ValidArgsFunction: inOrder(anyVolume),
-		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, args []string) error {
-			entries, err := volume.List(cmd.Context(), argumentOr(args, 0, "/"), int(depth))
+		Example: "  cubby volume files ls data /models --depth 2",
+		RunE: withVolume(func(c *invocation, volume *client.Volume) error {
+			entries, err := volume.List(c.ctx, c.argumentOr(0, "/"), int(depth))
 			if err != nil {
 				return err
 			}
 			header := row("TYPE", "MODE", "OWNER", "SIZE", "MODIFIED", "PATH")
-			return showTable(cmd, entries, header, func(e rest.VolumeEntry) []string {
+			return showTable(c, entries, header, func(e rest.VolumeEntry) []string {
 				if e.Target != "" {
 					e.Path += " -> " + e.Target
 				}
@@ -130,10 +127,9 @@ func volumeLsCommand() *cobra.Command {
 func volumeRmCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "rm NAME PATH...", Short: "Remove files, or folders with all that is in them",
-		Example:           "  cubby volume files rm data /tmp",
-		ValidArgsFunction: inOrder(anyVolume),
-		RunE: withVolume(func(cmd *cobra.Command, volume *client.Volume, paths []string) error {
-			return forEach(cmd, paths, func(path string) error { return volume.Remove(cmd.Context(), path) })
+		Example: "  cubby volume files rm data /tmp",
+		RunE: withVolume(func(c *invocation, volume *client.Volume) error {
+			return c.forEach(func(path string) error { return volume.Remove(c.ctx, path) })
 		}),
 	}
 }
