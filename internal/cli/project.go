@@ -68,7 +68,8 @@ func quotaFlags(cmd *cobra.Command) rest.Quota {
 func projectCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "create NAME", Short: "Make a project",
-		Example:           "  cubby project create acme --sandboxes 20 --memory 32G\n  cubby key create owner --admin --project acme",
+		Example: `  cubby project create acme --sandboxes 20 --memory 32G
+  cubby key create owner --admin --project acme`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	quota := quotaFlags(cmd)

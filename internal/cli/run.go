@@ -38,7 +38,7 @@ func runCommand() *cobra.Command {
 		Long: `Run one command in /workspace of a fresh sandbox, which is removed afterwards.
 With no server running, one is started for the run (that needs root).
 
-A path beneath the current folder is the same on both sides; any other goes by
+A path beneath the current directory is the same on both sides; any other goes by
 its last name. --get fetches only after success. After a failure, a local file of
 that name is moved to NAME.previous, unless it is an input too.
 
@@ -98,7 +98,7 @@ func (r *runFlags) run(c *invocation, command client.Command) error {
 	defer remove(c, sandbox.ID)
 	defer keepAlive(c.ctx, c.api, sandbox.ID)()
 	sandbox = sandbox.As(r.command.user)
-	// Not every template has the folder.
+	// Not every template has the directory.
 	if err := sandbox.MakeDir(c.ctx, workspace); err != nil && client.Status(err) != http.StatusConflict {
 		return err
 	}

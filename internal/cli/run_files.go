@@ -24,7 +24,7 @@ type runFiles struct {
 	inputs, results []*runFile
 }
 
-// runFile is one file or folder, on both sides.
+// runFile is one file or directory, on both sides.
 type runFile struct {
 	local, remote string
 	// stale is the modification time of a result that was already there before the command ran.
@@ -33,8 +33,8 @@ type runFile struct {
 }
 
 func (f *runFiles) declare(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&f.putFlags, "put", nil, "copy this file or folder in first (repeatable)")
-	cmd.Flags().StringArrayVar(&f.getFlags, "get", nil, "copy this file or folder out after success (repeatable)")
+	cmd.Flags().StringArrayVar(&f.putFlags, "put", nil, "copy this file or directory in first (repeatable)")
+	cmd.Flags().StringArrayVar(&f.getFlags, "get", nil, "copy this file or directory out after success (repeatable)")
 	maxSizeFlag(cmd, &f.maxSize)
 }
 
@@ -48,7 +48,7 @@ func (f *runFiles) plan() error {
 		if i := slices.IndexFunc(f.inputs, func(other *runFile) bool { return other.remote == input.remote }); i < 0 {
 			f.inputs = append(f.inputs, input)
 		} else if other := f.inputs[i].local; filepath.Clean(other) != filepath.Clean(local) {
-			return fmt.Errorf("--put %s and --put %s would both become %s: rename one, or put their folders",
+			return fmt.Errorf("--put %s and --put %s would both become %s: rename one, or put their directories",
 				other, local, input.remote)
 		}
 	}
@@ -92,13 +92,13 @@ func (f *runFiles) put(c *invocation, sandbox *client.Sandbox) error {
 			return err
 		}
 	}
-	// An earlier result can come in with a folder, and must not pass for a new one.
+	// An earlier result can come in with a directory, and must not pass for a new one.
 	// A file that is put by its own name is there to be edited, or left as it is.
 	for _, result := range f.results {
 		if slices.ContainsFunc(f.inputs, func(input *runFile) bool { return input.remote == result.remote }) {
 			continue
 		}
-		if entry, err := sandbox.Stat(c.ctx, result.remote); err == nil && !client.IsFolder(entry) {
+		if entry, err := sandbox.Stat(c.ctx, result.remote); err == nil && !client.IsDir(entry) {
 			result.stale = entry.GetModifiedTime().AsTime()
 		}
 	}
@@ -159,8 +159,8 @@ func setAside(name string) (string, error) {
 // overlap reports whether two paths lead to the same place, or one lies within the other.
 func overlap(a, b string) bool { return within(a, b) || within(b, a) }
 
-func within(name, folder string) bool {
-	target, err := os.Stat(folder)
+func within(name, dir string) bool {
+	target, err := os.Stat(dir)
 	if err != nil {
 		return false
 	}

@@ -23,9 +23,9 @@ const (
 	remoteHome     = "~"
 )
 
-const copyHelp = `As with cp, the copy goes inside a destination that is a folder or ends in "/",
-and FOLDER/. copies a folder's contents. Folders are merged; executable bits and
-links are kept. A relative path in the sandbox starts at the user's home.`
+const copyHelp = `As with cp, the copy goes inside a destination that is a directory or ends in "/",
+and DIR/. copies a directory's contents. Directories are merged; executable bits
+and links are kept. A relative path in the sandbox starts at the user's home.`
 
 func filesCommand() *cobra.Command {
 	return group("files", "Copy and list a sandbox's files", putCommand(), getCommand(), lsCommand())
@@ -36,7 +36,7 @@ func maxSizeFlag(cmd *cobra.Command, size *megabytes) {
 	cmd.Flags().Var(size, "max-size", "refuse a download beyond this size")
 }
 
-// nameInside returns the name of a copy of source inside a folder; "." stands for the folder itself.
+// nameInside returns the name of a copy of source inside a directory; "." stands for the directory itself.
 func nameInside(source string) string {
 	if name := path.Base(source); name != ".." && name != "/" && path.Clean(source) != remoteHome {
 		return name
@@ -51,8 +51,8 @@ func showCopied(c *invocation, done copied) error {
 func putCommand() *cobra.Command {
 	var user string
 	cmd := &cobra.Command{
-		Use: "put ID LOCAL [REMOTE]", Short: "Copy a file or folder into a sandbox",
-		Long: "Copy a file or folder into a sandbox. A LOCAL of - is standard input.\n\n" + copyHelp,
+		Use: "put ID LOCAL [REMOTE]", Short: "Copy a file or directory into a sandbox",
+		Long: "Copy a file or directory into a sandbox. A LOCAL of - is standard input.\n\n" + copyHelp,
 		Example: `  cubby sandbox files put $id input.csv /workspace
   cubby sandbox files put $id ./project/. /workspace`,
 		RunE: withClient(func(c *invocation) error {
@@ -65,9 +65,9 @@ func putCommand() *cobra.Command {
 			if err != nil && !client.IsNotFound(err) {
 				return err
 			}
-			if client.IsFolder(entry) || strings.HasSuffix(remote, "/") {
+			if client.IsDir(entry) || strings.HasSuffix(remote, "/") {
 				if local == standardStream {
-					return fmt.Errorf("%s is a folder: name the file that standard input should become", remote)
+					return fmt.Errorf("%s is a directory: name the file that standard input should become", remote)
 				}
 				remote = path.Join(remote, nameInside(local))
 			}
@@ -91,11 +91,11 @@ func getCommand() *cobra.Command {
 	var user string
 	var maxSize megabytes
 	cmd := &cobra.Command{
-		Use: "get ID REMOTE [LOCAL]", Short: "Copy a file or folder out of a sandbox",
-		Long: "Copy a file or folder out of a sandbox. A LOCAL of - is standard output.\n\n" + copyHelp + `
+		Use: "get ID REMOTE [LOCAL]", Short: "Copy a file or directory out of a sandbox",
+		Long: "Copy a file or directory out of a sandbox. A LOCAL of - is standard output.\n\n" + copyHelp + `
 
 A local file is replaced only by a complete one. Setuid bits are dropped; devices
-and links that lead out of the folder are left out, with a warning.`,
+and links that lead out of the directory are left out, with a warning.`,
 		Example: `  cubby sandbox files get $id /workspace/dist
   cubby sandbox files get $id /workspace/report.json - | jq .`,
 		RunE: withClient(func(c *invocation) error {
@@ -144,7 +144,7 @@ func listedOf(e *client.Entry) listed {
 	switch {
 	case e.GetIsSymlink():
 		kind = "symlink"
-	case client.IsFolder(e):
+	case client.IsDir(e):
 		kind = "dir"
 	case e.GetType() == filesystempb.FileType_FILE_TYPE_FILE:
 		kind = "file"
@@ -159,7 +159,7 @@ func lsCommand() *cobra.Command {
 	var user string
 	depth := count(1)
 	cmd := &cobra.Command{
-		Use: "ls ID [PATH]", Aliases: []string{"list"}, Short: "List a folder of a sandbox (default: the user's home)",
+		Use: "ls ID [PATH]", Aliases: []string{"list"}, Short: "List a directory of a sandbox (default: the user's home)",
 		Example: "  cubby sandbox files ls $id /workspace --depth 3",
 		RunE: withClient(func(c *invocation) error {
 			sandbox, err := attach(c, c.args[0], user)
@@ -169,7 +169,7 @@ func lsCommand() *cobra.Command {
 			remote := c.argumentOr(1, remoteHome)
 			top, err := sandbox.Stat(c.ctx, remote)
 			entries := []*client.Entry{top}
-			if client.IsFolder(top) {
+			if client.IsDir(top) {
 				entries, err = sandbox.ListDir(c.ctx, remote, uint32(min(depth, 4096)))
 			}
 			if err != nil {

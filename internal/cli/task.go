@@ -99,17 +99,17 @@ func printTaskOutput(c *invocation, id string, options client.TaskEventOptions) 
 }
 
 func taskGetCommand() *cobra.Command {
-	var folder string
+	var dir string
 	cmd := &cobra.Command{
 		Use: "get ID", Aliases: []string{"info"}, Short: "Show a task, and download its artifacts",
 		Example: "  cubby task get $id --output results",
 		RunE: withClient(func(c *invocation) error {
 			task, err := c.api.Task(c.ctx, c.args[0])
-			if err == nil && folder != "" {
+			if err == nil && dir != "" {
 				if !client.IsFinal(task.Status) {
 					return fmt.Errorf("task %s is %s, and has artifacts only once it has ended", task.ID, task.Status)
 				}
-				err = transfer.GetArtifacts(c.ctx, c.api, task, folder)
+				err = transfer.GetArtifacts(c.ctx, c.api, task, dir)
 			}
 			if err != nil {
 				return err
@@ -117,7 +117,7 @@ func taskGetCommand() *cobra.Command {
 			return c.show(task, taskRows(task)...)
 		}),
 	}
-	cmd.Flags().StringVarP(&folder, "output", "o", "", "save the artifacts beneath this `folder`")
+	cmd.Flags().StringVarP(&dir, "output", "o", "", "save the artifacts beneath this `directory`")
 	return cmd
 }
 

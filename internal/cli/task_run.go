@@ -30,20 +30,20 @@ const (
 	webhookSecretVariable = "CUBBY_WEBHOOK_SECRET"
 	// timeoutExitCode is the exit code of timeout(1).
 	timeoutExitCode = 124
-	// maxInputBytes is the server's limit, known here so as not to read a huge folder in vain.
+	// maxInputBytes is the server's limit, known here so as not to read a huge directory in vain.
 	maxInputBytes = 16 << 20
 )
 
 type taskFlags struct {
-	task                 rest.NewTask
-	size                 sizeFlags
-	env                  variables
-	metadata, expect     pairs
-	git                  rest.TaskGit
-	put, secrets         []string
-	timeout              time.Duration
-	webhook, key, folder string
-	detach               bool
+	task              rest.NewTask
+	size              sizeFlags
+	env               variables
+	metadata, expect  pairs
+	git               rest.TaskGit
+	put, secrets      []string
+	timeout           time.Duration
+	webhook, key, dir string
+	detach            bool
 }
 
 func taskRunCommand() *cobra.Command {
@@ -70,7 +70,7 @@ at the deadline, and 125 for any other failure.`,
 	f.size.declare(cmd)
 	flags.VarP(&f.env, "env", "e", variablesUsage)
 	flags.VarP(&f.metadata, "metadata", "m", "label the task (repeatable)")
-	flags.StringArrayVar(&f.put, "put", nil, "copy this file or folder in first (repeatable)")
+	flags.StringArrayVar(&f.put, "put", nil, "copy this file or directory in first (repeatable)")
 	flags.StringVar(&f.git.URL, "git", "", "clone the repository at this `URL`, and work in it")
 	flags.StringVar(&f.git.Ref, "git-ref", "", "the branch, tag or commit to check out")
 	flags.StringArrayVar(&f.secrets, "secret", nil,
@@ -83,7 +83,7 @@ at the deadline, and 125 for any other failure.`,
 	flags.StringVar(&f.task.Session, "session", "", "run in the sandbox that earlier tasks of the session with this `name` left")
 	flags.StringVar(&f.webhook, "webhook", "", "tell this `URL` of the end, signed with $"+webhookSecretVariable)
 	flags.StringVar(&f.key, "idempotency-key", "", "if a task was started with this `key`, follow that one")
-	flags.StringVarP(&f.folder, "output", "o", "", "after success, save the artifacts beneath this `folder`")
+	flags.StringVarP(&f.dir, "output", "o", "", "after success, save the artifacts beneath this `directory`")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "print the task's id, and leave it to run")
 	cmd.MarkFlagsMutuallyExclusive("detach", "output")
 	return cmd
@@ -115,8 +115,8 @@ func (f *taskFlags) run(c *invocation) error {
 	if task, err = c.api.Task(c.ctx, id); err != nil {
 		return err
 	}
-	if f.folder != "" && task.Error == nil {
-		err = transfer.GetArtifacts(c.ctx, c.api, task, f.folder)
+	if f.dir != "" && task.Error == nil {
+		err = transfer.GetArtifacts(c.ctx, c.api, task, f.dir)
 	}
 	showErr := c.show(task)
 	if task.Error != nil && !c.wantJSON() {
@@ -186,7 +186,7 @@ func parseTaskSecret(text string) (secret rest.TaskSecret) {
 	return secret
 }
 
-// readInputs reads files and folders, and names them as `cubby run --put` does.
+// readInputs reads files and directories, and names them as `cubby run --put` does.
 func readInputs(paths []string) (files []rest.ExecuteFile, err error) {
 	room := int64(maxInputBytes)
 	add := func(local, remote string) error {

@@ -101,7 +101,7 @@ func templateBuildCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "build [NAME[:TAG]]", Short: "Build a template from a Dockerfile, without Docker, and print its name",
 		Long: `Build a template from a Dockerfile, without Docker, and print its name, which by
-default is that of the context's folder. FROM names a template or an image.
+default is that of the context's directory. FROM names a template or an image.
 CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 		Example: `  cubby template build web -f Dockerfile --size medium
   cubby sandbox create web`,
@@ -148,7 +148,7 @@ CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 	}
 	flags.declare(cmd)
 	cmd.Flags().StringVarP(&file, "file", "f", "", "the Dockerfile (default: Dockerfile in the context)")
-	cmd.Flags().StringVar(&dir, "context", "", "the folder that COPY takes files from (default: the Dockerfile's)")
+	cmd.Flags().StringVar(&dir, "context", "", "the directory that COPY takes files from (default: the Dockerfile's)")
 	cmd.Flags().Var(&buildArgs, "build-arg", "give an ARG its value; a bare KEY passes on its value here (repeatable)")
 	cmd.Flags().StringVar(&username, "registry-user", "", "log in to FROM's registry, with the password in "+passwordVariable)
 	return cmd

@@ -18,19 +18,19 @@ import (
 	"cubby/internal/util/ids"
 )
 
-const foldersHelp = "for a folder, mount the volume in a sandbox and use `cubby sandbox files`"
+const directoriesHelp = "for a directory, mount the volume in a sandbox and use `cubby sandbox files`"
 
 func volumePutCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "put NAME LOCAL [PATH]", Short: "Copy a file into a volume",
-		Long:    "Copy a file into a volume. A LOCAL of - is standard input; " + foldersHelp + ".",
+		Long:    "Copy a file into a volume. A LOCAL of - is standard input; " + directoriesHelp + ".",
 		Example: "  cubby volume files put data model.bin /models/",
 		RunE: withVolume(func(c *invocation, volume *client.Volume) error {
 			local, remote := c.args[0], c.argumentOr(1, "/")
 			entry, _ := volume.Stat(c.ctx, remote)
 			if entry.Type == rest.VolumeEntryTypeDirectory || strings.HasSuffix(remote, "/") {
 				if local == standardStream {
-					return fmt.Errorf("%s is a folder: name the file that standard input should become", remote)
+					return fmt.Errorf("%s is a directory: name the file that standard input should become", remote)
 				}
 				remote = path.Join(remote, filepath.Base(local))
 			}
@@ -43,7 +43,7 @@ func volumePutCommand() *cobra.Command {
 				defer file.Close()
 				info, err := file.Stat()
 				if err != nil || info.IsDir() {
-					return cmp.Or(err, fmt.Errorf("%s is a folder: %s", local, foldersHelp))
+					return cmp.Or(err, fmt.Errorf("%s is a directory: %s", local, directoriesHelp))
 				}
 				source, mode = file, info.Mode().Perm()
 			}
@@ -59,7 +59,7 @@ func volumePutCommand() *cobra.Command {
 func volumeGetCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "get NAME PATH [LOCAL]", Short: "Copy a file out of a volume",
-		Long:    "Copy a file out of a volume. A LOCAL of - is standard output; " + foldersHelp + ".",
+		Long:    "Copy a file out of a volume. A LOCAL of - is standard output; " + directoriesHelp + ".",
 		Example: "  cubby volume files get data /out/report.json - | jq .",
 		RunE: withVolume(func(c *invocation, volume *client.Volume) error {
 			remote, local := c.args[0], c.argumentOr(1, ".")
@@ -103,7 +103,7 @@ func saveAtomically(local string, content io.Reader) (int64, error) {
 func volumeLsCommand() *cobra.Command {
 	depth := count(1)
 	cmd := &cobra.Command{
-		Use: "ls NAME [PATH]", Short: "List a folder of a volume",
+		Use: "ls NAME [PATH]", Short: "List a directory of a volume",
 		Example: "  cubby volume files ls data /models --depth 2",
 		RunE: withVolume(func(c *invocation, volume *client.Volume) error {
 			entries, err := volume.List(c.ctx, c.argumentOr(0, "/"), int(depth))
@@ -126,7 +126,7 @@ func volumeLsCommand() *cobra.Command {
 
 func volumeRmCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "rm NAME PATH...", Short: "Remove files, or folders with all that is in them",
+		Use: "rm NAME PATH...", Short: "Remove files, or directories with all that is in them",
 		Example: "  cubby volume files rm data /tmp",
 		RunE: withVolume(func(c *invocation, volume *client.Volume) error {
 			return c.forEach(func(path string) error { return volume.Remove(c.ctx, path) })

@@ -24,25 +24,25 @@ func (s *Sandbox) Stat(ctx context.Context, path string) (*Entry, error) {
 	return resp.GetEntry(), err
 }
 
-// ListDir lists a folder down to a depth, at least 1, without following links.
+// ListDir lists a directory down to a depth, at least 1, without following links.
 func (s *Sandbox) ListDir(ctx context.Context, path string, depth uint32) ([]*Entry, error) {
 	resp, err := callAgent(ctx, s, s.filesystem().ListDir, &filesystempb.ListDirRequest{Path: path, Depth: depth})
 	return resp.GetEntries(), err
 }
 
-// MakeDir makes a folder and its parents. It returns status 409 if the folder exists.
+// MakeDir makes a directory and its parents. It returns status 409 if the directory exists.
 func (s *Sandbox) MakeDir(ctx context.Context, path string) error {
 	_, err := callAgent(ctx, s, s.filesystem().MakeDir, &filesystempb.MakeDirRequest{Path: path})
 	return err
 }
 
-// Move renames a file or folder.
+// Move renames a file or directory.
 func (s *Sandbox) Move(ctx context.Context, from, to string) error {
 	_, err := callAgent(ctx, s, s.filesystem().Move, &filesystempb.MoveRequest{Source: from, Destination: to})
 	return err
 }
 
-// Remove deletes a file, or a folder with all that it holds.
+// Remove deletes a file, or a directory with all that it holds.
 func (s *Sandbox) Remove(ctx context.Context, path string) error {
 	_, err := callAgent(ctx, s, s.filesystem().Remove, &filesystempb.RemoveRequest{Path: path})
 	return err
@@ -93,8 +93,8 @@ func (s *Sandbox) ReadAt(ctx context.Context, path string, offset int64, limit i
 	return data, size, err
 }
 
-// IsFolder reports whether an entry is a folder, or a link to one.
-func IsFolder(entry *Entry) bool {
+// IsDir reports whether an entry is a directory, or a link to one.
+func IsDir(entry *Entry) bool {
 	return entry.GetType() == filesystempb.FileType_FILE_TYPE_DIRECTORY
 }
 
@@ -104,7 +104,7 @@ func (s *Sandbox) DownloadURL(path string, expires time.Time) string {
 }
 
 // UploadURL returns a URL to which anyone can POST a file until it expires. A
-// path that ends in a slash is a folder, which takes the files of a form.
+// path that ends in a slash is a directory, which takes the files of a form.
 func (s *Sandbox) UploadURL(path string, expires time.Time) string {
 	return s.signedURL(path, "write", expires)
 }

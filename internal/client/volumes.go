@@ -49,7 +49,7 @@ func (v *Volume) Stat(ctx context.Context, path string) (rest.VolumeEntry, error
 	return decodeBody[rest.VolumeEntry](v.send(ctx, http.MethodGet, "path", query("path", path), nil))
 }
 
-// List describes what is in a folder, down to a depth of 1 or more.
+// List describes what is in a directory, down to a depth of 1 or more.
 func (v *Volume) List(ctx context.Context, path string, depth int) ([]rest.VolumeEntry, error) {
 	values := query("path", path, "depth", strconv.Itoa(depth))
 	return decodeBody[[]rest.VolumeEntry](v.send(ctx, http.MethodGet, "dir", values, nil))
@@ -69,7 +69,7 @@ func (v *Volume) Write(ctx context.Context, path string, from io.Reader, mode ui
 	return decodeBody[rest.VolumeEntry](v.send(ctx, http.MethodPut, "file", values, from))
 }
 
-// Remove deletes a file, or a folder with all that is in it.
+// Remove deletes a file, or a directory with all that is in it.
 func (v *Volume) Remove(ctx context.Context, path string) error {
 	return discardBody(v.send(ctx, http.MethodDelete, "path", query("path", path), nil))
 }

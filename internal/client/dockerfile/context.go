@@ -17,13 +17,13 @@ import (
 	"github.com/moby/patternmatcher/ignorefile"
 )
 
-// Context is the folder that COPY takes its files from. No link leads out of it.
+// Context is the directory that COPY takes its files from. No link leads out of it.
 type Context struct {
 	root    *os.Root
 	ignored *patternmatcher.PatternMatcher
 }
 
-// OpenContext reads the ignore file of the Dockerfile at that path or, failing that, the folder's .dockerignore.
+// OpenContext reads the ignore file of the Dockerfile at that path or, failing that, the directory's .dockerignore.
 func OpenContext(dir, dockerfile string) (*Context, error) {
 	ignored, err := readIgnored(dockerfile + ".dockerignore")
 	if errors.Is(err, fs.ErrNotExist) {
@@ -72,14 +72,14 @@ type member struct {
 	header *tar.Header
 }
 
-// Pack finds what sources name: files, the contents of folders, and patterns for either.
+// Pack finds what sources name: files, the contents of directories, and patterns for either.
 func (c *Context) Pack(sources []string) (*Bundle, error) {
 	b := &Bundle{Source: ".", files: c.root.FS()}
 	var matches []string
 	for _, source := range sources {
 		pattern := cmp.Or(path.Clean("/" + source)[1:], ".")
 		if strings.HasPrefix(path.Clean(source)+"/", "../") {
-			return nil, fmt.Errorf("%s lies outside %s; choose a wider folder with --context", source, c.root.Name())
+			return nil, fmt.Errorf("%s lies outside %s; choose a wider directory with --context", source, c.root.Name())
 		}
 		found, err := fs.Glob(b.files, pattern)
 		if _, literalErr := c.root.Lstat(pattern); literalErr == nil {
@@ -106,7 +106,7 @@ func (c *Context) Pack(sources []string) (*Bundle, error) {
 	return b, err
 }
 
-// gather adds a file, or a folder's contents. It follows a link at start, and none beneath.
+// gather adds a file, or a directory's contents. It follows a link at start, and none beneath.
 func (c *Context) gather(b *Bundle, start string) error {
 	return fs.WalkDir(b.files, start, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {

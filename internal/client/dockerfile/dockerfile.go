@@ -113,7 +113,7 @@ func (t *translator) finish() (File, error) {
 	if len(t.unused) > 0 {
 		return File{}, fmt.Errorf("it has no ARG for %s", strings.Join(slices.Sorted(maps.Keys(t.unused)), ", "))
 	}
-	// Sandboxes get the usual user and folder, unless the file chose its own.
+	// Sandboxes get the usual user and directory, unless the file chose its own.
 	t.line = 0
 	for _, usual := range [][2]string{{"USER", "user"}, {"WORKDIR", "~"}} {
 		if !slices.ContainsFunc(t.Steps, func(step Step) bool { return step.Type == usual[0] && step.Line > 0 }) {

@@ -36,7 +36,7 @@ func typeOf(entry *client.Entry) string {
 	switch {
 	case entry.GetIsSymlink():
 		return "symlink"
-	case client.IsFolder(entry):
+	case client.IsDir(entry):
 		return "dir"
 	}
 	return "file"
@@ -72,7 +72,7 @@ var oneLine = strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace
 func listDir(ctx context.Context, sandbox *client.Sandbox, in listDirInput) (out listing, err error) {
 	entries, err := sandbox.ListDir(ctx, in.Path, 1)
 	out.Entries, out.pagination = page(entries, in.Offset, func(entry *client.Entry) listed {
-		if client.IsFolder(entry) {
+		if client.IsDir(entry) {
 			return listed{entry.GetName(), "dir"}
 		}
 		return listed{entry.GetName(), "file"}

@@ -70,16 +70,16 @@ func uploadURL(ctx context.Context, sandbox *client.Sandbox, in uploadInput) (up
 	case client.IsNotFound(err): // The upload makes it.
 	case err != nil:
 		return uploadAddress{}, err
-	case !client.IsFolder(entry):
+	case !client.IsDir(entry):
 		return uploadAddress{}, fmt.Errorf("%q is a file: give the directory to upload into", in.Path)
 	}
-	folder := "./"
+	dir := "./"
 	if in.Path != "" {
-		folder = strings.TrimSuffix(in.Path, "/") + "/"
+		dir = strings.TrimSuffix(in.Path, "/") + "/"
 	}
 	expires := in.deadline()
 	hint := "POST a multipart form: curl -F file=@NAME 'URL'"
-	return uploadAddress{sandbox.UploadURL(folder, expires), in.Path, hint, expires}, nil
+	return uploadAddress{sandbox.UploadURL(dir, expires), in.Path, hint, expires}, nil
 }
 
 type downloadInput struct {
@@ -96,7 +96,7 @@ type downloadAddress struct {
 
 func downloadURL(ctx context.Context, sandbox *client.Sandbox, in downloadInput) (downloadAddress, error) {
 	entry, err := sandbox.Stat(ctx, in.Path)
-	if err == nil && client.IsFolder(entry) {
+	if err == nil && client.IsDir(entry) {
 		err = fmt.Errorf("%q is a directory: pack it with tar, and download that", in.Path)
 	}
 	expires := in.deadline()

@@ -11,9 +11,9 @@ import (
 	"cubby/internal/proto/rest"
 )
 
-// GetArtifacts saves a task's artifacts beneath a folder, each whole or not at all.
-func GetArtifacts(ctx context.Context, api *client.Client, task rest.Task, folder string) error {
-	root, err := openFolder(folder)
+// GetArtifacts saves a task's artifacts beneath a directory, each whole or not at all.
+func GetArtifacts(ctx context.Context, api *client.Client, task rest.Task, dir string) error {
+	root, err := openDir(dir)
 	if err != nil {
 		return err
 	}

@@ -16,8 +16,8 @@ import (
 // ErrTooLarge says that a download went beyond its limit.
 var ErrTooLarge = errors.New("the download is larger than its limit")
 
-// Get copies a remote file or folder, of at most maxBytes, so that it becomes the
-// local path. A folder is merged into one that exists, and nothing is written
+// Get copies a remote file or directory, of at most maxBytes, so that it becomes the
+// local path. A directory is merged into one that exists, and nothing is written
 // outside it. A local file is replaced only by a complete one.
 func Get(ctx context.Context, sandbox *client.Sandbox, remote, local string, maxBytes int64, progress Progress) (Report, error) {
 	entry, err := sandbox.Stat(ctx, remote)
@@ -25,8 +25,8 @@ func Get(ctx context.Context, sandbox *client.Sandbox, remote, local string, max
 		return Report{}, err
 	}
 	m := &meter{progress: progress}
-	if client.IsFolder(entry) {
-		err = getFolder(ctx, sandbox, remote, local, maxBytes, m)
+	if client.IsDir(entry) {
+		err = getDir(ctx, sandbox, remote, local, maxBytes, m)
 	} else {
 		m.total = entry.GetSize()
 		err = saveAs(local, fs.FileMode(entry.GetMode()), func(w io.Writer) error {
@@ -73,7 +73,7 @@ func saveAs(path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		path = resolved
 	}
-	root, err := openFolder(filepath.Dir(path))
+	root, err := openDir(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func saveAs(path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	return saveFile(root, filepath.Base(path), mode, fill)
 }
 
-func openFolder(path string) (*os.Root, error) {
+func openDir(path string) (*os.Root, error) {
 	if err := os.MkdirAll(path, 0o777); err != nil {
 		return nil, err
 	}
@@ -121,8 +121,8 @@ func replace(root *os.Root, name string, create func(temporary string) error) er
 	return root.Rename(temporary, name)
 }
 
-func getFolder(ctx context.Context, sandbox *client.Sandbox, remote, local string, maxBytes int64, m *meter) error {
-	root, err := openFolder(local)
+func getDir(ctx context.Context, sandbox *client.Sandbox, remote, local string, maxBytes int64, m *meter) error {
+	root, err := openDir(local)
 	if err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func getFolder(ctx context.Context, sandbox *client.Sandbox, remote, local strin
 		if _, err = io.CopyN(io.Discard, reader, 1<<20); errors.Is(err, io.EOF) {
 			err = nil
 		} else if err == nil {
-			err = errors.New("the sandbox kept sending after the end of the folder")
+			err = errors.New("the sandbox kept sending after the end of the directory")
 		}
 	}
 	cancel()

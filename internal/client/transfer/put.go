@@ -14,8 +14,8 @@ import (
 	"cubby/internal/client"
 )
 
-// Put copies a local file or folder so that it becomes the remote path. A folder
-// is merged into one that exists. Links inside a folder are copied as links.
+// Put copies a local file or directory so that it becomes the remote path. A directory
+// is merged into one that exists. Links inside a directory are copied as links.
 func Put(ctx context.Context, sandbox *client.Sandbox, local, remote string, progress Progress) (Report, error) {
 	info, err := os.Stat(local)
 	if err != nil {
@@ -23,7 +23,7 @@ func Put(ctx context.Context, sandbox *client.Sandbox, local, remote string, pro
 	}
 	m := &meter{progress: progress}
 	if info.IsDir() {
-		err = putFolder(ctx, sandbox, local, remote, m)
+		err = putDir(ctx, sandbox, local, remote, m)
 	} else {
 		err = putFile(ctx, sandbox, local, info, remote, m)
 	}
@@ -66,19 +66,19 @@ func putFile(ctx context.Context, sandbox *client.Sandbox, local string, info fs
 	if err != nil {
 		return err
 	}
-	// Like the upload itself, this must work in folders that the user cannot enter.
+	// Like the upload itself, this must work in directories that the user cannot enter.
 	if _, err := sandbox.As("root").Output(ctx, client.Argv("chmod", "+x", "--", entry.GetPath())); err != nil {
 		return fmt.Errorf("make %s executable: %w", remote, err)
 	}
 	return nil
 }
 
-func putFolder(ctx context.Context, sandbox *client.Sandbox, local, remote string, m *meter) error {
+func putDir(ctx context.Context, sandbox *client.Sandbox, local, remote string, m *meter) error {
 	local, err := filepath.EvalSymlinks(local)
 	if err != nil {
 		return err
 	}
-	// The first walk computes the total, and finds an unreadable folder before anything is copied.
+	// The first walk computes the total, and finds an unreadable directory before anything is copied.
 	err = walk(local, func(_ string, info fs.FileInfo) error {
 		if info.Mode().IsRegular() {
 			m.total += info.Size()

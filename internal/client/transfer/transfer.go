@@ -1,5 +1,5 @@
-// Package transfer copies files and folders between this machine and a sandbox.
-// A folder travels as a tar stream. Whatever a sandbox sends is untrusted.
+// Package transfer copies files and directories between this machine and a sandbox.
+// A directory travels as a tar stream. Whatever a sandbox sends is untrusted.
 package transfer
 
 import (
@@ -15,7 +15,7 @@ import (
 type Report struct {
 	Files int   `json:"files"`
 	Bytes int64 `json:"bytes"`
-	// Skipped holds what was left out of a folder. The names may be untrusted.
+	// Skipped holds what was left out of a directory. The names may be untrusted.
 	Skipped []Skip `json:"skipped,omitempty"`
 }
 
@@ -24,7 +24,7 @@ type Skip struct {
 	Reason string `json:"reason"`
 }
 
-const notAFile = "it is no file, folder or link"
+const notAFile = "it is no file, directory or link"
 
 // Progress is called with the number of bytes that are done. A total of 0 is unknown.
 type Progress func(done, total int64)
@@ -44,13 +44,13 @@ func (m *meter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// runTar runs tar in a folder of the sandbox. Its shell reads no profile, whose output would spoil the stream.
+// runTar runs tar in a directory of the sandbox. Its shell reads no profile, whose output would spoil the stream.
 func runTar(ctx context.Context, sandbox *client.Sandbox, dir, flags string, stdin io.Reader, stdout io.Writer) error {
 	var stderr head
 	command := client.Command{Program: "/bin/bash", Args: []string{"-c", "exec tar " + flags}, Dir: dir}
 	exit, err := sandbox.Exec(ctx, command, client.ExecOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
 	if err == nil && exit.Code != 0 {
-		return fmt.Errorf("the sandbox's tar, which copies folders, failed (%s):\n%s", exit.Reason, bytes.TrimSpace(stderr))
+		return fmt.Errorf("the sandbox's tar, which copies directories, failed (%s):\n%s", exit.Reason, bytes.TrimSpace(stderr))
 	}
 	return err
 }

@@ -35,7 +35,7 @@ func archiveOf(t rapid.TB, headers ...tar.Header) []byte {
 }
 
 func unpackInto(t rapid.TB, dir string, archive []byte, maxBytes int64) (Report, error) {
-	root, err := openFolder(dir)
+	root, err := openDir(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,11 +45,11 @@ func unpackInto(t rapid.TB, dir string, archive []byte, maxBytes int64) (Report,
 	return m.Report, err
 }
 
-// checkContained fails unless outer holds only the folder "in", whose entries are tame.
+// checkContained fails unless outer holds only the directory "in", whose entries are tame.
 func checkContained(t rapid.TB, outer string) {
 	outer, _ = filepath.EvalSymlinks(outer)
 	if entries, _ := os.ReadDir(outer); len(entries) != 1 {
-		t.Fatalf("written outside the folder: %v", entries)
+		t.Fatalf("written outside the directory: %v", entries)
 	}
 	in := filepath.Join(outer, "in")
 	err := walk(in, func(name string, info fs.FileInfo) error {
@@ -72,7 +72,7 @@ func TestUnpackRefusesEscapes(t *testing.T) {
 		failure string
 		skipped int
 	}{
-		"climbing name":       {[]tar.Header{file("../x", 0o644)}, "outside the folder", 0},
+		"climbing name":       {[]tar.Header{file("../x", 0o644)}, "outside the directory", 0},
 		"file through a link": {[]tar.Header{link("a", "."), file("a/x", 0o644)}, "in the way", 0},
 		"link through a link": {[]tar.Header{link("a", "."), link("a/b", "..")}, "in the way", 0},
 		"links out":           {[]tar.Header{link("a", "/"), link("b", ".."), link("c/d", "../..")}, "", 3},
