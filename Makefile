@@ -23,14 +23,13 @@ tagged = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build (.* )
 .PHONY: soak fuzz lint generate clean
 
 # Write the static bin/cubby, and bin/cubby-bench for "cubby bench".
-build:
-	@scripts/install go
-	go build -o bin/ ./cmd/...
+build: cubby
+	go build -o bin/ ./cmd/cubby-bench
 
 # Write bin/cubby alone, which is all that a server or a test needs.
 cubby:
 	@scripts/install go
-	go build -o bin/cubby ./cmd/cubby
+	scripts/build bin/cubby
 
 # Put cubby and cubby-bench in $(PREFIX)/bin, with what a server needs.
 install: build
@@ -110,7 +109,7 @@ CLIENTS := 50
 SOAK_BINARY := .tools/e2e/cubby-soak
 soak:
 	@scripts/install go host $(if $(RACE),cc)
-	go build -tags soak -o $(SOAK_BINARY) ./cmd/cubby
+	scripts/build $(SOAK_BINARY) -tags soak
 	$(if $(RACE),scripts/build-race $(SOAK_BINARY) $(SOAK_BINARY)-race -tags soak)
 	CUBBY_TEST_BINARY="$(CURDIR)/$(SOAK_BINARY)" $(if $(RACE),CUBBY_TEST_SERVER="$(CURDIR)/$(SOAK_BINARY)-race") \
 		go test $(AS_ROOT) -timeout=0 -v -tags soak ./e2e/soak -seed=$(SEED) -duration=$(DURATION) -clients=$(CLIENTS) $(TESTFLAGS)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	_ "embed"
 	"os"
 
 	"cubby/internal/agent"
@@ -10,6 +11,11 @@ import (
 	"cubby/internal/proto/agentapi"
 )
 
+// smallAgent is empty unless scripts/build has put cubby-agent in the file's place.
+//
+//go:embed agent.bin
+var smallAgent string
+
 // playHostRole returns unless the server started this process, as part of a sandbox.
 func playHostRole() {
 	if len(os.Args) == 2 && os.Args[1] == agentapi.Role {
@@ -17,5 +23,6 @@ func playHostRole() {
 	}
 	container.RunIfAsked()
 	microvm.RunIfAsked()
+	runsc.SmallAgent = smallAgent
 	runsc.RunIfAsked()
 }

@@ -3,6 +3,7 @@ package harness
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -46,7 +47,16 @@ func AwaitReply(t *testing.T, server *Server, method, path string, status int, t
 // Stored lists a folder of the data directory, without the caches of templates.
 func Stored(s *Server, folder string) []string {
 	found, _ := filepath.Glob(filepath.Join(s.DataDir, folder, "*"))
-	return slices.DeleteFunc(found, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "cache-") })
+	return slices.DeleteFunc(found, func(path string) bool {
+		return strings.HasPrefix(filepath.Base(path), "cache-") || IsSpare(path)
+	})
+}
+
+// IsSpare reports whether a machine's directory is that of a gVisor kernel that has been given no image.
+func IsSpare(machine string) bool {
+	_, socketErr := os.Lstat(filepath.Join(machine, "control.sock"))
+	_, imageErr := os.Lstat(filepath.Join(machine, "image"))
+	return socketErr == nil && imageErr != nil
 }
 
 // AwaitStored waits until Stored lists count entries.
@@ -92,7 +102,11 @@ func Pause(t *testing.T, s *Server, sb *Sandbox) {
 // WantMachines requires count machines, running or on standby, and returns their folders.
 func WantMachines(t *testing.T, s *Server, count int) []string {
 	t.Helper()
-	found := Stored(s, "machines")
+	// A spare kernel may be half made.
+	found := slices.DeleteFunc(Stored(s, "machines"), func(dir string) bool {
+		_, err := os.Stat(filepath.Join(dir, "pids.json"))
+		return err != nil
+	})
 	if len(found) != count {
 		t.Fatalf("the machines are %v, want %d", found, count)
 	}

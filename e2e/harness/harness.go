@@ -81,18 +81,18 @@ var binary = sync.OnceValues(func() (string, error) {
 	// A fixed path lets go build skip the link when nothing has changed.
 	path := filepath.Join(root, ".tools", "e2e", "cubby")
 	return path, withFileLock(path+".lock", func() error {
-		return goBuild(root, "./cmd/cubby", path)
+		return runBuild(root, "scripts/build", path)
 	})
 })
 
 // Build compiles a command of the source tree, such as ./cmd/cubby-bench, into a folder.
 func Build(t testing.TB, command, dir string) {
 	t.Helper()
-	Must(t, goBuild(Path(t), command, dir+"/"))
+	Must(t, runBuild(Path(t), "go", "build", "-o", dir+"/", command))
 }
 
-func goBuild(root, command, output string) error {
-	build := exec.Command("go", "build", "-o", output, command)
+func runBuild(root, program string, args ...string) error {
+	build := exec.Command(program, args...)
 	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	return runQuietly(build)
 }

@@ -87,7 +87,14 @@ func TestSandboxesOutliveAnUpgrade(t *testing.T) {
 	next := append(slices.Clone(build), "another build"...)
 	wantBuild := func(sb *harness.Sandbox, build []byte) {
 		t.Helper()
-		harness.WantOutput(t, sb, "sha256sum </.cubby/agent", fmt.Sprintf("%x  -", sha256.Sum256(build)))
+		sb.Run(t, "true")
+		for _, machine := range harness.Stored(s, "machines") {
+			record, err := os.ReadFile(filepath.Join(machine, "machine.json"))
+			harness.Must(t, err)
+			if !strings.Contains(string(record), fmt.Sprintf("%x", sha256.Sum256(build))) {
+				t.Errorf("a machine runs the wrong build: %s", record)
+			}
+		}
 	}
 	paused, suspended := s.Create(t, nil), s.Create(t, nil)
 	paused.Run(t, harness.StartSleeper)
@@ -100,6 +107,7 @@ func TestSandboxesOutliveAnUpgrade(t *testing.T) {
 	harness.WantSleeper(t, suspended, true)
 	wantBuild(suspended, build)
 	suspended.Kill(t)
+	harness.AwaitStored(t, s, "machines", 0)
 	fresh := s.Create(t, nil)
 	wantBuild(fresh, next)
 	harness.WantSleeper(t, s.Connect(t, paused.ID), true)

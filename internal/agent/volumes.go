@@ -41,6 +41,8 @@ func (s *server) Mount(
 			_ = unix.Unmount(filepath.Join(s.root, path), unix.MNT_DETACH)
 		}
 	}
+	// Other runtimes have the directory already, and refuse the option.
+	_ = unix.Prctl(agentapi.MountVolumesOption, 0, 0, 0, 0)
 	for path, share := range wanted {
 		if mounts.shares[path] == share {
 			continue

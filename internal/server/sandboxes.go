@@ -13,6 +13,7 @@ import (
 	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/container"
 	"cubby/internal/host/runtime/gvisor"
+	"cubby/internal/host/runtime/gvisor/runsc"
 	"cubby/internal/host/runtime/hostenv"
 	"cubby/internal/host/runtime/microvm"
 	"cubby/internal/model"
@@ -75,6 +76,7 @@ func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err err
 		MaxProcesses:    s.config.MaxProcesses,
 		MaxDemandPool:   2 * s.config.PoolSize,
 		ReserveDisks:    s.config.ReserveDisks,
+		Preboot:         s.config.PoolSize > 0,
 		CacheBytes:      int64(s.config.Cluster.CacheMB) << 20,
 	}
 	images, err := image.Open(s.path(imagesDir))
@@ -154,7 +156,7 @@ func (s *Server) openRuntimes(
 		return nil, nil, err
 	}
 	s.onClose(stateDir.Close)
-	gVisor, err := gvisor.Open(stateDir)
+	gVisor, err := gvisor.Open(stateDir, gvisor.Config{OwnBinary: snapshots.BinaryPath(snapshots.Binary), Boot: runsc.Boot})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -43,6 +43,8 @@ type Config struct {
 	MaxProcesses int
 	// ReserveDisks reserves the whole disk of each machine that could otherwise run out of room on the host.
 	ReserveDisks bool
+	// Preboot keeps spare kernels for resumes and forks.
+	Preboot bool
 }
 
 // StateDir holds what machines have on the host, whichever server process started them.
@@ -65,6 +67,7 @@ type Host struct {
 	mu sync.RWMutex
 	// machines maps ids to machines. The value is nil while the runtime is starting the machine.
 	machines  map[string]*Machine
+	spares    map[spareKey]*spare
 	leaseLost bool
 }
 
@@ -76,6 +79,7 @@ func NewHost(config Config) *Host {
 		starts:   newLimiter(2*cores, 5*time.Second),
 		saves:    newLimiter(4*cores, 30*time.Second),
 		machines: map[string]*Machine{},
+		spares:   map[spareKey]*spare{},
 	}
 	h.reclaimer = newReclaimer(h)
 	return h
@@ -88,7 +92,7 @@ func (h *Host) Adopt(ctx context.Context, record model.Sandbox) (*Machine, error
 		return nil, err
 	}
 	ticket := h.config.Capacity.Adopt(capacity.Need{Size: record.Spec.Size, WholeDisk: adopted.HasReservedDisk()})
-	m := h.register(record.MachineID, record.MachineBinary, record.Spec.Image, ticket)
+	m := h.register(record.MachineID, record.MachineBinary, record.Spec, ticket)
 	h.attach(m, adopted)
 	// Read access reserves no room: the server that started the machine did that.
 	if _, err := m.leaseVolumes(ctx, record.Settings.Volumes, volume.Read); err != nil {
@@ -98,9 +102,9 @@ func (h *Host) Adopt(ctx context.Context, record model.Sandbox) (*Machine, error
 }
 
 // register claims a machine's id and pins its artifacts before it exists, so that no collection removes them.
-func (h *Host) register(id, binary, image string, ticket capacity.Ticket) *Machine {
-	unpin := h.config.Snapshots.Pin(binary, image)
-	m := &Machine{ID: id, Binary: binary, host: h, cpuFeatures: h.config.Fence.CPUFeatures()}
+func (h *Host) register(id, binary string, spec model.MachineSpec, ticket capacity.Ticket) *Machine {
+	unpin := h.config.Snapshots.Pin(binary, spec.Image)
+	m := &Machine{ID: id, Binary: binary, host: h, kind: spareKey{spec.Runtime, spec.Size}, cpuFeatures: h.config.Fence.CPUFeatures()}
 	m.unregister = sync.OnceFunc(func() {
 		for _, lease := range m.volumes {
 			lease.Release()
@@ -109,7 +113,7 @@ func (h *Host) register(id, binary, image string, ticket capacity.Ticket) *Machi
 		ticket.Release()
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		delete(h.machines, id)
+		delete(h.machines, m.ID)
 	})
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -152,6 +156,9 @@ func (h *Host) RemoveStrays() error {
 	for _, id := range found {
 		h.mu.RLock()
 		_, registered := h.machines[id]
+		for _, s := range h.spares {
+			registered = registered || s.id == id
+		}
 		h.mu.RUnlock()
 		if !registered {
 			err = errors.Join(err, h.config.StateDir.Remove(id))

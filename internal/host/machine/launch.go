@@ -61,7 +61,7 @@ func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Ne
 		return nil, err
 	}
 	snapshot := record.Spec.Snapshot
-	m := h.register(ids.New(), cmp.Or(snapshot.Binary, h.config.Snapshots.Binary), record.Spec.Image, ticket)
+	m := h.register(ids.New(), cmp.Or(snapshot.Binary, h.config.Snapshots.Binary), record.Spec, ticket)
 	m.reclaim.lastFit.Store(need.Upfront.Memory)
 	m.staleConnections, m.cpuFeatures = snapshot.HasMemory(), cmp.Or(record.Spec.Needs().Features, m.cpuFeatures)
 

@@ -38,6 +38,7 @@ type Machine struct {
 	ReportedLostWrites, ReportedFullDisk atomic.Bool
 
 	host *Host
+	kind spareKey
 	// cpuFeatures is what the machine's memory needs of a CPU.
 	cpuFeatures string
 	// proxy carries the machine's outbound traffic. It is nil while the machine has no network.

@@ -19,9 +19,9 @@ func (h *Host) startRuntime(
 	if err := h.config.Artifacts.CheckBinary(ctx, m.Binary); err != nil {
 		return nil, err
 	}
-	on, snapshot, snapshots := h.config.Runtimes[spec.Runtime], spec.Snapshot, h.config.Snapshots
+	snapshot, snapshots := spec.Snapshot, h.config.Snapshots
 	if !snapshot.HasMemory() {
-		return h.startLimited(ctx, on, "boot", options)
+		return h.startLimited(ctx, m, "boot", options)
 	}
 
 	// The memory's checksums are verified while the kernel boots.
@@ -29,13 +29,7 @@ func (h *Host) startRuntime(
 	go func() { _ = awaitChecked() }()
 	options.Memory, options.IsCache = snapshots.MemoryPath(snapshot.ID), snapshots.IsCache(snapshot.ID)
 	options.AwaitChecked = awaitChecked
-	// The driver in an older binary may not know how to wait for that.
-	if snapshot.Binary != snapshots.Binary {
-		if err := awaitChecked(); err != nil {
-			return nil, err
-		}
-	}
-	started, err := h.startLimited(ctx, on, "restore", options)
+	started, err := h.startLimited(ctx, m, "restore", options)
 	if err != nil {
 		// Damage explains whatever else went wrong.
 		return nil, cmp.Or(awaitChecked(), err)
@@ -44,9 +38,7 @@ func (h *Host) startRuntime(
 }
 
 // startLimited calls the runtime within the limit on concurrent starts, and times that as a phase.
-func (h *Host) startLimited(
-	ctx context.Context, on runtime.Runtime, phase string, options runtime.Options,
-) (runtime.Machine, error) {
+func (h *Host) startLimited(ctx context.Context, m *Machine, phase string, options runtime.Options) (runtime.Machine, error) {
 	if options.Background {
 		phase = "refill"
 	} else {
@@ -63,7 +55,7 @@ func (h *Host) startLimited(
 	defer cancel()
 	ctx, stop := h.config.Fence.WithLease(ctx)
 	defer stop()
-	return on.Start(ctx, options)
+	return h.startOnSpare(ctx, m, options)
 }
 
 // loadFiles waits for the agent of a freshly booted machine, and gives it the files of a snapshot, if there is one.

@@ -66,6 +66,9 @@ func (m *Machine) save(ctx context.Context, target model.SaveTarget) (resume fun
 		return resume, err
 	}
 	defer giveBack()
+	if target.Memory != "" && m.inUse.Load() {
+		m.host.preboot(m.kind, m.Binary)
+	}
 	restoreHalt := m.liftMemoryHalt()
 	err = m.call(ctx, diskTimeout, func(ctx context.Context) error {
 		unhalt, err := m.Save(ctx, target)

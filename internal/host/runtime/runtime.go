@@ -92,6 +92,19 @@ type Runtime interface {
 	Adopt(id string) (Machine, error)
 }
 
+// Prebooter is a Runtime whose kernel can boot before it is known which memory it will restore.
+type Prebooter interface {
+	// Preboot uses the options ID, Binary, Size and MaxProcesses. Binary must be the server's own.
+	Preboot(Options) (Spare, error)
+}
+
+// Spare is a kernel that has run no guest. It exits with the server.
+type Spare interface {
+	// Start is Runtime.Start, for options that agree with Preboot's and have Memory.
+	Start(ctx context.Context, options Options) (Machine, error)
+	Destroy() error
+}
+
 // Usage is the host memory that a machine uses.
 type Usage struct {
 	// Memory cannot be reclaimed; Cache can.

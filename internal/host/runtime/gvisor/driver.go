@@ -74,7 +74,7 @@ func driverError(printed string, exit error) error {
 	case printed != "":
 		return errors.New(printed)
 	}
-	return fmt.Errorf("gVisor's driver failed: %w", exit)
+	return fmt.Errorf("gVisor failed: %w", exit)
 }
 
 // GrowDescriptorTable grows the descriptor table to 512 entries. While the file is open, children

@@ -4,21 +4,50 @@ package gvisor
 import (
 	"context"
 	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/hostenv"
 )
 
+// Config is what a Runtime is made from.
+type Config struct {
+	// OwnBinary is the Options.Binary of the machines that Boot can start.
+	OwnBinary string
+	Boot      BootFunc
+}
+
 // Runtime implements runtime.Runtime.
 type Runtime struct {
 	stateDir *hostenv.StateDir
+	config   Config
 	highFD   *os.File
+
+	mu sync.Mutex
+	// agentImages are by binary. Being unlinked, they need no checksum and no garbage collection.
+	agentImages map[string]*os.File
 }
 
 // Open returns a runtime that keeps its machines in stateDir.
-func Open(stateDir *hostenv.StateDir) (*Runtime, error) {
+func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
 	highFD, err := GrowDescriptorTable()
-	return &Runtime{stateDir, highFD}, err
+	return &Runtime{stateDir: stateDir, config: config, highFD: highFD, agentImages: map[string]*os.File{}}, err
+}
+
+func (r *Runtime) agentImage(binary string) (*os.File, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if image := r.agentImages[binary]; image != nil {
+		return image, nil
+	}
+	image, err := os.OpenFile(filepath.Dir(binary), os.O_RDWR|unix.O_TMPFILE, 0o600)
+	if err == nil {
+		r.agentImages[binary] = image
+	}
+	return image, err
 }
 
 func (r *Runtime) Capabilities() runtime.Capabilities {
@@ -45,4 +74,11 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 }
 
 // Close leaves the machines running.
-func (r *Runtime) Close() error { return r.highFD.Close() }
+func (r *Runtime) Close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, image := range r.agentImages {
+		image.Close()
+	}
+	return r.highFD.Close()
+}

@@ -19,6 +19,9 @@ const exitTime = 500 * time.Millisecond
 
 type machine struct {
 	*hostenv.Env
+	// kernel is nil for a machine that a driver or an earlier server has started.
+	kernel     Kernel
+	needsGofer bool
 	heap       heapBudget
 	statusPath atomic.Value
 	// pastDiskRetries is Status.DiskRetries when it was last seen not to be rising.
@@ -32,6 +35,22 @@ func (m *machine) watch() error {
 	go m.lowerLimit(0)
 	go m.WatchMemory(m.gauge, m.stopLargest)
 	return nil
+}
+
+func (m *machine) Destroy() error {
+	defer m.closeKernel()
+	return m.Env.Destroy()
+}
+
+func (m *machine) Abandon() {
+	m.closeKernel()
+	m.Env.Abandon()
+}
+
+func (m *machine) closeKernel() {
+	if m.kernel != nil {
+		m.kernel.Close()
+	}
 }
 
 func (m *machine) stopLargest(ctx context.Context, bytes int64) (groups []int32, kill func(), err error) {

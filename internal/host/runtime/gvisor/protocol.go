@@ -7,8 +7,8 @@ import (
 	"cubby/internal/model"
 )
 
-// The server never calls gVisor itself. It runs the machine's own Cubby binary as a driver, in the
-// machine's folder, because a snapshot restores only under the binary that wrote it. Newer servers
+// To save a machine, or to restore another build's memory, the server runs the machine's own Cubby binary as a driver,
+// in the machine's directory, because a snapshot restores only under the binary that wrote it. Newer servers
 // drive older binaries, so verbs, fields and file names here may be added but never renamed or removed.
 //
 // A driver that halts something prints one line of JSON, and undoes the
@@ -44,8 +44,8 @@ const (
 // PassedFD is the guest's network namespace for VerbStart, and receives the tar of files for VerbSave.
 const PassedFD = 3
 
-// CheckedFD reaches EOF without a byte if the memory is damaged, or the server has died.
-const CheckedFD = PassedFD + 1
+// AgentImageFD is BootOptions.AgentImage, for VerbStart.
+const AgentImageFD = PassedFD + 1
 
 // Signals to gVisor's kernel. It forwards no real-time signal to the guest, and older releases ignore these.
 const (
@@ -66,12 +66,12 @@ type Status struct {
 	DiskRetries uint32
 }
 
-// StartRequest boots a machine, or restores it from the folder Memory.
+// StartRequest restores a machine from the directory Memory.
 type StartRequest struct {
 	Size   model.Size `json:"size"`
 	Memory string     `json:"memory,omitempty"`
-	// AwaitCheck makes the driver wait for a byte on CheckedFD before it reads Memory.
-	AwaitCheck bool `json:"awaitCheck,omitempty"`
+	// HadShares says that Memory was saved with SharedDir mounted.
+	HadShares bool `json:"hadShares,omitempty"`
 }
 
 // SaveRequest names the parts to write.

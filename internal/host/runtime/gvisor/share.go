@@ -15,8 +15,7 @@ import (
 	"cubby/internal/host/runtime/hostenv"
 )
 
-// gVisor cannot add a mount to a machine that it restores. So every machine has one mount,
-// SharedDir, and the shares that the host mounts beneath it propagate to the machine.
+// A machine has at most one mount of the host's, SharedDir, and the shares are mounted beneath it on the host.
 //
 // SharedDir is a read-only view of hostenv.PointsDir. If it were writable, a guest
 // could fill the host's disk there, or put a symlink where the host will mount.
@@ -25,8 +24,8 @@ import (
 const sharesFile = "shares"
 
 // makeShared mounts the shares before gVisor starts, since a restore looks up the files
-// that were open in them. A share that the options no longer list becomes an empty folder.
-func (m *machine) makeShared(options runtime.Options) error {
+// that were open in them. A saved share that is no longer wanted becomes an empty directory.
+func (m *machine) makeShared(saved []string, shares runtime.Shares) error {
 	points, shared := filepath.Join(m.Dir, hostenv.PointsDir), filepath.Join(m.Dir, SharedDir)
 	if err := errors.Join(os.Mkdir(points, 0o700), os.Mkdir(shared, 0o700)); err != nil {
 		return err
@@ -38,21 +37,31 @@ func (m *machine) makeShared(options runtime.Options) error {
 	if err := unix.Mount("", shared, "", readOnly, ""); err != nil {
 		return os.NewSyscallError("mount", err)
 	}
-	if options.Memory != "" {
-		saved, err := os.ReadFile(filepath.Join(options.Memory, sharesFile))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for _, name := range saved {
+		if err := os.Mkdir(filepath.Join(points, name), 0o755); err != nil {
 			return err
 		}
-		for name := range strings.FieldsSeq(string(saved)) {
-			if err := os.Mkdir(filepath.Join(points, name), 0o755); err != nil {
-				return err
-			}
-		}
 	}
-	return m.Share(options.Shares)
+	return m.mountShares(shares)
 }
 
 func (m *machine) Share(shares runtime.Shares) error {
+	if !m.needsGofer || len(shares) == 0 {
+		return m.mountShares(shares)
+	}
+	if err := m.makeShared(nil, shares); err != nil {
+		return err
+	}
+	pid, gofer, err := m.kernel.StartGofer()
+	if err != nil {
+		return err
+	}
+	defer gofer.Close()
+	m.needsGofer = false
+	return errors.Join(m.WatchAlso(pid), m.kernel.Connect(gofer))
+}
+
+func (m *machine) mountShares(shares runtime.Shares) error {
 	for name, source := range shares {
 		point := filepath.Join(m.Dir, hostenv.PointsDir, name)
 		if err := os.MkdirAll(point, 0o755); err != nil {
@@ -73,6 +82,17 @@ func (m *machine) saveShareNames(memory string) error {
 		return nil
 	}
 	return os.WriteFile(filepath.Join(memory, sharesFile), []byte(strings.Join(names, "\n")), 0o600)
+}
+
+func savedShareNames(memory string) ([]string, error) {
+	if memory == "" {
+		return nil, nil
+	}
+	names, err := os.ReadFile(filepath.Join(memory, sharesFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return strings.Fields(string(names)), err
 }
 
 // lostFile matches gVisor's error for an open file that it cannot find at a restore or a save.

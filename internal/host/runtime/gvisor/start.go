@@ -13,6 +13,27 @@ import (
 )
 
 func (r *Runtime) Start(ctx context.Context, options runtime.Options) (runtime.Machine, error) {
+	if options.Binary != r.config.OwnBinary {
+		return r.startByDriver(ctx, options)
+	}
+	m, err := r.boot(options, options.Memory != "")
+	if err != nil {
+		return nil, err
+	}
+	return m.Start(ctx, options)
+}
+
+// Preboot implements runtime.Prebooter.
+func (r *Runtime) Preboot(options runtime.Options) (runtime.Spare, error) {
+	m, err := r.boot(options, true)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// create returns a machine with no process yet, and its end of the link for the caller to close.
+func (r *Runtime) create(options runtime.Options) (m *machine, guestNet *os.File, err error) {
 	// Reaching either limit kills the whole machine, so both are above the limits that
 	// the OOM watcher and the agent enforce. A guest process uses 2 or 3 host tasks.
 	env, err := r.stateDir.Create(options, cgroup.Limits{
@@ -21,78 +42,96 @@ func (r *Runtime) Start(ctx context.Context, options runtime.Options) (runtime.M
 		Tasks:  512 + options.MaxProcesses*(2+options.Size.CPUs),
 	})
 	if err != nil {
+		return nil, nil, err
+	}
+	m = &machine{Env: env}
+	if guestNet, err = m.CreateLink(link.Create); err != nil {
+		return nil, nil, m.fail(err)
+	}
+	return m, guestNet, nil
+}
+
+// fail destroys a machine that did not start.
+func (m *machine) fail(err error) error { return errors.Join(asLostFile(err), m.Destroy()) }
+
+// boot returns a machine of the server's own build, whose kernel boots and then waits for Start.
+func (r *Runtime) boot(options runtime.Options, restores bool) (*machine, error) {
+	agentImage, err := r.agentImage(options.Binary)
+	if err != nil {
 		return nil, err
 	}
-	m := &machine{Env: env}
-	if err := m.start(ctx, options); err != nil {
-		return nil, errors.Join(asLostFile(err), m.Destroy())
+	m, guestNet, err := r.create(options)
+	if err != nil {
+		return nil, err
 	}
+	defer guestNet.Close()
+	m.kernel, err = r.config.Boot(BootOptions{
+		Dir: m.Dir, Binary: options.Binary, Size: options.Size, Restores: restores, Network: guestNet,
+		Console: m.Console, AgentImage: agentImage, Spawn: m.Cgroup.StartAfter, IsOneOfMany: true,
+	})
+	if err != nil {
+		return nil, m.fail(err)
+	}
+	m.needsGofer = true
 	return m, nil
 }
 
-func (m *machine) start(ctx context.Context, options runtime.Options) error {
-	// gVisor's kernel runs as nobody, and starts from here.
-	err := errors.Join(
-		os.Chmod(m.Dir, 0o711),
-		os.Symlink(options.Image, filepath.Join(m.Dir, ImageLink)),
-		os.Symlink(options.Binary, filepath.Join(m.Dir, BinaryLink)),
-		m.makeShared(options))
-	if err != nil {
-		return err
+// Start implements runtime.Spare.
+func (m *machine) Start(ctx context.Context, options runtime.Options) (runtime.Machine, error) {
+	err := m.startKernel(ctx, options)
+	switch {
+	case err == nil:
+		return m, nil
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case errors.Is(err, ErrKernelExited):
+		err = driverError(m.errorOutput(), err)
+	default:
+		err = driverError(err.Error(), err)
 	}
-	guestNet, err := m.CreateLink(link.Create)
-	if err != nil {
-		return err
-	}
-	defer guestNet.Close()
-	if err := m.launch(ctx, options, guestNet); err != nil {
-		return err
-	}
-	return m.watch()
+	return nil, m.fail(err)
 }
 
-func (m *machine) launch(ctx context.Context, options runtime.Options, guestNet *os.File) error {
-	nothing, err := hostenv.NewConsole(0)
-	if err != nil {
+func (m *machine) startKernel(ctx context.Context, options runtime.Options) error {
+	if err := os.Symlink(options.Image, filepath.Join(m.Dir, ImageLink)); err != nil {
 		return err
 	}
-	defer nothing.Close()
-	cmd := m.driver(VerbStart, StartRequest{Size: options.Size, Memory: options.Memory, AwaitCheck: options.Memory != ""})
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = nothing, nothing, m.Console
-	cmd.ExtraFiles = []*os.File{guestNet}
-	if options.Memory != "" {
-		checked, err := signalCheck(options.AwaitChecked)
-		if err != nil {
+	// A spare boots in the background.
+	if !options.Background {
+		if err := m.Promote(); err != nil {
 			return err
 		}
-		defer checked.Close()
-		cmd.ExtraFiles = append(cmd.ExtraFiles, checked)
 	}
-	if err := m.Cgroup.Start(cmd); err != nil {
+	saved, err := savedShareNames(options.Memory)
+	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
-	exit := cmd.Wait()
-	switch {
-	case exit == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	}
-	return driverError(m.errorOutput(), exit)
-}
-
-// signalCheck returns the pipe to pass as the driver's CheckedFD.
-func signalCheck(await func() error) (*os.File, error) {
-	reader, writer, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	go func() {
-		defer writer.Close()
-		if await() == nil {
-			_, _ = writer.Write([]byte{1}) // A driver that has exited has reported its own error.
+	pids := []int{m.kernel.PID()}
+	var gofer *os.File
+	if len(saved) > 0 {
+		if err := m.makeShared(saved, options.Shares); err != nil {
+			return err
 		}
-	}()
-	return reader, nil
+		var pid int
+		if pid, gofer, err = m.kernel.StartGofer(); err != nil {
+			return err
+		}
+		defer gofer.Close()
+		pids, m.needsGofer = append(pids, pid), false
+	}
+	if options.Memory != "" {
+		if err := options.AwaitChecked(); err != nil {
+			return err
+		}
+	}
+	if err := m.kernel.Start(ctx, options.Memory, gofer); err != nil {
+		return err
+	}
+	if err := m.WriteJSON(hostenv.PIDsFile, pids); err != nil {
+		return err
+	}
+	if err := m.watch(); err != nil || gofer != nil {
+		return err
+	}
+	return m.Share(options.Shares)
 }

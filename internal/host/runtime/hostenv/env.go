@@ -83,10 +83,25 @@ func (e *Env) CreateLink(create func(pin string) (*link.Link, *os.File, error)) 
 
 // Watch ends Alive when a process in PIDsFile exits. It fails if one has exited already.
 func (e *Env) Watch() error {
-	// If the kernel's OOM killer ever runs, it must not choose the server.
-	e.Cgroup.PreferAsOOMVictim()
 	var pids []int
 	err := e.ReadJSON(PIDsFile, &pids)
+	return errors.Join(err, e.watch(pids...))
+}
+
+// WatchAlso adds a process to PIDsFile, and watches it too.
+func (e *Env) WatchAlso(pid int) error {
+	var pids []int
+	if err := e.ReadJSON(PIDsFile, &pids); err != nil {
+		return err
+	}
+	e.destroying.Lock()
+	defer e.destroying.Unlock()
+	return errors.Join(e.WriteJSON(PIDsFile, append(pids, pid)), e.watch(pid))
+}
+
+func (e *Env) watch(pids ...int) (err error) {
+	// If the kernel's OOM killer ever runs, it must not choose the server.
+	e.Cgroup.PreferAsOOMVictim()
 	for _, pid := range pids {
 		process, openErr := e.Cgroup.OpenProcess(pid)
 		if openErr != nil {

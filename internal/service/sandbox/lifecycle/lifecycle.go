@@ -34,7 +34,7 @@ type Config struct {
 
 	DefaultLifetime, MaxLifetime, StandbyTime time.Duration
 	MaxProcesses, MaxDemandPool               int
-	ReserveDisks                              bool
+	ReserveDisks, Preboot                     bool
 	CacheBytes                                int64
 }
 
@@ -58,7 +58,7 @@ func New(ctx context.Context, c Config) *Stack {
 	host := machine.NewHost(machine.Config{
 		Runtimes: c.Runtimes, StateDir: c.StateDir, Artifacts: artifacts, Snapshots: c.Snapshots, Images: c.Images,
 		Capacity: c.Capacity, Volumes: c.Volumes, Gateway: c.Gateway, Fence: c.Fence, Work: work,
-		MaxProcesses: c.MaxProcesses, ReserveDisks: c.ReserveDisks,
+		MaxProcesses: c.MaxProcesses, ReserveDisks: c.ReserveDisks, Preboot: c.Preboot,
 	})
 	warmer := pool.NewWarmer(pool.WarmerConfig{
 		Host: host, Runtimes: c.Runtimes, Snapshots: c.Snapshots, Work: work, MaxProcesses: c.MaxProcesses,

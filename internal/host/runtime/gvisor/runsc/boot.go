@@ -2,10 +2,17 @@ package runsc
 
 import (
 	"context"
+	"cubby/internal/host/runtime/gvisor/runsc/umounter"
 	"encoding/json"
+	"errors"
+	"gvisor.dev/gvisor/pkg/sentry/platform"
+	"gvisor.dev/gvisor/runsc/config"
 	"io"
 	"math"
+	"os"
 	"strconv"
+	"sync"
+	_ "unsafe" // For go:linkname.
 
 	"github.com/google/subcommands"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -19,7 +26,15 @@ import (
 
 // sizedBoot shows the guest the CPUs and memory in its OCI spec. gVisor would read
 // them from a cgroup that it creates, and Cubby's cgroup is larger on purpose.
-type sizedBoot struct{ sentrycmd.Boot }
+type sizedBoot struct {
+	sentrycmd.Boot
+	selfStart bool
+}
+
+func (b *sizedBoot) SetFlags(flags *flag.FlagSet) {
+	b.Boot.SetFlags(flags)
+	flags.BoolVar(&b.selfStart, selfStartFlag, false, "wait for a start message")
+}
 
 func (b *sizedBoot) Execute(ctx context.Context, flags *flag.FlagSet, args ...any) subcommands.ExitStatus {
 	fd, _ := strconv.Atoi(flags.Lookup("spec-fd").Value.String())
@@ -39,8 +54,39 @@ func (b *sizedBoot) Execute(ctx context.Context, flags *flag.FlagSet, args ...an
 			return util.Errorf("extending the kernel: %v", err)
 		}
 	}
+	if b.selfStart {
+		if err := prepareSelfStart(flags, args[0].(*config.Config)); err != nil {
+			return util.Errorf("preparing the start: %v", err)
+		}
+	}
 	return b.Boot.Execute(ctx, flags, args...)
 }
+
+// tracePoints guards a table that only trace sessions read, and that takes 6 ms to build.
+//
+//go:linkname tracePoints gvisor.dev/gvisor/pkg/sentry/seccheck.initOnce
+var tracePoints sync.Once
+
+func prepareSelfStart(flags *flag.FlagSet, conf *config.Config) error {
+	tracePoints.Do(func() {})
+	var booted [2]int
+	if err := unix.Pipe2(booted[:], unix.O_CLOEXEC); err != nil {
+		return os.NewSyscallError("pipe2", err)
+	}
+	go selfStart(conf, os.NewFile(uintptr(booted[0]), "booted"))
+	if err := flags.Set("start-sync-fd", strconv.Itoa(booted[1])); err != nil || config.CgoEnabled {
+		return err
+	}
+	// Without cgo, the kernel can drop its capabilities on all threads, and need not execute itself again to lose them.
+	systrap, err := platform.Lookup(platformName)
+	platform.Register(platformName, unprivileged{systrap})
+	return errors.Join(err, flags.Set("apply-caps", "true"), os.Setenv(umounter.Variable, "1"))
+}
+
+// unprivileged keeps gVisor from retaining CAP_SYS_PTRACE, which systrap does not need for its own children.
+type unprivileged struct{ platform.Constructor }
+
+func (unprivileged) Requirements() platform.Requirements { return platform.Requirements{} }
 
 // borrowedFD reads a descriptor without moving its offset or ever closing it.
 type borrowedFD int

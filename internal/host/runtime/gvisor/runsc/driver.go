@@ -11,7 +11,6 @@ import (
 
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/runsc/config"
-	"gvisor.dev/gvisor/runsc/container"
 	"gvisor.dev/gvisor/runsc/flag"
 	"gvisor.dev/gvisor/runsc/sandbox"
 
@@ -23,13 +22,11 @@ const (
 	// machine, as a restore requires, and short enough for a socket address.
 	here = "/proc/self/cwd/"
 	// containerID can be fixed, since each machine has a state folder of its own.
-	containerID = "sandbox"
+	containerID  = "sandbox"
+	platformName = "systrap"
 )
 
 var flags = []string{
-	"--root=" + here + "state",
-	"--log=" + here + gvisor.LogFile,
-	"--panic-log=" + here + gvisor.LogFile,
 	"--overlay2=root:dir=" + here,
 	"--ignore-cgroups",
 	"--host-settings=ignore",
@@ -44,7 +41,8 @@ var flags = []string{
 	"--directfs=false",
 	// A clone's connections to the outside have no other end.
 	"--allow-live-tcp-migration=false",
-	fmt.Sprintf("--gofer-network-namespace=/proc/self/fd/%d", gvisor.PassedFD),
+	// A restore always lists the mount of volumes, and a boot never does. The rest of the spec depends only on the build.
+	"--restore-spec-validation=ignore",
 }
 
 func drive(verb string, request []byte) int {
@@ -85,13 +83,8 @@ func runVerb[Request any](verb func(*config.Config, Request) error, encoded []by
 }
 
 // halt stops every guest process. Halts nest, so two drivers cannot undo each other's.
-func halt(conf *config.Config) (kernel *sandbox.Sandbox, resume func() error, err error) {
-	id := container.FullID{SandboxID: containerID, ContainerID: containerID}
-	loaded, err := container.Load(conf.RootDir, id, container.LoadOpts{Exact: true, SkipCheck: true})
-	if err != nil {
-		return nil, nil, err
-	}
-	kernel = loaded.Sandbox
+func halt() (kernel *sandbox.Sandbox, resume func() error, err error) {
+	kernel = &sandbox.Sandbox{ID: containerID, ControlSocketPath: here + controlSocket}
 	return kernel, func() error { return kernel.Resume(containerID) }, kernel.Pause(containerID)
 }
 

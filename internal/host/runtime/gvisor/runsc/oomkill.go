@@ -13,8 +13,8 @@ import (
 
 const agentPID = 1
 
-func oomKill(conf *config.Config, request gvisor.OOMKillRequest) error {
-	kernel, resume, err := halt(conf)
+func oomKill(_ *config.Config, request gvisor.OOMKillRequest) error {
+	kernel, resume, err := halt()
 	if err != nil {
 		return err
 	}

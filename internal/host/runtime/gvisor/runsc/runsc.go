@@ -5,6 +5,8 @@ package runsc
 import (
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 
 	"gvisor.dev/gvisor/runsc/cli"
@@ -14,14 +16,6 @@ import (
 	"gvisor.dev/gvisor/runsc/specutils"
 
 	"cubby/internal/host/runtime/gvisor"
-)
-
-// gVisor looks for two helper programs, and this binary is both.
-const (
-	sentryName    = "gvisor_sentry"
-	prewarmerName = "gvisor-sentry-prewarmer"
-	// sidecarVariable names the folder that holds them.
-	sidecarVariable = "GVISOR_SIDECAR_BINARIES_DIR"
 )
 
 // RunIfAsked runs the role that the process's arguments name, and exits. It returns if they name none.
@@ -48,6 +42,10 @@ func RunIfAsked() {
 	} {
 		commands[command] = ""
 	}
-	trimAfterStart()
+	runtime.MemProfileRate = 0
+	collectRarely()
+	if !slices.Contains(os.Args, "--"+selfStartFlag) {
+		trimLater()
+	}
 	cli.Run(nil, commands, nil)
 }

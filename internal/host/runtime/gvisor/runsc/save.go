@@ -19,7 +19,7 @@ import (
 )
 
 func save(conf *config.Config, request gvisor.SaveRequest) (err error) {
-	kernel, resume, err := halt(conf)
+	kernel, resume, err := halt()
 	if err != nil {
 		return err
 	}

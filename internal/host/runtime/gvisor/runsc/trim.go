@@ -6,13 +6,11 @@ import (
 	"time"
 )
 
-// trimAfterStart releases the memory that start-up used. An idle Go program would keep it for minutes, in each of
+// trimLater releases the memory that start-up used. An idle Go program would keep it for minutes, in each of
 // hundreds of sandboxes. The delay keeps the work out of a burst of starts, and out of a sandbox's first command.
-func trimAfterStart() {
-	runtime.MemProfileRate = 0
-	usual := collectRarely()
+func trimLater() {
 	time.AfterFunc(8*time.Second, func() {
-		debug.SetGCPercent(usual)
+		debug.SetGCPercent(100)
 		trim()
 	})
 }
@@ -25,4 +23,4 @@ func trim() {
 
 // collectRarely makes garbage collection rarer, which saves a tenth of a
 // restore's time. In gVisor's kernel it permanently costs half a megabyte.
-func collectRarely() (usual int) { return debug.SetGCPercent(400) }
+func collectRarely() { debug.SetGCPercent(400) }
