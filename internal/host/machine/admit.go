@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -94,19 +95,21 @@ func (h *Host) MemoryShare(spec model.MachineSpec) int64 {
 // limiter bounds how many starts or saves run at once, so that a burst does not make every one of them slow.
 type limiter struct {
 	slots *semaphore.Weighted
+	held  *atomic.Int64
 	// After maxHold a slot is released while its operation continues, so that a slow guest cannot starve others.
 	maxHold time.Duration
 }
 
 func newLimiter(slots int, maxHold time.Duration) limiter {
-	return limiter{semaphore.NewWeighted(int64(slots)), maxHold}
+	return limiter{semaphore.NewWeighted(int64(slots)), new(atomic.Int64), maxHold}
 }
 
 func (l limiter) acquire(ctx context.Context) (release func(), err error) {
 	if err := l.slots.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	free := sync.OnceFunc(func() { l.slots.Release(1) })
+	l.held.Add(1)
+	free := sync.OnceFunc(func() { l.held.Add(-1); l.slots.Release(1) })
 	overdue := time.AfterFunc(l.maxHold, free)
 	return func() { overdue.Stop(); free() }, nil
 }

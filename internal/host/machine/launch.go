@@ -80,6 +80,7 @@ func (h *Host) start(ctx context.Context, record model.Sandbox, need capacity.Ne
 		Size:            record.Spec.Size,
 		MaxProcesses:    h.config.MaxProcesses,
 		Background:      purpose == ForPool,
+		Promoted:        promotionOf(ctx),
 		OnlyFiles:       purpose == capacity.ForFiles,
 		Shares:          shares,
 		ForbidEmulation: record.Settings.Trust.ForbidEmulation,

@@ -62,7 +62,7 @@ type reclaimState struct {
 
 // hostMemory is one measurement.
 type hostMemory struct {
-	free int64
+	total, free int64
 	// saving is lent to saves under way, and comes back by itself.
 	saving int64
 	capacity.Watermarks
@@ -92,7 +92,8 @@ func (m *Machine) NoteMemory(bytes int64) {
 // measure returns the last figures if it cannot get new ones.
 func (r *reclaimer) measure() hostMemory {
 	if room, err := r.host.config.Capacity.Room(); err == nil {
-		r.lastMeasured.Store(&hostMemory{room.Free.Memory, room.Saving, capacity.WatermarksOf(room.Total.Memory)})
+		total := room.Total.Memory
+		r.lastMeasured.Store(&hostMemory{total, room.Free.Memory, room.Saving, capacity.WatermarksOf(total)})
 	}
 	return *r.lastMeasured.Load()
 }

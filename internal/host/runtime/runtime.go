@@ -48,6 +48,8 @@ type Options struct {
 	OnlyFiles bool
 	// Background makes the machine yield the CPU until Machine.Promote.
 	Background bool
+	// Promoted, if not nil, promotes a background machine when it ends, even in the middle of the start.
+	Promoted context.Context
 	// ReserveDisk preallocates the whole disk on the host. It is for a runtime with LateWrites.
 	ReserveDisk bool
 	// OnReserved is called as soon as the disk is preallocated.
@@ -149,6 +151,10 @@ type Machine interface {
 	SetHalted(bool)
 	// Promote returns a background machine its fair share of the CPU.
 	Promote() error
+	// Freeze returns once no process of the machine runs, not even one that only computes, until Thaw.
+	// It is for a machine that was restored and is not in use yet.
+	Freeze(ctx context.Context) error
+	Thaw()
 	// OnMemoryKill replaces the callback for out-of-memory kills.
 	OnMemoryKill(MemoryKill)
 	CPUTime() (time.Duration, error)

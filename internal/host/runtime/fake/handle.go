@@ -68,6 +68,13 @@ func (h *handle) Done() <-chan struct{}             { return h.ctx.Done() }
 func (h *handle) Cause() string                     { return read(h.machine, &h.machine.cause) }
 func (h *handle) InGateway(work func() error) error { return work() }
 
+func (h *handle) Freeze(context.Context) error {
+	h.update(func() { h.machine.frozen = true })
+	return nil
+}
+
+func (h *handle) Thaw() { h.update(func() { h.machine.frozen = false }) }
+
 func (h *handle) OnMemoryKill(notify runtime.MemoryKill) {
 	h.update(func() { h.machine.onMemoryKill = notify })
 }

@@ -3,6 +3,7 @@
 package fake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -38,6 +39,8 @@ type Host struct {
 	calls    map[Op]int
 	scripts  []script
 	ran      []Process
+	// saturated starves the starts that yield the CPU.
+	saturated bool
 }
 
 // NewHost returns a host with no machines. Close it at the end of the test.
@@ -80,6 +83,15 @@ func (h *Host) MemoryUse() (bytes int64) {
 		}
 	}
 	return bytes
+}
+
+// SetSaturated says whether other work takes all of the CPU. A background start then stands still until promoted.
+func (h *Host) SetSaturated(saturated bool) { h.update(func() { h.saturated = saturated }) }
+
+func (h *Host) awaitCPU(ctx, promoted context.Context) error {
+	promoted = cmp.Or(promoted, ctx)
+	defer context.AfterFunc(promoted, func() { h.update(func() {}) })()
+	return h.await(ctx, func() bool { return !h.saturated || promoted.Err() != nil })
 }
 
 // List implements machine.StateDir.
@@ -165,6 +177,11 @@ func (d driver) Start(ctx context.Context, options runtime.Options) (runtime.Mac
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(d.server, cancel)()
+	if options.Background {
+		if err := d.host.awaitCPU(ctx, options.Promoted); err != nil {
+			return nil, err
+		}
+	}
 	time.Sleep(Latency)
 	err := errors.Join(d.host.runHooks(ctx, op, nil), d.server.Err())
 	if err == nil && op == Restore {

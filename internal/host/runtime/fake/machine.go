@@ -48,12 +48,12 @@ type Machine struct {
 
 	state
 	// cause is empty until the machine stops.
-	cause          string
-	halted, saving bool
-	saveCost       int64
-	cpuTime        time.Duration
-	network        *model.Network
-	onMemoryKill   runtime.MemoryKill
+	cause                  string
+	halted, frozen, saving bool
+	saveCost               int64
+	cpuTime                time.Duration
+	network                *model.Network
+	onMemoryKill           runtime.MemoryKill
 }
 
 func (h *Host) start(options runtime.Options, from state) *Machine {
@@ -121,7 +121,7 @@ func (m *Machine) IsHalted() bool {
 	return !m.runsLocked()
 }
 
-func (m *Machine) runsLocked() bool { return !m.halted && !m.saving }
+func (m *Machine) runsLocked() bool { return !m.halted && !m.frozen && !m.saving }
 
 func read[T any](m *Machine, field *T) T {
 	m.host.mu.Lock()

@@ -143,6 +143,15 @@ func (e *Env) Done() <-chan struct{} { return e.Alive.Done() }
 
 func (e *Env) Promote() error { return e.Cgroup.SetBackground(false) }
 
+func (e *Env) Freeze(ctx context.Context) error {
+	if err := e.Cgroup.CheckFreezer(); err != nil {
+		return err
+	}
+	return e.Cgroup.Freeze(ctx)
+}
+
+func (e *Env) Thaw() { e.Cgroup.Thaw() }
+
 func (e *Env) CPUTime() (time.Duration, error) { return e.Cgroup.CPUTime() }
 
 func (e *Env) Usage() (runtime.Usage, error) {

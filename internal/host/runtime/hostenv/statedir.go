@@ -3,6 +3,7 @@
 package hostenv
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -64,6 +65,9 @@ func (s *StateDir) Create(options runtime.Options, limits cgroup.Limits) (*Env, 
 	}
 	if err == nil && options.Background {
 		err = e.Cgroup.SetBackground(true)
+		if options.Promoted != nil {
+			context.AfterFunc(options.Promoted, func() { _ = e.Promote() }) // It fails only if the machine is gone.
+		}
 	}
 	if err == nil {
 		e.Console, err = NewConsole(ConsoleBytes)
