@@ -16,6 +16,8 @@ import (
 	"cubby/e2e/harness"
 )
 
+const defaultPoolSize = 2
+
 // idleUsage is what a server holds when it has only its pool.
 type idleUsage struct {
 	harness.Resources
@@ -74,8 +76,20 @@ func (s *soak) idleAfterWarmUp() (now idleUsage) {
 	return now
 }
 
+// awaitSmallPools waits until the pools have forgotten the load, which takes five minutes, and only base's is left.
+func (s *soak) awaitSmallPools() {
+	for deadline := time.Now().Add(6 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
+		pools, err := s.api.Pools(s.t.Context())
+		harness.Must(s.t, err)
+		if len(pools) == 1 && pools[0].Target <= defaultPoolSize {
+			return
+		}
+	}
+}
+
 // awaitIdle allows for garbage that is not yet collected, and for the goroutines of the database's idle connections.
 func (s *soak) awaitIdle(began idleUsage) {
+	s.awaitSmallPools()
 	var now idleUsage
 	harness.Eventually(s.t, func() error {
 		now = s.measure()

@@ -7,12 +7,14 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"cubby/internal/host/egress"
+	"cubby/internal/host/pool"
 	"cubby/internal/model"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
@@ -47,7 +49,7 @@ type Config struct {
 	Overcommit                    float64
 	MaxProcesses                  int
 	VolumeSizeMB                  int
-	PoolSize                      int
+	PoolSize, PoolMemoryPercent   int
 	StandbyTime                   time.Duration
 	MaxBuilds                     int
 	BuildTimeout                  time.Duration
@@ -60,24 +62,25 @@ type Config struct {
 // DefaultConfig needs only a data directory.
 func DefaultConfig() Config {
 	return Config{
-		Profiles:        policy.Shipped(),
-		Cluster:         defaultClusterConfig,
-		Listen:          "127.0.0.1:8787",
-		DefaultRuntime:  model.GVisor,
-		DefaultLifetime: 5 * time.Minute,
-		MaxLifetime:     24 * time.Hour,
-		Overcommit:      20,
-		MaxProcesses:    1024,
-		VolumeSizeMB:    volume.DefaultSizeMB,
-		PoolSize:        2,
-		StandbyTime:     10 * time.Second,
-		MaxBuilds:       2,
-		BuildTimeout:    2 * time.Hour,
-		Prebuild:        true,
-		MaxTasks:        64,
-		TaskStorageMB:   1024,
-		TaskRetention:   7 * 24 * time.Hour,
-		AuditRetention:  90 * 24 * time.Hour,
+		Profiles:          policy.Shipped(),
+		Cluster:           defaultClusterConfig,
+		Listen:            "127.0.0.1:8787",
+		DefaultRuntime:    model.GVisor,
+		DefaultLifetime:   5 * time.Minute,
+		MaxLifetime:       24 * time.Hour,
+		Overcommit:        20,
+		MaxProcesses:      1024,
+		VolumeSizeMB:      volume.DefaultSizeMB,
+		PoolSize:          2,
+		PoolMemoryPercent: 10,
+		StandbyTime:       10 * time.Second,
+		MaxBuilds:         2,
+		BuildTimeout:      2 * time.Hour,
+		Prebuild:          true,
+		MaxTasks:          64,
+		TaskStorageMB:     1024,
+		TaskRetention:     7 * 24 * time.Hour,
+		AuditRetention:    90 * 24 * time.Hour,
 		// These are round figures, for the operator to replace.
 		Prices: project.Prices{CPUHour: 0.05, MemoryGBHour: 0.01, StorageGBMonth: 0.1},
 	}
@@ -129,8 +132,10 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(duration.Setting(&c.AuditRetention), "audit-retention", "how long the audit log keeps an entry")
 	c.Cluster.addFlags(flags)
 	flags.IntVar(&c.PoolSize, "pool-size", c.PoolSize,
-		"ready sandboxes for each built-in template; other pools follow demand up to twice this")
-	flags.StringToIntVar(&c.PoolSizes, "pool", c.PoolSizes, "a template's own pool size, as NAME=N; may be repeated")
+		"the fewest ready sandboxes for each built-in template; 0 also keeps pools from following demand")
+	flags.IntVar(&c.PoolMemoryPercent, "pool-memory-percent", c.PoolMemoryPercent,
+		"the share of the host's memory that pools may grow into as they follow demand")
+	flags.StringToIntVar(&c.PoolSizes, "pool", c.PoolSizes, "a template's own, fixed pool size, as NAME=N; may be repeated")
 }
 
 // Load fills in the flags that were not given, from the environment and then the file.
@@ -160,6 +165,7 @@ func isSetting(name string) bool { return name != "help" && name != "json" && na
 
 const (
 	maxPoolSize     = 1000
+	maxPoolPercent  = 50
 	shortestAPIKey  = 16
 	fewestProcesses = 16
 	century         = 100 * 365 * 24 * time.Hour
@@ -179,6 +185,8 @@ func (c *Config) check() error {
 		return fmt.Errorf("max-processes is %d, and must be from %d to %d", c.MaxProcesses, fewestProcesses, 1<<13)
 	case c.MaxBuilds < 1 || c.BuildTimeout < time.Second:
 		return errors.New("max-builds must be 1 or more, and build-timeout a second or more")
+	case c.PoolMemoryPercent < 0 || c.PoolMemoryPercent > maxPoolPercent:
+		return fmt.Errorf("pool-memory-percent is %d, and must be from 0 to %d", c.PoolMemoryPercent, maxPoolPercent)
 	case c.PoolSize < 0 || c.PoolSize > maxPoolSize:
 		return fmt.Errorf("pool-size is %d, and must be from 0 to %d", c.PoolSize, maxPoolSize)
 	case c.APIKey != "" && len(c.APIKey) < shortestAPIKey:
@@ -211,4 +219,12 @@ func (c *Config) check() error {
 		}
 	}
 	return nil
+}
+
+func (c *Config) poolLimits() pool.Limits {
+	limits := pool.Limits{Cores: runtime.GOMAXPROCS(0), MaxSteadySize: 2 * c.PoolSize}
+	if c.PoolSize > 0 {
+		limits.MemoryPercent = c.PoolMemoryPercent
+	}
+	return limits
 }

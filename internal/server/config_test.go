@@ -61,6 +61,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"pool-size: 1\n---\npool-size: 2": "second document",
 		"\nprofiles:\n  a:\n    cpu: 1":   `line 4: there is no setting "cpu"`,
 		"profiles: {}\nProfiles: {}":      "line 2: profiles is already set on line 1",
+		"pool-memory-percent: 51":         "pool-memory-percent is 51",
 		"overcommit: 0.5":                 "overcommit is 0.5",
 		"max-lifetime: 300":               `"--max-lifetime" flag: "300" needs a unit: write 300s`,
 	} {

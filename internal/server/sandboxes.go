@@ -74,7 +74,7 @@ func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err err
 		MaxLifetime:     s.config.MaxLifetime,
 		StandbyTime:     s.config.StandbyTime,
 		MaxProcesses:    s.config.MaxProcesses,
-		MaxDemandPool:   2 * s.config.PoolSize,
+		PoolLimits:      s.config.poolLimits(),
 		ReserveDisks:    s.config.ReserveDisks,
 		Preboot:         s.config.PoolSize > 0,
 		CacheBytes:      int64(s.config.Cluster.CacheMB) << 20,

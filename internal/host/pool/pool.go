@@ -15,168 +15,226 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact"
 	"cubby/internal/storage/image"
+	"cubby/internal/storage/snapstore"
 	"cubby/internal/util/metrics"
 	"cubby/internal/util/wait"
 	"cubby/internal/util/workgroup"
 )
 
-// demandWindow is how far back a pool that follows demand looks.
-const demandWindow = 5 * time.Minute
+// Limits bounds the pools of one host.
+type Limits struct {
+	// Cores is how many starts the host can run side by side.
+	Cores int
+	// MemoryPercent is the share of the host's memory for the machines that demand adds to pools.
+	MemoryPercent int
+	// MaxSteadySize caps what creates that come in no bursts add to a pool.
+	MaxSteadySize int
+}
 
 // Config is what Pools is made from.
 type Config struct {
+	Limits
 	Host      *machine.Host
-	Runtimes  machine.Runtimes
 	Artifacts *artifact.Store
 	Images    *image.Store
+	Snapshots *snapstore.Store
 	Warmer    *Warmer
 	// Work runs the refills.
 	Work *workgroup.Group
-	// MaxDemandSize caps the pools that follow demand.
-	MaxDemandSize int
 }
 
-// Pools holds a pool for each template build, runtime and size that is in demand.
+// Pools holds a pool for each template build or snapshot, runtime and size that is in demand.
 type Pools struct {
 	config  Config
 	changed wait.Signal
 	// lastRequest is when a client last asked for something, in Unix nanoseconds.
 	lastRequest atomic.Int64
 
-	// mu guards all and the pools in it. Nothing slow happens under it.
-	mu  sync.Mutex
-	all map[model.PoolKey]*pool
+	// mu guards the fields below, and the pools. Nothing slow happens under it.
+	mu sync.Mutex
+	// all is oldest first, so that ties between pools are always broken in the same way.
+	all []*pool
+	// budget is how many bytes demand may add to the pools.
+	budget int64
+	// busyCores counts the refills that are under way and not overdue.
+	busyCores int
+	evictedAt time.Time
 }
+
+// sizing says what the operator has chosen for a pool.
+type sizing int
+
+const (
+	followsDemand sizing = iota
+	atLeast
+	exactly
+)
 
 // pool holds machines that nobody has used. A machine that is taken never returns.
 type pool struct {
 	source model.Source
 	unpin  func()
 	ready  []*machine.Machine
-	// fixedSize is what the operator chose, or nil to follow demand.
-	fixedSize *int
-	// claims holds the times of the latest few.
-	claims       []time.Time
+	// refills are under way, oldest first, and no create has taken them over.
+	refills []*refill
+
+	sizing     sizing
+	chosenSize int
+	demand     demand
+	// measuredBytes is the memory that the latest machine took.
+	measuredBytes int64
+	// The pool is filled to target, and emptied to limit. The gap keeps a small change in free memory from doing either.
+	target, limit int
+
 	hits, misses int64
-	// busy is set while a slow refill runs beside the loop.
-	busy     bool
-	failures int
-	lastErr  error
-	retryAt  time.Time
+	missedAt     time.Time
+	// shortSince is when the pool fell below its target, or zero.
+	shortSince time.Time
+	failures   int
+	lastErr    error
+	retryAt    time.Time
 }
 
 // New returns pools that stay empty until StartRefilling.
 func New(config Config) *Pools {
-	p := &Pools{config: config, changed: wait.NewSignal(), all: map[model.PoolKey]*pool{}}
+	p := &Pools{config: config, changed: wait.NewSignal()}
 	config.Host.AddEvictor(p.evictOne)
 	return p
 }
 
-// target is how many machines should be ready. A single create is no demand.
-func (p *pool) target() int {
-	if p.fixedSize != nil {
-		return *p.fixedSize
-	}
-	p.claims = slices.DeleteFunc(p.claims, func(at time.Time) bool { return time.Since(at) > demandWindow })
-	return max(len(p.claims)-1, 0)
-}
+func (p *pool) isSnapshot() bool { return p.source.Spec.Snapshot.ID != "" }
 
-func (p *pool) takeOldest() *machine.Machine {
-	oldest := p.ready[0]
-	p.ready = slices.Delete(p.ready, 0, 1)
-	return oldest
+func (p *pool) take(index int) *machine.Machine {
+	taken := p.ready[index]
+	p.ready = slices.Delete(p.ready, index, index+1)
+	return taken
 }
 
 func (p *Pools) poolLocked(source model.Source) *pool {
 	key := source.PoolKey()
-	if p.all[key] == nil {
-		p.all[key] = &pool{source: source, unpin: p.config.Artifacts.Pin(source.Spec)}
+	if i := slices.IndexFunc(p.all, func(each *pool) bool { return each.source.PoolKey() == key }); i >= 0 {
+		return p.all[i]
 	}
-	return p.all[key]
+	// A snapshot is not pinned, or one that is deleted or replaced would keep its disk space.
+	added := &pool{source: source, unpin: p.config.Artifacts.Pin(model.MachineSpec{Image: source.Spec.Image})}
+	p.all = append(p.all, added)
+	return added
 }
 
-// SetSize keeps that many machines of a template build ready, and its image from being collected.
-func (p *Pools) SetSize(source model.Source, size int) {
+// SetSize keeps exactly that many machines of a template build ready, and its image from being collected.
+func (p *Pools) SetSize(source model.Source, size int) { p.choose(source, exactly, size) }
+
+// SetMinimum is SetSize for a pool that bursts of creates may enlarge.
+func (p *Pools) SetMinimum(source model.Source, size int) { p.choose(source, atLeast, size) }
+
+func (p *Pools) choose(source model.Source, how sizing, size int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.poolLocked(source).fixedSize = &size
+	chosen := p.poolLocked(source)
+	chosen.sizing, chosen.chosenSize = how, size
 	p.changed.Notify()
 }
 
-// Drop empties the pools of a template build that is no longer in service.
+// Drop empties the pools of a template build or a snapshot that is no longer in service.
 func (p *Pools) Drop(buildID string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for key, each := range p.all {
-		if key.BuildID == buildID {
-			each.fixedSize, each.claims = nil, nil
+	for _, each := range p.all {
+		if each.source.BuildID == buildID {
+			each.sizing, each.chosenSize, each.demand = followsDemand, 0, nil
 		}
 	}
 	p.changed.Notify()
 }
 
-// Take initializes a pooled machine for a new sandbox. It returns nil if no pool can serve the record.
+// Take initializes a pooled machine for a new sandbox. If none is ready, it takes over a refill
+// that is under way. It returns nil if no pool can serve the record.
 func (p *Pools) Take(ctx context.Context, record model.Sandbox) *machine.Machine {
-	// A snapshot has no pool, since its processes must not run before anyone has asked for them.
-	if record.Spec.Snapshot.ID != "" || p.config.Host.CheckStart(ctx, record.Spec) != nil {
+	if !p.mayPool(record) || p.config.Host.CheckStart(ctx, record.Spec) != nil {
 		return nil
 	}
-	m := p.claim(record.Source)
+	m, takenOver := p.claim(record.Source)
+	if takenOver != nil {
+		m = takenOver.await(ctx)
+	}
 	if m == nil {
 		return nil
 	}
-	// The image may have been damaged while the machine waited.
-	if p.config.Images.Check(ctx, record.Spec.Image) != nil || m.Init(ctx, record) != nil {
-		m.Remove()
+	if p.handOver(ctx, m, record) != nil {
+		discard(m, "broken")
 		return nil
 	}
 	return m
 }
 
-func (p *Pools) claim(source model.Source) *machine.Machine {
+// handOver first checks what the machine has yet to read, which may have been damaged while it waited.
+func (p *Pools) handOver(ctx context.Context, m *machine.Machine, record model.Sandbox) error {
+	if err := p.config.Images.Check(ctx, record.Spec.Image); err != nil {
+		return err
+	}
+	if snapshot := record.Spec.Snapshot; snapshot.HasMemory() {
+		if err := p.config.Artifacts.CheckMemory(ctx, snapshot.ID); err != nil {
+			return err
+		}
+		m.Thaw()
+	}
+	return m.Init(ctx, record)
+}
+
+func (p *Pools) mayPool(record model.Sandbox) bool {
+	snapshot := record.Spec.Snapshot
+	switch {
+	case snapshot.ID == "":
+		return true
+	case p.config.MemoryPercent == 0:
+		return false
+	case snapshot.HasMemory():
+		// Restored processes must find their volumes from the first moment.
+		return !snapshot.Volumes && len(record.Settings.Volumes) == 0
+	}
+	// A service that starts from saved files may need its owner's network.
+	return !record.Spec.HasService()
+}
+
+// claim counts a create, and returns a ready machine, or else a refill that is now the caller's, or neither.
+func (p *Pools) claim(source model.Source) (*machine.Machine, *refill) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer p.changed.Notify()
 	from := p.poolLocked(source)
-	from.claims = append(from.claims, time.Now())
-	from.claims = from.claims[max(len(from.claims)-p.config.MaxDemandSize-1, 0):]
-	if len(from.ready) == 0 {
-		from.misses++
-		metrics.PoolClaim("miss")
-		return nil
+	from.demand.add(time.Now(), len(from.ready) >= max(from.target, 1))
+	if len(from.ready) > 0 {
+		from.hits++
+		metrics.PoolClaim("hit")
+		return from.take(0), nil
 	}
-	from.hits++
-	metrics.PoolClaim("hit")
-	return from.takeOldest()
-}
-
-// evictOne removes a machine of the fullest pool, and reports whether there was one.
-func (p *Pools) evictOne() bool {
-	p.mu.Lock()
-	fullest := new(pool)
-	for _, each := range p.all {
-		if len(each.ready) > len(fullest.ready) {
-			fullest = each
+	from.misses++
+	from.missedAt = time.Now()
+	// A refill that follows a failed one is likely to fail too, and would only delay the error.
+	if from.failures == 0 {
+		if takenOver := from.takeRefill(); takenOver != nil {
+			metrics.PoolClaim("takeover")
+			return nil, takenOver
 		}
 	}
-	if len(fullest.ready) == 0 {
-		p.mu.Unlock()
-		return false
-	}
-	evicted := fullest.takeOldest()
-	p.mu.Unlock()
-	evicted.Remove()
-	return true
+	metrics.PoolClaim("miss")
+	return nil, nil
+}
+
+func discard(m *machine.Machine, reason string) {
+	metrics.PoolDiscard(reason)
+	m.Remove()
 }
 
 // Counts describes every pool of this host.
 func (p *Pools) Counts() (all []model.PoolCount) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for key, each := range p.all {
+	p.resizeLocked()
+	for _, each := range p.all {
 		count := model.PoolCount{
-			TemplateID: each.source.TemplateID, Alias: each.source.Alias, PoolKey: key,
-			Ready: len(each.ready), Target: each.target(), Hits: each.hits, Misses: each.misses,
+			TemplateID: each.source.TemplateID, Alias: each.source.Alias, PoolKey: each.source.PoolKey(),
+			Ready: len(each.ready), Target: each.target, Hits: each.hits, Misses: each.misses,
 		}
 		if each.lastErr != nil {
 			count.Error, count.RetryAt = each.lastErr.Error(), each.retryAt

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"cubby/internal/host/pool"
 	"cubby/internal/host/runtime/fake"
 	"cubby/internal/model"
 	"cubby/internal/service/sandbox"
@@ -17,12 +18,17 @@ import (
 	"cubby/internal/storage/snapstore"
 )
 
+const cores = 4
+
 var errInjected = errors.New("an injected failure")
 
 func run(t *testing.T, test func(*testing.T, *servicetest.Server)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		test(t, servicetest.New(t, func(config *lifecycle.Config) { config.MaxDemandPool = 2 }))
+		test(t, servicetest.New(t, func(config *lifecycle.Config) {
+			config.PoolLimits = pool.Limits{Cores: cores, MemoryPercent: 10, MaxSteadySize: 2}
+			config.StandbyTime = time.Minute
+		}))
 	})
 }
 

@@ -52,7 +52,8 @@ func (s *Service) prepareAtStart() {
 
 // preparesAtStart reports whether the server prepares a template without being asked.
 func (s *Service) preparesAtStart(template *builtIn) bool {
-	hasPool := s.poolSize(template, 0) > 0 || len(s.sizedPoolsOf(template.names()...)) > 0
+	own := s.ownPool(template)
+	hasPool := !own.grows && own.Count > 0 || len(s.sizedPoolsOf(template.names()...)) > 0
 	return hasPool || s.BuildAtStart && (!template.onRequest || s.isBuilt(template))
 }
 

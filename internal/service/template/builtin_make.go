@@ -35,7 +35,7 @@ func (s *Service) makeBuiltIn(template *builtIn) (model.Source, error) {
 	if err != nil && !apierr.Is(err, apierr.Unavailable) && !errors.Is(err, syscall.ENOSPC) {
 		return model.Source{}, err
 	}
-	s.setPools(source, append(s.sizedPoolsOf(template.names()...), SizedPool{Count: s.poolSize(template, s.PoolSize)}))
+	s.setPools(source, append(s.sizedPoolsOf(template.names()...), s.ownPool(template)))
 	return source, nil
 }
 

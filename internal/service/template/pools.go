@@ -18,6 +18,8 @@ type SizedPool struct {
 	Template, Runtime string
 	Size              model.Size
 	Count             int
+	// grows makes Count a minimum.
+	grows bool
 }
 
 // pooledNames lists the templates for which the operator asks for a pool.
@@ -38,26 +40,31 @@ func (s *Service) sizedPoolsOf(names ...string) []SizedPool {
 
 // setPools sets the sizes of a build's pools. Of pools with the same runtime and size, the largest count wins.
 func (s *Service) setPools(source model.Source, pools []SizedPool) {
-	counts := map[SizedPool]int{}
+	merged := map[model.PoolKey]SizedPool{}
 	for _, pool := range pools {
-		kind := SizedPool{
+		key := model.PoolKey{
 			Runtime: cmp.Or(pool.Runtime, source.Spec.Runtime), Size: sandbox.OverlaySize(source.Spec.Size, pool.Size),
 		}
-		counts[kind] = max(counts[kind], pool.Count)
+		merged[key] = SizedPool{Count: max(merged[key].Count, pool.Count), grows: merged[key].grows || pool.grows}
 	}
-	for kind, count := range counts {
-		source.Spec.Runtime, source.Spec.Size = kind.Runtime, kind.Size
-		s.Pools.SetSize(source, count)
+	for key, pool := range merged {
+		source.Spec.Runtime, source.Spec.Size = key.Runtime, key.Size
+		if pool.grows {
+			s.Pools.SetMinimum(source, pool.Count)
+		} else {
+			s.Pools.SetSize(source, pool.Count)
+		}
 	}
 }
 
-func (s *Service) poolSize(template *builtIn, otherwise int) int {
+// ownPool is the pool of a built-in template at its own runtime and size. It grows unless the operator has fixed it.
+func (s *Service) ownPool(template *builtIn) SizedPool {
 	for _, name := range template.names() {
 		if size, chosen := s.PoolSizes[name]; chosen {
-			return size
+			return SizedPool{Count: size}
 		}
 	}
-	return otherwise
+	return SizedPool{Count: s.PoolSize, grows: true}
 }
 
 func (c Config) checkPoolNames() error {

@@ -38,9 +38,9 @@ type Config struct {
 	Runtime string
 	// BaseImage is an OCI image to make "base" from, in place of Debian.
 	BaseImage string
-	// PoolSize is how many sandboxes of each built-in template are kept ready.
+	// PoolSize is the fewest sandboxes of each built-in template that are kept ready.
 	PoolSize int
-	// PoolSizes overrides PoolSize for the templates that it names, as "[project/]name[:tag]".
+	// PoolSizes fixes the pools of the templates that it names, as "[project/]name[:tag]".
 	PoolSizes map[string]int
 	// SizedPools are kept in addition to those pools.
 	SizedPools []SizedPool

@@ -20,7 +20,7 @@ type instruments struct {
 	registry                      *prometheus.Registry
 	requests, phases              *prometheus.HistogramVec
 	claims, denials, tasks        *prometheus.CounterVec
-	hostMemory                    *prometheus.CounterVec
+	discards, hostMemory          *prometheus.CounterVec
 	memoryKills, capacityRefusals prometheus.Counter
 }
 
@@ -47,7 +47,9 @@ var all = sync.OnceValue(func() *instruments {
 		requests: seconds("cubby_request_duration_seconds", "How long the API took to answer.", "route", "code"),
 		phases: seconds("cubby_phase_duration_seconds",
 			"How long each phase of starting or saving a machine took.", "phase"),
-		claims: counts("cubby_pool_claims_total", "Creates that asked a pool.", "result", "hit", "miss"),
+		claims: counts("cubby_pool_claims_total", "Creates that asked a pool.", "result", "hit", "takeover", "miss"),
+		discards: counts("cubby_pool_discards_total", "Machines that were started for a pool and never used.",
+			"reason", "surplus", "evicted", "broken"),
 		denials: counts("cubby_egress_denied_total",
 			"Lookups, connections and requests that the gateway denied.", "protocol", "dns", "tcp", "udp", "http", "tls"),
 		tasks: counts("cubby_tasks_ended_total", "Tasks that have ended.", "status", "succeeded", "failed",
@@ -74,8 +76,11 @@ func Phase(name string) (done func()) {
 	return func() { timer.ObserveDuration() }
 }
 
-// PoolClaim counts a "hit" or a "miss".
+// PoolClaim counts a "hit", a "takeover" or a "miss".
 func PoolClaim(result string) { all().claims.WithLabelValues(result).Inc() }
+
+// PoolDiscard counts a pooled machine that is removed unused.
+func PoolDiscard(reason string) { all().discards.WithLabelValues(reason).Inc() }
 
 // EgressDenied counts a denial.
 func EgressDenied(protocol string) { all().denials.WithLabelValues(protocol).Inc() }

@@ -33,7 +33,8 @@ type Config struct {
 	Fence    machine.Fence
 
 	DefaultLifetime, MaxLifetime, StandbyTime time.Duration
-	MaxProcesses, MaxDemandPool               int
+	MaxProcesses                              int
+	PoolLimits                                pool.Limits
 	ReserveDisks, Preboot                     bool
 	CacheBytes                                int64
 }
@@ -63,12 +64,12 @@ func New(ctx context.Context, c Config) *Stack {
 	warmer := pool.NewWarmer(pool.WarmerConfig{
 		Host: host, Runtimes: c.Runtimes, Snapshots: c.Snapshots, Work: work, MaxProcesses: c.MaxProcesses,
 	})
-	// Standby comes first, so that its machines are evicted before pooled ones.
-	standby := pool.NewStandby(host, work, c.StandbyTime)
+	// The pools come first, so that their machines are evicted before those on standby.
 	pools := pool.New(pool.Config{
-		Host: host, Runtimes: c.Runtimes, Artifacts: artifacts, Images: c.Images, Warmer: warmer, Work: work,
-		MaxDemandSize: c.MaxDemandPool,
+		Limits: c.PoolLimits,
+		Host:   host, Artifacts: artifacts, Images: c.Images, Snapshots: c.Snapshots, Warmer: warmer, Work: work,
 	})
+	standby := pool.NewStandby(host, work, c.StandbyTime)
 	manager := sandbox.NewManager(sandbox.Config{
 		DB: c.DB, Artifacts: artifacts, Snapshots: c.Snapshots, Images: c.Images, Host: host, Runtimes: c.Runtimes,
 		Pools: pools, Warmer: warmer, Standby: standby, Work: work, DefaultLifetime: c.DefaultLifetime,
