@@ -28,9 +28,13 @@ func rootCommand() *cobra.Command {
 
 It starts servers of its own, and needs root, runc and an otherwise quiet host.
 The cluster's benchmark also needs postgres and weed (SeaweedFS) in PATH.
-The benchmarks are ` + strings.Join(bench.Names(), ", ") + ".",
-		Example: "  sudo cubby bench\n  sudo cubby bench pool command --json\n  sudo cubby bench runtimes " +
-			"--microvm kvm",
+With --against, the baseline is another build of cubby, and the two take turns.
+The benchmarks are ` + strings.Join(bench.Names(), ", ") + `.
+The last stands for all from back-to-back on.`,
+		Example: `  sudo cubby bench
+  sudo cubby bench pool command --json
+  sudo cubby bench runtimes --microvm kvm
+  sudo cubby bench sustained --against ./cubby-old`,
 		ValidArgs:         bench.Names(),
 		Args:              cobra.ArbitraryArgs,
 		SilenceErrors:     true,
@@ -40,6 +44,11 @@ The benchmarks are ` + strings.Join(bench.Names(), ", ") + ".",
 			var err error
 			if options.Target, err = targetOf(cmd); err != nil {
 				return err
+			}
+			if cmd.Flag("against").Changed {
+				if options.Against, err = binaryOf(cmd, "against"); err != nil {
+					return err
+				}
 			}
 			options.Only = names
 			options.Progress = func(name string) { notice("measuring %s", name) }
@@ -57,6 +66,7 @@ The benchmarks are ` + strings.Join(bench.Names(), ", ") + ".",
 	cmd.PersistentFlags().String("binary", "cubby", "the cubby binary to measure")
 	cmd.PersistentFlags().String("data-dir", "",
 		"the server's data directory (default $"+local.DataDirVariable+" or "+local.DefaultDataDir+")")
+	cmd.Flags().String("against", "", "another cubby binary, to measure in turns with this one as its baseline")
 	cmd.Flags().IntVar(&options.Rounds, "rounds", 50, "how many times a quick thing is timed")
 	cmd.Flags().Float64Var(&options.Scale, "scale", 1, "shrink counts and sizes to this share, for a trial run")
 	cmd.Flags().StringVar(&options.MicroVM, "microvm", "",
@@ -74,12 +84,17 @@ func completeFlag(cmd *cobra.Command, flag string, values ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func targetOf(cmd *cobra.Command) (bench.Target, error) {
-	binary, err := exec.LookPath(cmd.Flag("binary").Value.String())
+// binaryOf returns the absolute path of the program that a flag names.
+func binaryOf(cmd *cobra.Command, flag string) (string, error) {
+	binary, err := exec.LookPath(cmd.Flag(flag).Value.String())
 	if err != nil {
-		return bench.Target{}, fmt.Errorf("--binary must name a cubby binary: %w", err)
+		return "", fmt.Errorf("--%s must name a cubby binary: %w", flag, err)
 	}
-	binary, err = filepath.Abs(binary)
+	return filepath.Abs(binary)
+}
+
+func targetOf(cmd *cobra.Command) (bench.Target, error) {
+	binary, err := binaryOf(cmd, "binary")
 	return bench.Target{Binary: binary, DataDir: client.DataDir(cmd.Flag("data-dir").Value.String())}, err
 }
 
@@ -99,7 +114,11 @@ func printRows(out io.Writer, rows []bench.Row) error {
 			if row.Met {
 				verdict = "met"
 			}
-			target = fmt.Sprintf("%g\t%s", row.Target, verdict)
+			unit := "x"
+			if row.Absolute {
+				unit = " " + row.Unit
+			}
+			target = fmt.Sprintf("%g%s\t%s", row.Target, unit, verdict)
 		}
 		fmt.Fprintf(table, "%s\t%.1f %s\t%s\t%s\t%s\n", row.Work, row.Cubby.Median, row.Unit, spread, baseline, target)
 	}

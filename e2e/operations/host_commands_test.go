@@ -45,6 +45,12 @@ func TestDoctorAndBench(t *testing.T) {
 		math.Abs(rows[0].Ratio*rows[0].Baseline.Median-rows[0].Cubby.Median) > 1e-6 {
 		t.Errorf("bench gave %+v", rows)
 	}
+	var compared []bench.Row
+	u.JSON(&compared, "bench", "back-to-back", "--against", u.Binary, "--rounds", "1", "--scale", "0.02")
+	if len(compared) != 2 || compared[0].Ratio <= 0 || compared[1].Baseline == nil || compared[1].Baseline.Samples != 2 {
+		t.Errorf("bench --against gave %+v", compared)
+	}
+	u.Exits(1, "--against must name", "bench", "--against", filepath.Join(onPath, "nothing"))
 	u.Exits(1, "no benchmark", "bench", "nothing")
 
 	var reports []bench.PatternReport

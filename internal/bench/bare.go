@@ -43,16 +43,15 @@ func (r *rig) baseImage(of *server) (image.Image, string) {
 	return made, images.Path(made.Digest)
 }
 
-func (r *rig) serverBesideRunsc() (*server, *runscBaseline) {
-	s := r.startServer("--pool-size=0", "--pause-linger=0")
-	_, path := r.baseImage(s)
+func (r *rig) newRunscBaseline(beside *server) *runscBaseline {
+	_, path := r.baseImage(beside)
 	baseline := &runscBaseline{rig: r, image: path, snapshot: filepath.Join(r.dir, "snapshot")}
 	first := baseline.prepare()
 	first.start("run")
 	must(first.agent.Control.Warm(r.ctx, connect.NewRequest(&controlpb.WarmRequest{})))
 	first.checkpoint(baseline.snapshot)
 	check(first.remove())
-	return s, baseline
+	return baseline
 }
 
 // bareMachine has its folder, network and cgroup made ahead, off the clock.

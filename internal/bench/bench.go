@@ -10,36 +10,71 @@ import (
 	"strings"
 )
 
-// benchmarks are groups of rows that share a set-up.
-var benchmarks = []struct {
+// benchmark is a group of rows that share a set-up.
+type benchmark struct {
 	name string
 	run  func(*rig)
-}{
-	{"pool", measurePool},
-	{"command", measureCommand},
-	{"execute", measureExecute},
-	{"restore", measureRestore},
-	{"burst", measureBurst},
-	{"transfer", measureTransfer},
-	{"egress", measureEgress},
-	{"idle", measureIdle},
-	{"records", measureRecords},
-	{"rebuild", measureRebuild},
-	{"interpreter", measureInterpreter},
-	{"cluster", measureCluster},
-	{"container-pool", measureContainerPool},
-	{"container-start", measureContainerStart},
-	{"container-job", measureContainerJob},
-	{"workloads", measureWorkloads},
-	{"runtimes", measureRuntimes},
+	// thisBuildOnly marks one that needs more than the flags and the API of every release.
+	thisBuildOnly bool
 }
 
-// Names lists the benchmarks in the order that they run.
+// Sustained names all of sustainedBenchmarks.
+const Sustained = "sustained"
+
+// sustainedBenchmarks measure what sandboxes cost a server that is in steady use.
+var sustainedBenchmarks = []benchmark{
+	{name: "back-to-back", run: measureBackToBack},
+	{name: "at-once", run: measureAtOnce},
+	{name: "repeated-bursts", run: measureRepeatedBursts},
+	{name: "first-command", run: measureFirstCommand},
+	{name: "spawn", run: measureSpawn},
+	{name: "first-cell", run: measureFirstCell},
+	{name: "idle-memory", run: measureIdleMemory},
+	{name: "sleeping", run: measureSleeping, thisBuildOnly: true},
+}
+
+var benchmarks = append([]benchmark{
+	{name: "pool", run: measurePool},
+	{name: "command", run: measureCommand},
+	{name: "execute", run: measureExecute},
+	{name: "restore", run: measureRestore},
+	{name: "burst", run: measureBurst},
+	{name: "transfer", run: measureTransfer},
+	{name: "egress", run: measureEgress},
+	{name: "idle", run: measureIdle},
+	{name: "records", run: measureRecords, thisBuildOnly: true},
+	{name: "rebuild", run: measureRebuild},
+	{name: "interpreter", run: measureInterpreter},
+	{name: "cluster", run: measureCluster},
+	{name: "container-pool", run: measureContainerPool},
+	{name: "container-start", run: measureContainerStart},
+	{name: "container-job", run: measureContainerJob},
+	{name: "workloads", run: measureWorkloads},
+	{name: "runtimes", run: measureRuntimes},
+}, sustainedBenchmarks...)
+
+// Names lists the benchmarks in the order that they run, and then Sustained.
 func Names() (names []string) {
 	for _, each := range benchmarks {
 		names = append(names, each.name)
 	}
-	return names
+	return append(names, Sustained)
+}
+
+// choose returns the benchmarks with these names, or all of them if there are no names.
+func choose(names []string) (chosen []benchmark, err error) {
+	for _, name := range names {
+		if !slices.Contains(Names(), name) {
+			return nil, fmt.Errorf("there is no benchmark %q; there are %s", name, strings.Join(Names(), ", "))
+		}
+	}
+	for _, each := range benchmarks {
+		isSustained := slices.ContainsFunc(sustainedBenchmarks, func(other benchmark) bool { return other.name == each.name })
+		if len(names) == 0 || slices.Contains(names, each.name) || isSustained && slices.Contains(names, Sustained) {
+			chosen = append(chosen, each)
+		}
+	}
+	return chosen, nil
 }
 
 // Target is the installation of Cubby that is measured.
@@ -53,6 +88,8 @@ type Target struct {
 // Options says what to measure.
 type Options struct {
 	Target
+	// Against, unless it is empty, is the absolute path of another build of cubby, which becomes the baseline.
+	Against string
 	// Only names benchmarks; none means all.
 	Only []string
 	// Rounds is how many times a quick thing is timed.
@@ -67,10 +104,9 @@ type Options struct {
 
 // Run returns the rows of every benchmark that finished, and the errors of the others.
 func Run(ctx context.Context, options Options) (rows []Row, err error) {
-	for _, name := range options.Only {
-		if !slices.Contains(Names(), name) {
-			return nil, fmt.Errorf("there is no benchmark %q; there are %s", name, strings.Join(Names(), ", "))
-		}
+	chosen, err := choose(options.Only)
+	if err != nil {
+		return nil, err
 	}
 	if options.Rounds < 1 || !(options.Scale > 0 && options.Scale <= 1) {
 		return nil, errors.New("--rounds must be 1 or more, and --scale above 0 and at most 1")
@@ -78,12 +114,12 @@ func Run(ctx context.Context, options Options) (rows []Row, err error) {
 	if !slices.Contains([]string{"", OnKVM, Emulated}, options.MicroVM) {
 		return nil, fmt.Errorf("--microvm must be %s or %s", OnKVM, Emulated)
 	}
-	for _, each := range benchmarks {
-		if ctx.Err() != nil || len(options.Only) > 0 && !slices.Contains(options.Only, each.name) {
-			continue
+	for _, each := range chosen {
+		if ctx.Err() != nil {
+			break
 		}
 		options.Progress(each.name)
-		measured, failure := withRig(ctx, options, each.run)
+		measured, failure := each.measure(ctx, options)
 		for i := range measured {
 			measured[i].Benchmark = each.name
 		}
@@ -93,4 +129,14 @@ func Run(ctx context.Context, options Options) (rows []Row, err error) {
 		}
 	}
 	return rows, err
+}
+
+func (b benchmark) measure(ctx context.Context, options Options) ([]Row, error) {
+	if b.thisBuildOnly {
+		options.Against = ""
+	}
+	if options.Against == "" {
+		return withRig(ctx, options, b.run)
+	}
+	return compareBuilds(ctx, options, b.run)
 }

@@ -68,6 +68,11 @@ func (b box) resume() {
 	must(b.server.Resume(b.server.ctx, b.ID, rest.ConnectRequest{Timeout: new(sandboxTimeout)}))
 }
 
+func (b box) resumeAndEcho() {
+	b.resume()
+	b.echo()
+}
+
 func (b box) fork() box {
 	s := b.server
 	forked := must(s.Fork(s.ctx, b.ID, rest.ForkRequest{}))[0]

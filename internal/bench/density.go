@@ -13,6 +13,8 @@ const (
 )
 
 func measureIdle(r *rig) {
+	// It is one turn, so that the host never holds the sandboxes of two builds.
+	r.endTurn = func() {}
 	s := r.startServer("--pool-size=0", "--overcommit=1000")
 	command := timed(s.create().echo)
 	alone := r.interleave(r.Rounds, command)[0]

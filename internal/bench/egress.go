@@ -25,20 +25,30 @@ const originIP = "198.51.100.1"
 // measureEgress has curl fetch the same from the same address: in a sandbox,
 // and in a bare machine whose veth ends at the origin itself.
 func measureEgress(r *rig) {
-	s, baseline := r.serverBesideRunsc()
-	far, bare := r.isolate(s), baseline.prepare()
+	s := r.startServer("--pool-size=0", "--pause-linger=0")
 	megabytes, connections := r.scaled(200), r.scaled(100)
-	r.serveOrigin(far, megabytes)
-	r.serveOrigin(bare.network, megabytes)
-	bare.restore(baseline.snapshot)
+	bareCurl := r.bareCurl(s, megabytes)
+	r.serveOrigin(r.isolate(s), megabytes)
 	sandbox := s.create()
 	fetch := func(work, path string, target float64) {
-		samples := r.interleave(r.slowRounds(), curl(sandbox.shell, path), curl(bare.shell, path))
+		samples := r.interleave(r.slowRounds(), curl(sandbox.shell, path), bareCurl(path))
 		r.report(compare(work, samples[0], "gVisor on a plain veth", samples[1], target))
 	}
 	fetch(fmt.Sprintf("%d MB download", megabytes), "/large", 2)
 	// The gateway accepts before it dials, so a connection counts until its first response.
 	fetch(fmt.Sprintf("%d new connections", connections), fmt.Sprintf("/[1-%d]", connections), 1.5)
+}
+
+// bareCurl starts a bare machine with an origin of its own, and returns its trial for each path.
+func (r *rig) bareCurl(beside *server, megabytes int) func(path string) trial {
+	if !r.wantsBaselines() {
+		return func(string) trial { return skipped }
+	}
+	baseline := r.newRunscBaseline(beside)
+	bare := baseline.prepare()
+	r.serveOrigin(bare.network, megabytes)
+	bare.restore(baseline.snapshot)
+	return func(path string) trial { return curl(bare.shell, path) }
 }
 
 // curl is the trial that adds up curl's own times, which leave its start out.

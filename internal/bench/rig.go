@@ -25,13 +25,15 @@ type rig struct {
 	group    cgroup.Group
 	rows     []Row
 	cleanups []func() error
+	// endTurn lets the other build run, if two are compared, and returns at this build's next turn.
+	endTurn func()
 }
 
 func withRig(ctx context.Context, options Options, run func(*rig)) (rows []Row, err error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("the benchmark starts servers and runtimes of its own: run it with sudo")
 	}
-	r := &rig{Options: options, ctx: ctx}
+	r := &rig{Options: options, ctx: ctx, endTurn: func() {}}
 	defer func() {
 		for _, step := range slices.Backward(r.cleanups) {
 			err = errors.Join(err, step())
@@ -66,6 +68,12 @@ func (r *rig) scaledTime(length time.Duration) time.Duration {
 
 // slowRounds is how many times a thing that takes a second or so is timed.
 func (r *rig) slowRounds() int { return max(r.Rounds/5, 1) }
+
+// longRounds is how many times a thing that takes several seconds is timed.
+func (r *rig) longRounds() int { return max(r.Rounds/10, 1) }
+
+// heavyRounds is how many times a run of a hundred sandboxes is timed.
+func (r *rig) heavyRounds() int { return max(r.Rounds/25, 1) }
 
 // shareImages links the images of one data directory into another.
 func shareImages(from, to string) {

@@ -24,6 +24,9 @@ const coldRunc = "cold runc run"
 // coldRunc returns the trial of starting a container that runs "bash -lc true".
 // Its root holds the sandbox's own shell and profile, and its spec is runc's default.
 func (r *rig) coldRunc(from box) trial {
+	if !r.wantsBaselines() {
+		return skipped
+	}
 	_, err := exec.LookPath("runc")
 	expect(err == nil, "the baseline needs runc: `apt-get install runc`")
 	bundle := filepath.Join(r.dir, "runc")
@@ -50,6 +53,9 @@ const bareProcesses = 1024
 // has run an echo. The mounts, network and cgroup are made off the clock,
 // and no server, record, gateway or setting is involved.
 func (r *rig) bareRunc(beside *server) trial {
+	if !r.wantsBaselines() {
+		return skipped
+	}
 	template, path := r.baseImage(beside)
 	envs := must(hostenv.Open(filepath.Join(r.dir, "machines")))
 	containers := container.New(envs)

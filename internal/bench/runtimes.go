@@ -31,7 +31,7 @@ func measureRuntimes(r *rig) {
 	}
 	// Before the jobs, whose files the kernel would go on writing and freeing.
 	for _, name := range names {
-		r.report(figure(r.label(name)+": memory of an idle sandbox", "MB", r.idleMemoryMB(s, name)))
+		r.report(figure(r.label(name)+": memory of an idle sandbox", "MB", r.idleMemoryMB(s, name, r.scaled(20))))
 	}
 	s.killAll()
 	inside, onHost := r.timeJobs(s, r.slowRounds(), names...)
@@ -48,8 +48,8 @@ func (r *rig) label(name string) string {
 }
 
 // idleMemoryMB returns what each of some more sandboxes adds to a server, after its first command.
-func (r *rig) idleMemoryMB(s *server, runtime string) float64 {
-	before, count := s.memoryMB(), r.scaled(20)
+func (r *rig) idleMemoryMB(s *server, runtime string, count int) float64 {
+	before := s.memoryMB()
 	for range count {
 		s.createWith(unpooled(runtime)).echo()
 	}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,6 +28,10 @@ const (
 	pollInterval = 10 * time.Millisecond
 	killsAtOnce  = 16
 )
+
+// fixedSettings keep a server from building a template in the background, and from putting a sandbox to
+// sleep between its trials. They are variables, since a build would refuse a flag that it does not know.
+var fixedSettings = []string{"CUBBY_PREBUILD=false", "CUBBY_SLEEP_AFTER=0"}
 
 // server is a real cubby serve, in a process and a cgroup of its own.
 type server struct {
@@ -47,6 +52,8 @@ type server struct {
 	confine func() error
 	// stop ends the process, and leaves its sandboxes suspended or paused.
 	stop func() error
+	// remove kills its sandboxes and stops it. The rig calls it too.
+	remove func() error
 }
 
 // startServer returns once the base template is ready. The flags are those of "cubby serve".
@@ -63,13 +70,14 @@ func (r *rig) newServer(flags ...string) *server {
 		flags: flags, key: project.NewKey(), confine: nothing, stop: nothing,
 	}
 	shareImages(r.DataDir, s.dataDir)
-	r.onClose(func() error {
+	s.remove = sync.OnceValue(func() error {
 		err := errors.Join(catch(s.killAll), s.stop())
 		if !s.privateImages {
 			shareImages(s.dataDir, r.DataDir)
 		}
 		return errors.Join(err, s.group.DestroyTree())
 	})
+	r.onClose(s.remove)
 	return s
 }
 
@@ -80,7 +88,7 @@ func (s *server) start() {
 	cmd := &exec.Cmd{
 		Path:   s.binary,
 		Args:   append([]string{"cubby", "serve", "--listen=127.0.0.1:0", "--data-dir=" + s.dataDir}, s.flags...),
-		Env:    slices.Concat([]string{client.KeyVariable + "=" + s.key, "CUBBY_PREBUILD=false"}, inherited, s.env),
+		Env:    slices.Concat([]string{client.KeyVariable + "=" + s.key}, fixedSettings, inherited, s.env),
 		Stderr: &log,
 		// It must outlive a Ctrl-C, to remove its sandboxes.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
