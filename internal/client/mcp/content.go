@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/moby/locker"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"cubby/internal/client"
+	"cubby/internal/util/keylock"
 	"cubby/internal/util/textcut"
 )
 
@@ -30,13 +30,13 @@ func addContentTools(s *sdk.Server) {
 			"Skips .git and node_modules below path. Gives 1,000 matches at a time."}, inSandbox(search))
 }
 
-var fileLocks locker.Locker
+var fileLocks keylock.Locks
 
 // lockFiles serializes read-modify-write calls on a sandbox's files. AI agents send several edits of one file at once,
 // and without the lock only the last edit would survive.
 func lockFiles(sandbox *client.Sandbox) (unlock func()) {
-	fileLocks.Lock(sandbox.ID)
-	return func() { _ = fileLocks.Unlock(sandbox.ID) }
+	unlock, _ = fileLocks.Lock(context.Background(), sandbox.ID) // Only the context can fail it.
+	return unlock
 }
 
 type readInput struct {
