@@ -1,4 +1,4 @@
-// Cubby returns AI agents fast, isolated, disposable Linux sandboxes.
+// Cubby gives AI agents fast, isolated, disposable Linux sandboxes.
 package main
 
 import (

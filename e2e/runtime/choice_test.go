@@ -127,7 +127,7 @@ func runtimeOfTemplates(t *testing.T, server *harness.Server) {
 	admin.Mentions("container", "template", "list")
 	admin.Exits(1, "the start command failed", "template", "build", "broken", "--start-cmd", "exit 3", "--ready-cmd", "false")
 
-	// A profile's pool has its runtime, and returns what a create without it does.
+	// A profile's pool has its runtime, and gives what a create without it does.
 	before := admin.AwaitPool("web", "container")
 	for _, fresh := range []bool{false, true} {
 		id := admin.CreateSandbox(harness.JSON{"profile": "web", "fresh": fresh, "envVars": harness.JSON{"SEEN": "!"}})

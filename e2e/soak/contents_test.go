@@ -75,7 +75,7 @@ func (a *actor) command(b *modelSandbox) {
 	})
 }
 
-// makeTree returns a sandbox many small files, once.
+// makeTree gives a sandbox many small files, once.
 func (a *actor) makeTree(b *modelSandbox) {
 	const files = "10000"
 	for path := range b.possibleStates[0].items {

@@ -129,7 +129,7 @@ func (h *Host) newServer(handler http.Handler) *http.Server {
 	return server
 }
 
-// ServeTCP returns each connection to serve, and closes it afterwards.
+// ServeTCP passes each connection to serve, and closes it afterwards.
 func (h *Host) ServeTCP(port int, serve func(net.Conn)) *Host {
 	ctx, listener := h.network.t.Context(), h.Listen(port)
 	go func() {

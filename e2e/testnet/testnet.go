@@ -132,7 +132,7 @@ func (n *Network) HiddenHostAt(ip string, names ...string) *Host {
 	return &Host{IP: ip, names: names, network: n}
 }
 
-// raise returns addresses to a device of the current namespace, and brings it up.
+// raise assigns addresses to a device of the current namespace, and brings it up.
 func raise(name string, addresses ...string) error {
 	link, err := netlink.LinkByName(name)
 	if err != nil {

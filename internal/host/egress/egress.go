@@ -29,7 +29,7 @@ type Config struct {
 	Secrets Secrets
 	// ServerKey is the seed of the CA, which therefore needs no storing.
 	ServerKey string
-	// HostSources returns every sandbox the host's package sources and CAs.
+	// HostSources gives every sandbox the host's package sources and CAs.
 	HostSources bool
 }
 

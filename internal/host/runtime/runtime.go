@@ -149,7 +149,7 @@ type Machine interface {
 	HasReservedDisk() bool
 	// SetHalted freezes or unfreezes the machine. Adopt also unfreezes it.
 	SetHalted(bool)
-	// Promote returns a background machine its fair share of the CPU.
+	// Promote gives a background machine its fair share of the CPU.
 	Promote() error
 	// Freeze returns once no process of the machine runs, not even one that only computes, until Thaw.
 	// It is for a machine that was restored and is not in use yet.

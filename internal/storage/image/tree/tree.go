@@ -138,7 +138,7 @@ func (t *Tree) Find(name string) *Node {
 	return node
 }
 
-// Put returns node a name, in place of whatever had it, and makes missing
+// Put gives node a name, in place of whatever had it, and makes missing
 // parents. A folder put over a folder takes over its children.
 func (t *Tree) Put(name string, node *Node) error {
 	if err := t.charge(usage{entries: 1}); err != nil {
