@@ -134,7 +134,7 @@ components:
         metadata: { type: object, additionalProperties: { type: string } }
     TaskGit:
       type: object
-      description: A repository to clone. Its folder becomes the working directory.
+      description: A repository to clone. Its directory becomes the working directory.
       required: [url]
       properties:
         url: { type: string, description: "An http or https URL, without credentials." }

@@ -296,7 +296,7 @@ func volumeCommandLine(t *testing.T, s *harness.Server) {
 	}
 	cubby("volume", "delete", "cli")
 	if result := s.CLI(t, "sandbox", "create", "-v", "./src:/src"); !strings.Contains(result.Stderr,
-		"a folder of the host cannot be mounted") {
+		"a directory of the host cannot be mounted") {
 		t.Error(result)
 	}
 }

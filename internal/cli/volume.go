@@ -18,7 +18,7 @@ func (v *volumeMounts) Set(text string) error {
 	name, point, _ := strings.Cut(text, ":")
 	switch {
 	case strings.ContainsAny(name, "/.~"):
-		return errors.New("NAME is a volume from `cubby volume create`; a folder of the host cannot be mounted")
+		return errors.New("NAME is a volume from `cubby volume create`; a directory of the host cannot be mounted")
 	case name == "" || !path.IsAbs(point):
 		return errors.New("write it as NAME:/PATH")
 	case strings.Contains(point, ":"):

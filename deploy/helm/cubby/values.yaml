@@ -31,7 +31,7 @@ existingSecret: ""
 # The server's configuration file, such as {max-lifetime: 2h, pool: {base: 8}}. See docs/server.md.
 settings: {}
 
-# The folder on each node for its identity, its cache and its volumes' disks. One for each release.
+# The directory on each node for its identity, its cache and its volumes' disks. One for each release.
 hostPath: /var/lib/cubby
 
 # How long a stopping pod may take to hand its sandboxes to other nodes. What is left then is lost.

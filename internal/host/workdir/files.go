@@ -60,7 +60,8 @@ func decode(sent rest.ExecuteFile) (file File, err error) {
 	}
 	file.Path = path.Clean(sent.Path)
 	if file.Path == "." || strings.HasSuffix(sent.Path, "/") {
-		return file, apierr.New(apierr.Invalid, "%.200q names a folder; files takes files, and makes their folders", sent.Path)
+		return file, apierr.New(apierr.Invalid, "%.200q names a directory; files takes files, and makes their directories",
+			sent.Path)
 	}
 	switch sent.Encoding {
 	case "", rest.ExecuteEncodingText:

@@ -234,7 +234,7 @@ type TaskExpectation struct {
 	JSON json.RawMessage `json:"json"`
 }
 
-// TaskGit A repository to clone. Its folder becomes the working directory.
+// TaskGit A repository to clone. Its directory becomes the working directory.
 type TaskGit struct {
 	// Ref A branch, tag or commit.
 	Ref string `json:"ref,omitempty"`

@@ -64,7 +64,7 @@ func Apply(root string, archive io.Reader) error {
 			dirs = append(dirs, header)
 			err = applyDir(root, header)
 		case header.Name == "/":
-			err = errors.New("the root must be a folder")
+			err = errors.New("the root must be a directory")
 		case removed:
 			err = os.RemoveAll(filepath.Join(root, header.Name))
 		default:

@@ -44,7 +44,7 @@ type reader struct {
 
 func (r reader) node(nid uint64) (*tree.Node, error) {
 	if node := r.seen[nid]; node.IsDir() {
-		return nil, errors.New("a folder has two names")
+		return nil, errors.New("a directory has two names")
 	} else if node != nil {
 		return node, nil
 	}

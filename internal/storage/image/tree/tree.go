@@ -150,7 +150,7 @@ func (t *Tree) Put(name string, node *Node) error {
 func (t *Tree) put(name string, node *Node) error {
 	if name == "/" {
 		if !node.IsDir() {
-			return errors.New("the root must be a folder")
+			return errors.New("the root must be a directory")
 		}
 		node.Children, t.Root = t.Root.Children, node
 		return nil
@@ -237,7 +237,7 @@ func checkChild(parent *Node, parentDepth int, name string) error {
 	case len(name) > maxName:
 		return syscall.ENAMETOOLONG
 	case parentDepth >= MaxDepth:
-		return fmt.Errorf("%w: folders nested more than %d deep", ErrLimit, MaxDepth)
+		return fmt.Errorf("%w: directories nested more than %d deep", ErrLimit, MaxDepth)
 	}
 	return nil
 }

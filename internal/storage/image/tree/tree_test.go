@@ -83,7 +83,7 @@ func TestBadArchivesAreRefusedWithTheCause(t *testing.T) {
 		"not a directory":            Tar(t, File("f", ""), File("f/g", "")),
 		`"/absent", which is no`:     Tar(t, Link("l", "absent")),
 		`"/d", which is no file`:     Tar(t, Dir("d"), Link("d/l", "d")),
-		"root must be a folder":      Tar(t, File(".", "")),
+		"root must be a directory":   Tar(t, File(".", "")),
 		"out of range":               Tar(t, stranger),
 		"unexpected EOF":             Tar(t, File("f", strings.Repeat("x", 5000)))[:2000],
 		"archive/tar: invalid tar h": bytes.Repeat([]byte("no archive "), 100),

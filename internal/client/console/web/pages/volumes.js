@@ -40,5 +40,5 @@ export function volumes({ signal }) {
     <input name="size" type="number" min="16" max="1048576" aria-label="Size in MB" placeholder="MB" />
     <button class="primary">New volume</button>
   </form>`
-  return html`${heading('Volumes', 'Folders that outlive sandboxes.', creation)}${live(signal, () => get('/volumes'), draw)}`
+  return html`${heading('Volumes', 'Directories that outlive sandboxes.', creation)}${live(signal, () => get('/volumes'), draw)}`
 }

@@ -17,7 +17,7 @@ function draw({ changes, patch, truncated }) {
   const lines = String(patch ?? '').split('\n')
   const isCut = truncated || changes.length > MAX_ROWS || lines.length > MAX_PATCH_LINES
   const coloured = lines.slice(0, MAX_PATCH_LINES).map((line) => html`<span class=${TONES.get(line[0]) ?? ''}>${line + '\n'}</span>`)
-  return html`${isCut ? html`<p class="quiet">This is only a part of ${number(changes.length)} changes or more. Choose a folder.</p>` : ''}
+  return html`${isCut ? html`<p class="quiet">This is only a part of ${number(changes.length)} changes or more. Choose a directory.</p>` : ''}
   ${table(changes.slice(0, MAX_ROWS), {
     Change: (c) => badge(c.kind),
     'Path…': (c) => html`<code>${visible(c.path)}</code>`,
@@ -30,14 +30,14 @@ function draw({ changes, patch, truncated }) {
 export function changes(_visit, { sandboxID }) {
   const result = region()
   // A comparison halts the sandbox for a moment, so it is made once, and then on request.
-  /** @param {string} folder */
-  async function compare(folder) {
+  /** @param {string} directory */
+  async function compare(directory) {
     render(html`<p class="empty">Comparing with its template…</p>`, result)
-    render(await get(withQuery(path`/api/sandboxes/${sandboxID}/diff`, { patch: 'true', path: folder })).then(draw, problem), result)
+    render(await get(withQuery(path`/api/sandboxes/${sandboxID}/diff`, { patch: 'true', path: directory })).then(draw, problem), result)
   }
   compare('')
-  return html`<form class="row" @submit=${act((form) => compare(String(new FormData(form).get('folder'))))}>
-      <input type="search" name="folder" aria-label="Folder" placeholder="Only beneath /folder" /><button>Compare</button>
+  return html`<form class="row" @submit=${act((form) => compare(String(new FormData(form).get('directory'))))}>
+      <input type="search" name="directory" aria-label="Directory" placeholder="Only beneath /directory" /><button>Compare</button>
     </form>
     ${result}`
 }
