@@ -12,11 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/storage/blockdev"
 	"cubby/internal/storage/volume/disk"
 )
-
-// extent is a part of a sparse file that is not a hole.
-type extent struct{ offset, length int64 }
 
 // addVolume copies the image to a temporary file first, so that the volume's writers wait only for the host's disk, and
 // not for the backup's reader.
@@ -29,7 +27,7 @@ func (s *Source) addVolume(archive *tar.Writer, work, id string) error {
 	defer temp.Close()
 	var name string
 	var length int64
-	var extents []extent
+	var extents []blockdev.Extent
 	err = s.Volumes.ReadFrozen(id, func(image *os.File) (err error) {
 		name = path.Join(s.VolumeFolder(id), filepath.Base(image.Name()))
 		length, extents, err = copyData(temp, image)
@@ -49,36 +47,29 @@ func (s *Source) addVolume(archive *tar.Writer, work, id string) error {
 	}
 	var at int64
 	for _, each := range extents {
-		header := tar.Header{Name: fmt.Sprintf("%s@%d", name, each.offset), Mode: 0o600, Size: each.length}
-		if err := addEntry(archive, header, io.NewSectionReader(temp, at, each.length)); err != nil {
+		header := tar.Header{Name: fmt.Sprintf("%s@%d", name, each.Offset), Mode: 0o600, Size: each.Length}
+		if err := addEntry(archive, header, io.NewSectionReader(temp, at, each.Length)); err != nil {
 			return err
 		}
-		at += each.length
+		at += each.Length
 	}
 	return nil
 }
 
 // copyData writes a sparse file's extents one after another.
-func copyData(to, from *os.File) (length int64, extents []extent, err error) {
+func copyData(to, from *os.File) (length int64, extents []blockdev.Extent, err error) {
 	if length, err = from.Seek(0, io.SeekEnd); err != nil {
 		return 0, nil, err
 	}
 	// Space that is allocated but unwritten counts as data once readahead has cached it.
 	_ = unix.Fadvise(int(from.Fd()), 0, 0, unix.FADV_RANDOM)
-	for end := int64(0); ; {
-		start, err := from.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return length, extents, nil
-		}
-		if err == nil {
-			end, err = from.Seek(start, unix.SEEK_HOLE)
-		}
-		if err == nil {
-			_, err = io.Copy(to, io.NewSectionReader(from, start, end-start))
-		}
-		if err != nil {
+	if extents, err = blockdev.Extents(from); err != nil {
+		return 0, nil, err
+	}
+	for _, each := range extents {
+		if _, err := io.Copy(to, io.NewSectionReader(from, each.Offset, each.Length)); err != nil {
 			return 0, nil, err
 		}
-		extents = append(extents, extent{start, end - start})
 	}
+	return length, extents, nil
 }

@@ -14,9 +14,9 @@ import (
 // group is one of ext4's block groups.
 type group struct {
 	// data is its blocks but for inode tables. table is its own inodes, which lie in another group.
-	data      []extent
+	data      []Extent
 	dataBytes int64
-	table     extent
+	table     Extent
 
 	freeBytes, freeInodes int64
 }
@@ -54,19 +54,19 @@ func readGroups(device *os.File) (*groupTable, error) {
 	if err := t.refresh(); err != nil {
 		return nil, err
 	}
-	tables := make([]extent, count)
+	tables := make([]Extent, count)
 	for i := range t.groups {
 		block := le32(t.descriptor(i), 0x8)
 		if descriptorBytes > 32 {
 			block |= le32(t.descriptor(i), 0x28) << 32
 		}
-		tables[i] = extent{block * BlockBytes, t.inodesPerGroup * le16(super, 0x58)}
+		tables[i] = Extent{block * BlockBytes, t.inodesPerGroup * le16(super, 0x58)}
 		t.groups[i].table = tables[i]
 	}
 	tables = merge(tables)
 	for i := range count {
 		g := &t.groups[i]
-		g.data = subtract(extent{i * perGroup * BlockBytes, min(perGroup, blocks-i*perGroup) * BlockBytes}, tables)
+		g.data = subtract(Extent{i * perGroup * BlockBytes, min(perGroup, blocks-i*perGroup) * BlockBytes}, tables)
 		for _, part := range g.data {
 			g.dataBytes += part.Length
 		}
@@ -89,7 +89,7 @@ func (t *groupTable) refresh() error {
 }
 
 // loadGroups makes ext4's allocator load the groups in that part of the device, by requesting their map.
-func loadGroups(root *os.File, part extent) error {
+func loadGroups(root *os.File, part Extent) error {
 	// From linux/fsmap.h; package unix lacks it.
 	const getFSMap = 0xC0C0583B
 	type key struct {
@@ -115,11 +115,11 @@ func loadGroups(root *os.File, part extent) error {
 	return nil
 }
 
-func (e extent) end() int64 { return e.Offset + e.Length }
+func (e Extent) end() int64 { return e.Offset + e.Length }
 
 // merge sorts extents, and joins those that touch.
-func merge(parts []extent) (merged []extent) {
-	slices.SortFunc(parts, func(a, b extent) int { return cmp.Compare(a.Offset, b.Offset) })
+func merge(parts []Extent) (merged []Extent) {
+	slices.SortFunc(parts, func(a, b Extent) int { return cmp.Compare(a.Offset, b.Offset) })
 	for _, part := range parts {
 		if last := len(merged) - 1; last >= 0 && merged[last].end() == part.Offset {
 			merged[last].Length += part.Length
@@ -131,16 +131,16 @@ func merge(parts []extent) (merged []extent) {
 }
 
 // subtract returns what is left of whole without the sorted holes.
-func subtract(whole extent, holes []extent) (left []extent) {
+func subtract(whole Extent, holes []Extent) (left []Extent) {
 	start := whole.Offset
 	for _, hole := range holes {
 		if end := min(hole.Offset, whole.end()); end > start {
-			left = append(left, extent{start, end - start})
+			left = append(left, Extent{start, end - start})
 		}
 		start = max(start, hole.end())
 	}
 	if start < whole.end() {
-		left = append(left, extent{start, whole.end() - start})
+		left = append(left, Extent{start, whole.end() - start})
 	}
 	return left
 }

@@ -138,7 +138,7 @@ func (d *Thin) assess(hostFree, delayed int64) (state SpaceState, allowed int64)
 // reserve reserves what it can, and returns the host's remaining free
 // space. Only what has been written already may use the headroom.
 func (d *Thin) reserve(hostFree, delayed, margin int64) int64 {
-	var data, tables []extent
+	var data, tables []Extent
 	before := slices.Clone(d.reserved)
 	if hostFree >= headroom.Bytes {
 		for i := range d.reserved {
@@ -203,7 +203,7 @@ func (d *Thin) reserve(hostFree, delayed, margin int64) int64 {
 	return hostFree
 }
 
-func (d *Thin) allocate(data, tables []extent) error {
+func (d *Thin) allocate(data, tables []Extent) error {
 	for _, part := range merge(append(tables, data...)) {
 		if err := allocate(d.image, part); err != nil {
 			return err

@@ -39,10 +39,10 @@ func Reserve(path string) error {
 	if missing+spareBytes > int64(host.Bavail)*host.Bsize {
 		return unix.ENOSPC
 	}
-	return allocate(image, extent{0, file.Size})
+	return allocate(image, Extent{0, file.Size})
 }
 
-func allocate(image *os.File, part extent) error {
+func allocate(image *os.File, part Extent) error {
 	for {
 		// On tmpfs any signal ends the call, and Go's scheduler sends them.
 		if err := unix.Fallocate(int(image.Fd()), 0, part.Offset, part.Length); !errors.Is(err, unix.EINTR) {

@@ -10,14 +10,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A packed file is a sparse one without its holes, so that it can be measured,
-// archived and uploaded like any other: a series of extents, each followed by its bytes.
-type extent struct{ Offset, Length int64 }
+// Extent is a range of a file, in bytes.
+type Extent struct{ Offset, Length int64 }
 
-// Pack writes the parts of a file that hold data.
+// Pack writes the parts of a file that hold data. A packed file is a sparse one without its holes, so that it can be
+// measured, archived and uploaded like any other: a series of extents, each followed by its bytes.
 func Pack(packed io.Writer, file *os.File) error {
 	// List all extents first. Reading triggers readahead, and preallocated space counts as data once it is cached.
-	extents, err := dataOf(file)
+	extents, err := Extents(file)
 	if err != nil {
 		return err
 	}
@@ -36,7 +36,8 @@ func Pack(packed io.Writer, file *os.File) error {
 	return nil
 }
 
-func dataOf(file *os.File) (extents []extent, _ error) {
+// Extents lists the parts of a file that are not holes.
+func Extents(file *os.File) (extents []Extent, _ error) {
 	for end := int64(0); ; {
 		start, err := file.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
@@ -48,7 +49,7 @@ func dataOf(file *os.File) (extents []extent, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		extents = append(extents, extent{start, end - start})
+		extents = append(extents, Extent{start, end - start})
 	}
 }
 
@@ -60,7 +61,7 @@ func Unpack(path string, size int64, packed io.Reader) (err error) {
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	for err = file.Truncate(size); err == nil; {
-		var next extent
+		var next Extent
 		if err = binary.Read(packed, binary.LittleEndian, &next); errors.Is(err, io.EOF) {
 			return nil
 		}

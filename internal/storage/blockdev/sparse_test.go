@@ -66,7 +66,7 @@ func TestReservedSpaceIsNotPacked(t *testing.T) {
 }
 
 func part(offset, length int64, data string) []byte {
-	header, _ := binary.Append(nil, binary.LittleEndian, extent{offset, length})
+	header, _ := binary.Append(nil, binary.LittleEndian, Extent{offset, length})
 	return append(header, data...)
 }
 

@@ -82,7 +82,7 @@ func (h *thinHost) allocate(name string, size int64) error {
 	file, err := os.Create(filepath.Join(h.disk, name))
 	h.must(err)
 	defer file.Close()
-	return allocate(file, extent{0, size})
+	return allocate(file, Extent{0, size})
 }
 
 func TestAnIdleThinDiskIsSmall(t *testing.T) {
