@@ -118,7 +118,8 @@ func (s *Shared) Leave(ctx context.Context) error {
 
 // disown deletes the sandboxes that ran on a node, and leaves its saved sandboxes without an owner.
 func (s *Shared) disown(tx txn, node string) error {
-	ran, err := collect(tx, s.scanSandbox, selectSandboxes+` WHERE node = $1 AND state IN ('starting', 'running')`, node)
+	scan := func(rows *sql.Rows, sandbox *model.Sandbox) error { return IgnoreDamage(s.scanSandbox(rows, sandbox)) }
+	ran, err := collect(tx, scan, selectSandboxes+` WHERE node = $1 AND state IN ('starting', 'running')`, node)
 	for i := 0; err == nil && i < len(ran); i++ {
 		var events []model.Event
 		if ran[i].State == model.Running {

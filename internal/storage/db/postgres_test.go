@@ -133,6 +133,20 @@ func TestNodesThatStartTogetherMigrateOnce(t *testing.T) {
 	starting.Wait()
 }
 
+func TestADamagedSandboxIsLostWithItsNode(t *testing.T) {
+	url, ctx := backendtest.Database(t), t.Context()
+	a, b := join(t, url, "a/1", time.Hour), join(t, url, "b/1", time.Hour)
+	running := model.Sandbox{ID: "running", Project: "default", State: model.Starting}
+	must(t, a.InsertSandbox(ctx, running))
+	running.State = model.Running
+	must(t, a.StartSandbox(ctx, running, false, model.Event{At: then}))
+	must(t, got(openRaw(t, url).Exec(`UPDATE sandboxes SET record = record || 'A'`)).err)
+
+	must(t, a.Renew(ctx, -time.Minute, status), b.EvictNode(ctx, "a/1", time.Second))
+	fails(t, got(b.Sandbox(ctx, "running")).err, "no such record")
+	got(b.QuotaUsage(ctx, "default")).is(t, model.QuotaUsage{})
+}
+
 func TestAnEvictedNodeCommitsNothing(t *testing.T) {
 	url, ctx := backendtest.Database(t), t.Context()
 	a, b := join(t, url, "a/1", time.Hour), join(t, url, "b/1", time.Hour)
