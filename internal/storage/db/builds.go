@@ -86,6 +86,7 @@ func (s *Store) Snapshots(ctx context.Context, filter SnapshotFilter, page Page)
 	match.addUnlessEmpty("b.source_sandbox = ?", filter.SandboxID)
 	match.addUnlessEmpty("(t.id = ? OR t.name = ?)", filter.Name)
 	match.addUnlessEmpty("g.tag = ?", filter.Tag)
-	return queryPage(ctx, s, s.scanBuild, selectBuilds, match, page,
-		orderBy("b.created_at", "b.id", func(b model.Build) (time.Time, string) { return b.CreatedAt, b.ID }))
+	// A build has a row for each of its tags, and a page may end among them.
+	position := func(b model.Build) (time.Time, string) { return b.CreatedAt, b.ID + ":" + b.Tag }
+	return queryPage(ctx, s, s.scanBuild, selectBuilds, match, page, orderBy("b.created_at", "b.id || ':' || g.tag", position))
 }

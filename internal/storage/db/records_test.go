@@ -180,6 +180,15 @@ func templateRecords(t *testing.T, open opener) {
 	}, everything)).is(t, 1)
 	page(s.Templates(ctx, "default", everything)).is(t, 1)
 	got(s.CountTemplates(ctx, "default")).is(t, 1)
+
+	// A page may end among the tags of one build.
+	must(t, s.SetTags(ctx, saved, []string{"v1", "v2"}, then))
+	snapshots := db.SnapshotFilter{Project: "default"}
+	first, next, err := s.Snapshots(ctx, snapshots, db.Page{Limit: 2})
+	count(first, err).is(t, 2)
+	last, _, err := s.Snapshots(ctx, snapshots, db.Page{Limit: 2, After: next})
+	count(last, err).is(t, 1)
+	got([]string{first[0].Tag, first[1].Tag, last[0].Tag}, nil).is(t, []string{"v2", "v1", "default"})
 }
 
 func taskRecords(t *testing.T, open opener) {
