@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -65,16 +66,20 @@ func (l *decisionLog) merge(more model.Decision) {
 			Protocol: more.Protocol, Allowed: more.Allowed, Reason: "too many destinations in one second to list each",
 		}
 	}
-	if earlier, known := entries[more.DecisionKey]; known {
-		more.Count, more.FirstAt = earlier.Count+more.Count, earlier.FirstAt
-		if earlier.LastAt.After(more.LastAt) {
-			more.LastAt = earlier.LastAt
+	if other, known := entries[more.DecisionKey]; known {
+		more.Count += other.Count
+		// After an outage, more may be the older of the two.
+		if other.FirstAt.Before(more.FirstAt) {
+			more.FirstAt = other.FirstAt
+		}
+		if other.LastAt.After(more.LastAt) {
+			more.LastAt = other.LastAt
 		}
 	}
 	entries[more.DecisionKey] = more
 }
 
-func (l *decisionLog) flush(ctx context.Context) (err error) {
+func (l *decisionLog) flush(ctx context.Context) error {
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
 	l.mu.Lock()
@@ -84,11 +89,13 @@ func (l *decisionLog) flush(ctx context.Context) (err error) {
 		l.due.Stop()
 	}
 	l.mu.Unlock()
+	var first, err error
 	// One transaction for each batch, so that a create never waits behind many.
 	for _, entries := range pending {
 		batch := slices.Collect(maps.Values(entries))
-		if err == nil {
+		if !apierr.IsOutage(err) {
 			err = l.store.AddDecisions(ctx, batch)
+			first = cmp.Or(first, err)
 		}
 		if apierr.IsOutage(err) {
 			for _, entry := range batch {
@@ -96,5 +103,5 @@ func (l *decisionLog) flush(ctx context.Context) (err error) {
 			}
 		}
 	}
-	return err
+	return first
 }
