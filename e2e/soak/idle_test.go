@@ -5,6 +5,7 @@ package soak
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -76,12 +77,13 @@ func (s *soak) idleAfterWarmUp() (now idleUsage) {
 	return now
 }
 
-// awaitSmallPools waits until the pools have forgotten the load, which takes five minutes, and only base's is left.
+// awaitSmallPools waits until the pools have forgotten the load, and only base's is left.
 func (s *soak) awaitSmallPools() {
-	for deadline := time.Now().Add(6 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
+	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
 		pools, err := s.api.Pools(s.t.Context())
 		harness.Must(s.t, err)
-		if len(pools) == 1 && pools[0].Target <= defaultPoolSize {
+		machines, _ := filepath.Glob(filepath.Join(s.server.DataDir, "machines", "*"))
+		if len(pools) == 1 && pools[0].Target <= defaultPoolSize && !slices.ContainsFunc(machines, harness.IsSpare) {
 			return
 		}
 	}

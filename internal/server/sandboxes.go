@@ -124,7 +124,7 @@ func (s *Server) startTemplates(ctx context.Context) error {
 		BuildTimeout: s.config.BuildTimeout,
 	}
 	if node := s.node; node != nil {
-		config.Cluster = &template.Cluster{DB: node.Store, Arch: node.Platform.Arch, Interval: node.Interval()}
+		config.Cluster = &template.Cluster{DB: node.Store, Arch: node.Platform.Arch}
 	}
 	templates, err := template.Start(ctx, config)
 	if err != nil {

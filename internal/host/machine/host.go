@@ -82,6 +82,7 @@ func NewHost(config Config) *Host {
 		spares:   map[spareKey]*spare{},
 	}
 	h.reclaimer = newReclaimer(h)
+	h.AddEvictor(h.evictSpare)
 	return h
 }
 

@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"time"
 
 	"cubby/internal/host/runtime"
@@ -13,10 +14,7 @@ import (
 // A resume or a fork cannot come from a pool, but its kernel can boot before it is asked for. The host keeps one
 // such spare for each size that was lately saved or restored. A spare has run no guest, and takes about 6 MB.
 
-const (
-	maxSpares     = 4
-	spareLifetime = 5 * time.Minute
-)
+const maxSpares = 4
 
 // spareKey is what is fixed at a boot.
 type spareKey struct {
@@ -52,7 +50,7 @@ func (h *Host) preboot(key spareKey, binary string) {
 		if err == nil {
 			select {
 			case <-s.taken:
-			case <-time.After(spareLifetime):
+			case <-time.After(DemandWindow):
 			case <-h.config.Work.Context().Done():
 			}
 		}
@@ -86,6 +84,29 @@ func (h *Host) dropSpare(key spareKey, s *spare) bool {
 	return true
 }
 
+// evictSpare is an evictor.
+func (h *Host) evictSpare() bool {
+	h.mu.RLock()
+	spares := maps.Clone(h.spares)
+	h.mu.RUnlock()
+	for key, s := range spares {
+		if h.dropSpare(key, s) {
+			if kernel := s.take(); kernel != nil {
+				_ = kernel.Destroy() // RemoveStrays finds what is left.
+			}
+			return true
+		}
+	}
+	return false
+}
+
+// take is for whoever has removed the spare from the host's map.
+func (s *spare) take() runtime.Spare {
+	close(s.taken)
+	<-s.launched
+	return s.kernel
+}
+
 // takeSpare gives a machine that is about to start the id of a spare, and returns that spare. It returns nil if there is none.
 func (h *Host) takeSpare(m *Machine) runtime.Spare {
 	h.mu.Lock()
@@ -99,9 +120,7 @@ func (h *Host) takeSpare(m *Machine) runtime.Spare {
 	m.ID = s.id
 	h.machines[m.ID] = nil
 	h.mu.Unlock()
-	close(s.taken)
-	<-s.launched
-	return s.kernel
+	return s.take()
 }
 
 // startOnSpare is Runtime.Start, on a spare kernel where a client waits for saved memory.

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"cubby/internal/host/machine"
 )
 
 const (
 	// demandWindow is how far back a pool looks.
-	demandWindow = 5 * time.Minute
+	demandWindow = machine.DemandWindow
 	// A burst ends after burstGap with no create, or after shortBurstGap if the pool is full again by then.
 	burstGap      = time.Second
 	shortBurstGap = 250 * time.Millisecond

@@ -78,6 +78,4 @@ func (s *Service) followCluster() {
 type Cluster struct {
 	DB   *db.Shared
 	Arch string
-	// Interval is how often to look for other nodes' changes.
-	Interval time.Duration
 }
