@@ -43,18 +43,21 @@ func (h *Host) need(spec model.MachineSpec) capacity.Need {
 func (h *Host) admit(ctx context.Context, need capacity.Need, purpose Purpose) (ticket capacity.Ticket, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, admissionTimeout, errAdmissionTimeout)
 	defer cancel()
+	try := func() error {
+		return h.retryAfterTeardowns(ctx, func() (err error) {
+			ticket, err = h.config.Capacity.Admit(ctx, need, purpose)
+			return err
+		})
+	}
 	mayDisplace := isIdle
 	switch purpose {
 	case ForPool:
-		return h.config.Capacity.Admit(ctx, need, purpose)
+		err = try()
+		return ticket, err
 	case capacity.ForTraffic:
 		mayDisplace = hadTimeSlice
 	case capacity.ForBackgroundResume:
 		mayDisplace = nobody
-	}
-	try := func() (err error) {
-		ticket, err = h.config.Capacity.Admit(ctx, need, purpose)
-		return err
 	}
 	freeMemory := func(bytes int64) bool { return ctx.Err() == nil && h.reclaimer.makeRoom(bytes, mayDisplace) }
 	err = h.reclaimer.admitInOrder(ctx, func() error {

@@ -66,8 +66,10 @@ type Host struct {
 	// mu guards the fields below. Nothing slow happens under it.
 	mu sync.RWMutex
 	// machines maps ids to machines. The value is nil while the runtime is starting the machine.
-	machines  map[string]*Machine
-	spares    map[spareKey]*spare
+	machines map[string]*Machine
+	spares   map[spareKey]*spare
+	// teardowns has a channel for each killed machine, which is closed once the machine is gone.
+	teardowns map[string]chan struct{}
 	leaseLost bool
 }
 
@@ -75,11 +77,12 @@ type Host struct {
 func NewHost(config Config) *Host {
 	cores := goruntime.GOMAXPROCS(0)
 	h := &Host{
-		config:   config,
-		starts:   newLimiter(2*cores, 5*time.Second),
-		saves:    newLimiter(4*cores, 30*time.Second),
-		machines: map[string]*Machine{},
-		spares:   map[spareKey]*spare{},
+		config:    config,
+		starts:    newLimiter(2*cores, 5*time.Second),
+		saves:     newLimiter(4*cores, 30*time.Second),
+		machines:  map[string]*Machine{},
+		spares:    map[spareKey]*spare{},
+		teardowns: map[string]chan struct{}{},
 	}
 	h.reclaimer = newReclaimer(h)
 	h.AddEvictor(h.evictSpare)

@@ -98,8 +98,9 @@ func (r *reclaimer) admitInOrder(ctx context.Context, admit func() error) error 
 
 // SaveWithRoom calls save, and calls it again after making room if the host had none for it.
 func (h *Host) SaveWithRoom(ctx context.Context, save func() error) error {
+	try := func() error { return h.retryAfterTeardowns(ctx, save) }
 	// Saves do not queue behind the starts, which may be waiting for what a save frees.
-	return h.reclaimer.retryWithRoom(save, func(bytes int64) bool {
+	return h.reclaimer.retryWithRoom(try, func(bytes int64) bool {
 		if h.reclaimer.saveLock.Acquire(ctx, 1) != nil {
 			return false
 		}

@@ -163,6 +163,8 @@ type Machine interface {
 	Done() <-chan struct{}
 	// Cause says why a machine stopped by itself. Call it before Destroy.
 	Cause() string
+	// KillProcesses returns once no more of the machine's code can run. It does not wait for the processes to exit.
+	KillProcesses() error
 	// Destroy kills the machine and removes every trace of it. It is idempotent.
 	Destroy() error
 	// Abandon releases the server's handles and leaves the machine running.

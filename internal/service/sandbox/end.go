@@ -17,7 +17,7 @@ type EndReason int
 const (
 	// Killed is at a client's request.
 	Killed EndReason = iota
-	// Discarded is the same, without waiting for the machine to be removed.
+	// Discarded is by a cleanup policy.
 	Discarded
 	// Orphaned is for a sandbox whose creator, another sandbox, has ended.
 	Orphaned
@@ -38,12 +38,12 @@ func (m *Manager) Discard(ctx context.Context, project, id string) error {
 // End ends a sandbox in any state, with the reason in its log.
 func (m *Manager) End(ctx context.Context, project, id string, reason EndReason) error {
 	err := m.change(ctx, project, id, func(record model.Sandbox, running *instance) error {
+		if running != nil {
+			running.dispose = running.machine.Kill
+			defer func() { running.dispose = running.machine.Remove }()
+		}
 		switch reason {
 		case Discarded:
-			if running != nil {
-				running.dispose = func() { m.config.Work.Continue(running.machine.Remove) }
-				defer func() { running.dispose = running.machine.Remove }()
-			}
 			return m.end(ctx, record, infoEvent("cleaned", "Destroyed by its cleanup policy"))
 		case Orphaned:
 			return m.end(ctx, record, infoEvent("killed", "Killed, since the sandbox that made it has ended"))
@@ -87,6 +87,9 @@ func (m *Manager) end(ctx context.Context, record model.Sandbox, event model.Eve
 	err := m.config.DB.DeleteSandbox(ctx, record, event)
 	if apierr.Is(err, apierr.NoSpace) {
 		// Killing is how a user frees the disk, so it cannot wait for room there.
+		if running := m.instance(record.ID); running != nil {
+			running.dispose = running.machine.Remove
+		}
 		m.forget(record.ID)
 		m.config.Standby.Evict(snapshotID)
 		m.config.Snapshots.Remove(snapshotID)

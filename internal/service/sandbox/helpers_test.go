@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"cubby/internal/host/capacity"
 	"cubby/internal/model"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/service/sandbox/lifecycle"
@@ -25,6 +26,14 @@ const (
 var errInjected = errors.New("an injected failure")
 
 func withStandby(config *lifecycle.Config) { config.StandbyTime = standbyTime }
+
+// withRoomForOne gives the host a disk that can be committed to only one sandbox of the default size.
+func withRoomForOne(config *lifecycle.Config) {
+	host := capacity.Amount{Memory: servicetest.TotalMemory, Disk: 2 * sandbox.DefaultSize.DiskBytes()}
+	config.Capacity = capacity.NewLedger(func() (total, free capacity.Amount, err error) {
+		return host, capacity.Amount{Memory: host.Memory, Disk: 2 * host.Disk}, nil
+	}, 1)
+}
 
 // server adds assertions to a servicetest.Server.
 type server struct {

@@ -34,9 +34,10 @@ type Service interface {
 	Pause(ctx context.Context, project, id string, request PauseRequest) error
 	// DropMemory turns a paused sandbox into one that was paused with its files only.
 	DropMemory(ctx context.Context, project, id string) error
-	// Kill ends a sandbox in any state.
+	// Kill ends a sandbox in any state. When it returns, the code has stopped and the quota is free,
+	// but the machine may still be being removed.
 	Kill(ctx context.Context, project, id string) error
-	// Discard is Kill for a caller in a hurry: it does not wait for the machine to be removed.
+	// Discard is Kill by a cleanup policy, which the sandbox's log then names.
 	Discard(ctx context.Context, project, id string) error
 
 	// Snapshot saves a running sandbox as a template build. The sandbox keeps running.

@@ -76,6 +76,24 @@ func (p *Process) control(use func(fd int)) {
 	}
 }
 
+// Kill returns once every process of the group has a SIGKILL pending, and so can neither run nor fork.
+// It does not wait for them to exit.
+func (g Group) Kill() error {
+	killed := map[int]bool{}
+	for {
+		listed, err := g.OpenProcesses()
+		before := len(killed)
+		for pid, process := range listed {
+			process.Signal(unix.SIGKILL)
+			process.Close()
+			killed[pid] = true
+		}
+		if err != nil || len(killed) == before {
+			return err
+		}
+	}
+}
+
 // Destroy kills and reaps everything in the group, and removes it.
 func (g Group) Destroy() error {
 	deadline := time.Now().Add(destroyTimeout)

@@ -103,6 +103,13 @@ func (h *handle) KillLargest(_ context.Context, _ int64, notify runtime.MemoryKi
 	return nil
 }
 
+func (h *handle) KillProcesses() error {
+	if !read(h.machine, &h.abandoned) {
+		h.machine.Kill("it was killed")
+	}
+	return nil
+}
+
 func (h *handle) Destroy() error {
 	if read(h.machine, &h.abandoned) {
 		return nil

@@ -181,6 +181,8 @@ func (e *Env) KillLargest(context.Context, int64, runtime.MemoryKill) error {
 
 func (e *Env) HasReservedDisk() bool { return e.Reserved }
 
+func (e *Env) KillProcesses() error { return e.Cgroup.Kill() }
+
 func (e *Env) Destroy() error {
 	e.destroying.Lock()
 	defer e.destroying.Unlock()
