@@ -69,6 +69,7 @@ components:
         memoryMB: { type: integer }
         diskSizeMB: { type: integer }
         maxLifetimeSeconds: { type: integer }
+        idleTimeoutMs: { type: integer, format: int64 }
         internet: { type: boolean, description: "All that is public is open but for denyOut; otherwise only allowOut is." }
         allowOut: &names { type: array, items: { type: string } }
         denyOut: *names

@@ -227,6 +227,13 @@ components:
         autoResume:
           allOf: [{ $ref: "#/components/schemas/AutoResume" }]
           x-go-type-skip-optional-pointer: false
+        idleTimeoutMs:
+          type: integer
+          format: int64
+          minimum: 0
+          description: >-
+            Pause it after this long without a request, traffic or real CPU use, and resume it on traffic. Each use moves
+            its deadline. At least 1000. If 0 or absent, the metadata cubby.idleTimeoutMs, or else the profile's.
         pausedRetentionSeconds: &retention
           type: integer
           format: int64
@@ -279,6 +286,7 @@ components:
         profile: { type: string, description: Absent if it has none. }
         creator: { type: string, description: "key:NAME or sandbox:ID." }
         lifecycle: { $ref: "#/components/schemas/Lifecycle" }
+        idleTimeoutMs: { type: integer, format: int64, description: Absent if it has none. }
         pausedRetentionSeconds: *retention
         expiresAt: { type: string, format: date-time, nullable: true, description: When the paused sandbox will be deleted., x-go-type-skip-optional-pointer: false }
         volumeMounts: *volumeMounts

@@ -29,7 +29,8 @@ const buildTimeout = 30 * time.Minute
 // baseFailed is in the log of a server that will never be ready.
 const baseFailed = `msg="cannot build a template" template=base `
 
-// Options say how a server is run. The zero value gives the defaults of cubby serve, except for prebuild and pause-linger.
+// Options say how a server is run. The zero value gives the defaults of cubby serve, except for prebuild,
+// pause-linger and sleep-after.
 type Options struct {
 	// Flags follow "cubby serve --listen ... --data-dir ...".
 	Flags []string
@@ -202,7 +203,7 @@ func (s *Server) launch() error {
 	})
 	// With no standby machines, each resume tests its snapshot.
 	cmd.Env = slices.Concat(inherited, []string{
-		"CUBBY_API_KEY=" + APIKey, "CUBBY_PREBUILD=false", "CUBBY_PAUSE_LINGER=0",
+		"CUBBY_API_KEY=" + APIKey, "CUBBY_PREBUILD=false", "CUBBY_PAUSE_LINGER=0", "CUBBY_SLEEP_AFTER=0",
 	}, s.Options.Env)
 	// A race is reported from the log when the test ends, so it must not change or delay the exit as well.
 	cmd.Env = append(cmd.Env, "GORACE=exitcode=0 atexit_sleep_ms=0")

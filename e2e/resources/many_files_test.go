@@ -74,6 +74,7 @@ func manyFilesSurviveEverySave(t *testing.T, memoryMB, files, processMB int) {
 	fork := s.Connect(t, forks[0].Sandbox.ID)
 	wantWhole(fork)
 	fork.Kill(t)
+	harness.AwaitStored(t, s, "machines", 1)
 
 	harness.Pause(t, s, sb)
 	wantWhole(s.Connect(t, sb.ID))

@@ -45,7 +45,8 @@ func (a *actor) choicesFor(b *modelSandbox) iter.Seq2[int, func(*modelSandbox)] 
 		}
 		_ = offer(150, a.command) && offer(100, a.upload) && offer(60, a.download) &&
 			offer(100, func(b *modelSandbox) { a.inspect(b) }) &&
-			offer(70, a.pause) && offer(20, a.takeSnapshot) && offer(30, a.fork) && a.makesTrees && offer(150, a.makeTree)
+			offer(40, a.letSleep) && offer(70, a.pause) &&
+			offer(20, a.takeSnapshot) && offer(30, a.fork) && a.makesTrees && offer(150, a.makeTree)
 	}
 }
 
@@ -148,7 +149,7 @@ func (a *actor) narrowStates(b *modelSandbox, shown status) {
 	case shown == gone && a.wasKilled(b.ID):
 		a.requireReport(b.ID, "The sandbox stopped")
 		a.count("sandboxes lost to a killed process, and reported")
-	case shown == paused && b.mayBeLeftPaused():
+	case shown == paused && (b.mayBeLeftPaused() || b.fullDisk() && strings.Contains(a.logOf(b.ID), fellAsleep)):
 		a.requireReport(b.ID, "could not be brought back")
 		b.possibleStates = b.possibleStates.after(acknowledged, becomes(paused, true))
 	default:
@@ -202,6 +203,26 @@ func (a *actor) resume(b *modelSandbox) {
 	})
 	if slices.Contains(a.sandboxes, b) && b.status() == running {
 		a.inspect(b)
+	}
+}
+
+// fellAsleep begins a line of a sandbox's log.
+const fellAsleep = "Asleep until its next request"
+
+// letSleep leaves a sandbox alone for long enough to sleep, and then checks all that it holds.
+func (a *actor) letSleep(b *modelSandbox) {
+	began := time.Now()
+	time.Sleep(sleepAfter + 7*time.Second)
+	slept := strings.Contains(a.logSince(b.ID, began), fellAsleep)
+	a.reconcile(acknowledged, nil)
+	if !slices.Contains(a.sandboxes, b) || b.status() != running || !a.inspect(b) || !slept {
+		return
+	}
+	a.count("sandboxes that slept, and were checked on waking")
+	for path, each := range b.possibleStates[0].items {
+		if strings.HasPrefix(path, asProcess) && each.acknowledged && len(b.possibleStates) == 1 {
+			a.fail("sandbox %s slept, though it has %s; its log:\n%s", b.ID, path, a.logOf(b.ID))
+		}
 	}
 }
 

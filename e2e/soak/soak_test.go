@@ -28,6 +28,9 @@ var (
 // standbyTime is the default of --pause-linger, which the harness would turn off.
 const standbyTime = 10 * time.Second
 
+// sleepAfter is short enough for a client to wait out.
+const sleepAfter = 5 * time.Second
+
 // soak is what the clients and the faults share.
 type soak struct {
 	t      *testing.T
@@ -49,7 +52,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{t: t, disk: mountDisk(t), memory: harness.LimitMemory(t, hostMemoryMB()), points: t.TempDir()}
 	s.server = harness.Start(t, harness.Options{
 		Disk: s.disk, Prefix: s.memory.Prefix, Env: []string{crashpoint.Variable + "=" + s.points},
-		Flags: []string{"--pause-linger=" + standbyTime.String()},
+		Flags: []string{"--pause-linger=" + standbyTime.String(), "--sleep-after=" + sleepAfter.String()},
 	})
 	var err error
 	s.api, err = client.New(s.server.URL, harness.APIKey)

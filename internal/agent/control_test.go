@@ -43,6 +43,15 @@ func TestKillForMemoryFailsOnlyTheOwner(t *testing.T) {
 	failsWith(a, connect.CodeInvalidArgument, a.control.KillForMemory, &controlpb.KillForMemoryRequest{ProcessGroups: []int32{1}})
 }
 
+func TestACommandKeepsASandboxFromBeingIdle(t *testing.T) {
+	a := startAgent(t)
+	s := a.spawn("sleep 300")
+	a.equal(a.isIdle(), false)
+	a.kill(s.pid)
+	s.wait()
+	a.eventually("it is idle", a.isIdle)
+}
+
 func TestShellSurvivesTheKillOfItsJob(t *testing.T) {
 	a := startAgent(t)
 	s := a.shell()

@@ -43,6 +43,7 @@ type server struct {
 	settings    *settings.Store
 	spawner     *spawn.Spawner
 	processes   *process.Service
+	files       *files.Service
 	interpreter *interpreter.Service
 	envd        http.Handler
 	volumes     volumeMounts
@@ -60,6 +61,7 @@ func newServer(root string, peer netip.Addr) *server {
 		spawner:  spawn.New(filepath.Join(root, agentapi.Dir, "cgroup")),
 	}
 	s.processes = process.NewService(s.settings, s.spawner)
+	s.files = files.NewService(s.settings)
 	s.interpreter = interpreter.NewService(s.settings, s.spawner, filepath.Join(root, agentapi.Dir, "kernels"))
 	s.envd = s.envdRoutes()
 	return s
@@ -78,14 +80,13 @@ func (s *server) serve(envd, cells, control net.Listener) error {
 func (s *server) envdRoutes() http.Handler {
 	mux := http.NewServeMux()
 	handleService := func(path string, service http.Handler) { mux.Handle(path, rpc.Batched(service)) }
-	fileService := files.NewService(s.settings)
 	handleService(processpbconnect.NewProcessHandler(s.processes, rpcOptions, connect.WithCodec(process.JSONCodec{})))
-	handleService(filesystempbconnect.NewFilesystemHandler(fileService, rpcOptions))
+	handleService(filesystempbconnect.NewFilesystemHandler(s.files, rpcOptions))
 	handleService(jobpbconnect.NewJobsHandler(job.NewService(s.settings, s.spawner, s.root), rpcOptions))
 
-	mux.HandleFunc("GET /files", fileService.Download)
-	mux.HandleFunc("POST /files", fileService.Upload)
-	mux.HandleFunc("POST /files/compose", fileService.Compose)
+	mux.HandleFunc("GET /files", s.files.Download)
+	mux.HandleFunc("POST /files", s.files.Upload)
+	mux.HandleFunc("POST /files/compose", s.files.Compose)
 	mux.Handle("GET /metrics", &metricsHandler{root: s.root, lastAt: time.Now()})
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("GET /envs", func(w http.ResponseWriter, _ *http.Request) {

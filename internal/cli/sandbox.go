@@ -111,10 +111,15 @@ func infoCommand() *cobra.Command {
 			if s.Emulated {
 				runtime += " (emulated: no hardware boundary)"
 			}
+			idleTimeout := "-"
+			if s.IdleTimeoutMs > 0 {
+				idleTimeout = (time.Duration(s.IdleTimeoutMs) * time.Millisecond).String()
+			}
 			return c.show(s,
 				row("ID", s.SandboxID), row("Template", cmp.Or(s.Alias, s.TemplateID)), row("State", state),
 				row("Started", formatTime(s.StartedAt)), row("Ends", formatEnd(s)),
 				row("At its end", string(s.Lifecycle.OnTimeout)), row("Auto-resume", strconv.FormatBool(s.Lifecycle.AutoResume)),
+				row("Idle timeout", idleTimeout),
 				row("CPUs", strconv.Itoa(s.CPUCount)), row("Memory", formatMB(s.MemoryMB)), row("Disk", formatMB(s.DiskSizeMB)),
 				row("Runtime", runtime), row("Node", cmp.Or(s.Node, "-")), row("Metadata", cmp.Or(formatPairs(s.Metadata), "-")))
 		}),

@@ -67,6 +67,7 @@ func createCommand() *cobra.Command {
 	var life lifetime
 	var env variables
 	var autoPause, autoResume bool
+	var idle lifetime
 	cmd := &cobra.Command{
 		Use: "create [TEMPLATE]", Short: "Start a sandbox and print its id",
 		Example: `  id=$(cubby sandbox create --timeout 1h --memory 4G --env MODE=test)
@@ -80,6 +81,9 @@ func createCommand() *cobra.Command {
 			}
 			request := spec.request()
 			request.Timeout, request.EnvVars, request.AutoPause = life.seconds, env.pairs, autoPause
+			if idle.seconds != nil {
+				request.IdleTimeoutMs = int64(*idle.seconds) * 1000
+			}
 			if autoResume {
 				request.AutoResume = &rest.AutoResume{Enabled: true}
 			}
@@ -94,6 +98,7 @@ func createCommand() *cobra.Command {
 	cmd.Flags().Var(&life, "timeout", "how long it lives (default 5m)")
 	cmd.Flags().VarP(&env, "env", "e", variablesUsage)
 	cmd.Flags().BoolVar(&autoPause, "auto-pause", false, "at the end of its life, pause it instead of killing it")
+	cmd.Flags().Var(&idle, "idle-timeout", "pause it when it has not been used for this long, and let traffic resume it")
 	cmd.Flags().BoolVar(&autoResume, "auto-resume", false, "while it is paused, let traffic resume it")
 	return cmd
 }

@@ -47,6 +47,8 @@ type Settings struct {
 	AutoPause          bool          `json:"autoPause,omitempty"`
 	AutoPauseFilesOnly bool          `json:"autoPauseFilesOnly,omitempty"`
 	AutoResume         bool          `json:"autoResume,omitempty"`
+	// IdleTimeout pauses the sandbox once it has not been used for that long, and lets use move its deadline. Zero is off.
+	IdleTimeout time.Duration `json:"idleTimeout,omitempty"`
 	// Retention is how long the sandbox is kept once paused. Zero means forever.
 	Retention time.Duration `json:"retention,omitempty"`
 	Volumes   []VolumeMount `json:"volumes,omitempty"`
@@ -66,6 +68,10 @@ type Sandbox struct {
 	RunningSince time.Time `json:"runningSince"`
 	// EndAt is the deadline; for a paused sandbox, when it was paused.
 	EndAt time.Time `json:"endAt"`
+	// LastUsed is kept only with an idle timeout. While the sandbox has a machine, it may lag behind.
+	LastUsed time.Time `json:"lastUsed,omitzero"`
+	// Asleep says that the sandbox is suspended since it had nothing to do, so that only a request resumes it.
+	Asleep bool `json:"asleep,omitempty"`
 	// Reboots counts the times that the sandbox resumed with its files but without its processes.
 	Reboots int `json:"reboots,omitempty"`
 	// Emulated says that the sandbox's latest machine ran in software, with no hardware boundary.
@@ -88,6 +94,20 @@ func (s Sandbox) ExpiresAt() *time.Time {
 		return &trust.EndsBy
 	}
 	return nil
+}
+
+// IdlesFirst reports whether a sandbox that is not used again reaches its idle timeout no later than its deadline.
+func (s Sandbox) IdlesFirst() bool {
+	return s.Settings.IdleTimeout > 0 && !s.LastUsed.Add(s.Settings.IdleTimeout).After(s.EndAt)
+}
+
+// DueAt is when a sandbox that is not used again is paused or killed.
+func (s Sandbox) DueAt() time.Time {
+	// One that waits for room is not idle: it would be working if it could.
+	if s.IdlesFirst() && (s.State != Suspended || s.Asleep) {
+		return s.LastUsed.Add(s.Settings.IdleTimeout)
+	}
+	return s.EndAt
 }
 
 // Wakes reports whether traffic resumes a sandbox that has no machine.

@@ -16,7 +16,8 @@ const (
 	Running State = "running"
 	// Paused has a snapshot, and waits for its owner to resume it.
 	Paused State = "paused"
-	// Suspended has a snapshot because the server stopped or lacked memory. To its owner it is still running.
+	// Suspended has a snapshot because the server stopped or lacked memory, or because it is asleep.
+	// To its owner it is still running.
 	Suspended State = "suspended"
 )
 
@@ -24,7 +25,7 @@ const (
 var transitions = map[State][]State{
 	"":        {Starting},                   // create or fork
 	Starting:  {Running},                    // the machine is up
-	Running:   {Running, Paused, Suspended}, // rollback; pause; server stop, drain or swap-out
+	Running:   {Running, Paused, Suspended}, // rollback; pause; server stop, drain, swap-out or sleep
 	Paused:    {Running},                    // resume or rollback
 	Suspended: {Running, Paused},            // resume or rollback; pause, deadline or failed resume
 }
@@ -44,7 +45,7 @@ func (s *Sandbox) Transition(to State, now time.Time) error {
 	if !slices.Contains(transitions[s.State], to) {
 		return &TransitionError{Sandbox: s.ID, From: s.State, To: to}
 	}
-	s.State = to
+	s.State, s.Asleep = to, false
 	switch to {
 	case Starting:
 		s.StartedAt = now

@@ -50,7 +50,7 @@ type Config struct {
 	MaxProcesses                  int
 	VolumeSizeMB                  int
 	PoolSize, PoolMemoryPercent   int
-	StandbyTime                   time.Duration
+	StandbyTime, SleepAfter       time.Duration
 	MaxBuilds                     int
 	BuildTimeout                  time.Duration
 	PoolSizes                     map[string]int
@@ -74,6 +74,7 @@ func DefaultConfig() Config {
 		PoolSize:          2,
 		PoolMemoryPercent: 10,
 		StandbyTime:       10 * time.Second,
+		SleepAfter:        time.Minute,
 		MaxBuilds:         2,
 		BuildTimeout:      2 * time.Hour,
 		Prebuild:          true,
@@ -108,6 +109,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.Var(duration.Setting(&c.BuildTimeout), "build-timeout", "how long a template's build may take")
 	flags.Var(duration.Setting(&c.DefaultLifetime), "default-lifetime", "how long a sandbox lives if its creator does not say")
 	flags.Var(duration.Setting(&c.MaxLifetime), "max-lifetime", "how long a sandbox may run without a pause")
+	flags.Var(duration.Setting(&c.SleepAfter), "sleep-after",
+		"how long a sandbox with no process stays in memory without a request; 0 keeps it there")
 	flags.Var(duration.Setting(&c.StandbyTime), "pause-linger",
 		"how long a paused sandbox stays in memory, halted, for a quicker resume; 0 frees it at once")
 	flags.Float64Var(&c.Overcommit, "overcommit", c.Overcommit,

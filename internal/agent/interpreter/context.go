@@ -117,6 +117,7 @@ func (c *codeContext) run(ctx context.Context, cell interpreterapi.Cell, report 
 		return
 	}
 
+	k.ranCell.Store(true)
 	if err = k.syncEnv(c.service.settings, cell.Env); err != nil {
 		err = fmt.Errorf("the cell was not run, because its variables cannot be set: %w", err)
 	} else if ctx.Err() == nil {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,6 +45,8 @@ type jupyterKernel struct {
 	// notices carries messages from the agent to the running cell's stderr.
 	notices chan string
 
+	// ranCell says that the process may hold threads or timers of the user.
+	ranCell atomic.Bool
 	// env is the environment that was last applied. It is guarded by codeContext.execLock.
 	env map[string]string
 

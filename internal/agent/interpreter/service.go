@@ -63,6 +63,21 @@ func (s *Service) Warm(ctx context.Context) error {
 	return c.warm(ctx)
 }
 
+// UnusedKernels lists the pids of the Jupyter kernels that have started, and have not run a cell.
+func (s *Service) UnusedKernels() (pids []int) {
+	s.mu.Lock()
+	contexts := slices.Clone(s.contexts)
+	s.mu.Unlock()
+	for _, c := range contexts {
+		c.mu.Lock()
+		if k := c.jupyterKernel; k != nil && k.process.Running() && !k.ranCell.Load() {
+			pids = append(pids, k.process.Pid())
+		}
+		c.mu.Unlock()
+	}
+	return pids
+}
+
 func canonical(language string) string {
 	language = cmp.Or(strings.ToLower(strings.TrimSpace(language)), defaultLanguage)
 	return cmp.Or(aliases[language], language)

@@ -122,6 +122,6 @@ func (r *Router) Describe(status *model.NodeStatus) {
 	status.Runtimes = r.stack.Runtimes.Usable(r.stack.Work.Context())
 	if room, err := r.stack.Capacity.Room(); err == nil {
 		status.MemoryMB, status.RoomMB = int(room.Total.Memory>>20), int(room.Largest>>20)
-		status.Load = float64(room.Promised.Memory) / float64(room.Total.Memory)
+		status.Load = float64(room.Committed.Memory) / float64(room.Total.Memory)
 	}
 }

@@ -104,14 +104,9 @@ func (l *Ledger) Admit(ctx context.Context, need Need, purpose Purpose) (ticket 
 		unused := free.plus(l.starting, -1).plus(l.saving, -1)
 		switch {
 		case commit.Memory > uncommitted.Memory:
-			cause := noCapacity("memory", commit.Memory, uncommitted.Memory, "raise --overcommit")
-			if purpose == ForTraffic {
-				// Other machines have taken its share since it was saved. Evicting any of them frees some.
-				return false, memoryShortage{cause, 1}
-			}
-			return false, cause
+			return false, overcommitted(purpose, noCapacity("memory", commit.Memory, uncommitted.Memory, "raise --overcommit"))
 		case commit.Disk > uncommitted.Disk:
-			return false, noDiskCapacity(need, commit.Disk, uncommitted.Disk)
+			return false, overcommitted(purpose, noDiskCapacity(need, commit.Disk, uncommitted.Disk))
 		case use.Disk > free.Disk:
 			return false, noDiskCapacity(need, use.Disk, free.Disk)
 		case use.Memory > free.Memory && l.saving.Memory == 0:
@@ -124,6 +119,15 @@ func (l *Ledger) Admit(ctx context.Context, need Need, purpose Purpose) (ticket 
 		return true, nil
 	})
 	return ticket, err
+}
+
+// overcommitted lets a suspended sandbox with traffic displace another. Other machines have
+// taken its share since it was saved, and swapping out any of them frees some.
+func overcommitted(purpose Purpose, cause error) error {
+	if purpose == ForTraffic {
+		return memoryShortage{cause, 1}
+	}
+	return cause
 }
 
 // await repeats try, with mu held and a fresh measurement, until it is done or fails.
@@ -211,7 +215,7 @@ func noCapacity(resource string, required, left int64, lastResort string) error 
 
 // Room is the host's capacity at one moment.
 type Room struct {
-	Total, Free, Promised Amount
+	Total, Free, Committed Amount
 	// Saving is the memory that is lent to saves in progress.
 	Saving int64
 	// Largest is the most memory that a further machine could have.
@@ -223,7 +227,7 @@ func (l *Ledger) Room() (room Room, err error) {
 	room.Total, room.Free, err = l.measure()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	room.Promised, room.Saving = l.committed, l.saving.Memory
+	room.Committed, room.Saving = l.committed, l.saving.Memory
 	uncommitted := room.Total.Memory - l.committed.Memory - hostReserve.Memory
 	unused := room.Free.Memory - l.starting.Memory - WatermarksOf(room.Total.Memory).Low
 	if left := min(uncommitted, unused); left >= minShare.Memory {

@@ -37,9 +37,10 @@ type SandboxProxy struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	// mu guards the maps, and orders a flow's admission and a change of policy.
-	mu    sync.Mutex
-	flows map[*flow]struct{}
+	// mu guards the fields below, and orders a flow's admission and a change of policy.
+	mu          sync.Mutex
+	flows       map[*flow]struct{}
+	lastFlowEnd time.Time
 	// udpFlows holds the pairs of endpoints whose socket exists or is being created.
 	udpFlows map[[2]netip.AddrPort]chan []byte
 }
@@ -116,6 +117,16 @@ func (p *SandboxProxy) reevaluateLocked(f *flow, now *policyBinding) bool {
 	return v.allowed
 }
 
+// LastTraffic is now while a flow is open, and otherwise when the last one ended.
+func (p *SandboxProxy) LastTraffic() time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.flows) > 0 {
+		return time.Now()
+	}
+	return p.lastFlowEnd
+}
+
 // Cut ends the open flows, and allows new ones.
 func (p *SandboxProxy) Cut() {
 	p.mu.Lock()
@@ -150,6 +161,7 @@ func (p *SandboxProxy) startFlow(tried attempt, run func(context.Context, *flow)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		delete(p.flows, f)
+		p.lastFlowEnd = time.Now()
 	})
 	return true
 }

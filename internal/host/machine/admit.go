@@ -13,6 +13,7 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/storage/blockdev"
 	"cubby/internal/util/apierr"
+	"cubby/internal/util/headroom"
 	"cubby/internal/util/metrics"
 )
 
@@ -88,6 +89,12 @@ func (h *Host) memoryInUse() (bytes int64) {
 func (h *Host) FitsInBackground(spec model.MachineSpec) bool {
 	memory := h.reclaimer.lastMeasured.Load()
 	return h.config.Capacity.FreeMemoryWanted(h.need(spec), capacity.ForBackgroundResume, memory.Watermarks) <= memory.free
+}
+
+// HasDiskToSpare reports whether a save of that many bytes would leave twice the disk that a start from a spec needs.
+func (h *Host) HasDiskToSpare(spec model.MachineSpec, bytes int64) bool {
+	room, err := h.config.Capacity.Room()
+	return err == nil && room.Free.Disk-bytes >= 2*(headroom.Bytes+h.config.Capacity.Share(h.need(spec)).Disk)
 }
 
 // MemoryShare is how many bytes of the host's memory a machine made from a spec is expected to use.

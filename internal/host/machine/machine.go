@@ -19,7 +19,7 @@ import (
 const (
 	// agentTimeout bounds each RPC to an agent, which the guest can stall.
 	agentTimeout = 30 * time.Second
-	// notifyTimeout bounds telling an agent why its commands are being killed.
+	// notifyTimeout bounds the RPCs whose answer the host can do without.
 	notifyTimeout = 5 * time.Second
 	// startTimeout need not cover loading a large memory, which goes on after the start.
 	startTimeout = 5 * time.Minute
@@ -110,6 +110,15 @@ func (m *Machine) call(ctx context.Context, timeout time.Duration, request func(
 
 // Ping checks that the agent answers.
 func (m *Machine) Ping(ctx context.Context) error { return m.call(ctx, agentTimeout, m.Agent.Ping) }
+
+// IsIdle asks the agent whether nothing would happen in the machine before its next request.
+// An agent from before that question returns connect.CodeUnimplemented.
+func (m *Machine) IsIdle(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, notifyTimeout)
+	defer cancel()
+	response, err := m.Agent.Control.Idle(ctx, connect.NewRequest(&controlpb.IdleRequest{}))
+	return err == nil && response.Msg.GetIdle(), err
+}
 
 // WarmUp pays ahead for the page faults and lazy set-up of a first command.
 func (m *Machine) WarmUp(ctx context.Context) error {

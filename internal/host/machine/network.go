@@ -1,6 +1,8 @@
 package machine
 
 import (
+	"time"
+
 	"cubby/internal/host/egress"
 	"cubby/internal/host/runtime"
 	"cubby/internal/model"
@@ -15,6 +17,8 @@ type Gateway interface {
 // Proxy applies one machine's network policy.
 type Proxy interface {
 	Apply(owner egress.Owner, network model.Network) error
+	// LastTraffic is now while a connection is open, and otherwise when the last one ended.
+	LastTraffic() time.Time
 	// Cut ends the open connections, and allows new ones.
 	Cut()
 	Close()
@@ -43,6 +47,14 @@ func (m *Machine) AttachNetwork(record model.Sandbox) error {
 
 // HasNetwork reports whether the machine is attached to the gateway.
 func (m *Machine) HasNetwork() bool { return m.proxy.Load() != nil }
+
+// LastTraffic is when the machine last had an outbound connection, or zero.
+func (m *Machine) LastTraffic() time.Time {
+	if proxy := m.proxy.Load(); proxy != nil {
+		return (*proxy).LastTraffic()
+	}
+	return time.Time{}
+}
 
 // DetachNetwork leaves the machine with no way out.
 func (m *Machine) DetachNetwork() {

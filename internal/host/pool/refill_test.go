@@ -271,8 +271,8 @@ func TestARefillGivesItsRoomToAClient(t *testing.T) {
 		if !s.Host.EvictIdle() || time.Since(began) > fake.Latency {
 			t.Errorf("no refill was evicted, or it took %s", time.Since(began))
 		}
-		if room, _ := s.Capacity.Room(); room.Promised.Memory != 0 {
-			t.Errorf("it still holds %+v", room.Promised)
+		if room, _ := s.Capacity.Room(); room.Committed.Memory != 0 {
+			t.Errorf("it still holds %+v", room.Committed)
 		}
 	})
 }

@@ -572,6 +572,87 @@ func (*MountResponse) Descriptor() ([]byte, []int) {
 	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{11}
 }
 
+type IdleRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IdleRequest) Reset() {
+	*x = IdleRequest{}
+	mi := &file_cubby_control_v1_control_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IdleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IdleRequest) ProtoMessage() {}
+
+func (x *IdleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_cubby_control_v1_control_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IdleRequest.ProtoReflect.Descriptor instead.
+func (*IdleRequest) Descriptor() ([]byte, []int) {
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{12}
+}
+
+type IdleResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// No process of the user exists, and no directory is being watched.
+	Idle          bool `protobuf:"varint,1,opt,name=idle,proto3" json:"idle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IdleResponse) Reset() {
+	*x = IdleResponse{}
+	mi := &file_cubby_control_v1_control_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IdleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IdleResponse) ProtoMessage() {}
+
+func (x *IdleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_cubby_control_v1_control_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IdleResponse.ProtoReflect.Descriptor instead.
+func (*IdleResponse) Descriptor() ([]byte, []int) {
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *IdleResponse) GetIdle() bool {
+	if x != nil {
+		return x.Idle
+	}
+	return false
+}
+
 type FreezeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -580,7 +661,7 @@ type FreezeRequest struct {
 
 func (x *FreezeRequest) Reset() {
 	*x = FreezeRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[12]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +673,7 @@ func (x *FreezeRequest) String() string {
 func (*FreezeRequest) ProtoMessage() {}
 
 func (x *FreezeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[12]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +686,7 @@ func (x *FreezeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeRequest.ProtoReflect.Descriptor instead.
 func (*FreezeRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{12}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{14}
 }
 
 type FreezeResponse struct {
@@ -616,7 +697,7 @@ type FreezeResponse struct {
 
 func (x *FreezeResponse) Reset() {
 	*x = FreezeResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[13]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +709,7 @@ func (x *FreezeResponse) String() string {
 func (*FreezeResponse) ProtoMessage() {}
 
 func (x *FreezeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[13]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +722,7 @@ func (x *FreezeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeResponse.ProtoReflect.Descriptor instead.
 func (*FreezeResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{13}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{15}
 }
 
 type SaveFilesRequest struct {
@@ -654,7 +735,7 @@ type SaveFilesRequest struct {
 
 func (x *SaveFilesRequest) Reset() {
 	*x = SaveFilesRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[14]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +747,7 @@ func (x *SaveFilesRequest) String() string {
 func (*SaveFilesRequest) ProtoMessage() {}
 
 func (x *SaveFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[14]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +760,7 @@ func (x *SaveFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveFilesRequest.ProtoReflect.Descriptor instead.
 func (*SaveFilesRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{14}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SaveFilesRequest) GetMaxBytes() int64 {
@@ -698,7 +779,7 @@ type SaveFilesResponse struct {
 
 func (x *SaveFilesResponse) Reset() {
 	*x = SaveFilesResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[15]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +791,7 @@ func (x *SaveFilesResponse) String() string {
 func (*SaveFilesResponse) ProtoMessage() {}
 
 func (x *SaveFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[15]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +804,7 @@ func (x *SaveFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveFilesResponse.ProtoReflect.Descriptor instead.
 func (*SaveFilesResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{15}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SaveFilesResponse) GetChunk() []byte {
@@ -745,7 +826,7 @@ type WakeRequest struct {
 
 func (x *WakeRequest) Reset() {
 	*x = WakeRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[16]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +838,7 @@ func (x *WakeRequest) String() string {
 func (*WakeRequest) ProtoMessage() {}
 
 func (x *WakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[16]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +851,7 @@ func (x *WakeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeRequest.ProtoReflect.Descriptor instead.
 func (*WakeRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{16}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WakeRequest) GetUnixNanos() int64 {
@@ -802,7 +883,7 @@ type WakeResponse struct {
 
 func (x *WakeResponse) Reset() {
 	*x = WakeResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[17]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +895,7 @@ func (x *WakeResponse) String() string {
 func (*WakeResponse) ProtoMessage() {}
 
 func (x *WakeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[17]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +908,7 @@ func (x *WakeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeResponse.ProtoReflect.Descriptor instead.
 func (*WakeResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{17}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{19}
 }
 
 type AwaitMemoryKillRequest struct {
@@ -838,7 +919,7 @@ type AwaitMemoryKillRequest struct {
 
 func (x *AwaitMemoryKillRequest) Reset() {
 	*x = AwaitMemoryKillRequest{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[18]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -850,7 +931,7 @@ func (x *AwaitMemoryKillRequest) String() string {
 func (*AwaitMemoryKillRequest) ProtoMessage() {}
 
 func (x *AwaitMemoryKillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[18]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -863,7 +944,7 @@ func (x *AwaitMemoryKillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitMemoryKillRequest.ProtoReflect.Descriptor instead.
 func (*AwaitMemoryKillRequest) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{18}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{20}
 }
 
 type AwaitMemoryKillResponse struct {
@@ -875,7 +956,7 @@ type AwaitMemoryKillResponse struct {
 
 func (x *AwaitMemoryKillResponse) Reset() {
 	*x = AwaitMemoryKillResponse{}
-	mi := &file_cubby_control_v1_control_proto_msgTypes[19]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -887,7 +968,7 @@ func (x *AwaitMemoryKillResponse) String() string {
 func (*AwaitMemoryKillResponse) ProtoMessage() {}
 
 func (x *AwaitMemoryKillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_cubby_control_v1_control_proto_msgTypes[19]
+	mi := &file_cubby_control_v1_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -900,7 +981,7 @@ func (x *AwaitMemoryKillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitMemoryKillResponse.ProtoReflect.Descriptor instead.
 func (*AwaitMemoryKillResponse) Descriptor() ([]byte, []int) {
-	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{19}
+	return file_cubby_control_v1_control_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AwaitMemoryKillResponse) GetProcessGroups() []int32 {
@@ -950,7 +1031,10 @@ const file_cubby_control_v1_control_proto_rawDesc = "" +
 	"\vSharesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x0f\n" +
-	"\rMountResponse\"\x0f\n" +
+	"\rMountResponse\"\r\n" +
+	"\vIdleRequest\"\"\n" +
+	"\fIdleResponse\x12\x12\n" +
+	"\x04idle\x18\x01 \x01(\bR\x04idle\"\x0f\n" +
 	"\rFreezeRequest\"\x10\n" +
 	"\x0eFreezeResponse\"/\n" +
 	"\x10SaveFilesRequest\x12\x1b\n" +
@@ -965,14 +1049,15 @@ const file_cubby_control_v1_control_proto_rawDesc = "" +
 	"\fWakeResponse\"\x18\n" +
 	"\x16AwaitMemoryKillRequest\"@\n" +
 	"\x17AwaitMemoryKillResponse\x12%\n" +
-	"\x0eprocess_groups\x18\x01 \x03(\x05R\rprocessGroups2\xe9\x03\n" +
+	"\x0eprocess_groups\x18\x01 \x03(\x05R\rprocessGroups2\xb0\x04\n" +
 	"\aControl\x12E\n" +
 	"\x04Init\x12\x1d.cubby.control.v1.InitRequest\x1a\x1e.cubby.control.v1.InitResponse\x12H\n" +
 	"\x05Usage\x12\x1e.cubby.control.v1.UsageRequest\x1a\x1f.cubby.control.v1.UsageResponse\x12`\n" +
 	"\rKillForMemory\x12&.cubby.control.v1.KillForMemoryRequest\x1a'.cubby.control.v1.KillForMemoryResponse\x12Z\n" +
 	"\vKillForHost\x12$.cubby.control.v1.KillForHostRequest\x1a%.cubby.control.v1.KillForHostResponse\x12E\n" +
 	"\x04Warm\x12\x1d.cubby.control.v1.WarmRequest\x1a\x1e.cubby.control.v1.WarmResponse\x12H\n" +
-	"\x05Mount\x12\x1e.cubby.control.v1.MountRequest\x1a\x1f.cubby.control.v1.MountResponse2\xdc\x02\n" +
+	"\x05Mount\x12\x1e.cubby.control.v1.MountRequest\x1a\x1f.cubby.control.v1.MountResponse\x12E\n" +
+	"\x04Idle\x12\x1d.cubby.control.v1.IdleRequest\x1a\x1e.cubby.control.v1.IdleResponse2\xdc\x02\n" +
 	"\x06Kernel\x12K\n" +
 	"\x06Freeze\x12\x1f.cubby.control.v1.FreezeRequest\x1a .cubby.control.v1.FreezeResponse\x12V\n" +
 	"\tSaveFiles\x12\".cubby.control.v1.SaveFilesRequest\x1a#.cubby.control.v1.SaveFilesResponse0\x01\x12E\n" +
@@ -991,7 +1076,7 @@ func file_cubby_control_v1_control_proto_rawDescGZIP() []byte {
 	return file_cubby_control_v1_control_proto_rawDescData
 }
 
-var file_cubby_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_cubby_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_cubby_control_v1_control_proto_goTypes = []any{
 	(*InitRequest)(nil),             // 0: cubby.control.v1.InitRequest
 	(*InitResponse)(nil),            // 1: cubby.control.v1.InitResponse
@@ -1005,44 +1090,48 @@ var file_cubby_control_v1_control_proto_goTypes = []any{
 	(*WarmResponse)(nil),            // 9: cubby.control.v1.WarmResponse
 	(*MountRequest)(nil),            // 10: cubby.control.v1.MountRequest
 	(*MountResponse)(nil),           // 11: cubby.control.v1.MountResponse
-	(*FreezeRequest)(nil),           // 12: cubby.control.v1.FreezeRequest
-	(*FreezeResponse)(nil),          // 13: cubby.control.v1.FreezeResponse
-	(*SaveFilesRequest)(nil),        // 14: cubby.control.v1.SaveFilesRequest
-	(*SaveFilesResponse)(nil),       // 15: cubby.control.v1.SaveFilesResponse
-	(*WakeRequest)(nil),             // 16: cubby.control.v1.WakeRequest
-	(*WakeResponse)(nil),            // 17: cubby.control.v1.WakeResponse
-	(*AwaitMemoryKillRequest)(nil),  // 18: cubby.control.v1.AwaitMemoryKillRequest
-	(*AwaitMemoryKillResponse)(nil), // 19: cubby.control.v1.AwaitMemoryKillResponse
-	nil,                             // 20: cubby.control.v1.InitRequest.EnvEntry
-	nil,                             // 21: cubby.control.v1.InitRequest.NetworkFilesEntry
-	nil,                             // 22: cubby.control.v1.MountRequest.SharesEntry
+	(*IdleRequest)(nil),             // 12: cubby.control.v1.IdleRequest
+	(*IdleResponse)(nil),            // 13: cubby.control.v1.IdleResponse
+	(*FreezeRequest)(nil),           // 14: cubby.control.v1.FreezeRequest
+	(*FreezeResponse)(nil),          // 15: cubby.control.v1.FreezeResponse
+	(*SaveFilesRequest)(nil),        // 16: cubby.control.v1.SaveFilesRequest
+	(*SaveFilesResponse)(nil),       // 17: cubby.control.v1.SaveFilesResponse
+	(*WakeRequest)(nil),             // 18: cubby.control.v1.WakeRequest
+	(*WakeResponse)(nil),            // 19: cubby.control.v1.WakeResponse
+	(*AwaitMemoryKillRequest)(nil),  // 20: cubby.control.v1.AwaitMemoryKillRequest
+	(*AwaitMemoryKillResponse)(nil), // 21: cubby.control.v1.AwaitMemoryKillResponse
+	nil,                             // 22: cubby.control.v1.InitRequest.EnvEntry
+	nil,                             // 23: cubby.control.v1.InitRequest.NetworkFilesEntry
+	nil,                             // 24: cubby.control.v1.MountRequest.SharesEntry
 }
 var file_cubby_control_v1_control_proto_depIdxs = []int32{
-	20, // 0: cubby.control.v1.InitRequest.env:type_name -> cubby.control.v1.InitRequest.EnvEntry
-	21, // 1: cubby.control.v1.InitRequest.network_files:type_name -> cubby.control.v1.InitRequest.NetworkFilesEntry
-	22, // 2: cubby.control.v1.MountRequest.shares:type_name -> cubby.control.v1.MountRequest.SharesEntry
+	22, // 0: cubby.control.v1.InitRequest.env:type_name -> cubby.control.v1.InitRequest.EnvEntry
+	23, // 1: cubby.control.v1.InitRequest.network_files:type_name -> cubby.control.v1.InitRequest.NetworkFilesEntry
+	24, // 2: cubby.control.v1.MountRequest.shares:type_name -> cubby.control.v1.MountRequest.SharesEntry
 	0,  // 3: cubby.control.v1.Control.Init:input_type -> cubby.control.v1.InitRequest
 	2,  // 4: cubby.control.v1.Control.Usage:input_type -> cubby.control.v1.UsageRequest
 	4,  // 5: cubby.control.v1.Control.KillForMemory:input_type -> cubby.control.v1.KillForMemoryRequest
 	6,  // 6: cubby.control.v1.Control.KillForHost:input_type -> cubby.control.v1.KillForHostRequest
 	8,  // 7: cubby.control.v1.Control.Warm:input_type -> cubby.control.v1.WarmRequest
 	10, // 8: cubby.control.v1.Control.Mount:input_type -> cubby.control.v1.MountRequest
-	12, // 9: cubby.control.v1.Kernel.Freeze:input_type -> cubby.control.v1.FreezeRequest
-	14, // 10: cubby.control.v1.Kernel.SaveFiles:input_type -> cubby.control.v1.SaveFilesRequest
-	16, // 11: cubby.control.v1.Kernel.Wake:input_type -> cubby.control.v1.WakeRequest
-	18, // 12: cubby.control.v1.Kernel.AwaitMemoryKill:input_type -> cubby.control.v1.AwaitMemoryKillRequest
-	1,  // 13: cubby.control.v1.Control.Init:output_type -> cubby.control.v1.InitResponse
-	3,  // 14: cubby.control.v1.Control.Usage:output_type -> cubby.control.v1.UsageResponse
-	5,  // 15: cubby.control.v1.Control.KillForMemory:output_type -> cubby.control.v1.KillForMemoryResponse
-	7,  // 16: cubby.control.v1.Control.KillForHost:output_type -> cubby.control.v1.KillForHostResponse
-	9,  // 17: cubby.control.v1.Control.Warm:output_type -> cubby.control.v1.WarmResponse
-	11, // 18: cubby.control.v1.Control.Mount:output_type -> cubby.control.v1.MountResponse
-	13, // 19: cubby.control.v1.Kernel.Freeze:output_type -> cubby.control.v1.FreezeResponse
-	15, // 20: cubby.control.v1.Kernel.SaveFiles:output_type -> cubby.control.v1.SaveFilesResponse
-	17, // 21: cubby.control.v1.Kernel.Wake:output_type -> cubby.control.v1.WakeResponse
-	19, // 22: cubby.control.v1.Kernel.AwaitMemoryKill:output_type -> cubby.control.v1.AwaitMemoryKillResponse
-	13, // [13:23] is the sub-list for method output_type
-	3,  // [3:13] is the sub-list for method input_type
+	12, // 9: cubby.control.v1.Control.Idle:input_type -> cubby.control.v1.IdleRequest
+	14, // 10: cubby.control.v1.Kernel.Freeze:input_type -> cubby.control.v1.FreezeRequest
+	16, // 11: cubby.control.v1.Kernel.SaveFiles:input_type -> cubby.control.v1.SaveFilesRequest
+	18, // 12: cubby.control.v1.Kernel.Wake:input_type -> cubby.control.v1.WakeRequest
+	20, // 13: cubby.control.v1.Kernel.AwaitMemoryKill:input_type -> cubby.control.v1.AwaitMemoryKillRequest
+	1,  // 14: cubby.control.v1.Control.Init:output_type -> cubby.control.v1.InitResponse
+	3,  // 15: cubby.control.v1.Control.Usage:output_type -> cubby.control.v1.UsageResponse
+	5,  // 16: cubby.control.v1.Control.KillForMemory:output_type -> cubby.control.v1.KillForMemoryResponse
+	7,  // 17: cubby.control.v1.Control.KillForHost:output_type -> cubby.control.v1.KillForHostResponse
+	9,  // 18: cubby.control.v1.Control.Warm:output_type -> cubby.control.v1.WarmResponse
+	11, // 19: cubby.control.v1.Control.Mount:output_type -> cubby.control.v1.MountResponse
+	13, // 20: cubby.control.v1.Control.Idle:output_type -> cubby.control.v1.IdleResponse
+	15, // 21: cubby.control.v1.Kernel.Freeze:output_type -> cubby.control.v1.FreezeResponse
+	17, // 22: cubby.control.v1.Kernel.SaveFiles:output_type -> cubby.control.v1.SaveFilesResponse
+	19, // 23: cubby.control.v1.Kernel.Wake:output_type -> cubby.control.v1.WakeResponse
+	21, // 24: cubby.control.v1.Kernel.AwaitMemoryKill:output_type -> cubby.control.v1.AwaitMemoryKillResponse
+	14, // [14:25] is the sub-list for method output_type
+	3,  // [3:14] is the sub-list for method input_type
 	3,  // [3:3] is the sub-list for extension type_name
 	3,  // [3:3] is the sub-list for extension extendee
 	0,  // [0:3] is the sub-list for field type_name
@@ -1059,7 +1148,7 @@ func file_cubby_control_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_cubby_control_v1_control_proto_rawDesc), len(file_cubby_control_v1_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -33,13 +33,14 @@ type NewKey struct {
 
 // Profile What is absent is left to the template or the request.
 type Profile struct {
-	AllowOut    []string            `json:"allowOut,omitempty"`
-	Cleanup     string              `json:"cleanup,omitempty"`
-	CPUCount    int                 `json:"cpuCount,omitempty"`
-	DenyOut     []string            `json:"denyOut,omitempty"`
-	DiskSizeMB  int                 `json:"diskSizeMB,omitempty"`
-	Escalations []ProfileEscalation `json:"escalations"`
-	GatewayAPI  bool                `json:"gatewayAPI"`
+	AllowOut      []string            `json:"allowOut,omitempty"`
+	Cleanup       string              `json:"cleanup,omitempty"`
+	CPUCount      int                 `json:"cpuCount,omitempty"`
+	DenyOut       []string            `json:"denyOut,omitempty"`
+	DiskSizeMB    int                 `json:"diskSizeMB,omitempty"`
+	Escalations   []ProfileEscalation `json:"escalations"`
+	GatewayAPI    bool                `json:"gatewayAPI"`
+	IdleTimeoutMs int64               `json:"idleTimeoutMs,omitempty"`
 
 	// Internet All that is public is open but for denyOut; otherwise only allowOut is.
 	Internet           bool     `json:"internet"`

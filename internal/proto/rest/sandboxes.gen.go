@@ -222,6 +222,9 @@ type NewSandbox struct {
 	// Iam Refused.
 	Iam map[string]any `json:"iam"`
 
+	// IdleTimeoutMs Pause it after this long without a request, traffic or real CPU use, and resume it on traffic. Each use moves its deadline. At least 1000. If 0 or absent, the metadata cubby.idleTimeoutMs, or else the profile's.
+	IdleTimeoutMs int64 `json:"idleTimeoutMs,omitempty"`
+
 	// Mcp Refused.
 	Mcp map[string]any `json:"mcp"`
 
@@ -344,11 +347,14 @@ type SandboxDetail struct {
 	EnvdVersion     string `json:"envdVersion"`
 
 	// ExpiresAt When the paused sandbox will be deleted.
-	ExpiresAt *time.Time        `json:"expiresAt"`
-	Lifecycle Lifecycle         `json:"lifecycle"`
-	MemoryMB  int               `json:"memoryMB"`
-	Metadata  map[string]string `json:"metadata"`
-	Network   *Network          `json:"network,omitempty"`
+	ExpiresAt *time.Time `json:"expiresAt"`
+
+	// IdleTimeoutMs Absent if it has none.
+	IdleTimeoutMs int64             `json:"idleTimeoutMs,omitempty"`
+	Lifecycle     Lifecycle         `json:"lifecycle"`
+	MemoryMB      int               `json:"memoryMB"`
+	Metadata      map[string]string `json:"metadata"`
+	Network       *Network          `json:"network,omitempty"`
 
 	// Node The node of a cluster that runs it.
 	Node      string                 `json:"node,omitempty"`

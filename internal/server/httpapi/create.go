@@ -5,13 +5,16 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"math"
 	"net/http"
 	"regexp"
+	"strconv"
 	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/sandbox"
+	"cubby/internal/util/apierr"
 )
 
 var validIdempotencyKey = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
@@ -41,6 +44,10 @@ func (s *Services) createSandbox(c *call, body rest.NewSandbox) error {
 	if request.Size, err = sandbox.NamedSize(body.Size, size); err != nil {
 		return err
 	}
+	if request.Settings.IdleTimeout, err = idleTimeout(body); err != nil {
+		return err
+	}
+	request.IdleTimeoutByProfile = request.Settings.IdleTimeout == 0
 	if request.IdempotencyKey, request.RequestHash, err = c.idempotency(body); err != nil {
 		return err
 	}
@@ -56,6 +63,20 @@ func (s *Services) createSandbox(c *call, body rest.NewSandbox) error {
 	}
 	c.target, c.detail = record.ID, "from "+cmp.Or(record.Alias, record.TemplateID)
 	return c.reply(http.StatusCreated, s.describeAccess(c, record))
+}
+
+// idleTimeout reads idleTimeoutMs, or else the metadata that stands for it, since the SDKs have no such option.
+func idleTimeout(body rest.NewSandbox) (time.Duration, error) {
+	const key, most = "cubby.idleTimeoutMs", math.MaxInt64 / int64(time.Millisecond)
+	count := body.IdleTimeoutMs
+	if text, found := body.Metadata[key]; found && count == 0 {
+		var err error
+		if count, err = strconv.ParseInt(text, 10, 64); err != nil {
+			return 0, apierr.New(apierr.Invalid,
+				"the metadata %s is %.50q, and must be a whole number of milliseconds", key, text)
+		}
+	}
+	return time.Duration(min(max(count, -most), most)) * time.Millisecond, nil
 }
 
 func refuseUnsupported(body rest.NewSandbox) error {

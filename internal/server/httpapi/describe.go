@@ -72,6 +72,7 @@ func (s *Services) describeSandbox(record model.Sandbox) rest.SandboxDetail {
 		Node:         model.NodeName(record.Node),
 		Lifecycle:    rest.Lifecycle{OnTimeout: rest.LifecycleOnTimeoutKill, AutoResume: settings.AutoResume},
 	}
+	detail.IdleTimeoutMs = settings.IdleTimeout.Milliseconds()
 	if detail.Metadata == nil {
 		detail.Metadata = map[string]string{}
 	}

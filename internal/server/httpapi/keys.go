@@ -56,6 +56,7 @@ func describeProfile(p *policy.Profile) rest.Profile {
 		Name: p.Name, Template: p.Template, Runtime: p.Runtime,
 		CPUCount: p.Size.CPUs, MemoryMB: p.Size.MemoryMB, DiskSizeMB: p.Size.DiskMB,
 		MaxLifetimeSeconds: int(p.MaxLifetime / time.Second),
+		IdleTimeoutMs:      p.IdleTimeout.Milliseconds(),
 		Internet:           p.Internet, AllowOut: p.Allowed(), DenyOut: p.DenyOut,
 		Secrets: p.Secrets, Volumes: p.Volumes, Cleanup: string(p.Sessions.Cleanup), GatewayAPI: p.GatewayAPI,
 		Escalations: describeAll(slices.Sorted(maps.Keys(p.Escalation)), func(to string) rest.ProfileEscalation {

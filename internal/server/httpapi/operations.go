@@ -25,12 +25,13 @@ func (s *Services) scrape(c *call) error {
 	}
 	gauges, build := metrics.NewGauges(), version.Get()
 	gauges.Add("cubby_build_info", "The build, in its labels.", 1, labels{"version": build.Version, "gvisor": build.GVisor})
-	for kind, amount := range map[string]capacity.Amount{"total": room.Total, "free": room.Free, "promised": room.Promised} {
+	amounts := map[string]capacity.Amount{"total": room.Total, "free": room.Free, "promised": room.Committed}
+	for kind, amount := range amounts {
 		const help = "What the host has in all, has free, and has promised to machines after overcommit."
 		gauges.Add("cubby_capacity_bytes", help, float64(amount.Memory), labels{"resource": "memory", "kind": kind})
 		gauges.Add("cubby_capacity_bytes", help, float64(amount.Disk), labels{"resource": "disk", "kind": kind})
 	}
-	for _, state := range []string{"running", "paused", "suspended"} {
+	for _, state := range []string{"running", "paused", "suspended", "asleep"} {
 		gauges.Add("cubby_sandboxes", "Sandboxes on record.", float64(counts.Sandboxes[state]), labels{"state": state})
 	}
 	for _, status := range []string{"queued", "running"} {

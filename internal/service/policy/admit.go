@@ -95,6 +95,11 @@ func (p *Profile) narrow(request *sandbox.CreateRequest) (err error) {
 	if !spec.Snapshot.HasMemory() {
 		request.Size = sandbox.OverlaySize(p.Size, request.Size)
 	}
+	if request.IdleTimeoutByProfile {
+		settings.IdleTimeout = p.IdleTimeout
+	} else if p.IdleTimeout > 0 && settings.IdleTimeout > p.IdleTimeout {
+		return Forbid("the idle timeout is %s, and the profile %s allows %s at most", settings.IdleTimeout, p.Name, p.IdleTimeout)
+	}
 	for _, mount := range settings.Volumes {
 		if !p.Volumes.Has(mount.Name) {
 			return Forbid("the profile %s does not allow the volume %s", p.Name, mount.Name)

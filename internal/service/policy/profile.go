@@ -24,6 +24,8 @@ type Profile struct {
 	Size model.Size
 	// MaxLifetime counts from creation, paused or not. Zero sets no such end.
 	MaxLifetime time.Duration
+	// IdleTimeout is both the default and the longest, for the sandboxes that clients create. Zero sets none.
+	IdleTimeout time.Duration
 	// PoolSize is how many sandboxes are kept ready. Zero follows demand.
 	PoolSize int
 

@@ -61,6 +61,7 @@ func (s Set) fields(p *Profile) fields {
 		"memory-mb":        scalar(&p.Size.MemoryMB, sizePart(func(n int) model.Size { return model.Size{MemoryMB: n} })),
 		"disk-mb":          scalar(&p.Size.DiskMB, sizePart(func(n int) model.Size { return model.Size{DiskMB: n} })),
 		"max-lifetime":     scalar(&p.MaxLifetime, length("max-lifetime")),
+		"idle-timeout":     scalar(&p.IdleTimeout, length("idle-timeout")),
 		"pool-size":        scalar(&p.PoolSize, wholeNumber(0, maxPoolSize)),
 		"internet":         scalar(&p.Internet, parseSwitch),
 		"package-sources":  scalar(&p.PackageSources, parseSwitch),

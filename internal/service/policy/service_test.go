@@ -222,3 +222,22 @@ func TestASnapshotStaysWithItsCallerAndProfile(t *testing.T) {
 		}
 	})
 }
+
+func TestAProfilesIdleTimeoutIsTheDefaultAndTheLongest(t *testing.T) {
+	run(t, func(t *testing.T, f fixture) {
+		f.Set["small"].IdleTimeout = time.Minute
+		for _, c := range []struct {
+			byProfile   bool
+			asked, want time.Duration
+		}{{true, 0, time.Minute}, {false, time.Second, time.Second}, {false, 0, 0}} {
+			request := sandbox.CreateRequest{IdleTimeoutByProfile: c.byProfile, Settings: model.Settings{IdleTimeout: c.asked}}
+			if created, err := f.Create(f.ctx, request); err != nil || created.Settings.IdleTimeout != c.want {
+				t.Errorf("%+v: got %s and %v", c, created.Settings.IdleTimeout, err)
+			}
+		}
+		_, err := f.Create(f.ctx, sandbox.CreateRequest{Settings: model.Settings{IdleTimeout: time.Hour}})
+		if !apierr.Is(err, apierr.Forbidden) {
+			t.Errorf("a longer one got %v", err)
+		}
+	})
+}

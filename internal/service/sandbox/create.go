@@ -36,6 +36,8 @@ type CreateRequest struct {
 	Settings model.Settings
 	// AutoPauseNeedsMemory refuses a sandbox whose pause at its deadline could keep only files.
 	AutoPauseNeedsMemory bool
+	// IdleTimeoutByProfile has the policy layer set Settings.IdleTimeout, which is then left out where it cannot work.
+	IdleTimeoutByProfile bool
 	// Fresh skips the pool.
 	Fresh bool
 	// IdempotencyKey makes a request with the same RequestHash return the first one's sandbox.
@@ -108,6 +110,9 @@ func (m *Manager) newRecord(request CreateRequest) (record model.Sandbox, err er
 		return record, err
 	}
 	if record.Settings.Lifetime, err = m.lifetime(request.Timeout); err != nil {
+		return record, err
+	}
+	if err := m.checkIdleTimeout(&record, request.IdleTimeoutByProfile); err != nil {
 		return record, err
 	}
 	return record, cmp.Or(

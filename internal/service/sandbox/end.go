@@ -115,12 +115,21 @@ func (m *Manager) end(ctx context.Context, record model.Sandbox, event model.Eve
 	return nil
 }
 
-// handleDeadline kills or pauses a sandbox, as its owner chose.
+// handleDeadline kills or pauses a sandbox, as its owner chose, unless use has moved its due time.
 func (m *Manager) handleDeadline(running *instance) error {
-	record := running.record()
-	if left := time.Until(record.EndAt); left > 0 {
+	if running.record().Settings.IdleTimeout > 0 {
+		running.metrics.refresh(func() { m.sampleLocked(m.ctx, running, false) })
+	}
+	record := m.withUse(running)
+	if left := time.Until(record.DueAt()); left > 0 {
+		if record.LastUsed.After(running.record().LastUsed) {
+			return m.update(m.ctx, record, running)
+		}
 		running.deadline.Reset(left)
 		return nil
+	}
+	if record.IdlesFirst() && !record.Settings.Trust.Over(now()) {
+		return m.pauseIdle(running, record)
 	}
 	if !record.Settings.AutoPause || record.Settings.Trust.Over(now()) {
 		return m.end(m.ctx, record, infoEvent("expired", "Killed at its deadline"))

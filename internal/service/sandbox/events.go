@@ -10,10 +10,11 @@ import (
 const (
 	// EventStranded tells of a suspended sandbox that could not be resumed, and is paused instead.
 	EventStranded   = "stranded"
+	eventSlept      = "slept"
 	eventSwappedOut = "swapped_out"
 )
 
-// SuspensionEvents are the kinds of event that tell of a running sandbox which the server has saved, to resume later.
+// SuspensionEvents are the kinds of event that tell of a running sandbox which the server has interrupted, to resume later.
 var SuspensionEvents = []string{string(model.Suspended), eventSwappedOut}
 
 func infoEvent(kind, message string) model.Event {

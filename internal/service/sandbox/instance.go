@@ -29,11 +29,22 @@ type instance struct {
 	left    chan struct{}
 	dispose func()
 
-	metrics  history
+	metrics  *history
 	activity activity
+	sleep    sleepState
 }
 
 func (i *instance) record() model.Sandbox { return *i.current.Load() }
+
+// tryLock takes the sandbox's lock, unless the sandbox is being changed or has left this machine.
+func (i *instance) tryLock() (unlock func(), ok bool) {
+	m, id := i.manager, i.record().ID
+	if unlock, ok = m.locks.TryLock(id); ok && m.instance(id) != i {
+		unlock()
+		return nil, false
+	}
+	return unlock, ok
+}
 
 // instance returns nil if the sandbox has no machine on this host.
 func (m *Manager) instance(id string) *instance {
@@ -60,6 +71,7 @@ func (m *Manager) commitRunning(
 	}
 	record.MachineID, record.MachineBinary, record.Emulated = started.ID, started.Binary, started.IsEmulated()
 	record.Node, record.EndAt = m.node.ID(), record.Settings.Trust.Bound(record.EndAt)
+	record = m.usedAt(record, now())
 	err := record.Transition(model.Running, now())
 	if err == nil {
 		crashpoint.Reach(event.Kind, "started")
@@ -85,10 +97,9 @@ func (m *Manager) install(record model.Sandbox, on *machine.Machine) {
 	running := &instance{manager: m, machine: on, left: make(chan struct{}), dispose: on.Remove}
 	running.current.Store(&record)
 	running.activity.since = time.Now()
-	running.activity.mark()
-	running.metrics.at = time.Now()
-	running.metrics.cpu, _ = on.CPUTime()
-	running.deadline = time.AfterFunc(time.Until(record.EndAt), func() { m.handleEvent(running, m.handleDeadline) })
+	running.activity.request.mark()
+	running.metrics = m.continueHistory(record.ID, on)
+	running.deadline = time.AfterFunc(time.Until(record.DueAt()), func() { m.handleEvent(running, m.handleDeadline) })
 	on.SetOwner(running)
 	m.setInstance(record, running)
 	go func() {
@@ -116,6 +127,7 @@ func (m *Manager) setInstance(record model.Sandbox, next *instance) {
 	if record.State == model.Suspended {
 		m.suspended[record.ID] = record
 	}
+	m.setSleeperLocked(record, old)
 	m.mu.Unlock()
 	if old != nil {
 		close(old.left)
@@ -138,7 +150,7 @@ func (m *Manager) update(ctx context.Context, record model.Sandbox, running *ins
 		return nil
 	}
 	running.current.Store(&record)
-	running.deadline.Reset(time.Until(record.EndAt))
+	running.deadline.Reset(time.Until(record.DueAt()))
 	return nil
 }
 

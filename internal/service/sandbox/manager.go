@@ -2,9 +2,12 @@ package sandbox
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/host/machine"
 	"cubby/internal/host/pool"
@@ -33,6 +36,8 @@ type Config struct {
 	Work *workgroup.Group
 
 	DefaultLifetime, MaxLifetime time.Duration
+	// SleepAfter is how long a sandbox with no process stays awake without a request. Zero is for ever.
+	SleepAfter time.Duration
 }
 
 // Manager is the Service for the sandboxes of this host.
@@ -44,6 +49,9 @@ type Manager struct {
 	// locks has a key for each sandbox.
 	locks keylock.Locks
 
+	// sleepSlots keeps sandboxes that fall asleep together from taking the CPU, or the saves that clients wait for.
+	sleepSlots *semaphore.Weighted
+
 	wakeReconciler wait.Signal
 	// orphansLikely says that a sandbox which could create others has ended.
 	orphansLikely atomic.Bool
@@ -53,6 +61,8 @@ type Manager struct {
 	running map[string]*instance
 	// suspended holds the sandboxes that should be running, and are on disk.
 	suspended map[string]model.Sandbox
+	// sleepers holds those of them that are asleep.
+	sleepers map[string]*sleeper
 	// wakesOnTraffic holds the sandboxes without a machine that a request would resume.
 	wakesOnTraffic map[string]bool
 }
@@ -67,6 +77,8 @@ func NewManager(config Config) *Manager {
 		wakeReconciler: wait.NewSignal(),
 		running:        map[string]*instance{},
 		suspended:      map[string]model.Sandbox{},
+		sleepSlots:     semaphore.NewWeighted(int64(max(runtime.GOMAXPROCS(0)/2, 1))),
+		sleepers:       map[string]*sleeper{},
 		wakesOnTraffic: map[string]bool{},
 	}
 }
@@ -149,6 +161,7 @@ func (m *Manager) changeRunning(ctx context.Context, project, id string, work fu
 		if err != nil {
 			return err
 		}
+		running.activity.request.mark()
 		return work(running)
 	})
 }

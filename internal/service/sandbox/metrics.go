@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/proto/controlpb"
 	"cubby/internal/util/wait"
@@ -18,6 +19,8 @@ const (
 	sampleHistory  = time.Hour
 	// idleCPU is more than an idle machine uses between samples.
 	idleCPU = 15 * time.Millisecond
+	// workShare is the part of one CPU, a fiftieth, above which a sandbox is at work and not just ticking over.
+	workShare = 50
 	// usageTimeout keeps a stalled agent from holding up a sample.
 	usageTimeout = 2 * time.Second
 )
@@ -38,25 +41,76 @@ type history struct {
 	cpu time.Duration
 }
 
-// Metrics implements Service.
+// continueHistory returns the history for a sandbox's new machine. Only a sleep keeps the earlier samples.
+func (m *Manager) continueHistory(id string, on *machine.Machine) *history {
+	next := &history{at: time.Now()}
+	next.cpu, _ = on.CPUTime()
+	if asleep := m.sleeper(id); asleep != nil {
+		next.samples = asleep.metrics.all()
+	}
+	return next
+}
+
+func (h *history) all() []Sample {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.samples)
+}
+
+func (h *history) last() Sample {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.lastLocked()
+}
+
+func (h *history) lastLocked() Sample {
+	if len(h.samples) == 0 {
+		return Sample{}
+	}
+	return h.samples[len(h.samples)-1]
+}
+
+func (h *history) addLocked(next Sample) {
+	for len(h.samples) > 0 && next.At.Sub(h.samples[0].At) > sampleHistory {
+		h.samples = h.samples[1:]
+	}
+	h.samples = append(h.samples, next)
+}
+
+// refresh calls sample with mu held, unless the last sample is fresh.
+func (h *history) refresh(sample func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.samples) == 0 || time.Since(h.at) > time.Second {
+		sample()
+	}
+}
+
+// Metrics implements Service. It leaves a sandbox asleep, with the memory and disk that it last had.
 func (m *Manager) Metrics(ctx context.Context, project, id string) ([]Sample, error) {
 	record, err := m.Get(ctx, project, id)
-	if err == nil && record.State == model.Running {
+	if err == nil && (record.State == model.Running || record.Asleep) {
 		err = m.checkOwner(record)
 	}
 	if err != nil {
 		return nil, err
 	}
-	running := m.instance(id)
-	if running == nil {
+	if running := m.instance(id); running != nil {
+		running.metrics.refresh(func() { m.sampleLocked(ctx, running, true) })
+		return running.metrics.all(), nil
+	}
+	past := new(history)
+	if asleep := m.sleeper(id); asleep != nil {
+		past = asleep.metrics
+	} else if !record.Asleep {
 		return nil, nil
 	}
-	running.metrics.mu.Lock()
-	defer running.metrics.mu.Unlock()
-	if len(running.metrics.samples) == 0 || time.Since(running.metrics.at) > time.Second {
-		m.sampleLocked(ctx, running, true)
-	}
-	return slices.Clone(running.metrics.samples), nil
+	past.refresh(func() {
+		next := past.lastLocked()
+		next.At, next.CPU, past.at = now(), 0, time.Now()
+		past.addLocked(next)
+	})
+	return past.all(), nil
 }
 
 func (m *Manager) sampleMetrics() {
@@ -68,6 +122,8 @@ func (m *Manager) sampleMetrics() {
 					running.metrics.mu.Unlock()
 					m.handleFullDisk(running)
 					_ = m.reportLostWrites(running) // The next round tries again.
+					m.recordUse(running)
+					m.sleepIfIdle(running)
 				}()
 			}
 		}
@@ -76,21 +132,21 @@ func (m *Manager) sampleMetrics() {
 
 // sampleLocked needs metrics.mu. Unless thorough, it does not wake an idle machine, whose use cannot have changed much.
 func (m *Manager) sampleLocked(ctx context.Context, running *instance, thorough bool) {
-	past := &running.metrics
+	past := running.metrics
 	cpu, err := running.machine.CPUTime()
 	if err != nil {
 		return
 	}
-	var next Sample
-	if count := len(past.samples); count > 0 {
-		next = past.samples[count-1]
-	}
+	next := past.lastLocked()
 	size, used := running.record().Spec.Size, cpu-past.cpu
 	next.At, next.CPU = now(), min(used.Seconds()/time.Since(past.at).Seconds()/float64(size.CPUs), 1)
-	past.at, past.cpu = time.Now(), cpu
 	if used > idleCPU {
-		running.activity.mark()
+		running.activity.ran.mark()
 	}
+	if used > max(time.Since(past.at)/workShare, idleCPU) {
+		running.activity.worked.mark()
+	}
+	past.at, past.cpu = time.Now(), cpu
 	if thorough || used > idleCPU || len(past.samples) == 0 {
 		if usage, err := running.machine.Usage(); err == nil {
 			next.Memory, next.Cache = min(usage.Memory-usage.Overhead, size.MemoryBytes()), usage.Cache
@@ -102,8 +158,5 @@ func (m *Manager) sampleLocked(ctx context.Context, running *instance, thorough 
 			next.Disk = int64(min(disk.Msg.GetDiskUsed(), uint64(size.DiskBytes())))
 		}
 	}
-	for len(past.samples) > 0 && next.At.Sub(past.samples[0].At) > sampleHistory {
-		past.samples = past.samples[1:]
-	}
-	past.samples = append(past.samples, next)
+	past.addLocked(next)
 }

@@ -40,6 +40,8 @@ type expected struct {
 	lifetime  time.Duration
 	deadline  time.Time
 	autoPause bool
+	// asleep counts only while the state is Running. MayWake says that the last action needed its machine.
+	asleep, mayWake bool
 }
 
 type expectedSnapshot struct {
@@ -60,11 +62,11 @@ func TestTheLifecycleAgreesWithItsModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			standby := rapid.SampledFrom([]time.Duration{standbyTime, 0}).Draw(t, "standby")
-			w := &world{Server: servicetest.New(t, func(config *lifecycle.Config) { config.StandbyTime = standby })}
+			w := &world{Server: servicetest.New(t, withSleep, func(config *lifecycle.Config) { config.StandbyTime = standby })}
 			t.Repeat(map[string]func(*rapid.T){
 				"create": w.create, "pause": w.pause, "connect": w.connect, "snapshot": w.snapshot, "fork": w.fork,
 				"rollback": w.rollback, "set timeout": w.setTimeout, "kill": w.kill, "wait": w.wait,
-				"disrupt": w.disrupt, "": w.check,
+				"sleep": w.sleep, "request": w.request, "disrupt": w.disrupt, "": w.check,
 			})
 		})
 	})
@@ -97,7 +99,20 @@ func (w *world) attempt(t *rapid.T, legal bool, operation func(context.Context, 
 	if want := legal && !troubled; (err == nil) != want {
 		t.Fatalf("got %v, want success: %v", err, want)
 	}
+	for _, box := range w.sandboxes {
+		// A sleeper that cannot be restored is left paused, for its owner to deal with.
+		if box.asleep && box.mayWake && troubled && trouble == "failure" && w.Record(box.id).State == model.Paused {
+			box.state = model.Paused
+		}
+	}
 	return err == nil
+}
+
+// pickToWake is pick for an action that needs the sandbox's machine.
+func (w *world) pickToWake(t *rapid.T) *expected {
+	box := w.pick(t)
+	box.mayWake = true
+	return box
 }
 
 // pick prefers the sandboxes that have not ended, and skips the action if there is none.
@@ -142,7 +157,7 @@ func (w *world) create(t *rapid.T) {
 }
 
 func (w *world) pause(t *rapid.T) {
-	box, options := w.pick(t), sandbox.SaveOptions{FilesOnly: rapid.Bool().Draw(t, "filesOnly")}
+	box, options := w.pickToWake(t), sandbox.SaveOptions{FilesOnly: rapid.Bool().Draw(t, "filesOnly")}
 	if w.attempt(t, box.state == model.Running, func(ctx context.Context, m *sandbox.Manager) error {
 		return m.Pause(ctx, project, box.id, sandbox.PauseRequest{SaveOptions: options})
 	}) {
@@ -166,7 +181,7 @@ func (w *world) connect(t *rapid.T) {
 }
 
 func (w *world) snapshot(t *rapid.T) {
-	box, options := w.pick(t), sandbox.SaveOptions{FilesOnly: rapid.Bool().Draw(t, "filesOnly")}
+	box, options := w.pickToWake(t), sandbox.SaveOptions{FilesOnly: rapid.Bool().Draw(t, "filesOnly")}
 	var build model.Build
 	if w.attempt(t, box.state == model.Running, func(ctx context.Context, m *sandbox.Manager) (err error) {
 		build, err = m.Snapshot(ctx, project, box.id, snapshotRequest(options))
@@ -177,8 +192,9 @@ func (w *world) snapshot(t *rapid.T) {
 }
 
 func (w *world) fork(t *rapid.T) {
-	parent := w.pick(t)
+	parent := w.pickToWake(t)
 	child := *parent
+	child.asleep = false
 	child.lifetime = drawTimeout(t)
 	child.deadline = time.Now().Add(child.lifetime)
 	legal := parent.state == model.Running && parent.runtime != model.Container
@@ -211,7 +227,7 @@ func (w *world) rollback(t *rapid.T) {
 	if to.memory != "" {
 		box.runtime = to.source.Spec.Runtime
 	}
-	box.state, box.content = model.Running, to.content
+	box.state, box.content, box.asleep = model.Running, to.content, false
 }
 
 func (w *world) setTimeout(t *rapid.T) {
@@ -237,6 +253,28 @@ func (w *world) wait(t *rapid.T) {
 	time.Sleep(time.Duration(rapid.IntRange(1, 200).Draw(t, "seconds")) * time.Second)
 }
 
+// sleep ends the process that check gives each sandbox.
+func (w *world) sleep(t *rapid.T) {
+	box := w.pick(t)
+	if box.state == model.Running && !box.asleep {
+		w.Machine(box.id).SetDaemon(false)
+		time.Sleep(untilAsleep)
+		box.asleep = box.runtime != model.Container
+	}
+}
+
+func (w *world) request(t *rapid.T) {
+	box := w.pickToWake(t)
+	if w.attempt(t, box.state == model.Running, func(ctx context.Context, m *sandbox.Manager) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		_, err := m.Agent(ctx, model.Sandbox{Project: project, ID: box.id})
+		return err
+	}) {
+		box.asleep = false
+	}
+}
+
 // disrupt is what happens without a client's request.
 func (w *world) disrupt(t *rapid.T) {
 	kinds := []string{"restart", "crash", "machine dies", "machine dies in a crash", "saves fail", "restores fail"}
@@ -258,7 +296,7 @@ func (w *world) disrupt(t *rapid.T) {
 		w.Crash()
 	default:
 		box := w.pick(t)
-		if box.state != model.Running {
+		if box.state != model.Running || box.asleep {
 			return
 		}
 		dying := w.Machine(box.id)
@@ -275,7 +313,7 @@ func (w *world) restart(changeRunning func(*expected)) {
 	w.Restart()
 	settle()
 	for _, box := range w.sandboxes {
-		if box.state == model.Running {
+		if box.state == model.Running && !box.asleep {
 			changeRunning(box)
 		}
 	}
@@ -306,13 +344,25 @@ func (w *world) passDeadlines() {
 
 func (w *world) check(t *rapid.T) {
 	w.passDeadlines()
-	running := 0
+	running, asleep := 0, 0
 	for _, box := range w.sandboxes {
 		record := w.Record(box.id)
-		if record.State != box.state || w.Manager.IsRunning(box.id) != (box.state == model.Running) {
+		box.asleep = box.asleep && box.state == model.Running && (record.Asleep || !box.mayWake)
+		box.mayWake = false
+		want := box.state
+		if box.asleep {
+			want = model.Suspended
+		}
+		if record.State != want || record.Asleep != box.asleep ||
+			w.Manager.IsRunning(box.id) != (box.state == model.Running) {
 			t.Fatalf("%+v is %q, and its log has %v", box, record.State, w.Events(box.id))
 		}
-		switch snapshot := record.Spec.Snapshot; box.state {
+		switch snapshot := record.Spec.Snapshot; want {
+		case model.Suspended:
+			asleep++
+			if !w.Snapshots.Has(snapshot.ID) || !snapshot.HasMemory() || record.EndAt.Sub(box.deadline).Abs() > tolerance {
+				t.Fatalf("%+v is asleep in %+v until %s", box, snapshot, record.EndAt)
+			}
 		case model.Running:
 			running++
 			w.checkRunning(t, box, record)
@@ -324,7 +374,7 @@ func (w *world) check(t *rapid.T) {
 	}
 	active := slices.DeleteFunc(w.Fake.Machines(), func(m *fake.Machine) bool { return m.IsHalted() && m.Network() == nil })
 	counted, err := w.DB.CountRunning(context.Background(), project, "")
-	if len(active) != running || counted != running || err != nil {
+	if len(active) != running || counted != running+asleep || err != nil {
 		t.Fatalf("%d sandboxes run, on %d machines, and the database counts %d (%v)", running, len(active), counted, err)
 	}
 	if reserved, err := w.DB.ReservedSandboxes(context.Background()); len(reserved) > 0 || err != nil {
@@ -349,4 +399,5 @@ func (w *world) checkRunning(t *rapid.T, box *expected, record model.Sandbox) {
 	box.content = content{fmt.Sprint("file ", w.writes), fmt.Sprint("memory ", w.writes)}
 	on.WriteFile(workFile, box.file)
 	on.SetMemory(box.memory)
+	on.SetDaemon(true)
 }

@@ -81,7 +81,7 @@ func (m *Manager) pause(ctx context.Context, running *instance, to model.State, 
 	defer running.leaving.Store(false)
 	// A client that gives up on a long pause still wants it.
 	ctx = context.WithoutCancel(ctx)
-	record, snapshotID := running.record(), ids.New()
+	record, snapshotID := m.withUse(running), ids.New()
 	defer m.config.Snapshots.Pin(snapshotID)()
 
 	// The image and the binary are uploaded while the machine still runs.
@@ -126,6 +126,7 @@ func (m *Manager) commitSaved(
 	if err := record.Transition(to, now()); err != nil {
 		return record, err
 	}
+	record.Asleep = event.Kind == eventSlept
 	if err := m.config.DB.UpdateSandbox(ctx, record, event); err != nil {
 		return record, err
 	}

@@ -26,7 +26,9 @@ func (m *Manager) recover(ctx context.Context) error {
 	for _, record := range records {
 		switch record.State {
 		case model.Suspended:
-			suspended = append(suspended, record)
+			if !record.Asleep {
+				suspended = append(suspended, record)
+			}
 			m.setInstance(record, nil)
 		case model.Running:
 			err = m.adopt(ctx, record)

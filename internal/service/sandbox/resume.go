@@ -11,6 +11,7 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/crashpoint"
+	"cubby/internal/util/metrics"
 )
 
 const (
@@ -66,8 +67,11 @@ func (m *Manager) Connect(
 		if end := m.deadline(record, timeout); end.After(record.EndAt) {
 			record.EndAt = end
 		}
-		connected = record
-		return m.update(ctx, record, running)
+		if running != nil {
+			running.activity.request.mark()
+		}
+		connected = m.usedAt(record, now())
+		return m.update(ctx, connected, running)
 	})
 	return connected, resumed, err
 }
@@ -101,6 +105,10 @@ func (m *Manager) commitResumed(ctx context.Context, record model.Sandbox, start
 	from, message := record.Spec.Snapshot, "Booted afresh with its files"
 	if from.HasMemory() {
 		message = "Resumed with its memory"
+	}
+	if record.Asleep {
+		message = "Woken by a request"
+		metrics.IdleAction("wake")
 	}
 	record, err := m.commitRunning(ctx, record, started, infoEvent("resumed", message))
 	if err == nil {

@@ -28,13 +28,15 @@ func (m *Manager) Enter(ctx context.Context, record model.Sandbox, wake bool) (*
 	}
 	m.config.Pools.NoteRequest()
 	running := m.instance(record.ID)
-	if running == nil || running.leaving.Load() || running.machine.HasStopped() {
+	if running != nil {
+		running.activity.track(ctx)
+	}
+	if running == nil || running.leaving.Load() || running.machine.HasStopped() || m.instance(record.ID) != running {
 		var err error
 		if running, err = m.wakeWhenThereIsRoom(ctx, record, wake); err != nil {
 			return nil, err
 		}
 	}
-	running.activity.track(ctx)
 	return running.machine.Agent, nil
 }
 
@@ -54,6 +56,7 @@ func (m *Manager) Wake(ctx context.Context, project, id string) (woken model.San
 	err = m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
 		running, err := m.wake(ctx, record, true)
 		if err == nil {
+			running.activity.request.mark()
 			woken = running.record()
 		}
 		return err
@@ -70,17 +73,22 @@ func (m *Manager) wakeWhenThereIsRoom(ctx context.Context, record model.Sandbox,
 	err = wait.Retry(ctx, wait.Backoff{Min: time.Second / 2}, lacksMemory, func() error {
 		return m.change(ctx, record.Project, record.ID, func(record model.Sandbox, _ *instance) (err error) {
 			suspended = record.State == model.Suspended
-			running, err = m.wake(ctx, record, wake)
+			if running, err = m.wake(ctx, record, wake); err == nil {
+				running.activity.track(ctx)
+			}
 			return err
 		})
 	})
 	return running, err
 }
 
-// wake needs the sandbox's lock. Without forTraffic, a paused sandbox stays paused and a suspended one displaces no other.
-func (m *Manager) wake(ctx context.Context, record model.Sandbox, forTraffic bool) (_ *instance, err error) {
+// wake needs the sandbox's lock. Without forTraffic, a paused sandbox stays paused and one that waits for room
+// displaces no other.
+func (m *Manager) wake(ctx context.Context, record model.Sandbox, forTraffic bool) (*instance, error) {
+	record, err := m.applyDeadline(ctx, record)
 	switch {
-	case record.State == model.Suspended && forTraffic:
+	case err != nil:
+	case record.State == model.Suspended && (forTraffic || record.Asleep):
 		err = m.unsuspend(ctx, record, capacity.ForTraffic)
 	case record.State == model.Suspended:
 		err = m.unsuspend(ctx, record, capacity.ForBackgroundResume)

@@ -17,6 +17,8 @@ func (m *Manager) SetTimeout(ctx context.Context, project, id string, timeout ti
 		if record.State == model.Paused {
 			return errPaused(id)
 		}
+		// Only a later use moves the deadline again.
+		record = m.usedAt(record, now())
 		record.EndAt = m.deadline(record, timeout)
 		return m.update(ctx, record, running)
 	})
@@ -24,9 +26,14 @@ func (m *Manager) SetTimeout(ctx context.Context, project, id string, timeout ti
 
 // deadline is that long from now, within the server's and the profile's limits.
 func (m *Manager) deadline(record model.Sandbox, timeout time.Duration) time.Time {
-	from := now()
-	left := record.RunningSince.Add(m.config.MaxLifetime).Sub(from)
-	return record.Settings.Trust.Bound(from.Add(min(timeout, left)))
+	return m.bound(record, now().Add(timeout))
+}
+
+func (m *Manager) bound(record model.Sandbox, deadline time.Time) time.Time {
+	if last := record.RunningSince.Add(m.config.MaxLifetime); deadline.After(last) {
+		deadline = last
+	}
+	return record.Settings.Trust.Bound(deadline)
 }
 
 // SetRetention implements Service.

@@ -12,6 +12,7 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact"
 	"cubby/internal/util/apierr"
+	"cubby/internal/util/metrics"
 	"cubby/internal/util/wait"
 )
 
@@ -98,10 +99,12 @@ func (m *Manager) SuspendToMove(ctx context.Context, id string) error {
 }
 
 // ResumeSuspended resumes a sandbox if it is suspended and the host has room to spare.
+// To one that is asleep it only applies its deadline.
 func (m *Manager) ResumeSuspended(ctx context.Context, project, id string) error {
 	return m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
-		if record.State != model.Suspended {
-			return nil
+		record, err := m.applyDeadline(ctx, record)
+		if err != nil || record.State != model.Suspended || record.Asleep {
+			return err
 		}
 		return m.unsuspend(ctx, record, capacity.ForBackgroundResume)
 	})
@@ -109,6 +112,10 @@ func (m *Manager) ResumeSuspended(ctx context.Context, project, id string) error
 
 // requireRunning resumes a suspended sandbox, and refuses a paused one. It needs the sandbox's lock.
 func (m *Manager) requireRunning(ctx context.Context, record model.Sandbox) (*instance, error) {
+	record, err := m.applyDeadline(ctx, record)
+	if err != nil {
+		return nil, err
+	}
 	if record.State == model.Suspended {
 		if err := m.unsuspend(ctx, record, capacity.ForTraffic); err != nil {
 			return nil, err
@@ -120,15 +127,31 @@ func (m *Manager) requireRunning(ctx context.Context, record model.Sandbox) (*in
 	return nil, errPaused(record.ID)
 }
 
+// applyDeadline pauses or kills a suspended sandbox whose time has come, and returns the record as it then is.
+func (m *Manager) applyDeadline(ctx context.Context, record model.Sandbox) (model.Sandbox, error) {
+	if record.State != model.Suspended || now().Before(record.DueAt()) {
+		return record, nil
+	}
+	why := ", since its deadline passed before it could carry on"
+	if record.Asleep {
+		why = " at its deadline"
+	}
+	event, idles := infoEvent("paused", "Paused"+why), record.IdlesFirst()
+	if record.Settings.Trust.Over(now()) || !idles && !record.Settings.AutoPause {
+		return record, cmp.Or(m.end(ctx, record, infoEvent("expired", "Killed"+why)), NotFound(record.ID))
+	}
+	if idles && record.Asleep {
+		event = idlePauseEvent(record)
+		metrics.IdleAction("pause")
+	}
+	if err := m.markPaused(ctx, record, event); err != nil {
+		return record, err
+	}
+	return m.Get(ctx, record.Project, record.ID)
+}
+
 // unsuspend resumes a suspended sandbox, whose deadline has not moved. If it lacks more than room, it becomes a paused one.
 func (m *Manager) unsuspend(ctx context.Context, record model.Sandbox, purpose capacity.Purpose) error {
-	if !now().Before(record.EndAt) {
-		if record.Settings.AutoPause && !record.Settings.Trust.Over(now()) {
-			return m.markPaused(ctx, record, infoEvent("paused", "Paused, since its deadline passed before it could carry on"))
-		}
-		err := m.end(ctx, record, infoEvent("expired", "Killed, since its deadline passed before it could carry on"))
-		return cmp.Or(err, NotFound(record.ID))
-	}
 	started, err := m.relaunch(ctx, record, purpose)
 	_, isExplained := errors.AsType[*apierr.Error](err)
 	if err != nil && !isExplained && !artifact.IsDamage(err) && ctx.Err() == nil {

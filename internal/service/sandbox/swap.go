@@ -1,10 +1,8 @@
 package sandbox
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"cubby/internal/host/machine"
@@ -14,34 +12,13 @@ import (
 
 // An instance is its machine's Owner: the host swaps it out when memory is short.
 
-// activity says how much a sandbox would mind being swapped out.
-type activity struct {
-	// since is when it got its machine.
-	since time.Time
-	// last is when it last had traffic or used the CPU, in Unix nanoseconds.
-	last         atomic.Int64
-	openRequests atomic.Int32
-}
-
-func (a *activity) mark() { a.last.Store(time.Now().UnixNano()) }
-
-// track counts a request until its context ends.
-func (a *activity) track(request context.Context) {
-	a.mark()
-	a.openRequests.Add(1)
-	context.AfterFunc(request, func() {
-		a.mark()
-		a.openRequests.Add(-1)
-	})
-}
-
 func (i *instance) Status() machine.OwnerStatus {
 	record := i.record()
 	return machine.OwnerStatus{
 		Busy:        i.manager.locks.IsHeld(record.ID),
 		SavesMemory: i.manager.config.Runtimes.SavesMemory(record),
 		HasRequests: i.activity.openRequests.Load() > 0,
-		Idle:        time.Since(time.Unix(0, i.activity.last.Load())),
+		Idle:        time.Since(latest(i.activity.request.get(), i.activity.ran.get())),
 		Age:         time.Since(i.activity.since),
 	}
 }
@@ -79,14 +56,11 @@ func (i *instance) ReportHostKill(groups []int32) {
 // swapOut skips a sandbox that is being changed, or has left this machine.
 func (i *instance) swapOut(memory bool, action string, event model.Event) error {
 	m, id := i.manager, i.record().ID
-	unlock, ok := m.locks.TryLock(id)
+	unlock, ok := i.tryLock()
 	if !ok {
 		return nil
 	}
 	defer unlock()
-	if m.instance(id) != i {
-		return nil
-	}
 	if err := m.pause(m.ctx, i, model.Suspended, memory, event); err != nil {
 		slog.Warn("cannot save a sandbox to make room", "sandbox", id, "error", err)
 		return err

@@ -31,7 +31,7 @@ func (s *Server) checkForLeaks() {
 	if machines, _ := s.Fake.List(); len(machines) > 0 || !s.Host.IsEmpty() {
 		s.t.Errorf("machines are left: %v", machines)
 	}
-	if room, _ := s.Capacity.Room(); room.Promised != (capacity.Amount{}) || room.Saving != 0 {
+	if room, _ := s.Capacity.Room(); room.Committed != (capacity.Amount{}) || room.Saving != 0 {
 		s.t.Errorf("capacity is still held: %+v", room)
 	}
 	if snapshots := s.unrecordedSnapshots(); len(snapshots) > 0 {

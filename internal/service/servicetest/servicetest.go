@@ -64,7 +64,7 @@ type Server struct {
 	configure  []func(*lifecycle.Config)
 	unpinImage func()
 
-	totalMemory, otherMemory atomic.Int64
+	totalMemory, otherMemory, usedDisk atomic.Int64
 }
 
 // New returns a started server with no standby and no pools; configure changes that at each Start.
@@ -156,9 +156,13 @@ func (s *Server) SetFreeMemory(bytes int64) {
 	s.otherMemory.Store(s.totalMemory.Load() - s.Fake.MemoryUse() - bytes)
 }
 
+// SetFreeDisk sets how many bytes of the host's disk seem free. Writes succeed all the same.
+func (s *Server) SetFreeDisk(bytes int64) { s.usedDisk.Store(totalDisk - bytes) }
+
 func (s *Server) measure() (total, free capacity.Amount, err error) {
 	total = capacity.Amount{Memory: s.totalMemory.Load(), Disk: totalDisk}
 	free = capacity.Amount{Memory: max(total.Memory-s.otherMemory.Load()-s.Fake.MemoryUse(), 0), Disk: totalDisk}
+	free.Disk -= s.usedDisk.Load()
 	return total, free, nil
 }
 

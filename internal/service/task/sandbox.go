@@ -147,7 +147,8 @@ func (r *run) dialAgent(ctx context.Context) (*agentclient.Client, model.Sandbox
 func (r *run) awaitResume(ctx context.Context) (model.Sandbox, error) {
 	for began := time.Now(); ; {
 		record, err := r.Sandboxes.Get(ctx, r.task.Project, r.task.SandboxID)
-		if err != nil || record.State != model.Suspended || time.Since(began) > resumeTimeout || r.active.Err() != nil {
+		waitsForRoom := record.State == model.Suspended && !record.Asleep
+		if err != nil || !waitsForRoom || time.Since(began) > resumeTimeout || r.active.Err() != nil {
 			return record, err
 		}
 		if err := wait.For(ctx, resumePoll); err != nil {

@@ -67,7 +67,8 @@ func (s *Store) Counts(ctx context.Context) (Counts, error) {
 			counts[kind][state] = *count
 		}
 		return err
-	}, `SELECT 'sandbox', state, count(*) FROM sandboxes GROUP BY state
+	}, `SELECT 'sandbox', CASE WHEN state = 'suspended' AND expires_at IS NOT NULL THEN 'asleep' ELSE state END, count(*)
+		FROM sandboxes GROUP BY 2
 		UNION ALL SELECT 'task', status, count(*) FROM tasks WHERE ended_at IS NULL GROUP BY status`)
 	return Counts{Sandboxes: counts["sandbox"], Tasks: counts["task"]}, err
 }

@@ -3,6 +3,7 @@ package db
 import (
 	"context"
 	"errors"
+	"time"
 
 	"cubby/internal/model"
 )
@@ -26,9 +27,10 @@ func (s *Shared) ReleaseSandbox(ctx context.Context, id string) error {
 	})
 }
 
-// SuspendedSandboxes lists the sandboxes that wait for a node to resume them.
+// SuspendedSandboxes lists the sandboxes that wait for a node to resume them, and those that have slept past their time.
 func (s *Shared) SuspendedSandboxes(ctx context.Context) ([]model.Sandbox, error) {
-	return queryAll(ctx, s.Store, s.scanSandbox, selectSandboxes+` WHERE state = 'suspended'`)
+	return queryAll(ctx, s.Store, s.scanSandbox, selectSandboxes+` WHERE state = 'suspended'
+		AND (expires_at IS NULL OR expires_at <= $1)`, time.Now().UnixMicro())
 }
 
 // ReachableSandboxIDs lists the sandboxes, not owned by this node, that are running or that traffic would resume.

@@ -249,3 +249,19 @@ func TestTextThatPostgresCannotHoldIsBadInput(t *testing.T) {
 		}
 	}
 }
+
+func TestASleeperIsListedForTheLeaderOnlyOnceItIsDue(t *testing.T) {
+	s, ctx := join(t, backendtest.Database(t), "a/1", time.Hour), t.Context()
+	for _, record := range []model.Sandbox{
+		{ID: "waiting", EndAt: time.Now().Add(time.Hour)},
+		{ID: "asleep", Asleep: true, EndAt: time.Now().Add(time.Hour)},
+		{ID: "due", Asleep: true, EndAt: time.Now()},
+	} {
+		record.Project, record.State = "default", model.Suspended
+		must(t, s.UpdateSandbox(ctx, record))
+	}
+	count(s.SuspendedSandboxes(ctx)).is(t, 2)
+	count(s.ExpiredSandboxIDs(ctx, time.Now())).is(t, 0)
+	counts, err := s.Counts(ctx)
+	got(counts.Sandboxes, err).is(t, map[string]int{"suspended": 1, "asleep": 2})
+}

@@ -86,9 +86,12 @@ func (s *Store) putSandbox(tx txn, sandbox model.Sandbox) error {
 	if err != nil {
 		return err
 	}
+	// For a sandbox that is asleep, this is when it needs attention. Other suspended ones always do, and have none.
 	var expiresAt *int64
 	if at := sandbox.ExpiresAt(); at != nil {
 		expiresAt = new(at.UnixMicro())
+	} else if sandbox.Asleep {
+		expiresAt = new(sandbox.DueAt().UnixMicro())
 	}
 	spec := sandbox.Spec
 	// The server chose to suspend a sandbox, so that snapshot does not count against the project.
@@ -150,7 +153,8 @@ func (s *Store) WakingSandboxIDs(ctx context.Context) ([]string, error) {
 
 // ExpiredSandboxIDs lists the paused sandboxes whose retention has expired.
 func (s *Store) ExpiredSandboxIDs(ctx context.Context, now time.Time) ([]string, error) {
-	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE expires_at <= $1`, now.UnixMicro())
+	return queryAll(ctx, s, scanValue[string],
+		`SELECT id FROM sandboxes WHERE expires_at <= $1 AND state = 'paused'`, now.UnixMicro())
 }
 
 // SandboxFilter filters a list. Zero fields match everything.

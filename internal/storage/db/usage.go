@@ -61,7 +61,9 @@ func (s *Store) Meter(ctx context.Context, now time.Time) error {
 		}
 	}
 	return s.charge(ctx, func(tx txn, used ledger) error {
-		err := tx.exec(`DELETE FROM runs WHERE project IN (SELECT id FROM projects) AND asked_at < $1 AND settled`,
+		// A suspended sandbox's last run holds its share of the quota.
+		err := tx.exec(`DELETE FROM runs WHERE project IN (SELECT id FROM projects) AND asked_at < $1 AND settled
+			AND sandbox_id NOT IN (SELECT id FROM sandboxes WHERE state = 'suspended')`,
 			now.Add(-longestWindow).UnixMicro())
 		if err != nil {
 			return err

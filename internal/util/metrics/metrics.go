@@ -20,7 +20,7 @@ type instruments struct {
 	registry                      *prometheus.Registry
 	requests, phases              *prometheus.HistogramVec
 	claims, denials, tasks        *prometheus.CounterVec
-	discards, hostMemory          *prometheus.CounterVec
+	discards, hostMemory, idle    *prometheus.CounterVec
 	memoryKills, capacityRefusals prometheus.Counter
 }
 
@@ -56,6 +56,8 @@ var all = sync.OnceValue(func() *instruments {
 			"cancelled", "timed_out"),
 		hostMemory: counts("cubby_host_memory_actions_total", "What was done since the host was short of memory.",
 			"action", "evict", "abort_start", "save", "kill", "save_files"),
+		idle: counts("cubby_idle_actions_total", "What was done with sandboxes that were not in use.",
+			"action", "sleep", "wake", "pause"),
 		memoryKills: factory.NewCounter(prometheus.CounterOpts{
 			Name: "cubby_memory_kills_total", Help: "Times that commands were killed for their sandbox's memory limit.",
 		}),
@@ -93,6 +95,9 @@ func MemoryKill() { all().memoryKills.Inc() }
 
 // HostMemoryAction counts an action taken because the host was short of memory.
 func HostMemoryAction(action string) { all().hostMemory.WithLabelValues(action).Inc() }
+
+// IdleAction counts a sandbox that went to sleep, woke, or was paused at its idle timeout.
+func IdleAction(action string) { all().idle.WithLabelValues(action).Inc() }
 
 // CapacityRefused counts a machine refused for lack of capacity.
 func CapacityRefused() { all().capacityRefusals.Inc() }

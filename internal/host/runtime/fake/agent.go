@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"syscall"
 
 	"connectrpc.com/connect"
@@ -27,6 +28,7 @@ func (m *Machine) serveAgent() {
 	routes.HandleFunc("POST /files", m.upload)
 	routes.HandleFunc("POST /execute", m.runCell)
 	serveUnary(routes, controlpbconnect.ControlInitProcedure, m.init)
+	serveUnary(routes, controlpbconnect.ControlIdleProcedure, m.idle)
 	acknowledge[controlpb.UsageRequest, controlpb.UsageResponse](routes, controlpbconnect.ControlUsageProcedure)
 	acknowledge[controlpb.WarmRequest, controlpb.WarmResponse](routes, controlpbconnect.ControlWarmProcedure)
 	acknowledge[controlpb.MountRequest, controlpb.MountResponse](routes, controlpbconnect.ControlMountProcedure)
@@ -75,6 +77,13 @@ func acknowledge[Request, Response any](routes *http.ServeMux, procedure string)
 func (m *Machine) init(request *controlpb.InitRequest) (*controlpb.InitResponse, error) {
 	m.host.update(func() { m.settings = request })
 	return new(controlpb.InitResponse), nil
+}
+
+func (m *Machine) idle(*controlpb.IdleRequest) (*controlpb.IdleResponse, error) {
+	m.host.mu.Lock()
+	defer m.host.mu.Unlock()
+	busy := m.hasDaemon || slices.ContainsFunc(m.processes, func(p *process) bool { return p.end == nil })
+	return &controlpb.IdleResponse{Idle: !busy}, nil
 }
 
 // follow sends a process's log from an offset, and returns its end. Unless it is to wait, that may be nil.

@@ -226,5 +226,7 @@ func (p proxy) Apply(_ egress.Owner, network model.Network) error {
 	return nil
 }
 
+func (p proxy) LastTraffic() time.Time { return read(p.handle.machine, &p.handle.machine.lastTraffic) }
+
 func (p proxy) Cut()   {}
 func (p proxy) Close() { p.handle.update(func() { p.handle.machine.network = nil }) }

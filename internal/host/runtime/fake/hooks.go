@@ -20,6 +20,7 @@ const (
 	SaveFiles  Op = "save files"
 	Destroy    Op = "destroy"
 	Init       Op = controlpbconnect.ControlInitProcedure
+	Idle       Op = controlpbconnect.ControlIdleProcedure
 	Health     Op = "/health"
 	Layer      Op = "/layer"
 )

@@ -22,6 +22,7 @@ type state struct {
 	memoryUse int64
 	settings  *controlpb.InitRequest
 	processes []*process
+	hasDaemon bool
 }
 
 func (s state) clone() state {
@@ -52,6 +53,7 @@ type Machine struct {
 	halted, frozen, saving bool
 	saveCost               int64
 	cpuTime                time.Duration
+	lastTraffic            time.Time
 	network                *model.Network
 	onMemoryKill           runtime.MemoryKill
 }
@@ -104,6 +106,12 @@ func (m *Machine) SetMemoryUse(bytes int64) { m.host.update(func() { m.memoryUse
 
 // SetSaveCost sets how many more bytes a save of the machine's memory needs.
 func (m *Machine) SetSaveCost(bytes int64) { m.host.update(func() { m.saveCost = bytes }) }
+
+// SetDaemon says whether the machine has a process that no command stands for.
+func (m *Machine) SetDaemon(runs bool) { m.host.update(func() { m.hasDaemon = runs }) }
+
+// UseNetwork stands for a brief outbound connection.
+func (m *Machine) UseNetwork() { m.host.update(func() { m.lastTraffic = time.Now() }) }
 
 // UseCPU adds to the machine's CPU time.
 func (m *Machine) UseCPU(used time.Duration) { m.host.update(func() { m.cpuTime += used }) }

@@ -50,6 +50,8 @@ const (
 	ControlWarmProcedure = "/cubby.control.v1.Control/Warm"
 	// ControlMountProcedure is the fully-qualified name of the Control's Mount RPC.
 	ControlMountProcedure = "/cubby.control.v1.Control/Mount"
+	// ControlIdleProcedure is the fully-qualified name of the Control's Idle RPC.
+	ControlIdleProcedure = "/cubby.control.v1.Control/Idle"
 	// KernelFreezeProcedure is the fully-qualified name of the Kernel's Freeze RPC.
 	KernelFreezeProcedure = "/cubby.control.v1.Kernel/Freeze"
 	// KernelSaveFilesProcedure is the fully-qualified name of the Kernel's SaveFiles RPC.
@@ -78,6 +80,8 @@ type ControlClient interface {
 	// Mount makes the sandbox's volume mounts match the request. It fails with
 	// failed_precondition if a path cannot be mounted on.
 	Mount(context.Context, *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error)
+	// Idle reports whether nothing would happen in the sandbox before its next request.
+	Idle(context.Context, *connect.Request[controlpb.IdleRequest]) (*connect.Response[controlpb.IdleResponse], error)
 }
 
 // NewControlClient constructs a client for the cubby.control.v1.Control service. By default, it
@@ -127,6 +131,12 @@ func NewControlClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(controlMethods.ByName("Mount")),
 			connect.WithClientOptions(opts...),
 		),
+		idle: connect.NewClient[controlpb.IdleRequest, controlpb.IdleResponse](
+			httpClient,
+			baseURL+ControlIdleProcedure,
+			connect.WithSchema(controlMethods.ByName("Idle")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -138,6 +148,7 @@ type controlClient struct {
 	killForHost   *connect.Client[controlpb.KillForHostRequest, controlpb.KillForHostResponse]
 	warm          *connect.Client[controlpb.WarmRequest, controlpb.WarmResponse]
 	mount         *connect.Client[controlpb.MountRequest, controlpb.MountResponse]
+	idle          *connect.Client[controlpb.IdleRequest, controlpb.IdleResponse]
 }
 
 // Init calls cubby.control.v1.Control.Init.
@@ -170,6 +181,11 @@ func (c *controlClient) Mount(ctx context.Context, req *connect.Request[controlp
 	return c.mount.CallUnary(ctx, req)
 }
 
+// Idle calls cubby.control.v1.Control.Idle.
+func (c *controlClient) Idle(ctx context.Context, req *connect.Request[controlpb.IdleRequest]) (*connect.Response[controlpb.IdleResponse], error) {
+	return c.idle.CallUnary(ctx, req)
+}
+
 // ControlHandler is an implementation of the cubby.control.v1.Control service.
 type ControlHandler interface {
 	// Init replaces the sandbox-wide settings. It is cheap and idempotent.
@@ -188,6 +204,8 @@ type ControlHandler interface {
 	// Mount makes the sandbox's volume mounts match the request. It fails with
 	// failed_precondition if a path cannot be mounted on.
 	Mount(context.Context, *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error)
+	// Idle reports whether nothing would happen in the sandbox before its next request.
+	Idle(context.Context, *connect.Request[controlpb.IdleRequest]) (*connect.Response[controlpb.IdleResponse], error)
 }
 
 // NewControlHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -233,6 +251,12 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(controlMethods.ByName("Mount")),
 		connect.WithHandlerOptions(opts...),
 	)
+	controlIdleHandler := connect.NewUnaryHandler(
+		ControlIdleProcedure,
+		svc.Idle,
+		connect.WithSchema(controlMethods.ByName("Idle")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/cubby.control.v1.Control/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ControlInitProcedure:
@@ -247,6 +271,8 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 			controlWarmHandler.ServeHTTP(w, r)
 		case ControlMountProcedure:
 			controlMountHandler.ServeHTTP(w, r)
+		case ControlIdleProcedure:
+			controlIdleHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -278,6 +304,10 @@ func (UnimplementedControlHandler) Warm(context.Context, *connect.Request[contro
 
 func (UnimplementedControlHandler) Mount(context.Context, *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.Mount is not implemented"))
+}
+
+func (UnimplementedControlHandler) Idle(context.Context, *connect.Request[controlpb.IdleRequest]) (*connect.Response[controlpb.IdleResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.Idle is not implemented"))
 }
 
 // KernelClient is a client for the cubby.control.v1.Kernel service.

@@ -34,6 +34,7 @@ type Config struct {
 
 	DefaultLifetime, MaxLifetime, StandbyTime time.Duration
 	MaxProcesses                              int
+	SleepAfter                                time.Duration
 	PoolLimits                                pool.Limits
 	ReserveDisks, Preboot                     bool
 	CacheBytes                                int64
@@ -73,7 +74,7 @@ func New(ctx context.Context, c Config) *Stack {
 	manager := sandbox.NewManager(sandbox.Config{
 		DB: c.DB, Artifacts: artifacts, Snapshots: c.Snapshots, Images: c.Images, Host: host, Runtimes: c.Runtimes,
 		Pools: pools, Warmer: warmer, Standby: standby, Work: work, DefaultLifetime: c.DefaultLifetime,
-		MaxLifetime: c.MaxLifetime,
+		MaxLifetime: c.MaxLifetime, SleepAfter: c.SleepAfter,
 	})
 	return &Stack{Config: c, Work: work, Artifacts: artifacts, Host: host, Warmer: warmer, Pools: pools, Manager: manager}
 }
