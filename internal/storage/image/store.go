@@ -131,10 +131,15 @@ func (s *Store) publish(temp, path string) error {
 }
 
 // add makes a file from writeTemp the image with the given digest.
-func (s *Store) add(ctx context.Context, temp, digest string) error {
+func (s *Store) add(ctx context.Context, temp, digest string) (err error) {
 	s.mu.Lock()
 	s.returnedAt[digest] = time.Now()
 	s.mu.Unlock()
+	defer func() {
+		if err != nil { // The caller gets no digest to settle.
+			s.Settle(digest)
+		}
+	}()
 	// Sandboxes that run on an existing file share its page cache, so keep that file if it is undamaged.
 	if s.Check(ctx, digest) == nil {
 		return os.Remove(temp)

@@ -159,3 +159,24 @@ func TestCollect(t *testing.T) {
 }
 
 func unpinned(_ string, remove func() error) error { return remove() }
+
+func TestACommitThatFailsDoesNotHoldItsImageForAnHour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := open(t, t.TempDir())
+		path := store.Path(commit(t, store, File("a", "")))
+		time.Sleep(day)
+		// A directory in its place fails the rename, and is then collected as the image would be.
+		Must(t, errors.Join(os.Remove(path), os.Mkdir(path, 0o700)))
+		edited := store.New()
+		defer edited.Close()
+		Must(t, edited.AddTar(t.Context(), bytes.NewReader(Tar(t, File("a", "")))))
+		if _, err := edited.Commit(t.Context()); err == nil {
+			t.Fatal("the commit succeeded")
+		}
+		time.Sleep(time.Minute)
+		Must(t, store.Collect(nil, day, unpinned))
+		if _, err := os.Stat(path); err == nil {
+			t.Error("the image is kept")
+		}
+	})
+}
