@@ -116,7 +116,7 @@ func wantOnlyOwnFiles(t *testing.T, kernel, machine, dataDir string) (sockets []
 			sockets = append(sockets, target)
 		case strings.HasPrefix(target, "/memfd:") && !strings.Contains(target, "inherited"):
 		// The root image and the agent's, which other sandboxes have too.
-		case regexp.MustCompile(`^/(images/[^/]+|binaries/#\d+ \(deleted\))$`).MatchString(strings.TrimPrefix(target, dataDir)):
+		case regexp.MustCompile(`^/(images/[^/]+|binaries/agent-\d+ \(deleted\))$`).MatchString(strings.TrimPrefix(target, dataDir)):
 			if link.Mode().Perm()&0o200 != 0 {
 				t.Errorf("the kernel can write to %s", target)
 			}

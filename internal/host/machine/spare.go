@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"maps"
-	"time"
 
 	"cubby/internal/host/runtime"
 	"cubby/internal/model"
@@ -27,7 +26,8 @@ type spare struct {
 	// kernel is set before launched is closed, unless the launch has failed.
 	kernel   runtime.Spare
 	launched chan struct{}
-	taken    chan struct{}
+	// release ends the wait, and gives the spare a normal CPU weight, which it needs even to die.
+	release context.CancelFunc
 }
 
 // preboot makes sure of a spare for memory that the server's own build saves, if the host has memory to spare.
@@ -37,22 +37,20 @@ func (h *Host) preboot(key spareKey, binary string) {
 		return
 	}
 	h.config.Work.Go(func() {
-		s := &spare{id: ids.New(), launched: make(chan struct{}), taken: make(chan struct{})}
+		waiting, release := context.WithTimeout(h.config.Work.Context(), DemandWindow)
+		defer release()
+		s := &spare{id: ids.New(), launched: make(chan struct{}), release: release}
 		if !h.addSpare(key, s) {
 			return
 		}
 		kernel, err := booter.Preboot(runtime.Options{
 			ID: s.id, Binary: h.config.Snapshots.BinaryPath(binary), Size: key.size, MaxProcesses: h.config.MaxProcesses,
-			Background: true,
+			Background: true, Promoted: waiting,
 		})
 		s.kernel = kernel
 		close(s.launched)
 		if err == nil {
-			select {
-			case <-s.taken:
-			case <-time.After(DemandWindow):
-			case <-h.config.Work.Context().Done():
-			}
+			<-waiting.Done()
 		}
 		if h.dropSpare(key, s) && err == nil {
 			err = kernel.Destroy()
@@ -102,7 +100,7 @@ func (h *Host) evictSpare() bool {
 
 // take is for whoever has removed the spare from the host's map.
 func (s *spare) take() runtime.Spare {
-	close(s.taken)
+	s.release()
 	<-s.launched
 	return s.kernel
 }
@@ -124,16 +122,20 @@ func (h *Host) takeSpare(m *Machine) runtime.Spare {
 }
 
 // startOnSpare is Runtime.Start, on a spare kernel where a client waits for saved memory.
-func (h *Host) startOnSpare(ctx context.Context, m *Machine, options runtime.Options) (runtime.Machine, error) {
+func (h *Host) startOnSpare(ctx context.Context, m *Machine, options runtime.Options) (started runtime.Machine, err error) {
 	on := h.config.Runtimes[m.kind.runtime]
 	if options.Memory == "" || options.IsCache || options.Background {
 		return on.Start(ctx, options)
 	}
-	defer h.preboot(m.kind, m.Binary)
+	defer func() {
+		if err == nil {
+			h.preboot(m.kind, m.Binary)
+		}
+	}()
 	kernel := h.takeSpare(m)
 	options.ID = m.ID
 	if kernel != nil {
-		started, err := kernel.Start(ctx, options)
+		started, err = kernel.Start(ctx, options)
 		// The spare may have been killed while it waited.
 		if err == nil || ctx.Err() != nil {
 			return started, err

@@ -111,13 +111,20 @@ func (h *Host) SaveWithRoom(ctx context.Context, save func() error) error {
 
 // retryWithRoom repeats what the host had no room for, as long as idle machines can be evicted or memory freed.
 func (r *reclaimer) retryWithRoom(try func() error, freeMemory func(bytes int64) bool) error {
-	for {
+	for retriedForDisk := false; ; {
 		err := try()
 		if !lacksRoom(err) {
 			return err
 		}
 		// Whatever found the disk full has written much already, so it gets one retry and not one for each machine.
-		if apierr.Is(err, apierr.NoSpace) && r.host.EvictIdle() || r.evictOne() {
+		if apierr.Is(err, apierr.NoSpace) {
+			if retriedForDisk || !r.host.EvictIdle() {
+				return err
+			}
+			retriedForDisk = true
+			continue
+		}
+		if r.evictOne() {
 			continue
 		}
 		if lacked := capacity.MemoryLacked(err); lacked == 0 || r.ctx.Err() != nil || !freeMemory(lacked) {

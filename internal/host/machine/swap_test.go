@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/host/capacity"
+	"cubby/internal/util/apierr"
 	"cubby/internal/util/workgroup"
 )
 
@@ -60,4 +61,25 @@ func TestASaveDoesNotQueueBehindTheStarts(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
+}
+
+func TestASaveOnAFullDiskIsRepeatedOnceThoughIdleMachinesKeepComing(t *testing.T) {
+	ledger := capacity.NewLedger(func() (total, free capacity.Amount, err error) { return }, 1)
+	h := NewHost(Config{Capacity: ledger, Work: workgroup.New(t.Context())})
+	var saves, idle int
+	h.AddEvictor(func() bool {
+		idle--
+		return idle >= 0
+	})
+	err := h.SaveWithRoom(t.Context(), func() error {
+		saves++
+		if saves == 10 {
+			return nil
+		}
+		idle = 1
+		return apierr.New(apierr.NoSpace, "full")
+	})
+	if saves != 2 || !apierr.Is(err, apierr.NoSpace) {
+		t.Errorf("got %v after %d saves", err, saves)
+	}
 }

@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/hostenv"
 )
@@ -43,11 +41,13 @@ func (r *Runtime) agentImage(binary string) (*os.File, error) {
 	if image := r.agentImages[binary]; image != nil {
 		return image, nil
 	}
-	image, err := os.OpenFile(filepath.Dir(binary), os.O_RDWR|unix.O_TMPFILE, 0o600)
-	if err == nil {
-		r.agentImages[binary] = image
+	image, err := os.CreateTemp(filepath.Dir(binary), "agent-")
+	if err != nil {
+		return nil, err
 	}
-	return image, err
+	_ = os.Remove(image.Name()) // The binaries' garbage collection may have been first.
+	r.agentImages[binary] = image
+	return image, nil
 }
 
 func (r *Runtime) Capabilities() runtime.Capabilities {

@@ -96,12 +96,6 @@ func (m *machine) startKernel(ctx context.Context, options runtime.Options) erro
 	if err := os.Symlink(options.Image, filepath.Join(m.Dir, ImageLink)); err != nil {
 		return err
 	}
-	// A spare boots in the background.
-	if !options.Background {
-		if err := m.Promote(); err != nil {
-			return err
-		}
-	}
 	saved, err := savedShareNames(options.Memory)
 	if err != nil {
 		return err

@@ -4,10 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"sync"
 	"syscall"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -81,14 +82,25 @@ func (c *command) socketPair(kind int) (theirs, ours *os.File) {
 }
 
 func (c *command) start(options gvisor.BootOptions, prepare func() error) error {
-	// Libraries open inheritable descriptors as they load, and this process may have inherited more.
-	c.fail(os.NewSyscallError("close_range", unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)))
+	c.fail(hideDescriptors())
 	if c.err != nil {
 		return c.err
 	}
 	c.Args = append(c.Args, containerID)
 	return options.Spawn(prepare, &c.Cmd)
 }
+
+// hideDescriptors keeps children from inheriting what libraries opened as they loaded, and what this
+// process inherited itself. Nothing that it opens later is inheritable. Linux 5.10 lacks close_range's way.
+var hideDescriptors = sync.OnceValue(func() error {
+	open, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > unix.Stderr {
+			unix.CloseOnExec(fd)
+		}
+	}
+	return err
+})
 
 func specFile(spec *specs.Spec) (*os.File, error) {
 	fd, err := unix.MemfdCreate("spec", unix.MFD_CLOEXEC)
