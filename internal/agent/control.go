@@ -34,6 +34,8 @@ func (s *server) Init(
 	if req.Msg.GetRestored() {
 		s.peers.closeOthers(ctx)
 	}
+	// A new or resumed sandbox is about to get its first request.
+	s.trimmer.Postpone()
 	return connect.NewResponse(&controlpb.InitResponse{}), nil
 }
 

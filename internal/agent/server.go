@@ -18,6 +18,7 @@ import (
 	"cubby/internal/agent/rpc"
 	"cubby/internal/agent/settings"
 	"cubby/internal/agent/spawn"
+	"cubby/internal/agent/trim"
 	"cubby/internal/agent/users"
 	"cubby/internal/proto/agentapi"
 	"cubby/internal/proto/controlpb/controlpbconnect"
@@ -50,6 +51,7 @@ type server struct {
 	// vmKernel controls the Linux kernel of a microVM. It is nil under other runtimes.
 	vmKernel controlpbconnect.KernelHandler
 
+	trimmer     trim.Trimmer
 	firstWarmUp sync.Once
 }
 
@@ -70,9 +72,8 @@ func newServer(root string, peer netip.Addr) *server {
 // serve returns when any listener fails.
 func (s *server) serve(envd, cells, control net.Listener) error {
 	failed := make(chan error, 3)
-	trim := newTrimmer()
-	go func() { failed <- s.peers.serve(envd, trim.watch(s.envd)) }()
-	go func() { failed <- s.peers.serve(cells, trim.watch(s.interpreter.Routes())) }()
+	go func() { failed <- s.peers.serve(envd, s.trimmer.Watch(s.envd)) }()
+	go func() { failed <- s.peers.serve(cells, s.trimmer.Watch(s.interpreter.Routes())) }()
 	go func() { failed <- s.peers.serve(control, s.controlRoutes()) }()
 	return <-failed
 }

@@ -53,6 +53,6 @@ func (s *server) Warm(
 		slog.Warn("the Python kernel is not warm", "error", err)
 	}
 	// The first warm-up comes before a snapshot, and every clone would carry its garbage.
-	s.firstWarmUp.Do(freeOSMemory)
+	s.firstWarmUp.Do(s.trimmer.Trim)
 	return connect.NewResponse(&controlpb.WarmResponse{}), nil
 }
