@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -31,6 +32,17 @@ func (a *testAgent) upload(path, content string, headers ...string) {
 	if status, body := a.tryUpload(path, content, headers...); status != http.StatusOK {
 		a.Fatalf("upload %s: %d %s", path, status, body)
 	}
+}
+
+func TestUploadFollowsSymlinks(t *testing.T) {
+	a := startAgent(t)
+	a.ok(os.Symlink("second", a.path("first")), os.Symlink("new/target", a.path("second")), os.Symlink("loop", a.path("loop")))
+	for _, content := range []string{"created", "overwritten"} {
+		a.upload("first", content)
+		a.equal(a.get("new/target"), content)
+	}
+	status, _ := a.tryUpload("loop", "content")
+	a.equal(status, http.StatusBadRequest)
 }
 
 func TestGzipUpload(t *testing.T) {

@@ -25,6 +25,8 @@ const (
 	transferSize = 1 << 20
 	// maxLinks is Linux's own limit on a chain of symlinks.
 	maxLinks = 40
+	// newFileFlags fail on any name that is taken, even by a dangling symlink.
+	newFileFlags = unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL
 )
 
 var transferBuffers = sync.Pool{New: func() any { return new([transferSize]byte) }}
@@ -32,6 +34,8 @@ var transferBuffers = sync.Pool{New: func() any { return new([transferSize]byte)
 // uploadLocks serialises uploads to the same path, so that their contents never interleave. It is global because the
 // file system is.
 var uploadLocks keylock.Locks
+
+var errSymlink = errors.New("the path has become a symlink")
 
 // save writes content to a path, following symlinks. If the content cannot all be read or stored, an existing file is
 // unchanged and no new file is left.
@@ -42,16 +46,30 @@ func save(path string, content io.Reader, owner users.User, metadata map[string]
 	if err := source.next(); err != nil {
 		return err
 	}
+	if err := store(path, source, owner, metadata); !errors.Is(err, errSymlink) {
+		return err
+	}
 	path, err := followLinks(path)
 	if err != nil {
 		return err
 	}
+	return store(path, source, owner, metadata)
+}
+
+// store is save for a path that is no symlink. It looks nothing up before it must, since an upload may have thousands
+// of files, and most of their time goes to system calls.
+func store(path string, source *blockReader, owner users.User, metadata map[string]string) error {
 	unlock, _ := uploadLocks.Lock(context.Background(), path) // Only a cancelled wait fails.
 	defer unlock()
+	if file, err := openFile(path, newFileFlags); err == nil {
+		return fill(file, source, owner, metadata)
+	}
 	old, err := os.Lstat(path)
 	switch {
 	case err != nil:
 		return create(path, source, owner, metadata)
+	case old.Mode()&fs.ModeSymlink != 0:
+		return errSymlink
 	case old.IsDir():
 		return rpc.Invalid("%q is a directory", path)
 	case !old.Mode().IsRegular():
@@ -64,8 +82,10 @@ func save(path string, content io.Reader, owner users.User, metadata map[string]
 	if err != nil {
 		return err
 	}
-	if err := ensureOwner(path, owner); err != nil {
-		return err
+	if stat := old.Sys().(*syscall.Stat_t); stat.Uid != owner.UID || stat.Gid != owner.GID {
+		if err := os.Chown(path, int(owner.UID), int(owner.GID)); err != nil {
+			return err
+		}
 	}
 	return replaceMetadata(path, metadata)
 }
@@ -95,19 +115,38 @@ func create(path string, source *blockReader, owner users.User, metadata map[str
 	if _, err := makeDirs(filepath.Dir(path), owner); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	file, err := openFile(path, newFileFlags)
 	if err != nil {
 		return err
 	}
-	if err = file.Chown(int(owner.UID), int(owner.GID)); err == nil {
+	return fill(file, source, owner, metadata)
+}
+
+// openFile is for regular files. os.OpenFile would make four more system calls, to find that they cannot be polled.
+func openFile(path string, flags int) (*os.File, error) {
+	for {
+		fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o644)
+		if err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
+}
+
+// fill writes and closes a new file, and removes it on failure.
+func fill(file *os.File, source *blockReader, owner users.User, metadata map[string]string) error {
+	err := file.Chown(int(owner.UID), int(owner.GID))
+	if err == nil {
 		err = source.writeTo(file)
 	}
 	err = errors.Join(err, file.Close())
 	if err == nil && len(metadata) > 0 {
-		err = replaceMetadata(path, metadata)
+		err = replaceMetadata(file.Name(), metadata)
 	}
 	if err != nil {
-		_ = os.Remove(path)
+		_ = os.Remove(file.Name())
 	}
 	return err
 }
@@ -124,7 +163,7 @@ func writeSpecial(path string, source *blockReader) error {
 // overwrite changes a file in place, so that hard links and open descriptors see the change. The part that needs new
 // space is written first, so a full disk fails the write while the old content is intact.
 func overwrite(path string, content io.ReaderAt, size int64) (err error) {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	file, err := openFile(path, unix.O_WRONLY)
 	if err != nil {
 		return err
 	}
@@ -181,13 +220,4 @@ func replace(path string, old fs.FileInfo, source *blockReader) error {
 		return err
 	}
 	return overwrite(path, staged, info.Size())
-}
-
-// ensureOwner skips the chown if the file already has that owner.
-func ensureOwner(path string, owner users.User) error {
-	var stat unix.Stat_t
-	if unix.Stat(path, &stat) == nil && stat.Uid == owner.UID && stat.Gid == owner.GID {
-		return nil
-	}
-	return os.Chown(path, int(owner.UID), int(owner.GID))
 }
