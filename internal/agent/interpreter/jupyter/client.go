@@ -13,11 +13,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-zeromq/zmq4"
+	"cubby/internal/util/wait"
 )
 
-// subscribeTimeout is how long after a Jupyter kernel's first reply its IOPub status may follow.
-const subscribeTimeout = 100 * time.Millisecond
+// subscribeTimeout is how long after a Jupyter kernel's reply its IOPub status may follow, before another probe.
+var subscribeTimeout = wait.Backoff{Min: 5 * time.Millisecond, Max: 100 * time.Millisecond}
 
 // Client is a connection to one Jupyter kernel. It serves one Subscription at a time.
 type Client struct {
@@ -57,11 +57,11 @@ func Dial(ctx context.Context, to Connection, broken func(error)) (_ *Client, er
 		name   string
 		socket **socket
 		port   int
-		kind   zmq4.SocketType
+		kind   string
 	}{
-		{"shell", &c.shell, to.Shell, zmq4.Dealer},
-		{"control", &c.control, to.Control, zmq4.Dealer},
-		{"iopub", &c.iopub, to.IOPub, zmq4.Sub},
+		{"shell", &c.shell, to.Shell, "DEALER"},
+		{"control", &c.control, to.Control, "DEALER"},
+		{"iopub", &c.iopub, to.IOPub, "SUB"},
 	} {
 		network, address := to.address(channel.port)
 		if *channel.socket, err = dialSocket(ctx, network, address, channel.kind, c.sessionID); err != nil {
@@ -73,8 +73,8 @@ func Dial(ctx context.Context, to Connection, broken func(error)) (_ *Client, er
 	if err := c.iopub.send([]byte{subscribeToAll}); err != nil {
 		return nil, err
 	}
-	for received := false; !received; {
-		if received, err = c.probe(ctx); err != nil {
+	for failures, received := 0, false; !received; failures++ {
+		if received, err = c.probe(ctx, subscribeTimeout.Delay(failures)); err != nil {
 			return nil, err
 		}
 	}
@@ -83,7 +83,7 @@ func Dial(ctx context.Context, to Connection, broken func(error)) (_ *Client, er
 
 // probe reports whether IOPub messages arrive. A Jupyter kernel drops what it publishes before it has noticed the
 // ZeroMQ subscription.
-func (c *Client) probe(ctx context.Context) (bool, error) {
+func (c *Client) probe(ctx context.Context, timeout time.Duration) (bool, error) {
 	subscription := c.Subscribe()
 	defer subscription.Close()
 	if _, err := c.Ping(); err != nil {
@@ -95,7 +95,7 @@ func (c *Client) probe(ctx context.Context) (bool, error) {
 		case message := <-subscription.Messages:
 			received = received || message.Type == "status"
 			if message.Type == "kernel_info_reply" {
-				tooLate = time.After(subscribeTimeout)
+				tooLate = time.After(timeout)
 			}
 		case <-tooLate:
 			return false, nil
@@ -108,7 +108,7 @@ func (c *Client) probe(ctx context.Context) (bool, error) {
 
 func (c *Client) receive(channel string, from *socket) {
 	for {
-		frames, err := readFrames(from.conn.in, MaxMessageBytes)
+		frames, err := readFrames(from.in, MaxMessageBytes)
 		if err != nil {
 			c.reportBroken(channel, err)
 			return
@@ -168,7 +168,7 @@ func (c *Client) send(to *socket, kind string, content map[string]any) (id strin
 func (c *Client) Close() {
 	for _, each := range []*socket{c.shell, c.control, c.iopub} {
 		if each != nil {
-			_ = each.conn.Close()
+			_ = each.Close()
 		}
 	}
 }

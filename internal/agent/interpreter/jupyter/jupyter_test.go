@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -117,4 +118,51 @@ func TestFindSpecs(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestHandshake(t *testing.T) {
+	greeting := func(version, mechanism string) []byte {
+		text := "\xff\x00\x00\x00\x00\x00\x00\x00\x01\x7f" + version + mechanism
+		return append([]byte(text), make([]byte, greetingBytes-len(text))...)
+	}
+	ready := frame(commandFlag, "\x05READY\x0bSocket-Type\x00\x00\x00\x06ROUTER")
+	for name, test := range map[string]struct {
+		peer []byte
+		ok   bool
+	}{
+		"a peer of ZMTP 3.1": {slices.Concat(greeting("\x03\x01", "NULL"), ready, frame(0, "next")), true},
+		"an older peer":      {slices.Concat(greeting("\x01\x00", "NULL"), ready), false},
+		"encryption":         {slices.Concat(greeting("\x03\x00", "CURVE"), ready), false},
+		"a refusal":          {slices.Concat(greeting("\x03\x00", "NULL"), frame(commandFlag, "\x05ERROR\x02no")), false},
+		"a hang-up":          {greeting("\x03\x00", "NULL"), false},
+	} {
+		conn := new(recordingConn)
+		s := &socket{conn, bufio.NewReader(bytes.NewReader(test.peer))}
+		if err := s.handshake("DEALER", "me"); (err == nil) != test.ok {
+			t.Fatalf("%s gives %v", name, err)
+		}
+		if !test.ok {
+			continue
+		}
+		if frames, err := readFrames(s.in, 100); err != nil || string(frames[0]) != "next" {
+			t.Errorf("the first message is %q, %v", frames, err)
+		}
+		long := strings.Repeat("x", 256)
+		err := s.send([]byte("a"), []byte(long))
+		want := slices.Concat(frame(commandFlag, "\x05READY\x0bSocket-Type\x00\x00\x00\x06DEALER\x08Identity\x00\x00\x00\x02me"),
+			frame(moreFlag, "a"), frame(0, long))
+		if got := conn.written[greetingBytes:]; err != nil || !bytes.Equal(got, want) {
+			t.Errorf("sent %q, %v", got, err)
+		}
+	}
+}
+
+type recordingConn struct {
+	net.Conn
+	written []byte
+}
+
+func (c *recordingConn) Write(data []byte) (int, error) {
+	c.written = append(c.written, data...)
+	return len(data), nil
 }

@@ -2,16 +2,15 @@ package jupyter
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"net"
 	"time"
-
-	"github.com/go-zeromq/zmq4"
-	"github.com/go-zeromq/zmq4/security/null"
 
 	"cubby/internal/util/wait"
 )
@@ -23,6 +22,9 @@ const (
 	maxFrames = 32
 
 	redialInterval = 10 * time.Millisecond
+
+	greetingBytes = 64
+	readyCommand  = "\x05READY"
 )
 
 // The bits of a frame's first byte (ZMTP 3.0).
@@ -35,31 +37,16 @@ const (
 
 var errFraming = errors.New("it carried something that is no ZeroMQ frame")
 
-// socket is one ZeroMQ connection. The library's own sockets are unsuitable: they accept messages of any size, make
-// two system calls for each frame, and send TCP keep-alive probes, which wake an idle sandbox.
+// socket is one ZeroMQ connection. Cubby speaks the little that it needs of the protocol itself: a library's sockets
+// accept messages of any size, make two system calls for each frame, and send TCP keep-alive probes, which wake an
+// idle sandbox.
 type socket struct {
-	conn *bufferedConn
-	zmtp *zmq4.Conn
-}
-
-// bufferedConn buffers writes until a flush, or until the handshake reads.
-type bufferedConn struct {
 	net.Conn
-	in  *bufio.Reader
-	out *bufio.Writer
-}
-
-func (c *bufferedConn) Write(data []byte) (int, error) { return c.out.Write(data) }
-
-func (c *bufferedConn) Read(data []byte) (int, error) {
-	if err := c.out.Flush(); err != nil {
-		return 0, err
-	}
-	return c.in.Read(data)
+	in *bufio.Reader
 }
 
 // dialSocket retries until a starting Jupyter kernel listens.
-func dialSocket(ctx context.Context, network, address string, kind zmq4.SocketType, identity string) (*socket, error) {
+func dialSocket(ctx context.Context, network, address, kind, identity string) (*socket, error) {
 	dialer := net.Dialer{KeepAlive: -1}
 	dialer.SetMultipathTCP(false)
 	var conn net.Conn
@@ -70,25 +57,68 @@ func dialSocket(ctx context.Context, network, address string, kind zmq4.SocketTy
 	if err != nil {
 		return nil, context.Cause(ctx)
 	}
-	return handshake(ctx, conn, kind, identity)
-}
-
-func handshake(ctx context.Context, conn net.Conn, kind zmq4.SocketType, identity string) (*socket, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	buffered := &bufferedConn{conn, bufio.NewReaderSize(conn, 32<<10), bufio.NewWriter(conn)}
-	zmtp, err := zmq4.Open(buffered, null.Security(), kind, zmq4.SocketIdentity(identity), false, nil)
-	if err != nil {
+	s := &socket{conn, bufio.NewReaderSize(conn, 32<<10)}
+	if err := s.handshake(kind, identity); err != nil {
 		_ = conn.Close()
-		return nil, err
+		return nil, fmt.Errorf("the ZeroMQ handshake failed: %w", err)
 	}
-	return &socket{buffered, zmtp}, nil
+	return s, nil
 }
 
-func (s *socket) send(frames ...[]byte) error {
-	if err := s.zmtp.SendMsg(zmq4.NewMsgFrom(frames...)); err != nil {
+// handshake exchanges greetings and READY commands, with no security mechanism.
+func (s *socket) handshake(kind, identity string) error {
+	var ours, theirs [greetingBytes]byte
+	copy(ours[:], "\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x00NULL")
+	if _, err := s.Write(ours[:]); err != nil {
 		return err
 	}
-	return s.conn.out.Flush()
+	if _, err := io.ReadFull(s.in, theirs[:]); err != nil {
+		return err
+	}
+	if theirs[0] != 0xff || theirs[10] < 3 || !bytes.Equal(theirs[12:32], ours[12:32]) {
+		return errors.New("the peer does not speak ZMTP 3 with the NULL mechanism")
+	}
+
+	ready := appendProperty(appendProperty([]byte(readyCommand), "Socket-Type", kind), "Identity", identity)
+	if _, err := s.Write(appendFrame(nil, commandFlag, ready)); err != nil {
+		return err
+	}
+	flags, size, err := readFrameHeader(s.in)
+	if err != nil {
+		return err
+	}
+	if name, _ := s.in.Peek(int(min(size, uint64(len(readyCommand))))); flags&commandFlag == 0 || string(name) != readyCommand {
+		return errors.New("the peer refused the connection")
+	}
+	_, err = s.in.Discard(int(size))
+	return err
+}
+
+func appendProperty(command []byte, name, value string) []byte {
+	command = append(append(command, byte(len(name))), name...)
+	return append(binary.BigEndian.AppendUint32(command, uint32(len(value))), value...)
+}
+
+func appendFrame(message []byte, flags byte, body []byte) []byte {
+	if len(body) > math.MaxUint8 {
+		return append(binary.BigEndian.AppendUint64(append(message, flags|longFlag), uint64(len(body))), body...)
+	}
+	return append(append(message, flags, byte(len(body))), body...)
+}
+
+// send writes a message in one system call.
+func (s *socket) send(frames ...[]byte) error {
+	var message []byte
+	for i, frame := range frames {
+		var flags byte
+		if i < len(frames)-1 {
+			flags = moreFlag
+		}
+		message = appendFrame(message, flags, frame)
+	}
+	_, err := s.Write(message)
+	return err
 }
 
 // readFrames reads one message. Frames that would take the message past limit bytes are skipped, and returned as nil.
