@@ -127,7 +127,9 @@ func javascript() dialect {
 }
 
 func deno() dialect {
-	d := javascript()
+	// Deno's own API for variables spares it from loading Node's modules.
+	d := dialect{setEnv: statement2("globalThis.Deno.env.set(%s, %s);", literal)}
+	d.unsetEnv = statement("globalThis.Deno.env.delete(%s);", literal)
 	// SIGINT would kill Deno.
 	d.startup, d.interruptByMessage = denoStartup, true
 	d.pipeOutput = func(path string) string { return fmt.Sprintf("{ const pipePath = %s\n%s};", literal(path), denoOutput) }

@@ -1,10 +1,22 @@
 // Runs once in each Deno Jupyter kernel. The block hides its names from the user's cells.
 {
-  const { createRequire } = await import('node:module')
-  const { Deno, process } = globalThis
+  // Nothing here may touch `process` or import from Node: loading those takes a quarter of a start.
+  const { Deno } = globalThis
+  const directory = `${Deno.cwd()}/`
 
   // Code that was written for Node expects it.
-  globalThis.require ??= createRequire(`${process.cwd()}/`)
+  if (!('require' in globalThis)) {
+    let require
+    Object.defineProperty(globalThis, 'require', {
+      configurable: true,
+      enumerable: true,
+      get: () =>
+        (require ??= globalThis.process.getBuiltinModule('node:module').createRequire(directory)),
+      set: (value) => {
+        require = value
+      },
+    })
+  }
 
   // An error that nothing catches would stop every timer, and leave the cell waiting for ever.
   for (const type of ['error', 'unhandledrejection']) {
@@ -14,18 +26,14 @@
     })
   }
 
-  // The Jupyter kernel forwards console output, but not writes to the streams.
+  // The Jupyter kernel forwards console output, but not writes to the streams. Node's streams
+  // write through these.
   for (const name of ['stdout', 'stderr']) {
     const decoder = new TextDecoder()
     const print = (data) => {
-      const text = typeof data === 'string' ? data : decoder.decode(data, { stream: true })
+      const text = decoder.decode(data, { stream: true })
       Deno[Deno.internal].cubbyPrint(text, name === 'stderr')
       return data.length
-    }
-    process[name].write = (data, ...rest) => {
-      print(data)
-      if (typeof rest.at(-1) === 'function') queueMicrotask(rest.at(-1))
-      return true
     }
     Deno[name].writeSync = print
     Deno[name].write = async (data) => print(data)
