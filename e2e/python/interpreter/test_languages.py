@@ -32,6 +32,16 @@ def test_packages_from_node_modules(sandbox, run):
     sandbox.remove_code_context(context)
 
 
+def test_node_streams_and_require_work_in_a_first_cell(sandbox, printed):
+    context = sandbox.create_code_context(language="js")
+    code = """
+import { stdout } from 'node:process'
+stdout.write('6869', 'hex'); stdout.write(require('path').sep); stdout.write('\\n')"""
+    assert printed(code, context=context) == "hi/\n"
+    assert printed("const require = 5; console.log(require)", context=context) == "5\n"
+    sandbox.remove_code_context(context)
+
+
 def test_javascript_output_stays_with_its_cell(run):
     for cell in range(20):
         execution = run(f"for (let i = 0; i < 50; i++) console.log(i); {cell}", language="js")
@@ -90,6 +100,28 @@ def test_bash_is_read_as_a_script(printed):
     assert (
         printed(f"long={'x' * 20000}; echo $greeting ${{#long}}", language="bash") == "hi!x 20000\n"
     )
+
+
+def test_long_bash_output_arrives_unchanged(printed):
+    assert printed("seq 50000", language="bash") == "".join(f"{i}\n" for i in range(1, 50001))
+    assert printed(r"printf 'a\r\nb\r\nc\rd\n'", language="bash") == "a\r\nb\r\nc\rd\n"
+
+
+def test_bash_displays_images_and_html(run):
+    results = run("echo '<b>a</b>' | displayHTML", language="bash").results
+    assert [result.html for result in results] == ["<b>a</b>\n"]
+    run("import PIL.Image; PIL.Image.new('RGB', (1, 1)).save('/tmp/dot.png')")
+    assert run("display </tmp/dot.png", language="bash").results[0].png.startswith("iVBOR")
+
+
+def test_the_bash_kernel_serves_other_jupyter_clients(printed):
+    code = """
+from jupyter_client.manager import start_new_kernel
+manager, client = start_new_kernel(kernel_name='bash')
+client.execute_interactive('echo hi', timeout=60)
+process = manager.provisioner.process
+client.stop_channels(); manager.shutdown_kernel(); print(process.wait())"""
+    assert printed(code) == "hi\n0\n"
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ pip install --quiet --no-cache-dir --no-compile --no-deps --only-binary :all: --
 packages=$(python3 -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 PYTHONWARNINGS=ignore python3 -m compileall -qq -j 0 -x '/(tests|benchmarks|debugpy)/' "$packages"
 cp -R kernels /usr/local/share/jupyter/
+python3 -m compileall -qq /usr/local/share/jupyter/kernels
 wait "$fonts"
 
 # matplotlib's own font has Cyrillic and Greek. It falls back only on the families that are listed here.

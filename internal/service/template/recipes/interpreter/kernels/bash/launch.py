@@ -1,16 +1,22 @@
 """Starts bash_kernel, with a shell that is quick, safe to interrupt, and fails a cell on `exit`."""
 
+import importlib
 import itertools
+import json
+import os
+import re
 import signal
-import uuid
+import sys
 from typing import Any
 
+import kernelbase
 import pexpect
-from bash_kernel import kernel
-from ipykernel.kernelapp import IPKernelApp
 
-LINE_END = r"\r?\n|\r"
-LAST_LINE_END = r"[\r\n](?=[^\r\n]*\Z)"
+sys.modules["ipykernel.kernelbase"] = kernelbase
+kernel: Any = importlib.import_module("bash_kernel.kernel")
+
+# A carriage return at the very end may be half of the terminal's CRLF.
+LAST_LINE_END = r"(\n|\r(?=[^\n]))(?=[^\r\n]*\r?\Z)"
 
 
 class Shell(kernel.IREPLWrapper):  # type: ignore[misc]
@@ -57,20 +63,21 @@ class Shell(kernel.IREPLWrapper):  # type: ignore[misc]
     def _follow_cell(self) -> int:
         prompts = [self.ps1_re, self.ps2_re]
         while True:
-            # Nobody reads an interrupted cell, and a full terminal would take long line by line.
-            line_end = LAST_LINE_END if self.interrupted else LINE_END
-            found: int = self.child.expect([*prompts, line_end], timeout=None)
+            # All the lines that have arrived go together, since each message takes a millisecond.
+            found: int = self.child.expect([*prompts, LAST_LINE_END], timeout=None)
             at_prompt = found < len(prompts)
-            output = self.child.before + ("" if at_prompt else self.child.after[-1])
-            if output and not self.interrupted:
-                self.line_output_callback(output)
+            output = self.child.before + ("" if at_prompt else self.child.after)
+            # bash_kernel would take a program's own CRLF for the terminal's.
+            for piece in re.split(r"(?<=\r)", output.replace("\r\n", "\n")):
+                if piece and not self.interrupted:
+                    self.line_output_callback(piece)
             if at_prompt:
                 return found
 
     def _skip_spare_prompts(self) -> None:
         """A Ctrl-C that finds the shell idle brings one more prompt, and may eat what is typed."""
         for seconds in itertools.count(1):
-            mark = uuid.uuid4().hex
+            mark = os.urandom(16).hex()
             # The quotes tell the answer from the terminal's echo.
             self.child.sendline(f"  builtin echo {mark}''. >&0")
             if self.child.expect_exact([f"{mark}.", pexpect.TIMEOUT], timeout=seconds) == 0:
@@ -80,13 +87,9 @@ class Shell(kernel.IREPLWrapper):  # type: ignore[misc]
 
 class Kernel(kernel.BashKernel):  # type: ignore[misc]
     def pre_handler_hook(self) -> None:
-        # In place of KeyboardInterrupt, which could come between any two steps.
         self.bashwrapper.interrupted = False
-        self.saved_sigint_handler = signal.signal(
-            signal.SIGINT, lambda *_: self.bashwrapper.interrupt()
-        )
 
-    def do_execute(self, code: str, silent: bool, *_: Any, **__: Any) -> Any:
+    def do_execute(self, code: str, silent: bool) -> Any:
         reply = super().do_execute(code, silent)
         if self.bashwrapper.interrupted:
             return {"status": "abort", "execution_count": self.execution_count}
@@ -104,4 +107,8 @@ class Kernel(kernel.BashKernel):  # type: ignore[misc]
 
 
 kernel.IREPLWrapper = Shell
-IPKernelApp.launch_instance(kernel_class=Kernel)
+with open(sys.argv[sys.argv.index("-f") + 1]) as file:
+    bash = Kernel(connection=json.load(file))
+# In place of KeyboardInterrupt, which could come between any two steps.
+signal.signal(signal.SIGINT, lambda *_: bash.bashwrapper.interrupt())
+bash.serve()
