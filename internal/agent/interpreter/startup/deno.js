@@ -1,6 +1,6 @@
 // Runs once in each Deno Jupyter kernel. The block hides its names from the user's cells.
 {
-  // Nothing here may touch `process` or import from Node: loading those takes a quarter of a start.
+  // Nothing here may touch `process` or import from Node: either loads about 80 modules.
   const { Deno } = globalThis
   const directory = `${Deno.cwd()}/`
 
