@@ -21,9 +21,10 @@ func TestASandboxWithNoProcessSleepsUnnoticed(t *testing.T) {
 	s := harness.Start(t, harness.Options{Flags: withSleep})
 	busy := s.Create(t, harness.JSON{"timeout": 3600})
 	busy.Run(t, harness.StartSleeper)
-	mounts := users.Admin(t, s).NewMount()
-	idle := s.Create(t, harness.JSON{"timeout": 3600, "volumeMounts": mounts})
-	files := "/dev/shm/a ~/b /data/c"
+	// Its volume's room stays reserved only while it is awake.
+	s.Create(t, harness.JSON{"timeout": 3600, "volumeMounts": users.Admin(t, s).NewMount()})
+	idle := s.Create(t, harness.JSON{"timeout": 3600})
+	files := "/dev/shm/a ~/b /tmp/c"
 	idle.Run(t, "echo kept | tee "+files)
 
 	for _, meanwhile := range []func(testing.TB){func(testing.TB) {}, s.Restart} {
@@ -32,12 +33,12 @@ func TestASandboxWithNoProcessSleepsUnnoticed(t *testing.T) {
 		harness.WantResponse(t, s, "GET", "/sandboxes/"+idle.ID, nil, http.StatusOK, `"state":"running"`)
 		harness.WantResponse(t, s, "GET", "/sandboxes/"+idle.ID+"/metrics", nil, http.StatusOK, `"cpuUsedPct"`)
 		harness.WantSleeper(t, busy, true)
-		harness.AwaitStored(t, s, "machines", 1)
+		harness.AwaitStored(t, s, "machines", 2)
 		harness.WantOutput(t, idle, "cat "+files, "kept\nkept\nkept")
 	}
 	busy.Run(t, "kill -9 -1 || true")
 	awaitAsleep(t, s, 2)
-	harness.AwaitStored(t, s, "machines", 0)
+	harness.AwaitStored(t, s, "machines", 1)
 }
 
 func TestAnInterpreterSleepsUntilItHasRunACell(t *testing.T) {

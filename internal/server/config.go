@@ -231,3 +231,11 @@ func (c *Config) poolLimits() pool.Limits {
 	}
 	return limits
 }
+
+// sleepAfter is 0 without overcommit, which promises each sandbox the room that sleep would give away.
+func (c *Config) sleepAfter() time.Duration {
+	if c.Overcommit == 1 {
+		return 0
+	}
+	return c.SleepAfter
+}

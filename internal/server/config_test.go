@@ -109,3 +109,11 @@ func FuzzSettings(f *testing.F) {
 		}
 	})
 }
+
+func TestNoSandboxSleepsWithoutOvercommit(t *testing.T) {
+	for overcommit, want := range map[float64]time.Duration{1: 0, 2: time.Minute} {
+		if got := (&Config{Overcommit: overcommit, SleepAfter: time.Minute}).sleepAfter(); got != want {
+			t.Errorf("with an overcommit of %v, sandboxes sleep after %s", overcommit, got)
+		}
+	}
+}

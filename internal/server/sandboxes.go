@@ -73,7 +73,7 @@ func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err err
 		DefaultLifetime: s.config.DefaultLifetime,
 		MaxLifetime:     s.config.MaxLifetime,
 		StandbyTime:     s.config.StandbyTime,
-		SleepAfter:      s.config.SleepAfter,
+		SleepAfter:      s.config.sleepAfter(),
 		MaxProcesses:    s.config.MaxProcesses,
 		PoolLimits:      s.config.poolLimits(),
 		ReserveDisks:    s.config.ReserveDisks,

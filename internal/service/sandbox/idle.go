@@ -23,8 +23,9 @@ func (m *Manager) checkIdleTimeout(record *model.Sandbox, byProfile bool) error 
 	case timeout == 0:
 	case byProfile && (whyNoMemory != "" || settings.AutoPauseFilesOnly):
 		settings.IdleTimeout = 0
-	case !byProfile && (timeout < minIdleTimeout || timeout > m.config.MaxLifetime):
-		return apierr.New(apierr.Invalid, "idleTimeoutMs must be from %d to %d, which is --max-lifetime, or 0 for none",
+	case !byProfile && (timeout < minIdleTimeout || timeout >= m.config.MaxLifetime):
+		return apierr.New(apierr.Invalid,
+			"idleTimeoutMs must be at least %d and below %d, which is --max-lifetime, or 0 for none",
 			minIdleTimeout.Milliseconds(), m.config.MaxLifetime.Milliseconds())
 	case whyNoMemory != "":
 		return refuseMemory("idleTimeoutMs needs saved memory, and %s; leave it out", whyNoMemory)

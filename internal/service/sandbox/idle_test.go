@@ -140,7 +140,7 @@ func TestAnIdleTimeoutThatCannotWorkIsRefusedUnlessItIsTheProfiles(t *testing.T)
 	run(t, func(t *testing.T, s server) {
 		for name, change := range map[string]func(*sandbox.CreateRequest){
 			"short":      func(r *sandbox.CreateRequest) { r.Settings.IdleTimeout = time.Second - 1 },
-			"long":       func(r *sandbox.CreateRequest) { r.Settings.IdleTimeout = 25 * time.Hour },
+			"long":       func(r *sandbox.CreateRequest) { r.Settings.IdleTimeout = 24 * time.Hour },
 			"container":  func(r *sandbox.CreateRequest) { r.Source.Spec.Runtime = model.Container },
 			"files only": func(r *sandbox.CreateRequest) { r.Settings.AutoPause, r.Settings.AutoPauseFilesOnly = true, true },
 		} {

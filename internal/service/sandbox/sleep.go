@@ -77,7 +77,7 @@ func (m *Manager) maySleep(running *instance) bool {
 		return false
 	case record.Emulated && settings.Trust.ForbidEmulation: // It would get no other machine.
 		return false
-	case len(settings.Volumes) > 0 && m.inCluster(): // Another node could take the volumes meanwhile.
+	case len(settings.Volumes) > 0, running.machine.HasReservedDisk(): // Others could take the disk that is set aside.
 		return false
 	}
 	usage, err := running.machine.Usage()
