@@ -18,3 +18,6 @@ func (s *Server) serverBinary() string {
 	}
 	return s.Options.Binary
 }
+
+// HasRaceDetector reports whether the server is a race build.
+func (s *Server) HasRaceDetector() bool { return s.serverBinary() != s.Options.Binary }

@@ -29,6 +29,9 @@ func peakMB(t *testing.T, server *harness.Server) (peak int) {
 
 // staysSmall fails the test if the server's peak of memory grows by more than that, from now to its end.
 func staysSmall(t *testing.T, server *harness.Server, mostMB int) {
+	if server.HasRaceDetector() {
+		mostMB *= 10 // The most that its documentation gives for its overhead.
+	}
 	before := peakMB(t, server)
 	t.Cleanup(func() {
 		if after := peakMB(t, server); after > before+mostMB {

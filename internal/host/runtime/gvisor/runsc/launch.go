@@ -16,6 +16,7 @@ import (
 	"gvisor.dev/gvisor/pkg/hostos"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/state/checkpointfiles"
+	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/specutils"
 
 	"cubby/internal/host/runtime/gvisor"
@@ -151,7 +152,8 @@ func (k *kernelProcess) PID() int { return k.pid }
 
 func (k *kernelProcess) Start(ctx context.Context, memory string, gofer *os.File) error {
 	message := startMessage{Volumes: gofer != nil}
-	if k.options.IsOneOfMany {
+	// With cgo the kernel needs other rules.
+	if k.options.IsOneOfMany && !config.CgoEnabled {
 		message.Filter = compiledFilter()
 	}
 	paths := []string{filepath.Join(k.options.Dir, gvisor.ImageLink)}
