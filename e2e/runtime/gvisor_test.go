@@ -103,6 +103,9 @@ func wantUnprivileged(t *testing.T, kernel string) {
 	}
 }
 
+// sharedImage matches the root image and the agent's, which other sandboxes have too.
+var sharedImage = regexp.MustCompile(`^/(images/[^/]+|binaries/agent-\d+ \(deleted\))$`)
+
 // wantOnlyOwnFiles checks a kernel's descriptors, and returns its sockets and pipes.
 func wantOnlyOwnFiles(t *testing.T, kernel, machine, dataDir string) (sockets []string) {
 	t.Helper()
@@ -115,8 +118,7 @@ func wantOnlyOwnFiles(t *testing.T, kernel, machine, dataDir string) (sockets []
 		case strings.HasPrefix(target, "socket:"), strings.HasPrefix(target, "pipe:"):
 			sockets = append(sockets, target)
 		case strings.HasPrefix(target, "/memfd:") && !strings.Contains(target, "inherited"):
-		// The root image and the agent's, which other sandboxes have too.
-		case regexp.MustCompile(`^/(images/[^/]+|binaries/agent-\d+ \(deleted\))$`).MatchString(strings.TrimPrefix(target, dataDir)):
+		case sharedImage.MatchString(strings.TrimPrefix(target, dataDir)):
 			if link.Mode().Perm()&0o200 != 0 {
 				t.Errorf("the kernel can write to %s", target)
 			}

@@ -108,7 +108,9 @@ func (h *Host) Adopt(ctx context.Context, record model.Sandbox) (*Machine, error
 // register claims a machine's id and pins its artifacts before it exists, so that no collection removes them.
 func (h *Host) register(id, binary string, spec model.MachineSpec, ticket capacity.Ticket) *Machine {
 	unpin := h.config.Snapshots.Pin(binary, spec.Image)
-	m := &Machine{ID: id, Binary: binary, host: h, kind: spareKey{spec.Runtime, spec.Size}, cpuFeatures: h.config.Fence.CPUFeatures()}
+	m := &Machine{
+		ID: id, Binary: binary, host: h, kind: spareKey{spec.Runtime, spec.Size}, cpuFeatures: h.config.Fence.CPUFeatures(),
+	}
 	m.unregister = sync.OnceFunc(func() {
 		for _, lease := range m.volumes {
 			lease.Release()

@@ -33,7 +33,8 @@ type spare struct {
 // preboot makes sure of a spare for memory that the server's own build saves, if the host has memory to spare.
 func (h *Host) preboot(key spareKey, binary string) {
 	booter, can := h.config.Runtimes[key.runtime].(runtime.Prebooter)
-	if !can || !h.config.Preboot || binary != h.config.Snapshots.Binary || !h.FitsInBackground(model.MachineSpec{Size: key.size}) {
+	if !can || !h.config.Preboot || binary != h.config.Snapshots.Binary ||
+		!h.FitsInBackground(model.MachineSpec{Size: key.size}) {
 		return
 	}
 	h.config.Work.Go(func() {
