@@ -69,6 +69,8 @@ var tracePoints sync.Once
 
 func prepareSelfStart(flags *flag.FlagSet, conf *config.Config) error {
 	tracePoints.Do(func() {})
+	// Otherwise top would show the number of the descriptor that was executed.
+	_ = os.WriteFile("/proc/self/comm", []byte("gvisor"), 0)
 	var booted [2]int
 	if err := unix.Pipe2(booted[:], unix.O_CLOEXEC); err != nil {
 		return os.NewSyscallError("pipe2", err)
