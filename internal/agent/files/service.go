@@ -145,7 +145,7 @@ func (s *Service) ListDir(
 		}
 		if len(list.GetEntries())+len(children) > maxListed {
 			return rpc.Errorf(connect.CodeResourceExhausted,
-				"%q holds more than %d entries: list a smaller depth or folder", root, maxListed)
+				"%q holds more than %d entries: list a smaller depth or directory", root, maxListed)
 		}
 		for _, child := range children {
 			path := filepath.Join(dir, child.Name())

@@ -63,7 +63,7 @@ type tree struct {
 // watch began, so its contents are reported.
 func (t *tree) add(dir string, isNew bool) error {
 	if len(t.names) >= maxDirs {
-		return fmt.Errorf("%w: there are more than %d folders; watch a smaller tree", ErrLimit, maxDirs)
+		return fmt.Errorf("%w: there are more than %d directories; watch a smaller tree", ErrLimit, maxDirs)
 	}
 	path, mask := filepath.Join(t.root, dir), uint32(watchMask)
 	if dir != "." {

@@ -129,7 +129,7 @@ func (e *editor) folder(name string, perm fs.FileMode) *tree.Node {
 		return node
 	}
 	if node != nil {
-		e.fail(fmt.Errorf("%s is a file, but sandboxes need a folder there", name))
+		e.fail(fmt.Errorf("%s is a file, but sandboxes need a directory there", name))
 	}
 	node = tree.Dir(perm)
 	e.fail(e.files.Put(name, node))

@@ -130,7 +130,7 @@ func (e *editor) ensureAccounts() Owner {
 	gid, gidErr := strconv.ParseUint(field(user, 3), 10, 32)
 	home := field(user, 5)
 	if uidErr != nil || gidErr != nil || !path.IsAbs(home) {
-		e.fail(fmt.Errorf("the line for %q in /etc/passwd needs numeric ids and an absolute home folder", User))
+		e.fail(fmt.Errorf("the line for %q in /etc/passwd needs numeric ids and an absolute home directory", User))
 		return Owner{Home: defaultHome}
 	}
 	return Owner{UID: uint32(uid), GID: uint32(gid), Home: home}

@@ -37,7 +37,7 @@ func TestCopy(t *testing.T) {
 		{"../../escape", "/app", "app/escape=inside"},
 		{"missing", "/app", `no "missing"`},
 		{"src", "/app/old/deeper", "/app/old is a file"},
-		{".", "/", "would replace a folder"},
+		{".", "/", "would replace a directory"},
 	} {
 		into := treeOf(t, File("app/old", "old"), Symlink("alias", "app"))
 		uploaded := treeOf(t, File("src/a.py", "a"), File("src/sub/b.py", "b"), File("[id].js", "id"), File("app", ""),

@@ -111,7 +111,7 @@ func findSource(uploaded *tree.Tree, source string) (*tree.Node, string) {
 func (c copier) place(node *tree.Node, name string) error {
 	children, existing := node.Children, c.into.Find(name)
 	if existing.IsDir() && node.IsRegular() {
-		return fmt.Errorf("the file %.200s would replace a folder", name)
+		return fmt.Errorf("the file %.200s would replace a directory", name)
 	}
 	if !existing.IsDir() || !node.IsDir() {
 		node.UID, node.GID = c.owner.UID, c.owner.GID

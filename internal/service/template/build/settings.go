@@ -148,7 +148,7 @@ func makeFolders(files *tree.Tree, dir string, owner base.Owner) error {
 		switch found := files.Find(dir[:end]); {
 		case found.IsDir():
 		case found != nil:
-			return fmt.Errorf("%.200s is a file, where a folder is needed", dir[:end])
+			return fmt.Errorf("%.200s is a file, where a directory is needed", dir[:end])
 		default:
 			folder := tree.Dir(0o755)
 			folder.UID, folder.GID = owner.UID, owner.GID
