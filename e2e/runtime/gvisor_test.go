@@ -104,7 +104,7 @@ func wantUnprivileged(t *testing.T, kernel string) {
 }
 
 // sharedImage matches the root image and the agent's, which other sandboxes have too.
-var sharedImage = regexp.MustCompile(`^/(images/[^/]+|binaries/agent-\d+ \(deleted\))$`)
+var sharedImage = regexp.MustCompile(`^/(images/[^/]+|binaries/\w+\.agent \(deleted\))$`)
 
 // wantOnlyOwnFiles checks a kernel's descriptors, and returns its sockets and pipes.
 func wantOnlyOwnFiles(t *testing.T, kernel, machine, dataDir string) (sockets []string) {

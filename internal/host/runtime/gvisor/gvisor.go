@@ -4,7 +4,6 @@ package gvisor
 import (
 	"context"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"cubby/internal/host/runtime"
@@ -32,7 +31,9 @@ type Runtime struct {
 // Open returns a runtime that keeps its machines in stateDir.
 func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
 	highFD, err := GrowDescriptorTable()
-	return &Runtime{stateDir: stateDir, config: config, highFD: highFD, agentImages: map[string]*os.File{}}, err
+	r := &Runtime{stateDir: stateDir, config: config, highFD: highFD, agentImages: map[string]*os.File{}}
+	_, _ = r.agentImage(config.OwnBinary) // On a full disk, the first start tries again.
+	return r, err
 }
 
 func (r *Runtime) agentImage(binary string) (*os.File, error) {
@@ -41,7 +42,7 @@ func (r *Runtime) agentImage(binary string) (*os.File, error) {
 	if image := r.agentImages[binary]; image != nil {
 		return image, nil
 	}
-	image, err := os.CreateTemp(filepath.Dir(binary), "agent-")
+	image, err := os.OpenFile(binary+".agent", os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, err
 	}
