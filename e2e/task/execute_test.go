@@ -140,7 +140,7 @@ func TestExecute(t *testing.T) {
 			"name of a variable":           {"envs": harness.JSON{"A=B": ""}},
 			`\"/etc/passwd\" is not`:       {"artifacts": []string{"/etc/passwd"}},
 			`\"a/../../b\" is not`:         {"files": []any{file("a/../../b", "text")}},
-			"names a directory":               {"files": []any{file("a/", "text")}},
+			"names a directory":            {"files": []any{file("a/", "text")}},
 			"twice":                        {"files": []any{file("a", "text"), file("./a", "text")}},
 			"is not base64":                {"files": []any{file("a", "base64")}},
 			`cannot write \"a/b\"`:         {"files": []any{file("a", "text"), file("a/b", "text")}},

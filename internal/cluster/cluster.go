@@ -64,8 +64,7 @@ func Join(ctx context.Context, config Config) (n *Node, err error) {
 		return nil, err
 	}
 	n.work = workgroup.New(ctx)
-	member, evict := context.WithCancel(context.Background())
-	n.lease.member, n.lease.evict = member, evict
+	n.lease.member, n.lease.evict = context.WithCancel(context.Background()) //nolint:fatcontext // A node joins once.
 	n.leaders.steppedDown = make(chan struct{})
 	n.lease.extend(asked, n.Lease)
 	n.leaders.client = NewClient(n, nodepbconnect.NewLeadersClient)
