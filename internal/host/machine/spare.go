@@ -11,7 +11,7 @@ import (
 )
 
 // A resume or a fork cannot come from a pool, but its kernel can boot before it is asked for. The host keeps one
-// such spare for each size that was lately saved or restored. A spare has run no guest, and takes about 6 MB.
+// such spare for each size that was lately saved or restored. A spare has run no guest.
 
 const maxSpares = 4
 

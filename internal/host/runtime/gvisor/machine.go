@@ -22,6 +22,8 @@ type machine struct {
 	// kernel is nil for a machine that a driver or an earlier server has started.
 	kernel     Kernel
 	needsGofer bool
+	// agentImage belongs to the Runtime, and is needed only for the start.
+	agentImage *os.File
 	heap       heapBudget
 	statusPath atomic.Value
 	// pastDiskRetries is Status.DiskRetries when it was last seen not to be rising.

@@ -12,16 +12,12 @@ import (
 
 // startByDriver restores memory that another build has saved.
 func (r *Runtime) startByDriver(ctx context.Context, options runtime.Options) (runtime.Machine, error) {
-	agentImage, err := r.agentImage(options.Binary)
-	if err != nil {
-		return nil, err
-	}
 	m, guestNet, err := r.create(options)
 	if err != nil {
 		return nil, err
 	}
 	defer guestNet.Close()
-	err = m.runStartDriver(ctx, options, guestNet, agentImage)
+	err = m.runStartDriver(ctx, options, guestNet)
 	if err == nil {
 		err = m.watch()
 	}
@@ -31,7 +27,7 @@ func (r *Runtime) startByDriver(ctx context.Context, options runtime.Options) (r
 	return m, nil
 }
 
-func (m *machine) runStartDriver(ctx context.Context, options runtime.Options, guestNet, agentImage *os.File) error {
+func (m *machine) runStartDriver(ctx context.Context, options runtime.Options, guestNet *os.File) error {
 	saved, err := savedShareNames(options.Memory)
 	if err != nil {
 		return err
@@ -55,7 +51,7 @@ func (m *machine) runStartDriver(ctx context.Context, options runtime.Options, g
 	defer nothing.Close()
 	cmd := m.driver(VerbStart, StartRequest{Size: options.Size, Memory: options.Memory, HadShares: len(saved) > 0})
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = nothing, nothing, m.Console
-	cmd.ExtraFiles = []*os.File{guestNet, agentImage}
+	cmd.ExtraFiles = []*os.File{guestNet, m.agentImage}
 	if err := m.Cgroup.Start(cmd); err != nil {
 		return err
 	}

@@ -34,6 +34,10 @@ func (r *Runtime) Preboot(options runtime.Options) (runtime.Spare, error) {
 
 // create returns a machine with no process yet, and its end of the link for the caller to close.
 func (r *Runtime) create(options runtime.Options) (m *machine, guestNet *os.File, err error) {
+	agentImage, err := r.agentImage(options.Binary)
+	if err != nil {
+		return nil, nil, err
+	}
 	// Reaching either limit kills the whole machine, so both are above the limits that
 	// the OOM watcher and the agent enforce. A guest process uses 2 or 3 host tasks.
 	env, err := r.stateDir.Create(options, cgroup.Limits{
@@ -44,7 +48,7 @@ func (r *Runtime) create(options runtime.Options) (m *machine, guestNet *os.File
 	if err != nil {
 		return nil, nil, err
 	}
-	m = &machine{Env: env}
+	m = &machine{Env: env, agentImage: agentImage}
 	if guestNet, err = m.CreateLink(link.Create); err != nil {
 		return nil, nil, m.fail(err)
 	}
@@ -56,10 +60,6 @@ func (m *machine) fail(err error) error { return errors.Join(asLostFile(err), m.
 
 // boot returns a machine of the server's own build, whose kernel boots and then waits for Start.
 func (r *Runtime) boot(options runtime.Options, restores bool) (*machine, error) {
-	agentImage, err := r.agentImage(options.Binary)
-	if err != nil {
-		return nil, err
-	}
 	m, guestNet, err := r.create(options)
 	if err != nil {
 		return nil, err
@@ -67,7 +67,7 @@ func (r *Runtime) boot(options runtime.Options, restores bool) (*machine, error)
 	defer guestNet.Close()
 	m.kernel, err = r.config.Boot(BootOptions{
 		Dir: m.Dir, Binary: options.Binary, Size: options.Size, Restores: restores, Network: guestNet,
-		Console: m.Console, AgentImage: agentImage, Spawn: m.Cgroup.StartAfter, IsOneOfMany: true,
+		Console: m.Console, AgentImage: m.agentImage, Spawn: m.Cgroup.StartAfter, IsOneOfMany: true,
 	})
 	if err != nil {
 		return nil, m.fail(err)
