@@ -46,7 +46,8 @@ type Node struct {
 	mux       *http.ServeMux
 
 	describe atomic.Pointer[func(*model.NodeStatus)]
-	draining atomic.Bool
+	// drainingSince is nil unless the node drains.
+	drainingSince atomic.Pointer[time.Time]
 }
 
 // Join enters the cluster, and renews the lease from then on. The node takes no work until Report is called.
@@ -123,14 +124,25 @@ func (n *Node) Status() model.NodeStatus {
 
 // BeginDrain makes the node take no more work, and tells the others.
 func (n *Node) BeginDrain() {
-	n.draining.Store(true)
+	n.drainingSince.CompareAndSwap(nil, new(time.Now()))
 	if ctx := n.work.Context(); n.renew(ctx) == nil {
 		_ = n.refreshPeers(ctx) // After a failure, the last list of peers will do.
 	}
 }
 
 // Draining is false for a single server.
-func (n *Node) Draining() bool { return n != nil && n.draining.Load() }
+func (n *Node) Draining() bool { return n != nil && n.drainingSince.Load() != nil }
+
+// maxNotice keeps a long lease from delaying a stop.
+const maxNotice = 5 * time.Second
+
+// AwaitDrainNoticed returns once the other nodes have refreshed their peers since BeginDrain. Until then they
+// may send requests here, which this node can pass on only while it runs.
+func (n *Node) AwaitDrainNoticed() {
+	if n.anyReady() != "" && !n.IsEvicted() {
+		time.Sleep(min(n.Interval()*5/4, maxNotice) - time.Since(*n.drainingSince.Load()))
+	}
+}
 
 // ErrDraining is returned for work that no other node is ready to take.
 var ErrDraining = apierr.NodeUnavailable("this node is stopping, and no other is ready; try again")

@@ -123,6 +123,7 @@ func (s *Server) drain() error {
 	if !node.Draining() {
 		node.BeginDrain()
 	}
+	defer node.AwaitDrainNoticed()
 	retrying, cancel := context.WithTimeout(ctx, drainTimeout)
 	defer cancel()
 	return wait.Retry(retrying, wait.Backoff{Min: time.Second}, wait.Always, func() error {

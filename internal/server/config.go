@@ -233,9 +233,8 @@ func (c *Config) poolLimits() pool.Limits {
 }
 
 // sleepAfter is 0 without overcommit, which promises each sandbox the room that sleep would give away.
-// It is also 0 in a cluster, where a node that stops does not yet hand over its sleepers.
 func (c *Config) sleepAfter() time.Duration {
-	if c.Overcommit == 1 || c.Cluster.DatabaseURL != "" {
+	if c.Overcommit == 1 {
 		return 0
 	}
 	return c.SleepAfter

@@ -110,12 +110,7 @@ func FuzzSettings(f *testing.F) {
 	})
 }
 
-func TestNoSandboxSleepsWithoutOvercommitOrInACluster(t *testing.T) {
-	node := DefaultConfig()
-	node.Cluster.DatabaseURL = "postgres://127.0.0.1/cubby"
-	if got := node.sleepAfter(); got != 0 {
-		t.Errorf("in a cluster, sandboxes sleep after %s", got)
-	}
+func TestNoSandboxSleepsWithoutOvercommit(t *testing.T) {
 	for overcommit, want := range map[float64]time.Duration{1: 0, 2: time.Minute} {
 		if got := (&Config{Overcommit: overcommit, SleepAfter: time.Minute}).sleepAfter(); got != want {
 			t.Errorf("with an overcommit of %v, sandboxes sleep after %s", overcommit, got)

@@ -75,6 +75,11 @@ func (s *Seaweed) Start(ctx context.Context) error {
 // Crash kills the server.
 func (s *Seaweed) Crash() { s.stop(syscall.SIGKILL) }
 
+// Stall leaves every request unanswered, until carryOn is called.
+func (s *Seaweed) Stall() (carryOn func() error, err error) {
+	return func() error { return s.running.Signal(syscall.SIGCONT) }, s.running.Signal(syscall.SIGSTOP)
+}
+
 // Close stops the server and removes its data.
 func (s *Seaweed) Close() error { return s.remove(syscall.SIGKILL) }
 

@@ -86,7 +86,7 @@ func (m *Manager) pause(ctx context.Context, running *instance, to model.State, 
 
 	// The image and the binary are uploaded while the machine still runs.
 	record.Spec.Snapshot = running.machine.DescribeSnapshot("", memory)
-	err := m.config.Artifacts.Upload(ctx, record.Spec)
+	err := m.upload(ctx, record.Spec, event)
 	record.Spec.Snapshot.ID = snapshotID
 	resume := func() {}
 	if err == nil {
@@ -118,7 +118,7 @@ func (m *Manager) commitSaved(
 		return record, err
 	}
 	id := record.Spec.Snapshot.ID
-	if err := m.config.Artifacts.Upload(ctx, model.MachineSpec{Snapshot: model.Snapshot{ID: id}}); err != nil {
+	if err := m.upload(ctx, model.MachineSpec{Snapshot: model.Snapshot{ID: id}}, event); err != nil {
 		return record, err
 	}
 	crashpoint.Reach(event.Kind, "saved")
@@ -132,6 +132,16 @@ func (m *Manager) commitSaved(
 	}
 	crashpoint.Reach(event.Kind, "committed")
 	return record, nil
+}
+
+// upload sends artifacts to a cluster's bucket, for the save that the event tells of.
+func (m *Manager) upload(ctx context.Context, spec model.MachineSpec, event model.Event) error {
+	if event.Kind == eventSlept {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, sleepUploadTimeout)
+		defer cancel()
+	}
+	return m.config.Artifacts.Upload(ctx, spec)
 }
 
 // removeSnapshot deletes a snapshot that its sandbox no longer needs, and any machine on standby for it.

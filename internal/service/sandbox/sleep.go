@@ -21,6 +21,8 @@ const (
 	maxSleepBytes = 512 << 20
 	// sleepRetryInterval follows a save that has failed.
 	sleepRetryInterval = 5 * time.Minute
+	// sleepUploadTimeout bounds how long a cluster's bucket can keep a request waiting for a sandbox that is falling asleep.
+	sleepUploadTimeout = 5 * time.Second
 )
 
 // sleepState is what an instance remembers of its attempts to sleep.
@@ -91,6 +93,12 @@ func (m *Manager) sleep(running *instance, lastRequest time.Time) error {
 		return err
 	}
 	defer m.sleepSlots.Release(1)
+	// The image and the binary may be large, so they are uploaded while requests can still enter.
+	spec := running.record().Spec
+	spec.Snapshot = running.machine.DescribeSnapshot("", true)
+	if err := m.config.Artifacts.Upload(m.ctx, spec); err != nil {
+		return err
+	}
 	unlock, ok := running.tryLock()
 	if !ok {
 		return nil
