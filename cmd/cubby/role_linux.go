@@ -11,10 +11,13 @@ import (
 	"cubby/internal/proto/agentapi"
 )
 
-// smallAgent is empty unless scripts/build has put cubby-agent in the file's place.
-//
-//go:embed agent.bin
-var smallAgent string
+// These are empty unless scripts/build has put cubby-agent and cubby-gvisor in the files' places.
+var (
+	//go:embed agent.bin
+	smallAgent string
+	//go:embed gvisor.bin
+	smallKernel string
+)
 
 // playHostRole returns unless the server started this process, as part of a sandbox.
 func playHostRole() {
@@ -23,6 +26,6 @@ func playHostRole() {
 	}
 	container.RunIfAsked()
 	microvm.RunIfAsked()
-	runsc.SmallAgent = smallAgent
+	runsc.SmallAgent, runsc.SmallKernel = smallAgent, smallKernel
 	runsc.RunIfAsked()
 }

@@ -157,7 +157,9 @@ func (s *Server) openRuntimes(
 		return nil, nil, err
 	}
 	s.onClose(stateDir.Close)
-	gVisor, err := gvisor.Open(stateDir, gvisor.Config{OwnBinary: snapshots.BinaryPath(snapshots.Binary), Boot: runsc.Boot})
+	gVisor, err := gvisor.Open(stateDir, gvisor.Config{
+		OwnBinary: snapshots.BinaryPath(snapshots.Binary), SmallKernel: runsc.SmallKernel, Boot: runsc.Boot,
+	})
 	if err != nil {
 		return nil, nil, err
 	}

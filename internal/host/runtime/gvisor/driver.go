@@ -18,7 +18,7 @@ var errDiskFull = fmt.Errorf("the host's disk is full: %w", syscall.ENOSPC)
 func (m *machine) driver(verb string, request any) *exec.Cmd {
 	encoded, _ := json.Marshal(request)
 	return &exec.Cmd{
-		Path: m.Binary,
+		Path: m.program,
 		Args: []string{"cubby", DriverRole, verb, string(encoded)},
 		Dir:  m.Dir,
 		Env:  []string{},

@@ -14,7 +14,9 @@ import (
 type Config struct {
 	// OwnBinary is the Options.Binary of the machines that Boot can start.
 	OwnBinary string
-	Boot      BootFunc
+	// SmallKernel, unless it is empty, is a program that does gVisor's part of that binary, and starts sooner.
+	SmallKernel string
+	Boot        BootFunc
 }
 
 // Runtime implements runtime.Runtime.
@@ -22,6 +24,8 @@ type Runtime struct {
 	stateDir *hostenv.StateDir
 	config   Config
 	highFD   *os.File
+	// smallKernel is nil if OwnBinary must do its work.
+	smallKernel *os.File
 
 	mu sync.Mutex
 	// agentImages are by binary. Being unlinked, they need no checksum and no garbage collection.
@@ -33,6 +37,9 @@ func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
 	highFD, err := GrowDescriptorTable()
 	r := &Runtime{stateDir: stateDir, config: config, highFD: highFD, agentImages: map[string]*os.File{}}
 	_, _ = r.agentImage(config.OwnBinary) // On a full disk, the first start tries again.
+	if config.SmallKernel != "" {
+		r.smallKernel, _ = writeProgram(config.OwnBinary+".gvisor", config.SmallKernel) // It is only faster.
+	}
 	return r, err
 }
 
@@ -65,7 +72,7 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{Env: found}
+	m := &machine{Env: found, program: r.programFor(found.Binary)}
 	if err := m.watch(); err != nil {
 		m.Abandon()
 		return nil, err
@@ -81,5 +88,6 @@ func (r *Runtime) Close() error {
 	for _, image := range r.agentImages {
 		image.Close()
 	}
+	r.smallKernel.Close()
 	return r.highFD.Close()
 }

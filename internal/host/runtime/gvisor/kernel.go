@@ -18,7 +18,7 @@ type BootFunc func(BootOptions) (Kernel, error)
 
 // BootOptions is all that is fixed when gVisor's kernel boots.
 type BootOptions struct {
-	// Dir is the machine's directory, and Binary the path of the running build.
+	// Dir is the machine's directory, and Binary the path of a program of the running build.
 	Dir, Binary string
 	Size        model.Size
 	// Restores says that the kernel will be given saved memory.

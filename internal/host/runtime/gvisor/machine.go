@@ -19,6 +19,8 @@ const exitTime = 500 * time.Millisecond
 
 type machine struct {
 	*hostenv.Env
+	// program is the Binary, or a smaller program of the same build.
+	program string
 	// kernel is nil for a machine that a driver or an earlier server has started.
 	kernel     Kernel
 	needsGofer bool

@@ -103,7 +103,7 @@ func TestVolumeFilesDoNotPassForTheKernels(t *testing.T) {
 func TestASaveGivesUpWhenTheDiskFillsDuringTheHalt(t *testing.T) {
 	m := newMachine(t)
 	setStatus := newStatusFile(t)
-	m.Binary = writeFile(t, m, "driver", "#!/bin/sh\n: >halting; read line")
+	m.program = writeFile(t, m, "driver", "#!/bin/sh\n: >halting; read line")
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
 	go func() {

@@ -48,7 +48,7 @@ func (r *Runtime) create(options runtime.Options) (m *machine, guestNet *os.File
 	if err != nil {
 		return nil, nil, err
 	}
-	m = &machine{Env: env, agentImage: agentImage}
+	m = &machine{Env: env, program: r.programFor(options.Binary), agentImage: agentImage}
 	if guestNet, err = m.CreateLink(link.Create); err != nil {
 		return nil, nil, m.fail(err)
 	}
@@ -66,7 +66,7 @@ func (r *Runtime) boot(options runtime.Options, restores bool) (*machine, error)
 	}
 	defer guestNet.Close()
 	m.kernel, err = r.config.Boot(BootOptions{
-		Dir: m.Dir, Binary: options.Binary, Size: options.Size, Restores: restores, Network: guestNet,
+		Dir: m.Dir, Binary: m.program, Size: options.Size, Restores: restores, Network: guestNet,
 		Console: m.Console, AgentImage: m.agentImage, Spawn: m.Cgroup.StartAfter, IsOneOfMany: true,
 	})
 	if err != nil {

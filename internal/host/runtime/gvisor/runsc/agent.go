@@ -16,8 +16,8 @@ import (
 	"cubby/internal/storage/image/tree"
 )
 
-// SmallAgent is the program that main has embedded. If it is empty, the whole binary is the agent.
-var SmallAgent string
+// SmallAgent and SmallKernel are the programs that main has embedded. The whole binary stands in for an empty one.
+var SmallAgent, SmallKernel string
 
 // complete is the mode of an agent image that has been written to its end.
 const complete = 0o444

@@ -2,11 +2,8 @@ package runsc
 
 import (
 	"context"
-	"cubby/internal/host/runtime/gvisor/runsc/umounter"
 	"encoding/json"
 	"errors"
-	"gvisor.dev/gvisor/pkg/sentry/platform"
-	"gvisor.dev/gvisor/runsc/config"
 	"io"
 	"math"
 	"os"
@@ -17,10 +14,13 @@ import (
 	"github.com/google/subcommands"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/sentry/platform"
 	"gvisor.dev/gvisor/runsc/cmd/sentry/sentrycmd"
 	"gvisor.dev/gvisor/runsc/cmd/util"
+	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/flag"
 
+	"cubby/internal/host/runtime/gvisor/runsc/early"
 	"cubby/internal/model"
 )
 
@@ -82,7 +82,7 @@ func prepareSelfStart(flags *flag.FlagSet, conf *config.Config) error {
 	// Without cgo, the kernel can drop its capabilities on all threads, and need not execute itself again to lose them.
 	systrap, err := platform.Lookup(platformName)
 	platform.Register(platformName, unprivileged{systrap})
-	return errors.Join(err, flags.Set("apply-caps", "true"), os.Setenv(umounter.Variable, "1"))
+	return errors.Join(err, flags.Set("apply-caps", "true"), os.Setenv(early.UmountVariable, "1"))
 }
 
 // unprivileged keeps gVisor from retaining CAP_SYS_PTRACE, which systrap does not need for its own children.

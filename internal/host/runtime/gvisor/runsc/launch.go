@@ -20,6 +20,7 @@ import (
 	"gvisor.dev/gvisor/runsc/specutils"
 
 	"cubby/internal/host/runtime/gvisor"
+	"cubby/internal/host/runtime/gvisor/runsc/early"
 	"cubby/internal/host/runtime/hostenv"
 )
 
@@ -106,6 +107,7 @@ func Boot(options gvisor.BootOptions) (gvisor.Kernel, error) {
 	attributes.UidMappings, attributes.GidMappings = onlyNobody, onlyNobody
 	// The kernel drops these once it has changed to an empty root.
 	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SETPCAP}
+	cmd.Env = append(cmd.Env, early.BoundingVariable+"=1")
 	err = cmd.start(options, func() error {
 		if err := unix.Setns(int(options.Network.Fd()), unix.CLONE_NEWNET); err != nil {
 			return os.NewSyscallError("setns", err)
