@@ -66,6 +66,18 @@ func TestRollingUpgrade(t *testing.T) {
 		t.Errorf("the volume's file holds %q", got)
 	}
 	startCounter(t, s, nil).wantNext(t)
+
+	// These are the changelog's steps for an upgrade that changes the protocol between nodes.
+	r.kubectl(t, "delete", "daemonset", "cubby", "--cascade=foreground", "--timeout=8m")
+	wantWords(t, "the pods that are left", r.get(t, "pods", "{.items[*].metadata.name}"))
+	r.rollOut(t, values...)
+	awaitReadyNodes(t, s)
+	for _, c := range counters {
+		c.wantNext(t)
+	}
+	if got := writer.Run(t, "cat /notes/file"); got != "before\nafter\n" {
+		t.Errorf("after all nodes have stopped, the volume's file holds %q", got)
+	}
 }
 
 // rollOut installs or upgrades, waits until every node has a ready pod of that revision, and returns their names.

@@ -14,6 +14,11 @@ const (
 	readSize = 64 << 10
 	// maxPipeSize is the most that a process can have left in a pipe when it exited.
 	maxPipeSize = 1 << 20
+
+	// smallRead is below a terminal's buffer, so that no program waits for room while its output gathers.
+	smallRead            = 4000
+	readsBeforeGathering = 8
+	gatherTime           = time.Millisecond
 )
 
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
@@ -50,10 +55,19 @@ func (p *Process) pump(stream Stream, file *os.File) {
 	_ = file.Close()
 }
 
+// readAll lets a run of quick, small writes gather, since each read costs a wake-up and a message.
 func readAll(file *os.File, report func([]byte)) error {
-	for {
-		if _, err := readOnce(file, true, report); err != nil {
+	for run := 0; ; {
+		began := time.Now()
+		n, err := readOnce(file, true, report)
+		if err != nil {
 			return err
+		}
+		if run++; n >= smallRead || time.Since(began) > gatherTime {
+			run = 0
+		}
+		if run > readsBeforeGathering {
+			time.Sleep(gatherTime)
 		}
 	}
 }

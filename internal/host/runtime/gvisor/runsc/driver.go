@@ -33,8 +33,6 @@ var flags = []string{
 	"--allow-suid",
 	// Each saves a hand-over between threads on every packet.
 	"--qdisc=none", "--network-processors-per-channel=1",
-	// Each new process would patch its system calls anew, which costs more than it saves. See docs/performance.md.
-	"--systrap-disable-syscall-patching",
 	// The agent limits processes with it. gVisor's v1 lets some forks past the limit.
 	"--in-sandbox-cgroup=v2",
 	// Without this, "sudo kill -9 1" would end the sandbox.
