@@ -52,13 +52,15 @@ type Store struct {
 
 	mu       sync.Mutex
 	lastUsed map[string]time.Time
+	// uploads stop the uploads under way, by name.
+	uploads map[string]context.CancelFunc
 }
 
 // Open returns a store, and removes the partial downloads that a crash left.
 func Open(records *db.Shared, bucket *blob.Bucket, dataDir string) (*Store, error) {
 	s := &Store{
 		records: records, bucket: bucket, dir: dataDir,
-		pieces: semaphore.NewWeighted(piecesAtOnce), lastUsed: map[string]time.Time{},
+		pieces: semaphore.NewWeighted(piecesAtOnce), lastUsed: map[string]time.Time{}, uploads: map[string]context.CancelFunc{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	incoming := filepath.Join(dataDir, incomingDir)
@@ -88,22 +90,42 @@ func (s *Store) Upload(ctx context.Context, name, root string) error {
 	}
 	s.use(name)
 	return s.once(ctx, "upload "+name, func() error {
+		ctx, end := s.beginUpload(name)
+		defer end()
 		for {
 			// After a slow upload, the first files may already have been garbage collected.
 			began := time.Now()
-			if err := s.uploadMissing(name, root); err != nil || time.Since(began) < slowUpload {
+			if err := s.uploadMissing(ctx, name, root); err != nil || time.Since(began) < slowUpload {
 				return err
 			}
 		}
 	})
 }
 
-func (s *Store) uploadMissing(name, root string) error {
-	pinned, err := s.records.PinObjects(s.ctx, name)
+// beginUpload returns a context that ends when the name is released.
+func (s *Store) beginUpload(name string) (_ context.Context, end func()) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.uploads[name] = cancel
+	return ctx, func() { s.stopUpload(name) }
+}
+
+func (s *Store) stopUpload(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if cancel := s.uploads[name]; cancel != nil {
+		cancel()
+		delete(s.uploads, name)
+	}
+}
+
+func (s *Store) uploadMissing(ctx context.Context, name, root string) error {
+	pinned, err := s.records.PinObjects(ctx, name)
 	if err != nil {
 		return err
 	}
-	sending, ctx := errgroup.WithContext(s.ctx)
+	sending, ctx := errgroup.WithContext(ctx)
 	err = filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
 		path := strings.TrimPrefix(file, s.dir+"/")
 		uploaded := slices.ContainsFunc(pinned, func(object db.Object) bool { return object.Path == path })
@@ -128,7 +150,7 @@ func (s *Store) uploadObject(ctx context.Context, object db.Object) error {
 		err = s.records.FinishObject(ctx, object)
 	}
 	if err != nil {
-		_ = s.records.AbandonObject(ctx, object.ID) // Otherwise it is collected when this process ends, or after a day.
+		_ = s.records.AbandonObject(s.ctx, object.ID) // Otherwise it is collected when this process ends, or after a day.
 	}
 	return err
 }
@@ -228,10 +250,12 @@ func (s *Store) downloadObject(ctx context.Context, object db.Object) error {
 }
 
 // Release lets a name's files be collected as soon as no record references it, without the usual hour's grace.
+// It stops their upload, which would hold up other transfers for nothing.
 func (s *Store) Release(name string) {
 	if name == "" {
 		return
 	}
+	s.stopUpload(name)
 	if err := s.records.ReleaseObjects(s.ctx, name); err != nil {
 		slog.Debug("cannot release files of the bucket; they go later", "name", name, "error", err)
 	}

@@ -4,6 +4,7 @@ package remote
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"math/rand/v2"
@@ -147,6 +148,27 @@ func TestOnlyWhatNoRecordNamesLeavesTheBucket(t *testing.T) {
 		_, err := d.bucket.Bytes(ctx, keyOf(id, 0), 1)
 		if errors.Is(err, fs.ErrNotExist) != (name == "released" || name == "abandoned") {
 			t.Errorf("%s gave %v", name, err)
+		}
+	}
+}
+
+func TestReleaseStopsAnUploadUnderWay(t *testing.T) {
+	d := openTwo(t)[0]
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	d.write(t, "unwanted", []byte("content"))
+	must(t, d.pieces.Acquire(ctx, piecesAtOnce)) // As when the bucket is slow.
+	uploaded := make(chan error)
+	go func() { uploaded <- d.Upload(ctx, "unwanted", d.path("unwanted")) }()
+	for ticks := time.Tick(10 * time.Millisecond); ; {
+		select {
+		case <-ticks:
+			d.Release("unwanted")
+		case err := <-uploaded:
+			if !errors.Is(err, context.Canceled) {
+				t.Fatalf("the upload gave %v", err)
+			}
+			return
 		}
 	}
 }
