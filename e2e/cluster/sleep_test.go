@@ -3,7 +3,9 @@
 package cluster
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
 	"regexp"
 	"testing"
@@ -45,4 +47,29 @@ func TestASleepingSandboxWakesThroughAnyNodeAndOutlivesItsOwn(t *testing.T) {
 	})
 	harness.WantOutput(t, home.Connect(t, sandbox.ID), "cat /dev/shm/a", "kept")
 	harness.Must(t, carryOn())
+}
+
+func TestSleepingSandboxesOutliveADeadNodeAndKeepTheirDeadlines(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, harness.Options{Flags: []string{"--pool-size=0", "--sleep-after=1s", "--lease", shortLease.String()}})
+	dying := c.nodes[0]
+	others := c.besides(dying)
+	kept, due := c.createOn(t, dying, harness.JSON{"timeout": 3600}), c.createOn(t, dying, harness.JSON{"timeout": 3600})
+	kept.Run(t, "echo kept >/dev/shm/a")
+	harness.AwaitStored(t, dying.Server, "machines", 0)
+	harness.WantResponse(t, dying.Server, "POST", "/sandboxes/"+due.ID+"/timeout", harness.JSON{"timeout": 3},
+		http.StatusNoContent, "")
+
+	dying.PowerOff(t)
+	c.awaitNodes(t, namesOf(others))
+	harness.WantOutput(t, others[0].Connect(t, kept.ID), "cat /dev/shm/a", "kept")
+	// The log is read, since a request for the sandbox itself might apply the deadline.
+	harness.Eventually(t, func() error {
+		reply, err := others[1].Try("GET", "/sandboxes/"+due.ID+"/logs", nil)
+		if err != nil || !bytes.Contains(reply.Body, []byte("Killed at its deadline")) {
+			return fmt.Errorf("the log is %s, %v", reply, err)
+		}
+		return nil
+	})
+	dying.Restart(t)
 }

@@ -133,10 +133,10 @@ func (n *Node) BeginDrain() {
 // Draining is false for a single server.
 func (n *Node) Draining() bool { return n != nil && n.drainingSince.Load() != nil }
 
-// maxNotice keeps a long lease from delaying a stop.
+// maxNotice keeps a long lease from delaying a stop. A peer that is slower than this answers 503 until it refreshes.
 const maxNotice = 5 * time.Second
 
-// AwaitDrainNoticed returns once the other nodes have refreshed their peers since BeginDrain. Until then they
+// AwaitDrainNoticed gives the other nodes time to refresh their peers after BeginDrain. Until then they
 // may send requests here, which this node can pass on only while it runs.
 func (n *Node) AwaitDrainNoticed() {
 	if n.anyReady() != "" && !n.IsEvicted() {
