@@ -3,6 +3,7 @@ package gvisor
 
 import (
 	"context"
+	"log/slog"
 	"os"
 	"sync"
 
@@ -38,7 +39,10 @@ func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
 	r := &Runtime{stateDir: stateDir, config: config, highFD: highFD, agentImages: map[string]*os.File{}}
 	_, _ = r.agentImage(config.OwnBinary) // On a full disk, the first start tries again.
 	if config.SmallKernel != "" {
-		r.smallKernel, _ = writeProgram(config.OwnBinary+".gvisor", config.SmallKernel) // It is only faster.
+		var writeErr error
+		if r.smallKernel, writeErr = writeProgram(config.OwnBinary+".gvisor", config.SmallKernel); writeErr != nil {
+			slog.Warn("cannot write the small build of gVisor; sandboxes start more slowly until a restart", "error", writeErr)
+		}
 	}
 	return r, err
 }

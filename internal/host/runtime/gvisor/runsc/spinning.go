@@ -20,7 +20,7 @@ var noFastPath bool
 // startTime is longer than a small program takes to start and exit.
 const startTime = 5 * time.Millisecond
 
-// newExecWrapper keeps the fast path off for a moment after each exec.
+// newExecWrapper keeps systrap from entering the fast path for a moment after each execve.
 // With one CPU systrap has no fast path, and does not read the variable again.
 func newExecWrapper() wrapper {
 	allow := time.AfterFunc(time.Hour, func() { noFastPath = false })
