@@ -56,6 +56,10 @@ func newFixture(t *testing.T) fixture {
 
 // outgrowHost allocates more than the host can give.
 func (g fixture) outgrowHost() {
+	// The watchdog must not reserve the room between the allocation and the host's shrinking.
+	lock, err := takeFromWatchdog(g.Dir)
+	g.must(err)
+	defer lock.Close()
 	root, err := g.disk.OpenFolder(".")
 	g.must(err)
 	defer root.Close()
