@@ -38,7 +38,7 @@ func extendKernel(size model.Size) error {
 		"mknod": limit.wrapMknod(1), "mknodat": limit.wrapMknod(2),
 		"link": limit.wrapLink, "linkat": limit.wrapLink,
 		"execve": newExecWrapper(),
-		"prctl": func(prctl kernel.SyscallFn) kernel.SyscallFn { return limit.wrapPrctl(wrapMountVolumes(prctl)) },
+		"prctl":  func(prctl kernel.SyscallFn) kernel.SyscallFn { return limit.wrapPrctl(wrapMountVolumes(prctl)) },
 	}
 	// gVisor does not expose its kernel object, so it is taken from the guest's first system call.
 	var first sync.Once
