@@ -178,7 +178,7 @@ func TestTemplatePools(t *testing.T) {
 
 	server.Options.Flags = append(server.Options.Flags, "--max-processes", "16")
 	server.Restart(t)
-	// The waits are 1, 2 and 4 seconds.
+	// The waits are 1, 2 and 4 seconds, each shortened by up to a quarter.
 	var retries []time.Time
 	awaitPool(func(pool rest.Pool) bool {
 		if strings.Contains(pool.Error, "the start command failed") && pool.Ready == 0 &&
@@ -187,7 +187,7 @@ func TestTemplatePools(t *testing.T) {
 		}
 		return len(retries) == 3
 	})
-	if waited := retries[2].Sub(retries[1]); waited < 4*time.Second {
+	if waited := retries[2].Sub(retries[1]); waited < 3*time.Second {
 		t.Errorf("the pool tries again at %v", retries)
 	}
 	u.Mentions("the start command failed", "pool", "list")
