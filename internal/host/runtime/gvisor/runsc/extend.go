@@ -27,6 +27,9 @@ func extendKernel(size model.Size) error {
 	if err := installBusHandler(status); err != nil {
 		return err
 	}
+	if err := tuneSystrap(); err != nil {
+		return err
+	}
 
 	root := new(rootFS)
 	limit := &fileLimit{root: root, limit: gvisor.MaxFiles(size)}
@@ -37,8 +40,7 @@ func extendKernel(size model.Size) error {
 		"unlink": limit.wrapRemoval, "unlinkat": limit.wrapRemoval,
 		"mknod": limit.wrapMknod(1), "mknodat": limit.wrapMknod(2),
 		"link": limit.wrapLink, "linkat": limit.wrapLink,
-		"execve": newExecWrapper(),
-		"prctl":  func(prctl kernel.SyscallFn) kernel.SyscallFn { return limit.wrapPrctl(wrapMountVolumes(prctl)) },
+		"prctl": func(prctl kernel.SyscallFn) kernel.SyscallFn { return limit.wrapPrctl(wrapMountVolumes(prctl)) },
 	}
 	// gVisor does not expose its kernel object, so it is taken from the guest's first system call.
 	var first sync.Once
