@@ -2,6 +2,7 @@ package runsc
 
 import (
 	"sync/atomic"
+	"time"
 	_ "unsafe" // For go:linkname.
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
@@ -23,6 +24,9 @@ const (
 	fastPathDelay = 512
 )
 
+// maxFastPathDelay ends the wait for a machine that sits in a pool, whose first command is not part of such a burst.
+const maxFastPathDelay = 250 * time.Millisecond
+
 // noFastPath keeps systrap from entering its fast path.
 // One goroutine of systrap's polls it, and a stale value only delays the change.
 // With one CPU systrap has no fast path, and does not read the variable again.
@@ -32,6 +36,15 @@ var noFastPath bool
 
 // earlySwitches counts the switches of all threads, up to fastPathDelay.
 var earlySwitches atomic.Int32
+
+func countEarlySwitch() {
+	switch earlySwitches.Add(1) {
+	case 1:
+		time.AfterFunc(maxFastPathDelay, func() { noFastPath = false })
+	case fastPathDelay:
+		noFastPath = false
+	}
+}
 
 // tuneSystrap must be called before the kernel boots.
 func tuneSystrap() error {
@@ -68,8 +81,8 @@ func (t *tunedThread) PrepareExecve() {
 func (t *tunedThread) Switch(
 	ctx context.Context, mm platform.MemoryManager, registers *arch.Context64, cpu int32,
 ) (*linux.SignalInfo, hostarch.AccessType, error) {
-	if noFastPath && earlySwitches.Add(1) >= fastPathDelay {
-		noFastPath = false
+	if noFastPath {
+		countEarlySwitch()
 	}
 	if t.untilPatching > 0 {
 		t.untilPatching--
