@@ -180,6 +180,10 @@ func TestAContainerWithAReservedDiskLosesNoWrites(t *testing.T) {
 
 func losesNoWritesWithAReservedDisk(t *testing.T, runtime string, flags ...string) {
 	s, fill, free := fixture.StartOnSmallDisk(t, append(flags, "--reserve-disks")...)
+	if runtime == "microvm" {
+		// Its agent's image and two saves of its memory take nearly half of the usual disk.
+		harness.Must(t, unix.Mount("", filepath.Dir(s.DataDir), "", unix.MS_REMOUNT, "size=1300m"))
+	}
 	request := harness.JSON{"runtime": runtime, "diskSizeMB": 128}
 	sb := s.Create(t, request)
 	harness.Pause(t, s, sb)
