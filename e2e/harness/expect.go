@@ -54,9 +54,12 @@ func Stored(s *Server, folder string) []string {
 
 // IsSpare reports whether a machine's directory is that of a gVisor kernel that has been given no image.
 func IsSpare(machine string) bool {
-	_, socketErr := os.Lstat(filepath.Join(machine, "control.sock"))
-	_, imageErr := os.Lstat(filepath.Join(machine, "image"))
-	return socketErr == nil && imageErr != nil
+	has := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(machine, name))
+		return err == nil
+	}
+	// A microVM has such a socket too, and its settings in make.json.
+	return has("control.sock") && !has("image") && !has("make.json")
 }
 
 // AwaitStored waits until Stored lists count entries.
