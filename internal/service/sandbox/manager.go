@@ -156,7 +156,7 @@ func (m *Manager) change(
 
 // changeRunning is change for work that needs the sandbox's machine.
 func (m *Manager) changeRunning(ctx context.Context, project, id string, work func(*instance) error) error {
-	return m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
+	return m.changeWhenThereIsRoom(ctx, project, id, func(record model.Sandbox, _ *instance) error {
 		running, err := m.requireRunning(ctx, record)
 		if err != nil {
 			return err

@@ -34,7 +34,7 @@ type PauseRequest struct {
 
 // Pause implements Service.
 func (m *Manager) Pause(ctx context.Context, project, id string, request PauseRequest) error {
-	return m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
+	return m.changeWhenThereIsRoom(ctx, project, id, func(record model.Sandbox, _ *instance) error {
 		if saved := record.Spec.Snapshot; record.State == model.Suspended && request.isMetBy(saved) {
 			// It is saved already, and there may be no room to resume it.
 			return m.markPaused(ctx, record, infoEvent("paused", "Paused"+describeSaved(saved.HasMemory())))

@@ -3,17 +3,12 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/capacity"
 	"cubby/internal/model"
 	"cubby/internal/util/apierr"
-	"cubby/internal/util/wait"
 )
-
-// wakeTimeout is how long traffic waits for other sandboxes to free memory. It outlasts their time slice.
-const wakeTimeout = 30 * time.Second
 
 // Agent implements Service.
 func (m *Manager) Agent(ctx context.Context, record model.Sandbox) (*agentclient.Client, error) {
@@ -31,11 +26,21 @@ func (m *Manager) Enter(ctx context.Context, record model.Sandbox, wake bool) (*
 	if running != nil {
 		running.activity.track(ctx)
 	}
-	if running == nil || running.leaving.Load() || running.machine.HasStopped() || m.instance(record.ID) != running {
-		var err error
-		if running, err = m.wakeWhenThereIsRoom(ctx, record, wake); err != nil {
-			return nil, err
+	if running != nil && !running.leaving.Load() && !running.machine.HasStopped() && m.instance(record.ID) == running {
+		return running.machine.Agent, nil
+	}
+	change := m.change
+	if wake {
+		change = m.changeWhenThereIsRoom
+	}
+	err := change(ctx, record.Project, record.ID, func(record model.Sandbox, _ *instance) (err error) {
+		if running, err = m.wake(ctx, record, wake); err == nil {
+			running.activity.track(ctx)
 		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	return running.machine.Agent, nil
 }
@@ -53,7 +58,7 @@ func (m *Manager) EnterMachine(ctx context.Context, id, machineID string) *agent
 
 // Wake resumes a sandbox as traffic would, and returns its record, which names the machine for EnterMachine.
 func (m *Manager) Wake(ctx context.Context, project, id string) (woken model.Sandbox, err error) {
-	err = m.change(ctx, project, id, func(record model.Sandbox, _ *instance) error {
+	err = m.changeWhenThereIsRoom(ctx, project, id, func(record model.Sandbox, _ *instance) error {
 		running, err := m.wake(ctx, record, true)
 		if err == nil {
 			running.activity.request.mark()
@@ -62,24 +67,6 @@ func (m *Manager) Wake(ctx context.Context, project, id string) (woken model.San
 		return err
 	})
 	return woken, err
-}
-
-// wakeWhenThereIsRoom waits without the sandbox's lock, so that the sandbox can be killed or paused meanwhile.
-func (m *Manager) wakeWhenThereIsRoom(ctx context.Context, record model.Sandbox, wake bool) (running *instance, err error) {
-	deadline, suspended := time.Now().Add(wakeTimeout), false
-	lacksMemory := func(err error) bool {
-		return suspended && wake && capacity.MemoryLacked(err) > 0 && time.Now().Before(deadline)
-	}
-	err = wait.Retry(ctx, wait.Backoff{Min: time.Second / 2}, lacksMemory, func() error {
-		return m.change(ctx, record.Project, record.ID, func(record model.Sandbox, _ *instance) (err error) {
-			suspended = record.State == model.Suspended
-			if running, err = m.wake(ctx, record, wake); err == nil {
-				running.activity.track(ctx)
-			}
-			return err
-		})
-	})
-	return running, err
 }
 
 // wake needs the sandbox's lock. Without forTraffic, a paused sandbox stays paused and one that waits for room

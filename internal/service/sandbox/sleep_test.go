@@ -13,6 +13,7 @@ import (
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/runtime/fake"
 	"cubby/internal/model"
+	"cubby/internal/service/sandbox"
 	"cubby/internal/service/sandbox/lifecycle"
 	"cubby/internal/util/apierr"
 )
@@ -230,6 +231,31 @@ func TestASleeperTakesItsRoomBackFromAnIdleSandbox(t *testing.T) {
 		s.wantWork(sleeper, "work")
 		s.wantState(other, model.Suspended)
 	}, withSleep, withRoomForOne)
+}
+
+func TestAChangeThatNeedsASleepersMachineWaitsForRoom(t *testing.T) {
+	for name, change := range map[string]func(s server, id string) error{
+		"a network policy": func(s server, id string) error {
+			return s.Manager.SetEgress(s.t.Context(), project, id, model.Egress{})
+		},
+		"a snapshot": func(s server, id string) error {
+			request := sandbox.SnapshotRequest{BuildID: "build", TemplateID: "template", Tag: "default"}
+			_, err := s.Manager.Snapshot(s.t.Context(), project, id, request)
+			return err
+		},
+		"a pause of its files": func(s server, id string) error {
+			request := sandbox.PauseRequest{SaveOptions: sandbox.SaveOptions{FilesOnly: true}}
+			return s.Manager.Pause(s.t.Context(), project, id, request)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, s server) {
+				sleeper := s.createAsleep(forAnHour)
+				s.createWithWork(forAnHour) // It keeps the only place for its time slice.
+				s.must(change(s, sleeper))
+			}, withSleep, withRoomForOne)
+		})
+	}
 }
 
 func TestASleeperThatFindsTheDiskFullSleepsOn(t *testing.T) {

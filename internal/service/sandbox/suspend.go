@@ -16,6 +16,9 @@ import (
 	"cubby/internal/util/wait"
 )
 
+// wakeTimeout is how long a request waits for other sandboxes to free memory. It outlasts their time slice.
+const wakeTimeout = 30 * time.Second
+
 // autoSave is a save that the server has decided on.
 type autoSave struct {
 	to model.State
@@ -107,6 +110,24 @@ func (m *Manager) ResumeSuspended(ctx context.Context, project, id string) error
 			return err
 		}
 		return m.unsuspend(ctx, record, capacity.ForBackgroundResume)
+	})
+}
+
+// changeWhenThereIsRoom is change for work that begins by resuming a suspended sandbox, and is tried again while
+// that lacks memory. It waits without the sandbox's lock, so that the sandbox can be killed or paused meanwhile.
+func (m *Manager) changeWhenThereIsRoom(
+	ctx context.Context, project, id string, work func(model.Sandbox, *instance) error,
+) error {
+	deadline, suspended := time.Now().Add(wakeTimeout), false
+	lacksMemory := func(err error) bool {
+		return suspended && capacity.MemoryLacked(err) > 0 && time.Now().Before(deadline)
+	}
+	return wait.Retry(ctx, wait.Backoff{Min: time.Second / 2}, lacksMemory, func() error {
+		return m.change(ctx, project, id, func(record model.Sandbox, running *instance) error {
+			err := work(record, running)
+			suspended = record.State == model.Suspended && m.instance(id) == nil
+			return err
+		})
 	})
 }
 
