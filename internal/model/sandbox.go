@@ -56,6 +56,13 @@ type Settings struct {
 	Network   Network       `json:"network,omitzero"`
 }
 
+// ResourceUsage is the bytes that a sandbox uses.
+type ResourceUsage struct {
+	Memory int64 `json:"memory,omitempty"`
+	Cache  int64 `json:"cache,omitempty"`
+	Disk   int64 `json:"disk,omitempty"`
+}
+
 // Sandbox is the record of one sandbox. Spec.Snapshot is the snapshot that it is paused in, and is empty while it runs.
 type Sandbox struct {
 	ID      string `json:"id"`
@@ -72,6 +79,8 @@ type Sandbox struct {
 	LastUsed time.Time `json:"lastUsed,omitzero"`
 	// Asleep says that the sandbox is suspended since it had nothing to do, so that only a request resumes it.
 	Asleep bool `json:"asleep,omitempty"`
+	// LastUsage is what its metrics show while it is asleep.
+	LastUsage ResourceUsage `json:"lastUsage,omitzero"`
 	// Reboots counts the times that the sandbox resumed with its files but without its processes.
 	Reboots int `json:"reboots,omitempty"`
 	// Emulated says that the sandbox's latest machine ran in software, with no hardware boundary.

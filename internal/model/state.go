@@ -50,7 +50,7 @@ func (s *Sandbox) Transition(to State, now time.Time) error {
 	case Starting:
 		s.StartedAt = now
 	case Running:
-		s.Spec.Snapshot = Snapshot{}
+		s.Spec.Snapshot, s.LastUsage = Snapshot{}, ResourceUsage{}
 	case Paused:
 		s.MachineID, s.MachineBinary, s.EndAt = "", "", now
 	case Suspended:

@@ -207,9 +207,8 @@ func (r *Router) Diff(ctx context.Context, project, id string, request sandbox.D
 func (r *Router) Metrics(ctx context.Context, project, id string) (samples []sandbox.Sample, err error) {
 	response, err := call(ctx, r, rpc.Metrics, ref(project, id))
 	for _, each := range response.GetSamples() {
-		samples = append(samples, sandbox.Sample{
-			At: each.GetAt().AsTime(), CPU: each.GetCpu(), Memory: each.GetMemory(), Cache: each.GetCache(), Disk: each.GetDisk(),
-		})
+		usage := model.ResourceUsage{Memory: each.GetMemory(), Cache: each.GetCache(), Disk: each.GetDisk()}
+		samples = append(samples, sandbox.Sample{At: each.GetAt().AsTime(), CPU: each.GetCpu(), ResourceUsage: usage})
 	}
 	return samples, err
 }

@@ -29,8 +29,8 @@ const (
 type Sample struct {
 	At time.Time
 	// CPU is the share of its CPUs that it used since the sample before, from 0 to 1.
-	CPU                 float64
-	Memory, Cache, Disk int64
+	CPU float64
+	model.ResourceUsage
 }
 
 type history struct {
@@ -106,9 +106,8 @@ func (m *Manager) Metrics(ctx context.Context, project, id string) ([]Sample, er
 		return nil, nil
 	}
 	past.refresh(func() {
-		next := past.lastLocked()
-		next.At, next.CPU, past.at = now(), 0, time.Now()
-		past.addLocked(next)
+		past.at = time.Now()
+		past.addLocked(Sample{At: now(), ResourceUsage: record.LastUsage})
 	})
 	return past.all(), nil
 }

@@ -83,6 +83,9 @@ func (m *Manager) pause(ctx context.Context, running *instance, to model.State, 
 	ctx = context.WithoutCancel(ctx)
 	record, snapshotID := m.withUse(running), ids.New()
 	defer m.config.Snapshots.Pin(snapshotID)()
+	if event.Kind == eventSlept {
+		record.LastUsage = running.metrics.last().ResourceUsage
+	}
 
 	// The image and the binary are uploaded while the machine still runs.
 	record.Spec.Snapshot = running.machine.DescribeSnapshot("", memory)

@@ -258,6 +258,22 @@ func TestAChangeThatNeedsASleepersMachineWaitsForRoom(t *testing.T) {
 	}
 }
 
+func TestASleepersMetricsOutlastARestart(t *testing.T) {
+	run(t, func(t *testing.T, s server) {
+		id := s.createAsleep(forAnHour)
+		latest := func() sandbox.Sample {
+			samples, err := s.Manager.Metrics(t.Context(), project, id)
+			s.must(err)
+			return samples[len(samples)-1]
+		}
+		before := latest()
+		s.Restart()
+		if after := latest(); before.Memory == 0 || after.ResourceUsage != before.ResourceUsage {
+			t.Errorf("its sample was %+v, and is now %+v", before, after)
+		}
+	}, withSleep)
+}
+
 func TestASleeperThatFindsTheDiskFullSleepsOn(t *testing.T) {
 	run(t, func(t *testing.T, s server) {
 		id := s.createAsleep(forAnHour)
