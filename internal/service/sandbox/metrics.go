@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -107,7 +108,7 @@ func (m *Manager) Metrics(ctx context.Context, project, id string) ([]Sample, er
 	}
 	past.refresh(func() {
 		past.at = time.Now()
-		past.addLocked(Sample{At: now(), ResourceUsage: record.LastUsage})
+		past.addLocked(Sample{At: now(), ResourceUsage: cmp.Or(past.lastLocked().ResourceUsage, record.LastUsage)})
 	})
 	return past.all(), nil
 }

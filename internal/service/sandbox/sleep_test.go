@@ -43,6 +43,13 @@ func (s server) createAsleep(settings model.Settings) string {
 	return id
 }
 
+func (s server) latestSample(id string) sandbox.Sample {
+	s.t.Helper()
+	samples, err := s.Manager.Metrics(s.t.Context(), project, id)
+	s.must(err)
+	return samples[len(samples)-1]
+}
+
 // openRequest starts a request that lasts until end is called.
 func (s server) openRequest(id string) (_ *agentclient.Client, end func()) {
 	s.t.Helper()
@@ -261,15 +268,23 @@ func TestAChangeThatNeedsASleepersMachineWaitsForRoom(t *testing.T) {
 func TestASleepersMetricsOutlastARestart(t *testing.T) {
 	run(t, func(t *testing.T, s server) {
 		id := s.createAsleep(forAnHour)
-		latest := func() sandbox.Sample {
-			samples, err := s.Manager.Metrics(t.Context(), project, id)
-			s.must(err)
-			return samples[len(samples)-1]
-		}
-		before := latest()
+		before := s.latestSample(id)
 		s.Restart()
-		if after := latest(); before.Memory == 0 || after.ResourceUsage != before.ResourceUsage {
+		if after := s.latestSample(id); before.Memory == 0 || after.ResourceUsage != before.ResourceUsage {
 			t.Errorf("its sample was %+v, and is now %+v", before, after)
+		}
+	}, withSleep)
+}
+
+// A record that was read just before the sandbox fell asleep has no usage.
+func TestASleepersMetricsPreferItsSamplesToItsRecord(t *testing.T) {
+	run(t, func(t *testing.T, s server) {
+		id := s.createAsleep(forAnHour)
+		stale := s.Record(id)
+		stale.LastUsage = model.ResourceUsage{}
+		s.must(s.DB.UpdateSandbox(t.Context(), stale))
+		if got := s.latestSample(id); got.Memory != fake.IdleMemory {
+			t.Errorf("its sample is %+v", got)
 		}
 	}, withSleep)
 }
