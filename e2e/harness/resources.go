@@ -16,7 +16,9 @@ import (
 // Resources is everything that a server holds on the host, in a form that is the
 // same whenever it has no sandbox.
 type Resources struct {
-	Processes, Children    int
+	Processes int
+	// Children are the names of the server's child processes.
+	Children               []string
 	Mounts, Cgroups, Files []string
 	Descriptors            []string
 	// Namespaces are those that the server's threads are in; ones held open are among Descriptors.
@@ -41,7 +43,8 @@ func (s *Server) Resources() Resources {
 		var pid int
 		_, _ = fmt.Sscanf(path, "/proc/%d", &pid)
 		if stat := ProcessStat(pid); stat != nil && "/proc/"+stat[1] == proc {
-			h.Children++
+			name, _ := os.ReadFile(path + "/comm")
+			h.Children = append(h.Children, strings.TrimSpace(string(name)))
 		}
 	})
 	each(proc+"/task/*/ns/*", func(path string) {
@@ -61,6 +64,7 @@ func (s *Server) Resources() Resources {
 		h.Files = append(h.Files, path)
 		return nil
 	})
+	slices.Sort(h.Children)
 	slices.Sort(h.Descriptors)
 	h.Namespaces = slices.Compact(slices.Sorted(slices.Values(h.Namespaces)))
 	return h

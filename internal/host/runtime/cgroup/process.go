@@ -44,11 +44,12 @@ func (p *Process) Wait() error {
 	if err := awaitReadable(p.pidfd); err != nil {
 		return err
 	}
-	p.reap()
+	p.Reap()
 	return nil
 }
 
-func (p *Process) reap() {
+// Reap reaps the process if it is a child of the server and has exited.
+func (p *Process) Reap() {
 	p.control(func(fd int) { _ = unix.Waitid(unix.P_PIDFD, fd, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG, nil) })
 }
 
@@ -159,7 +160,7 @@ func (g Group) killAll(deadline time.Time) error {
 	err = errors.Join(err, waiting.Wait())
 	// A process that exited before its parent has only now been reparented to the server.
 	for _, process := range killed {
-		process.reap()
+		process.Reap()
 	}
 	return err
 }

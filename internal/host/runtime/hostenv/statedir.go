@@ -36,8 +36,7 @@ func Open(dir string) (*StateDir, error) {
 	if err != nil {
 		return nil, err
 	}
-	// As a subreaper, the server inherits and can reap the children of a program that starts a machine and exits.
-	if err := errors.Join(unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), os.MkdirAll(dir, 0o700)); err != nil {
+	if err := errors.Join(becomeSubreaper(), os.MkdirAll(dir, 0o700)); err != nil {
 		return nil, err
 	}
 	s := &StateDir{dir: dir}

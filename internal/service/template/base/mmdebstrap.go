@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 
 	"cubby/internal/storage/image"
@@ -98,39 +99,37 @@ func runMmdebstrap(ctx context.Context, work string, args []string, read func(io
 		// On failure it signals its whole process group, which must not be ours.
 		Setsid: true,
 	}
-	archive, err := cmd.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	log, err := cmd.StderrPipe()
-	if err != nil {
-		return err
-	}
+	archive, stdout := io.Pipe()
+	log, stderr := io.Pipe()
+	cmd.Stdout, cmd.Stderr = stdout, stderr
 
-	// Pdeathsig fires when the starting thread ends, so keep that thread.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("start mmdebstrap, which needs root: %w", err)
-	}
-	readResult := make(chan error, 1)
-	go func() {
-		err := read(archive)
-		if err == nil {
-			_, err = io.Copy(io.Discard, archive)
+	var runErr, readErr error
+	var working sync.WaitGroup
+	working.Go(func() {
+		// Pdeathsig fires when the starting thread ends, so keep that thread.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		runErr = cmd.Run()
+		stdout.Close()
+		stderr.Close()
+	})
+	working.Go(func() {
+		defer archive.Close()
+		if readErr = read(archive); readErr == nil {
+			_, readErr = io.Copy(io.Discard, archive)
 		}
-		if err != nil {
+		if readErr != nil {
 			stop()
 		}
-		readResult <- err
-	}()
+	})
 	tail := followLog(log, progress)
-	readErr := <-readResult
-	runErr := cmd.Wait()
+	working.Wait()
 
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case cmd.Process == nil:
+		return fmt.Errorf("start mmdebstrap, which needs root: %w", runErr)
 	case readErr != nil:
 		return fmt.Errorf("read the files that mmdebstrap made: %w\n%s", readErr, tail)
 	case runErr != nil:

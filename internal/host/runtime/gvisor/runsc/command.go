@@ -81,13 +81,18 @@ func (c *command) socketPair(kind int) (theirs, ours *os.File) {
 	return c.own(os.NewFile(uintptr(ends[0]), "socket"), nil), os.NewFile(uintptr(ends[1]), "socket")
 }
 
-func (c *command) start(options gvisor.BootOptions, prepare func() error) error {
+// start leaves the process to hostenv, which watches and reaps it.
+func (c *command) start(options gvisor.BootOptions, prepare func() error) (pid int, err error) {
 	c.fail(hideDescriptors())
 	if c.err != nil {
-		return c.err
+		return 0, c.err
 	}
 	c.Args = append(c.Args, containerID)
-	return options.Spawn(prepare, &c.Cmd)
+	if err := options.Spawn(prepare, &c.Cmd); err != nil {
+		return 0, err
+	}
+	pid = c.Process.Pid
+	return pid, c.Process.Release()
 }
 
 // hideDescriptors keeps children from inheriting what libraries opened as they loaded, and what this

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -53,9 +52,6 @@ type kernelProcess struct {
 	options gvisor.BootOptions
 	pid     int
 	channel *net.UnixConn
-
-	mu       sync.Mutex
-	children []*os.Process
 }
 
 // Boot is a gvisor.BootFunc.
@@ -108,7 +104,7 @@ func Boot(options gvisor.BootOptions) (gvisor.Kernel, error) {
 	// The kernel drops these once it has changed to an empty root.
 	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SETPCAP}
 	cmd.Env = append(cmd.Env, early.BoundingVariable+"=1")
-	err = cmd.start(options, func() error {
+	pid, err := cmd.start(options, func() error {
 		if err := unix.Setns(int(options.Network.Fd()), unix.CLONE_NEWNET); err != nil {
 			return os.NewSyscallError("setns", err)
 		}
@@ -119,10 +115,9 @@ func Boot(options gvisor.BootOptions) (gvisor.Kernel, error) {
 		conn.Close()
 		return nil, err
 	}
-	pid := cmd.Process.Pid
 	// Like runsc, go on without this where the server may not raise the limit.
 	_ = unix.Prlimit(pid, unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}, nil)
-	return &kernelProcess{options: options, pid: pid, channel: conn.(*net.UnixConn), children: []*os.Process{cmd.Process}}, nil
+	return &kernelProcess{options: options, pid: pid, channel: conn.(*net.UnixConn)}, nil
 }
 
 // listenAndConnect returns the control socket, and a connection that waits for the kernel to accept it.
@@ -210,16 +205,4 @@ func (k *kernelProcess) send(message any, files ...*os.File) error {
 	return nil
 }
 
-func (k *kernelProcess) Close() error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, child := range k.children {
-		// Nobody else reaps a process that exited before it was watched.
-		_ = child.WithHandle(func(pidfd uintptr) {
-			_ = unix.Waitid(unix.P_PIDFD, int(pidfd), new(unix.Siginfo), unix.WEXITED|unix.WNOHANG, nil)
-		})
-		_ = child.Release()
-	}
-	k.children = nil
-	return k.channel.Close()
-}
+func (k *kernelProcess) Close() error { return k.channel.Close() }

@@ -40,14 +40,11 @@ func (k *kernelProcess) StartGofer() (pid int, conn *os.File, err error) {
 	cmd.donate("rpc-fd", calls)
 	served, conn := cmd.socketPair(unix.SOCK_STREAM)
 	cmd.donate("io-fds", served)
-	if err := cmd.start(k.options, func() error { return nil }); err != nil {
+	if pid, err = cmd.start(k.options, func() error { return nil }); err != nil {
 		conn.Close()
 		return 0, nil, err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.children = append(k.children, cmd.Process)
-	return cmd.Process.Pid, conn, nil
+	return pid, conn, nil
 }
 
 // wrapMountVolumes adds agentapi.MountVolumesOption to prctl. It does nothing unless the host has sent a connection.
