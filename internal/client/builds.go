@@ -76,7 +76,7 @@ func (b Build) Cancel(ctx context.Context) error {
 // Logs calls read with each entry of the build's log: the entries so far or, with follow, all until the build ends. It
 // returns the last status.
 func (b Build) Logs(ctx context.Context, follow bool, read func(rest.BuildLogEntry)) (rest.BuildProgress, error) {
-	// Polling starts fast, because a fully cached build ends at once.
+	// Polling starts fast, because a cached build ends at once, and only the node that runs it waits for that.
 	pause := 2 * time.Millisecond
 	for offset := 0; ; {
 		values := query("logsOffset", strconv.Itoa(offset), "limit", strconv.Itoa(logPage))

@@ -131,6 +131,7 @@ func (s *Services) buildStatus(c *call) error {
 	if !known {
 		return invalid("level must be debug, info, warn or error")
 	}
+	s.Templates.AwaitQuickBuild(c.project(), c.PathValue("buildID"))
 	// The status is read first, so that a final status comes with the complete log.
 	attempt, err := s.attemptOf(c)
 	if err := cmp.Or(offsetErr, limitErr, err); err != nil {

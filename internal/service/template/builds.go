@@ -29,12 +29,17 @@ const (
 	maxRunningBuilds = 100
 )
 
+// quickBuild is long enough for a build that is wholly cached.
+const quickBuild = 100 * time.Millisecond
+
 // runningBuild is a project's build that is running or waiting for a slot. Its status is stored, as a model.Attempt.
 type runningBuild struct {
 	model.Attempt
 	plan   Plan
 	log    *buildLog
 	cancel context.CancelCauseFunc
+	// quick ends with the build, or after quickBuild if that comes first.
+	quick context.Context
 	// projectSlots is shared by the builds of one project.
 	projectSlots *semaphore.Weighted
 }
@@ -146,10 +151,25 @@ func (s *Service) StartBuild(ctx context.Context, record model.Attempt, plan Pla
 	}
 	running, cancel := context.WithCancelCause(s.ctx)
 	log := &buildLog{ctx: s.ctx, store: s.Store, attemptID: record.ID}
-	a := &runningBuild{Attempt: record, plan: plan, log: log, cancel: cancel, projectSlots: slots}
+	quick, ended := context.WithTimeout(context.Background(), quickBuild)
+	a := &runningBuild{Attempt: record, plan: plan, log: log, cancel: cancel, quick: quick, projectSlots: slots}
 	s.running[a.ID] = a
-	s.work.Continue(func() { s.runBuild(running, a) })
+	s.work.Continue(func() {
+		defer ended()
+		s.runBuild(running, a)
+	})
 	return nil
+}
+
+// AwaitQuickBuild gives a build that has just started a moment to end. The SDKs ask for its status at once,
+// and would otherwise sleep for 200 ms before they learn of a cached build's end.
+func (s *Service) AwaitQuickBuild(project, buildID string) {
+	s.mu.Lock()
+	a := s.running[buildID]
+	s.mu.Unlock()
+	if a != nil && a.Template.Project == project {
+		<-a.quick.Done()
+	}
 }
 
 // checkRuntime rejects a runtime that the project may not use, or that this host cannot run.

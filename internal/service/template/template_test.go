@@ -134,6 +134,28 @@ func TestABuildRunsItsStepsOnceAndStartsSandboxes(t *testing.T) {
 	})
 }
 
+func TestTheFirstPollSeesAQuickBuildEndAndIsNotHeldByASlowOne(t *testing.T) {
+	withFixture(t, func(t *testing.T, f *fixture) {
+		poll := func(steps ...build.Step) (model.AttemptStatus, time.Duration) {
+			record, err := f.templates.RequestBuild(t.Context(), owner, "app", nil, model.Size{}, "")
+			f.must(err)
+			f.must(f.templates.StartBuild(t.Context(), record, Plan{FromTemplate: Base, Steps: steps}))
+			began := time.Now()
+			f.templates.AwaitQuickBuild(owner, record.ID)
+			record, err = f.templates.Attempt(t.Context(), owner, "app", record.ID)
+			f.must(err)
+			return record.Status, time.Since(began)
+		}
+		f.build("app")
+		if status, waited := poll(); status != model.AttemptReady || waited >= quickBuild {
+			t.Errorf("a cached build is %s after %s", status, waited)
+		}
+		if status, waited := poll(build.Run("hang")); status != model.AttemptBuilding || waited != quickBuild {
+			t.Errorf("a slow build is %s after %s", status, waited)
+		}
+	})
+}
+
 func TestATagKeepsItsBuild(t *testing.T) {
 	withFixture(t, func(t *testing.T, f *fixture) {
 		ctx, first := t.Context(), f.build("app")
