@@ -27,21 +27,38 @@ type Object struct {
 	touchedAt  time.Time
 }
 
-// BeginObject records an upload before it starts, so that none is ever forgotten.
-func (s *Shared) BeginObject(ctx context.Context, object Object) error {
-	return s.execLazily(ctx, `INSERT INTO objects (id, name, path, sender, touched_at) VALUES ($1, $2, $3, $4, $5)`,
-		object.ID, object.Name, object.Path, s.db.run, time.Now().UnixMicro())
+// BeginObjects records uploads before they start, so that none is ever forgotten.
+func (s *Shared) BeginObjects(ctx context.Context, objects ...Object) error {
+	return s.changeObjects(ctx, objects, func(tx txn, object Object) error {
+		return tx.exec(`INSERT INTO objects (id, name, path, sender, touched_at) VALUES ($1, $2, $3, $4, $5)`,
+			object.ID, object.Name, object.Path, s.db.run, time.Now().UnixMicro())
+	})
 }
 
-// FinishObject makes an upload available.
-func (s *Shared) FinishObject(ctx context.Context, object Object) error {
-	return s.changeRowLazily(ctx, `UPDATE objects SET manifest = $2, touched_at = $3 WHERE id = $1 AND sender = $4`,
-		object.ID, object.Manifest, time.Now().UnixMicro(), s.db.run)
+// FinishObjects makes uploads available, all at once.
+func (s *Shared) FinishObjects(ctx context.Context, objects ...Object) error {
+	return s.changeObjects(ctx, objects, func(tx txn, object Object) error {
+		return tx.changeRow(`UPDATE objects SET manifest = $2, touched_at = $3 WHERE id = $1 AND sender = $4`,
+			object.ID, object.Manifest, time.Now().UnixMicro(), s.db.run)
+	})
 }
 
-// AbandonObject marks a failed upload as garbage.
-func (s *Shared) AbandonObject(ctx context.Context, id string) error {
-	return s.execLazily(ctx, `UPDATE objects SET sender = '' WHERE id = $1 AND manifest IS NULL`, id)
+// AbandonObjects marks failed uploads as garbage.
+func (s *Shared) AbandonObjects(ctx context.Context, objects ...Object) error {
+	return s.changeObjects(ctx, objects, func(tx txn, object Object) error {
+		return tx.exec(`UPDATE objects SET sender = '' WHERE id = $1 AND manifest IS NULL`, object.ID)
+	})
+}
+
+func (s *Shared) changeObjects(ctx context.Context, objects []Object, change func(txn, Object) error) error {
+	return s.writeLazily(ctx, func(tx txn) error {
+		for _, object := range objects {
+			if err := change(tx, object); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 const objectColumns = `id, name, path, manifest, touched_at`

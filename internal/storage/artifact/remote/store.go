@@ -125,32 +125,43 @@ func (s *Store) uploadMissing(ctx context.Context, name, root string) error {
 	if err != nil {
 		return err
 	}
-	sending, ctx := errgroup.WithContext(ctx)
+	var missing []db.Object
 	err = filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
 		path := strings.TrimPrefix(file, s.dir+"/")
 		uploaded := slices.ContainsFunc(pinned, func(object db.Object) bool { return object.Path == path })
 		// A temporary file may be in progress beside the finished files.
 		if err == nil && !entry.IsDir() && filepath.Ext(file) != ".draft" && !uploaded {
-			sending.Go(func() error { return s.uploadObject(ctx, db.Object{ID: ids.New(), Name: name, Path: path}) })
+			missing = append(missing, db.Object{ID: ids.New(), Name: name, Path: path})
 		}
 		return err
 	})
-	return errors.Join(sending.Wait(), err)
-}
-
-func (s *Store) uploadObject(ctx context.Context, object db.Object) error {
-	defer metrics.Phase("upload")()
-	if err := s.records.BeginObject(ctx, object); err != nil {
+	if err != nil || len(missing) == 0 {
 		return err
 	}
-	contents, err := s.uploadFile(ctx, object.ID, filepath.Join(s.dir, object.Path))
+	return s.uploadObjects(ctx, missing)
+}
+
+// uploadObjects takes two transactions, however many files there are.
+func (s *Store) uploadObjects(ctx context.Context, objects []db.Object) error {
+	defer metrics.Phase("upload")()
+	if err := s.records.BeginObjects(ctx, objects...); err != nil {
+		return err
+	}
+	sending, sendCtx := errgroup.WithContext(ctx)
+	for i, object := range objects {
+		sending.Go(func() error {
+			contents, err := s.uploadFile(sendCtx, object.ID, filepath.Join(s.dir, object.Path))
+			encoded, _ := json.Marshal(contents) // Numbers and bytes always encode.
+			objects[i].Manifest = string(encoded)
+			return err
+		})
+	}
+	err := sending.Wait()
 	if err == nil {
-		encoded, _ := json.Marshal(contents) // Numbers and bytes always encode.
-		object.Manifest = string(encoded)
-		err = s.records.FinishObject(ctx, object)
+		err = s.records.FinishObjects(ctx, objects...)
 	}
 	if err != nil {
-		_ = s.records.AbandonObject(s.ctx, object.ID) // Otherwise it is collected when this process ends, or after a day.
+		_ = s.records.AbandonObjects(s.ctx, objects...) // Otherwise they go when this process ends, or after a day.
 	}
 	return err
 }

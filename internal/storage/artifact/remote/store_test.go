@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"cubby/internal/bench/backend/backendtest"
 	"cubby/internal/model"
 	"cubby/internal/storage/blob"
@@ -30,18 +32,20 @@ func must(t *testing.T, errs ...error) {
 	}
 }
 
-func openTwo(t *testing.T) (depots [2]*Store) {
-	database, address := backendtest.Database(t), backendtest.Bucket(t)
+func openTwo(t *testing.T) [2]*Store { return openTwoOn(t, backendtest.Database(t)) }
+
+func openTwoOn(t *testing.T, database string) (stores [2]*Store) {
+	address := backendtest.Bucket(t)
 	for i, node := range []string{"a/1", "b/1"} {
 		records, err := db.Connect(t.Context(), database, node)
 		must(t, err)
 		t.Cleanup(func() { records.Close() })
 		bucket, err := blob.OpenBucket(t.Context(), address)
 		must(t, err, records.Join(t.Context(), "", time.Hour, model.NodeStatus{Protocol: model.ProtocolVersion}))
-		depots[i], err = Open(records, bucket, t.TempDir())
+		stores[i], err = Open(records, bucket, t.TempDir())
 		must(t, err)
 	}
-	return depots
+	return stores
 }
 
 func (d *Store) path(name string) string { return filepath.Join(d.dir, name) }
@@ -57,8 +61,8 @@ func noise(size int) []byte {
 }
 
 func TestFilesArriveAsTheyWere(t *testing.T) {
-	depots, ctx := openTwo(t), t.Context()
-	from, to := depots[0], depots[1]
+	stores, ctx := openTwo(t), t.Context()
+	from, to := stores[0], stores[1]
 	files := map[string][]byte{
 		"s/empty": {}, "s/in/exact": noise(pieceBytes), "s/in/ragged": append(make([]byte, pieceBytes), noise(pieceBytes+1)...),
 	}
@@ -95,9 +99,29 @@ func TestFilesArriveAsTheyWere(t *testing.T) {
 	}
 }
 
+func TestAFolderIsUploadedInTwoTransactions(t *testing.T) {
+	ctx, database := t.Context(), backendtest.Database(t)
+	store := openTwoOn(t, database)[0]
+	conn, err := pgx.Connect(ctx, database)
+	must(t, err)
+	defer conn.Close(ctx)
+	for _, name := range []string{"s/a", "s/b", "s/c"} {
+		store.write(t, name, []byte(name))
+	}
+	commits := func() (count int) {
+		must(t, conn.QueryRow(ctx, "SELECT count(*) FROM commits").Scan(&count))
+		return count
+	}
+	before := commits()
+	must(t, store.Upload(ctx, "s", store.path("s")), store.Upload(ctx, "s", store.path("s")))
+	if took := commits() - before; took != 2 {
+		t.Errorf("it took %d", took)
+	}
+}
+
 func TestDamageIsFoundBeforeUse(t *testing.T) {
-	depots, ctx := openTwo(t), t.Context()
-	from, to := depots[0], depots[1]
+	stores, ctx := openTwo(t), t.Context()
+	from, to := stores[0], stores[1]
 	for name, damage := range map[string]func(id string) error{
 		"replaced": func(id string) error {
 			return from.bucket.PutBytes(ctx, keyOf(id, 0), encoder().EncodeAll([]byte("CONTENT"), nil))
@@ -124,8 +148,8 @@ func TestDamageIsFoundBeforeUse(t *testing.T) {
 }
 
 func TestOnlyWhatNoRecordNamesLeavesTheBucket(t *testing.T) {
-	depots, ctx := openTwo(t), t.Context()
-	d, dead := depots[0], depots[1]
+	stores, ctx := openTwo(t), t.Context()
+	d, dead := stores[0], stores[1]
 	ids := map[string]string{"unfinished": "unfinished", "abandoned": "abandoned"}
 	for _, name := range []string{"image", "paused", "released", "fresh", "held again"} {
 		d.write(t, name, []byte(name))
@@ -138,7 +162,7 @@ func TestOnlyWhatNoRecordNamesLeavesTheBucket(t *testing.T) {
 		}
 	}
 	for id, sender := range map[string]*Store{"unfinished": d, "abandoned": dead} {
-		must(t, sender.records.BeginObject(ctx, db.Object{ID: id, Name: id}), d.bucket.PutBytes(ctx, keyOf(id, 0), []byte(id)))
+		must(t, sender.records.BeginObjects(ctx, db.Object{ID: id, Name: id}), d.bucket.PutBytes(ctx, keyOf(id, 0), []byte(id)))
 	}
 	record := model.Sandbox{ID: "s", Project: "default", State: model.Paused}
 	record.Spec = model.MachineSpec{Image: "image", Snapshot: model.Snapshot{ID: "paused"}}
