@@ -22,16 +22,6 @@ const (
 	maxImageBytes = 3_500_000
 )
 
-func addCodeTools(s *sdk.Server) {
-	add(s, tool{"sandbox_run_code", "Run a code cell", runsCode,
-		"Run code as a notebook cell: variables last from call to call, and plots come back as images. " +
-			"The sandbox must be created with templateId code-interpreter-v1."}, inSandbox(runCode))
-	add(s, tool{"execute_in_sandbox", "Run once in a new sandbox", runsCode,
-		"Run a shell command, or code, in a new sandbox that is deleted afterwards. " +
-			"Takes input files, and returns plots and chosen files. Calls that name one session share a sandbox."},
-		caller.executeOnce)
-}
-
 // displays holds what a cell displayed.
 type displays struct {
 	Results        []string `json:"results" jsonschema:"The text of each thing displayed, and last the value of the final expression"`

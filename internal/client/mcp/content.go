@@ -8,27 +8,12 @@ import (
 	"fmt"
 	"strings"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 	"cubby/internal/util/keylock"
 	"cubby/internal/util/textcut"
 )
 
 const maxEditedBytes = 16 << 20
-
-func addContentTools(s *sdk.Server) {
-	add(s, tool{"sandbox_file_read", "Read a file", readOnly,
-		"Read a text file. One over 200 KB gives its start and end; offset and limit read any part of it."}, inSandbox(readFile))
-	add(s, tool{"sandbox_file_write", "Write a file", destructive | idempotent,
-		"Write text to a file, replacing what it held, and make its directories."}, inSandbox(writeFile))
-	add(s, tool{"sandbox_file_edit", "Edit a file", destructive,
-		"Replace exact text in a file. Unless replaceAll is set, the text must occur once; otherwise nothing changes."},
-		inSandbox(editFile))
-	add(s, tool{"sandbox_file_search", "Search files", readOnly,
-		"Find the lines of text files that match a pattern or, with only a glob, files by name. " +
-			"Skips .git and node_modules below path. Gives 1,000 matches at a time."}, inSandbox(search))
-}
 
 var fileLocks keylock.Locks
 

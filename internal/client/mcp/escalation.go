@@ -4,24 +4,12 @@ import (
 	"context"
 	"time"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 	"cubby/internal/proto/rest"
 	"cubby/internal/util/wait"
 )
 
 const escalationPoll = 500 * time.Millisecond
-
-func addEscalationTools(s *sdk.Server) {
-	add(s, tool{"request_escalation", "Ask for a stronger sandbox", additive | openWorld,
-		"Ask for a separate sandbox of a stronger profile, for a limited time, when yours may not do what the task needs. " +
-			"Policy grants or denies it, or holds it for a person."}, caller.requestEscalation)
-	add(s, tool{"escalation_status", "Check an escalation", readOnly,
-		"Say where an escalation stands, and optionally wait for a person's decision."}, caller.escalationStatus)
-	add(s, tool{"release_escalation", "Release an escalation", destructive | idempotent,
-		"Delete a granted sandbox once its work is done, or withdraw a pending request."}, caller.releaseEscalation)
-}
 
 type escalation struct {
 	EscalationID string                `json:"escalationId"`

@@ -7,25 +7,8 @@ import (
 	"strings"
 	"time"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 )
-
-func addFileTools(s *sdk.Server) {
-	add(s, tool{"sandbox_file_list", "List a directory", readOnly,
-		"List one level of a directory by name, 1,000 entries at a time."}, inSandbox(listDir))
-	add(s, tool{"sandbox_file_mkdir", "Make a directory", additive | idempotent,
-		"Make a directory and its parents. It may exist already."}, inSandbox(makeDir))
-	add(s, tool{"sandbox_file_remove", "Remove a path", destructive | idempotent,
-		"Delete a file, or a directory with all that it holds. A missing path is an error."}, inSandbox(remove))
-	add(s, tool{"sandbox_file_info", "Describe a path", readOnly,
-		"Give the type, size, mode, owner and time of a file, directory or link."}, inSandbox(statPath))
-	add(s, tool{"sandbox_file_exists", "Check a path", readOnly,
-		"Say whether a path exists."}, inSandbox(checkPath))
-	add(s, tool{"sandbox_file_rename", "Rename a path", additive,
-		"Rename or move a file or directory. The new path must not exist."}, inSandbox(rename))
-}
 
 type pathInput struct {
 	target

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 	"cubby/internal/util/textcut"
 )
@@ -19,24 +17,6 @@ const (
 	gitTimeout    = 10 * time.Minute
 	defaultRemote = "origin"
 )
-
-func addGitTools(s *sdk.Server) {
-	add(s, tool{"sandbox_git_clone", "Clone a repository", additive | openWorld,
-		"Clone a repository into the sandbox. With a git token set up, private HTTPS repositories work; " +
-			"put no credential in the URL."}, withGitAccess(clone))
-	add(s, tool{"sandbox_git_status", "Show git's status", readOnly,
-		"Give the branch, how far it is from its upstream, and the changed files."}, inSandbox(gitStatus))
-	add(s, tool{"sandbox_git_commit", "Commit", additive,
-		"Stage files, by default all changes, and commit."}, inSandbox(commit))
-	add(s, tool{"sandbox_git_push", "Push", additive | openWorld,
-		"Push a branch to a remote. It never forces."}, withGitAccess(push))
-	add(s, tool{"sandbox_git_branch", "List, create or switch branches", additive,
-		"List the local branches, create one without switching to it, or check one out."}, inSandbox(branch))
-	add(s, tool{"sandbox_git_pull", "Pull", additive | openWorld,
-		"Fetch a branch, by default the upstream, and merge it into the current one."}, withGitAccess(pull))
-	add(s, tool{"sandbox_git_init", "Start a repository", additive | idempotent,
-		"Make an empty repository, and its directory."}, inSandbox(gitInit))
-}
 
 // git runs git in a repository and returns what it printed. No shell sees the arguments.
 func git(ctx context.Context, sandbox *client.Sandbox, repo string, args ...string) (string, error) {

@@ -7,30 +7,10 @@ import (
 	"net/http"
 	"time"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 	"cubby/internal/proto/rest"
 	"cubby/internal/util/ids"
 )
-
-func addLifecycleTools(s *sdk.Server) {
-	add(s, tool{"sandbox_create", "Create a sandbox", additive,
-		"Start an isolated Linux machine with Python, Node, git and a compiler. It is deleted when its time runs out."},
-		caller.create)
-	add(s, tool{"sandbox_list", "List sandboxes", readOnly,
-		"List the sandboxes that this key can use, newest first, whoever created them."}, caller.list)
-	add(s, tool{"sandbox_info", "Describe a sandbox", readOnly,
-		"Give a sandbox's template, runtime, state, metadata and deadline."}, caller.describe)
-	add(s, tool{"sandbox_kill", "Delete a sandbox", destructive | idempotent,
-		"Delete a running or paused sandbox, with its files and processes."}, caller.kill)
-	add(s, tool{"sandbox_keep_alive", "Set a sandbox's lifetime", additive,
-		"Set how much longer a sandbox lives, counted from now."}, caller.keepAlive)
-	add(s, tool{"sandbox_pause", "Pause a sandbox", additive | idempotent,
-		"Stop a sandbox and keep its files until sandbox_resume, and its memory and processes if its runtime can."}, caller.pause)
-	add(s, tool{"sandbox_resume", "Resume a sandbox", additive | idempotent,
-		"Continue a paused sandbox where it stopped. One that runs is kept alive."}, caller.resume)
-}
 
 func milliseconds(count int64) time.Duration { return time.Duration(count) * time.Millisecond }
 

@@ -46,12 +46,7 @@ func newServer() *sdk.Server {
 		Instructions: instructions,
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
-	for _, addTools := range []func(*sdk.Server){
-		addLifecycleTools, addURLTools, addProcessTools, addFileTools, addContentTools,
-		addGitTools, addStateTools, addCodeTools, addEscalationTools,
-	} {
-		addTools(s)
-	}
+	addTools(s)
 	return s
 }
 

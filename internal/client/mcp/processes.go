@@ -6,26 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 )
-
-func addProcessTools(s *sdk.Server) {
-	add(s, tool{"sandbox_exec", "Run a command", runsCode,
-		"Run a shell command and wait for it. One that fails or times out still gives its exit code and output. " +
-			"Each stream is cut to 100 KB."}, inSandbox(execute))
-	add(s, tool{"sandbox_exec_background", "Start a command", runsCode,
-		"Start a shell command with no time limit, such as a server, and return at once. " +
-			"sandbox_process_output reads what it prints."}, inSandbox(startInBackground))
-	add(s, tool{"sandbox_process_list", "List commands", readOnly,
-		"List the commands that are still running, without the processes that they have started."}, inSandbox(listProcesses))
-	add(s, tool{"sandbox_process_kill", "Kill a command", destructive | idempotent,
-		"Kill a running command, and the processes that it has started, with SIGKILL."}, inSandbox(killProcess))
-	add(s, tool{"sandbox_process_output", "Read a command's output", readOnly,
-		"Read or search the output of a background command, or the part that sandbox_exec cut, 100 KB at a time. " +
-			"Pass nextOffset as the next call's offset to get only what is new."}, inSandbox(readOutput))
-}
 
 type commandInput struct {
 	target

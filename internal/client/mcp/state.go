@@ -5,24 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 	"cubby/internal/proto/rest"
 )
-
-func addStateTools(s *sdk.Server) {
-	add(s, tool{"sandbox_snapshot", "Take a snapshot", additive,
-		"Save a sandbox's files while it runs on, and its memory and processes if its runtime can. " +
-			"Roll back to the snapshot, diff against it, or create sandboxes from it."}, caller.snapshot)
-	add(s, tool{"sandbox_fork", "Fork a sandbox", additive,
-		"Start independent copies of a sandbox, with its files and running processes, to try several things at once."},
-		caller.fork)
-	add(s, tool{"sandbox_rollback", "Roll back to a snapshot", destructive | idempotent,
-		"Return a sandbox to a snapshot, under the same id. All that has happened in it since is lost."}, caller.rollback)
-	add(s, tool{"sandbox_diff", "Show changed files", readOnly,
-		"List the files that were added, changed or removed since a snapshot, or since the sandbox was created."}, caller.diff)
-}
 
 type snapshotInput struct {
 	target

@@ -6,20 +6,8 @@ import (
 	"strings"
 	"time"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"cubby/internal/client"
 )
-
-func addURLTools(s *sdk.Server) {
-	add(s, tool{"sandbox_get_url", "Get a port's URL", readOnly,
-		"Give the URL at which a server that listens in the sandbox is reached from outside."}, caller.portURL)
-	add(s, tool{"sandbox_upload_url", "Get an upload URL", additive,
-		"Give a short-lived URL that takes files into a directory, with no key. For binary or large files."},
-		inSandbox(uploadURL))
-	add(s, tool{"sandbox_download_url", "Get a download URL", readOnly,
-		"Give a short-lived URL that serves one file, with no key. For binary or large files."}, inSandbox(downloadURL))
-}
 
 type portInput struct {
 	target
