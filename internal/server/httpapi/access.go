@@ -6,7 +6,6 @@ import (
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/project"
-	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
 
@@ -50,16 +49,4 @@ func (s *Services) authorize(c *call) error {
 func (s *Services) ownedBefore(c *call) bool {
 	creator, err := s.Store.CreatorInLog(c.Context(), c.project(), c.sandboxID())
 	return err == nil && c.caller.Owns(creator)
-}
-
-// checkOwnSnapshot limits a caller who is no admin to its own snapshots.
-func (s *Services) checkOwnSnapshot(c *call, name string) error {
-	if c.caller.Admin {
-		return nil
-	}
-	summary, err := s.Templates.Describe(c.Context(), c.project(), name)
-	if err = db.IgnoreDamage(err); err == nil && !c.caller.Owns(summary.Owner) {
-		err = apierr.New(apierr.NotFound, "snapshot %.200q was not found among those of %s", name, c.caller.ID())
-	}
-	return err
 }

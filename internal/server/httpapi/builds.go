@@ -69,7 +69,7 @@ func (s *Services) startBuild(c *call) error {
 
 func decodePlan(c *call) (plan template.Plan, err error) {
 	var body rest.BuildPlan
-	if err := c.decode(&body); err != nil {
+	if err := c.decode(maxBodyBytes, &body); err != nil {
 		return plan, err
 	}
 	plan = template.Plan{

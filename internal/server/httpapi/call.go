@@ -79,9 +79,13 @@ func (c *call) serveUntrusted(content io.ReadSeeker) {
 
 // withBody gives a handler the request's decoded body.
 func withBody[Body any](handle func(*call, Body) error) handler {
+	return withBodyUpTo(maxBodyBytes, handle)
+}
+
+func withBodyUpTo[Body any](limit int64, handle func(*call, Body) error) handler {
 	return func(c *call) error {
 		var body Body
-		if err := c.decode(&body); err != nil {
+		if err := c.decode(limit, &body); err != nil {
 			return err
 		}
 		return handle(c, body)
@@ -89,9 +93,7 @@ func withBody[Body any](handle func(*call, Body) error) handler {
 }
 
 // decode reads the JSON body. An empty one leaves into as it is.
-func (c *call) decode(into any) error { return c.decodeUpTo(maxBodyBytes, into) }
-
-func (c *call) decodeUpTo(limit int64, into any) error {
+func (c *call) decode(limit int64, into any) error {
 	body, err := jsonbody.Read(c.w, c.Request, limit)
 	if err != nil {
 		return err

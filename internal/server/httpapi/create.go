@@ -14,7 +14,6 @@ import (
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
 	"cubby/internal/service/sandbox"
-	"cubby/internal/util/apierr"
 )
 
 var validIdempotencyKey = regexp.MustCompile(`^[A-Za-z0-9_.:-]+$`)
@@ -54,7 +53,10 @@ func (s *Services) createSandbox(c *call, body rest.NewSandbox) error {
 	if request.Settings.Network, err = s.readNetwork(c, body); err != nil {
 		return err
 	}
-	if request.Settings.Volumes, err = s.resolveMounts(c, body.VolumeMounts); err != nil {
+	mounts := describeAll(body.VolumeMounts, func(mount rest.VolumeMount) model.VolumeMount {
+		return model.VolumeMount{Name: mount.Name, Path: mount.Path}
+	})
+	if request.Settings.Volumes, err = s.Volumes.Resolve(c.Context(), c.project(), mounts); err != nil {
 		return err
 	}
 	record, err := s.Sandboxes.Create(c.Context(), request)
@@ -72,8 +74,7 @@ func idleTimeout(body rest.NewSandbox) (time.Duration, error) {
 	if text, found := body.Metadata[key]; found && count == 0 {
 		var err error
 		if count, err = strconv.ParseInt(text, 10, 64); err != nil {
-			return 0, apierr.New(apierr.Invalid,
-				"the metadata %s is %.50q, and must be a whole number of milliseconds", key, text)
+			return 0, invalid("the metadata %s is %.50q, and must be a whole number of milliseconds", key, text)
 		}
 	}
 	return time.Duration(min(max(count, -most), most)) * time.Millisecond, nil

@@ -4,14 +4,9 @@ import (
 	"net/http"
 
 	"cubby/internal/proto/rest"
-	"cubby/internal/service/execute"
 )
 
-func (s *Services) execute(c *call) error {
-	var body rest.ExecuteRequest
-	if err := c.decodeUpTo(execute.MaxRequestBytes, &body); err != nil {
-		return err
-	}
+func (s *Services) execute(c *call, body rest.ExecuteRequest) error {
 	// The project's leader has the sessions. Any node that is not draining serves a call without one.
 	var err error
 	if body.Session != "" {

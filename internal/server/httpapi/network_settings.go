@@ -3,7 +3,6 @@ package httpapi
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -50,8 +49,7 @@ func checkIngress(asked rest.Network) error {
 		return invalid("network: httpsPorts may have %d entries at most", maxHTTPSPorts)
 	}
 	for _, port := range asked.HTTPSPorts {
-		if port < 1 || port > 65535 ||
-			slices.Contains([]int{agentapi.ControlPort, agentapi.EnvdPort, agentapi.InterpreterPort}, port) {
+		if port < 1 || port > 65535 || agentapi.OwnsPort(port) {
 			return invalid("network: httpsPorts has %d, which is no port or one of the sandbox's agent", port)
 		}
 	}

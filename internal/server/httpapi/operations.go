@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"log/slog"
 	"net/http"
-	"time"
 
 	"cubby/internal/host/capacity"
 	"cubby/internal/proto/local"
@@ -58,23 +57,11 @@ func (s *Services) backup(c *call) error {
 	c.w.Header().Set("Content-Type", "application/zstd")
 	out := &deadlineWriter{w: c.w}
 	err := s.Backup.Write(c.Context(), out)
-	if err != nil && out.begun {
+	if err != nil && out.begun() {
 		slog.Error("a backup failed", "error", err)
 		panic(http.ErrAbortHandler)
 	}
 	return err
-}
-
-// deadlineWriter times out on a client that has stopped reading.
-type deadlineWriter struct {
-	w     http.ResponseWriter
-	begun bool
-}
-
-func (p *deadlineWriter) Write(data []byte) (int, error) {
-	p.begun = true
-	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(readerTimeout))
-	return p.w.Write(data)
 }
 
 func (s *Services) verify(c *call) error { return c.ok(s.Verifier.All(c.Context())) }

@@ -1,6 +1,9 @@
 package httpapi
 
-import "cubby/internal/storage/volume"
+import (
+	"cubby/internal/service/execute"
+	"cubby/internal/storage/volume"
+)
 
 // route is all that the server knows of one endpoint.
 type route struct {
@@ -101,10 +104,10 @@ func (s *Services) routes() []route {
 		{"GET /templates/{templateID}/builds/{buildID}/status", s.buildStatus, admin, "", anyNode},
 		{"POST /api/templates/{templateID}/builds/{buildID}/cancel", s.cancelBuild, admin, "template.cancel", leader},
 
-		{"POST /api/execute", s.execute, anyCaller, "execute.run", handlerDecides},
+		{"POST /api/execute", withBodyUpTo(execute.MaxRequestBytes, s.execute), anyCaller, "execute.run", handlerDecides},
 		{"DELETE /api/execute/sessions/{session}", s.endExecuteSession, anyCaller, "execute.end-session", leader},
 
-		{"POST /api/tasks", s.submitTask, anyCaller, "task.submit", leader},
+		{"POST /api/tasks", withBodyUpTo(execute.MaxRequestBytes, s.submitTask), anyCaller, "task.submit", leader},
 		{"GET /api/tasks", paged(s.listTasks), anyCaller, "", leaderIfUp},
 		{"GET /api/tasks/{taskID}", s.getTask, anyCaller, "", leaderIfUp},
 		{"DELETE /api/tasks/{taskID}", s.deleteTask, anyCaller, "task.delete", anyNode},

@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"cmp"
-	"errors"
 	"log/slog"
 	"net/http"
 	"regexp"
@@ -33,8 +32,7 @@ func (s *Services) serve(route route) http.HandlerFunc {
 		if c.forwarded {
 			return
 		}
-		apiErr, isAPIErr := errors.AsType[*apierr.Error](err)
-		if isAPIErr && (apiErr.Code == capacity.Code || apiErr.Code == model.QuotaTooSmall) {
+		if code := apierr.CodeOf(err); code == capacity.Code || code == model.QuotaTooSmall {
 			// The SDKs would otherwise sit out three retries.
 			w.Header().Set("Should-Retry", "false")
 		}

@@ -12,25 +12,16 @@ import (
 	"time"
 
 	"cubby/internal/proto/rest"
-	"cubby/internal/service/execute"
 	"cubby/internal/service/task"
 	"cubby/internal/storage/db"
 )
 
-const (
-	// keepAliveInterval keeps proxies from closing a quiet stream.
-	keepAliveInterval = 15 * time.Second
-	// readerTimeout is how long a stream waits for a client that has stopped reading. It can resume.
-	readerTimeout = 5 * time.Minute
-)
+// keepAliveInterval keeps proxies from closing a quiet stream.
+const keepAliveInterval = 15 * time.Second
 
 func (c *call) taskID() string { return c.PathValue("taskID") }
 
-func (s *Services) submitTask(c *call) error {
-	var body rest.NewTask
-	if err := c.decodeUpTo(execute.MaxRequestBytes, &body); err != nil {
-		return err
-	}
+func (s *Services) submitTask(c *call, body rest.NewTask) error {
 	key, hash, err := c.idempotency(body)
 	if err != nil {
 		return err
@@ -98,45 +89,39 @@ func (s *Services) taskEvents(c *call) error {
 	c.w.Header().Set("Cache-Control", "no-store")
 	c.w.Header().Set("X-Content-Type-Options", "nosniff")
 	c.w.Header().Set("X-Accel-Buffering", "no")
-	begun, err := c.streamEvents(cursor, follow)
-	if err != nil && begun {
+	out := &deadlineWriter{w: c.w}
+	err = c.streamEvents(out, cursor, follow)
+	if err != nil && out.begun() {
 		// A broken connection tells the client that it has not seen the end.
 		panic(http.ErrAbortHandler)
 	}
 	return err
 }
 
-func (c *call) streamEvents(cursor *task.Cursor, follow bool) (begun bool, err error) {
+func (c *call) streamEvents(out *deadlineWriter, cursor *task.Cursor, follow bool) error {
 	controller := http.NewResponseController(c.w)
 	defer func() { _ = controller.SetWriteDeadline(time.Time{}) }()
-	var lastSent time.Time
-	send := func(text string) error {
-		lastSent = time.Now()
-		_ = controller.SetWriteDeadline(lastSent.Add(readerTimeout))
-		_, err := io.WriteString(c.w, text)
-		return err
-	}
 	for {
 		err := cursor.Read(c.Context(), func(event rest.TaskEvent) error {
 			data, err := json.Marshal(event)
-			if err != nil {
-				return err
+			if err == nil {
+				_, err = fmt.Fprintf(out, "id: %d\nevent: %s\ndata: %s\n\n", event.ID, event.Type, data)
 			}
-			return send(fmt.Sprintf("id: %d\nevent: %s\ndata: %s\n\n", event.ID, event.Type, data))
+			return err
 		})
 		if err != nil || !follow || cursor.Done() {
-			return !lastSent.IsZero(), err
+			return err
 		}
-		if time.Since(lastSent) >= keepAliveInterval {
-			if err := send(":\n\n"); err != nil {
-				return true, err
+		if time.Since(out.lastSent) >= keepAliveInterval {
+			if _, err := io.WriteString(out, ":\n\n"); err != nil {
+				return err
 			}
 		}
 		if err := controller.Flush(); err != nil {
-			return true, err
+			return err
 		}
 		if err := cursor.Wait(c.Context(), keepAliveInterval); err != nil {
-			return true, err
+			return err
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -57,20 +56,9 @@ func (s *Services) receiveUpload(c *call) error {
 	if err := s.Cluster.ProjectLeader(c.Context(), owner); err != nil {
 		return err
 	}
-	body := idleTimeoutBody{http.MaxBytesReader(c.w, c.Body, template.MaxUploadBytes), http.NewResponseController(c.w)}
+	body := deadlineReader{http.MaxBytesReader(c.w, c.Body, template.MaxUploadBytes), c.w, jsonbody.Timeout}
 	if err := s.Templates.Upload(c.Context(), owner, hash, body); err != nil {
 		return err
 	}
-	return c.done(body.controller.SetReadDeadline(time.Time{}))
-}
-
-// idleTimeoutBody may take any time in all, but fails if it stalls.
-type idleTimeoutBody struct {
-	body       io.Reader
-	controller *http.ResponseController
-}
-
-func (b idleTimeoutBody) Read(p []byte) (int, error) {
-	_ = b.controller.SetReadDeadline(time.Now().Add(jsonbody.Timeout))
-	return b.body.Read(p)
+	return c.done(body.clearDeadline())
 }

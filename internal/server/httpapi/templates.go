@@ -79,10 +79,18 @@ func (s *Services) publishTemplate(c *call, body rest.TemplateUpdate) error {
 }
 
 func (s *Services) deleteTemplate(c *call) error {
-	if err := s.checkOwnSnapshot(c, c.templateID()); err != nil {
-		return err
+	name := c.templateID()
+	// A caller who is no admin is limited to its own snapshots.
+	if !c.caller.Admin {
+		summary, err := s.Templates.Describe(c.Context(), c.project(), name)
+		if err := db.IgnoreDamage(err); err != nil {
+			return err
+		}
+		if !c.caller.Owns(summary.Owner) {
+			return apierr.New(apierr.NotFound, "snapshot %.200q was not found among those of %s", name, c.caller.ID())
+		}
 	}
-	return c.done(s.Templates.Delete(c.Context(), c.project(), c.templateID()))
+	return c.done(s.Templates.Delete(c.Context(), c.project(), name))
 }
 
 // listTagsOrBuilds is one route, since a pattern for either would be ambiguous beside that of aliases.

@@ -69,7 +69,7 @@ func statEntry(c *call, files content.Tree, path string) error {
 
 func changeEntry(c *call, files content.Tree, path string) error {
 	var body rest.VolumeAttributes
-	if err := c.decode(&body); err != nil {
+	if err := c.decode(maxBodyBytes, &body); err != nil {
 		return err
 	}
 	over := func(value *uint32, most uint32) bool { return value != nil && *value > most }
@@ -138,21 +138,17 @@ func writeVolumeFile(c *call, files content.Tree, path string) error {
 		return apierr.New(apierr.NoSpace, "%.500q does not fit: it has %d bytes, and the volume is full but for %d",
 			path, c.ContentLength, free)
 	}
-	entry, err := files.Write(path, upload{c.Body, http.NewResponseController(c.w)}, attributes, replace)
+	entry, err := files.Write(path, upload{deadlineReader{c.Body, c.w, uploadTimeout}}, attributes, replace)
 	return c.replyUnless(err, http.StatusCreated, describeEntry(entry))
 }
 
-// upload is a body that may be of any length, but may not stall.
-type upload struct {
-	body       io.Reader
-	controller *http.ResponseController
-}
+// upload blames the client for a body that fails.
+type upload struct{ body deadlineReader }
 
 func (u upload) Read(buffer []byte) (int, error) {
-	_ = u.controller.SetReadDeadline(time.Now().Add(uploadTimeout))
 	length, err := u.body.Read(buffer)
 	if errors.Is(err, io.EOF) {
-		_ = u.controller.SetReadDeadline(time.Time{})
+		_ = u.body.clearDeadline()
 	} else if err != nil {
 		err = invalid("the upload was cut short, and nothing was changed: %w", err)
 	}

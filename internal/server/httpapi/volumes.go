@@ -58,15 +58,6 @@ func (s *Services) describeVolumeAccess(record model.Volume) rest.Volume {
 	return described
 }
 
-// resolveMounts looks up the volumes that a create names.
-func (s *Services) resolveMounts(c *call, asked []rest.VolumeMount) ([]model.VolumeMount, error) {
-	var mounts []model.VolumeMount
-	for _, mount := range asked {
-		mounts = append(mounts, model.VolumeMount{Name: mount.Name, Path: mount.Path})
-	}
-	return s.Volumes.Resolve(c.Context(), c.project(), mounts)
-}
-
 func describeMount(mount model.VolumeMount) rest.VolumeMount {
 	return rest.VolumeMount{Name: mount.Name, Path: mount.Path}
 }
