@@ -35,8 +35,9 @@ type Ingress struct {
 	open     openRequests
 	// cluster is nil on a single server.
 	cluster *cluster.Node
-	owners  *owners
-	remote  reachable
+	// owners caches which node has a sandbox, to save a database read on each forwarded request.
+	owners *lru.Cache[string, owner]
+	remote reachable
 }
 
 // New returns a handler that passes to api every request that is not for a sandbox.

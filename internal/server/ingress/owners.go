@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"cubby/internal/cluster"
 	"cubby/internal/model"
 	"cubby/internal/storage/db"
@@ -18,9 +16,6 @@ const (
 	// ownerTTL limits how long traffic goes through a sandbox's previous node.
 	ownerTTL = 10 * time.Second
 )
-
-// owners caches which node has a sandbox, to save a database read on each forwarded request.
-type owners = lru.Cache[string, owner]
 
 type owner struct {
 	node  string

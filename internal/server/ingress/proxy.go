@@ -94,8 +94,7 @@ func (i *Ingress) interruption(to target) error {
 		return nil
 	}
 	return apierr.New(apierr.Unavailable, "sandbox %s was halted, saved to disk or moved to another node during the "+
-		"request, and goes on; `cubby sandbox logs %[1]s` shows why",
-		to.id).WithCode("outcome_unknown")
+		"request, and goes on; `cubby sandbox logs %[1]s` shows why", to.id).WithCode(apierr.OutcomeUnknownCode)
 }
 
 func (i *Ingress) explainFailure(w http.ResponseWriter, r *http.Request, to target, err error) {

@@ -83,21 +83,17 @@ func (i *Ingress) findSigner(r *http.Request) (string, error) {
 		return "", apierr.New(apierr.TooMany, "too many URLs with wrong signatures have come in; try again in a second")
 	}
 	isSigner := func(id string) bool { return signed.isBy(i.tokens.For(project.Envd, id)) }
-	candidates := i.sandboxes.Reachable()
-	if i.cluster != nil {
-		candidates = append(candidates, i.owners.Keys()...)
-	}
-	if at := slices.IndexFunc(candidates, isSigner); at >= 0 {
-		return candidates[at], nil
-	}
-	if i.cluster != nil {
+	candidates := append(i.sandboxes.Reachable(), i.owners.Keys()...)
+	at := slices.IndexFunc(candidates, isSigner)
+	if at < 0 && i.cluster != nil {
 		if candidates, err = i.remote.list(r.Context(), i.cluster.Store); err != nil {
 			return "", err
 		}
-		if at := slices.IndexFunc(candidates, isSigner); at >= 0 {
-			return candidates[at], nil
-		}
+		at = slices.IndexFunc(candidates, isSigner)
 	}
-	i.searches.Allow()
-	return "", errBadSignature
+	if at < 0 {
+		i.searches.Allow()
+		return "", errBadSignature
+	}
+	return candidates[at], nil
 }
