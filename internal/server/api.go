@@ -8,6 +8,7 @@ import (
 
 	"cubby/internal/client"
 	"cubby/internal/client/mcp"
+	"cubby/internal/server/backup"
 	"cubby/internal/server/backup/verify"
 	"cubby/internal/server/httpapi"
 	"cubby/internal/service/escalation"
@@ -38,17 +39,19 @@ func (s *Server) startAPI(ctx context.Context, blobs blob.Store, public url.URL)
 	if err := s.startTasks(ctx, blobs); err != nil {
 		return nil, err
 	}
-	backups, err := s.openBackups()
-	if err != nil {
-		return nil, err
+	if s.node == nil {
+		if err := backup.RemoveLeftovers(s.config.DataDir); err != nil {
+			return nil, err
+		}
 	}
 	api := httpapi.Services{
 		Store: s.store, Keys: s.keys, Secrets: s.secrets, Tokens: s.tokens, Metering: metering,
 		Sandboxes: s.sandboxes, Profiles: s.profiles, Escalations: s.escalations, Templates: s.templates,
 		Execute: executor, Tasks: s.tasks, Volumes: s.lifecycle.Volumes, Gateway: s.gateway,
 		Runtimes: s.lifecycle.Runtimes, Pools: s.lifecycle.Pools, Capacity: s.lifecycle.Capacity,
-		Backup: backups, Cluster: s.node, Public: public,
-		Verifier: verify.New(verify.Services{Stack: s.lifecycle, Templates: s.templates, Tasks: s.tasks, Cluster: s.node}),
+		Cluster: s.node, Public: public,
+		Backup:   &backup.Source{Stack: s.lifecycle, DataDir: s.config.DataDir, Tasks: s.tasks},
+		Verifier: verify.New(s.lifecycle, s.templates, s.tasks, s.node),
 	}
 	return api.Handler(), nil
 }

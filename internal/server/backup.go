@@ -7,38 +7,16 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 
 	"cubby/internal/client"
 	"cubby/internal/proto/local"
 	"cubby/internal/server/backup"
+	"cubby/internal/server/datadir"
 	"cubby/internal/service/project"
-	"cubby/internal/service/task"
-	"cubby/internal/storage/image"
-	"cubby/internal/storage/snapstore"
+	"cubby/internal/storage/db"
 )
-
-// openBackups returns nil on a node of a cluster.
-func (s *Server) openBackups() (*backup.Source, error) {
-	if s.node != nil {
-		return nil, nil
-	}
-	source := &backup.Source{
-		Stack: s.lifecycle, DataDir: s.config.DataDir, Tasks: s.tasks,
-		Always: []string{serverKeyFile, local.AdminKeyFile, path.Join(imagesDir, image.RecipePattern)},
-		Named: func(name string) []string {
-			return []string{
-				path.Join(imagesDir, image.FileName(name)), path.Join(snapstore.SnapshotsDir, name),
-				path.Join(snapstore.BinariesDir, name),
-			}
-		},
-		TaskFolder:   func(project, id string) string { return path.Join(blobsDir, task.FolderOf(project, id)) },
-		VolumeFolder: func(id string) string { return path.Join(volumesDir, id) },
-	}
-	return source, backup.RemoveLeftovers(s.config.DataDir)
-}
 
 // Backup has the server that runs on a data directory write a backup, and checks it on its way to w.
 func Backup(ctx context.Context, dataDir string, w io.Writer) (backup.Manifest, error) {
@@ -55,7 +33,7 @@ func Backup(ctx context.Context, dataDir string, w io.Writer) (backup.Manifest, 
 	if err != nil {
 		return backup.Manifest{}, err
 	}
-	key, err := project.LoadKeyFile(filepath.Join(dataDir, serverKeyFile))
+	key, err := project.LoadKeyFile(filepath.Join(dataDir, db.KeyFileName))
 	if err != nil {
 		return backup.Manifest{}, err
 	}
@@ -71,7 +49,7 @@ func Backup(ctx context.Context, dataDir string, w io.Writer) (backup.Manifest, 
 
 // Restore fills an empty data directory from a backup.
 func Restore(ctx context.Context, dataDir string, r io.Reader) (backup.Manifest, error) {
-	dir, lock, err := lockDir(dataDir, refuseIfHeld)
+	dir, lock, err := datadir.Lock(dataDir, datadir.RefuseIfHeld)
 	if err != nil {
 		return backup.Manifest{}, err
 	}
@@ -82,7 +60,7 @@ func Restore(ctx context.Context, dataDir string, r io.Reader) (backup.Manifest,
 	entries, err := os.ReadDir(dir)
 	// lost+found is in the root of every ext4 file system.
 	entries = slices.DeleteFunc(entries, func(entry os.DirEntry) bool {
-		return entry.Name() == lockFile || entry.Name() == "lost+found"
+		return entry.Name() == datadir.LockFile || entry.Name() == "lost+found"
 	})
 	if len(entries) > 0 {
 		err = fmt.Errorf("%s is not empty (it has %s): move it aside, or choose another with --data-dir", dir, entries[0].Name())

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"cubby/internal/server/datadir"
 	"cubby/internal/service/project"
 	"cubby/internal/storage/db"
 	"cubby/internal/storage/image"
@@ -21,7 +22,7 @@ const embeddedDir = "embedded"
 // one. Its Close kills its sandboxes and removes its files.
 func StartEmbedded(ctx context.Context, dataDir string) (*Server, error) {
 	// Until the new server holds its own lock, another embedded server would clean it up as crashed.
-	home, lock, err := lockDir(filepath.Join(dataDir, embeddedDir), waitIfHeld)
+	home, lock, err := datadir.Lock(filepath.Join(dataDir, embeddedDir), datadir.WaitIfHeld)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +73,7 @@ func (s *Server) killAll() error {
 }
 
 func shareCaches(from, to string) {
-	for _, cache := range []string{imagesDir, snapstore.BinariesDir} {
+	for _, cache := range []string{datadir.Images, snapstore.BinariesDir} {
 		image.Share(filepath.Join(from, cache), filepath.Join(to, cache))
 	}
 }

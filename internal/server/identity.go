@@ -10,6 +10,7 @@ import (
 
 	"cubby/internal/model"
 	"cubby/internal/service/project"
+	"cubby/internal/storage/db"
 	"cubby/internal/util/durable"
 	"cubby/internal/util/ids"
 )
@@ -28,7 +29,7 @@ type identity struct {
 // readIdentity returns a new identity, with no cluster yet, for a fresh data directory.
 func (s *Server) readIdentity() (self identity, err error) {
 	name := s.config.Cluster.NodeName
-	if _, err := os.Stat(s.path(databaseFile)); err == nil {
+	if _, err := os.Stat(s.path(db.FileName)); err == nil {
 		return self, fmt.Errorf("%s belongs to a server on its own, whose records a cluster cannot take over: "+
 			"choose another with --data-dir", s.config.DataDir)
 	}

@@ -17,6 +17,7 @@ import (
 	"cubby/internal/host/runtime/hostenv"
 	"cubby/internal/host/runtime/microvm"
 	"cubby/internal/model"
+	"cubby/internal/server/datadir"
 	"cubby/internal/service/policy"
 	"cubby/internal/service/sandbox"
 	"cubby/internal/service/sandbox/lifecycle"
@@ -80,7 +81,7 @@ func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err err
 		Preboot:         s.config.PoolSize > 0,
 		CacheBytes:      int64(s.config.Cluster.CacheMB) << 20,
 	}
-	images, err := image.Open(s.path(imagesDir))
+	images, err := image.Open(s.path(datadir.Images))
 	if err != nil {
 		return config, err
 	}
@@ -96,7 +97,7 @@ func (s *Server) openHost(ctx context.Context) (config lifecycle.Config, err err
 		return config, err
 	}
 	config.Capacity = capacity.NewLedger(measure, s.config.Overcommit)
-	if config.Volumes, err = volume.Open(ctx, s.store, s.path(volumesDir), s.config.VolumeSizeMB); err != nil {
+	if config.Volumes, err = volume.Open(ctx, s.store, s.path(datadir.Volumes), s.config.VolumeSizeMB); err != nil {
 		return config, err
 	}
 	s.onClose(config.Volumes.Close)
@@ -152,7 +153,7 @@ func poolsOf(profiles policy.Set) (pools []template.SizedPool) {
 func (s *Server) openRuntimes(
 	images *image.Store, snapshots *snapstore.Store,
 ) (*hostenv.StateDir, map[string]runtime.Runtime, error) {
-	stateDir, err := hostenv.Open(s.path(machinesDir))
+	stateDir, err := hostenv.Open(s.path(datadir.Machines))
 	if err != nil {
 		return nil, nil, err
 	}

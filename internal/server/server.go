@@ -17,6 +17,7 @@ import (
 	"cubby/internal/cluster"
 	"cubby/internal/host/egress"
 	"cubby/internal/proto/local"
+	"cubby/internal/server/datadir"
 	"cubby/internal/server/ingress"
 	"cubby/internal/service/escalation"
 	"cubby/internal/service/policy"
@@ -95,7 +96,7 @@ func (s *Server) inBackground(ctx context.Context, work func(context.Context)) {
 func (s *Server) path(name string) string { return filepath.Join(s.config.DataDir, name) }
 
 func (s *Server) start(ctx context.Context) error {
-	dir, lock, err := lockDir(s.config.DataDir, refuseIfHeld)
+	dir, lock, err := datadir.Lock(s.config.DataDir, datadir.RefuseIfHeld)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cubby/internal/proto/local"
+	"cubby/internal/server/datadir"
 	"cubby/internal/service/project"
 	"cubby/internal/storage/blob"
 	"cubby/internal/storage/db"
@@ -38,13 +39,13 @@ func (s *Server) openFiles(ctx context.Context) (*db.Store, error) {
 			"or choose another with --data-dir", s.config.DataDir)
 	}
 	var err error
-	if s.serverKey, err = project.LoadKeyFile(s.path(serverKeyFile)); err == nil && s.Key == "" {
+	if s.serverKey, err = project.LoadKeyFile(s.path(db.KeyFileName)); err == nil && s.Key == "" {
 		s.Key, err = project.LoadKeyFile(s.path(local.AdminKeyFile))
 	}
 	if err != nil {
 		return nil, err
 	}
-	records, err := db.Open(ctx, s.path(databaseFile))
+	records, err := db.Open(ctx, s.path(db.FileName))
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +61,7 @@ func (s *Server) openBlobs() (blob.Store, error) {
 	if node := s.node; node != nil {
 		return node.Fence(s.member.bucket), nil
 	}
-	folder, err := blob.OpenFolder(s.path(blobsDir))
+	folder, err := blob.OpenFolder(s.path(datadir.Blobs))
 	if err == nil {
 		s.onClose(folder.Close)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/server/datadir"
 	"cubby/internal/storage/blockdev"
 	"cubby/internal/storage/volume/disk"
 )
@@ -25,11 +26,12 @@ func (s *Source) addVolume(archive *tar.Writer, work, id string) error {
 	}
 	defer os.Remove(temp.Name())
 	defer temp.Close()
+	folder := path.Join(datadir.Volumes, id)
 	var name string
 	var length int64
 	var extents []blockdev.Extent
 	err = s.Volumes.ReadFrozen(id, func(image *os.File) (err error) {
-		name = path.Join(s.VolumeFolder(id), filepath.Base(image.Name()))
+		name = path.Join(folder, filepath.Base(image.Name()))
 		length, extents, err = copyData(temp, image)
 		return err
 	})
@@ -37,7 +39,7 @@ func (s *Source) addVolume(archive *tar.Writer, work, id string) error {
 		return fmt.Errorf("volume %s: %w", id, err)
 	}
 	err = errors.Join(
-		archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: disk.Disk(s.VolumeFolder(id)).Root(), Mode: 0o700}),
+		archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: disk.Disk(folder).Root(), Mode: 0o700}),
 		archive.WriteHeader(&tar.Header{
 			Name: name, Mode: 0o600, PAXRecords: map[string]string{lengthRecord: strconv.FormatInt(length, 10)},
 		}),

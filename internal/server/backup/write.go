@@ -19,9 +19,13 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"cubby/internal/model"
+	"cubby/internal/proto/local"
+	"cubby/internal/server/datadir"
 	"cubby/internal/service/sandbox/lifecycle"
 	"cubby/internal/service/task"
 	"cubby/internal/storage/db"
+	"cubby/internal/storage/image"
+	"cubby/internal/storage/snapstore"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/version"
 )
@@ -35,12 +39,6 @@ type Source struct {
 	*lifecycle.Stack
 	DataDir string
 	Tasks   *task.Service
-	// Always holds patterns of files that no record names. Named returns the possible paths of a file that a record names.
-	Always []string
-	Named  func(name string) []string
-	// TaskFolder is where a task's results are, and VolumeFolder where a volume's disk is.
-	TaskFolder   func(project, id string) string
-	VolumeFolder func(id string) string
 
 	busy sync.Mutex
 }
@@ -134,18 +132,20 @@ func (s *Source) addContents(ctx context.Context, archive *tar.Writer, copied *d
 func (s *Source) listPaths(ctx context.Context, records *db.Store, skipped map[string]bool) (paths []string, err error) {
 	named, namedErr := records.Referenced(ctx)
 	tasks, tasksErr := records.TaskOwners(ctx)
-	for _, pattern := range s.Always {
+	// No record names these.
+	for _, pattern := range []string{db.KeyFileName, local.AdminKeyFile, path.Join(datadir.Images, image.RecipePattern)} {
 		found, _ := fs.Glob(os.DirFS(s.DataDir), pattern)
 		paths = append(paths, found...)
 	}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
 		if name != "" && !skipped[name] {
-			paths = append(paths, s.Named(name)...)
+			paths = append(paths, path.Join(datadir.Images, image.FileName(name)),
+				path.Join(snapstore.SnapshotsDir, name), path.Join(snapstore.BinariesDir, name))
 		}
 	}
 	for _, each := range tasks {
 		if !skipped[each[1]] {
-			paths = append(paths, s.TaskFolder(each[0], each[1]))
+			paths = append(paths, path.Join(datadir.Blobs, task.FolderOf(each[0], each[1])))
 		}
 	}
 	return paths, errors.Join(namedErr, tasksErr)

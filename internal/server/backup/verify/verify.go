@@ -7,6 +7,7 @@ package verify
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 
@@ -25,24 +26,19 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// Services is what holds the data.
-type Services struct {
+// Checker is safe for concurrent use.
+type Checker struct {
 	*lifecycle.Stack
 	Templates *template.Service
 	Tasks     *task.Service
 	// Cluster is nil on a single server.
 	Cluster *cluster.Node
-}
-
-// Checker is safe for concurrent use.
-type Checker struct {
-	Services
-	peers nodepbconnect.VerifierClient
+	peers   nodepbconnect.VerifierClient
 }
 
 // New returns a checker, which in a cluster also serves the other nodes' checkers by RPC.
-func New(services Services) *Checker {
-	c := &Checker{Services: services}
+func New(stack *lifecycle.Stack, templates *template.Service, tasks *task.Service, node *cluster.Node) *Checker {
+	c := &Checker{Stack: stack, Templates: templates, Tasks: tasks, Cluster: node}
 	if c.Cluster != nil {
 		c.peers = cluster.NewClient(c.Cluster, nodepbconnect.NewVerifierClient)
 		cluster.Register[nodepbconnect.VerifierHandler](c.Cluster, nodepbconnect.NewVerifierHandler, c)
@@ -65,7 +61,7 @@ func (c *Checker) All(ctx context.Context) (rest.Verification, error) {
 	if err != nil {
 		return rest.Verification{}, err
 	}
-	parts := make([]rest.Verification, len(nodes))
+	parts := make([][]rest.Finding, len(nodes))
 	var calls sync.WaitGroup
 	for i, node := range nodes {
 		if node.ID != c.Cluster.ID {
@@ -74,29 +70,27 @@ func (c *Checker) All(ctx context.Context) (rest.Verification, error) {
 	}
 	whole, err := c.checkLocal(ctx, true)
 	calls.Wait()
-	for _, part := range parts {
-		whole.Findings = append(whole.Findings, part.Findings...)
-	}
+	whole.Findings = append(whole.Findings, slices.Concat(parts...)...)
 	return whole, err
 }
 
-func (c *Checker) checkNode(ctx context.Context, node string) rest.Verification {
+func (c *Checker) checkNode(ctx context.Context, node string) []rest.Finding {
 	var part rest.Verification
 	response, err := c.peers.Verify(cluster.To(ctx, node), connect.NewRequest(new(emptypb.Empty)))
 	if err == nil {
 		part, err = cluster.DecodeRecord[rest.Verification](response.Msg)
 	}
 	if err != nil {
-		part.Findings = []rest.Finding{
+		return []rest.Finding{
 			{Kind: rest.FindingKindNode, Name: model.NodeName(node), Status: rest.FindingStatusUnchecked, Detail: err.Error()},
 		}
 	}
-	return part
+	return part.Findings
 }
 
 // checkLocal checks this host's disk, and with shared also the database and the bucket.
 func (c *Checker) checkLocal(ctx context.Context, shared bool) (rest.Verification, error) {
-	r := &run{Services: c.Services, shared: shared, outcomes: map[string]outcome{}, images: map[string]bool{}}
+	r := &run{Checker: c, shared: shared, outcomes: map[string]outcome{}, images: map[string]bool{}}
 	r.Findings = []rest.Finding{}
 	steps := []func(context.Context) error{r.sandboxes, r.builds, r.builtIns, r.caches, r.volumes}
 	if shared {
@@ -115,7 +109,7 @@ func (c *Checker) checkLocal(ctx context.Context, shared bool) (rest.Verificatio
 
 // run is one pass over what a host can reach.
 type run struct {
-	Services
+	*Checker
 	rest.Verification
 	shared bool
 	// outcomes caches the result for each file, which many records may name.

@@ -1,4 +1,5 @@
-package server
+// Package datadir names the parts of a server's data directory, and locks it.
+package datadir
 
 import (
 	"errors"
@@ -7,33 +8,26 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-
-	"cubby/internal/storage/db"
 )
 
 // Names in the data directory.
 const (
-	lockFile      = "lock"
-	databaseFile  = db.FileName
-	serverKeyFile = db.KeyFileName
-	imagesDir     = "images"
-	blobsDir      = "blobs"
-	volumesDir    = "volumes"
-	machinesDir   = "machines"
+	LockFile = "lock"
+	Images   = "images"
+	Blobs    = "blobs"
+	Volumes  = "volumes"
+	Machines = "machines"
 )
 
-// ErrInUse means that another server has the data directory.
-var ErrInUse = errors.New("another Cubby server is using the data directory")
-
-// How lockDir takes a lock that another process holds.
+// How Lock takes a lock that another process holds.
 const (
-	refuseIfHeld = unix.F_SETLK
-	waitIfHeld   = unix.F_SETLKW
+	RefuseIfHeld = unix.F_SETLK
+	WaitIfHeld   = unix.F_SETLKW
 )
 
-// lockDir creates the directory if needed, and returns its real path. The lock ends when the file is closed or the
+// Lock creates the directory if needed, and returns its real path. The lock ends when the file is closed or the
 // process exits.
-func lockDir(dir string, ifHeld int) (path string, lock *os.File, err error) {
+func Lock(dir string, ifHeld int) (path string, lock *os.File, err error) {
 	if os.Geteuid() != 0 {
 		return "", nil, errors.New("the server needs root, to make namespaces and cgroups: run it with sudo")
 	}
@@ -45,7 +39,7 @@ func lockDir(dir string, ifHeld int) (path string, lock *os.File, err error) {
 		path, err = filepath.EvalSymlinks(path)
 	}
 	if err == nil {
-		lock, err = os.OpenFile(filepath.Join(path, lockFile), os.O_CREATE|os.O_RDWR, 0o600)
+		lock, err = os.OpenFile(filepath.Join(path, LockFile), os.O_CREATE|os.O_RDWR, 0o600)
 	}
 	if err != nil {
 		return "", nil, err
@@ -54,7 +48,8 @@ func lockDir(dir string, ifHeld int) (path string, lock *os.File, err error) {
 	if err := unix.FcntlFlock(lock.Fd(), ifHeld, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
 		lock.Close()
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-			err = fmt.Errorf("%w %s: stop it, or choose another with --data-dir", ErrInUse, dir)
+			err = fmt.Errorf("another Cubby server is using the data directory %s: "+
+				"stop it, or choose another with --data-dir", dir)
 		}
 		return "", nil, err
 	}
