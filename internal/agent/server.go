@@ -85,9 +85,9 @@ func (s *server) envdRoutes() http.Handler {
 	handleService(filesystempbconnect.NewFilesystemHandler(s.files, rpcOptions))
 	handleService(jobpbconnect.NewJobsHandler(job.NewService(s.settings, s.spawner, s.root), rpcOptions))
 
-	mux.HandleFunc("GET /files", s.files.Download)
-	mux.HandleFunc("POST /files", s.files.Upload)
-	mux.HandleFunc("POST /files/compose", s.files.Compose)
+	mux.HandleFunc("GET /files", files.Route(s.files.Download))
+	mux.HandleFunc("POST /files", files.Route(s.files.Upload))
+	mux.HandleFunc("POST /files/compose", files.Route(s.files.Compose))
 	mux.Handle("GET /metrics", &metricsHandler{root: s.root, lastAt: time.Now()})
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("GET /envs", func(w http.ResponseWriter, _ *http.Request) {

@@ -29,17 +29,15 @@ const (
 var partialOrConditional = []string{"Range", "If-Range", "If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since"}
 
 // Download serves GET /files.
-func (s *Service) Download(w http.ResponseWriter, r *http.Request) {
+func (s *Service) Download(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
 	actor, err := s.settings.Actor(query.Get("username"))
 	if err != nil {
-		fail(w, err)
-		return
+		return err
 	}
 	file, info, err := openRegular(actor.Resolve(query.Get("path")))
 	if err != nil {
-		fail(w, err)
-		return
+		return err
 	}
 	defer file.Close()
 
@@ -49,7 +47,7 @@ func (s *Service) Download(w http.ResponseWriter, r *http.Request) {
 	if !compress && !plainOK {
 		rpc.WriteError(w, http.StatusNotAcceptable,
 			"accept the identity encoding, or gzip for a request without ranges and conditions")
-		return
+		return nil
 	}
 
 	header := w.Header()
@@ -76,6 +74,7 @@ func (s *Service) Download(w http.ResponseWriter, r *http.Request) {
 		// Abort the connection, so that the client cannot mistake a part for the whole file.
 		panic(http.ErrAbortHandler)
 	}
+	return nil
 }
 
 // sendGzip uses stateless compression, which avoids a megabyte of tables.

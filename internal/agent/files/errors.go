@@ -44,11 +44,14 @@ var statuses = map[connect.Code]int{
 	connect.CodeAlreadyExists:    http.StatusConflict,
 }
 
-// fail writes the error response of a /files request.
-func fail(w http.ResponseWriter, err error) {
-	status := cmp.Or(statuses[connect.CodeOf(withCode(err))], http.StatusInternalServerError)
-	if isDiskFull(err) {
-		status = http.StatusInsufficientStorage
+// Route makes a handler of a /files route, and writes its error as the response.
+func Route(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch err := serve(w, r); {
+		case isDiskFull(err):
+			rpc.WriteError(w, http.StatusInsufficientStorage, rpc.Message(err))
+		case err != nil:
+			rpc.WriteError(w, cmp.Or(statuses[connect.CodeOf(withCode(err))], http.StatusInternalServerError), rpc.Message(err))
+		}
 	}
-	rpc.WriteError(w, status, rpc.Message(err))
 }

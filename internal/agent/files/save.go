@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/agent/rpc"
-	"cubby/internal/agent/users"
 	"cubby/internal/agent/watch"
 	"cubby/internal/util/keylock"
 )
@@ -37,37 +36,37 @@ var uploadLocks keylock.Locks
 
 var errSymlink = errors.New("the path has become a symlink")
 
-// save writes content to a path, following symlinks. If the content cannot all be read or stored, an existing file is
+// write puts content at a path, following symlinks. If the content cannot all be read or stored, an existing file is
 // unchanged and no new file is left.
-func save(path string, content io.Reader, owner users.User, metadata map[string]string) error {
+func (u *upload) write(path string, content io.Reader) error {
 	buffer := transferBuffers.Get().(*[transferSize]byte)
 	defer transferBuffers.Put(buffer)
 	source := &blockReader{reader: content, buffer: buffer[:]}
 	if err := source.next(); err != nil {
 		return err
 	}
-	if err := store(path, source, owner, metadata); !errors.Is(err, errSymlink) {
+	if err := u.store(path, source); !errors.Is(err, errSymlink) {
 		return err
 	}
 	path, err := followLinks(path)
 	if err != nil {
 		return err
 	}
-	return store(path, source, owner, metadata)
+	return u.store(path, source)
 }
 
-// store is save for a path that is no symlink. It looks nothing up before it must, since an upload may have thousands
+// store is write for a path that is no symlink. It looks nothing up before it must, since an upload may have thousands
 // of files, and most of their time goes to system calls.
-func store(path string, source *blockReader, owner users.User, metadata map[string]string) error {
+func (u *upload) store(path string, source *blockReader) error {
 	unlock, _ := uploadLocks.Lock(context.Background(), path) // Only a cancelled wait fails.
 	defer unlock()
 	if file, err := openFile(path, newFileFlags); err == nil {
-		return fill(file, source, owner, metadata)
+		return u.fill(file, source)
 	}
 	old, err := os.Lstat(path)
 	switch {
 	case err != nil:
-		return create(path, source, owner, metadata)
+		return u.create(path, source)
 	case old.Mode()&fs.ModeSymlink != 0:
 		return errSymlink
 	case old.IsDir():
@@ -82,12 +81,12 @@ func store(path string, source *blockReader, owner users.User, metadata map[stri
 	if err != nil {
 		return err
 	}
-	if stat := old.Sys().(*syscall.Stat_t); stat.Uid != owner.UID || stat.Gid != owner.GID {
-		if err := os.Chown(path, int(owner.UID), int(owner.GID)); err != nil {
+	if stat := old.Sys().(*syscall.Stat_t); stat.Uid != u.actor.UID || stat.Gid != u.actor.GID {
+		if err := os.Chown(path, int(u.actor.UID), int(u.actor.GID)); err != nil {
 			return err
 		}
 	}
-	return replaceMetadata(path, metadata)
+	return replaceMetadata(path, u.metadata)
 }
 
 // followLinks returns the path that a write would reach.
@@ -111,15 +110,15 @@ func followLinks(path string) (string, error) {
 	return "", &fs.PathError{Op: "write", Path: path, Err: unix.ELOOP}
 }
 
-func create(path string, source *blockReader, owner users.User, metadata map[string]string) error {
-	if _, err := makeDirs(filepath.Dir(path), owner); err != nil {
+func (u *upload) create(path string, source *blockReader) error {
+	if _, err := makeDirs(filepath.Dir(path), u.actor.User); err != nil {
 		return err
 	}
 	file, err := openFile(path, newFileFlags)
 	if err != nil {
 		return err
 	}
-	return fill(file, source, owner, metadata)
+	return u.fill(file, source)
 }
 
 // openFile is for regular files. os.OpenFile would make four more system calls, to find that they cannot be polled.
@@ -136,14 +135,14 @@ func openFile(path string, flags int) (*os.File, error) {
 }
 
 // fill writes and closes a new file, and removes it on failure.
-func fill(file *os.File, source *blockReader, owner users.User, metadata map[string]string) error {
-	err := file.Chown(int(owner.UID), int(owner.GID))
+func (u *upload) fill(file *os.File, source *blockReader) error {
+	err := file.Chown(int(u.actor.UID), int(u.actor.GID))
 	if err == nil {
 		err = source.writeTo(file)
 	}
 	err = errors.Join(err, file.Close())
-	if err == nil && len(metadata) > 0 {
-		err = replaceMetadata(file.Name(), metadata)
+	if err == nil && len(u.metadata) > 0 {
+		err = replaceMetadata(file.Name(), u.metadata)
 	}
 	if err != nil {
 		_ = os.Remove(file.Name())

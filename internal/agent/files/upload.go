@@ -54,7 +54,7 @@ func (u *upload) save(name string, content io.Reader) error {
 	if u.paths[path] {
 		return rpc.Invalid("the upload names %q twice; only the first was written", path)
 	}
-	if err := save(path, content, u.actor.User, u.metadata); err != nil {
+	if err := u.write(path, content); err != nil {
 		return err
 	}
 	u.paths[path] = true
@@ -63,15 +63,15 @@ func (u *upload) save(name string, content io.Reader) error {
 }
 
 // Upload serves POST /files.
-func (s *Service) Upload(w http.ResponseWriter, r *http.Request) {
+func (s *Service) Upload(w http.ResponseWriter, r *http.Request) error {
 	files, err := s.receive(r)
 	// Drain after a success too: a form may have an epilogue, and the connection can then be reused.
 	_, _ = io.CopyN(io.Discard, r.Body, maxDrained)
 	if err != nil {
-		fail(w, err)
-		return
+		return err
 	}
 	rpc.WriteJSON(w, http.StatusOK, files)
+	return nil
 }
 
 func (s *Service) receive(r *http.Request) ([]savedFile, error) {
@@ -164,43 +164,35 @@ func (u *upload) saveForm(form *multipart.Reader, path string) error {
 }
 
 // Compose serves POST /files/compose, which concatenates files and keeps the sources.
-func (s *Service) Compose(w http.ResponseWriter, r *http.Request) {
-	file, err := s.compose(http.MaxBytesReader(w, r.Body, maxComposeRequest))
-	if err != nil {
-		fail(w, err)
-		return
-	}
-	rpc.WriteJSON(w, http.StatusOK, file)
-}
-
-func (s *Service) compose(body io.Reader) (savedFile, error) {
+func (s *Service) Compose(w http.ResponseWriter, r *http.Request) error {
 	var request struct {
 		SourcePaths []string `json:"source_paths"`
 		Destination string   `json:"destination"`
 		Username    string   `json:"username"`
 	}
-	if err := json.NewDecoder(body).Decode(&request); err != nil {
-		return savedFile{}, rpc.Invalid("read the request's JSON: %w", err)
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxComposeRequest)).Decode(&request); err != nil {
+		return rpc.Invalid("read the request's JSON: %w", err)
 	}
 	if n := len(request.SourcePaths); n == 0 || n > maxComposeSources {
-		return savedFile{}, rpc.Invalid("name 1 to %d source_paths, not %d", maxComposeSources, n)
+		return rpc.Invalid("name 1 to %d source_paths, not %d", maxComposeSources, n)
 	}
 	actor, err := s.settings.Actor(request.Username)
 	if err != nil {
-		return savedFile{}, err
+		return err
 	}
 	var sources []io.Reader
 	for _, path := range request.SourcePaths {
 		file, _, err := openRegular(actor.Resolve(path))
 		if err != nil {
-			return savedFile{}, err
+			return err
 		}
 		defer file.Close()
 		sources = append(sources, file)
 	}
 	u := &upload{actor: actor, paths: map[string]bool{}}
 	if err := u.save(request.Destination, io.MultiReader(sources...)); err != nil {
-		return savedFile{}, err
+		return err
 	}
-	return u.files[0], nil
+	rpc.WriteJSON(w, http.StatusOK, u.files[0])
+	return nil
 }
