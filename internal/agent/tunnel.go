@@ -12,12 +12,6 @@ import (
 
 var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 
-// halfCloser is a connection whose two directions end separately.
-type halfCloser interface {
-	net.Conn
-	CloseWrite() error
-}
-
 // tunnel serves CONNECT, by which the host reaches a server that listens only on loopback.
 func tunnel(w http.ResponseWriter, r *http.Request) {
 	target, err := netip.ParseAddrPort(r.Host)
@@ -37,14 +31,14 @@ func tunnel(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	outside := hijacked.(halfCloser)
+	outside := hijacked.(*trackedConn)
 	defer outside.Close()
 	if _, err := io.WriteString(outside, "HTTP/1.1 200 OK\r\n\r\n"); err != nil {
 		return
 	}
 	early := io.LimitReader(buffered, int64(buffered.Reader.Buffered()))
 
-	relay := func(to halfCloser, from io.Reader) {
+	relay := func(to *net.TCPConn, from io.Reader) {
 		// The wrappers hide splice, whose pipes hold more memory and take twice the system calls.
 		if _, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}); err != nil || to.CloseWrite() != nil {
 			_, _ = inside.Close(), outside.Close()
@@ -52,7 +46,7 @@ func tunnel(w http.ResponseWriter, r *http.Request) {
 	}
 	var inbound sync.WaitGroup
 	inbound.Go(func() { relay(inside, io.MultiReader(early, outside)) })
-	relay(outside, inside)
+	relay(outside.TCPConn, inside)
 	inbound.Wait()
 }
 

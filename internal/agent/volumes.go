@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"sync"
@@ -56,7 +55,7 @@ func (s *server) Mount(
 			return nil, rpc.Errorf(connect.CodeFailedPrecondition, "a volume cannot be mounted at %q: %v", path, err)
 		}
 	}
-	mounts.shares = maps.Clone(wanted)
+	mounts.shares = wanted
 	return connect.NewResponse(&controlpb.MountResponse{}), nil
 }
 

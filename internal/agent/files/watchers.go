@@ -106,12 +106,12 @@ func (s *Service) WatchDir(
 	if err := stream.Send(&filesystempb.WatchDirResponse{Event: start}); err != nil {
 		return err
 	}
-	pacer := rpc.NewPacer(req.Header(), func() error {
+	sendKeepalive := func() error {
 		keepalive := &filesystempb.WatchDirResponse_Keepalive{Keepalive: &filesystempb.WatchDirResponse_KeepAlive{}}
 		return stream.Send(&filesystempb.WatchDirResponse{Event: keepalive})
-	})
+	}
 	for {
-		if err := pacer.Wait(ctx, w.Ready()); err != nil {
+		if err := rpc.Await(ctx, req.Header(), w.Ready, sendKeepalive); err != nil {
 			return err
 		}
 		events, err := w.events()

@@ -93,15 +93,12 @@ func (c *codeContext) stop(cause error) {
 	}
 }
 
-func (c *codeContext) lockExec(ctx context.Context) bool {
-	c.waiting.Add(1)
-	defer c.waiting.Add(-1)
-	return c.execLock.Acquire(ctx, 1) == nil
-}
-
 // run executes a cell and reports all its events, including errors.
 func (c *codeContext) run(ctx context.Context, cell interpreterapi.Cell, report func(interpreterapi.Event)) {
-	if !c.lockExec(ctx) {
+	c.waiting.Add(1)
+	err := c.execLock.Acquire(ctx, 1)
+	c.waiting.Add(-1)
+	if err != nil {
 		return
 	}
 	k, lost, err := c.ensureKernel()

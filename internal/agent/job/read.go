@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"errors"
 
 	"connectrpc.com/connect"
 
@@ -24,14 +23,14 @@ func (s *Service) Read(
 	if err := stream.Send(nil); err != nil {
 		return err
 	}
-	pacer := rpc.NewPacer(req.Header(), func() error {
+	sendKeepalive := func() error {
 		return stream.Send(&jobpb.ReadResponse{Event: &jobpb.ReadResponse_Keepalive{Keepalive: &jobpb.ReadResponse_KeepAlive{}}})
-	})
+	}
 	_, endAtCall := j.log.Range()
 	for offset := req.Msg.GetOffset(); ctx.Err() == nil; {
 		batch, err := j.log.Read(offset)
 		if err != nil {
-			return logError(err)
+			return err
 		}
 		if err := sendBatch(stream, offset, batch); err != nil {
 			return err
@@ -43,7 +42,7 @@ func (s *Service) Read(
 		case !req.Msg.GetFollow() && offset >= endAtCall:
 			return nil
 		case batch.Changed != nil:
-			if err := pacer.Wait(ctx, batch.Changed); err != nil {
+			if err := rpc.Await(ctx, req.Header(), batch.Changed, sendKeepalive); err != nil {
 				return err
 			}
 		}
@@ -68,11 +67,4 @@ func sendBatch(stream *connect.ServerStream[jobpb.ReadResponse], offset uint64, 
 		}
 	}
 	return nil
-}
-
-func logError(err error) error {
-	if errors.Is(err, spool.ErrBeyondEnd) {
-		return connect.NewError(connect.CodeOutOfRange, err)
-	}
-	return err
 }

@@ -195,7 +195,7 @@ func (s *Service) Acknowledge(
 	case req.Msg.GetEnd():
 		err = s.deleteEnded(j)
 	default:
-		err = logError(j.log.Free(req.Msg.GetOffset()))
+		err = j.log.Free(req.Msg.GetOffset())
 	}
 	return rpc.Reply(&jobpb.AcknowledgeResponse{}, err)
 }

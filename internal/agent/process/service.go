@@ -101,12 +101,12 @@ func (c *command) relay(ctx context.Context, header http.Header, r *reader, send
 	if err := send(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Start{Start: start}}); err != nil {
 		return err
 	}
-	pacer := rpc.NewPacer(header, func() error {
+	sendKeepalive := func() error {
 		keepalive := &processpb.ProcessEvent_Keepalive{Keepalive: &processpb.ProcessEvent_KeepAlive{}}
 		return send(&processpb.ProcessEvent{Event: keepalive})
-	})
+	}
 	for {
-		if err := pacer.Wait(ctx, r.ready); err != nil {
+		if err := rpc.Await(ctx, header, r.ready, sendKeepalive); err != nil {
 			return err
 		}
 		chunks, end, err := c.feed.take(r)

@@ -3,14 +3,14 @@
 package spool
 
 import (
-	"errors"
 	"fmt"
 	"sort"
 	"sync"
-)
 
-// ErrBeyondEnd means that an offset lies past everything written so far.
-var ErrBeyondEnd = errors.New("the offset is beyond the end of the output")
+	"connectrpc.com/connect"
+
+	"cubby/internal/agent/rpc"
+)
 
 // workingPages stay in memory even when the disk has room, so that output which
 // is short, or promptly freed, never touches it.
@@ -201,7 +201,7 @@ func (s *Spool) Read(offset uint64) (Batch, error) {
 
 func (s *Spool) checkOffsetLocked(offset uint64) error {
 	if offset > s.next {
-		return fmt.Errorf("%w: %d is past %d", ErrBeyondEnd, offset, s.next)
+		return rpc.Errorf(connect.CodeOutOfRange, "the offset is beyond the end of the output: %d is past %d", offset, s.next)
 	}
 	return nil
 }

@@ -2,9 +2,9 @@ package spool
 
 import (
 	"bytes"
-	"errors"
 	"testing"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 )
@@ -104,7 +104,7 @@ func TestSpoolMatchesAPlainLog(t *testing.T) {
 				}
 			},
 		})
-		if _, err := s.Read(uint64(len(data)) + 1); !errors.Is(err, ErrBeyondEnd) {
+		if _, err := s.Read(uint64(len(data)) + 1); connect.CodeOf(err) != connect.CodeOutOfRange {
 			t.Fatalf("a read beyond the end gave %v", err)
 		}
 		if err := s.Free(uint64(len(data))); err != nil || disk.open != 0 {

@@ -1,7 +1,6 @@
 package users
 
 import (
-	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -23,7 +22,7 @@ func TestBOMAndCRLFAreIgnored(t *testing.T) {
 			}
 		}
 		for _, name := range []string{"broken", "1234", ""} {
-			if _, err := accounts.Lookup(name); !errors.Is(err, ErrUnknown) {
+			if _, err := accounts.Lookup(name); err == nil || !strings.HasPrefix(err.Error(), "no such user") {
 				t.Errorf("%q gives %v", name, err)
 			}
 		}

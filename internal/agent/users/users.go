@@ -16,9 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrUnknown means that the passwd file has no such user.
-var ErrUnknown = errors.New("no such user")
-
 // User is an account that commands run as and files belong to.
 type User struct {
 	Name     string
@@ -97,7 +94,7 @@ func (a *Accounts) Lookup(name string) (User, error) {
 		user, ok = a.byName[a.userNames[uid]]
 	}
 	if !ok {
-		return User{}, fmt.Errorf("%w: %q is not in the sandbox's /etc/passwd", ErrUnknown, name)
+		return User{}, fmt.Errorf("no such user: %q is not in the sandbox's /etc/passwd", name)
 	}
 	user.Groups = append([]uint32{user.GID}, a.memberships[user.Name]...)
 	slices.Sort(user.Groups)

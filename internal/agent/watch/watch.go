@@ -33,8 +33,9 @@ type Event = filesystempb.FilesystemEvent
 
 // Watcher queues changes until they are taken.
 type Watcher struct {
+	// Ready signals when Take may have something new.
+	Ready   wait.Signal
 	file    *os.File
-	ready   wait.Signal
 	stopped chan struct{}
 
 	mu    sync.Mutex
@@ -48,7 +49,7 @@ func Start(root string, recursive bool) (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: start inotify: %w", ErrLimit, err)
 	}
-	w := &Watcher{file: os.NewFile(uintptr(fd), "inotify"), ready: wait.NewSignal(), stopped: make(chan struct{})}
+	w := &Watcher{file: os.NewFile(uintptr(fd), "inotify"), Ready: wait.NewSignal(), stopped: make(chan struct{})}
 	raw, err := w.file.SyscallConn()
 	if err != nil {
 		return nil, errors.Join(err, w.file.Close())
@@ -77,7 +78,7 @@ func (w *Watcher) run(dirs *tree) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.err = err
-	w.ready.Notify()
+	w.Ready.Notify()
 }
 
 func (w *Watcher) push(name string, kind filesystempb.EventType) error {
@@ -90,12 +91,9 @@ func (w *Watcher) push(name string, kind filesystempb.EventType) error {
 		return fmt.Errorf("%w: more than %d changes were waiting; watch again and read them sooner", ErrLimit, maxQueued)
 	}
 	w.queue = append(w.queue, &Event{Name: name, Type: kind})
-	w.ready.Notify()
+	w.Ready.Notify()
 	return nil
 }
-
-// Ready signals when Take may have something new.
-func (w *Watcher) Ready() <-chan struct{} { return w.ready }
 
 // Take returns and clears the queued events. A failed watcher returns its error once its queue is empty.
 func (w *Watcher) Take() ([]*Event, error) {
@@ -107,7 +105,7 @@ func (w *Watcher) Take() ([]*Event, error) {
 		return nil, w.err
 	}
 	if w.err != nil {
-		w.ready.Notify()
+		w.Ready.Notify()
 	}
 	return events, nil
 }

@@ -159,11 +159,6 @@ func (c *Client) Interrupt() error {
 	return err
 }
 
-func (c *Client) send(to *socket, kind string, content map[string]any) (id string, err error) {
-	id = rand.Text()
-	return id, to.send(encode(c.key, c.sessionID, id, kind, content)...)
-}
-
 // Close closes the sockets, and leaves the Jupyter kernel running.
 func (c *Client) Close() {
 	for _, each := range []*socket{c.shell, c.control, c.iopub} {

@@ -2,6 +2,7 @@ package jupyter
 
 import (
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -55,19 +56,22 @@ type header struct {
 	Version  string `json:"version"`
 }
 
-func encode(key, sessionID, id, kind string, content map[string]any) [][]byte {
+// send signs and sends a request, and returns its id.
+func (c *Client) send(to *socket, kind string, content map[string]any) (id string, err error) {
+	id = rand.Text()
 	// Marshal cannot fail on strings and booleans.
 	body, _ := json.Marshal(content)
 	date := time.Now().UTC().Format("2006-01-02T15:04:05.000000Z")
 	head, _ := json.Marshal(header{
-		ID: id, Type: kind, Session: sessionID, Username: "cubby", Date: date, Version: protocolVersion,
+		ID: id, Type: kind, Session: c.sessionID, Username: "cubby", Date: date, Version: protocolVersion,
 	})
 	signed := [][]byte{head, []byte("{}"), []byte("{}"), body}
-	signature := hmac.New(sha256.New, []byte(key))
+	signature := hmac.New(sha256.New, []byte(c.key))
 	for _, frame := range signed {
 		signature.Write(frame)
 	}
-	return append([][]byte{[]byte(delimiter), hex.AppendEncode(nil, signature.Sum(nil))}, signed...)
+	frames := append([][]byte{[]byte(delimiter), hex.AppendEncode(nil, signature.Sum(nil))}, signed...)
+	return id, to.send(frames...)
 }
 
 // decode checks no signature: the Jupyter kernel runs the sandbox's code, so its messages are untrusted either way.
