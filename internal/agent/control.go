@@ -5,10 +5,13 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"os"
+	"slices"
 
 	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
+	"cubby/internal/agent/procfs"
 	"cubby/internal/agent/rpc"
 	"cubby/internal/agent/settings"
 	"cubby/internal/agent/spawn"
@@ -74,6 +77,27 @@ func (s *server) killGroups(groups []int32, reason string) error {
 	}
 	s.spawner.KillGroups(groups, reason)
 	return nil
+}
+
+// Idle reports whether nothing would happen in the sandbox before its next request, so that the host may save it.
+func (s *server) Idle(
+	context.Context, *connect.Request[controlpb.IdleRequest],
+) (*connect.Response[controlpb.IdleResponse], error) {
+	// A watched directory of a volume could be removed meanwhile, and the saved memory then not be restored.
+	idle := !s.files.IsWatching()
+	// One scan misses a process that forks and exits under it, as a daemon does.
+	for range 2 {
+		idle = idle && !hasUserProcess(procfs.List(), os.Getpid(), s.interpreter.UnusedKernels())
+	}
+	return connect.NewResponse(&controlpb.IdleResponse{Idle: idle}), nil
+}
+
+// hasUserProcess reports whether the agent has any descendant besides its own helpers. Orphans become the
+// agent's children, so one generation tells; the threads of a microVM's kernel descend from neither.
+func hasUserProcess(all []procfs.Process, agent int, helpers []int) bool {
+	return slices.ContainsFunc(all, func(process procfs.Process) bool {
+		return process.Parent == agent && !slices.Contains(helpers, process.Pid) || slices.Contains(helpers, process.Parent)
+	})
 }
 
 // applyLayer serves PUT /layer, which restores a filesystem snapshot into a newly booted sandbox.
