@@ -33,7 +33,6 @@ type Service struct {
 	polled sync.Map
 }
 
-// NewService returns a service with no watchers.
 func NewService(store *settings.Store) *Service {
 	return &Service{settings: store}
 }
@@ -46,7 +45,6 @@ func (s *Service) resolve(header http.Header, path string) (settings.Actor, stri
 	return actor, actor.Resolve(path), nil
 }
 
-// Stat returns the entry for one path.
 func (s *Service) Stat(
 	_ context.Context, req *connect.Request[filesystempb.StatRequest],
 ) (*connect.Response[filesystempb.StatResponse], error) {

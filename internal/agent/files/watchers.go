@@ -57,7 +57,6 @@ func (s *Service) startWatcher(header http.Header, request watchRequest) (*watch
 	return &watcher{Watcher: changes, root: root, includeEntry: request.GetIncludeEntry(), accounts: actor.Accounts}, nil
 }
 
-// IsWatching reports whether any directory is being watched.
 func (s *Service) IsWatching() bool { return s.watching.Load() > 0 }
 
 func (s *Service) stopWatcher(w *watcher) {

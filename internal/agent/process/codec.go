@@ -14,7 +14,6 @@ import (
 // scan for characters to escape.
 type JSONCodec struct{}
 
-// Name implements connect.Codec.
 func (JSONCodec) Name() string { return "json" }
 
 // Unmarshal implements connect.Codec. It ignores unknown fields, which newer clients may send.
@@ -22,7 +21,6 @@ func (JSONCodec) Unmarshal(data []byte, value any) error {
 	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, value.(proto.Message))
 }
 
-// Marshal implements connect.Codec.
 func (c JSONCodec) Marshal(value any) ([]byte, error) { return c.MarshalAppend(nil, value) }
 
 // MarshalAppend lets Connect supply a buffer from its pool.

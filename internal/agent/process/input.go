@@ -45,7 +45,6 @@ func (s *Service) StreamInput(
 	return rpc.Reply(&processpb.StreamInputResponse{}, stream.Err())
 }
 
-// CloseStdin ends a command's input.
 func (s *Service) CloseStdin(
 	_ context.Context, req *connect.Request[processpb.CloseStdinRequest],
 ) (*connect.Response[processpb.CloseStdinResponse], error) {

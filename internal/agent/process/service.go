@@ -27,7 +27,6 @@ type Service struct {
 	live, ended []*command
 }
 
-// NewService returns a service with no commands.
 func NewService(store *settings.Store, spawner *spawn.Spawner) *Service {
 	return &Service{settings: store, spawner: spawner}
 }

@@ -18,7 +18,6 @@ const (
 	maxEnded = 4096
 )
 
-// command is a process with its tag and output feed.
 type command struct {
 	process *spawn.Process
 	feed    *feed
@@ -36,7 +35,6 @@ func (c *command) matches(selector *processpb.ProcessSelector) bool {
 	return c.process.Pid() == int(selector.GetPid())
 }
 
-// markEnded moves a command from live to ended.
 func (s *Service) markEnded(c *command) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -27,7 +27,6 @@ type Values struct {
 	Workdir string
 }
 
-// Store holds the current Values.
 type Store struct {
 	accounts *users.Database
 	values   atomic.Pointer[Values]

@@ -52,7 +52,6 @@ func (p *Process) CloseInput() error {
 	return nil
 }
 
-// Resize sets the size of the process's terminal.
 func (p *Process) Resize(terminal *processpb.PTY) error {
 	if !p.isTerminal {
 		return rpc.Invalid("process %d has no terminal to resize", p.pid)

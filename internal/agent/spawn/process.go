@@ -60,7 +60,6 @@ func newProcess(command Command, streams *stdio) *Process {
 // Pid returns the process id, which is also its process group id and Unix session id.
 func (p *Process) Pid() int { return p.pid }
 
-// IsTerminal reports whether the process runs on a terminal.
 func (p *Process) IsTerminal() bool { return p.isTerminal }
 
 // Exited returns a channel that is closed once the process has exited. More output may follow.

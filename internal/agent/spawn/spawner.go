@@ -55,7 +55,6 @@ type Command struct {
 	Ended func(*processpb.ProcessEvent_EndEvent)
 }
 
-// Spawner starts processes.
 type Spawner struct {
 	limit processLimit
 

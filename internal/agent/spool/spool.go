@@ -16,7 +16,6 @@ import (
 // is short, or promptly freed, never touches it.
 const workingPages = 2
 
-// Options configure a spool.
 type Options struct {
 	// PageSize is the unit in which output is written to disk or dropped.
 	PageSize int
@@ -52,7 +51,6 @@ type Spool struct {
 	changed chan struct{}
 }
 
-// New returns an empty spool.
 func New(options Options) *Spool {
 	return &Spool{options: options, disk: disk{open: options.OpenFile, slotSize: options.PageSize}}
 }

@@ -110,7 +110,6 @@ func (w *Watcher) Take() ([]*Event, error) {
 	return events, nil
 }
 
-// Close stops the watcher.
 func (w *Watcher) Close() {
 	_ = w.file.Close()
 	<-w.stopped

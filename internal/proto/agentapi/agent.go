@@ -62,7 +62,6 @@ const RestoringFilesOption = 0x43554259
 // MountVolumesOption is another such option. It mounts VolumesDir, if the host has just begun to serve that.
 const MountVolumesOption = RestoringFilesOption + 1
 
-// The MAC addresses of the gateway and the sandbox.
 var (
 	GatewayMAC = net.HardwareAddr{2, 0, 0, 0, 0, 1}
 	GuestMAC   = net.HardwareAddr{2, 0, 0, 0, 0, 2}

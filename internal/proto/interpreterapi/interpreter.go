@@ -25,7 +25,6 @@ type Context struct {
 // EventType says which fields of an Event are set.
 type EventType string
 
-// The types of event.
 const (
 	TypeCount     EventType = "number_of_executions"
 	TypeStdout    EventType = "stdout"

@@ -16,7 +16,6 @@ const (
 	delimiter = "<IDS|MSG>"
 )
 
-// Message is a message from a Jupyter kernel.
 type Message struct {
 	Type string
 	// Parent is the id of the request that caused the message.
