@@ -58,7 +58,8 @@ func (m *machine) watchDisk() (err error) {
 	if m.Reserved {
 		return nil
 	}
-	folder, err := takeFromWatchdog(m.Dir)
+	// Any watchdog leaves the container alone while this lock is held.
+	folder, err := m.LockDir(unix.LOCK_EX)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package container
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -45,13 +44,14 @@ type machine struct {
 }
 
 func (m *machine) watch() error {
-	if m.Watch() != nil {
-		return errors.New(m.Cause())
+	if err := m.Watch(m.Cause); err != nil {
+		return err
 	}
 	if err := m.watchDisk(); err != nil {
 		return err
 	}
-	go m.WatchMemory(m.ReadMemory, m.stopLargest)
+	m.StopLargest = m.stopLargest
+	go m.WatchMemory(m.ReadMemory)
 	return nil
 }
 
@@ -155,8 +155,4 @@ func (m *machine) stopLargest(ctx context.Context, bytes int64) (groups []int32,
 			process.Close()
 		}
 	}, err
-}
-
-func (m *machine) KillLargest(ctx context.Context, bytes int64, notify runtime.MemoryKill) error {
-	return hostenv.StopLargest(m.stopLargest).KillLargest(ctx, bytes, notify)
 }

@@ -114,18 +114,6 @@ func startWatchdog(stateDir string) (cmd *exec.Cmd, input *os.File, err error) {
 	return cmd, input, nil
 }
 
-// takeFromWatchdog makes any watchdog leave a container alone until the returned file is closed.
-func takeFromWatchdog(dir string) (*os.File, error) {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
-		return nil, errors.Join(os.NewSyscallError("flock", err), folder.Close())
-	}
-	return folder, nil
-}
-
 // markHeld tells the watchdog whether it may thaw the container. Changing a file's size works on a full disk.
 func markHeld(dir string, held bool) {
 	var size int64

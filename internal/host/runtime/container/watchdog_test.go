@@ -57,7 +57,7 @@ func newFixture(t *testing.T) fixture {
 // outgrowHost allocates more than the host can give.
 func (g fixture) outgrowHost() {
 	// The watchdog must not reserve the room between the allocation and the host's shrinking.
-	lock, err := takeFromWatchdog(g.Dir)
+	lock, err := g.LockDir(unix.LOCK_EX)
 	g.must(err)
 	defer lock.Close()
 	root, err := g.disk.OpenFolder(".")

@@ -82,7 +82,7 @@ func (m *machine) SaveCost(memory bool) int64 {
 // withRaisedLimit raises the memory limit for a save, and passes save a lock for its driver to inherit. A driver
 // keeps running when its request is cancelled or its server dies, so the limit stays raised while the lock is held.
 func (m *machine) withRaisedLimit(save func(lock *os.File) error) error {
-	lock, err := m.lockDir(syscall.LOCK_SH)
+	lock, err := m.LockDir(syscall.LOCK_SH)
 	if err != nil {
 		return err
 	}
@@ -107,23 +107,11 @@ func (m *machine) withRaisedLimit(save func(lock *os.File) error) error {
 	return nil
 }
 
-func (m *machine) lockDir(how int) (*os.File, error) {
-	dir, err := os.Open(m.Dir)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(dir.Fd()), how); err != nil {
-		dir.Close()
-		return nil, os.NewSyscallError("flock", err)
-	}
-	return dir, nil
-}
-
 // lowerLimit brings the memory limit back down after a start, an
 // adoption or a save. It gives up if a later save begins.
 func (m *machine) lowerLimit(saves int) {
 	for ; m.Alive.Err() == nil; m.Sleep(heapPollInterval) {
-		if lock, err := m.lockDir(syscall.LOCK_EX | syscall.LOCK_NB); err == nil {
+		if lock, err := m.LockDir(syscall.LOCK_EX | syscall.LOCK_NB); err == nil {
 			lock.Close()
 			break
 		}

@@ -3,14 +3,12 @@ package gvisor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/hostenv"
 )
 
@@ -33,11 +31,12 @@ type machine struct {
 }
 
 func (m *machine) watch() error {
-	if m.Watch() != nil {
-		return errors.New(m.Cause())
+	if err := m.Watch(m.Cause); err != nil {
+		return err
 	}
 	go m.lowerLimit(0)
-	go m.WatchMemory(m.gauge, m.stopLargest)
+	m.StopLargest = m.stopLargest
+	go m.WatchMemory(m.gauge)
 	return nil
 }
 
@@ -64,14 +63,6 @@ func (m *machine) stopLargest(ctx context.Context, bytes int64) (groups []int32,
 		time.AfterFunc(exitTime, func() { m.Main.Signal(TrimSignal) })
 	}, err
 }
-
-func (m *machine) KillLargest(ctx context.Context, bytes int64, notify runtime.MemoryKill) error {
-	return hostenv.StopLargest(m.stopLargest).KillLargest(ctx, bytes, notify)
-}
-
-// SetHalted stops gVisor's kernel, without which a guest process can only compute.
-// Unlike a driver's halt it starts no process, so it is quick for hundreds of machines.
-func (m *machine) SetHalted(halted bool) { m.SetStopped(halted) }
 
 func (m *machine) Cause() string {
 	return cmp.Or(m.LimitHit(), m.errorOutput(), "its kernel was stopped")

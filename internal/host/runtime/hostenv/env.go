@@ -44,6 +44,8 @@ type Env struct {
 	// PID and Main are the main process, once Watch has found it.
 	PID  int
 	Main *cgroup.Process
+	// StopLargest is nil for a runtime with no OOM watcher on the host.
+	StopLargest StopLargest
 
 	stateDir  *StateDir
 	link      *link.Link
@@ -75,17 +77,33 @@ func (e *Env) ReadJSON(name string, value any) error { return ReadJSON(e.Path(na
 // ReadRecord loads the Record from Dir.
 func (e *Env) ReadRecord() error { return e.ReadJSON(recordFile, &e.Record) }
 
+// LockDir takes a flock on the machine's folder, which lasts until the returned file is closed.
+func (e *Env) LockDir(how int) (*os.File, error) {
+	dir, err := os.Open(e.Dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(dir.Fd()), how); err != nil {
+		dir.Close()
+		return nil, os.NewSyscallError("flock", err)
+	}
+	return dir, nil
+}
+
 // CreateLink creates the link, and returns the machine's end for the caller to pass on and close.
 func (e *Env) CreateLink(create func(pin string) (*link.Link, *os.File, error)) (end *os.File, err error) {
 	e.link, end, err = create(e.Path(pinFile))
 	return end, err
 }
 
-// Watch ends Alive when a process in PIDsFile exits. It fails if one has exited already.
-func (e *Env) Watch() error {
+// Watch ends Alive when a process in PIDsFile exits. If one has exited already, it fails with the machine's cause.
+func (e *Env) Watch(cause func() string) error {
 	var pids []int
 	err := e.ReadJSON(PIDsFile, &pids)
-	return errors.Join(err, e.watch(pids...))
+	if errors.Join(err, e.watch(pids...)) != nil {
+		return errors.New(cause())
+	}
+	return nil
 }
 
 // WatchAlso adds a process to PIDsFile, and watches it too.
@@ -123,15 +141,6 @@ func (e *Env) watch(pids ...int) (err error) {
 // Sleep returns after length, or earlier if the machine ends.
 func (e *Env) Sleep(length time.Duration) { _ = wait.For(e.Alive, length) }
 
-// SetStopped stops the main process with a signal, or continues it.
-func (e *Env) SetStopped(stopped bool) {
-	if stopped {
-		e.Main.Signal(syscall.SIGSTOP)
-	} else {
-		e.Main.Signal(syscall.SIGCONT)
-	}
-}
-
 // MaxFileBytes bounds the apparent size of the files that a machine saves.
 func (e *Env) MaxFileBytes() int64 { return e.Size.DiskBytes() + holeAllowance }
 
@@ -140,6 +149,16 @@ func (e *Env) MaxFileBytes() int64 { return e.Size.DiskBytes() + holeAllowance }
 func (e *Env) Link() runtime.Link { return e.link }
 
 func (e *Env) Done() <-chan struct{} { return e.Alive.Done() }
+
+// SetHalted stops the main process with a signal, or continues it. Without gVisor's kernel a guest process can only
+// compute. Unlike a driver's halt this starts no process, so it is quick for hundreds of machines.
+func (e *Env) SetHalted(halted bool) {
+	if halted {
+		e.Main.Signal(syscall.SIGSTOP)
+	} else {
+		e.Main.Signal(syscall.SIGCONT)
+	}
+}
 
 func (e *Env) Promote() error { return e.Cgroup.SetBackground(false) }
 
@@ -167,17 +186,11 @@ func (e *Env) Place(map[string]string) error { return nil }
 // These are for a runtime without LateWrites.
 func (e *Env) Flush() error        { return nil }
 func (e *Env) HasLostWrites() bool { return false }
-func (e *Env) IsDiskFull() bool    { return false }
 
 // SaveCost implements runtime.Machine, for a runtime that streams its state.
 func (e *Env) SaveCost(bool) int64 { return 0 }
 
 func (e *Env) IsEmulated() bool { return false }
-
-// KillLargest implements runtime.Machine, for a runtime with no OOM watcher on the host.
-func (e *Env) KillLargest(context.Context, int64, runtime.MemoryKill) error {
-	return errors.ErrUnsupported
-}
 
 func (e *Env) HasReservedDisk() bool { return e.Reserved }
 

@@ -2,6 +2,7 @@ package hostenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -57,7 +58,7 @@ func (e *Env) ReadMemory() (Reading, bool) {
 
 // WatchMemory runs the OOM watcher until the machine ends. It sleeps until the
 // machine nears its limit, and then polls often enough to see the limit passed.
-func (e *Env) WatchMemory(gauge Gauge, stop StopLargest) {
+func (e *Env) WatchMemory(gauge Gauge) {
 	limit := memoryLimit(e.Size)
 	// Memory that no kill frees, such as a tmpfs, is tolerated until it grows, so that its owner can clean up.
 	tolerated := limit
@@ -72,7 +73,7 @@ func (e *Env) WatchMemory(gauge Gauge, stop StopLargest) {
 			e.lastCharged.Store(memory.Charged)
 		}
 		if memory.Charged > tolerated {
-			tolerated = max(limit, e.freeMemory(gauge, stop, memory.Charged)+agentAllowance)
+			tolerated = max(limit, e.freeMemory(gauge, memory.Charged)+agentAllowance)
 			continue
 		}
 		tolerated = min(tolerated, max(limit, memory.Charged+agentAllowance))
@@ -87,9 +88,9 @@ func (e *Env) WatchMemory(gauge Gauge, stop StopLargest) {
 
 // freeMemory kills the largest process groups, to leave a fifth of the memory free.
 // It returns the memory still in use if that is over the limit, and otherwise 0.
-func (e *Env) freeMemory(gauge Gauge, stop StopLargest, used int64) (remaining int64) {
+func (e *Env) freeMemory(gauge Gauge, used int64) (remaining int64) {
 	limit := memoryLimit(e.Size)
-	if err := stop.KillLargest(e.Alive, used-limit*4/5, e.ReportMemoryKill); err != nil {
+	if err := e.KillLargest(e.Alive, used-limit*4/5, e.ReportMemoryKill); err != nil {
 		if e.Alive.Err() == nil {
 			slog.Warn("cannot free a machine's memory", "machine", e.ID, "error", err)
 		}
@@ -107,11 +108,13 @@ func (e *Env) freeMemory(gauge Gauge, stop StopLargest, used int64) (remaining i
 	return remaining
 }
 
-// KillLargest implements runtime.Machine's method of that name with stop.
-func (stop StopLargest) KillLargest(ctx context.Context, bytes int64, notify runtime.MemoryKill) error {
+func (e *Env) KillLargest(ctx context.Context, bytes int64, notify runtime.MemoryKill) error {
+	if e.StopLargest == nil {
+		return errors.ErrUnsupported
+	}
 	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
-	groups, kill, err := stop(ctx, bytes)
+	groups, kill, err := e.StopLargest(ctx, bytes)
 	if err != nil {
 		return err
 	}

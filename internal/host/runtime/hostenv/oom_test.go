@@ -25,6 +25,7 @@ func TestPageCacheAtTheLimitDoesNotBlameTheMachine(t *testing.T) {
 	} {
 		e := new(StateDir).newEnv("machine")
 		e.Size, e.Cgroup = model.Size{CPUs: 1, MemoryMB: 256}, cgroup.Group{Dirs: map[string]string{"memory": dir}}
+		e.StopLargest = func(context.Context, int64) ([]int32, func(), error) { return nil, nil, os.ErrProcessDone }
 		e.WatchMemory(func() (reading Reading, ok bool) {
 			if len(readingsMB) == 0 {
 				e.stop()
@@ -33,7 +34,7 @@ func TestPageCacheAtTheLimitDoesNotBlameTheMachine(t *testing.T) {
 			reading.Charged = readingsMB[0] << 20
 			readingsMB = readingsMB[1:]
 			return reading, true
-		}, func(context.Context, int64) ([]int32, func(), error) { return nil, nil, os.ErrProcessDone })
+		})
 		if got := e.LimitHit(); !strings.Contains(got, want) {
 			t.Errorf("want %q, got %q", want, got)
 		}

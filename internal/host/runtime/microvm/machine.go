@@ -3,7 +3,6 @@ package microvm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"strconv"
@@ -76,20 +75,11 @@ func newMachine(env *hostenv.Env) *machine {
 	return &machine{Env: env, rpc: rpc, controlLock: make(chan struct{}, 1), saving: make(chan struct{}, 1)}
 }
 
-func (m *machine) watch() error {
-	if m.Watch() != nil {
-		return errors.New(m.Cause())
-	}
-	return nil
-}
-
 func (m *machine) Cause() string {
 	return cmp.Or(m.LimitHit(), hostenv.FirstLine(m.Console), "its kernel was stopped")
 }
 
 func (m *machine) IsEmulated() bool { return m.config.Emulated }
-
-func (m *machine) SetHalted(halted bool) { m.SetStopped(halted) }
 
 func (m *machine) whileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)

@@ -150,7 +150,7 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 	}
 	m := newMachine(env)
 	if err = m.ReadJSON(configFile, &m.config); err == nil {
-		err = m.watch()
+		err = m.Watch(m.Cause)
 	}
 	if err != nil {
 		m.Abandon()

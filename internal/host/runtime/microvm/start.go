@@ -167,7 +167,7 @@ func (m *machine) launch(options runtime.Options, bootDir string, disks [vmlayou
 	if err := m.WriteJSON(hostenv.PIDsFile, pids); err != nil {
 		return err
 	}
-	return m.watch()
+	return m.Watch(m.Cause)
 }
 
 // pipeFromFile returns a pipe with a file's content. Newer versions of
