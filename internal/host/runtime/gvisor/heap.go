@@ -2,7 +2,6 @@ package gvisor
 
 import (
 	"log/slog"
-	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -79,32 +78,17 @@ func (m *machine) SaveCost(memory bool) int64 {
 	return driverMemory + used.Anonymous/2
 }
 
-// withRaisedLimit raises the memory limit for a save, and passes save a lock for its driver to inherit. A driver
-// keeps running when its request is cancelled or its server dies, so the limit stays raised while the lock is held.
-func (m *machine) withRaisedLimit(save func(lock *os.File) error) error {
-	lock, err := m.LockDir(syscall.LOCK_SH)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
+// raiseLimit raises the memory limit for a save, whose caller has locked the machine's folder. The limit
+// comes down again once that lock is free, even after an error.
+func (m *machine) raiseLimit() error {
 	m.heap.resizing.Lock()
+	defer m.heap.resizing.Unlock()
 	m.heap.saves++
-	saves := m.heap.saves
 	m.heap.allow(0)
-	err = m.Cgroup.SetMemoryLimit(ceiling(m.Size, peakHeap(m.Size)))
+	err := m.Cgroup.SetMemoryLimit(ceiling(m.Size, peakHeap(m.Size)))
 	m.Main.Signal(SaveSignal)
-	m.heap.resizing.Unlock()
-
-	go m.lowerLimit(saves)
-	if err == nil {
-		err = save(lock)
-	}
-	if err != nil {
-		return err
-	}
-	// The driver keeps running, but only to keep the machine halted.
-	_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN)
-	return nil
+	go m.lowerLimit(m.heap.saves)
+	return err
 }
 
 // lowerLimit brings the memory limit back down after a start, an

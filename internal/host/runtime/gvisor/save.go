@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io"
 	"os"
+	"syscall"
 
+	"cubby/internal/host/runtime/hostenv"
 	"cubby/internal/model"
 )
 
@@ -17,16 +19,27 @@ func (m *machine) Save(ctx context.Context, target model.SaveTarget) (resume fun
 	if m.IsDiskFull() {
 		return nil, errDiskFull
 	}
-	ctx, stop := m.untilDiskIsFull(ctx)
+	ctx, stop := hostenv.UntilFull(ctx, m.IsDiskFull, DiskRetryInterval, errDiskFull)
 	defer stop()
 	if err := m.saveShareNames(target.Memory); err != nil {
 		return nil, err
 	}
-	err = m.withRaisedLimit(func(lock *os.File) (err error) {
-		resume, err = m.save(ctx, target, lock)
-		return err
-	})
-	return resume, asLostFile(err)
+	// The driver inherits this lock. It keeps running when its request is
+	// cancelled or its server dies, so the limit stays raised while the lock is held.
+	lock, err := m.LockDir(syscall.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	if err := m.raiseLimit(); err != nil {
+		return nil, err
+	}
+	if resume, err = m.save(ctx, target, lock); err != nil {
+		return nil, asLostFile(err)
+	}
+	// The driver keeps running, but only to keep the machine halted.
+	_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN)
+	return resume, nil
 }
 
 func (m *machine) save(ctx context.Context, target model.SaveTarget, lock *os.File) (func(), error) {

@@ -1,7 +1,6 @@
 package gvisor
 
 import (
-	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -9,8 +8,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"syscall"
-
-	"cubby/internal/util/wait"
 )
 
 // kernelFile returns a /proc path to an unlinked file that gVisor's kernel has open. The
@@ -68,17 +65,4 @@ func (m *machine) IsDiskFull() bool {
 	}
 	m.pastDiskRetries.Store(retries)
 	return false
-}
-
-// untilDiskIsFull returns a context that ends with errDiskFull once a store waits for space.
-func (m *machine) untilDiskIsFull(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	go func() {
-		for wait.For(ctx, DiskRetryInterval) == nil {
-			if m.IsDiskFull() {
-				cancel(errDiskFull)
-			}
-		}
-	}()
-	return ctx, func() { cancel(nil) }
 }

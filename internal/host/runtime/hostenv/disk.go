@@ -1,13 +1,16 @@
 package hostenv
 
 import (
+	"context"
 	"errors"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"cubby/internal/host/runtime"
 	"cubby/internal/storage/blockdev"
+	"cubby/internal/util/wait"
 )
 
 var errCannotReserve = errors.New("the data directory's file system cannot reserve room: move it to ext4 or XFS, " +
@@ -33,4 +36,17 @@ func (e *Env) ReserveDisk(path string, options runtime.Options) error {
 		options.OnReserved()
 	}
 	return err
+}
+
+// UntilFull returns a context that ends with cause once isDiskFull, which it polls, reports true.
+func UntilFull(ctx context.Context, isDiskFull func() bool, interval time.Duration, cause error) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		for wait.For(ctx, interval) == nil {
+			if isDiskFull() {
+				cancel(cause)
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
 }

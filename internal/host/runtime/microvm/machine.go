@@ -81,12 +81,6 @@ func (m *machine) Cause() string {
 
 func (m *machine) IsEmulated() bool { return m.config.Emulated }
 
-func (m *machine) whileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	forget := context.AfterFunc(m.Alive, cancel)
-	return ctx, func() { forget(); cancel() }
-}
-
 func (m *machine) control(ctx context.Context, use func(vmm.Control) error) error {
 	select {
 	case m.controlLock <- struct{}{}:

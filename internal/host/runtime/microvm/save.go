@@ -33,8 +33,6 @@ func (m *machine) Save(ctx context.Context, target model.SaveTarget) (func(), er
 	if target.Memory != "" && m.HasShares() {
 		return nil, errSharesNeedBoot
 	}
-	ctx, cancel := m.whileAlive(ctx)
-	defer cancel()
 	begun := false
 	err := m.unlessStalled(ctx, func(ctx context.Context) error {
 		select {

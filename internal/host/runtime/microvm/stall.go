@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"time"
 
+	"cubby/internal/host/runtime/hostenv"
 	"cubby/internal/host/runtime/microvm/vmm"
 	"cubby/internal/util/headroom"
-	"cubby/internal/util/wait"
 )
 
 // When the host has no space for a write, the VMM stops the machine and keeps the write pending. That is a stall.
@@ -64,17 +64,11 @@ func (m *machine) hostHasSpace() bool {
 	return headroom.Guard(dir).Expect(0) == nil
 }
 
-// unlessStalled runs work that needs a running machine, and cancels it with errStalled if the machine stalls.
+// unlessStalled runs work that needs a running machine, and cancels it if the machine ends or, with errStalled, stalls.
 func (m *machine) unlessStalled(ctx context.Context, work func(context.Context) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	go func() {
-		for wait.For(ctx, stallInterval) == nil {
-			if m.checkStall() {
-				cancel(errStalled)
-			}
-		}
-	}()
+	ctx, cancel := hostenv.UntilFull(ctx, m.checkStall, stallInterval, errStalled)
+	defer cancel()
+	defer context.AfterFunc(m.Alive, cancel)()
 	err := work(ctx)
 	if err != nil && errors.Is(context.Cause(ctx), errStalled) {
 		return errStalled

@@ -97,8 +97,6 @@ func (r *Runtime) start(ctx context.Context, m *machine, options runtime.Options
 	if err := m.launch(options, BootDir(r.Dir), disks); err != nil {
 		return err
 	}
-	ctx, cancel := m.whileAlive(ctx)
-	defer cancel()
 	err = m.unlessStalled(ctx, func(ctx context.Context) error { return m.wake(ctx, saved.Modules != m.config.Modules) })
 	if err != nil && m.Alive.Err() != nil {
 		return errors.New(m.Cause())
