@@ -29,7 +29,17 @@ const (
 	heapPollInterval = 100 * time.Millisecond
 	// trimTimeout is for older releases, which ignore TrimSignal. Their Go runtime takes minutes to trim by itself.
 	trimTimeout = 10 * time.Minute
+
+	filesPerMB = 400
+	// heapPerFile is the 3 KB that gVisor's kernel keeps for a file, and space for garbage.
+	heapPerFile = 4 << 10
 )
+
+// MaxFiles is how many files and folders a machine may add to its image, and again how many hard links.
+func MaxFiles(size model.Size) int64 { return int64(size.MemoryMB) * filesPerMB }
+
+// HeapAllowance is how much heap gVisor's kernel may use before the excess counts as the guest's memory.
+func HeapAllowance(size model.Size) int64 { return MaxFiles(size) * heapPerFile }
 
 // heapBudget is how much heap a machine is currently allowed.
 type heapBudget struct {

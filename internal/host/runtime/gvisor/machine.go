@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -71,7 +70,7 @@ func (m *machine) Cause() string {
 // errorOutput returns what gVisor, the driver or the agent printed before failing.
 func (m *machine) errorOutput() string {
 	printed := []string{hostenv.FirstLine(m.Console)}
-	if log, err := os.Open(filepath.Join(m.Dir, LogFile)); err == nil {
+	if log, err := os.Open(m.Path(LogFile)); err == nil {
 		defer log.Close()
 		printed = append(printed, hostenv.FirstLine(log))
 	}

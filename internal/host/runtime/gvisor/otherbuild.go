@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 
 	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/hostenv"
@@ -35,8 +34,8 @@ func (m *machine) runStartDriver(ctx context.Context, options runtime.Options, g
 	err = errors.Join(
 		// The first release's kernel starts from here, as nobody.
 		os.Chmod(m.Dir, 0o711),
-		os.Symlink(options.Image, filepath.Join(m.Dir, ImageLink)),
-		os.Symlink(options.Binary, filepath.Join(m.Dir, BinaryLink)),
+		os.Symlink(options.Image, m.Path(ImageLink)),
+		os.Symlink(options.Binary, m.Path(BinaryLink)),
 		m.makeShared(saved, options.Shares))
 	if err != nil {
 		return err

@@ -26,7 +26,7 @@ const sharesFile = "shares"
 // makeShared mounts the shares before gVisor starts, since a restore looks up the files
 // that were open in them. A saved share that is no longer wanted becomes an empty directory.
 func (m *machine) makeShared(saved []string, shares runtime.Shares) error {
-	points, shared := filepath.Join(m.Dir, hostenv.PointsDir), filepath.Join(m.Dir, SharedDir)
+	points, shared := m.Path(hostenv.PointsDir), m.Path(SharedDir)
 	if err := errors.Join(os.Mkdir(points, 0o700), os.Mkdir(shared, 0o700)); err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 
 	"cubby/internal/host/runtime"
 	"cubby/internal/host/runtime/cgroup"
@@ -93,7 +92,7 @@ func (m *machine) Start(ctx context.Context, options runtime.Options) (runtime.M
 }
 
 func (m *machine) startKernel(ctx context.Context, options runtime.Options) error {
-	if err := os.Symlink(options.Image, filepath.Join(m.Dir, ImageLink)); err != nil {
+	if err := os.Symlink(options.Image, m.Path(ImageLink)); err != nil {
 		return err
 	}
 	saved, err := savedShareNames(options.Memory)

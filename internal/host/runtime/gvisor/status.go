@@ -8,7 +8,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"syscall"
+	"time"
 )
+
+// DiskRetryInterval is how often gVisor's kernel repeats a store that found no space on the host's disk.
+const DiskRetryInterval = 50 * time.Millisecond
 
 // kernelFile returns a /proc path to an unlinked file that gVisor's kernel has open. The
 // kernel also has volumes' files open, which the guest names, so the whole path must match.

@@ -137,7 +137,6 @@ func WriteJSON(path string, value any) error {
 	return os.WriteFile(path, encoded, 0o600)
 }
 
-// ReadJSON decodes a file into value.
 func ReadJSON(path string, value any) error {
 	content, err := os.ReadFile(path)
 	if err != nil {

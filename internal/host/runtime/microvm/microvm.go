@@ -31,7 +31,6 @@ const DirName = "microvm"
 
 var monitor vmm.Monitor = qemu.Monitor{}
 
-// Config configures a Runtime.
 type Config struct {
 	Dir string
 	// AllowEmulation lets machines run in software where KVM does not work.

@@ -34,13 +34,10 @@ func RunIfAsked() {
 	// library must not register restartable sequences, which crash the stubs, nor
 	// open a file to count CPUs for its arenas, which seccomp kills.
 	_ = os.Setenv("GLIBC_TUNABLES", "glibc.pthread.rseq=0:glibc.malloc.arena_max=1")
-	commands := map[util.SubCommand]string{}
-	for _, command := range []util.SubCommand{
-		new(sizedBoot), new(cmd.Gofer), new(sentrycmd.Umount),
+	commands := map[util.SubCommand]string{
+		new(sizedBoot): "", new(cmd.Gofer): "", new(sentrycmd.Umount): "",
 		// Only the benchmark's baselines use these.
-		new(cmd.Run), new(cmd.Checkpoint), new(cmd.Restore),
-	} {
-		commands[command] = ""
+		new(cmd.Run): "", new(cmd.Checkpoint): "", new(cmd.Restore): "",
 	}
 	runtime.MemProfileRate = 0
 	collectRarely()
