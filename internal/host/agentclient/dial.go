@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"syscall"
+	"testing/iotest"
 	"time"
 
 	"cubby/internal/host/runtime"
@@ -70,7 +71,8 @@ func (c *Client) tunnel(ctx context.Context, port int) (runtime.Conn, error) {
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	fmt.Fprintf(conn, "CONNECT 127.0.0.1:%d HTTP/1.1\r\nHost: 127.0.0.1:%[1]d\r\n\r\n", port)
-	header := bufio.NewReader(oneByteReader{io.LimitReader(conn, 1024)})
+	// Read byte by byte, since what follows the header belongs to the caller.
+	header := bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, 1024)))
 	request := &http.Request{Method: http.MethodConnect}
 	response, err := http.ReadResponse(header, request) //nolint:bodyclose // The body is the tunnel.
 	if !stop() {
@@ -85,8 +87,3 @@ func (c *Client) tunnel(ctx context.Context, port int) (runtime.Conn, error) {
 	}
 	return conn, nil
 }
-
-// oneByteReader keeps a bufio.Reader from reading past a header, into bytes that belong to the tunnel's caller.
-type oneByteReader struct{ io.Reader }
-
-func (r oneByteReader) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 1)]) }

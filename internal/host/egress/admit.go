@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"cubby/internal/model"
+	"cubby/internal/util/hostname"
 )
 
 // Protocols, as decisions name them.
@@ -102,7 +103,7 @@ func (p *SandboxProxy) evaluator(b *policyBinding, to destination, listed bool) 
 // dialsByName reports whether the name matters although the address is allowed.
 func (p *SandboxProxy) dialsByName(b *policyBinding, tried attempt) bool {
 	switch {
-	case p.intercepts(b, tried):
+	case tried.protocol == protoTLS && b.intercepts(tried.name, tried.to.Port()):
 		return true
 	case tried.protocol == protoUDP || b.Proxy.Address != "":
 		return false
@@ -113,8 +114,10 @@ func (p *SandboxProxy) dialsByName(b *policyBinding, tried attempt) bool {
 	return p.hasUpstream(tried.to.Addr().String())
 }
 
-func (p *SandboxProxy) intercepts(b *policyBinding, tried attempt) bool {
-	return tried.protocol == protoTLS && (b.intercepts(tried.name) || b.sources.hasLogin(tried.to.Port(), tried.name))
+// intercepts reports whether the gateway has headers to inject at a host: those of a rule, or a package source's login.
+func (b *policyBinding) intercepts(name string, port uint16) bool {
+	_, _, hasRule := hostname.Lookup(b.Rules, name)
+	return hasRule || len(b.sources.logins) > 0 && b.sources.logins[destination{host: name, port: port}.String()] != ""
 }
 
 func (p *SandboxProxy) hasUpstream(host string) bool {

@@ -162,16 +162,12 @@ func (d *Dialer) admit(ctx context.Context, scheme, address string) (destination
 	return to, nil
 }
 
-func (d *Dialer) dial(ctx context.Context, to destination) (net.Conn, error) {
+func (d *Dialer) dial(ctx context.Context, to destination) (conn net.Conn, err error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	if proxy := d.upstream("https", to.String()); proxy != nil {
 		return d.tunnel(ctx, proxy, to)
 	}
-	return dialDirectly(ctx, to)
-}
-
-func dialDirectly(ctx context.Context, to destination) (conn net.Conn, err error) {
 	err = fmt.Errorf("%s has no address", to.host)
 	for i, address := range to.addresses {
 		dialer := net.Dialer{Timeout: fallbackTimeout}

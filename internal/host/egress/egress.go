@@ -22,7 +22,6 @@ type Secrets interface {
 	Unseal(sealed string) (string, error)
 }
 
-// Config configures a Gateway.
 type Config struct {
 	Store   *db.Store
 	Dialer  *Dialer

@@ -32,23 +32,6 @@ func (p *SandboxProxy) proxyRequests(ctx context.Context, client *peekedConn, a 
 	if a.protocol == protoTLS {
 		scheme, secure = "https", p.authority.serverTLS(a.name)
 	}
-	proxy := httputil.ReverseProxy{
-		Transport:     transport,
-		FlushInterval: -1,
-		ErrorLog:      discardLog,
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = scheme, a.destination.String(), r.In.URL.RawQuery
-			for _, name := range forwardingHeaders {
-				if values, sent := r.In.Header[name]; sent {
-					r.Out.Header[name] = values
-				}
-			}
-		},
-		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			p.recordFailure(r.Context(), a, err)
-			writeError(w, http.StatusBadGateway, a, describeFailure(err))
-		},
-	}
 	p.serveHTTP(ctx, client, secure, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		b := p.binding.Load()
 		status, v := checkRequest(a, r, transport.Proxy != nil)
@@ -69,15 +52,24 @@ func (p *SandboxProxy) proxyRequests(ctx context.Context, client *peekedConn, a 
 			writeError(w, status, a, v)
 			return
 		}
-		// The injected headers are set last, or the request could have one dropped by naming it in Connection.
-		own := proxy
-		own.Rewrite = func(r *httputil.ProxyRequest) {
-			proxy.Rewrite(r)
+		proxy := httputil.ReverseProxy{Transport: transport, FlushInterval: -1, ErrorLog: discardLog}
+		proxy.Rewrite = func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = scheme, a.destination.String(), r.In.URL.RawQuery
+			for _, name := range forwardingHeaders {
+				if values, sent := r.In.Header[name]; sent {
+					r.Out.Header[name] = values
+				}
+			}
+			// The injected headers are set last, or the request could have one dropped by naming it in Connection.
 			maps.Copy(r.Out.Header, injected)
+		}
+		proxy.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
+			p.recordFailure(r.Context(), a, err)
+			writeError(w, http.StatusBadGateway, a, describeFailure(err))
 		}
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 is always full duplex.
 		w.Header()["Content-Type"] = nil                     // This stops net/http from guessing a type.
-		serveMasked(own, hidden, w, r)
+		serveMasked(proxy, hidden, w, r)
 	}))
 }
 

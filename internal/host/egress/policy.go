@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -187,12 +186,4 @@ func (p *policy) denial() verdict {
 		return deny("internet access is off")
 	}
 	return deny("the address is in denyOut")
-}
-
-// intercepts reports whether any of the names has a rule.
-func (p *policy) intercepts(names ...string) bool {
-	return slices.ContainsFunc(names, func(name string) bool {
-		_, _, found := hostname.Lookup(p.Rules, name)
-		return found
-	})
 }

@@ -63,12 +63,6 @@ func (s *sources) hosts() []string {
 
 func (s *sources) has(to destination) bool { return len(s.addresses) > 0 && s.addresses[to.String()] }
 
-func (s *sources) hasLogin(port uint16, names ...string) bool {
-	return len(s.logins) > 0 && slices.ContainsFunc(names, func(name string) bool {
-		return s.logins[destination{host: name, port: port}.String()] != ""
-	})
-}
-
 func (s *sources) hasHost(name string) bool { return slices.Contains(s.hosts(), name) }
 
 // findSources leaves out any package manager that the host lacks.

@@ -75,7 +75,7 @@ func (p *SandboxProxy) serveStream(ctx context.Context, f *flow, conn *net.TCPCo
 	case !v.allowed:
 		return false
 	// Each request on a connection can name another host, so each is checked.
-	case a.host == a.name && (a.protocol == protoHTTP || p.intercepts(b, tried)):
+	case a.host == a.name && (a.protocol == protoHTTP || a.protocol == protoTLS && b.intercepts(a.name, a.port)):
 		p.proxyRequests(ctx, client, a)
 		return true
 	}
@@ -94,19 +94,17 @@ func (p *SandboxProxy) sniffTimeoutFor(b *policyBinding, to netip.AddrPort) time
 	}
 	names, web := p.names.namesFor(to.Addr()), to.Port() == httpPort || to.Port() == httpsPort
 	passes := p.evaluator(b, destination{host: to.Addr().String(), port: to.Port()}, false)(to.Addr()).allowed
-	mayIntercept := b.intercepts(names...) || b.sources.hasLogin(to.Port(), names...) ||
+	mayIntercept := slices.ContainsFunc(names, func(name string) bool { return b.intercepts(name, to.Port()) }) ||
 		to.Port() == httpsPort && len(b.Rules)+len(b.sources.logins) > 0
 	switch {
 	case passes && (mayIntercept || web && p.hasUpstream(to.Addr().String())):
 		return sniffTimeout
-	case passes:
+	case passes, len(b.names) == 0 && !fakeIPs.Contains(to.Addr()):
 		return 0
-	case len(names) > 0 && (len(b.names) > 0 || fakeIPs.Contains(to.Addr())):
+	case len(names) > 0:
 		return sniffTimeout
-	case len(b.names) > 0 || fakeIPs.Contains(to.Addr()):
-		return shortSniffTimeout
 	}
-	return 0
+	return shortSniffTimeout
 }
 
 func (p *SandboxProxy) recordFailure(ctx context.Context, a *admission, err error) {

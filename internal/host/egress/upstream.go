@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"testing/iotest"
 
 	"golang.org/x/net/proxy"
 
@@ -71,17 +72,13 @@ func sendConnect(conn net.Conn, request *http.Request) error {
 		return err
 	}
 	// Read byte by byte, since what follows the header belongs to the sandbox.
-	header := bufio.NewReader(oneByteReader{io.LimitReader(conn, maxProxyResponseBytes)})
+	header := bufio.NewReader(iotest.OneByteReader(io.LimitReader(conn, maxProxyResponseBytes)))
 	response, err := http.ReadResponse(header, request) //nolint:bodyclose // The body is the tunnel.
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("it answered %d", response.StatusCode)
 	}
 	return err
 }
-
-type oneByteReader struct{ source io.Reader }
-
-func (r oneByteReader) Read(into []byte) (int, error) { return r.source.Read(into[:min(len(into), 1)]) }
 
 func basicAuth(login *url.Userinfo) string {
 	password, _ := login.Password()
