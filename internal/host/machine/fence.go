@@ -21,18 +21,14 @@ type Fence interface {
 // NoFence is the Fence of a single server.
 type NoFence struct{}
 
-// CheckStart implements Fence.
 func (NoFence) CheckStart(_ model.MachineSpec, runtimeErr error) error { return runtimeErr }
 
-// WithLease implements Fence.
 func (NoFence) WithLease(ctx context.Context) (context.Context, context.CancelFunc) {
 	return ctx, func() {}
 }
 
-// Draining implements Fence.
 func (NoFence) Draining() bool { return false }
 
-// CPUFeatures implements Fence.
 func (NoFence) CPUFeatures() string { return "" }
 
 // CheckStart says why this host cannot, or may not, start a machine from a spec.

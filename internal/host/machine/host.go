@@ -26,7 +26,6 @@ import (
 	"cubby/internal/util/workgroup"
 )
 
-// Config is what a Host is made from.
 type Config struct {
 	Runtimes  Runtimes
 	StateDir  StateDir

@@ -27,7 +27,6 @@ type Proxy interface {
 // EgressGateway adapts the egress gateway to Gateway.
 type EgressGateway struct{ *egress.Gateway }
 
-// Open implements Gateway.
 func (g EgressGateway) Open(link runtime.Link, owner egress.Owner, network model.Network) (Proxy, error) {
 	return g.Gateway.Open(link, owner, network)
 }

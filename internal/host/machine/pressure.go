@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -165,11 +166,13 @@ func (r *reclaimer) reclaim() {
 // lastResort kills the largest command of the largest machine. If that frees nothing, it saves the
 // sandbox's files alone. It reports whether there was anything left to try.
 func (r *reclaimer) lastResort(all []candidate) bool {
-	all = slices.DeleteFunc(all, func(each candidate) bool { return time.Now().Before(each.machine.reclaim.noKillUntil) })
-	victim, found := largest(all)
-	if !found {
+	all = slices.DeleteFunc(all, func(each candidate) bool {
+		return each.memory < worthKilling || time.Now().Before(each.machine.reclaim.noKillUntil)
+	})
+	if len(all) == 0 {
 		return false
 	}
+	victim := slices.MaxFunc(all, func(a, b candidate) int { return cmp.Compare(a.memory, b.memory) })
 	if !r.killLargest(victim) && (victim.owner == nil || !victim.owner.SwapOutFiles()) {
 		victim.machine.reclaim.noKillUntil = time.Now().Add(failureBackoff)
 	}

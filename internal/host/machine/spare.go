@@ -83,7 +83,6 @@ func (h *Host) dropSpare(key spareKey, s *spare) bool {
 	return true
 }
 
-// evictSpare is an evictor.
 func (h *Host) evictSpare() bool {
 	h.mu.RLock()
 	spares := maps.Clone(h.spares)

@@ -56,20 +56,17 @@ func leastActive(all []candidate, bytes, free int64, eligible func(candidate) bo
 // A sandbox that would not fit even with all others gone could never come back. It is swapped
 // out only if it did not cause the shortage, since then it fits again once the cause has passed.
 func victimsOfShortage(all []candidate, free int64, marks capacity.Watermarks) []candidate {
-	held, lacked := totalMemory(all), marks.Low-free
+	var held int64
+	for _, each := range all {
+		held += each.memory
+	}
+	lacked := marks.Low - free
 	victims, _ := leastActive(all, lacked, marks.ForSaves(free), func(each candidate) bool {
 		fitsAlone := held-each.memory >= lacked
 		hasGrown := each.memory > each.lastFit+worthKilling
 		return fitsAlone || !hasGrown && free < marks.Critical
 	})
 	return victims
-}
-
-func totalMemory(all []candidate) (bytes int64) {
-	for _, each := range all {
-		bytes += each.memory
-	}
-	return bytes
 }
 
 // These three say which sandboxes a start or a save may displace.
@@ -81,12 +78,3 @@ func isIdle(each candidate) bool {
 }
 
 func hadTimeSlice(each candidate) bool { return isIdle(each) || each.Age > timeSlice }
-
-// largest returns the candidate that should lose a process, if any is worth it.
-func largest(all []candidate) (candidate, bool) {
-	if len(all) == 0 {
-		return candidate{}, false
-	}
-	found := slices.MaxFunc(all, func(a, b candidate) int { return cmp.Compare(a.memory, b.memory) })
-	return found, found.memory >= worthKilling
-}

@@ -9,8 +9,6 @@ import (
 )
 
 const (
-	// demandWindow is how far back a pool looks.
-	demandWindow = machine.DemandWindow
 	// A burst ends after burstGap with no create, or after shortBurstGap if the pool is full again by then.
 	burstGap      = time.Second
 	shortBurstGap = 250 * time.Millisecond
@@ -38,9 +36,9 @@ func (d demand) hasCreateWithin(now time.Time, span time.Duration) bool {
 	return len(d) > 0 && now.Sub(d[len(d)-1].last) < span
 }
 
-// expire forgets the bursts that ended more than demandWindow ago.
+// expire forgets the bursts that ended more than machine.DemandWindow ago.
 func (d *demand) expire(now time.Time) {
-	for len(*d) > 0 && now.Sub((*d)[0].last) > demandWindow {
+	for len(*d) > 0 && now.Sub((*d)[0].last) > machine.DemandWindow {
 		*d = (*d)[1:]
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"cubby/internal/host/machine"
 )
 
 const seeds = 500
@@ -96,7 +98,7 @@ func TestWithNoCreatesTheSizeOnlyFallsAndEndsAtZero(t *testing.T) {
 		for range random.IntN(40) {
 			h.burst(1 + random.IntN(30))
 		}
-		for end := h.now.Add(demandWindow); !h.now.After(end); {
+		for end := h.now.Add(machine.DemandWindow); !h.now.After(end); {
 			before := h.size(4)
 			h.sleep(0, time.Minute)
 			if after := h.size(4); after > before {

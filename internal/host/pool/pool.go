@@ -31,7 +31,6 @@ type Limits struct {
 	MaxSteadySize int
 }
 
-// Config is what Pools is made from.
 type Config struct {
 	Limits
 	Host      *machine.Host

@@ -87,7 +87,8 @@ func (p *Pools) StartRefilling() {
 	})
 	p.config.Work.Go(func() {
 		for ctx.Err() == nil {
-			if p.shrink() {
+			if m, reason := p.takeUnwanted(); m != nil {
+				discard(m, reason)
 				continue
 			}
 			select {

@@ -62,16 +62,8 @@ func (p *Pools) updateBudget() {
 	p.budget = min(total/100*int64(p.config.MemoryPercent), (spare+held)/2)
 }
 
-// shrink resizes the pools, and removes a machine that is dead or not wanted. It reports whether there was one.
-// The others stay in their pools meanwhile, where a start that needs their room can find them.
-func (p *Pools) shrink() bool {
-	m, reason := p.takeUnwanted()
-	if m != nil {
-		discard(m, reason)
-	}
-	return m != nil
-}
-
+// takeUnwanted resizes the pools, and takes out one machine that is dead or not wanted, if there is any.
+// The others stay in their pools while it is removed, where a start that needs their room can find them.
 func (p *Pools) takeUnwanted() (m *machine.Machine, reason string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -21,7 +21,6 @@ import (
 // maxRetakes bounds how often one launch has its template's warm snapshot taken again.
 const maxRetakes = 4
 
-// WarmerConfig is what a Warmer is made from.
 type WarmerConfig struct {
 	Host      *machine.Host
 	Runtimes  machine.Runtimes
