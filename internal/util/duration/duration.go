@@ -51,27 +51,31 @@ func parseWithDays(text string) (time.Duration, bool) {
 }
 
 // Value is a duration that can be a flag (pflag.Value).
-type Value time.Duration
+type Value struct {
+	stored *time.Duration
+	parse  func(text string) (time.Duration, error)
+}
 
-// Flag returns a flag's value that is stored in d.
-func Flag(d *time.Duration) *Value { return (*Value)(d) }
+// Flag returns the value, stored in d, of one of a client's flags.
+func Flag(d *time.Duration) *Value { return &Value{d, Parse} }
 
-// Set stores what Parse reads.
-func (v *Value) Set(text string) error { return v.store(Parse(text)) }
+// Setting returns the value, stored in d, of one of the server's flags, which needs its unit.
+func Setting(d *time.Duration) *Value { return &Value{d, ParseSetting} }
 
-func (v *Value) store(d time.Duration, err error) error {
+func (v *Value) Set(text string) error {
+	d, err := v.parse(text)
 	if err == nil {
-		*v = Value(d)
+		*v.stored = d
 	}
 	return err
 }
 
 // String leaves out trailing zero units: "5m", not "5m0s".
 func (v *Value) String() string {
-	if *v == 0 {
+	if *v.stored == 0 {
 		return "0"
 	}
-	text := time.Duration(*v).String()
+	text := v.stored.String()
 	if strings.HasSuffix(text, "m0s") {
 		text = strings.TrimSuffix(text, "0s")
 	}
@@ -83,12 +87,3 @@ func (v *Value) String() string {
 
 // Type names the value in help text.
 func (*Value) Type() string { return "duration" }
-
-// SettingValue is a Value that needs its unit.
-type SettingValue struct{ *Value }
-
-// Setting returns the value, stored in d, of one of the server's flags.
-func Setting(d *time.Duration) SettingValue { return SettingValue{Flag(d)} }
-
-// Set stores what ParseSetting reads.
-func (v SettingValue) Set(text string) error { return v.store(ParseSetting(text)) }

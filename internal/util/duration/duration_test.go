@@ -44,11 +44,12 @@ func FuzzPrintedValueReadsBack(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		var v Value
+		var d time.Duration
+		v := Flag(&d)
 		if v.Set(text) != nil {
 			return
 		}
-		if again, err := Parse(v.String()); v < 0 || err != nil || again != time.Duration(v) {
+		if again, err := Parse(v.String()); d < 0 || err != nil || again != d {
 			t.Fatalf("%q printed as %q, which reads as %v, %v", text, v.String(), again, err)
 		}
 	})

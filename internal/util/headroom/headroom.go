@@ -36,7 +36,6 @@ func (f File) Write(data []byte) (int, error) {
 	return f.file.Write(data)
 }
 
-// WriteAt implements io.WriterAt.
 func (f File) WriteAt(data []byte, offset int64) (int, error) {
 	if err := f.Expect(int64(len(data))); err != nil {
 		return 0, err

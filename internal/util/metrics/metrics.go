@@ -84,7 +84,6 @@ func PoolClaim(result string) { all().claims.WithLabelValues(result).Inc() }
 // PoolDiscard counts a pooled machine that is removed unused.
 func PoolDiscard(reason string) { all().discards.WithLabelValues(reason).Inc() }
 
-// EgressDenied counts a denial.
 func EgressDenied(protocol string) { all().denials.WithLabelValues(protocol).Inc() }
 
 // TaskEnded counts a final status.
@@ -108,7 +107,6 @@ type Gauges struct {
 	vectors  map[string]*prometheus.GaugeVec
 }
 
-// NewGauges returns an empty set of gauges.
 func NewGauges() *Gauges {
 	return &Gauges{registry: prometheus.NewRegistry(), vectors: map[string]*prometheus.GaugeVec{}}
 }

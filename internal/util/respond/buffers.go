@@ -16,5 +16,4 @@ func (p *BufferPool) Get() []byte {
 	return make([]byte, p.Bytes)
 }
 
-// Put returns a buffer to the pool.
 func (p *BufferPool) Put(buffer []byte) { p.pool.Put(&buffer) }

@@ -38,7 +38,7 @@ const RequestIDHeader = "X-Request-Id"
 
 // Error writes an error response, and returns its status.
 func Error(w http.ResponseWriter, err error) int {
-	body := describe(err, "request", w.Header().Get(RequestIDHeader))
+	body := Describe(err, "request", w.Header().Get(RequestIDHeader))
 	AdviseRetry(w, err)
 	JSON(w, body.Code, body)
 	return body.Code
@@ -55,10 +55,8 @@ func AdviseRetry(w http.ResponseWriter, err error) {
 	}
 }
 
-// Describe returns what a client may know of an error. The rest goes to the log.
-func Describe(err error) rest.Error { return describe(err) }
-
-func describe(err error, logged ...any) rest.Error {
+// Describe returns what a client may know of an error. The rest goes to the log, with the logged attributes.
+func Describe(err error, logged ...any) rest.Error {
 	if marked, ok := errors.AsType[*apierr.Error](err); ok {
 		return rest.Error{Code: marked.Kind.Status(), Message: marked.Error(), ErrorCode: marked.Code}
 	}
