@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 )
@@ -45,23 +46,15 @@ func compareBuilds(ctx context.Context, options Options, run func(*rig)) ([]Row,
 
 // inTurns returns when all runs have. Only one goes on at a time, until it returns or ends its turn.
 func inTurns(runs ...func(endTurn func())) {
-	var queue []chan struct{}
-	returned := make(chan bool)
+	var queue []func() (_ struct{}, unfinished bool)
 	for _, run := range runs {
-		turn := make(chan struct{})
-		queue = append(queue, turn)
-		go func() {
-			<-turn
-			run(func() {
-				returned <- false
-				<-turn
-			})
-			returned <- true
-		}()
+		takeTurn, _ := iter.Pull(func(yield func(struct{}) bool) {
+			run(func() { yield(struct{}{}) })
+		})
+		queue = append(queue, takeTurn)
 	}
 	for ; len(queue) > 0; queue = queue[1:] {
-		queue[0] <- struct{}{}
-		if !<-returned {
+		if _, unfinished := queue[0](); unfinished {
 			queue = append(queue, queue[0])
 		}
 	}

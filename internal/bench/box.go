@@ -73,11 +73,16 @@ func (b box) resumeAndEcho() {
 	b.echo()
 }
 
-func (b box) fork() box {
-	s := b.server
+// timeFork returns how long it takes to fork the sandbox and use the child, which is then killed.
+func (b box) timeFork(use func(box)) time.Duration {
+	s, start := b.server, time.Now()
 	forked := must(s.Fork(s.ctx, b.ID, rest.ForkRequest{}))[0]
 	expect(forked.Error == nil, "the fork failed: %v", forked.Error)
-	return box{s.Sandbox(forked.Sandbox.SandboxID, forked.Sandbox.EnvdAccessToken), s}
+	child := box{s.Sandbox(forked.Sandbox.SandboxID, forked.Sandbox.EnvdAccessToken), s}
+	use(child)
+	took := time.Since(start)
+	child.kill()
+	return took
 }
 
 func (b box) kill() { check(b.server.Kill(b.server.ctx, b.ID)) }

@@ -15,13 +15,7 @@ func measureRestore(r *rig) {
 	kept := s.create()
 	onStandby := r.startServer("--pool-size=0").create()
 	create := s.firstUse(rest.NewSandbox{}, func(box) {})
-	fork := func() time.Duration {
-		start := time.Now()
-		child := kept.fork()
-		took := time.Since(start)
-		child.kill()
-		return took
-	}
+	fork := func() time.Duration { return kept.timeFork(func(box) {}) }
 	samples := r.interleave(r.Rounds, create, bareRestore, r.resumeTrial(kept), bareFork, fork, r.resumeTrial(onStandby))
 	r.report(
 		compare("create with an empty pool", samples[0], bareRunsc+" restore", samples[1], 1.2),

@@ -91,12 +91,7 @@ func measureFirstCommand(r *rig) {
 	}
 	fork := func() time.Duration {
 		s.settle()
-		start := time.Now()
-		child := sandbox.fork()
-		child.echo()
-		took := time.Since(start)
-		child.kill()
-		return took
+		return sandbox.timeFork(box.echo)
 	}
 	samples := r.interleave(r.slowRounds(), resume, fork)
 	r.report(

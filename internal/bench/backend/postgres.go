@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,7 +21,7 @@ type Postgres struct {
 // StartPostgres starts an empty database server. Close it even after an error.
 func StartPostgres(ctx context.Context, place Place) (p *Postgres, err error) {
 	p = new(Postgres)
-	if p.process, err = newProcess(place, "postgres"); err != nil {
+	if p.process, err = newProcess(place, "postgres", "5432", syscall.SIGQUIT); err != nil {
 		return p, err
 	}
 	if err := syscall.Stat(p.program, &p.owner); err != nil {
@@ -61,17 +60,8 @@ func (p *Postgres) Start(ctx context.Context) error {
 	return p.start(ctx, cmd, func(ctx context.Context) error { return p.Query(ctx, "postgres", "SELECT 1", new(int)) })
 }
 
-// Crash ends the server without a checkpoint, so that the next start must recover.
-func (p *Postgres) Crash() { p.stop(syscall.SIGQUIT) }
-
-// Close stops the server and removes its data.
-func (p *Postgres) Close() error { return p.remove(syscall.SIGQUIT) }
-
 // PID returns the id of the server's main process.
 func (p *Postgres) PID() int { return p.running.Pid }
-
-// Address returns the server's host and port.
-func (p *Postgres) Address() string { return net.JoinHostPort(p.IP, "5432") }
 
 // URL returns the connection string of a database.
 func (p *Postgres) URL(database string) string {

@@ -38,13 +38,15 @@ func (p Place) Dial(ctx context.Context, network, address string) (conn net.Conn
 // process is a program with a folder of its own, which is kept across restarts.
 type process struct {
 	Place
-	program, dir string
-	running      *os.Process
-	exited       chan struct{}
+	program, dir, port string
+	// crashSignal ends the program at once.
+	crashSignal syscall.Signal
+	running     *os.Process
+	exited      chan struct{}
 }
 
-func newProcess(place Place, name string) (p process, err error) {
-	p.Place = place
+func newProcess(place Place, name, port string, crashSignal syscall.Signal) (p process, err error) {
+	p = process{Place: place, port: port, crashSignal: crashSignal}
 	if p.program, err = exec.LookPath(name); err != nil {
 		return p, fmt.Errorf("%s is not in PATH: install it, as `scripts/install cluster` does", name)
 	}
@@ -87,15 +89,20 @@ func (p *process) start(ctx context.Context, cmd *exec.Cmd, ready func(context.C
 	return nil
 }
 
-func (p *process) stop(signal syscall.Signal) {
+// Address returns the server's host and port.
+func (p *process) Address() string { return net.JoinHostPort(p.IP, p.port) }
+
+// Crash ends the server without a checkpoint, so that the next start must recover.
+func (p *process) Crash() {
 	if p.running != nil {
-		_ = p.running.Signal(signal) // It may have ended.
+		_ = p.running.Signal(p.crashSignal) // It may have ended.
 		<-p.exited
 		p.running = nil
 	}
 }
 
-func (p *process) remove(signal syscall.Signal) error {
-	p.stop(signal)
+// Close stops the server and removes its data.
+func (p *process) Close() error {
+	p.Crash()
 	return os.RemoveAll(p.dir)
 }

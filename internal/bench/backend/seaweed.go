@@ -3,7 +3,6 @@ package backend
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -33,7 +32,7 @@ type Seaweed struct {
 // StartSeaweed starts a server with an empty bucket. Close it even after an error.
 func StartSeaweed(ctx context.Context, place Place) (s *Seaweed, err error) {
 	s = new(Seaweed)
-	if s.process, err = newProcess(place, "weed"); err != nil {
+	if s.process, err = newProcess(place, "weed", "8333", syscall.SIGKILL); err != nil {
 		return s, err
 	}
 	identities := fmt.Sprintf(`{"identities": [{"name": "cubby", "credentials": [{"accessKey": %q, "secretKey": %q}], `+
@@ -72,19 +71,10 @@ func (s *Seaweed) Start(ctx context.Context) error {
 	})
 }
 
-// Crash kills the server.
-func (s *Seaweed) Crash() { s.stop(syscall.SIGKILL) }
-
 // Stall leaves every request unanswered, until carryOn is called.
 func (s *Seaweed) Stall() (carryOn func() error, err error) {
 	return func() error { return s.running.Signal(syscall.SIGCONT) }, s.running.Signal(syscall.SIGSTOP)
 }
-
-// Close stops the server and removes its data.
-func (s *Seaweed) Close() error { return s.remove(syscall.SIGKILL) }
-
-// Address returns the server's host and port.
-func (s *Seaweed) Address() string { return net.JoinHostPort(s.IP, "8333") }
 
 // URL returns the URL of a prefix in the bucket, as --blob-url takes it.
 func (s *Seaweed) URL(prefix string) string {
