@@ -80,7 +80,7 @@ func Start(ctx context.Context, config Config) (*Service, error) {
 		runs:     map[string]*run{},
 	}
 	var err error
-	s.sender, err = webhook.Start(ctx, webhook.Config{Store: s.Store, Transport: s.Webhooks, Report: s.recordDelivery})
+	s.sender, err = webhook.Start(ctx, webhook.Config{Store: s.Store, Transport: s.Webhooks, Report: s.Store.SetTaskDelivery})
 	if err != nil {
 		return nil, err
 	}
@@ -95,21 +95,14 @@ func Start(ctx context.Context, config Config) (*Service, error) {
 func (s *Service) TakeOver(ctx context.Context, project string) error {
 	unfinished, err := s.Store.UnfinishedTasks(ctx, project)
 	// Tasks that may have a sandbox go first, to keep their slots and their sessions.
-	slices.SortStableFunc(unfinished, func(a, b model.Task) int { return precedence(a) - precedence(b) })
+	last := []string{acquiring, waiting}
+	slices.SortStableFunc(unfinished, func(a, b model.Task) int {
+		return slices.Index(last, a.Phase) - slices.Index(last, b.Phase)
+	})
 	for _, task := range unfinished {
 		s.launch(task)
 	}
 	return err
-}
-
-func precedence(task model.Task) int {
-	switch task.Phase {
-	case waiting:
-		return 2
-	case acquiring:
-		return 1
-	}
-	return 0
 }
 
 // Close stops watching the tasks, and leaves their sandboxes as they are.

@@ -1,10 +1,8 @@
 package task
 
 import (
-	"context"
 	"database/sql"
 	"encoding/json"
-	"fmt"
 
 	"cubby/internal/model"
 	"cubby/internal/proto/rest"
@@ -23,14 +21,6 @@ func (r *run) webhookWriter(task model.Task) (func(*sql.Tx) error, error) {
 	message := webhook.Message{ID: "msg_" + task.ID, Subject: task.ID, URL: task.WebhookURL, Secret: in.WebhookSecret}
 	message.Body, err = json.Marshal(notice)
 	return func(tx *sql.Tx) error { return r.sender.Send(r.ctx, tx, message) }, err
-}
-
-func (s *Service) recordDelivery(ctx context.Context, id string, attempt webhook.Attempt) error {
-	delivery := model.TaskDelivery{Attempts: attempt.Number, Over: attempt.Last}
-	if attempt.Err != nil {
-		delivery.LastError = fmt.Sprintf("%.500s", attempt.Err)
-	}
-	return s.Store.SetTaskDelivery(ctx, id, delivery)
 }
 
 func describeDelivery(task model.Task) *rest.TaskWebhook {

@@ -19,6 +19,7 @@ import (
 	"github.com/riverqueue/river"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"cubby/internal/model"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 )
@@ -45,21 +46,13 @@ type Message struct {
 // Kind implements river.JobArgs.
 func (Message) Kind() string { return "webhook" }
 
-// Attempt is the result of one attempt at delivery.
-type Attempt struct {
-	Number int
-	// Err is nil if the receiver accepted the message.
-	Err error
-	// Last says that no retry follows.
-	Last bool
-}
-
 // Config is what a Sender is made from.
 type Config struct {
 	Store *db.Store
 	// Transport must refuse the addresses that tenants may not reach.
 	Transport http.RoundTripper
-	Report    func(ctx context.Context, subject string, attempt Attempt) error
+	// Report is called after each attempt.
+	Report func(ctx context.Context, subject string, delivery model.TaskDelivery) error
 }
 
 // Sender delivers the messages that are stored.
@@ -125,8 +118,11 @@ var errGone = errors.New("the receiver answered 410 Gone")
 func (c Config) work(ctx context.Context, job *river.Job[Message]) error {
 	err := c.post(ctx, job.Args)
 	permanent := errors.Is(err, errGone) || apierr.Is(err, apierr.Forbidden)
-	attempt := Attempt{Number: job.Attempt, Err: err, Last: err == nil || permanent || job.Attempt >= job.MaxAttempts}
-	if err := apierr.RetryOutages(ctx, func() error { return c.Report(ctx, job.Args.Subject, attempt) }); err != nil {
+	delivery := model.TaskDelivery{Attempts: job.Attempt, Over: err == nil || permanent || job.Attempt >= job.MaxAttempts}
+	if err != nil {
+		delivery.LastError = fmt.Sprintf("%.500s", err)
+	}
+	if err := apierr.RetryOutages(ctx, func() error { return c.Report(ctx, job.Args.Subject, delivery) }); err != nil {
 		slog.Error("cannot record how a webhook fared", "subject", job.Args.Subject, "error", err)
 	}
 	if permanent {

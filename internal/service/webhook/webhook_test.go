@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/base64"
-	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -15,6 +14,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"cubby/internal/model"
 	"cubby/internal/service/servicetest"
 	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
@@ -32,10 +32,10 @@ func (serve receiver) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 // deliver sends one message, and returns the attempts up to the last.
-func deliver(t *testing.T, transport http.RoundTripper, url string) (attempts []Attempt) {
+func deliver(t *testing.T, transport http.RoundTripper, url string) (attempts []model.TaskDelivery) {
 	t.Helper()
-	ctx, records, reports := t.Context(), servicetest.New(t).DB, make(chan Attempt, maxAttempts)
-	report := func(_ context.Context, _ string, attempt Attempt) error {
+	ctx, records, reports := t.Context(), servicetest.New(t).DB, make(chan model.TaskDelivery, maxAttempts)
+	report := func(_ context.Context, _ string, attempt model.TaskDelivery) error {
 		reports <- attempt
 		return nil
 	}
@@ -50,7 +50,7 @@ func deliver(t *testing.T, transport http.RoundTripper, url string) (attempts []
 	if err := records.UpdateTask(ctx, db.TaskChange{OnlyLog: true, Also: send}); err != nil {
 		t.Fatal(err)
 	}
-	for len(attempts) == 0 || !attempts[len(attempts)-1].Last {
+	for len(attempts) == 0 || !attempts[len(attempts)-1].Over {
 		select {
 		case attempt := <-reports:
 			attempts = append(attempts, attempt)
@@ -74,20 +74,20 @@ func TestAMessageArrivesSigned(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	if attempts := deliver(t, server.Client().Transport, server.URL); len(attempts) != 1 || attempts[0].Err != nil {
+	if attempts := deliver(t, server.Client().Transport, server.URL); len(attempts) != 1 || attempts[0].LastError != "" {
 		t.Errorf("got %+v", attempts)
 	}
 }
 
 func TestDeliveryIsRetriedUntilItSucceedsOrTheReceiverIsGone(t *testing.T) {
-	for last, want := range map[int]error{http.StatusNoContent: nil, http.StatusGone: errGone} {
+	for last, want := range map[int]string{http.StatusNoContent: "", http.StatusGone: errGone.Error()} {
 		synctest.Test(t, func(t *testing.T) {
 			statuses := []int{http.StatusFound, last}
 			attempts := deliver(t, receiver(func(w http.ResponseWriter, _ *http.Request) {
 				w.WriteHeader(statuses[0])
 				statuses = statuses[1:]
 			}), "https://receiver.test/")
-			if len(attempts) != 2 || attempts[0].Err == nil || attempts[1].Number != 2 || !errors.Is(attempts[1].Err, want) {
+			if len(attempts) != 2 || attempts[0].LastError == "" || attempts[1].Attempts != 2 || attempts[1].LastError != want {
 				t.Errorf("with %d last, got %+v", last, attempts)
 			}
 		})
