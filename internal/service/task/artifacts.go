@@ -50,28 +50,27 @@ type collector struct {
 	problem *failure
 }
 
-// collect stores every artifact that it can, and returns the first problem with them.
-func (r *run) collect(ctx context.Context, dir workdir.Dir) (artifacts []model.TaskArtifact, problem *failure, err error) {
-	in, err := r.input()
+// collect stores every artifact that it can, and compares them with what is expected.
+func (c *collector) collect(ctx context.Context) error {
+	in, err := c.input()
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	c := &collector{run: r, dir: dir}
 	for _, pattern := range in.Artifacts {
 		if err := c.collectPattern(ctx, pattern); err != nil {
-			return c.artifacts, nil, err
+			return err
 		}
 	}
 	if c.problem != nil {
 		// The task is at fault only if the sandbox was reachable.
-		return c.artifacts, c.problem, dir.Agent.Ping(ctx)
+		return c.dir.Agent.Ping(ctx)
 	}
 	for _, expectation := range in.Expect {
 		if err := c.check(ctx, expectation); err != nil {
-			return c.artifacts, nil, err
+			return err
 		}
 	}
-	return c.artifacts, c.problem, nil
+	return nil
 }
 
 func (c *collector) reject(code, name, format string, args ...any) {

@@ -149,13 +149,14 @@ func (r *run) execute(ctx context.Context) error {
 // collectOutcome stores the artifacts of a command that has ended, and returns the outcome.
 // If the command was stopped, why is the reason.
 func (r *run) collectOutcome(ctx context.Context, dir workdir.Dir, end *jobEnd, why *failure) (model.TaskOutcome, error) {
-	artifacts, problem, err := r.collect(ctx, dir)
+	c := collector{run: r, dir: dir}
+	err := c.collect(ctx)
 	code := agentapi.ExitCode(end)
 	if why == nil && code != 0 {
 		why = fail(commandFailed, "the command failed: %s", reasonOf(end))
 	}
-	outcome := cmp.Or(why, problem).outcome()
-	outcome.ExitCode, outcome.Artifacts = &code, artifacts
+	outcome := cmp.Or(why, c.problem).outcome()
+	outcome.ExitCode, outcome.Artifacts = &code, c.artifacts
 	return outcome, err
 }
 

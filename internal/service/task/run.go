@@ -137,7 +137,7 @@ func (r *run) commit(change db.TaskChange, events ...rest.TaskEvent) (err error)
 	if next, err = r.eventLog.commit(r.ctx, change, append(events, statusEvents(r.task, next)...)); err != nil {
 		return err
 	}
-	if next.Ended() && !r.task.Ended() {
+	if next.Ended() {
 		metrics.TaskEnded(next.Status)
 	}
 	r.task = next
