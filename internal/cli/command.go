@@ -30,7 +30,7 @@ Cubby itself failed. Ctrl-C goes to the command; a second one kills it.`
 // commandFlags describe a command to run, for exec and for run.
 type commandFlags struct {
 	text, dir, user string
-	env             variables
+	env             map[string]string
 	timeout         time.Duration
 	stdin           bool
 }
@@ -38,7 +38,7 @@ type commandFlags struct {
 func (f *commandFlags) declare(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	commandTextFlag(cmd, &f.text)
-	flags.VarP(&f.env, "env", "e", variablesUsage)
+	envFlag(cmd, &f.env)
 	flags.Var(duration.Flag(&f.timeout), "timeout", "kill the command after this long (default: never)")
 	flags.BoolVarP(&f.stdin, "stdin", "i", false, "pass standard input on (default: unless it is a terminal)")
 	userFlag(cmd, &f.user)
@@ -61,7 +61,7 @@ func (f *commandFlags) command(c *invocation) (client.Command, error) {
 	case len(c.args) == 0:
 		return command, c.usageError("the command is missing")
 	}
-	command.Env, command.Dir = f.env.pairs, f.dir
+	command.Env, command.Dir = f.env, f.dir
 	return command, nil
 }
 

@@ -9,9 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"cubby/internal/client"
 	"cubby/internal/util/duration"
 )
+
+// pflag calls a flag's String only for the default that its help shows, so a flag with no default returns "".
 
 // pairs is a flag that gathers KEY=VALUE. Commas and quotes are plain text.
 type pairs map[string]string
@@ -28,16 +32,18 @@ func (p *pairs) Set(text string) error {
 	return nil
 }
 
-func (p *pairs) String() string { return formatPairs(*p) }
-func (*pairs) Type() string     { return "KEY=VALUE" }
+func (*pairs) String() string { return "" }
+func (*pairs) Type() string   { return "KEY=VALUE" }
 
 // variables is pairs, in which a bare NAME takes its value from our own
 // environment, and so keeps a secret off the command line.
-type variables struct{ pairs }
+type variables struct{ *pairs }
 
-const variablesUsage = "set a variable; a bare KEY passes on its value here (repeatable)"
+func envFlag(cmd *cobra.Command, env *map[string]string) {
+	cmd.Flags().VarP(variables{(*pairs)(env)}, "env", "e", "set a variable; a bare KEY passes on its value here (repeatable)")
+}
 
-func (v *variables) Set(text string) error {
+func (v variables) Set(text string) error {
 	if !strings.Contains(text, "=") {
 		value, set := os.LookupEnv(text)
 		if !set {
@@ -110,14 +116,8 @@ func (l *lifetime) Set(text string) error {
 	return err
 }
 
-func (l *lifetime) String() string {
-	if l.seconds == nil {
-		return ""
-	}
-	return (time.Duration(*l.seconds) * time.Second).String()
-}
-
-func (*lifetime) Type() string { return "duration" }
+func (*lifetime) String() string { return "" }
+func (*lifetime) Type() string   { return "duration" }
 
 // memoryUnless is the API's "memory" field for a --files-only flag.
 func memoryUnless(filesOnly bool) *bool {
@@ -138,6 +138,5 @@ func (m *timeFlag) Set(text string) error {
 	return nil
 }
 
-func (m *timeFlag) String() string { return string(*m) }
-
-func (*timeFlag) Type() string { return "time" }
+func (*timeFlag) String() string { return "" }
+func (*timeFlag) Type() string   { return "time" }

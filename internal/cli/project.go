@@ -22,9 +22,9 @@ func projectCommand() *cobra.Command {
 
 // quotaFlag sets one limit of a quota.
 type quotaFlag struct {
-	quota  rest.Quota
-	name   string
-	isSize bool
+	quota rest.Quota
+	name  string
+	kind  string // "number" or "size"
 }
 
 func (b quotaFlag) Set(text string) error {
@@ -33,7 +33,7 @@ func (b quotaFlag) Set(text string) error {
 		return nil
 	}
 	value, err := strconv.ParseInt(text, 10, 64)
-	if err != nil && b.isSize {
+	if err != nil && b.kind == "size" {
 		var size megabytes
 		err = size.Set(text)
 		value = int64(size)
@@ -45,23 +45,18 @@ func (b quotaFlag) Set(text string) error {
 }
 
 func (quotaFlag) String() string { return "" }
-func (b quotaFlag) Type() string {
-	if b.isSize {
-		return "size"
-	}
-	return "number"
-}
+func (b quotaFlag) Type() string { return b.kind }
 
 func quotaFlags(cmd *cobra.Command) rest.Quota {
 	quota, flags := rest.Quota{}, cmd.Flags()
-	flags.Var(quotaFlag{quota, "sandboxes", false}, "sandboxes", "the most sandboxes that run at once")
-	flags.Var(quotaFlag{quota, "cpus", false}, "cpus", "the most CPUs of those, in all")
-	flags.Var(quotaFlag{quota, "memoryMB", true}, "memory", "the most memory of those, in all")
-	flags.Var(quotaFlag{quota, "storageMB", true}, "storage", "the most that it stores")
-	flags.Var(quotaFlag{quota, "startsPerMinute", false}, "starts-per-minute",
+	flags.Var(quotaFlag{quota, "sandboxes", "number"}, "sandboxes", "the most sandboxes that run at once")
+	flags.Var(quotaFlag{quota, "cpus", "number"}, "cpus", "the most CPUs of those, in all")
+	flags.Var(quotaFlag{quota, "memoryMB", "size"}, "memory", "the most memory of those, in all")
+	flags.Var(quotaFlag{quota, "storageMB", "size"}, "storage", "the most that it stores")
+	flags.Var(quotaFlag{quota, "startsPerMinute", "number"}, "starts-per-minute",
 		"the most creates, forks and resumes in any minute")
-	flags.Var(quotaFlag{quota, "startsPerHour", false}, "starts-per-hour", "the same in any hour")
-	flags.Var(quotaFlag{quota, "startsPerDay", false}, "starts-per-day", "the same in any 24 hours")
+	flags.Var(quotaFlag{quota, "startsPerHour", "number"}, "starts-per-hour", "the same in any hour")
+	flags.Var(quotaFlag{quota, "startsPerDay", "number"}, "starts-per-day", "the same in any 24 hours")
 	return quota
 }
 

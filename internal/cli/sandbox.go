@@ -55,15 +55,13 @@ func showSandbox(c *invocation, id string, rows ...[]string) error {
 }
 
 func listCommand() *cobra.Command {
-	var state, template string
-	var metadata pairs
+	var filter client.Filter
 	var quiet bool
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"}, Short: "List sandboxes, newest first",
 		Example: `  cubby sandbox list --state paused --metadata team=search
   cubby sandbox list -q | xargs -r cubby sandbox kill`,
 		RunE: withClient(func(c *invocation) error {
-			filter := client.Filter{State: rest.SandboxState(state), Template: template, Metadata: metadata}
 			sandboxes, err := c.api.List(c.ctx, filter)
 			if err != nil {
 				return err
@@ -78,9 +76,9 @@ func listCommand() *cobra.Command {
 			})
 		}),
 	}
-	cmd.Flags().StringVar(&state, "state", "", "only those that are running, or paused")
-	cmd.Flags().StringVarP(&template, "template", "t", "", "only those of this template")
-	cmd.Flags().VarP(&metadata, "metadata", "m", "only those with this label (repeatable)")
+	cmd.Flags().StringVar((*string)(&filter.State), "state", "", "only those that are running, or paused")
+	cmd.Flags().StringVarP(&filter.Template, "template", "t", "", "only those of this template")
+	cmd.Flags().VarP((*pairs)(&filter.Metadata), "metadata", "m", "only those with this label (repeatable)")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only ids")
 	completeFlag(cmd, "state", oneOf("running", "paused"))
 	return cmd

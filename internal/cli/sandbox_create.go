@@ -18,25 +18,20 @@ const baseTemplate = "base"
 
 // sandboxFlags describe a new sandbox, for create and for run.
 type sandboxFlags struct {
-	template string
-	profile  string
-	runtime  string
-	metadata pairs
-	size     sizeFlags
-	volumes  volumeMounts
-	network  networkFlags
+	rest.NewSandbox
+	network networkFlags
 }
 
 func (m *sandboxFlags) declare(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	templateFlag(cmd, &m.template)
-	flags.StringVar(&m.profile, "profile", "", "the trust profile (default: the key's first, or none for an admin)")
-	runtimeFlag(cmd, &m.runtime, sandboxRuntimeUsage)
+	templateFlag(cmd, &m.TemplateID)
+	flags.StringVar(&m.Profile, "profile", "", "the trust profile (default: the key's first, or none for an admin)")
+	runtimeFlag(cmd, &m.Runtime, sandboxRuntimeUsage)
 	completeFlag(cmd, "profile", anyProfile)
-	flags.VarP(&m.metadata, "metadata", "m", "label the sandbox (repeatable)")
-	m.size.declare(cmd)
+	flags.VarP((*pairs)(&m.Metadata), "metadata", "m", "label the sandbox (repeatable)")
+	sizeFlags(cmd, &m.Size, &m.CPUCount, &m.MemoryMB, &m.DiskSizeMB)
 	m.network.declare(cmd)
-	flags.VarP(&m.volumes, "volume", "v", "mount a volume (repeatable)")
+	flags.VarP((*volumeMounts)(&m.VolumeMounts), "volume", "v", "mount a volume (repeatable)")
 }
 
 // runtimeFlag declares --runtime. usage should name the default.
@@ -53,21 +48,18 @@ func templateFlag(cmd *cobra.Command, name *string) {
 }
 
 func (m *sandboxFlags) request() rest.NewSandbox {
-	request := rest.NewSandbox{
-		TemplateID: m.template, Profile: m.profile, Runtime: m.runtime, Metadata: m.metadata,
-		Size: m.size.name, CPUCount: int(m.size.cpus), MemoryMB: int(m.size.memory),
-		DiskSizeMB: int(m.size.disk), VolumeMounts: m.volumes,
+	request, network := m.NewSandbox, m.network.update()
+	request.AllowInternetAccess = network.AllowInternetAccess
+	if len(network.AllowOut)+len(network.DenyOut)+len(network.Rules) > 0 {
+		request.Network = &rest.Network{AllowOut: network.AllowOut, DenyOut: network.DenyOut, Rules: network.Rules}
 	}
-	m.network.addTo(&request)
 	return request
 }
 
 func createCommand() *cobra.Command {
 	var spec sandboxFlags
-	var life lifetime
-	var env variables
-	var autoPause, autoResume bool
-	var idle lifetime
+	var life, idle lifetime
+	var autoResume bool
 	cmd := &cobra.Command{
 		Use: "create [TEMPLATE]", Short: "Start a sandbox and print its id",
 		Example: `  id=$(cubby sandbox create --timeout 1h --memory 4G --env MODE=test)
@@ -77,10 +69,10 @@ func createCommand() *cobra.Command {
 				if c.Flags().Changed("template") {
 					return c.usageError("the template is named twice")
 				}
-				spec.template = c.args[0]
+				spec.TemplateID = c.args[0]
 			}
 			request := spec.request()
-			request.Timeout, request.EnvVars, request.AutoPause = life.seconds, env.pairs, autoPause
+			request.Timeout = life.seconds
 			if idle.seconds != nil {
 				request.IdleTimeoutMs = int64(*idle.seconds) * 1000
 			}
@@ -96,8 +88,8 @@ func createCommand() *cobra.Command {
 	}
 	spec.declare(cmd)
 	cmd.Flags().Var(&life, "timeout", "how long it lives (default 5m)")
-	cmd.Flags().VarP(&env, "env", "e", variablesUsage)
-	cmd.Flags().BoolVar(&autoPause, "auto-pause", false, "at the end of its life, pause it instead of killing it")
+	envFlag(cmd, &spec.EnvVars)
+	cmd.Flags().BoolVar(&spec.AutoPause, "auto-pause", false, "at the end of its life, pause it instead of killing it")
 	cmd.Flags().Var(&idle, "idle-timeout", "pause it when it has not been used for this long, and let traffic resume it")
 	cmd.Flags().BoolVar(&autoResume, "auto-resume", false, "while it is paused, let traffic resume it")
 	return cmd
@@ -157,17 +149,11 @@ func create(c *invocation, request rest.NewSandbox) (*client.Sandbox, error) {
 }
 
 // sizeFlags choose what a sandbox may use.
-type sizeFlags struct {
-	name         string
-	cpus         count
-	memory, disk megabytes
-}
-
-func (s *sizeFlags) declare(cmd *cobra.Command) {
+func sizeFlags(cmd *cobra.Command, name *string, cpus, memoryMB, diskMB *int) {
 	flags := cmd.Flags()
-	flags.StringVar(&s.name, "size", "", "small (1 CPU, 512M), medium (2, 2G) or large (4, 8G)")
-	flags.Var(&s.cpus, "cpus", "CPUs (default: the template's)")
-	flags.Var(&s.memory, "memory", "memory, like 512M or 4G (default: the template's)")
-	flags.Var(&s.disk, "disk", "room for files, like 20G (default: the template's)")
+	flags.StringVar(name, "size", "", "small (1 CPU, 512M), medium (2, 2G) or large (4, 8G)")
+	flags.Var((*count)(cpus), "cpus", "CPUs (default: the template's)")
+	flags.Var((*megabytes)(memoryMB), "memory", "memory, like 512M or 4G (default: the template's)")
+	flags.Var((*megabytes)(diskMB), "disk", "room for files, like 20G (default: the template's)")
 	completeFlag(cmd, "size", oneOf("small", "medium", "large"))
 }

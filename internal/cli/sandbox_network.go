@@ -13,35 +13,25 @@ import (
 
 // networkFlags describe what a sandbox may reach.
 type networkFlags struct {
-	offline     bool
-	allow, deny []string
-	headers     headerRules
+	rest.NetworkUpdate
+	offline bool
 }
 
 func (n *networkFlags) declare(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&n.offline, "offline", false, "let it reach nothing")
-	flags.StringSliceVar(&n.allow, "allow", nil, "let it reach only these names, *.names, addresses and ranges (repeatable)")
-	flags.StringSliceVar(&n.deny, "deny", nil, "keep it from these addresses and ranges (repeatable)")
-	flags.Var(&n.headers, "header",
+	flags.StringSliceVar(&n.AllowOut, "allow", nil, "let it reach only these names, *.names, addresses and ranges (repeatable)")
+	flags.StringSliceVar(&n.DenyOut, "deny", nil, "keep it from these addresses and ranges (repeatable)")
+	flags.Var((*headerRules)(&n.Rules), "header",
 		"set a header on its HTTPS requests to a host, as 'HOST=Name: ${e2b.secrets.NAME}' (repeatable)")
 }
 
 func (n *networkFlags) update() rest.NetworkUpdate {
-	update := rest.NetworkUpdate{AllowOut: n.allow, DenyOut: n.deny, Rules: n.headers}
-	if n.offline || len(n.allow) > 0 {
+	update := n.NetworkUpdate
+	if n.offline || len(n.AllowOut) > 0 {
 		update.AllowInternetAccess = new(false)
 	}
 	return update
-}
-
-// addTo leaves a request that has no such flag as it is.
-func (n *networkFlags) addTo(request *rest.NewSandbox) {
-	update := n.update()
-	request.AllowInternetAccess = update.AllowInternetAccess
-	if len(n.allow)+len(n.deny)+len(n.headers) > 0 {
-		request.Network = &rest.Network{AllowOut: update.AllowOut, DenyOut: update.DenyOut, Rules: update.Rules}
-	}
 }
 
 type headerRules map[string][]rest.NetworkRule

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/signal"
 	"sync/atomic"
@@ -20,8 +19,10 @@ import (
 const controlC = 0x03
 
 func shellCommand() *cobra.Command {
-	var user, dir string
-	var env variables
+	var user string
+	command := client.InteractiveShell()
+	// Not our own TERM: the sandbox may have no description of that terminal.
+	command.Env = map[string]string{"TERM": "xterm-256color", "LANG": "C.UTF-8"}
 	cmd := &cobra.Command{
 		Use: "shell ID", Short: "Open a terminal in a sandbox",
 		Long: `Open a terminal in a sandbox, which stays alive while you are attached. The exit
@@ -37,17 +38,13 @@ code is the shell's. If the connection breaks, the terminal attaches again.`,
 				return err
 			}
 			defer keepAlive(c.ctx, c.api, sandbox.ID)()
-			command := client.InteractiveShell()
-			// Not our own TERM: the sandbox may have no description of that terminal.
-			command.Dir, command.Env = dir, map[string]string{"TERM": "xterm-256color", "LANG": "C.UTF-8"}
-			maps.Copy(command.Env, env.pairs)
 			exit, err := runTerminal(c.ctx, sandbox, command)
 			return cmp.Or(err, outcome{ExitCode: exit.Code}.err())
 		}),
 	}
 	userFlag(cmd, &user)
-	cmd.Flags().StringVarP(&dir, "cwd", "w", "", "the working directory (default: the template's)")
-	cmd.Flags().VarP(&env, "env", "e", variablesUsage)
+	cmd.Flags().StringVarP(&command.Dir, "cwd", "w", "", "the working directory (default: the template's)")
+	envFlag(cmd, &command.Env)
 	return cmd
 }
 

@@ -36,9 +36,7 @@ const (
 
 type taskFlags struct {
 	task              rest.NewTask
-	size              sizeFlags
-	env               variables
-	metadata, expect  pairs
+	expect            pairs
 	git               rest.TaskGit
 	put, secrets      []string
 	timeout           time.Duration
@@ -67,9 +65,9 @@ at the deadline, and 125 for any other failure.`,
 	templateFlag(cmd, &f.task.Template)
 	flags.StringVar(&f.task.Profile, "profile", "", "the profile to run under")
 	runtimeFlag(cmd, &f.task.Runtime, sandboxRuntimeUsage)
-	f.size.declare(cmd)
-	flags.VarP(&f.env, "env", "e", variablesUsage)
-	flags.VarP(&f.metadata, "metadata", "m", "label the task (repeatable)")
+	sizeFlags(cmd, &f.task.Size, &f.task.CPUCount, &f.task.MemoryMB, &f.task.DiskSizeMB)
+	envFlag(cmd, &f.task.Envs)
+	flags.VarP((*pairs)(&f.task.Metadata), "metadata", "m", "label the task (repeatable)")
 	flags.StringArrayVar(&f.put, "put", nil, "copy this file or directory in first (repeatable)")
 	flags.StringVar(&f.git.URL, "git", "", "clone the repository at this `URL`, and work in it")
 	flags.StringVar(&f.git.Ref, "git-ref", "", "the branch, tag or commit to check out")
@@ -148,8 +146,6 @@ func (f *taskFlags) request(c *invocation) (task rest.NewTask, err error) {
 	if !utf8.ValidString(task.Command) {
 		return task, errors.New("the command is not UTF-8: pass such bytes in a file")
 	}
-	task.Size, task.CPUCount, task.MemoryMB, task.DiskSizeMB = f.size.name, int(f.size.cpus), int(f.size.memory), int(f.size.disk)
-	task.Envs, task.Metadata = f.env.pairs, f.metadata
 	if f.git != (rest.TaskGit{}) {
 		task.Git = &f.git
 	}

@@ -26,19 +26,17 @@ const passwordVariable = "CUBBY_REGISTRY_PASSWORD"
 
 // buildFlags are those that build and import share.
 type buildFlags struct {
-	size               sizeFlags
-	tags               []string
-	runtime            string
+	rest.NewBuild
 	startCmd, readyCmd string
 	noCache            bool
 }
 
 func (b *buildFlags) declare(cmd *cobra.Command) {
-	b.size.declare(cmd)
-	runtimeFlag(cmd, &b.runtime,
+	sizeFlags(cmd, &b.Size, &b.CPUCount, &b.MemoryMB, &b.DiskSizeMB)
+	runtimeFlag(cmd, &b.Runtime,
 		"what isolates its steps and its sandboxes (default: that of the template that it starts from, or gvisor)")
 	flags := cmd.Flags()
-	flags.StringSliceVar(&b.tags, "tag", nil, "give the build this tag in place of default (repeatable)")
+	flags.StringSliceVar(&b.Tags, "tag", nil, "give the build this tag in place of default (repeatable)")
 	flags.StringVar(&b.startCmd, "start-cmd", "", "a service that every sandbox has running from its start")
 	flags.StringVar(&b.readyCmd, "ready-cmd", "", "a command that succeeds once the service is up (default: wait 20s)")
 	flags.BoolVar(&b.noCache, "no-cache", false, "run every step again")
@@ -52,10 +50,8 @@ type upload struct {
 
 // run builds a template, and shows its log on standard error. locate returns a step's place in its Dockerfile, or "".
 func (b *buildFlags) run(c *invocation, name string, plan rest.BuildPlan, uploads []upload, locate func(step int) string) error {
-	build, err := c.api.RequestBuild(c.ctx, rest.NewBuild{
-		Name: name, Tags: b.tags, Runtime: b.runtime, Size: b.size.name, CPUCount: int(b.size.cpus),
-		MemoryMB: int(b.size.memory), DiskSizeMB: int(b.size.disk),
-	})
+	b.Name = name
+	build, err := c.api.RequestBuild(c.ctx, b.NewBuild)
 	if err != nil {
 		return err
 	}
@@ -88,8 +84,8 @@ func (b *buildFlags) run(c *invocation, name string, plan rest.BuildPlan, upload
 	if err != nil {
 		return err
 	}
-	if !strings.Contains(name, ":") && len(b.tags) > 0 {
-		name += ":" + b.tags[0]
+	if !strings.Contains(name, ":") && len(b.Tags) > 0 {
+		name += ":" + b.Tags[0]
 	}
 	return c.show(built, row(strings.ToLower(name)))
 }
@@ -97,7 +93,7 @@ func (b *buildFlags) run(c *invocation, name string, plan rest.BuildPlan, upload
 func templateBuildCommand() *cobra.Command {
 	var flags buildFlags
 	var file, dir, username string
-	var buildArgs variables
+	var buildArgs pairs
 	cmd := &cobra.Command{
 		Use: "build [NAME[:TAG]]", Short: "Build a template from a Dockerfile, without Docker, and print its name",
 		Long: `Build a template from a Dockerfile, without Docker, and print its name, which by
@@ -111,7 +107,7 @@ CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 			if err != nil {
 				return err
 			}
-			parsed, err := parseDockerfile(c, file, buildArgs.pairs)
+			parsed, err := parseDockerfile(c, file, buildArgs)
 			if err != nil {
 				return err
 			}
@@ -149,7 +145,7 @@ CMD and ENTRYPOINT give the start command, and HEALTHCHECK the ready command.`,
 	flags.declare(cmd)
 	cmd.Flags().StringVarP(&file, "file", "f", "", "the Dockerfile (default: Dockerfile in the context)")
 	cmd.Flags().StringVar(&dir, "context", "", "the directory that COPY takes files from (default: the Dockerfile's)")
-	cmd.Flags().Var(&buildArgs, "build-arg", "give an ARG its value; a bare KEY passes on its value here (repeatable)")
+	cmd.Flags().Var(variables{&buildArgs}, "build-arg", "give an ARG its value; a bare KEY passes on its value here (repeatable)")
 	cmd.Flags().StringVar(&username, "registry-user", "", "log in to FROM's registry, with the password in "+passwordVariable)
 	return cmd
 }

@@ -28,11 +28,8 @@ func (v *volumeMounts) Set(text string) error {
 	return nil
 }
 
-func (v *volumeMounts) String() string {
-	return strings.Join(convert(*v, func(mount rest.VolumeMount) string { return mount.Name + ":" + mount.Path }), " ")
-}
-
-func (*volumeMounts) Type() string { return "NAME:PATH" }
+func (*volumeMounts) String() string { return "" }
+func (*volumeMounts) Type() string   { return "NAME:PATH" }
 
 var anyVolume = fromList((*client.Client).Volumes, func(v rest.Volume) string {
 	return sanitize(v.Name, "") + "\t" + formatMB(v.SizeMB)
