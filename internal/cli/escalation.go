@@ -99,7 +99,7 @@ func escalationListCommand() *cobra.Command {
 	}
 	header := row("ID", "STATUS", "REQUESTER", "PROFILE", "FOR", "FILES", "ASKED", "REASON")
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List escalations, newest first",
+		Use: "list", Short: "List escalations, newest first",
 		Example: "  cubby escalation list --status pending",
 		RunE: listing(list, header, func(e rest.Escalation) []string {
 			return row(e.EscalationID, string(e.Status), e.Requester, e.Profile,
@@ -169,11 +169,9 @@ func escalationReleaseCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "release ID...", Short: "Destroy granted sandboxes, or withdraw requests",
 		Example: "  cubby escalation release $id",
-		RunE: withClient(func(c *invocation) error {
-			return c.forEach(func(id string) error {
-				_, err := c.api.ReleaseEscalation(c.ctx, id)
-				return err
-			})
+		RunE: forEachArgument(func(c *invocation, id string) error {
+			_, err := c.api.ReleaseEscalation(c.ctx, id)
+			return err
 		}),
 	}
 }

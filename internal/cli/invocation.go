@@ -59,11 +59,19 @@ func listing[T any](list listFunc[T], header []string, cells func(T) []string) r
 	})
 }
 
-// forEachArgument makes a RunE that makes one call for each argument.
-func forEachArgument(call func(*client.Client, context.Context, string) error) runFunc {
+// forEachArgument makes a RunE that calls do for each argument.
+func forEachArgument(do func(c *invocation, name string) error) runFunc {
 	return withClient(func(c *invocation) error {
-		return c.forEach(func(name string) error { return call(c.api, c.ctx, name) })
+		return c.forEach(func(name string) error { return do(c, name) })
 	})
+}
+
+// batchCommand is a command with no flags, which makes one call of the API for each argument.
+func batchCommand(use, short, example string, call func(*client.Client, context.Context, string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Example: example,
+		RunE: forEachArgument(func(c *invocation, name string) error { return call(c.api, c.ctx, name) }),
+	}
 }
 
 func (c *invocation) argumentOr(i int, fallback string) string {

@@ -14,7 +14,9 @@ import (
 var anyKey = fromList((*client.Client).Keys, func(key rest.Key) string { return sanitize(key.Name, "") })
 
 func keyCommand() *cobra.Command {
-	return group("key", "Make and revoke a project's API keys", keyCreateCommand(), keyListCommand(), keyRevokeCommand())
+	return group("key", "Make and revoke a project's API keys", keyCreateCommand(), keyListCommand(),
+		batchCommand("revoke NAME...", "Make keys useless; their sandboxes stay",
+			"  cubby key revoke agent", (*client.Client).RevokeKey))
 }
 
 func keyCreateCommand() *cobra.Command {
@@ -46,19 +48,11 @@ func keyCreateCommand() *cobra.Command {
 
 func keyListCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List keys",
+		Use: "list", Short: "List keys",
 		Example: "  cubby key list",
 		RunE: listing((*client.Client).Keys, row("NAME", "PROFILES", "CREATED"), func(key rest.Key) []string {
 			return row(key.Name, cmp.Or(strings.Join(key.Profiles, ","), "(admin)"), formatTime(key.CreatedAt))
 		}),
-	}
-}
-
-func keyRevokeCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "revoke NAME...", Short: "Make keys useless; their sandboxes stay",
-		Example: "  cubby key revoke agent",
-		RunE:    forEachArgument((*client.Client).RevokeKey),
 	}
 }
 
@@ -67,7 +61,7 @@ var anyProfile = fromList((*client.Client).Profiles, func(p rest.Profile) string
 func profileCommand() *cobra.Command {
 	header := row("NAME", "TEMPLATE", "NETWORK", "LIFETIME", "ESCALATION")
 	return group("profile", "See the trust profiles of the server's configuration", &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the profiles that this key may use",
+		Use: "list", Short: "List the profiles that this key may use",
 		Example: "  cubby profile list --json",
 		RunE:    listing((*client.Client).Profiles, header, profileRow),
 	})

@@ -15,7 +15,7 @@ import (
 func nodeCommand() *cobra.Command {
 	header := row("NAME", "STATE", "SANDBOXES", "PROMISED", "MEMORY", "ARCH", "RUNTIMES", "VERSION", "ADDRESS")
 	return group("node", "Inspect the nodes of a cluster", &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the nodes",
+		Use: "list", Short: "List the nodes",
 		Long: "List the nodes. To drain one, stop its server.",
 		RunE: listing((*client.Client).Nodes, header, func(n rest.Node) []string {
 			return row(n.Name, string(n.State), fmt.Sprint(n.Sandboxes),
@@ -27,7 +27,7 @@ func nodeCommand() *cobra.Command {
 func poolCommand() *cobra.Command {
 	header := row("TEMPLATE", "RUNTIME", "CPUS", "MEMORY", "DISK", "READY", "HITS", "MISSES", "ERROR")
 	return group("pool", "Inspect the pools of ready sandboxes", &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the pools",
+		Use: "list", Short: "List the pools",
 		Long: "List the pools. A hit is a create that found a sandbox ready; a miss had to start one.",
 		RunE: listing((*client.Client).Pools, header, func(p rest.Pool) []string {
 			return row(cmp.Or(p.Alias, p.TemplateID), p.Runtime, fmt.Sprint(p.CPUCount), formatMB(p.MemoryMB),
@@ -39,7 +39,7 @@ func poolCommand() *cobra.Command {
 
 func runtimeCommand() *cobra.Command {
 	return group("runtime", "Inspect what can isolate a sandbox", &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the runtimes, weakest first, and say which the server can run",
+		Use: "list", Short: "List the runtimes, weakest first, and say which the server can run",
 		RunE: listing((*client.Client).Runtimes, row("NAME", "SAVES", "STATUS"), func(r rest.Runtime) []string {
 			return row(r.Name, formatSaves(r), formatAvailability(r))
 		}),

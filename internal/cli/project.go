@@ -17,7 +17,8 @@ var anyProject = fromList((*client.Client).Projects, func(p rest.Project) string
 
 func projectCommand() *cobra.Command {
 	return group("project", "Keep tenants apart, each within its quota", projectCreateCommand(),
-		projectListCommand(), projectQuotaCommand(), projectDeleteCommand())
+		projectListCommand(), projectQuotaCommand(),
+		batchCommand("delete NAME...", "Delete empty projects, and revoke their keys", "", (*client.Client).DeleteProject))
 }
 
 // quotaFlag sets one limit of a quota.
@@ -99,15 +100,8 @@ func projectQuotaCommand() *cobra.Command {
 
 func projectListCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List projects, with what each uses of its quota",
+		Use: "list", Short: "List projects, with what each uses of its quota",
 		RunE: listing((*client.Client).Projects, projectHeader, projectRow),
-	}
-}
-
-func projectDeleteCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete empty projects, and revoke their keys",
-		RunE: forEachArgument((*client.Client).DeleteProject),
 	}
 }
 

@@ -75,10 +75,16 @@ Commands use the server that CUBBY_URL and CUBBY_API_KEY name, or else that of
 	return root
 }
 
-// setDefaults makes each command beneath parent check and complete the arguments that its usage line names, unless the
-// command has its own way.
+// setDefaults gives each command beneath parent the usual alias of its verb. It also makes the command check and complete
+// the arguments that its usage line names, unless it has its own way.
 func setDefaults(parent *cobra.Command) {
 	for _, cmd := range parent.Commands() {
+		switch cmd.Name() {
+		case "list":
+			cmd.Aliases = []string{"ls"}
+		case "delete", "kill":
+			cmd.Aliases = []string{"rm"}
+		}
 		if cmd.Args == nil {
 			cmd.Args = argumentsOf(cmd.Use)
 		}

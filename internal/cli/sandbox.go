@@ -16,7 +16,8 @@ import (
 func sandboxCommand() *cobra.Command {
 	return group("sandbox", "Create and use sandboxes",
 		createCommand(), listCommand(), infoCommand(), execCommand(), shellCommand(), filesCommand(),
-		logsCommand(), networkCommand(), setNetworkCommand(), timeoutCommand(), killCommand(),
+		logsCommand(), networkCommand(), setNetworkCommand(), timeoutCommand(),
+		batchCommand("kill ID...", "Remove sandboxes with all their files", "  cubby sandbox kill $id", (*client.Client).Kill),
 		pauseCommand(), resumeCommand(), forkCommand(), rollbackCommand(), diffCommand(), urlCommand(), portForwardCommand())
 }
 
@@ -58,7 +59,7 @@ func listCommand() *cobra.Command {
 	var filter client.Filter
 	var quiet bool
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List sandboxes, newest first",
+		Use: "list", Short: "List sandboxes, newest first",
 		Example: `  cubby sandbox list --state paused --metadata team=search
   cubby sandbox list -q | xargs -r cubby sandbox kill`,
 		RunE: withClient(func(c *invocation) error {
@@ -140,13 +141,5 @@ func timeoutCommand() *cobra.Command {
 			rounded := time.Duration(client.Seconds(life)) * time.Second
 			return showSandbox(c, c.args[0], row(fmt.Sprintf("%s ends in %v", c.args[0], rounded)))
 		}),
-	}
-}
-
-func killCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "kill ID...", Aliases: []string{"rm"}, Short: "Remove sandboxes with all their files",
-		Example: "  cubby sandbox kill $id",
-		RunE:    forEachArgument((*client.Client).Kill),
 	}
 }

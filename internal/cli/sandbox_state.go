@@ -18,18 +18,16 @@ func pauseCommand() *cobra.Command {
 		Use: "pause ID...", Short: "Save sandboxes to disk, with their memory where that can be saved, and stop them",
 		Example:           "  cubby sandbox pause $id",
 		ValidArgsFunction: runningSandbox,
-		RunE: withClient(func(c *invocation) error {
-			return c.forEach(func(id string) error {
-				request := rest.PauseRequest{Memory: memoryUnless(filesOnly)}
-				if err := c.api.Pause(c.ctx, id, request); err != nil || filesOnly {
-					return err
-				}
-				info, err := c.api.Info(c.ctx, id)
-				if err == nil && info.PauseMode == rest.SandboxDetailPauseModeFilesystem {
-					noticeFilesOnly(c, id)
-				}
-				return nil
-			})
+		RunE: forEachArgument(func(c *invocation, id string) error {
+			request := rest.PauseRequest{Memory: memoryUnless(filesOnly)}
+			if err := c.api.Pause(c.ctx, id, request); err != nil || filesOnly {
+				return err
+			}
+			info, err := c.api.Info(c.ctx, id)
+			if err == nil && info.PauseMode == rest.SandboxDetailPauseModeFilesystem {
+				noticeFilesOnly(c, id)
+			}
+			return nil
 		}),
 	}
 	cmd.Flags().BoolVar(&filesOnly, "files-only", false, "keep files but no processes; it resumes with a fresh boot")
@@ -47,12 +45,10 @@ func resumeCommand() *cobra.Command {
 		Use: "resume ID...", Short: "Continue paused sandboxes",
 		Example:           "  cubby sandbox resume $id --timeout 1h",
 		ValidArgsFunction: pausedSandbox,
-		RunE: withClient(func(c *invocation) error {
-			return c.forEach(func(id string) error {
-				request := rest.ConnectRequest{Timeout: life.seconds, Memory: memoryUnless(filesOnly)}
-				_, err := c.api.Resume(c.ctx, id, request)
-				return err
-			})
+		RunE: forEachArgument(func(c *invocation, id string) error {
+			request := rest.ConnectRequest{Timeout: life.seconds, Memory: memoryUnless(filesOnly)}
+			_, err := c.api.Resume(c.ctx, id, request)
+			return err
 		}),
 	}
 	cmd.Flags().BoolVar(&filesOnly, "files-only", false, "boot afresh from its files, and drop its processes")

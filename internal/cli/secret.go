@@ -24,7 +24,8 @@ func formatBinding(secret rest.Secret) string {
 
 func secretCommand() *cobra.Command {
 	return group("secret", "Keep credentials that sandboxes can use but not read",
-		secretCreateCommand(), secretUpdateCommand(), secretListCommand(), secretInfoCommand(), secretDeleteCommand())
+		secretCreateCommand(), secretUpdateCommand(), secretListCommand(), secretInfoCommand(),
+		batchCommand("delete NAME...", "Delete secrets", "  cubby secret delete anthropic", (*client.Client).DeleteSecret))
 }
 
 // onlySecretName rejects a value among the arguments, without printing it.
@@ -94,7 +95,7 @@ func secretUpdateCommand() *cobra.Command {
 
 func secretListCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List secrets",
+		Use: "list", Short: "List secrets",
 		Example: "  cubby secret list",
 		RunE: listing((*client.Client).Secrets, row("NAME", "VERSION", "UPDATED", "HOSTS"), func(s rest.Secret) []string {
 			return row(s.Name, strconv.Itoa(s.CurrentVersion), formatTime(s.UpdatedAt), formatBinding(s))
@@ -116,13 +117,5 @@ func secretInfoCommand() *cobra.Command {
 				row("Created", formatTime(s.CreatedAt)), row("Updated", formatTime(s.UpdatedAt)),
 				row("Metadata", formatPairs(s.Metadata)))
 		}),
-	}
-}
-
-func secretDeleteCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete secrets",
-		Example: "  cubby secret delete anthropic",
-		RunE:    forEachArgument((*client.Client).DeleteSecret),
 	}
 }

@@ -13,7 +13,8 @@ import (
 
 func snapshotCommand() *cobra.Command {
 	return group("snapshot", "Save sandboxes, to start from or roll back to",
-		snapshotCreateCommand(), snapshotListCommand(), snapshotDeleteCommand())
+		snapshotCreateCommand(), snapshotListCommand(),
+		batchCommand("delete SNAPSHOT...", "Delete snapshots", "  cubby snapshot delete deps", (*client.Client).DeleteSnapshot))
 }
 
 func snapshotCreateCommand() *cobra.Command {
@@ -48,7 +49,7 @@ func snapshotListCommand() *cobra.Command {
 	}
 	header := row("ID", "NAMES", "SANDBOX", "CREATED", "RUNTIME", "HOLDS")
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List snapshots, newest first",
+		Use: "list", Short: "List snapshots, newest first",
 		Example: "  cubby snapshot list --sandbox $id",
 		RunE: listing(list, header, func(s rest.Snapshot) []string {
 			holds := "files"
@@ -63,12 +64,4 @@ func snapshotListCommand() *cobra.Command {
 	cmd.Flags().StringVar(&name, "name", "", "only those with this name")
 	completeFlag(cmd, "sandbox", anySandbox)
 	return cmd
-}
-
-func snapshotDeleteCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "delete SNAPSHOT...", Aliases: []string{"rm"}, Short: "Delete snapshots",
-		Example: "  cubby snapshot delete deps",
-		RunE:    forEachArgument((*client.Client).DeleteSnapshot),
-	}
 }

@@ -28,7 +28,10 @@ func taskIDs(statuses ...string) cobra.CompletionFunc {
 func taskCommand() *cobra.Command {
 	return group("task", "Run commands that outlast their caller and the server",
 		taskRunCommand(), taskListCommand(), taskLogsCommand(), taskGetCommand(), taskCancelCommand(),
-		taskDeleteCommand(), taskEndSessionCommand())
+		batchCommand("delete ID...", "Delete tasks that have ended, with their output and artifacts",
+			"  cubby task delete $id", (*client.Client).DeleteTask),
+		batchCommand("end-session NAME...", "End sessions, and destroy their sandboxes",
+			"  cubby task end-session review-42", (*client.Client).EndTaskSession))
 }
 
 func summarize(command string) string {
@@ -47,7 +50,7 @@ func taskListCommand() *cobra.Command {
 	}
 	header := row("ID", "STATUS", "CREATED", "SESSION", "COMMAND")
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List tasks, newest first",
+		Use: "list", Short: "List tasks, newest first",
 		Example: "  cubby task list --status queued,running",
 		RunE: listing(list, header, func(task rest.Task) []string {
 			return row(task.ID, string(task.Status), formatTime(task.CreatedAt),
@@ -167,34 +170,16 @@ func taskCancelCommand() *cobra.Command {
 		Use: "cancel ID...", Short: "Cancel tasks, and keep what they have written",
 		Example:           "  cubby task cancel $id",
 		ValidArgsFunction: taskIDs("queued", "running"),
-		RunE: withClient(func(c *invocation) error {
-			return c.forEach(func(id string) error {
-				task, err := c.api.CancelTask(c.ctx, id)
-				switch {
-				case err != nil || task.Status == rest.TaskStatusCancelled:
-				case client.IsFinal(task.Status):
-					c.notice("task %s had ended already: %s", id, task.Status)
-				default:
-					c.notice("task %s is still being stopped", id)
-				}
-				return err
-			})
+		RunE: forEachArgument(func(c *invocation, id string) error {
+			task, err := c.api.CancelTask(c.ctx, id)
+			switch {
+			case err != nil || task.Status == rest.TaskStatusCancelled:
+			case client.IsFinal(task.Status):
+				c.notice("task %s had ended already: %s", id, task.Status)
+			default:
+				c.notice("task %s is still being stopped", id)
+			}
+			return err
 		}),
-	}
-}
-
-func taskDeleteCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "delete ID...", Aliases: []string{"rm"}, Short: "Delete tasks that have ended, with their output and artifacts",
-		Example: "  cubby task delete $id",
-		RunE:    forEachArgument((*client.Client).DeleteTask),
-	}
-}
-
-func taskEndSessionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "end-session NAME...", Short: "End sessions, and destroy their sandboxes",
-		Example: "  cubby task end-session review-42",
-		RunE:    forEachArgument((*client.Client).EndTaskSession),
 	}
 }

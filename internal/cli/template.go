@@ -16,7 +16,9 @@ import (
 func templateCommand() *cobra.Command {
 	return group("template", "Manage what sandboxes start from",
 		templateBuildCommand(), templateImportCommand(), templateListCommand(), templateLogsCommand(),
-		templateDeleteCommand(), templatePrepareCommand())
+		batchCommand("delete NAME[:TAG]...", "Delete templates that no sandbox uses, or single tags",
+			"  cubby template delete web:v1", (*client.Client).DeleteTemplate),
+		templatePrepareCommand())
 }
 
 func templatePrepareCommand() *cobra.Command {
@@ -28,9 +30,7 @@ any template for that runtime, so that its first create is quick.`,
 		Example: `  cubby template prepare base
   cubby template prepare --runtime microvm base web`,
 		ValidArgsFunction: builtInTemplate,
-		RunE: withClient(func(c *invocation) error {
-			return c.forEach(func(name string) error { return prepare(c, name, runtime) })
-		}),
+		RunE:              forEachArgument(func(c *invocation, name string) error { return prepare(c, name, runtime) }),
 	}
 	runtimeFlag(cmd, &runtime, "fetch what it needs, and start each template once under it")
 	return cmd
@@ -83,7 +83,7 @@ func statusOf(t rest.Template) string {
 
 func templateListCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the project's templates, newest first, and then the built-in ones",
+		Use: "list", Short: "List the project's templates, newest first, and then the built-in ones",
 		Example: "  cubby template list",
 		RunE: withClient(func(c *invocation) error {
 			own, err := c.api.Templates(c.ctx)
@@ -105,14 +105,6 @@ func templateListCommand() *cobra.Command {
 					statusOf(t), strconv.Itoa(t.CPUCount), formatMB(t.MemoryMB), cmp.Or(t.Runtime, "-"), updated)
 			})
 		}),
-	}
-}
-
-func templateDeleteCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "delete NAME[:TAG]...", Aliases: []string{"rm"}, Short: "Delete templates that no sandbox uses, or single tags",
-		Example: "  cubby template delete web:v1",
-		RunE:    forEachArgument((*client.Client).DeleteTemplate),
 	}
 }
 

@@ -37,7 +37,9 @@ var anyVolume = fromList((*client.Client).Volumes, func(v rest.Volume) string {
 
 func volumeCommand() *cobra.Command {
 	return group("volume", "Keep files that outlive sandboxes, and share them",
-		volumeCreateCommand(), volumeListCommand(), volumeInfoCommand(), volumeDeleteCommand(),
+		volumeCreateCommand(), volumeListCommand(), volumeInfoCommand(),
+		batchCommand("delete NAME...", "Delete volumes and all that is in them",
+			"  cubby volume delete cache", (*client.Client).DeleteVolume),
 		group("files", "Copy, list and remove a volume's files, with no sandbox",
 			volumePutCommand(), volumeGetCommand(), volumeLsCommand(), volumeRmCommand()))
 }
@@ -63,7 +65,7 @@ func volumeCreateCommand() *cobra.Command {
 
 func volumeListCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List volumes",
+		Use: "list", Short: "List volumes",
 		Example: "  cubby volume list",
 		RunE: listing((*client.Client).Volumes, row("ID", "NAME", "SIZE", "CREATED"), func(v rest.Volume) []string {
 			return row(v.VolumeID, v.Name, formatMB(v.SizeMB), formatTime(v.CreatedAt))
@@ -100,13 +102,5 @@ func volumeInfoCommand() *cobra.Command {
 				row("Size", formatMB(v.SizeMB)), row("Used", formatBytes(usage.UsedBytes)),
 				row("Free", formatBytes(usage.FreeBytes)))
 		}),
-	}
-}
-
-func volumeDeleteCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "delete NAME...", Aliases: []string{"rm"}, Short: "Delete volumes and all that is in them",
-		Example: "  cubby volume delete cache",
-		RunE:    forEachArgument((*client.Client).DeleteVolume),
 	}
 }
