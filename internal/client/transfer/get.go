@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"cubby/internal/client"
 )
@@ -130,11 +131,8 @@ func getDir(ctx context.Context, sandbox *client.Sandbox, remote, local string, 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reader, writer := io.Pipe()
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		writer.CloseWithError(runTar(ctx, sandbox, remote, "-c -f - .", nil, writer))
-	}()
+	var sender sync.WaitGroup
+	sender.Go(func() { writer.CloseWithError(runTar(ctx, sandbox, remote, "-c -f - .", nil, writer)) })
 	if err = unpack(reader, root, maxBytes, m); err == nil {
 		// The stream ends with tar's error, if any, after the archive's padding.
 		if _, err = io.CopyN(io.Discard, reader, 1<<20); errors.Is(err, io.EOF) {
@@ -145,6 +143,6 @@ func getDir(ctx context.Context, sandbox *client.Sandbox, remote, local string, 
 	}
 	cancel()
 	reader.Close()
-	<-sent
+	sender.Wait()
 	return err
 }

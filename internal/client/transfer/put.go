@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"cubby/internal/client"
 )
@@ -92,14 +93,11 @@ func putDir(ctx context.Context, sandbox *client.Sandbox, local, remote string, 
 		return err
 	}
 	reader, writer := io.Pipe()
-	packed := make(chan struct{})
-	go func() {
-		defer close(packed)
-		writer.CloseWithError(pack(writer, local, m))
-	}()
+	var packer sync.WaitGroup
+	packer.Go(func() { writer.CloseWithError(pack(writer, local, m)) })
 	err = runTar(ctx, sandbox, remote, "-x -p -o -f -", reader, nil)
 	reader.Close()
-	<-packed
+	packer.Wait()
 	return err
 }
 
