@@ -50,12 +50,7 @@ func (h handler) Create(ctx context.Context, request *req[nodepb.CreateRequest])
 	if err != nil {
 		return nil, err
 	}
-	create, err := h.local.AcceptCreate(ctx, record, in.GetPooled())
-	if err != nil {
-		return nil, err
-	}
-	defer create.End()
-	return withRecord(create.Start(ctx))
+	return withRecord(h.local.AcceptCreate(ctx, &sandbox.PendingCreate{Record: record, Pooled: in.GetPooled()}))
 }
 
 func (h handler) Connect(ctx context.Context, request *req[nodepb.ConnectRequest]) (*res[nodepb.ConnectResponse], error) {

@@ -18,19 +18,7 @@ const maxPlacements = 8
 
 // Create implements sandbox.Service.
 func (r *Router) Create(ctx context.Context, request sandbox.CreateRequest) (model.Sandbox, error) {
-	create, err := r.stack.Manager.BeginCreate(ctx, request)
-	if err != nil {
-		return model.Sandbox{}, err
-	}
-	defer create.End()
-	if create.Repeated {
-		return create.Record, nil
-	}
-	created, err := r.place(ctx, create)
-	if err != nil {
-		create.ReleaseKey(ctx)
-	}
-	return created, err
+	return r.stack.Manager.CreateWith(ctx, request, r.place)
 }
 
 // place offers a create to the best nodes in turn. An id can be recorded only once, so asking a second node is safe.
@@ -60,7 +48,7 @@ func (r *Router) createOn(ctx context.Context, node string, create *sandbox.Pend
 			defer r.placeMu.Unlock()
 			delete(r.pendingCreates, create)
 		}()
-		return create.Start(ctx)
+		return r.stack.Manager.CreateHere(ctx, create)
 	}
 	request := &nodepb.CreateRequest{Sandbox: cluster.EncodeRecord(create.Record), Pooled: create.Pooled}
 	response, err := r.remote.Create(cluster.To(ctx, node), connect.NewRequest(request))

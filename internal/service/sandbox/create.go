@@ -11,7 +11,6 @@ import (
 	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/storage/artifact"
-	"cubby/internal/storage/db"
 	"cubby/internal/util/apierr"
 	"cubby/internal/util/crashpoint"
 	"cubby/internal/util/ids"
@@ -44,62 +43,59 @@ type CreateRequest struct {
 	IdempotencyKey, RequestHash string
 }
 
-// Create implements Service.
-func (m *Manager) Create(ctx context.Context, request CreateRequest) (model.Sandbox, error) {
-	create, err := m.BeginCreate(ctx, request)
-	if err != nil {
-		return model.Sandbox{}, err
-	}
-	defer create.End()
-	if create.Repeated {
-		return create.Record, nil
-	}
-	return create.Start(ctx)
-}
-
-// PendingCreate is a valid create request that holds its sandbox's lock and its idempotency key.
+// PendingCreate is a valid create request, whose sandbox has no host yet.
 type PendingCreate struct {
 	Record model.Sandbox
 	// Pooled says that a pooled machine will do.
 	Pooled bool
-	// Repeated says that an earlier request with the same key has created Record, so nothing is left to do.
-	Repeated bool
-	// End releases the lock.
-	End func()
-
-	manager *Manager
-	key     *db.IdempotencyKey
 }
 
-// BeginCreate is the first half of Create, for a router that then chooses the host.
-func (m *Manager) BeginCreate(ctx context.Context, request CreateRequest) (*PendingCreate, error) {
+func (m *Manager) Create(ctx context.Context, request CreateRequest) (model.Sandbox, error) {
+	return m.CreateWith(ctx, request, m.CreateHere)
+}
+
+// CreateWith is Create for a router. Unless the request is a repeat, place gets it under the sandbox's lock,
+// and passes it to CreateHere or to another node's AcceptCreate.
+func (m *Manager) CreateWith(
+	ctx context.Context, request CreateRequest, place func(context.Context, *PendingCreate) (model.Sandbox, error),
+) (model.Sandbox, error) {
 	record, err := m.newRecord(request)
 	if err != nil {
-		return nil, err
+		return model.Sandbox{}, err
 	}
-	create, err := m.AcceptCreate(ctx, record, !request.Fresh && !m.config.Runtimes.NeedsBoot(record))
-	if err != nil || request.IdempotencyKey == "" {
-		return create, err
-	}
-	if err := create.reserveKey(ctx, request); err != nil {
-		create.End()
-		return nil, err
-	}
-	return create, nil
-}
-
-// AcceptCreate is BeginCreate for a record that another node has validated.
-func (m *Manager) AcceptCreate(ctx context.Context, record model.Sandbox, pooled bool) (*PendingCreate, error) {
+	create := &PendingCreate{Record: record, Pooled: !request.Fresh && !m.config.Runtimes.NeedsBoot(record)}
 	unlock, err := m.lock(ctx, record.ID)
 	if err != nil {
-		return nil, err
+		return model.Sandbox{}, err
 	}
-	return &PendingCreate{Record: record, Pooled: pooled, End: unlock, manager: m}, nil
+	defer unlock()
+	if request.IdempotencyKey == "" {
+		return place(ctx, create)
+	}
+	key := idempotencyKey(request, record)
+	if first, repeated, err := m.reserveKey(ctx, key); repeated || err != nil {
+		return first, err
+	}
+	created, err := place(ctx, create)
+	if err != nil && m.inCluster() {
+		m.releaseKey(ctx, key, record.ID)
+	}
+	return created, err
 }
 
-// Start creates the sandbox on this host.
-func (c *PendingCreate) Start(ctx context.Context) (model.Sandbox, error) {
-	return c.manager.create(ctx, c.Record, c.Pooled, "Created from template "+c.Record.TemplateID)
+// AcceptCreate carries out a create that another node has placed on this host.
+func (m *Manager) AcceptCreate(ctx context.Context, create *PendingCreate) (model.Sandbox, error) {
+	unlock, err := m.lock(ctx, create.Record.ID)
+	if err != nil {
+		return model.Sandbox{}, err
+	}
+	defer unlock()
+	return m.CreateHere(ctx, create)
+}
+
+// CreateHere needs the sandbox's lock.
+func (m *Manager) CreateHere(ctx context.Context, create *PendingCreate) (model.Sandbox, error) {
+	return m.create(ctx, create.Record, create.Pooled, "Created from template "+create.Record.TemplateID)
 }
 
 func (m *Manager) newRecord(request CreateRequest) (record model.Sandbox, err error) {

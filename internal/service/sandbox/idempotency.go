@@ -17,42 +17,43 @@ const (
 	maxPlacementTime = time.Minute
 )
 
-// reserveKey ties the request's idempotency key to the new sandbox, or finds the sandbox that the key is tied to.
-func (c *PendingCreate) reserveKey(ctx context.Context, request CreateRequest) error {
-	m, record := c.manager, c.Record
-	key := db.IdempotencyKey{
+func idempotencyKey(request CreateRequest, record model.Sandbox) db.IdempotencyKey {
+	size := record.Spec.Size
+	return db.IdempotencyKey{
 		Project: request.Project, Name: "create:" + request.IdempotencyKey, RequestHash: request.RequestHash,
-		Result: fmt.Sprintf(keyResult, record.ID, record.TemplateID, record.Alias,
-			record.Spec.Size.CPUs, record.Spec.Size.MemoryMB),
+		Result: fmt.Sprintf(keyResult, record.ID, record.TemplateID, record.Alias, size.CPUs, size.MemoryMB),
 	}
-	c.key = &key
+}
+
+// reserveKey ties a request's idempotency key to its new sandbox, or finds the sandbox that the key is tied to.
+func (m *Manager) reserveKey(ctx context.Context, key db.IdempotencyKey) (_ model.Sandbox, repeated bool, _ error) {
 	for {
 		stored, err := m.config.DB.ReserveKey(ctx, key)
 		if err != nil || stored == key {
-			return err
+			return model.Sandbox{}, false, err
 		}
 		var first model.Sandbox
 		size := &first.Spec.Size
 		_, err = fmt.Sscanf(stored.Result, keyResult, &first.ID, &first.TemplateID, &first.Alias, &size.CPUs, &size.MemoryMB)
 		if err != nil {
-			return err
+			return model.Sandbox{}, false, err
 		}
 		succeeded, underWay, err := m.outcomeOfCreate(ctx, key, first.ID)
 		if err != nil {
-			return err
+			return model.Sandbox{}, false, err
 		}
 		if !succeeded && !underWay {
 			// The first request failed, or a crash cut it short, and it made nothing.
 			if err := m.config.DB.ReleaseKey(ctx, stored); err != nil {
-				return err
+				return model.Sandbox{}, false, err
 			}
 			continue
 		}
 		err = idempotency.CheckRepeat(idempotency.First{RequestHash: stored.RequestHash, Finished: succeeded}, key.RequestHash)
-		if err == nil {
-			c.Record, c.Repeated = first, true
+		if err != nil {
+			return model.Sandbox{}, false, err
 		}
-		return err
+		return first, true, nil
 	}
 }
 
@@ -68,14 +69,10 @@ func (m *Manager) outcomeOfCreate(ctx context.Context, key db.IdempotencyKey, id
 	return len(log) > 0, underWay, err
 }
 
-// ReleaseKey follows a create that has failed in a cluster. Other nodes cannot see that the request
+// releaseKey follows a create that has failed in a cluster. Other nodes cannot see that the request
 // is over, and would otherwise refuse a retry for maxPlacementTime.
-func (c *PendingCreate) ReleaseKey(ctx context.Context) {
-	if c.key == nil {
-		return
-	}
-	records := c.manager.config.DB
-	if inUse, err := records.KeyMayBeInUse(ctx, *c.key, c.Record.ID, now()); err == nil && !inUse {
-		_ = records.ReleaseKey(ctx, *c.key)
+func (m *Manager) releaseKey(ctx context.Context, key db.IdempotencyKey, id string) {
+	if inUse, err := m.config.DB.KeyMayBeInUse(ctx, key, id, now()); err == nil && !inUse {
+		_ = m.config.DB.ReleaseKey(ctx, key)
 	}
 }
