@@ -101,11 +101,12 @@ func (n *Node) RoundTrip(request *http.Request) (*http.Response, error) {
 		slog.Debug("a node does not answer", "node", node, "error", err)
 		return nil, errUnreachable(node)
 	}
-	if conn, upgraded := response.Body.(upgradedConn); upgraded {
-		context.AfterFunc(ctx, func() { conn.Close() })
-		response.Body = upgradedBody{conn, stop}
+	body := responseBody{response.Body, stop}
+	if writer, upgraded := response.Body.(upgradedWriter); upgraded {
+		context.AfterFunc(ctx, func() { body.ReadCloser.Close() })
+		response.Body = upgradedBody{body, writer}
 	} else {
-		response.Body = responseBody{response.Body, stop}
+		response.Body = body
 	}
 	return response, nil
 }
@@ -120,18 +121,13 @@ func (a responseBody) Close() error {
 	return a.ReadCloser.Close()
 }
 
-// upgradedConn is the body of a 101. A proxy needs all of it, to pass on a close of one direction.
-type upgradedConn interface {
-	io.ReadWriteCloser
+// upgradedWriter is the rest of the body of a 101. A proxy needs all of it, to pass on a close of one direction.
+type upgradedWriter interface {
+	io.Writer
 	CloseWrite() error
 }
 
 type upgradedBody struct {
-	upgradedConn
-	stop func()
-}
-
-func (a upgradedBody) Close() error {
-	defer a.stop()
-	return a.upgradedConn.Close()
+	responseBody
+	upgradedWriter
 }

@@ -30,20 +30,10 @@ var transitions = map[State][]State{
 	Suspended: {Running, Paused},            // resume or rollback; pause, deadline or failed resume
 }
 
-// TransitionError reports a change of state that the lifecycle does not allow. It is always a bug.
-type TransitionError struct {
-	Sandbox  string
-	From, To State
-}
-
-func (e *TransitionError) Error() string {
-	return fmt.Sprintf("sandbox %s cannot go from %q to %q", e.Sandbox, e.From, e.To)
-}
-
-// Transition changes the record's state, and the fields that follow from the new state alone.
+// Transition changes the record's state, and the fields that follow from the new state alone. An error is always a bug.
 func (s *Sandbox) Transition(to State, now time.Time) error {
 	if !slices.Contains(transitions[s.State], to) {
-		return &TransitionError{Sandbox: s.ID, From: s.State, To: to}
+		return fmt.Errorf("sandbox %s cannot go from %q to %q", s.ID, s.State, to)
 	}
 	s.State, s.Asleep = to, false
 	switch to {

@@ -1,7 +1,7 @@
 package model
 
 import (
-	"errors"
+	"fmt"
 	"reflect"
 	"testing"
 	"time"
@@ -19,13 +19,13 @@ func TestOnlyTheListedTransitionsAreLegal(t *testing.T) {
 			before := Sandbox{ID: "box", State: from, MachineID: "machine"}
 			record := before
 			err := record.Transition(to, time.Now())
-			refusal, refused := errors.AsType[*TransitionError](err)
+			refusal := fmt.Sprintf("sandbox box cannot go from %q to %q", from, to)
 			switch {
 			case legal[[2]State{from, to}]:
 				if err != nil || record.State != to {
 					t.Errorf("%q to %q gave %q and %v", from, to, record.State, err)
 				}
-			case !refused || *refusal != TransitionError{"box", from, to} || !reflect.DeepEqual(record, before):
+			case fmt.Sprint(err) != refusal || !reflect.DeepEqual(record, before):
 				t.Errorf("%q to %q gave %+v and %v", from, to, record, err)
 			}
 		}

@@ -46,8 +46,8 @@ func (p *Profile) narrowEgress(asked model.Egress) (model.Egress, error) {
 		return asked, Forbid("the profile %s limits the network, so it allows no egressProxy and no dnsServers", p.Name)
 	}
 	allowed := p.Allowed()
-	if entry, found := p.firstBeyond(allowed, asked.AllowOut); found {
-		return asked, Forbid("the profile %s does not allow %.260s in allowOut", p.Name, entry)
+	if err := p.checkAllowOut(allowed, asked.AllowOut); err != nil {
+		return asked, err
 	}
 	deniesAll := addressesIn(asked.DenyOut).ContainsPrefix(netip.MustParsePrefix(everywhere))
 	switch {
@@ -64,8 +64,8 @@ func (p *Profile) narrowEgress(asked model.Egress) (model.Egress, error) {
 	return asked, nil
 }
 
-// firstBeyond finds an entry of allowOut that opens more than the profile does.
-func (p *Profile) firstBeyond(open, entries []string) (entry string, found bool) {
+// checkAllowOut refuses an entry of allowOut that opens more than the profile does.
+func (p *Profile) checkAllowOut(open, entries []string) error {
 	allowed, denied := addressesIn(open), addressesIn(p.DenyOut)
 	var names []hostname.Pattern
 	for _, own := range open {
@@ -82,10 +82,10 @@ func (p *Profile) firstBeyond(open, entries []string) (entry string, found bool)
 			within = slices.ContainsFunc(names, func(own hostname.Pattern) bool { return own.Covers(pattern) })
 		}
 		if !within {
-			return entry, true
+			return Forbid("the profile %s does not allow %.260s in allowOut", p.Name, entry)
 		}
 	}
-	return "", false
+	return nil
 }
 
 // addressesIn leaves out the entries that are names.

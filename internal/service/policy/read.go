@@ -62,12 +62,12 @@ func (s Set) fields(p *Profile) fields {
 		"disk-mb":          scalar(&p.Size.DiskMB, sizePart(func(n int) model.Size { return model.Size{DiskMB: n} })),
 		"max-lifetime":     scalar(&p.MaxLifetime, length("max-lifetime")),
 		"idle-timeout":     scalar(&p.IdleTimeout, length("idle-timeout")),
-		"pool-size":        scalar(&p.PoolSize, wholeNumber(0, maxPoolSize)),
+		"pool-size":        scalar(&p.PoolSize, parsePoolSize),
 		"internet":         scalar(&p.Internet, parseSwitch),
 		"package-sources":  scalar(&p.PackageSources, parseSwitch),
 		"allow-out":        list(&p.AllowOut, parseAllowed),
 		"deny-out":         list(&p.DenyOut, parseDenied),
-		"headers":          func(node *yaml.Node) error { return readHeaders(node, p) },
+		"headers":          p.readHeaders,
 		"secrets":          list(&p.Secrets, parseName),
 		"volumes":          list(&p.Volumes, parseName),
 		"cleanup":          scalar(&p.Sessions.Cleanup, oneOf(AfterEachCall, AfterEachAgent, Periodic)),
@@ -81,26 +81,19 @@ func (s Set) fields(p *Profile) fields {
 
 // check refuses settings that would have no effect.
 func (p *Profile) check() error {
-	for _, rule := range []struct {
-		broken bool
-		text   string
-	}{
-		{p.Internet && len(p.AllowOut) > 0, "allow-out needs internet: false, since all is open otherwise"},
-		{!p.Internet && len(p.DenyOut) > 0, "deny-out needs internet: true, since only allow-out is open otherwise"},
-		{
-			p.AllowEmulation && p.Runtime != model.MicroVM && (p.Runtime != "" || p.Template == ""),
-			"allow-emulation needs runtime: microvm, or a template that decides the runtime",
-		},
-		{!p.GatewayAPI && len(p.GatewayProfiles) > 0, "gateway-profiles needs gateway-api: true"},
-		{p.Sessions.Interval != 0 && p.Sessions.Cleanup != Periodic, "cleanup-interval needs cleanup: periodic"},
-		{
-			p.Sessions.IdleTime != 0 && p.Sessions.Cleanup == AfterEachCall,
-			"idle-time means nothing with cleanup: after_each_call",
-		},
-	} {
-		if rule.broken {
-			return errors.New(rule.text)
-		}
+	switch {
+	case p.Internet && len(p.AllowOut) > 0:
+		return errors.New("allow-out needs internet: false, since all is open otherwise")
+	case !p.Internet && len(p.DenyOut) > 0:
+		return errors.New("deny-out needs internet: true, since only allow-out is open otherwise")
+	case p.AllowEmulation && p.Runtime != model.MicroVM && (p.Runtime != "" || p.Template == ""):
+		return errors.New("allow-emulation needs runtime: microvm, or a template that decides the runtime")
+	case !p.GatewayAPI && len(p.GatewayProfiles) > 0:
+		return errors.New("gateway-profiles needs gateway-api: true")
+	case p.Sessions.Interval != 0 && p.Sessions.Cleanup != Periodic:
+		return errors.New("cleanup-interval needs cleanup: periodic")
+	case p.Sessions.IdleTime != 0 && p.Sessions.Cleanup == AfterEachCall:
+		return errors.New("idle-time means nothing with cleanup: after_each_call")
 	}
 	return egress.Check(model.Egress{Offline: true, AllowOut: p.AllowOut, DenyOut: p.DenyOut, Rules: p.Headers})
 }
@@ -135,7 +128,7 @@ func (s Set) readEscalation(node *yaml.Node, p *Profile) error {
 	})
 }
 
-func readHeaders(node *yaml.Node, p *Profile) error {
+func (p *Profile) readHeaders(node *yaml.Node) error {
 	p.Headers = map[hostname.Pattern]map[string]string{}
 	bare := func(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) }
 	return eachPair(node, bare, func(_ string, key, value *yaml.Node) error {
@@ -153,14 +146,12 @@ func readHeaders(node *yaml.Node, p *Profile) error {
 	})
 }
 
-func wholeNumber(low, high int) func(string) (int, error) {
-	return func(text string) (int, error) {
-		number, err := strconv.Atoi(text)
-		if err != nil || number < low || number > high {
-			return 0, fmt.Errorf("%.50q is not a whole number from %d to %d", text, low, high)
-		}
-		return number, nil
+func parsePoolSize(text string) (int, error) {
+	number, err := strconv.Atoi(text)
+	if err != nil || number < 0 || number > maxPoolSize {
+		return 0, fmt.Errorf("%.50q is not a whole number from 0 to %d", text, maxPoolSize)
 	}
+	return number, nil
 }
 
 func sizePart(as func(int) model.Size) func(string) (int, error) {

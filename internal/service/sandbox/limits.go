@@ -13,11 +13,6 @@ import (
 // DefaultSize is that of a template that names none.
 var DefaultSize = model.Size{CPUs: 2, MemoryMB: 1024, DiskMB: 10240}
 
-var (
-	smallestSize = model.Size{CPUs: 1, MemoryMB: 128, DiskMB: 16}
-	largestSize  = model.Size{CPUs: 256, MemoryMB: 4 << 20, DiskMB: 16 << 20}
-)
-
 const (
 	maxForks           = 100
 	maxMetadataEntries = 256
@@ -59,9 +54,9 @@ func CheckSize(size model.Size) error {
 		name             string
 		value, low, high int
 	}{
-		{"cpuCount", size.CPUs, smallestSize.CPUs, largestSize.CPUs},
-		{"memoryMB", size.MemoryMB, smallestSize.MemoryMB, largestSize.MemoryMB},
-		{"diskSizeMB", size.DiskMB, smallestSize.DiskMB, largestSize.DiskMB},
+		{"cpuCount", size.CPUs, 1, 256},
+		{"memoryMB", size.MemoryMB, 128, 4 << 20},
+		{"diskSizeMB", size.DiskMB, 16, 16 << 20},
 	} {
 		if part.value < part.low || part.value > part.high {
 			return apierr.New(apierr.Invalid, "%s is %d, and must be from %d to %d", part.name, part.value, part.low, part.high)

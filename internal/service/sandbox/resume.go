@@ -64,9 +64,7 @@ func (m *Manager) Connect(
 			connected, err = m.resumePaused(ctx, record, timeout, request.FilesOnly, size)
 			return err
 		}
-		if end := m.deadline(record, timeout); end.After(record.EndAt) {
-			record.EndAt = end
-		}
+		record.EndAt = latest(record.EndAt, m.deadline(record, timeout))
 		if running != nil {
 			running.activity.request.mark()
 		}

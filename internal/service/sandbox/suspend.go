@@ -134,13 +134,11 @@ func (m *Manager) changeWhenThereIsRoom(
 // requireRunning resumes a suspended sandbox, and refuses a paused one. It needs the sandbox's lock.
 func (m *Manager) requireRunning(ctx context.Context, record model.Sandbox) (*instance, error) {
 	record, err := m.applyDeadline(ctx, record)
+	if err == nil && record.State == model.Suspended {
+		err = m.unsuspend(ctx, record, capacity.ForTraffic)
+	}
 	if err != nil {
 		return nil, err
-	}
-	if record.State == model.Suspended {
-		if err := m.unsuspend(ctx, record, capacity.ForTraffic); err != nil {
-			return nil, err
-		}
 	}
 	if running := m.instance(record.ID); running != nil {
 		return running, nil
