@@ -22,7 +22,6 @@ import (
 	"cubby/internal/util/workgroup"
 )
 
-// Config is what a Node is made from.
 type Config struct {
 	Store *db.Shared
 	// ID is as in model.Node. Address is where the other nodes reach Listen.

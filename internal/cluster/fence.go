@@ -11,10 +11,8 @@ import (
 
 // A Node is the machine.Fence of its host.
 
-// CPUFeatures implements machine.Fence.
 func (n *Node) CPUFeatures() string { return n.Platform.Features }
 
-// CheckStart implements machine.Fence.
 func (n *Node) CheckStart(spec model.MachineSpec, runtimeErr error) error {
 	incompatible := func(format string, args ...any) error {
 		return apierr.New(apierr.Unavailable, format, args...).WithCode("no_compatible_node")

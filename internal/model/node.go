@@ -56,9 +56,8 @@ type NodeStatus struct {
 	Runtimes []string `json:"runtimes,omitempty"`
 }
 
-// Runs reports whether the node can run a runtime.
-func (s NodeStatus) Runs(name string) bool {
-	return slices.Contains(s.Runtimes, name)
+func (s NodeStatus) Runs(runtime string) bool {
+	return slices.Contains(s.Runtimes, runtime)
 }
 
 // PoolKey identifies a pool. Machines with the same key are interchangeable.

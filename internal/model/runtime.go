@@ -36,8 +36,6 @@ type Size struct {
 	DiskMB   int `json:"diskMB"`
 }
 
-// MemoryBytes is the memory limit in bytes.
 func (s Size) MemoryBytes() int64 { return int64(s.MemoryMB) << 20 }
 
-// DiskBytes is the disk limit in bytes.
 func (s Size) DiskBytes() int64 { return int64(s.DiskMB) << 20 }

@@ -6,7 +6,6 @@ import (
 	"cubby/internal/util/hostname"
 )
 
-// Task is the record of one task.
 type Task struct {
 	ID      string `json:"id"`
 	Project string `json:"project"`

@@ -26,7 +26,6 @@ const (
 	unreachedHeader = "Cubby-Unreached"
 )
 
-// Agent implements sandbox.Service.
 func (r *Router) Agent(ctx context.Context, record model.Sandbox) (*agentclient.Client, error) {
 	agent, err := r.stack.Manager.Agent(ctx, record)
 	if apierr.OwnerOf(err) == "" {

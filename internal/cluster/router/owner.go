@@ -12,19 +12,16 @@ import (
 // maxHandOvers keeps full nodes from passing a sandbox round for ever.
 const maxHandOvers = 3
 
-// ID implements sandbox.Node.
+// A Router is the sandbox.Node of its manager.
+
 func (r *Router) ID() string { return r.node.ID }
 
-// CheckLease implements sandbox.Node.
 func (r *Router) CheckLease() error { return r.node.CheckLease() }
 
-// IsLeader implements sandbox.Node.
 func (r *Router) IsLeader() bool { return r.node.IsLeader() }
 
-// IsEvicted implements sandbox.Node.
 func (r *Router) IsEvicted() bool { return r.node.IsEvicted() }
 
-// Claim implements sandbox.Node.
 func (r *Router) Claim(ctx context.Context, record model.Sandbox) error {
 	if cluster.Hops(ctx) < maxHandOvers {
 		nodes, err := r.rankForResume(ctx, record)
@@ -38,7 +35,6 @@ func (r *Router) Claim(ctx context.Context, record model.Sandbox) error {
 	return r.node.Store.ClaimSandbox(ctx, record.ID)
 }
 
-// HandOver implements sandbox.Node.
 func (r *Router) HandOver(ctx context.Context, record model.Sandbox, refused bool) error {
 	if cluster.Hops(ctx) >= maxHandOvers {
 		return nil

@@ -16,7 +16,6 @@ import (
 // maxPlacements bounds the nodes that one create is offered to.
 const maxPlacements = 8
 
-// Create implements sandbox.Service.
 func (r *Router) Create(ctx context.Context, request sandbox.CreateRequest) (model.Sandbox, error) {
 	return r.stack.Manager.CreateWith(ctx, request, r.place)
 }

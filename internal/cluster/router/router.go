@@ -111,7 +111,6 @@ func encodeSave(options sandbox.SaveOptions) *nodepb.SaveOptions {
 	return &nodepb.SaveOptions{FilesOnly: options.FilesOnly, NeedsMemory: options.NeedsMemory}
 }
 
-// Connect implements sandbox.Service.
 func (r *Router) Connect(ctx context.Context, project, id string, request sandbox.ConnectRequest) (model.Sandbox, bool, error) {
 	response, err := call(ctx, r, rpc.Connect, &nodepb.ConnectRequest{
 		Ref: ref(project, id), Timeout: encodeTimeout(request.Timeout), FilesOnly: request.FilesOnly,
@@ -121,24 +120,20 @@ func (r *Router) Connect(ctx context.Context, project, id string, request sandbo
 	return record, response.GetResumed(), err
 }
 
-// Pause implements sandbox.Service.
 func (r *Router) Pause(ctx context.Context, project, id string, request sandbox.PauseRequest) error {
 	return send(ctx, r, rpc.Pause, &nodepb.PauseRequest{
 		Ref: ref(project, id), Save: encodeSave(request.SaveOptions), RequireAgent: request.RequireAgent,
 	})
 }
 
-// DropMemory implements sandbox.Service.
 func (r *Router) DropMemory(ctx context.Context, project, id string) error {
 	return send(ctx, r, rpc.DropMemory, ref(project, id))
 }
 
-// Kill implements sandbox.Service.
 func (r *Router) Kill(ctx context.Context, project, id string) error {
 	return r.End(ctx, project, id, sandbox.Killed)
 }
 
-// Discard implements sandbox.Service.
 func (r *Router) Discard(ctx context.Context, project, id string) error {
 	return r.End(ctx, project, id, sandbox.Discarded)
 }
@@ -155,7 +150,6 @@ func (r *Router) End(ctx context.Context, project, id string, reason sandbox.End
 	return send(ctx, r, rpc.End, &nodepb.EndRequest{Ref: ref(project, id), Reason: endReasons[reason]})
 }
 
-// Snapshot implements sandbox.Service.
 func (r *Router) Snapshot(ctx context.Context, project, id string, request sandbox.SnapshotRequest) (model.Build, error) {
 	response, err := call(ctx, r, rpc.Snapshot, &nodepb.SnapshotRequest{
 		Ref: ref(project, id), Save: encodeSave(request.SaveOptions),
@@ -171,7 +165,6 @@ func (r *Router) Snapshot(ctx context.Context, project, id string, request sandb
 	return build, err
 }
 
-// Fork implements sandbox.Service.
 func (r *Router) Fork(ctx context.Context, project, id string, count int, timeout *time.Duration) ([]sandbox.Fork, error) {
 	response, err := call(ctx, r, rpc.Fork, &nodepb.ForkRequest{
 		Ref: ref(project, id), Count: int64(count), Timeout: encodeTimeout(timeout),
@@ -184,12 +177,10 @@ func (r *Router) Fork(ctx context.Context, project, id string, count int, timeou
 	return forks, err
 }
 
-// Rollback implements sandbox.Service.
 func (r *Router) Rollback(ctx context.Context, project, id string, to model.Source) (model.Sandbox, error) {
 	return decodeSandbox(call(ctx, r, rpc.Rollback, &nodepb.RollbackRequest{Ref: ref(project, id), To: cluster.EncodeRecord(to)}))
 }
 
-// Diff implements sandbox.Service.
 func (r *Router) Diff(ctx context.Context, project, id string, request sandbox.DiffRequest) (changes.Report, error) {
 	response, err := call(ctx, r, rpc.Diff, &nodepb.DiffRequest{
 		Ref: ref(project, id), Since: cluster.EncodeRecord(request.Since), Prefix: []byte(request.Prefix), Patch: request.Patch,
@@ -203,7 +194,6 @@ func (r *Router) Diff(ctx context.Context, project, id string, request sandbox.D
 	return report, err
 }
 
-// Metrics implements sandbox.Service.
 func (r *Router) Metrics(ctx context.Context, project, id string) (samples []sandbox.Sample, err error) {
 	response, err := call(ctx, r, rpc.Metrics, ref(project, id))
 	for _, each := range response.GetSamples() {
@@ -213,31 +203,26 @@ func (r *Router) Metrics(ctx context.Context, project, id string) (samples []san
 	return samples, err
 }
 
-// SetTimeout implements sandbox.Service.
 func (r *Router) SetTimeout(ctx context.Context, project, id string, timeout time.Duration) error {
 	setting := &nodepb.UpdateRequest_Timeout{Timeout: durationpb.New(timeout)}
 	return send(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
 }
 
-// SetRetention implements sandbox.Service.
 func (r *Router) SetRetention(ctx context.Context, project, id string, retention time.Duration) error {
 	setting := &nodepb.UpdateRequest_Retention{Retention: durationpb.New(retention)}
 	return send(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
 }
 
-// SetEgress implements sandbox.Service.
 func (r *Router) SetEgress(ctx context.Context, project, id string, egress model.Egress) error {
 	setting := &nodepb.UpdateRequest_Egress{Egress: cluster.EncodeRecord(egress)}
 	return send(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
 }
 
-// SetForbidEmulation implements sandbox.Service.
 func (r *Router) SetForbidEmulation(ctx context.Context, project, id string, forbid bool) error {
 	setting := &nodepb.UpdateRequest_ForbidEmulation{ForbidEmulation: forbid}
 	return send(ctx, r, rpc.Update, &nodepb.UpdateRequest{Ref: ref(project, id), Setting: setting})
 }
 
-// CheckRuntime implements sandbox.Service.
 func (r *Router) CheckRuntime(ctx context.Context, name string) error {
 	err := r.stack.Runtimes.Check(ctx, name)
 	if err != nil && slices.ContainsFunc(r.node.Others(), func(node model.Node) bool { return node.Runs(name) }) {
@@ -246,7 +231,6 @@ func (r *Router) CheckRuntime(ctx context.Context, name string) error {
 	return err
 }
 
-// Pools implements sandbox.Service.
 func (r *Router) Pools() []model.PoolCount {
 	counts := r.stack.Pools.Counts()
 	for _, other := range r.node.Others() {

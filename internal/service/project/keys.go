@@ -28,7 +28,6 @@ const (
 // Keys checks API keys against their stored hashes.
 type Keys struct{ store *db.Store }
 
-// NewKeys returns the keys in a store.
 func NewKeys(records *db.Store) *Keys { return &Keys{records} }
 
 // SetAdminKey makes key the admin's, in place of any earlier one.

@@ -14,7 +14,6 @@ import (
 // Default is the project that exists from the first start. Its admins are the server's operators.
 const Default = "default"
 
-// Create makes a project.
 func Create(ctx context.Context, records *db.Store, name string, quota model.Quota) (model.Project, error) {
 	made := model.Project{Name: strings.ToLower(name), Quota: quota, CreatedAt: time.Now().UTC().Truncate(time.Microsecond)}
 	// A leading - would be a flag on a command line, and a formula in a spreadsheet.

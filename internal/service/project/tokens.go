@@ -26,7 +26,6 @@ const (
 // and stay the same for as long as their sandbox exists.
 type Tokens struct{ key []byte }
 
-// NewTokens returns the tokens of a server key.
 func NewTokens(serverKey string) Tokens { return Tokens{[]byte(serverKey)} }
 
 // For returns the token of the object with that id. The token starts with the id, so it can route a request that names

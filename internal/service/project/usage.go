@@ -26,7 +26,6 @@ type Prices struct {
 	CPUHour, MemoryGBHour, StorageGBMonth float64
 }
 
-// Cost prices what was used.
 func (p Prices) Cost(used model.Usage) float64 {
 	storage := used.StorageGBSeconds * p.StorageGBMonth / hoursInMonth
 	return (used.CPUSeconds*p.CPUHour + used.MemoryGBSeconds*p.MemoryGBHour + storage) / 3600

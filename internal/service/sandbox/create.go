@@ -16,7 +16,6 @@ import (
 	"cubby/internal/util/ids"
 )
 
-// CreateRequest asks for a new sandbox.
 type CreateRequest struct {
 	// ID lets a caller record the sandbox before it exists. No sandbox may have it now; empty makes a new one.
 	ID string

@@ -20,7 +20,6 @@ type DiffRequest struct {
 	Patch  bool
 }
 
-// Diff implements Service.
 func (m *Manager) Diff(ctx context.Context, project, id string, request DiffRequest) (report changes.Report, err error) {
 	err = m.change(ctx, project, id, func(record model.Sandbox, running *instance) (err error) {
 		report, err = m.diff(ctx, record, running, request)

@@ -11,7 +11,6 @@ import (
 	"cubby/internal/util/crashpoint"
 )
 
-// EndReason says why a sandbox is ended.
 type EndReason int
 
 const (
@@ -25,12 +24,10 @@ const (
 	RetentionOver
 )
 
-// Kill implements Service.
 func (m *Manager) Kill(ctx context.Context, project, id string) error {
 	return m.End(ctx, project, id, Killed)
 }
 
-// Discard implements Service.
 func (m *Manager) Discard(ctx context.Context, project, id string) error {
 	return m.End(ctx, project, id, Discarded)
 }

@@ -18,7 +18,6 @@ type Fork struct {
 	Err     error
 }
 
-// Fork implements Service.
 func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeout *time.Duration) ([]Fork, error) {
 	if count < 1 || count > maxForks {
 		return nil, apierr.New(apierr.Invalid, "count is %d, and must be from 1 to %d", count, maxForks)

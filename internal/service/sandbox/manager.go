@@ -21,7 +21,6 @@ import (
 	"cubby/internal/util/workgroup"
 )
 
-// Config is what a Manager is made from.
 type Config struct {
 	DB        *db.Store
 	Artifacts *artifact.Store
@@ -40,7 +39,7 @@ type Config struct {
 	SleepAfter time.Duration
 }
 
-// Manager is the Service for the sandboxes of this host.
+// Manager is the Service for the sandboxes of this host. That interface documents the methods that they share.
 type Manager struct {
 	config Config
 	node   Node
@@ -106,15 +105,12 @@ func (m *Manager) Close() {
 	m.suspendAll()
 }
 
-// MaxLifetime implements Service.
 func (m *Manager) MaxLifetime() time.Duration { return m.config.MaxLifetime }
 
-// CheckRuntime implements Service.
 func (m *Manager) CheckRuntime(ctx context.Context, name string) error {
 	return m.config.Runtimes.Check(ctx, name)
 }
 
-// Pools implements Service.
 func (m *Manager) Pools() []model.PoolCount { return pool.Sum(m.config.Pools.Counts()) }
 
 // lock takes a sandbox's lock for one change, which Close waits for.

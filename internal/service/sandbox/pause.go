@@ -25,14 +25,12 @@ func errPaused(id string) error {
 // IsPaused tells the refusal of a sandbox that is paused from any other conflict.
 func IsPaused(err error) bool { return apierr.CodeOf(err) == pausedCode }
 
-// PauseRequest says how to pause.
 type PauseRequest struct {
 	SaveOptions
 	// RequireAgent refuses to save a sandbox whose agent does not answer.
 	RequireAgent bool
 }
 
-// Pause implements Service.
 func (m *Manager) Pause(ctx context.Context, project, id string, request PauseRequest) error {
 	return m.changeWhenThereIsRoom(ctx, project, id, func(record model.Sandbox, _ *instance) error {
 		if saved := record.Spec.Snapshot; record.State == model.Suspended && request.isMetBy(saved) {

@@ -34,7 +34,6 @@ func (m *Manager) Find(ctx context.Context, id string) (model.Sandbox, error) {
 	return record, err
 }
 
-// Get implements Service.
 func (m *Manager) Get(ctx context.Context, project, id string) (model.Sandbox, error) {
 	record, err := m.Find(ctx, id)
 	if db.IgnoreDamage(err) == nil && record.Project != project {
@@ -43,7 +42,6 @@ func (m *Manager) Get(ctx context.Context, project, id string) (model.Sandbox, e
 	return record, err
 }
 
-// Logs implements Service.
 func (m *Manager) Logs(ctx context.Context, project, id string, from time.Time, limit int) ([]model.Event, error) {
 	missing := apierr.New(apierr.NotFound,
 		"sandbox %.64q was not found, or ended more than a day ago; `cubby sandbox list` shows the others", id)
@@ -82,7 +80,6 @@ func (m *Manager) Reachable() []string {
 	return slices.AppendSeq(slices.Collect(maps.Keys(m.running)), maps.Keys(m.wakesOnTraffic))
 }
 
-// IsRunning implements Service.
 func (m *Manager) IsRunning(id string) bool {
 	m.mu.RLock()
 	running := m.running[id]
@@ -99,7 +96,6 @@ func (m *Manager) IsRunning(id string) bool {
 	return !apierr.Is(err, apierr.NotFound) && record.State != model.Paused
 }
 
-// IsInterrupted implements Service.
 func (m *Manager) IsInterrupted(id string) bool {
 	return m.node.CheckLease() != nil || m.instance(id) == nil && m.IsRunning(id)
 }

@@ -35,7 +35,6 @@ type ConnectRequest struct {
 	OnlyPaused bool
 }
 
-// Connect implements Service.
 func (m *Manager) Connect(
 	ctx context.Context, project, id string, request ConnectRequest,
 ) (connected model.Sandbox, resumed bool, err error) {

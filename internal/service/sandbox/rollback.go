@@ -9,7 +9,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// Rollback implements Service.
 func (m *Manager) Rollback(ctx context.Context, project, id string, to model.Source) (rolledBack model.Sandbox, err error) {
 	defer m.config.Artifacts.Pin(to.Spec)()
 	err = m.change(ctx, project, id, func(record model.Sandbox, running *instance) (err error) {

@@ -10,7 +10,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// Agent implements Service.
 func (m *Manager) Agent(ctx context.Context, record model.Sandbox) (*agentclient.Client, error) {
 	return m.Enter(ctx, record, true)
 }

@@ -8,7 +8,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// SetTimeout implements Service.
 func (m *Manager) SetTimeout(ctx context.Context, project, id string, timeout time.Duration) error {
 	if _, err := m.lifetime(&timeout); err != nil {
 		return err
@@ -36,7 +35,6 @@ func (m *Manager) bound(record model.Sandbox, deadline time.Time) time.Time {
 	return record.Settings.Trust.Bound(deadline)
 }
 
-// SetRetention implements Service.
 func (m *Manager) SetRetention(ctx context.Context, project, id string, retention time.Duration) error {
 	if err := checkRetention(retention); err != nil {
 		return err
@@ -47,7 +45,6 @@ func (m *Manager) SetRetention(ctx context.Context, project, id string, retentio
 	})
 }
 
-// SetForbidEmulation implements Service.
 func (m *Manager) SetForbidEmulation(ctx context.Context, project, id string, forbid bool) error {
 	return m.change(ctx, project, id, func(record model.Sandbox, running *instance) error {
 		record.Settings.Trust.ForbidEmulation = forbid

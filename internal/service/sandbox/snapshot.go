@@ -37,7 +37,6 @@ func NameTaken(name string) error {
 		"%s is the name of a template, or of another key's snapshot; choose another for the snapshot", name)
 }
 
-// Snapshot implements Service.
 func (m *Manager) Snapshot(ctx context.Context, project, id string, request SnapshotRequest) (model.Build, error) {
 	build := request.Build(project, id)
 	err := m.changeRunning(ctx, project, id, func(running *instance) error {
