@@ -62,10 +62,13 @@ func (m *Manager) inCluster() bool { return m.node.ID() != "" }
 // getOwned returns the record of a sandbox that this host owns, claiming it if nobody does. It needs the sandbox's lock.
 func (m *Manager) getOwned(ctx context.Context, project, id string) (model.Sandbox, error) {
 	record, err := m.Get(ctx, project, id)
-	if m.inCluster() && apierr.Is(err, apierr.NotFound) {
+	if !m.inCluster() {
+		return record, err
+	}
+	if apierr.Is(err, apierr.NotFound) {
 		return record, cmp.Or(m.checkStartingElsewhere(ctx, project, id), err)
 	}
-	if err != nil || !m.inCluster() {
+	if err != nil {
 		return record, err
 	}
 	return m.claim(ctx, record)
