@@ -51,7 +51,7 @@ type side struct {
 
 func sideOf(root, path string, node *tree.Node) side {
 	if !node.IsRegular() {
-		return side{"/dev/null", tree.File(0, nil).Reader()}
+		return side{"/dev/null", node.Reader()}
 	}
 	return side{quote(root + path), node.Reader()}
 }

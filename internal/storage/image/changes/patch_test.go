@@ -3,6 +3,8 @@
 package changes_test
 
 import (
+	"archive/tar"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +13,7 @@ import (
 
 	"cubby/internal/storage/image/changes"
 	. "cubby/internal/storage/image/imagetest"
+	"cubby/internal/storage/image/tree"
 )
 
 func TestPatchApplies(t *testing.T) {
@@ -34,7 +37,12 @@ func TestPatchApplies(t *testing.T) {
 		t.Fatalf("%v: %s\n%s", err, output, report.Patch)
 	}
 	want := "crlf=a\r\nc\r\n edit=a\nB\nc line\n+++ break=y\n new/ new/two words=x\n отчёт=да\n"
-	if got := List(t, os.DirFS(dir)); got != want {
+	archive, err := os.Create(filepath.Join(t.TempDir(), "patched.tar"))
+	Must(t, err)
+	defer archive.Close()
+	writer, patched := tar.NewWriter(archive), tree.New(tree.Dir(0o755))
+	Must(t, errors.Join(writer.AddFS(os.DirFS(dir)), writer.Close(), patched.AddUpper(t.Context(), archive)))
+	if got := List(t, patched); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -62,18 +62,13 @@ func newWalker(prefix string) *walker {
 
 // folder compares what lies beneath dir. Either node may be nil, or no folder.
 func (w *walker) folder(ctx context.Context, dir string, before, after *tree.Node) error {
-	var names []string
-	for _, node := range []*tree.Node{before, after} {
-		if node.IsDir() {
-			names = append(names, node.Names()...)
-		}
-	}
+	names := append(before.Names(), after.Names()...)
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if err := ctx.Err(); err != nil || w.full {
 			return err
 		}
-		was, is := childOf(before, name), childOf(after, name)
+		was, is := before.Child(name), after.Child(name)
 		if was == is {
 			continue
 		}
@@ -130,13 +125,6 @@ func (w *walker) sameContent(a, b *tree.Node) (bool, error) {
 		}
 	}
 	return w.digests[a] == w.digests[b], nil
-}
-
-func childOf(dir *tree.Node, name string) *tree.Node {
-	if !dir.IsDir() {
-		return nil
-	}
-	return dir.Children[name]
 }
 
 // within reports whether name is dir or lies beneath it.

@@ -135,7 +135,7 @@ func TestGVisorReadsAnyTree(t *testing.T) {
 				node = tree.File(perm, bytes.Repeat([]byte{byte(i)},
 					sizes.Draw(rt, "size")+rapid.SampledFrom([]int{-1, 1, 4097}).Draw(rt, "more")))
 			case 1:
-				node = tree.Symlink(strings.Repeat("t", sizes.Draw(rt, "size")))
+				node = symlink(strings.Repeat("t", sizes.Draw(rt, "size")))
 			case 2:
 				node = &tree.Node{Mode: fs.ModeNamedPipe | perm}
 			case 3:
@@ -162,7 +162,7 @@ func TestFoldersAroundABlockBoundary(t *testing.T) {
 	for last := 1; last <= 255; last++ {
 		root := tree.Dir(0o755)
 		for i := range 15 {
-			root.Children[fmt.Sprintf("%0250d", i)] = tree.Symlink("x")
+			root.Children[fmt.Sprintf("%0250d", i)] = symlink("x")
 		}
 		root.Children[strings.Repeat("z", last)] = tree.File(0o644, []byte("x"))
 		Must(t, roundTrip(t, path, tree.New(root)))
@@ -182,7 +182,7 @@ func (d *fullDisk) Write(p []byte) (int, error) {
 func TestAFullDiskIsReported(t *testing.T) {
 	root := tree.Dir(0o755)
 	for i := range 1000 {
-		root.Children[fmt.Sprint(i)] = tree.Symlink(strings.Repeat("x", 3000))
+		root.Children[fmt.Sprint(i)] = symlink(strings.Repeat("x", 3000))
 	}
 	root.Children["file"] = tree.File(0o644, make([]byte, 3<<20))
 	for room := 0; room < 7<<20; room += 1 << 20 {
@@ -208,4 +208,8 @@ func FuzzArchiveToImage(f *testing.F) {
 			Must(t, roundTrip(t, filepath.Join(dir, "image"), files))
 		}
 	})
+}
+
+func symlink(target string) *tree.Node {
+	return &tree.Node{Mode: fs.ModeSymlink | fs.ModePerm, ModTime: time.Unix(0, 0), Target: target}
 }

@@ -32,7 +32,7 @@ func TestGrowingImageFollowsItsTree(t *testing.T) {
 			"fill": func(r *rapid.T) {
 				dir := name.Draw(r, "name")
 				for i := range 300 {
-					_ = files.Put(fmt.Sprintf("%s/link-%d", dir, i), tree.Symlink("a"))
+					_ = files.Put(fmt.Sprintf("%s/link-%d", dir, i), symlink("a"))
 				}
 			},
 			"remove": func(r *rapid.T) { files.Remove(name.Draw(r, "name")) },

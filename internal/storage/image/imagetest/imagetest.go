@@ -5,7 +5,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"io"
-	"io/fs"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -22,6 +21,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"cubby/internal/storage/image/tree"
 )
 
 // Member is one entry of an archive.
@@ -99,27 +100,26 @@ func TarFile(t testing.TB, members ...Member) string {
 }
 
 // List describes files in a line: "dir/", "file=content" and "link->target", in order.
-func List(t testing.TB, files fs.FS) string {
+func List(t testing.TB, files *tree.Tree) string {
 	t.Helper()
-	var words []string
-	Must(t, fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil || path == ".":
-			return err
-		case entry.IsDir():
+	return strings.Join(describe(t, "", files.Root), " ")
+}
+
+func describe(t testing.TB, prefix string, dir *tree.Node) (words []string) {
+	for _, name := range dir.Names() {
+		switch node, path := dir.Child(name), prefix+name; {
+		case node.IsDir():
 			words = append(words, path+"/")
-			return nil
-		case entry.Type() == fs.ModeSymlink:
-			target, err := fs.ReadLink(files, path)
-			words = append(words, path+"->"+target)
-			return err
+			words = append(words, describe(t, path+"/", node)...)
+		case node.IsSymlink():
+			words = append(words, path+"->"+node.Target)
 		default:
-			content, err := fs.ReadFile(files, path)
+			content, err := io.ReadAll(node.Reader())
+			Must(t, err)
 			words = append(words, path+"="+string(content))
-			return err
 		}
-	}))
-	return strings.Join(words, " ")
+	}
+	return words
 }
 
 // OCI returns an image for the host's platform.

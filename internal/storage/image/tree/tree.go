@@ -60,11 +60,6 @@ func File(perm fs.FileMode, content []byte) *Node {
 	return &Node{Mode: perm, ModTime: time.Unix(0, 0), Content: section}
 }
 
-// Symlink returns a symbolic link that root owns.
-func Symlink(target string) *Node {
-	return &Node{Mode: fs.ModeSymlink | fs.ModePerm, ModTime: time.Unix(0, 0), Target: target}
-}
-
 // IsDir reports whether n is a folder. A nil Node is not.
 func (n *Node) IsDir() bool { return n != nil && n.Mode.IsDir() }
 
@@ -82,14 +77,28 @@ func (n *Node) Size() int64 {
 	return int64(len(n.Target))
 }
 
-// Reader returns a new reader of a regular file's content.
+// Reader returns a new reader of a regular file's content. For any other Node, even nil, it is empty.
 func (n *Node) Reader() *io.SectionReader {
+	if !n.IsRegular() {
+		return io.NewSectionReader(strings.NewReader(""), 0, 0)
+	}
 	return io.NewSectionReader(n.Content.Outer())
 }
 
-// Names lists a folder's children in byte order.
+// Names lists a folder's children in byte order. Any other Node, even nil, has none.
 func (n *Node) Names() []string {
+	if !n.IsDir() {
+		return nil
+	}
 	return slices.Sorted(maps.Keys(n.Children))
+}
+
+// Child returns nil unless n is a folder that has the name.
+func (n *Node) Child(name string) *Node {
+	if !n.IsDir() {
+		return nil
+	}
+	return n.Children[name]
 }
 
 // Tree is a root file system. Its methods take paths with or without a leading
@@ -136,6 +145,12 @@ func cloneFolders(node *Node) *Node {
 func (t *Tree) Find(name string) *Node {
 	node, _, _ := t.resolve(name, false)
 	return node
+}
+
+// child is like Find, but does not follow a link at the end of name.
+func (t *Tree) child(name string) *Node {
+	dir, base := path.Split(name)
+	return t.Find(dir).Child(base)
 }
 
 // Put gives node a name, in place of whatever had it, and makes missing

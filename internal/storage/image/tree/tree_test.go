@@ -6,11 +6,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
-	"testing/fstest"
 	"time"
 
 	. "cubby/internal/storage/image/imagetest"
@@ -122,9 +123,28 @@ func TestSkimCountsEntries(t *testing.T) {
 	}
 }
 
-func TestIsAFileSystem(t *testing.T) {
+func TestFilesAreReadByName(t *testing.T) {
 	files := treeOf(t, File("usr/bin/sh", "shell"), File("usr/empty", ""), Dir("tmp"), Symlink("sh", "/usr/../usr/bin/sh"))
-	Must(t, fstest.TestFS(files, "usr/bin/sh", "usr/empty", "tmp", "sh"))
+	for name, want := range map[string]string{"usr/bin/sh": "shell", "usr/empty": "", "sh": "shell"} {
+		if got, err := fs.ReadFile(files, name); err != nil || string(got) != want {
+			t.Errorf("%s holds %q, %v", name, got, err)
+		}
+	}
+	for name, want := range map[string]error{"tmp": syscall.EISDIR, "absent": fs.ErrNotExist, "/sh": fs.ErrInvalid} {
+		if _, err := fs.ReadFile(files, name); !errors.Is(err, want) {
+			t.Errorf("reading %s gave %v, want %v", name, err, want)
+		}
+	}
+	for name, want := range map[string]*tree.Node{".": files.Root, "sh": files.Root.Child("sh"), "tmp": files.Find("tmp")} {
+		if about, err := files.Lstat(name); err != nil || about.Sys() != want {
+			t.Errorf("%s is %v, %v", name, about, err)
+		}
+	}
+	for name, want := range map[string]error{"sh/absent": fs.ErrNotExist, "/sh": fs.ErrInvalid} {
+		if _, err := files.Lstat(name); !errors.Is(err, want) {
+			t.Errorf("describing %s gave %v, want %v", name, err, want)
+		}
+	}
 }
 
 func TestCompiledPythonOutlivesRoundedTimes(t *testing.T) {
