@@ -41,8 +41,7 @@ type AuditFilter struct {
 
 // AuditLog lists one page of a project's entries, and returns the next page's token.
 func (s *Store) AuditLog(ctx context.Context, filter AuditFilter, page Page) ([]model.AuditEntry, string, error) {
-	var match conditions
-	match.add("project = ?", filter.Project)
+	match := matching("project = ?", filter.Project)
 	match.addUnlessEmpty("actor = ?", filter.Actor)
 	match.addUnlessEmpty("target = ?", filter.Target)
 	if filter.Action != "" {
@@ -52,7 +51,7 @@ func (s *Store) AuditLog(ctx context.Context, filter AuditFilter, page Page) ([]
 		match.add("at >= ?", filter.Since.UnixMicro())
 	}
 	return queryPage(ctx, s, scanAuditEntry, selectAudit, match, page,
-		orderBy("at", "id", func(e model.AuditEntry) (time.Time, string) { return e.At, e.ID }))
+		"at", "id", func(e model.AuditEntry) (time.Time, string) { return e.At, e.ID })
 }
 
 // PruneAudit deletes the entries from before a time. Refused and failed actions cost their actor nothing, so each

@@ -85,8 +85,7 @@ type AttemptFilter struct {
 func (s *Store) Attempts(
 	ctx context.Context, template model.Template, filter AttemptFilter, page Page,
 ) ([]model.Attempt, string, error) {
-	var match conditions
-	match.add("template_id = ?", template.ID)
+	match := matching("template_id = ?", template.ID)
 	match.addUnlessEmpty("id = ?", filter.ID)
 	match.addAnyOf("status IN (?)", filter.Statuses)
 	match.addAnyOf("id IN (SELECT build_id FROM tags WHERE template_id = $1 AND tag IN (?))", filter.Tags)
@@ -97,7 +96,7 @@ func (s *Store) Attempts(
 	}
 	const query = `SELECT id, status, created_at, updated_at, size, runtime, tags, failed_stage, reason FROM build_attempts`
 	return queryPage(ctx, s, scan, query, match, page,
-		orderBy("created_at", "id", func(a model.Attempt) (time.Time, string) { return a.CreatedAt, a.ID }))
+		"created_at", "id", func(a model.Attempt) (time.Time, string) { return a.CreatedAt, a.ID })
 }
 
 // AddLogLines appends to an attempt's log. first is the number of lines that the log already has.
@@ -117,8 +116,7 @@ func (s *Store) AddLogLines(ctx context.Context, attemptID string, first int, li
 
 // LogLines reads part of an attempt's log. With levels, the offset counts only their lines.
 func (s *Store) LogLines(ctx context.Context, attemptID string, levels []string, offset, limit int) ([]model.LogLine, error) {
-	var match conditions
-	match.add("attempt_id = ?", attemptID)
+	match := matching("attempt_id = ?", attemptID)
 	match.addAnyOf("level IN (?)", levels)
 	if len(levels) == 0 {
 		match.add("line >= ?", offset)

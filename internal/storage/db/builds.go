@@ -80,13 +80,12 @@ type SnapshotFilter struct {
 
 // Snapshots lists one page of a project's snapshots, and returns the next page's token.
 func (s *Store) Snapshots(ctx context.Context, filter SnapshotFilter, page Page) ([]model.Build, string, error) {
-	var match conditions
-	match.add("t.project = ? AND t.kind = ?", filter.Project, string(model.KindSnapshot))
+	match := matching("t.project = ? AND t.kind = ?", filter.Project, string(model.KindSnapshot))
 	match.addUnlessEmpty("t.owner = ?", filter.Owner)
 	match.addUnlessEmpty("b.source_sandbox = ?", filter.SandboxID)
 	match.addUnlessEmpty("(t.id = ? OR t.name = ?)", filter.Name)
 	match.addUnlessEmpty("g.tag = ?", filter.Tag)
 	// A build has a row for each of its tags, and a page may end among them.
 	position := func(b model.Build) (time.Time, string) { return b.CreatedAt, b.ID + ":" + b.Tag }
-	return queryPage(ctx, s, s.scanBuild, selectBuilds, match, page, orderBy("b.created_at", "b.id || ':' || g.tag", position))
+	return queryPage(ctx, s, s.scanBuild, selectBuilds, match, page, "b.created_at", "b.id || ':' || g.tag", position)
 }

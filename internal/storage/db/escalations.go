@@ -78,12 +78,11 @@ type EscalationFilter struct {
 
 // Escalations lists one page of a project's escalations, and returns the next page's token.
 func (s *Store) Escalations(ctx context.Context, filter EscalationFilter, page Page) ([]model.Escalation, string, error) {
-	var match conditions
-	match.add("project = ?", filter.Project)
+	match := matching("project = ?", filter.Project)
 	match.addUnlessEmpty("requester = ?", filter.Requester)
 	match.addUnlessEmpty("status = ?", string(filter.Status))
 	return queryPage(ctx, s, scanEscalation, `SELECT record FROM escalations`, match, page,
-		orderBy("created_at", "id", func(e model.Escalation) (time.Time, string) { return e.CreatedAt, e.ID }))
+		"created_at", "id", func(e model.Escalation) (time.Time, string) { return e.CreatedAt, e.ID })
 }
 
 // OpenEscalations lists the open escalations of all projects.

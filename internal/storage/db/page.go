@@ -27,6 +27,12 @@ type conditions struct {
 	args    []any
 }
 
+// matching starts the conditions with a clause as for add.
+func matching(clause string, args ...any) (c conditions) {
+	c.add(clause, args...)
+	return c
+}
+
 // add appends a clause in which each ? stands for the next of args.
 func (c *conditions) add(clause string, args ...any) {
 	for _, arg := range args {
@@ -79,29 +85,20 @@ func (c *conditions) paged(page Page, timeColumn, idColumn string) (string, erro
 	return tail, nil
 }
 
-// order is the two columns that a list is sorted by, and their values in a record.
-type order[T any] struct {
-	timeColumn, idColumn string
-	position             func(T) (time.Time, string)
-}
-
-func orderBy[T any](timeColumn, idColumn string, position func(T) (time.Time, string)) order[T] {
-	return order[T]{timeColumn, idColumn, position}
-}
-
-// queryPage returns one page of a list, and the next page's token. A damaged row makes the page shorter, and does not
-// end the list.
+// queryPage returns one page of a list, and the next page's token. The list is sorted by two columns, whose values in
+// a record position returns. A damaged row makes the page shorter, and does not end the list.
 func queryPage[T any](
-	ctx context.Context, s *Store, scan scanFunc[T], query string, match conditions, page Page, by order[T],
+	ctx context.Context, s *Store, scan scanFunc[T], query string, match conditions, page Page,
+	timeColumn, idColumn string, position func(T) (time.Time, string),
 ) (found []T, next string, err error) {
-	tail, err := match.paged(page, by.timeColumn, by.idColumn)
+	tail, err := match.paged(page, timeColumn, idColumn)
 	if err != nil {
 		return nil, "", err
 	}
 	rows, err := queryAll(ctx, s, keepingDamage(scan), query+tail, match.args...)
 	if page.Limit > 0 && len(rows) > page.Limit {
 		rows = rows[:page.Limit]
-		at, id := by.position(rows[page.Limit-1].value)
+		at, id := position(rows[page.Limit-1].value)
 		next = base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", at.UnixMicro(), id))
 	}
 	for _, row := range rows {

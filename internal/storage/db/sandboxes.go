@@ -171,8 +171,7 @@ var stateClauses = map[model.State]string{"": "state <> 'starting'", model.Runni
 
 // Sandboxes lists one page of a project's sandboxes, and returns the next page's token.
 func (s *Store) Sandboxes(ctx context.Context, filter SandboxFilter, page Page) ([]model.Sandbox, string, error) {
-	var match conditions
-	match.add("project = ?", filter.Project)
+	match := matching("project = ?", filter.Project)
 	match.add(stateClauses[filter.State])
 	match.addUnlessEmpty("creator = ?", filter.Creator)
 	match.addUnlessEmpty("(template_id = ? OR alias = ?)", filter.Template)
@@ -183,7 +182,7 @@ func (s *Store) Sandboxes(ctx context.Context, filter SandboxFilter, page Page) 
 		match.add("id IN (SELECT sandbox_id FROM sandbox_metadata WHERE pair = ?)", pairHash(key, value))
 	}
 	return queryPage(ctx, s, s.scanSandbox, selectSandboxes, match, page,
-		orderBy("started_at", "id", func(box model.Sandbox) (time.Time, string) { return box.StartedAt, box.ID }))
+		"started_at", "id", func(box model.Sandbox) (time.Time, string) { return box.StartedAt, box.ID })
 }
 
 // CountRunning counts a project's running sandboxes. A creator, if given, narrows it.

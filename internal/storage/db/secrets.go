@@ -64,10 +64,9 @@ func (s *Store) SecretByReference(ctx context.Context, project, reference string
 
 // Secrets lists a page of a project's secrets, and returns the token of the next.
 func (s *Store) Secrets(ctx context.Context, project string, page Page) ([]model.Secret, string, error) {
-	var match conditions
-	match.add("project = ?", project)
+	match := matching("project = ?", project)
 	return queryPage(ctx, s, scanSecret, selectSecrets, match, page,
-		orderBy("created_at", "id", func(secret model.Secret) (time.Time, string) { return secret.CreatedAt, secret.ID }))
+		"created_at", "id", func(secret model.Secret) (time.Time, string) { return secret.CreatedAt, secret.ID })
 }
 
 // DeleteSecret removes a secret's record.

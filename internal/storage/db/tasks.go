@@ -167,13 +167,12 @@ type TaskFilter struct {
 
 // Tasks lists one page of a project's tasks, and returns the next page's token.
 func (s *Store) Tasks(ctx context.Context, filter TaskFilter, page Page) ([]model.Task, string, error) {
-	var match conditions
-	match.add("project = ?", filter.Project)
+	match := matching("project = ?", filter.Project)
 	match.addUnlessEmpty("owner = ?", filter.Owner)
 	match.addUnlessEmpty("session = ?", filter.Session)
 	match.addAnyOf("status IN (?)", filter.Statuses)
 	return queryPage(ctx, s, s.scanTask, selectTasks, match, page,
-		orderBy("created_at", "id", func(t model.Task) (time.Time, string) { return t.CreatedAt, t.ID }))
+		"created_at", "id", func(t model.Task) (time.Time, string) { return t.CreatedAt, t.ID })
 }
 
 // DeleteTask removes the record of a task that has ended, and queues its blobs for removal in task_remains.
@@ -231,4 +230,31 @@ func taskBytes(t model.Task) int64 {
 		bytes += artifact.Size
 	}
 	return bytes
+}
+
+// TaskEvents is a range of a task's events, whose ids go from First to Last.
+type TaskEvents struct {
+	First, Last int64
+	// Lines has one event per line. It is nil if the events have moved to a blob.
+	Lines []byte
+}
+
+// putTaskEvents stores a range, unless it is empty, in place of the ranges that it covers.
+func putTaskEvents(tx txn, taskID string, events TaskEvents) error {
+	if events.Last == 0 {
+		return nil
+	}
+	err := tx.exec(`DELETE FROM task_events WHERE task_id = $1 AND last_id >= $2`, taskID, events.First)
+	if err == nil {
+		err = tx.exec(`INSERT INTO task_events (task_id, first_id, last_id, lines) VALUES ($1, $2, $3, nullif($4, ''))`,
+			taskID, events.First, events.Last, string(events.Lines))
+	}
+	return err
+}
+
+// TaskEventsAfter lists, in order, the ranges that hold events after the one with that id.
+func (s *Store) TaskEventsAfter(ctx context.Context, taskID string, after int64) ([]TaskEvents, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows, events *TaskEvents) error {
+		return rows.Scan(&events.First, &events.Last, &events.Lines)
+	}, `SELECT first_id, last_id, lines FROM task_events WHERE task_id = $1 AND last_id > $2 ORDER BY last_id`, taskID, after)
 }

@@ -68,10 +68,9 @@ func (s *Store) Template(ctx context.Context, project, idOrName string) (model.T
 
 // Templates lists one page of a project's templates that are not snapshots, and returns the next page's token.
 func (s *Store) Templates(ctx context.Context, project string, page Page) ([]model.TemplateDetail, string, error) {
-	var match conditions
-	match.add("project = ? AND kind = ?", project, string(model.KindRecipe))
+	match := matching("project = ? AND kind = ?", project, string(model.KindRecipe))
 	return queryPage(ctx, s, scanTemplate, selectTemplates, match, page,
-		orderBy("created_at", "id", func(t model.TemplateDetail) (time.Time, string) { return t.CreatedAt, t.ID }))
+		"created_at", "id", func(t model.TemplateDetail) (time.Time, string) { return t.CreatedAt, t.ID })
 }
 
 // CountTemplates counts a project's templates that are not snapshots.
@@ -92,13 +91,10 @@ func (s *Store) DeleteTemplate(ctx context.Context, template model.Template) err
 		var inUse bool
 		err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM sandboxes WHERE project = $1 AND template_id = $2)`,
 			template.Project, template.ID).Scan(&inUse)
-		if inUse && template.Kind != model.KindSnapshot {
-			return ErrTemplateInUse
+		if err != nil || inUse && template.Kind != model.KindSnapshot {
+			return cmp.Or(err, ErrTemplateInUse)
 		}
-		if err == nil {
-			err = tx.exec(`DELETE FROM templates WHERE id = $1`, template.ID)
-		}
-		return err
+		return tx.exec(`DELETE FROM templates WHERE id = $1`, template.ID)
 	})
 }
 

@@ -145,8 +145,7 @@ func meterStorage(tx txn, used ledger, stored map[string]int64, now int64) error
 // UsageHours lists, by project and then time, the hours that begin from one time until before another. An empty project
 // means all.
 func (s *Store) UsageHours(ctx context.Context, project string, from, to time.Time) ([]model.Usage, error) {
-	var match conditions
-	match.add("hour >= ? AND hour < ?", from.UnixMicro(), to.UnixMicro())
+	match := matching("hour >= ? AND hour < ?", from.UnixMicro(), to.UnixMicro())
 	match.addUnlessEmpty("project = ?", project)
 	return queryAll(ctx, s, func(rows *sql.Rows, u *model.Usage) error {
 		return rows.Scan(&u.Project, asTime{&u.Hour}, &u.Starts, &u.RunningSeconds, &u.CPUSeconds, &u.MemoryGBSeconds,
