@@ -46,7 +46,7 @@ const (
 // write that fits neither the reservation nor the host's free space, which stays in force without further calls.
 func (d *Thin) Grow() (SpaceState, error) {
 	var own, host unix.Statfs_t
-	if err := errors.Join(d.statOwn(&own), d.statHost(&host)); err != nil {
+	if err := errors.Join(statFS(d.root, &own), statFS(d.image, &host)); err != nil {
 		return Unsafe, err
 	}
 	hostFree, ownFree := int64(host.Bavail)*host.Bsize, int64(own.Bfree)*BlockBytes

@@ -35,12 +35,8 @@ func countsOf(own, host *unix.Statfs_t) counts {
 	return counts{int64(own.Bfree), int64(own.Ffree), hostFree / spaceStep}
 }
 
-func (d *Thin) statOwn(stat *unix.Statfs_t) error {
-	return os.NewSyscallError("fstatfs", unix.Fstatfs(int(d.root.Fd()), stat))
-}
-
-func (d *Thin) statHost(stat *unix.Statfs_t) error {
-	return os.NewSyscallError("fstatfs", unix.Fstatfs(int(d.image.Fd()), stat))
+func statFS(file *os.File, stat *unix.Statfs_t) error {
+	return os.NewSyscallError("fstatfs", unix.Fstatfs(int(file.Fd()), stat))
 }
 
 // Poller signals when thin disks, whose images share a file system, are due for Grow. Its zero value is ready.
@@ -82,7 +78,7 @@ func (p *Poller) poll(now time.Time) (more bool) {
 	var own, host unix.Statfs_t
 	var hostErr error
 	for d := range p.disks {
-		hostErr = d.statHost(&host)
+		hostErr = statFS(d.image, &host)
 		break
 	}
 	p.running = len(p.disks) > 0
@@ -92,7 +88,7 @@ func (p *Poller) poll(now time.Time) (more bool) {
 	}
 	p.polled, p.hostSteps = now, hostSteps
 	for d, due := range p.disks {
-		err, last := errors.Join(hostErr, d.statOwn(&own)), d.last.Load()
+		err, last := errors.Join(hostErr, statFS(d.root, &own)), d.last.Load()
 		if err != nil || last == nil || last.counts != countsOf(&own, &host) || now.Sub(last.taken) > measurementTTL {
 			due.Notify()
 		}

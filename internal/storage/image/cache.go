@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
@@ -148,12 +147,11 @@ func (s *Store) archive(digest string) Archive {
 
 // KeepArchive caches the output of write under a project's key, replacing any earlier entry.
 func (s *Store) KeepArchive(project, key string, write func(io.Writer) error) (Archive, error) {
-	hash := sha256.New()
-	temp, err := s.writeTemp(func(w io.Writer) error { return write(io.MultiWriter(w, hash)) })
+	temp, digest, err := s.writeDigested(write)
 	if err != nil {
 		return Archive{}, err
 	}
-	kept := s.archive(hex.EncodeToString(hash.Sum(nil)))
+	kept := s.archive(digest)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.returnedAt[kept.Digest] = time.Now()

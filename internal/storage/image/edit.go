@@ -2,8 +2,6 @@ package image
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -71,14 +69,10 @@ func (b *Builder) AddUpper(ctx context.Context, path string) error {
 
 // Commit stores the files as an image, and returns its digest.
 func (b *Builder) Commit(ctx context.Context) (string, error) {
-	hash := sha256.New()
-	temp, err := b.store.writeTemp(func(w io.Writer) error {
-		return erofs.Write(ctx, io.MultiWriter(w, hash), b.Files)
-	})
+	temp, digest, err := b.store.writeDigested(func(w io.Writer) error { return erofs.Write(ctx, w, b.Files) })
 	if err != nil {
 		return "", fmt.Errorf("write an image: %w", err)
 	}
-	digest := hex.EncodeToString(hash.Sum(nil))
 	if err := b.store.add(ctx, temp, digest); err != nil {
 		return "", fmt.Errorf("store an image: %w", err)
 	}

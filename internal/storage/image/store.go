@@ -7,6 +7,8 @@ package image
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -118,6 +120,13 @@ func (s *Store) writeTemp(write func(io.Writer) error) (string, error) {
 	return file.Name(), nil
 }
 
+// writeDigested is writeTemp, and also returns the file's digest.
+func (s *Store) writeDigested(write func(io.Writer) error) (temp, digest string, err error) {
+	hash := sha256.New()
+	temp, err = s.writeTemp(func(w io.Writer) error { return write(io.MultiWriter(w, hash)) })
+	return temp, hex.EncodeToString(hash.Sum(nil)), err
+}
+
 // publish durably renames a file from writeTemp.
 func (s *Store) publish(temp, path string) error {
 	if err := os.Rename(temp, path); err != nil {
@@ -149,7 +158,7 @@ func (s *Store) add(ctx context.Context, temp, digest string) (err error) {
 	return s.publishDigested(temp, s.Path(digest))
 }
 
-// publishDigested is publish for a file whose digest was taken as it was written.
+// publishDigested is publish for a file from writeDigested.
 func (s *Store) publishDigested(temp, path string) error {
 	if err := s.publish(temp, path); err != nil {
 		return err

@@ -201,10 +201,3 @@ func (m *Manager) OffloadAll(ctx context.Context) error {
 	}
 	return err
 }
-
-func (m *Manager) redirectIfDraining() error {
-	if m.cluster == nil {
-		return nil
-	}
-	return m.cluster.RedirectIfDraining()
-}

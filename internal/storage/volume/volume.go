@@ -120,8 +120,10 @@ func (m *Manager) Create(ctx context.Context, project, name string, sizeMB int) 
 	if err := CheckSize(record.SizeMB); err != nil {
 		return record, err
 	}
-	if err := m.redirectIfDraining(); err != nil {
-		return record, err
+	if m.cluster != nil {
+		if err := m.cluster.RedirectIfDraining(); err != nil {
+			return record, err
+		}
 	}
 	tempID := ids.New()
 	defer m.discard(tempID)

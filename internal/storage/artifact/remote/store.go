@@ -232,13 +232,6 @@ func manifestOf(object db.Object) (contents manifest, err error) {
 	return contents, nil
 }
 
-func blameBucket(object db.Object, err error) error {
-	if errors.Is(err, ErrDamaged) {
-		return fmt.Errorf("the bucket's copy of %s is damaged: %w", object.Path, err)
-	}
-	return err
-}
-
 func (s *Store) downloadObject(ctx context.Context, object db.Object) error {
 	defer metrics.Phase("download")()
 	contents, err := manifestOf(object)
@@ -247,7 +240,7 @@ func (s *Store) downloadObject(ctx context.Context, object db.Object) error {
 	}
 	temp, final := filepath.Join(s.dir, incomingDir, ids.New()), filepath.Join(s.dir, object.Path)
 	defer os.Remove(temp)
-	err = blameBucket(object, s.downloadFile(ctx, object.ID, contents, temp))
+	err = s.downloadFile(ctx, object, contents, temp)
 	if errors.Is(err, syscall.ENOSPC) {
 		return apierr.New(apierr.NoSpace, "the node's disk has no room for %s", object.Path)
 	}
@@ -297,7 +290,7 @@ func (s *Store) Verify(ctx context.Context, name string) (found bool, err error)
 	for i := 0; err == nil && i < len(objects); i++ {
 		var contents manifest
 		if contents, err = manifestOf(objects[i]); err == nil {
-			err = blameBucket(objects[i], s.downloadPieces(ctx, objects[i].ID, contents, discardWriter{}))
+			err = s.downloadPieces(ctx, objects[i], contents, discardWriter{})
 		}
 	}
 	return len(objects) > 0, err

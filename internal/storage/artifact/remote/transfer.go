@@ -17,6 +17,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"cubby/internal/storage/db"
 )
 
 // A file is transferred in pieces, each compressed and checked separately, so that they can go in parallel. Pieces of
@@ -122,28 +124,29 @@ func piecesWithData(file *os.File) (numbers []int64, err error) {
 	}
 }
 
-func (s *Store) downloadFile(ctx context.Context, id string, contents manifest, path string) error {
+func (s *Store) downloadFile(ctx context.Context, object db.Object, contents manifest, path string) error {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
 	if err = errors.Join(file.Truncate(contents.Size), file.Chmod(contents.Mode)); err == nil {
-		err = s.downloadPieces(ctx, id, contents, file)
+		err = s.downloadPieces(ctx, object, contents, file)
 	}
 	return errors.Join(err, file.Close())
 }
 
-func (s *Store) downloadPieces(ctx context.Context, id string, contents manifest, to io.WriterAt) error {
+func (s *Store) downloadPieces(ctx context.Context, object db.Object, contents manifest, to io.WriterAt) error {
+	damaged := fmt.Errorf("the bucket's copy of %s is damaged: %w", object.Path, ErrDamaged)
 	return s.eachPiece(ctx, slices.Sorted(maps.Keys(contents.Pieces)), func(ctx context.Context, number int64) error {
-		packed, err := s.bucket.Bytes(ctx, keyOf(id, number), 2*contents.PieceBytes)
+		packed, err := s.bucket.Bytes(ctx, keyOf(object.ID, number), 2*contents.PieceBytes)
 		if errors.Is(err, fs.ErrNotExist) {
-			return ErrDamaged
+			return damaged
 		} else if err != nil {
 			return err
 		}
 		piece, err := decoder().DecodeAll(packed, make([]byte, 0, contents.lengthOf(number)))
 		if digest := sha256.Sum256(piece); err != nil || !bytes.Equal(digest[:], contents.Pieces[number]) {
-			return ErrDamaged
+			return damaged
 		}
 		_, err = to.WriteAt(piece, number*contents.PieceBytes)
 		return err

@@ -1,9 +1,7 @@
 package erofs
 
 import (
-	"bufio"
 	"context"
-	"fmt"
 	"io"
 
 	disk "gvisor.dev/gvisor/pkg/erofs"
@@ -45,11 +43,7 @@ func (g *Growing) Update(ctx context.Context, files *tree.Tree) error {
 			}
 		}
 	}
-	if g.end > maxSize {
-		return fmt.Errorf("%w: more than %d GiB on disk", tree.ErrLimit, maxSize>>30)
-	}
-	out := &output{ctx: ctx, w: io.NewOffsetWriter(g.file, start), written: start}
-	buffered := &encoder{Writer: bufio.NewWriterSize(out, 1<<20), out: out}
+	buffered := newEncoder(ctx, io.NewOffsetWriter(g.file, start), start)
 	if err := buffered.putAll(l.inodes, fresh, start, g.end); err != nil {
 		return err
 	}

@@ -18,12 +18,7 @@ const maxSize = 2 * tree.MaxBytes
 // Write writes files to w as an image. Equal trees give equal bytes.
 func Write(ctx context.Context, w io.Writer, files *tree.Tree) error {
 	l := plan(files.Root)
-	if l.size > maxSize {
-		return fmt.Errorf("%w: more than %d GiB on disk", tree.ErrLimit, maxSize>>30)
-	}
-	out := &output{ctx: ctx, w: w}
-	buffered := &encoder{Writer: bufio.NewWriterSize(out, 1<<20), out: out}
-
+	buffered := newEncoder(ctx, w, 0)
 	buffered.padTo(disk.SuperBlockOffset)
 	buffered.put(superBlock(l, 0, l.size))
 	return buffered.putAll(l.inodes, l.inodes, 0, l.size)
@@ -31,6 +26,9 @@ func Write(ctx context.Context, w io.Writer, files *tree.Tree) error {
 
 // putAll writes inodes, whose offsets count from start, then the data blocks of some, up to end.
 func (e *encoder) putAll(inodes, withData []*inode, start, end int64) error {
+	if end > maxSize {
+		return fmt.Errorf("%w: more than %d GiB on disk", tree.ErrLimit, maxSize>>30)
+	}
 	for i, in := range inodes {
 		e.padTo(start + in.offset)
 		e.putInode(in, uint32(i+1))
@@ -72,6 +70,12 @@ func (o *output) Write(p []byte) (int, error) {
 type encoder struct {
 	*bufio.Writer
 	out *output
+}
+
+// newEncoder writes the part of an image from the offset start on.
+func newEncoder(ctx context.Context, w io.Writer, start int64) *encoder {
+	out := &output{ctx: ctx, w: w, written: start}
+	return &encoder{Writer: bufio.NewWriterSize(out, 1<<20), out: out}
 }
 
 var zeros [blockSize]byte
