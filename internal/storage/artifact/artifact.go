@@ -21,7 +21,6 @@ import (
 	"cubby/internal/util/workgroup"
 )
 
-// Config is what a Store is made from.
 type Config struct {
 	DB        *db.Store
 	Snapshots *snapstore.Store

@@ -103,7 +103,6 @@ func (b *Bucket) Place() string { return path.Join(b.name, b.prefix) }
 
 func (b *Bucket) object(key string) string { return path.Join(b.prefix, key) }
 
-// Put implements Store.
 func (b *Bucket) Put(ctx context.Context, key string, content io.Reader) error {
 	var start bytes.Buffer
 	if _, err := io.CopyN(&start, content, partBytes); errors.Is(err, io.EOF) {
@@ -155,7 +154,6 @@ func (b *Bucket) Bytes(ctx context.Context, key string, limit int64) ([]byte, er
 	return content, explain(ctx, err)
 }
 
-// Open implements Store.
 func (b *Bucket) Open(ctx context.Context, key string) (io.ReadSeekCloser, error) {
 	object, err := b.client.Client.GetObject(ctx, b.name, b.object(key), minio.GetObjectOptions{})
 	if err != nil {
@@ -168,7 +166,6 @@ func (b *Bucket) Open(ctx context.Context, key string) (io.ReadSeekCloser, error
 	return object, nil
 }
 
-// RemoveAll implements Store.
 func (b *Bucket) RemoveAll(ctx context.Context, folder string) error {
 	options := minio.ListObjectsOptions{Prefix: b.object(folder) + "/", Recursive: true}
 	for object := range b.client.ListObjectsIter(ctx, b.name, options) {

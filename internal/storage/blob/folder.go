@@ -32,10 +32,8 @@ func OpenFolder(dir string) (*Folder, error) {
 	return &Folder{root}, nil
 }
 
-// Close closes the folder.
 func (f *Folder) Close() error { return f.root.Close() }
 
-// Put implements Store.
 func (f *Folder) Put(_ context.Context, key string, content io.Reader) error {
 	temp := path.Join(tempDir, ids.New())
 	err := f.write(temp, content)
@@ -83,7 +81,6 @@ func (f *Folder) publish(temp, key string) error {
 	return nil
 }
 
-// Open implements Store.
 func (f *Folder) Open(_ context.Context, key string) (io.ReadSeekCloser, error) {
 	file, err := f.root.Open(key)
 	if err != nil {
@@ -92,5 +89,4 @@ func (f *Folder) Open(_ context.Context, key string) (io.ReadSeekCloser, error) 
 	return file, nil
 }
 
-// RemoveAll implements Store.
 func (f *Folder) RemoveAll(_ context.Context, folder string) error { return f.root.RemoveAll(folder) }

@@ -10,7 +10,6 @@ import (
 	"strings"
 )
 
-// ErrDamaged is wrapped by Check's error for a damaged file system.
 var ErrDamaged = errors.New("its file system is damaged")
 
 // Check runs e2fsck, which changes nothing, on a file system that is not mounted. It sees no damage to files' contents.

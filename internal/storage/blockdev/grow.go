@@ -78,7 +78,6 @@ func (d *Thin) Grow() (SpaceState, error) {
 	return state, nil
 }
 
-// reservation sums up the reserved groups.
 type reservation struct {
 	// emptyBytes leaves out groups that are in use, whose free blocks may be too scattered for the allocator.
 	emptyBytes, inodes int64

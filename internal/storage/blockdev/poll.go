@@ -65,7 +65,6 @@ func (p *Poller) Add(d *Thin) (due <-chan struct{}) {
 	return p.disks[d]
 }
 
-// Remove stops polling a disk.
 func (p *Poller) Remove(d *Thin) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

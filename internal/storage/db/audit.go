@@ -11,7 +11,6 @@ import (
 
 const longestAuditText = 500
 
-// Audit adds to a project's audit log.
 func (s *Store) Audit(ctx context.Context, entry model.AuditEntry) error {
 	return s.writeLazily(ctx, func(tx txn) error { return audit(tx, entry) })
 }

@@ -63,7 +63,6 @@ func (s *Store) PublicBuild(ctx context.Context, owner, idOrName, tag string) (m
 		AND (g.tag = $3 OR b.id = $3)`, owner, idOrName, tag)
 }
 
-// Build finds one of a project's builds by its id.
 func (s *Store) Build(ctx context.Context, project, id string) (model.Build, error) {
 	return queryOne(ctx, s, s.scanBuild, selectBuilds+` WHERE t.project = $1 AND b.id = $2`, project, id)
 }

@@ -13,7 +13,6 @@ import (
 	"cubby/internal/storage/db/seal"
 )
 
-// KeyFileName is the name of the server's key in a data directory.
 const KeyFileName = "server.key"
 
 // sealedPrefix starts an encrypted value. It is not valid JSON, so a release without encryption cannot misread it.
@@ -168,7 +167,6 @@ var jobArguments = encryptedColumn{table: "river_job", name: "args"}
 // EncryptForJob encrypts a credential in the arguments of the job that id names.
 func (s *Store) EncryptForJob(id, plain string) string { return s.encrypt(jobArguments, plain, id) }
 
-// DecryptForJob undoes EncryptForJob.
 func (s *Store) DecryptForJob(id, stored string) (string, error) {
 	return s.decrypt(jobArguments, stored, id)
 }

@@ -65,7 +65,6 @@ func (s *Store) MoveEscalation(ctx context.Context, from model.EscalationStatus,
 
 func scanEscalation(rows *sql.Rows, e *model.Escalation) error { return rows.Scan(asJSON{e}) }
 
-// Escalation finds a project's escalation by its id.
 func (s *Store) Escalation(ctx context.Context, project, id string) (model.Escalation, error) {
 	return queryOne(ctx, s, scanEscalation, `SELECT record FROM escalations WHERE project = $1 AND id = $2`, project, id)
 }

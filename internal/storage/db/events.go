@@ -14,7 +14,6 @@ import (
 // MaxEvents is how many of a sandbox's latest events are kept.
 const MaxEvents = 1000
 
-// AddEvents appends to a sandbox's log.
 func (s *Store) AddEvents(ctx context.Context, sandbox model.Sandbox, events ...model.Event) error {
 	return s.writeLazily(ctx, func(tx txn) error { return insertEvents(tx, sandbox, events) })
 }

@@ -18,7 +18,6 @@ func (s *Store) AddProject(ctx context.Context, project model.Project) error {
 	return notFoundAs(err, ErrNameTaken)
 }
 
-// ChangeQuota applies change to a project's quota in a transaction.
 func (s *Store) ChangeQuota(ctx context.Context, project string, change func(*model.Quota) error) error {
 	return s.write(ctx, func(tx txn) error {
 		quota, err := tx.quotaOf(project)

@@ -35,7 +35,6 @@ func readQuota(db querier, project, locking string) (quota model.Quota, err erro
 	return quota, err
 }
 
-// QuotaUsage returns how much of its quota a project uses now.
 func (s *Store) QuotaUsage(ctx context.Context, project string) (held model.QuotaUsage, err error) {
 	err = s.read(ctx, func(db querier) (err error) {
 		if held, err = running(db, project, ""); err == nil {

@@ -64,7 +64,6 @@ func collect[T any](db querier, scan scanFunc[T], query string, args ...any) ([]
 	return all, rows.Err()
 }
 
-// queryAll scans every row of a query.
 func queryAll[T any](ctx context.Context, s *Store, scan scanFunc[T], query string, args ...any) (all []T, err error) {
 	err = s.read(ctx, func(db querier) (err error) {
 		all, err = collect(db, scan, query, args...)

@@ -52,7 +52,6 @@ func (s *Store) ReviseSecret(ctx context.Context, next model.Secret) (revised mo
 	return revised, err
 }
 
-// Secret finds a project's secret by its id or name.
 func (s *Store) Secret(ctx context.Context, project, idOrName string) (model.Secret, error) {
 	return queryOne(ctx, s, scanSecret, selectSecrets+` WHERE project = $1 AND (id = $2 OR name = $2)`, project, idOrName)
 }
@@ -69,7 +68,6 @@ func (s *Store) Secrets(ctx context.Context, project string, page Page) ([]model
 		"created_at", "id", func(secret model.Secret) (time.Time, string) { return secret.CreatedAt, secret.ID })
 }
 
-// DeleteSecret removes a secret's record.
 func (s *Store) DeleteSecret(ctx context.Context, secret model.Secret) error {
 	return s.exec(ctx, `DELETE FROM secrets WHERE id = $1 AND project = $2`, secret.ID, secret.Project)
 }

@@ -39,7 +39,6 @@ type engine interface {
 	read(ctx context.Context, work func(querier) error) error
 	// Jobs returns River's driver for this database, so that a job and its cause can share a transaction.
 	Jobs() riverdriver.Driver[*sql.Tx]
-	// Close closes the database.
 	Close() error
 }
 

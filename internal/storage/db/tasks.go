@@ -119,17 +119,14 @@ func (s *Store) putTask(tx txn, task model.Task) error {
 		task.ID, task.Status, endedAt, record)
 }
 
-// CancelTask marks an unfinished task as cancelled.
 func (s *Store) CancelTask(ctx context.Context, id string) error {
 	return s.exec(ctx, `UPDATE tasks SET cancelled = TRUE WHERE id = $1 AND ended_at IS NULL`, id)
 }
 
-// SetTaskDelivery records the state of a task's webhook.
 func (s *Store) SetTaskDelivery(ctx context.Context, id string, delivery model.TaskDelivery) error {
 	return s.execLazily(ctx, `UPDATE tasks SET delivery = $2 WHERE id = $1`, id, asJSON{delivery})
 }
 
-// Task finds a project's task.
 func (s *Store) Task(ctx context.Context, project, id string) (model.Task, error) {
 	return queryOne(ctx, s, s.scanTask, selectTasks+` WHERE id = $1 AND project = $2`, id, project)
 }

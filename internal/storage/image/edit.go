@@ -79,7 +79,6 @@ func (b *Builder) Commit(ctx context.Context) (string, error) {
 	return digest, nil
 }
 
-// Close releases the open files.
 func (b *Builder) Close() {
 	for _, file := range b.open {
 		_ = file.Close() // nothing that should last was written to it

@@ -82,7 +82,6 @@ func (s *Store) Path(digest string) string {
 	return filepath.Join(s.dir, FileName(digest))
 }
 
-// Digests lists the images that the store has.
 func (s *Store) Digests() (digests []string, err error) {
 	files, err := os.ReadDir(s.dir)
 	for _, file := range files {
@@ -93,7 +92,6 @@ func (s *Store) Digests() (digests []string, err error) {
 	return digests, err
 }
 
-// FileName returns the name of an image's file in its store.
 func FileName(digest string) string { return digest + imageSuffix }
 
 // RecipePattern matches the small files that hold the build cache's entries.

@@ -20,7 +20,6 @@ var ownBinary = "/proc/self/exe"
 // ErrDamagedBinary is wrapped by every error about a stored binary that is missing or does not match its digest.
 var ErrDamagedBinary = errors.New("the kept build of Cubby that it needs is damaged")
 
-// BinaryPath returns the path of the stored binary with that digest.
 func (s *Store) BinaryPath(digest string) string { return filepath.Join(s.binaries, digest) }
 
 // CheckBinary returns an error if a stored binary is damaged. It replaces a damaged copy of the running binary.

@@ -16,13 +16,11 @@ import (
 // ErrDamaged is wrapped by every error about a snapshot that differs from what was saved.
 var ErrDamaged = errors.New("the snapshot is damaged")
 
-// CheckMemory returns an error if a snapshot's memory is damaged.
 func (s *Store) CheckMemory(ctx context.Context, id string) error {
 	_, err := inspection{Store: s, id: id}.memory(ctx)
 	return err
 }
 
-// CheckFiles returns an error if a snapshot's tar of files is damaged.
 func (s *Store) CheckFiles(ctx context.Context, id string) error {
 	_, err := inspection{Store: s, id: id}.files(ctx)
 	return err

@@ -149,7 +149,6 @@ func (s *Store) Has(id string) bool { return exists(s.Path(id)) }
 // HasMemory reports whether a snapshot's folder holds memory, whatever its record says.
 func (s *Store) HasMemory(id string) bool { return exists(s.MemoryPath(id)) }
 
-// HasFiles reports whether a snapshot's folder holds a tar of files.
 func (s *Store) HasFiles(id string) bool { return exists(s.FilesPath(id)) }
 
 func exists(path string) bool {
@@ -157,7 +156,6 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Size returns the total size of a snapshot's files.
 func (s *Store) Size(id string) (bytes int64) {
 	sizes, _ := sizesIn(s.MemoryPath(id)) // A snapshot of only files has no memory.
 	for _, size := range sizes {

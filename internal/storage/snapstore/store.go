@@ -114,7 +114,6 @@ func (s *Store) Pin(names ...string) (release func()) {
 	return sync.OnceFunc(func() { count(-1) })
 }
 
-// everything is the name that PinAll pins.
 const everything = "*"
 
 // PinAll pins everything that a record references now, until release is called.
@@ -195,7 +194,6 @@ func (s *Store) Cached(id string) bool {
 	return os.Chtimes(s.Path(id), time.Time{}, time.Now()) == nil
 }
 
-// Caches lists the cached snapshots.
 func (s *Store) Caches() ([]string, error) {
 	ids, err := fs.Glob(os.DirFS(s.snapshots), s.cachePrefix()+"*")
 	return slices.DeleteFunc(ids, func(id string) bool { return strings.HasSuffix(id, tempSuffix) }), err

@@ -39,7 +39,6 @@ type Lease struct {
 	disk    disk.Disk
 }
 
-// Files is the volume's content.
 func (l *Lease) Files() content.Tree { return content.Tree(l.disk.Root()) }
 
 // Sync returns once all that was written to the volume is on the host's disk.

@@ -24,7 +24,6 @@ const (
 // MaxPatchFileBytes is the size above which a patch only names a file.
 const MaxPatchFileBytes = 1 << 20
 
-// The kinds of change.
 const (
 	Added   = "added"
 	Changed = "changed"

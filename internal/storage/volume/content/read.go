@@ -67,7 +67,6 @@ func describe(open *os.File, name, shownAs string) (Entry, error) {
 	return entry, nil
 }
 
-// Stat describes what is at a path.
 func (t Tree) Stat(given string) (Entry, error) {
 	return at(given, func(cleaned string) (Entry, error) {
 		found, err := t.open(cleaned, unix.O_PATH|unix.O_NOFOLLOW)

@@ -17,7 +17,6 @@ import (
 // Disk is the path of a folder that holds the image and its mount point.
 type Disk string
 
-// Image is the file that holds the disk.
 func (d Disk) Image() string { return filepath.Join(string(d), "disk.ext4") }
 
 // Root is where the disk's files are while it is mounted.
