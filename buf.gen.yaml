@@ -5,4 +5,6 @@ plugins:
     opt: module=cubby
   - local: protoc-gen-connect-go
     out: .
-    opt: module=cubby
+    opt:
+      - module=cubby
+      - simple

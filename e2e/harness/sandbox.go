@@ -69,13 +69,14 @@ func (sb *Sandbox) Exec(t testing.TB, user, script string) Result {
 
 // TryExec is Exec for other goroutines, and for calls that are meant to fail.
 func (sb *Sandbox) TryExec(ctx context.Context, user, script string) (Result, error) {
-	request := connect.NewRequest(&processpb.StartRequest{
+	request := &processpb.StartRequest{
 		Process: &processpb.ProcessConfig{Cmd: "/bin/bash", Args: []string{"-l", "-c", script}},
 		Stdin:   new(false),
-	})
-	maps.Copy(request.Header(), sb.Header())
+	}
+	ctx, call := connect.NewClientContext(ctx)
+	maps.Copy(call.RequestHeader(), sb.Header())
 	if user != "" {
-		request.Header().Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
+		call.RequestHeader().Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
 	}
 	client := processpbconnect.NewProcessClient(sb.server.HTTP, sb.server.URL, connect.WithProtoJSON())
 	stream, err := client.Start(ctx, request)

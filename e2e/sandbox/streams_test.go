@@ -123,14 +123,18 @@ func TestOutputStreams(t *testing.T) {
 	server := harness.Start(t, harness.Options{})
 	sandbox := server.Create(t, nil)
 	client := processpbconnect.NewProcessClient(server.HTTP, server.URL, connect.WithProtoJSON())
+	addressed := func(ctx context.Context) context.Context {
+		ctx, call := connect.NewClientContext(ctx)
+		maps.Copy(call.RequestHeader(), sandbox.Header())
+		return ctx
+	}
 	start := func(
 		t *testing.T, script string,
 	) (*connect.ServerStreamForClient[processpb.StartResponse], *processpb.ProcessSelector) {
-		request := connect.NewRequest(&processpb.StartRequest{
+		request := &processpb.StartRequest{
 			Process: &processpb.ProcessConfig{Cmd: "/bin/bash", Args: []string{"-c", script}},
-		})
-		maps.Copy(request.Header(), sandbox.Header())
-		stream, err := client.Start(t.Context(), request)
+		}
+		stream, err := client.Start(addressed(t.Context()), request)
 		if err != nil || !stream.Receive() {
 			t.Fatalf("%s did not start: %v", script, err)
 		}
@@ -139,9 +143,8 @@ func TestOutputStreams(t *testing.T) {
 		}
 	}
 	signal := func(t *testing.T, process *processpb.ProcessSelector, signal processpb.Signal) {
-		request := connect.NewRequest(&processpb.SendSignalRequest{Process: process, Signal: signal})
-		maps.Copy(request.Header(), sandbox.Header())
-		if _, err := client.SendSignal(t.Context(), request); err != nil {
+		request := &processpb.SendSignalRequest{Process: process, Signal: signal}
+		if _, err := client.SendSignal(addressed(t.Context()), request); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -192,9 +195,8 @@ func TestOutputStreams(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 			defer cancel()
-			request := connect.NewRequest(&processpb.ConnectRequest{Process: process})
-			maps.Copy(request.Header(), sandbox.Header())
-			second, err := client.Connect(ctx, request)
+			request := &processpb.ConnectRequest{Process: process}
+			second, err := client.Connect(addressed(ctx), request)
 			if err != nil {
 				t.Fatal(err)
 			}

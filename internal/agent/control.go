@@ -20,53 +20,45 @@ import (
 )
 
 // Init replaces the sandbox-wide settings.
-func (s *server) Init(
-	ctx context.Context, req *connect.Request[controlpb.InitRequest],
-) (*connect.Response[controlpb.InitResponse], error) {
-	values := settings.Values{Env: req.Msg.GetEnv(), User: req.Msg.GetDefaultUser(), Workdir: req.Msg.GetDefaultWorkdir()}
+func (s *server) Init(ctx context.Context, req *controlpb.InitRequest) (*controlpb.InitResponse, error) {
+	values := settings.Values{Env: req.GetEnv(), User: req.GetDefaultUser(), Workdir: req.GetDefaultWorkdir()}
 	if err := s.settings.Replace(values); err != nil {
 		return nil, err
 	}
-	if err := s.spawner.LimitProcesses(req.Msg.GetMaxProcesses()); err != nil {
+	if err := s.spawner.LimitProcesses(req.GetMaxProcesses()); err != nil {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 	}
-	if err := writeCertificates(s.root, req.Msg.GetCertificates(), req.Msg.GetNetworkFiles()); err != nil {
+	if err := writeCertificates(s.root, req.GetCertificates(), req.GetNetworkFiles()); err != nil {
 		// A sandbox that has filled that directory must still resume.
 		slog.Warn("cannot write the certificates of the network", "error", err)
 	}
-	if req.Msg.GetRestored() {
+	if req.GetRestored() {
 		s.peers.closeOthers(ctx)
 	}
 	// A new or resumed sandbox is about to get its first request.
 	s.trimmer.Postpone()
-	return connect.NewResponse(&controlpb.InitResponse{}), nil
+	return &controlpb.InitResponse{}, nil
 }
 
 // Usage reports how full the sandbox's disk is.
-func (s *server) Usage(
-	context.Context, *connect.Request[controlpb.UsageRequest],
-) (*connect.Response[controlpb.UsageResponse], error) {
+func (s *server) Usage(context.Context, *controlpb.UsageRequest) (*controlpb.UsageResponse, error) {
 	used, total, err := diskUsage(s.root)
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInternal, err)
 	}
-	return connect.NewResponse(&controlpb.UsageResponse{DiskUsed: used, DiskTotal: total}), nil
+	return &controlpb.UsageResponse{DiskUsed: used, DiskTotal: total}, nil
 }
 
 // KillForMemory kills the process groups that the host's OOM watcher has picked.
-func (s *server) KillForMemory(
-	_ context.Context, req *connect.Request[controlpb.KillForMemoryRequest],
-) (*connect.Response[controlpb.KillForMemoryResponse], error) {
-	reason := spawn.MemoryLimitReason(req.Msg.GetLimitBytes())
-	return rpc.Reply(&controlpb.KillForMemoryResponse{}, s.killGroups(req.Msg.GetProcessGroups(), reason))
+func (s *server) KillForMemory(_ context.Context, req *controlpb.KillForMemoryRequest) (*controlpb.KillForMemoryResponse, error) {
+	reason := spawn.MemoryLimitReason(req.GetLimitBytes())
+	return &controlpb.KillForMemoryResponse{}, s.killGroups(req.GetProcessGroups(), reason)
 }
 
 // KillForHost kills process groups because the host, not the sandbox, is out of memory.
-func (s *server) KillForHost(
-	_ context.Context, req *connect.Request[controlpb.KillForHostRequest],
-) (*connect.Response[controlpb.KillForHostResponse], error) {
+func (s *server) KillForHost(_ context.Context, req *controlpb.KillForHostRequest) (*controlpb.KillForHostResponse, error) {
 	const reason = "out of memory: the host has none left, though the sandbox is within its limit"
-	return rpc.Reply(&controlpb.KillForHostResponse{}, s.killGroups(req.Msg.GetProcessGroups(), reason))
+	return &controlpb.KillForHostResponse{}, s.killGroups(req.GetProcessGroups(), reason)
 }
 
 func (s *server) killGroups(groups []int32, reason string) error {
@@ -80,16 +72,14 @@ func (s *server) killGroups(groups []int32, reason string) error {
 }
 
 // Idle reports whether nothing would happen in the sandbox before its next request, so that the host may save it.
-func (s *server) Idle(
-	context.Context, *connect.Request[controlpb.IdleRequest],
-) (*connect.Response[controlpb.IdleResponse], error) {
+func (s *server) Idle(context.Context, *controlpb.IdleRequest) (*controlpb.IdleResponse, error) {
 	// A watched directory of a volume could be removed meanwhile, and the saved memory then not be restored.
 	idle := !s.files.IsWatching()
 	// One scan misses a process that forks and exits under it, as a daemon does.
 	for range 2 {
 		idle = idle && !hasUserProcess(procfs.List(), os.Getpid(), s.interpreter.UnusedKernels())
 	}
-	return connect.NewResponse(&controlpb.IdleResponse{Idle: idle}), nil
+	return &controlpb.IdleResponse{Idle: idle}, nil
 }
 
 // hasUserProcess reports whether the agent has any descendant besides its own helpers. Orphans become the

@@ -54,7 +54,7 @@ func brief(event *filesystempb.FilesystemEvent) string {
 func (a *testAgent) poller(request *filesystempb.CreateWatcherRequest) func(last string) []string {
 	id := must(a, a.files.CreateWatcher, request).GetWatcherId()
 	a.Cleanup(func() {
-		remove := connect.NewRequest(&filesystempb.RemoveWatcherRequest{WatcherId: id})
+		remove := &filesystempb.RemoveWatcherRequest{WatcherId: id}
 		_, err := a.files.RemoveWatcher(context.Background(), remove)
 		a.ok(err)
 		_, err = a.files.RemoveWatcher(context.Background(), remove)
@@ -109,7 +109,7 @@ func TestWatchSeesAnUploadOverAFileAsAWrite(t *testing.T) {
 
 func TestStreamedWatchIncludesEntries(t *testing.T) {
 	a := startAgent(t)
-	stream, err := a.files.WatchDir(t.Context(), connect.NewRequest(&filesystempb.WatchDirRequest{IncludeEntry: true}))
+	stream, err := a.files.WatchDir(t.Context(), &filesystempb.WatchDirRequest{IncludeEntry: true})
 	a.ok(err)
 	defer func() { _ = stream.Close() }()
 	a.equal(stream.Receive() && stream.Msg().GetStart() != nil, true)
@@ -128,7 +128,7 @@ func TestUnreadWatcherFailsRatherThanGrows(t *testing.T) {
 		a.ok(os.Chmod(a.path(fmt.Sprint(i%2)), 0o600))
 	}
 	a.eventually("the watcher reports its overflow", func() bool {
-		_, err := a.files.GetWatcherEvents(t.Context(), connect.NewRequest(&filesystempb.GetWatcherEventsRequest{WatcherId: id}))
+		_, err := a.files.GetWatcherEvents(t.Context(), &filesystempb.GetWatcherEventsRequest{WatcherId: id})
 		return connect.CodeOf(err) == connect.CodeResourceExhausted
 	})
 }

@@ -41,16 +41,16 @@ func follow[Req, Res any, Event interface {
 	*Res
 	GetEvent() *processpb.ProcessEvent
 }](
-	a *testAgent, call func(context.Context, *connect.Request[Req]) (*connect.ServerStreamForClient[Res], error),
+	a *testAgent, call func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error),
 	message *Req, headers ...string,
 ) *eventStream {
 	a.Helper()
 	ctx, cancel := context.WithCancel(a.Context())
-	request := connect.NewRequest(message)
+	ctx, info := connect.NewClientContext(ctx)
 	for i := 0; i < len(headers); i += 2 {
-		request.Header().Set(headers[i], headers[i+1])
+		info.RequestHeader().Set(headers[i], headers[i+1])
 	}
-	stream, err := call(ctx, request)
+	stream, err := call(ctx, message)
 	a.ok(err)
 	watchdog := time.AfterFunc(timeout, cancel)
 	s := &eventStream{a: a, disconnect: cancel, receive: func() (*processpb.ProcessEvent, error) {

@@ -127,18 +127,18 @@ func (a *testAgent) get(name string) string {
 	return string(content)
 }
 
-type unary[Req, Res any] = func(context.Context, *connect.Request[Req]) (*connect.Response[Res], error)
+type unary[Req, Res any] = func(context.Context, *Req) (*Res, error)
 
 func must[Req, Res any](a *testAgent, call unary[Req, Res], request *Req) *Res {
 	a.Helper()
-	response, err := call(a.Context(), connect.NewRequest(request))
+	response, err := call(a.Context(), request)
 	a.ok(err)
-	return response.Msg
+	return response
 }
 
 func failsWith[Req, Res any](a *testAgent, code connect.Code, call unary[Req, Res], request *Req) {
 	a.Helper()
-	if _, err := call(a.Context(), connect.NewRequest(request)); err == nil || connect.CodeOf(err) != code {
+	if _, err := call(a.Context(), request); err == nil || connect.CodeOf(err) != code {
 		a.Fatalf("got %v, want %v", err, code)
 	}
 }

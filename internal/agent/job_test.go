@@ -25,7 +25,7 @@ func (a *testAgent) readJob(request *jobpb.ReadRequest, afterEach func(next uint
 	a.Helper()
 	ctx, cancel := context.WithTimeout(a.Context(), timeout)
 	defer cancel()
-	stream, err := a.jobs.Read(ctx, connect.NewRequest(request))
+	stream, err := a.jobs.Read(ctx, request)
 	a.ok(err)
 	log := &jobLog{next: request.GetOffset()}
 	for stream.Receive() {

@@ -192,7 +192,8 @@ func TestStdin(t *testing.T) {
 
 	s := a.start(&processpb.StartRequest{Process: bash("cat; sleep 300")})
 	must(a, a.processes.SendInput, &processpb.SendInputRequest{Process: byPid(s.pid), Input: stdin("one ")})
-	stream := a.processes.StreamInput(t.Context())
+	stream, err := a.processes.StreamInput(t.Context())
+	a.ok(err)
 	start := &processpb.StreamInputRequest_StartEvent{Process: byPid(s.pid)}
 	data := &processpb.StreamInputRequest_DataEvent{Input: stdin("two")}
 	a.ok(
@@ -200,7 +201,7 @@ func TestStdin(t *testing.T) {
 		stream.Send(&processpb.StreamInputRequest{Event: &processpb.StreamInputRequest_Data{Data: data}}),
 	)
 	s.await("one two")
-	_, err := stream.CloseAndReceive()
+	_, err = stream.CloseAndReceive()
 	a.ok(err)
 	must(a, a.processes.CloseStdin, &processpb.CloseStdinRequest{Process: byPid(s.pid)})
 	failsWith(a, connect.CodeInternal, a.processes.SendInput,

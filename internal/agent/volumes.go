@@ -28,10 +28,8 @@ type volumeMounts struct {
 }
 
 // Mount makes the sandbox's volume mounts match the request.
-func (s *server) Mount(
-	_ context.Context, req *connect.Request[controlpb.MountRequest],
-) (*connect.Response[controlpb.MountResponse], error) {
-	mounts, wanted := &s.volumes, req.Msg.GetShares()
+func (s *server) Mount(_ context.Context, req *controlpb.MountRequest) (*controlpb.MountResponse, error) {
+	mounts, wanted := &s.volumes, req.GetShares()
 	mounts.mu.Lock()
 	defer mounts.mu.Unlock()
 	for path, share := range mounts.shares {
@@ -56,7 +54,7 @@ func (s *server) Mount(
 		}
 	}
 	mounts.shares = wanted
-	return connect.NewResponse(&controlpb.MountResponse{}), nil
+	return &controlpb.MountResponse{}, nil
 }
 
 // makeMountPoint creates missing directories with the owner of their parent, so that a user still owns all of their

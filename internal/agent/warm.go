@@ -28,16 +28,14 @@ func (c directClient) Do(r *http.Request) (*http.Response, error) {
 
 // Warm runs a command as an SDK would, and then a Python cell. Whatever the first of each loads and initialises, in
 // the agent and in the kernel, is then part of the memory snapshot.
-func (s *server) Warm(
-	ctx context.Context, _ *connect.Request[controlpb.WarmRequest],
-) (*connect.Response[controlpb.WarmResponse], error) {
+func (s *server) Warm(ctx context.Context, _ *controlpb.WarmRequest) (*controlpb.WarmResponse, error) {
 	defer s.processes.Forget(warmTag)
 	client := processpbconnect.NewProcessClient(directClient{s.envd}, "http://localhost", connect.WithProtoJSON())
-	events, err := client.Start(ctx, connect.NewRequest(&processpb.StartRequest{
+	events, err := client.Start(ctx, &processpb.StartRequest{
 		Process: &processpb.ProcessConfig{Cmd: "/bin/bash", Args: []string{"-l", "-c", "echo"}, Cwd: new("/")},
 		Tag:     new(warmTag),
 		Stdin:   new(false),
-	}))
+	})
 	if err == nil {
 		// The exit status is ignored: it depends on the user's shell profile.
 		for events.Receive() {
@@ -54,5 +52,5 @@ func (s *server) Warm(
 	}
 	// The first warm-up comes before a snapshot, and every clone would carry its garbage.
 	s.firstWarmUp.Do(s.trimmer.Trim)
-	return connect.NewResponse(&controlpb.WarmResponse{}), nil
+	return &controlpb.WarmResponse{}, nil
 }

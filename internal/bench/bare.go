@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/runtime/cgroup"
 	"cubby/internal/host/runtime/gvisor/runsc"
@@ -48,7 +46,7 @@ func (r *rig) newRunscBaseline(beside *server) *runscBaseline {
 	baseline := &runscBaseline{rig: r, image: path, snapshot: filepath.Join(r.dir, "snapshot")}
 	first := baseline.prepare()
 	first.start("run")
-	must(first.agent.Control.Warm(r.ctx, connect.NewRequest(&controlpb.WarmRequest{})))
+	must(first.agent.Control.Warm(r.ctx, &controlpb.WarmRequest{}))
 	first.checkpoint(baseline.snapshot)
 	check(first.remove())
 	return baseline

@@ -11,8 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/proto/jobpb"
 	"cubby/internal/proto/jobpb/jobpbconnect"
 	"cubby/internal/util/agentstream"
@@ -74,7 +72,7 @@ func (j *job) run(ctx context.Context, request *jobpb.StartRequest) (Exit, error
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	err := j.sandbox.retryRPC(ctx, j.options.Lost, func(func()) error {
-		_, err := j.rpc.Start(ctx, connect.NewRequest(request))
+		_, err := j.rpc.Start(ctx, request)
 		return err
 	})
 	if err != nil {
@@ -193,5 +191,5 @@ func (j *job) release(ctx context.Context, kill bool) {
 		_, _ = j.read(ctx, func() {})
 	}
 	request := &jobpb.AcknowledgeRequest{Key: j.key, Offset: j.delivered.Load(), End: true}
-	_, _ = j.rpc.Acknowledge(ctx, connect.NewRequest(request))
+	_, _ = j.rpc.Acknowledge(ctx, request)
 }

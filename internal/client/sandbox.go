@@ -72,15 +72,15 @@ func (s *Sandbox) filesystem() filesystempbconnect.FilesystemClient {
 	return filesystempbconnect.NewFilesystemClient(s, s.client.url, rpcOptions)
 }
 
-type agentMethod[Req, Resp any] = func(context.Context, *connect.Request[Req]) (*connect.Response[Resp], error)
+type agentMethod[Req, Resp any] = func(context.Context, *Req) (*Resp, error)
 
 // callAgent makes one unary RPC. After an error the response is nil, on which protobuf's getters still work.
 func callAgent[Req, Resp any](ctx context.Context, s *Sandbox, method agentMethod[Req, Resp], request *Req) (*Resp, error) {
-	resp, err := method(ctx, connect.NewRequest(request))
+	resp, err := method(ctx, request)
 	if err != nil {
 		return nil, s.rpcError(err)
 	}
-	return resp.Msg, nil
+	return resp, nil
 }
 
 // retryAgent is callAgent that continues across lost connections.

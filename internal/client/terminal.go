@@ -32,7 +32,7 @@ func (s *Sandbox) OpenTerminal(ctx context.Context, command Command, columns, ro
 		return nil, err
 	}
 	request := &processpb.StartRequest{Process: config, Pty: ptyOf(columns, rows)}
-	stream, err := s.processes().Start(ctx, connect.NewRequest(request))
+	stream, err := s.processes().Start(ctx, request)
 	if err != nil {
 		return nil, s.rpcError(err)
 	}
@@ -53,7 +53,7 @@ func (t *Terminal) Wait(ctx context.Context, screen io.Writer, lost func(cause e
 		return exit, err
 	}
 	err = t.sandbox.retryRPC(ctx, lost, func(connected func()) error {
-		stream, err := t.sandbox.processes().Connect(ctx, connect.NewRequest(&processpb.ConnectRequest{Process: byPID(t.pid)}))
+		stream, err := t.sandbox.processes().Connect(ctx, &processpb.ConnectRequest{Process: byPID(t.pid)})
 		if err != nil {
 			return err
 		}

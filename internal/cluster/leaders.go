@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"cubby/internal/model"
@@ -121,7 +120,7 @@ func (n *Node) electLeaders(ctx context.Context) (err error) {
 			break
 		}
 		chosen := To(ctx, ready[rand.IntN(len(ready))].ID)
-		_, failed := n.leaders.client.Lead(chosen, connect.NewRequest(&nodepb.LeadRequest{Project: project}))
+		_, failed := n.leaders.client.Lead(chosen, &nodepb.LeadRequest{Project: project})
 		err = errors.Join(err, failed)
 	}
 	return cmp.Or(listErr, err)
@@ -142,8 +141,6 @@ func (n *Node) StepDown(ctx context.Context) error {
 
 type leadersHandler struct{ node *Node }
 
-func (h leadersHandler) Lead(
-	ctx context.Context, request *connect.Request[nodepb.LeadRequest],
-) (*connect.Response[emptypb.Empty], error) {
-	return connect.NewResponse(new(emptypb.Empty)), h.node.ProjectLeader(ctx, request.Msg.GetProject())
+func (h leadersHandler) Lead(ctx context.Context, request *nodepb.LeadRequest) (*emptypb.Empty, error) {
+	return new(emptypb.Empty), h.node.ProjectLeader(ctx, request.GetProject())
 }

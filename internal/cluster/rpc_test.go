@@ -45,20 +45,16 @@ type fakeSandboxes struct {
 	calls  atomic.Int32
 }
 
-func (f *fakeSandboxes) respond(ctx context.Context) (*connect.Response[nodepb.Record], error) {
+func (f *fakeSandboxes) respond(ctx context.Context) (*nodepb.Record, error) {
 	f.calls.Add(1)
-	return connect.NewResponse(EncodeRecord(Hops(ctx))), f.handle(ctx)
+	return EncodeRecord(Hops(ctx)), f.handle(ctx)
 }
 
-func (f *fakeSandboxes) Wake(
-	ctx context.Context, _ *connect.Request[nodepb.SandboxRef],
-) (*connect.Response[nodepb.Record], error) {
+func (f *fakeSandboxes) Wake(ctx context.Context, _ *nodepb.SandboxRef) (*nodepb.Record, error) {
 	return f.respond(ctx)
 }
 
-func (f *fakeSandboxes) Rollback(
-	ctx context.Context, _ *connect.Request[nodepb.RollbackRequest],
-) (*connect.Response[nodepb.Record], error) {
+func (f *fakeSandboxes) Rollback(ctx context.Context, _ *nodepb.RollbackRequest) (*nodepb.Record, error) {
 	return f.respond(ctx)
 }
 
@@ -82,11 +78,11 @@ func newPair(t *testing.T, handle func(context.Context) error) pair {
 
 // wake returns the hop count that the handler saw.
 func (p pair) wake(ctx context.Context) (int, error) {
-	response, err := p.client.Wake(ctx, connect.NewRequest(new(nodepb.SandboxRef)))
+	response, err := p.client.Wake(ctx, new(nodepb.SandboxRef))
 	if err != nil {
 		return 0, err
 	}
-	return DecodeRecord[int](response.Msg)
+	return DecodeRecord[int](response)
 }
 
 func (p pair) callIdempotent(ctx context.Context) error {
@@ -95,7 +91,7 @@ func (p pair) callIdempotent(ctx context.Context) error {
 }
 
 func (p pair) callNonIdempotent(ctx context.Context) error {
-	_, err := p.client.Rollback(To(ctx, calleeID), connect.NewRequest(new(nodepb.RollbackRequest)))
+	_, err := p.client.Rollback(To(ctx, calleeID), new(nodepb.RollbackRequest))
 	return err
 }
 
@@ -165,7 +161,7 @@ func TestAnotherProtocolVersionIsRefused(t *testing.T) {
 
 func TestAServiceThatANodeLacksIsUnavailable(t *testing.T) {
 	client := NewClient(newPair(t, returning(nil)).caller, nodepbconnect.NewLeadersClient)
-	_, err := client.Lead(To(t.Context(), calleeID), connect.NewRequest(new(nodepb.LeadRequest)))
+	_, err := client.Lead(To(t.Context(), calleeID), new(nodepb.LeadRequest))
 	wantCode(t, err, apierr.NodeUnavailableCode)
 	if !strings.Contains(fmt.Sprint(err), "after its upgrade") {
 		t.Errorf("got %v", err)

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"cubby/internal/proto/nodepb"
@@ -27,14 +26,12 @@ type volumePeers struct {
 }
 
 func (p volumePeers) Offload(ctx context.Context, node, id string) error {
-	_, err := p.client.Offload(To(ctx, node), connect.NewRequest(&nodepb.OffloadRequest{VolumeId: id}))
+	_, err := p.client.Offload(To(ctx, node), &nodepb.OffloadRequest{VolumeId: id})
 	return err
 }
 
 type volumesHandler struct{ volumes *volume.Manager }
 
-func (h volumesHandler) Offload(
-	ctx context.Context, request *connect.Request[nodepb.OffloadRequest],
-) (*connect.Response[emptypb.Empty], error) {
-	return connect.NewResponse(new(emptypb.Empty)), h.volumes.Offload(ctx, request.Msg.GetVolumeId())
+func (h volumesHandler) Offload(ctx context.Context, request *nodepb.OffloadRequest) (*emptypb.Empty, error) {
+	return new(emptypb.Empty), h.volumes.Offload(ctx, request.GetVolumeId())
 }

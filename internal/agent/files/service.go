@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
@@ -37,30 +36,26 @@ func NewService(store *settings.Store) *Service {
 	return &Service{settings: store}
 }
 
-func (s *Service) resolve(header http.Header, path string) (settings.Actor, string, error) {
-	actor, err := s.settings.ActorOf(header)
+func (s *Service) resolve(ctx context.Context, path string) (settings.Actor, string, error) {
+	actor, err := s.settings.ActorOf(ctx)
 	if err != nil {
 		return actor, "", err
 	}
 	return actor, actor.Resolve(path), nil
 }
 
-func (s *Service) Stat(
-	_ context.Context, req *connect.Request[filesystempb.StatRequest],
-) (*connect.Response[filesystempb.StatResponse], error) {
-	actor, path, err := s.resolve(req.Header(), req.Msg.GetPath())
+func (s *Service) Stat(ctx context.Context, req *filesystempb.StatRequest) (*filesystempb.StatResponse, error) {
+	actor, path, err := s.resolve(ctx, req.GetPath())
 	if err != nil {
 		return nil, err
 	}
 	entry, err := describe(path, actor.Accounts)
-	return rpc.Reply(&filesystempb.StatResponse{Entry: entry}, withCode(err))
+	return &filesystempb.StatResponse{Entry: entry}, withCode(err)
 }
 
 // MakeDir creates a directory and its parents.
-func (s *Service) MakeDir(
-	_ context.Context, req *connect.Request[filesystempb.MakeDirRequest],
-) (*connect.Response[filesystempb.MakeDirResponse], error) {
-	actor, path, err := s.resolve(req.Header(), req.Msg.GetPath())
+func (s *Service) MakeDir(ctx context.Context, req *filesystempb.MakeDirRequest) (*filesystempb.MakeDirResponse, error) {
+	actor, path, err := s.resolve(ctx, req.GetPath())
 	if err != nil {
 		return nil, err
 	}
@@ -72,21 +67,19 @@ func (s *Service) MakeDir(
 		return nil, rpc.Errorf(connect.CodeAlreadyExists, "directory %q already exists", path)
 	}
 	entry, err := describe(path, actor.Accounts)
-	return rpc.Reply(&filesystempb.MakeDirResponse{Entry: entry}, withCode(err))
+	return &filesystempb.MakeDirResponse{Entry: entry}, withCode(err)
 }
 
 // Move renames a path, and creates the destination's parents.
-func (s *Service) Move(
-	_ context.Context, req *connect.Request[filesystempb.MoveRequest],
-) (*connect.Response[filesystempb.MoveResponse], error) {
-	if req.Msg.GetSource() == "" || req.Msg.GetDestination() == "" {
+func (s *Service) Move(ctx context.Context, req *filesystempb.MoveRequest) (*filesystempb.MoveResponse, error) {
+	if req.GetSource() == "" || req.GetDestination() == "" {
 		return nil, rpc.Invalid("name both the source and the destination")
 	}
-	actor, source, err := s.resolve(req.Header(), req.Msg.GetSource())
+	actor, source, err := s.resolve(ctx, req.GetSource())
 	if err != nil {
 		return nil, err
 	}
-	destination := actor.Resolve(req.Msg.GetDestination())
+	destination := actor.Resolve(req.GetDestination())
 	if _, err := os.Lstat(source); err != nil {
 		return nil, withCode(err)
 	}
@@ -102,32 +95,28 @@ func (s *Service) Move(
 		return nil, withCode(err)
 	}
 	entry, err := describe(destination, actor.Accounts)
-	return rpc.Reply(&filesystempb.MoveResponse{Entry: entry}, withCode(err))
+	return &filesystempb.MoveResponse{Entry: entry}, withCode(err)
 }
 
 // Remove deletes a path recursively. A missing path is not an error.
-func (s *Service) Remove(
-	_ context.Context, req *connect.Request[filesystempb.RemoveRequest],
-) (*connect.Response[filesystempb.RemoveResponse], error) {
+func (s *Service) Remove(ctx context.Context, req *filesystempb.RemoveRequest) (*filesystempb.RemoveResponse, error) {
 	// Elsewhere the empty path means the working directory, which a caller's unset variable must not delete.
-	if req.Msg.GetPath() == "" {
+	if req.GetPath() == "" {
 		return nil, rpc.Invalid("name the path to remove")
 	}
-	_, path, err := s.resolve(req.Header(), req.Msg.GetPath())
+	_, path, err := s.resolve(ctx, req.GetPath())
 	if err != nil {
 		return nil, err
 	}
 	if err := os.RemoveAll(path); err != nil && !errors.Is(err, unix.ENOTDIR) {
 		return nil, withCode(err)
 	}
-	return connect.NewResponse(&filesystempb.RemoveResponse{}), nil
+	return &filesystempb.RemoveResponse{}, nil
 }
 
 // ListDir lists a directory depth first, in lexical order, without following symlinks.
-func (s *Service) ListDir(
-	ctx context.Context, req *connect.Request[filesystempb.ListDirRequest],
-) (*connect.Response[filesystempb.ListDirResponse], error) {
-	actor, root, err := s.resolve(req.Header(), req.Msg.GetPath())
+func (s *Service) ListDir(ctx context.Context, req *filesystempb.ListDirRequest) (*filesystempb.ListDirResponse, error) {
+	actor, root, err := s.resolve(ctx, req.GetPath())
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +150,7 @@ func (s *Service) ListDir(
 		}
 		return ctx.Err()
 	}
-	return rpc.Reply(list, withCode(visit(root, req.Msg.GetDepth())))
+	return list, withCode(visit(root, req.GetDepth()))
 }
 
 func requireDir(path string) error {

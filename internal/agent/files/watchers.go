@@ -3,7 +3,6 @@ package files
 import (
 	"context"
 	"crypto/rand"
-	"net/http"
 	"path/filepath"
 
 	"connectrpc.com/connect"
@@ -32,8 +31,8 @@ type watcher struct {
 	accounts     *users.Accounts
 }
 
-func (s *Service) startWatcher(header http.Header, request watchRequest) (*watcher, error) {
-	actor, root, err := s.resolve(header, request.GetPath())
+func (s *Service) startWatcher(ctx context.Context, request watchRequest) (*watcher, error) {
+	actor, root, err := s.resolve(ctx, request.GetPath())
 	if err != nil {
 		return nil, err
 	}
@@ -93,10 +92,9 @@ func (w *watcher) events() ([]*watch.Event, error) {
 
 // WatchDir streams the changes in a directory.
 func (s *Service) WatchDir(
-	ctx context.Context, req *connect.Request[filesystempb.WatchDirRequest],
-	stream *connect.ServerStream[filesystempb.WatchDirResponse],
+	ctx context.Context, req *filesystempb.WatchDirRequest, stream *connect.ServerStream[filesystempb.WatchDirResponse],
 ) error {
-	w, err := s.startWatcher(req.Header(), req.Msg)
+	w, err := s.startWatcher(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -110,7 +108,7 @@ func (s *Service) WatchDir(
 		return stream.Send(&filesystempb.WatchDirResponse{Event: keepalive})
 	}
 	for {
-		if err := rpc.Await(ctx, req.Header(), w.Ready, sendKeepalive); err != nil {
+		if err := rpc.Await(ctx, w.Ready, sendKeepalive); err != nil {
 			return err
 		}
 		events, err := w.events()
@@ -128,39 +126,39 @@ func (s *Service) WatchDir(
 
 // CreateWatcher starts a watcher that the client polls with GetWatcherEvents.
 func (s *Service) CreateWatcher(
-	_ context.Context, req *connect.Request[filesystempb.CreateWatcherRequest],
-) (*connect.Response[filesystempb.CreateWatcherResponse], error) {
-	w, err := s.startWatcher(req.Header(), req.Msg)
+	ctx context.Context, req *filesystempb.CreateWatcherRequest,
+) (*filesystempb.CreateWatcherResponse, error) {
+	w, err := s.startWatcher(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 	id := rand.Text()
 	s.polled.Store(id, w)
-	return connect.NewResponse(&filesystempb.CreateWatcherResponse{WatcherId: id}), nil
+	return &filesystempb.CreateWatcherResponse{WatcherId: id}, nil
 }
 
 // GetWatcherEvents returns the changes since the last call.
 func (s *Service) GetWatcherEvents(
-	_ context.Context, req *connect.Request[filesystempb.GetWatcherEventsRequest],
-) (*connect.Response[filesystempb.GetWatcherEventsResponse], error) {
-	w, ok := s.polled.Load(req.Msg.GetWatcherId())
+	_ context.Context, req *filesystempb.GetWatcherEventsRequest,
+) (*filesystempb.GetWatcherEventsResponse, error) {
+	w, ok := s.polled.Load(req.GetWatcherId())
 	if !ok {
-		return nil, unknownWatcher(req.Msg.GetWatcherId())
+		return nil, unknownWatcher(req.GetWatcherId())
 	}
 	events, err := w.(*watcher).events()
-	return rpc.Reply(&filesystempb.GetWatcherEventsResponse{Events: events}, err)
+	return &filesystempb.GetWatcherEventsResponse{Events: events}, err
 }
 
 // RemoveWatcher stops a polled watcher.
 func (s *Service) RemoveWatcher(
-	_ context.Context, req *connect.Request[filesystempb.RemoveWatcherRequest],
-) (*connect.Response[filesystempb.RemoveWatcherResponse], error) {
-	w, ok := s.polled.LoadAndDelete(req.Msg.GetWatcherId())
+	_ context.Context, req *filesystempb.RemoveWatcherRequest,
+) (*filesystempb.RemoveWatcherResponse, error) {
+	w, ok := s.polled.LoadAndDelete(req.GetWatcherId())
 	if !ok {
-		return nil, unknownWatcher(req.Msg.GetWatcherId())
+		return nil, unknownWatcher(req.GetWatcherId())
 	}
 	s.stopWatcher(w.(*watcher))
-	return connect.NewResponse(&filesystempb.RemoveWatcherResponse{}), nil
+	return &filesystempb.RemoveWatcherResponse{}, nil
 }
 
 func unknownWatcher(id string) error {

@@ -12,10 +12,8 @@ import (
 )
 
 // Read streams a job's log from an offset, followed by its end event.
-func (s *Service) Read(
-	ctx context.Context, req *connect.Request[jobpb.ReadRequest], stream *connect.ServerStream[jobpb.ReadResponse],
-) error {
-	j, err := s.find(req.Msg.GetKey())
+func (s *Service) Read(ctx context.Context, req *jobpb.ReadRequest, stream *connect.ServerStream[jobpb.ReadResponse]) error {
+	j, err := s.find(req.GetKey())
 	if err != nil {
 		return err
 	}
@@ -27,7 +25,7 @@ func (s *Service) Read(
 		return stream.Send(&jobpb.ReadResponse{Event: &jobpb.ReadResponse_Keepalive{Keepalive: &jobpb.ReadResponse_KeepAlive{}}})
 	}
 	_, endAtCall := j.log.Range()
-	for offset := req.Msg.GetOffset(); ctx.Err() == nil; {
+	for offset := req.GetOffset(); ctx.Err() == nil; {
 		batch, err := j.log.Read(offset)
 		if err != nil {
 			return err
@@ -39,10 +37,10 @@ func (s *Service) Read(
 		switch {
 		case batch.Finished:
 			return stream.Send(&jobpb.ReadResponse{Event: &jobpb.ReadResponse_End{End: j.end.Load()}})
-		case !req.Msg.GetFollow() && offset >= endAtCall:
+		case !req.GetFollow() && offset >= endAtCall:
 			return nil
 		case batch.Changed != nil:
-			if err := rpc.Await(ctx, req.Header(), batch.Changed, sendKeepalive); err != nil {
+			if err := rpc.Await(ctx, batch.Changed, sendKeepalive); err != nil {
 				return err
 			}
 		}

@@ -69,14 +69,12 @@ func NewService(store *settings.Store, spawner *spawn.Spawner, spoolDir string) 
 }
 
 // Start runs a command, unless its key has been used.
-func (s *Service) Start(
-	_ context.Context, req *connect.Request[jobpb.StartRequest],
-) (*connect.Response[jobpb.StartResponse], error) {
-	request, key := req.Msg, req.Msg.GetKey()
+func (s *Service) Start(ctx context.Context, request *jobpb.StartRequest) (*jobpb.StartResponse, error) {
+	key := request.GetKey()
 	if err := normalize(request); err != nil {
 		return nil, err
 	}
-	actor, err := s.settings.ActorOf(req.Header())
+	actor, err := s.settings.ActorOf(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +97,7 @@ func (s *Service) Start(
 		}
 		s.jobs[key] = j
 	}
-	return connect.NewResponse(&jobpb.StartResponse{Pid: uint32(j.process.Pid()), Started: !repeated}), nil
+	return &jobpb.StartResponse{Pid: uint32(j.process.Pid()), Started: !repeated}, nil
 }
 
 // normalize validates a request and fills in defaults, so that equivalent requests compare equal.
@@ -167,37 +165,33 @@ func deletedError(key string) error {
 }
 
 // Signal sends a signal to a job's command and its descendants.
-func (s *Service) Signal(
-	_ context.Context, req *connect.Request[jobpb.SignalRequest],
-) (*connect.Response[jobpb.SignalResponse], error) {
-	signal := req.Msg.GetSignal()
+func (s *Service) Signal(_ context.Context, req *jobpb.SignalRequest) (*jobpb.SignalResponse, error) {
+	signal := req.GetSignal()
 	if signal < 1 || signal > maxSignal {
 		return nil, rpc.Invalid("a signal is a number from 1 to %d, not %d", maxSignal, signal)
 	}
-	j, err := s.find(req.Msg.GetKey())
+	j, err := s.find(req.GetKey())
 	if err != nil {
 		return nil, err
 	}
 	j.process.Signal(unix.Signal(signal))
-	return connect.NewResponse(&jobpb.SignalResponse{}), nil
+	return &jobpb.SignalResponse{}, nil
 }
 
 // Acknowledge frees a job's output up to an offset, or deletes a job that has ended.
-func (s *Service) Acknowledge(
-	_ context.Context, req *connect.Request[jobpb.AcknowledgeRequest],
-) (*connect.Response[jobpb.AcknowledgeResponse], error) {
-	j, err := s.find(req.Msg.GetKey())
+func (s *Service) Acknowledge(_ context.Context, req *jobpb.AcknowledgeRequest) (*jobpb.AcknowledgeResponse, error) {
+	j, err := s.find(req.GetKey())
 	switch {
 	case connect.CodeOf(err) == connect.CodeFailedPrecondition:
 		// This is a retry of the call that deleted the job.
 		err = nil
 	case err != nil:
-	case req.Msg.GetEnd():
+	case req.GetEnd():
 		err = s.deleteEnded(j)
 	default:
-		err = j.log.Free(req.Msg.GetOffset())
+		err = j.log.Free(req.GetOffset())
 	}
-	return rpc.Reply(&jobpb.AcknowledgeResponse{}, err)
+	return &jobpb.AcknowledgeResponse{}, err
 }
 
 func (s *Service) deleteEnded(j *job) error {
@@ -217,7 +211,7 @@ func (s *Service) deleteEnded(j *job) error {
 }
 
 // List returns the jobs whose end has not been acknowledged, oldest first.
-func (s *Service) List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error) {
+func (s *Service) List(context.Context, *jobpb.ListRequest) (*jobpb.ListResponse, error) {
 	s.mu.Lock()
 	jobs := slices.SortedFunc(maps.Values(s.jobs), func(a, b *job) int { return cmp.Compare(a.serial, b.serial) })
 	s.mu.Unlock()
@@ -230,5 +224,5 @@ func (s *Service) List(context.Context, *connect.Request[jobpb.ListRequest]) (*c
 		info.FirstOffset, info.NextOffset = j.log.Range()
 		list.Jobs = append(list.Jobs, info)
 	}
-	return connect.NewResponse(list), nil
+	return list, nil
 }

@@ -21,24 +21,22 @@ type stdin struct {
 }
 
 // WriteStdin writes the part of the data that the job has not yet received, so a retry is safe.
-func (s *Service) WriteStdin(
-	ctx context.Context, req *connect.Request[jobpb.WriteStdinRequest],
-) (*connect.Response[jobpb.WriteStdinResponse], error) {
-	j, err := s.find(req.Msg.GetKey())
+func (s *Service) WriteStdin(ctx context.Context, req *jobpb.WriteStdinRequest) (*jobpb.WriteStdinResponse, error) {
+	j, err := s.find(req.GetKey())
 	if err != nil {
 		return nil, err
 	}
 	if !j.request.GetStdin() {
-		return nil, rpc.Errorf(connect.CodeFailedPrecondition, "job %q was started without stdin", req.Msg.GetKey())
+		return nil, rpc.Errorf(connect.CodeFailedPrecondition, "job %q was started without stdin", req.GetKey())
 	}
 	if err := j.stdin.lock.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer j.stdin.lock.Release(1)
 	if !j.stdin.closed {
-		err = j.stdin.write(ctx, j.process, req.Msg)
+		err = j.stdin.write(ctx, j.process, req)
 	}
-	return rpc.Reply(&jobpb.WriteStdinResponse{Offset: j.stdin.accepted, Closed: j.stdin.closed}, err)
+	return &jobpb.WriteStdinResponse{Offset: j.stdin.accepted, Closed: j.stdin.closed}, err
 }
 
 func (in *stdin) write(ctx context.Context, process *spawn.Process, request *jobpb.WriteStdinRequest) error {

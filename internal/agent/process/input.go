@@ -12,20 +12,18 @@ import (
 )
 
 // SendInput writes to a command's input or terminal.
-func (s *Service) SendInput(
-	ctx context.Context, req *connect.Request[processpb.SendInputRequest],
-) (*connect.Response[processpb.SendInputResponse], error) {
-	process, err := s.findRunning(req.Msg.GetProcess())
+func (s *Service) SendInput(ctx context.Context, req *processpb.SendInputRequest) (*processpb.SendInputResponse, error) {
+	process, err := s.findRunning(req.GetProcess())
 	if err != nil {
 		return nil, err
 	}
-	return rpc.Reply(&processpb.SendInputResponse{}, write(ctx, process, req.Msg.GetInput()))
+	return &processpb.SendInputResponse{}, write(ctx, process, req.GetInput())
 }
 
 // StreamInput writes each piece of input as it arrives.
 func (s *Service) StreamInput(
 	ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest],
-) (*connect.Response[processpb.StreamInputResponse], error) {
+) (*processpb.StreamInputResponse, error) {
 	var process *spawn.Process
 	for stream.Receive() {
 		var err error
@@ -42,17 +40,15 @@ func (s *Service) StreamInput(
 			return nil, err
 		}
 	}
-	return rpc.Reply(&processpb.StreamInputResponse{}, stream.Err())
+	return &processpb.StreamInputResponse{}, stream.Err()
 }
 
-func (s *Service) CloseStdin(
-	_ context.Context, req *connect.Request[processpb.CloseStdinRequest],
-) (*connect.Response[processpb.CloseStdinResponse], error) {
-	process, err := s.findRunning(req.Msg.GetProcess())
+func (s *Service) CloseStdin(_ context.Context, req *processpb.CloseStdinRequest) (*processpb.CloseStdinResponse, error) {
+	process, err := s.findRunning(req.GetProcess())
 	if err != nil {
 		return nil, err
 	}
-	return rpc.Reply(&processpb.CloseStdinResponse{}, process.CloseInput())
+	return &processpb.CloseStdinResponse{}, process.CloseInput()
 }
 
 func write(ctx context.Context, process *spawn.Process, input *processpb.ProcessInput) error {

@@ -3,7 +3,6 @@ package process
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"time"
 
@@ -34,9 +33,9 @@ func NewService(store *settings.Store, spawner *spawn.Spawner) *Service {
 // Start runs a command and streams its events. The command survives a disconnect, but is killed at the request's
 // deadline.
 func (s *Service) Start(
-	ctx context.Context, req *connect.Request[processpb.StartRequest], stream *connect.ServerStream[processpb.StartResponse],
+	ctx context.Context, req *processpb.StartRequest, stream *connect.ServerStream[processpb.StartResponse],
 ) error {
-	actor, err := s.settings.ActorOf(req.Header())
+	actor, err := s.settings.ActorOf(ctx)
 	if err != nil {
 		return err
 	}
@@ -46,16 +45,16 @@ func (s *Service) Start(
 			return context.DeadlineExceeded
 		}
 	}
-	c := &command{feed: newFeed(), tag: req.Msg.Tag, config: req.Msg.GetProcess()}
+	c := &command{feed: newFeed(), tag: req.Tag, config: req.GetProcess()}
 	reader := c.feed.subscribe()
 	defer c.feed.unsubscribe(reader)
 
 	s.mu.Lock()
 	c.process, err = s.spawner.Start(spawn.Command{
-		Config:   req.Msg.GetProcess(),
+		Config:   req.GetProcess(),
 		Actor:    actor,
-		Stdin:    req.Msg.Stdin == nil || req.Msg.GetStdin(),
-		Terminal: req.Msg.GetPty(),
+		Stdin:    req.Stdin == nil || req.GetStdin(),
+		Terminal: req.GetPty(),
 		Timeout:  timeout,
 		Output:   c.feed.publish,
 		Ended: func(end *processpb.ProcessEvent_EndEvent) {
@@ -70,7 +69,7 @@ func (s *Service) Start(
 	if err != nil {
 		return err
 	}
-	return c.relay(ctx, req.Header(), reader, func(event *processpb.ProcessEvent) error {
+	return c.relay(ctx, reader, func(event *processpb.ProcessEvent) error {
 		// The end event may arrive before ctx expires, and a timeout must not look like an ordinary failure.
 		if end := event.GetEnd(); end != nil && c.process.TimedOut() {
 			return rpc.Errorf(connect.CodeDeadlineExceeded, "%s", end.GetError())
@@ -81,21 +80,20 @@ func (s *Service) Start(
 
 // Connect streams a command's events from now on.
 func (s *Service) Connect(
-	ctx context.Context, req *connect.Request[processpb.ConnectRequest],
-	stream *connect.ServerStream[processpb.ConnectResponse],
+	ctx context.Context, req *processpb.ConnectRequest, stream *connect.ServerStream[processpb.ConnectResponse],
 ) error {
-	c, err := s.find(req.Msg.GetProcess())
+	c, err := s.find(req.GetProcess())
 	if err != nil {
 		return err
 	}
 	reader := c.feed.subscribe()
 	defer c.feed.unsubscribe(reader)
-	return c.relay(ctx, req.Header(), reader, func(event *processpb.ProcessEvent) error {
+	return c.relay(ctx, reader, func(event *processpb.ProcessEvent) error {
 		return stream.Send(&processpb.ConnectResponse{Event: event})
 	})
 }
 
-func (c *command) relay(ctx context.Context, header http.Header, r *reader, send func(*processpb.ProcessEvent) error) error {
+func (c *command) relay(ctx context.Context, r *reader, send func(*processpb.ProcessEvent) error) error {
 	start := &processpb.ProcessEvent_StartEvent{Pid: uint32(c.process.Pid())}
 	if err := send(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Start{Start: start}}); err != nil {
 		return err
@@ -105,7 +103,7 @@ func (c *command) relay(ctx context.Context, header http.Header, r *reader, send
 		return send(&processpb.ProcessEvent{Event: keepalive})
 	}
 	for {
-		if err := rpc.Await(ctx, header, r.ready, sendKeepalive); err != nil {
+		if err := rpc.Await(ctx, r.ready, sendKeepalive); err != nil {
 			return err
 		}
 		chunks, end, err := c.feed.take(r)
@@ -137,9 +135,7 @@ func (c chunk) event() *processpb.ProcessEvent {
 }
 
 // List returns the running commands, oldest first.
-func (s *Service) List(
-	context.Context, *connect.Request[processpb.ListRequest],
-) (*connect.Response[processpb.ListResponse], error) {
+func (s *Service) List(context.Context, *processpb.ListRequest) (*processpb.ListResponse, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	list := &processpb.ListResponse{}
@@ -149,29 +145,25 @@ func (s *Service) List(
 				&processpb.ProcessInfo{Config: c.config, Pid: uint32(c.process.Pid()), Tag: c.tag})
 		}
 	}
-	return connect.NewResponse(list), nil
+	return list, nil
 }
 
 // Update resizes a terminal.
-func (s *Service) Update(
-	_ context.Context, req *connect.Request[processpb.UpdateRequest],
-) (*connect.Response[processpb.UpdateResponse], error) {
-	process, err := s.findRunning(req.Msg.GetProcess())
-	if err == nil && req.Msg.GetPty() != nil {
-		err = process.Resize(req.Msg.GetPty())
+func (s *Service) Update(_ context.Context, req *processpb.UpdateRequest) (*processpb.UpdateResponse, error) {
+	process, err := s.findRunning(req.GetProcess())
+	if err == nil && req.GetPty() != nil {
+		err = process.Resize(req.GetPty())
 	}
-	return rpc.Reply(&processpb.UpdateResponse{}, err)
+	return &processpb.UpdateResponse{}, err
 }
 
 // SendSignal signals a command and its descendants. For SIGKILL it returns once the command has exited.
-func (s *Service) SendSignal(
-	ctx context.Context, req *connect.Request[processpb.SendSignalRequest],
-) (*connect.Response[processpb.SendSignalResponse], error) {
-	process, err := s.findRunning(req.Msg.GetProcess())
+func (s *Service) SendSignal(ctx context.Context, req *processpb.SendSignalRequest) (*processpb.SendSignalResponse, error) {
+	process, err := s.findRunning(req.GetProcess())
 	if err != nil {
 		return nil, err
 	}
-	switch req.Msg.GetSignal() {
+	switch req.GetSignal() {
 	case processpb.Signal_SIGNAL_SIGTERM:
 		process.Signal(unix.SIGTERM)
 	case processpb.Signal_SIGNAL_SIGKILL:
@@ -183,7 +175,7 @@ func (s *Service) SendSignal(
 		}
 	default:
 		return nil, rpc.Errorf(connect.CodeUnimplemented,
-			"only SIGNAL_SIGKILL and SIGNAL_SIGTERM can be sent, not %v", req.Msg.GetSignal())
+			"only SIGNAL_SIGKILL and SIGNAL_SIGTERM can be sent, not %v", req.GetSignal())
 	}
-	return connect.NewResponse(&processpb.SendSignalResponse{}), nil
+	return &processpb.SendSignalResponse{}, nil
 }

@@ -22,14 +22,6 @@ func Invalid(format string, args ...any) error {
 	return Errorf(connect.CodeInvalidArgument, format, args...)
 }
 
-// Reply returns a handler's response, or its error if there is one.
-func Reply[T any](message *T, err error) (*connect.Response[T], error) {
-	if err != nil {
-		return nil, err
-	}
-	return connect.NewResponse(message), nil
-}
-
 // Message returns an error's text without its code.
 func Message(err error) string {
 	if coded, ok := errors.AsType[*connect.Error](err); ok {

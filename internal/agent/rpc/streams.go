@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"connectrpc.com/connect"
 )
 
 const defaultKeepalive = 90 * time.Second
@@ -25,16 +27,22 @@ func Batched(service http.Handler) http.Handler {
 	})
 }
 
+// Header returns the request's header, given the context of an RPC's handler.
+func Header(ctx context.Context) http.Header {
+	call, _ := connect.CallInfoForHandlerContext(ctx)
+	return call.RequestHeader()
+}
+
 // Await blocks a server stream until it receives from ready or ctx ends. Meanwhile it flushes the stream, and calls
 // keepalive whenever the stream has been idle for the interval in the request's header.
-func Await(ctx context.Context, header http.Header, ready <-chan struct{}, keepalive func() error) error {
+func Await(ctx context.Context, ready <-chan struct{}, keepalive func() error) error {
 	select {
 	case <-ready:
 		return ctx.Err()
 	default:
 	}
 	interval := defaultKeepalive
-	if seconds, err := strconv.ParseUint(header.Get("Keepalive-Ping-Interval"), 10, 31); err == nil && seconds > 0 {
+	if seconds, err := strconv.ParseUint(Header(ctx).Get("Keepalive-Ping-Interval"), 10, 31); err == nil && seconds > 0 {
 		interval = time.Duration(seconds) * time.Second
 	}
 	for {

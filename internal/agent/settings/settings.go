@@ -4,6 +4,7 @@ package settings
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"net/http"
 	"path/filepath"
@@ -73,8 +74,9 @@ func (s *Store) Actor(name string) (Actor, error) {
 	return Actor{User: user, Accounts: accounts, values: values}, nil
 }
 
-// ActorOf returns the user that a request's Basic authorization names.
-func (s *Store) ActorOf(header http.Header) (Actor, error) {
+// ActorOf returns the user that an RPC's Basic authorization names.
+func (s *Store) ActorOf(ctx context.Context) (Actor, error) {
+	header := rpc.Header(ctx)
 	name, _, ok := (&http.Request{Header: header}).BasicAuth()
 	if scheme, _, _ := strings.Cut(header.Get("Authorization"), " "); !ok && strings.EqualFold(scheme, "Basic") {
 		return Actor{}, rpc.Errorf(connect.CodeUnauthenticated, `the Authorization header must hold "<user>:" in base64`)

@@ -32,9 +32,7 @@ type Kernel struct {
 
 // Freeze freezes the commands and the disk. It need not wait for the commands: from here on none returns to user
 // space.
-func (k *Kernel) Freeze(
-	ctx context.Context, _ *connect.Request[controlpb.FreezeRequest],
-) (*connect.Response[controlpb.FreezeResponse], error) {
+func (k *Kernel) Freeze(ctx context.Context, _ *controlpb.FreezeRequest) (*controlpb.FreezeResponse, error) {
 	k.freezeMu.Lock()
 	defer k.freezeMu.Unlock()
 	// A host that has timed out may already have sent its Wake.
@@ -47,15 +45,14 @@ func (k *Kernel) Freeze(
 	if err := unix.IoctlSetInt(int(k.upper.Fd()), freezeFileSystem, 0); err != nil && !errors.Is(err, unix.EBUSY) {
 		return nil, os.NewSyscallError("freeze the disk", err)
 	}
-	return connect.NewResponse(&controlpb.FreezeResponse{}), nil
+	return &controlpb.FreezeResponse{}, nil
 }
 
 // SaveFiles streams the overlay's upper layer. The disk must be frozen.
 func (k *Kernel) SaveFiles(
-	ctx context.Context, req *connect.Request[controlpb.SaveFilesRequest],
-	stream *connect.ServerStream[controlpb.SaveFilesResponse],
+	ctx context.Context, req *controlpb.SaveFilesRequest, stream *connect.ServerStream[controlpb.SaveFilesResponse],
 ) error {
-	return layer.Write(ctx, chunkWriter{stream}, k.upper, req.Msg.GetMaxBytes())
+	return layer.Write(ctx, chunkWriter{stream}, k.upper, req.GetMaxBytes())
 }
 
 type chunkWriter struct {
@@ -67,16 +64,14 @@ func (w chunkWriter) Write(chunk []byte) (int, error) {
 }
 
 // Wake sets the clock, reseeds the random generator and thaws the commands. If reseeding fails they stay frozen.
-func (k *Kernel) Wake(
-	_ context.Context, req *connect.Request[controlpb.WakeRequest],
-) (*connect.Response[controlpb.WakeResponse], error) {
+func (k *Kernel) Wake(_ context.Context, req *controlpb.WakeRequest) (*controlpb.WakeResponse, error) {
 	k.freezeMu.Lock()
 	defer k.freezeMu.Unlock()
-	now := unix.NsecToTimespec(req.Msg.GetUnixNanos())
-	if err := errors.Join(unix.ClockSettime(unix.CLOCK_REALTIME, &now), reseed(req.Msg.GetSeed())); err != nil {
+	now := unix.NsecToTimespec(req.GetUnixNanos())
+	if err := errors.Join(unix.ClockSettime(unix.CLOCK_REALTIME, &now), reseed(req.GetSeed())); err != nil {
 		return nil, err
 	}
-	if req.Msg.GetModulesReplaced() {
+	if req.GetModulesReplaced() {
 		// The cached pages of the modules disk are stale. If the disk is for another kernel version, no module will
 		// load.
 		_ = unix.Unmount(modulesDir, unix.MNT_DETACH)
@@ -84,7 +79,7 @@ func (k *Kernel) Wake(
 	}
 	// The ioctl fails if the disk is not frozen.
 	_ = unix.IoctlSetInt(int(k.upper.Fd()), thawFileSystem, 0)
-	return connect.NewResponse(&controlpb.WakeResponse{}), writeSetting(commandsCgroup+"/cgroup.freeze", 0)
+	return &controlpb.WakeResponse{}, writeSetting(commandsCgroup+"/cgroup.freeze", 0)
 }
 
 // reseed does what random(4) describes. Merely adding the seed would leave the
@@ -110,11 +105,11 @@ func reseed(seed []byte) error {
 
 // AwaitMemoryKill blocks until the OOM watcher kills something. Each kill is reported once.
 func (k *Kernel) AwaitMemoryKill(
-	ctx context.Context, _ *connect.Request[controlpb.AwaitMemoryKillRequest],
-) (*connect.Response[controlpb.AwaitMemoryKillResponse], error) {
+	ctx context.Context, _ *controlpb.AwaitMemoryKillRequest,
+) (*controlpb.AwaitMemoryKillResponse, error) {
 	select {
 	case groups := <-k.killed:
-		return connect.NewResponse(&controlpb.AwaitMemoryKillResponse{ProcessGroups: groups}), nil
+		return &controlpb.AwaitMemoryKillResponse{ProcessGroups: groups}, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

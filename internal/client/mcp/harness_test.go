@@ -93,19 +93,15 @@ func (j *fakeJobs) end() *processpb.ProcessEvent_EndEvent {
 	return &processpb.ProcessEvent_EndEvent{Exited: true, ExitCode: j.exitCode}
 }
 
-func (j *fakeJobs) Start(
-	_ context.Context, r *connect.Request[jobpb.StartRequest],
-) (*connect.Response[jobpb.StartResponse], error) {
+func (j *fakeJobs) Start(_ context.Context, r *jobpb.StartRequest) (*jobpb.StartResponse, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.keys = append(j.keys, r.Msg.GetKey())
-	return connect.NewResponse(&jobpb.StartResponse{Pid: jobPID}), nil
+	j.keys = append(j.keys, r.GetKey())
+	return &jobpb.StartResponse{Pid: jobPID}, nil
 }
 
-func (j *fakeJobs) Read(
-	_ context.Context, r *connect.Request[jobpb.ReadRequest], s *connect.ServerStream[jobpb.ReadResponse],
-) error {
-	offset := r.Msg.GetOffset()
+func (j *fakeJobs) Read(_ context.Context, r *jobpb.ReadRequest, s *connect.ServerStream[jobpb.ReadResponse]) error {
+	offset := r.GetOffset()
 	for data := range slices.Chunk([]byte(j.stdout[offset:]), 7001) {
 		chunk := &jobpb.ReadResponse_Chunk{Offset: offset, Stream: jobpb.Stream_STREAM_STDOUT, Data: data}
 		if err := s.Send(&jobpb.ReadResponse{Event: &jobpb.ReadResponse_Chunk_{Chunk: chunk}}); err != nil {
@@ -116,23 +112,21 @@ func (j *fakeJobs) Read(
 	return s.Send(&jobpb.ReadResponse{Event: &jobpb.ReadResponse_End{End: j.end()}})
 }
 
-func (j *fakeJobs) List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error) {
+func (j *fakeJobs) List(context.Context, *jobpb.ListRequest) (*jobpb.ListResponse, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	list := &jobpb.ListResponse{}
 	for _, key := range j.keys {
 		list.Jobs = append(list.Jobs, &jobpb.JobInfo{Key: key, Pid: jobPID, NextOffset: uint64(len(j.stdout)), End: j.end()})
 	}
-	return connect.NewResponse(list), nil
+	return list, nil
 }
 
-func (j *fakeJobs) Acknowledge(
-	_ context.Context, r *connect.Request[jobpb.AcknowledgeRequest],
-) (*connect.Response[jobpb.AcknowledgeResponse], error) {
+func (j *fakeJobs) Acknowledge(_ context.Context, r *jobpb.AcknowledgeRequest) (*jobpb.AcknowledgeResponse, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.keys = slices.DeleteFunc(j.keys, func(key string) bool { return r.Msg.GetEnd() && key == r.Msg.GetKey() })
-	return connect.NewResponse(&jobpb.AcknowledgeResponse{}), nil
+	j.keys = slices.DeleteFunc(j.keys, func(key string) bool { return r.GetEnd() && key == r.GetKey() })
+	return &jobpb.AcknowledgeResponse{}, nil
 }
 
 // handlerFor serves MCP in front of api, as the server does. It rejects the key "wrong".

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -20,17 +19,10 @@ import (
 // handler carries out RPCs with this node's manager. It never forwards them: the caller follows the owner.
 type handler struct{ local *sandbox.Manager }
 
-type (
-	req[T any] = connect.Request[T]
-	res[T any] = connect.Response[T]
-)
+func done(err error) (*emptypb.Empty, error) { return new(emptypb.Empty), err }
 
-func done(err error) (*res[emptypb.Empty], error) {
-	return connect.NewResponse(new(emptypb.Empty)), err
-}
-
-func withRecord(record model.Sandbox, err error) (*res[nodepb.Record], error) {
-	return connect.NewResponse(cluster.EncodeRecord(record)), err
+func withRecord(record model.Sandbox, err error) (*nodepb.Record, error) {
+	return cluster.EncodeRecord(record), err
 }
 
 func decodeTimeout(timeout *durationpb.Duration) *time.Duration {
@@ -44,8 +36,7 @@ func decodeSave(options *nodepb.SaveOptions) sandbox.SaveOptions {
 	return sandbox.SaveOptions{FilesOnly: options.GetFilesOnly(), NeedsMemory: options.GetNeedsMemory()}
 }
 
-func (h handler) Create(ctx context.Context, request *req[nodepb.CreateRequest]) (*res[nodepb.Record], error) {
-	in := request.Msg
+func (h handler) Create(ctx context.Context, in *nodepb.CreateRequest) (*nodepb.Record, error) {
 	record, err := cluster.DecodeRecord[model.Sandbox](in.GetSandbox())
 	if err != nil {
 		return nil, err
@@ -53,8 +44,7 @@ func (h handler) Create(ctx context.Context, request *req[nodepb.CreateRequest])
 	return withRecord(h.local.AcceptCreate(ctx, &sandbox.PendingCreate{Record: record, Pooled: in.GetPooled()}))
 }
 
-func (h handler) Connect(ctx context.Context, request *req[nodepb.ConnectRequest]) (*res[nodepb.ConnectResponse], error) {
-	in := request.Msg
+func (h handler) Connect(ctx context.Context, in *nodepb.ConnectRequest) (*nodepb.ConnectResponse, error) {
 	size, err := cluster.DecodeRecord[model.Size](in.GetSize())
 	if err != nil {
 		return nil, err
@@ -63,29 +53,27 @@ func (h handler) Connect(ctx context.Context, request *req[nodepb.ConnectRequest
 		Timeout: decodeTimeout(in.GetTimeout()), FilesOnly: in.GetFilesOnly(), Size: size,
 		AutoPause: in.AutoPause, OnlyPaused: in.GetOnlyPaused(),
 	})
-	return connect.NewResponse(&nodepb.ConnectResponse{Sandbox: cluster.EncodeRecord(record), Resumed: resumed}), err
+	return &nodepb.ConnectResponse{Sandbox: cluster.EncodeRecord(record), Resumed: resumed}, err
 }
 
-func (h handler) Pause(ctx context.Context, request *req[nodepb.PauseRequest]) (*res[emptypb.Empty], error) {
-	in := request.Msg
+func (h handler) Pause(ctx context.Context, in *nodepb.PauseRequest) (*emptypb.Empty, error) {
 	pause := sandbox.PauseRequest{SaveOptions: decodeSave(in.GetSave()), RequireAgent: in.GetRequireAgent()}
 	return done(h.local.Pause(ctx, in.GetRef().GetProject(), in.GetRef().GetId(), pause))
 }
 
-func (h handler) DropMemory(ctx context.Context, request *req[nodepb.SandboxRef]) (*res[emptypb.Empty], error) {
-	return done(h.local.DropMemory(ctx, request.Msg.GetProject(), request.Msg.GetId()))
+func (h handler) DropMemory(ctx context.Context, in *nodepb.SandboxRef) (*emptypb.Empty, error) {
+	return done(h.local.DropMemory(ctx, in.GetProject(), in.GetId()))
 }
 
-func (h handler) ResumeSuspended(ctx context.Context, request *req[nodepb.SandboxRef]) (*res[emptypb.Empty], error) {
-	return done(h.local.ResumeSuspended(ctx, request.Msg.GetProject(), request.Msg.GetId()))
+func (h handler) ResumeSuspended(ctx context.Context, in *nodepb.SandboxRef) (*emptypb.Empty, error) {
+	return done(h.local.ResumeSuspended(ctx, in.GetProject(), in.GetId()))
 }
 
-func (h handler) Wake(ctx context.Context, request *req[nodepb.SandboxRef]) (*res[nodepb.Record], error) {
-	return withRecord(h.local.Wake(ctx, request.Msg.GetProject(), request.Msg.GetId()))
+func (h handler) Wake(ctx context.Context, in *nodepb.SandboxRef) (*nodepb.Record, error) {
+	return withRecord(h.local.Wake(ctx, in.GetProject(), in.GetId()))
 }
 
-func (h handler) End(ctx context.Context, request *req[nodepb.EndRequest]) (*res[emptypb.Empty], error) {
-	in := request.Msg
+func (h handler) End(ctx context.Context, in *nodepb.EndRequest) (*emptypb.Empty, error) {
 	for reason, encoded := range endReasons {
 		if encoded == in.GetReason() {
 			return done(h.local.End(ctx, in.GetRef().GetProject(), in.GetRef().GetId(), reason))
@@ -94,8 +82,7 @@ func (h handler) End(ctx context.Context, request *req[nodepb.EndRequest]) (*res
 	return nil, fmt.Errorf("this release cannot end a sandbox for the reason %d", in.GetReason())
 }
 
-func (h handler) Update(ctx context.Context, request *req[nodepb.UpdateRequest]) (*res[emptypb.Empty], error) {
-	in := request.Msg
+func (h handler) Update(ctx context.Context, in *nodepb.UpdateRequest) (*emptypb.Empty, error) {
 	project, id := in.GetRef().GetProject(), in.GetRef().GetId()
 	switch in.GetSetting().(type) {
 	case *nodepb.UpdateRequest_Timeout:
@@ -114,19 +101,17 @@ func (h handler) Update(ctx context.Context, request *req[nodepb.UpdateRequest])
 	return nil, errors.New("this release cannot change that setting of a sandbox")
 }
 
-func (h handler) Snapshot(ctx context.Context, request *req[nodepb.SnapshotRequest]) (*res[nodepb.SnapshotResponse], error) {
-	in := request.Msg
+func (h handler) Snapshot(ctx context.Context, in *nodepb.SnapshotRequest) (*nodepb.SnapshotResponse, error) {
 	build, err := h.local.Snapshot(ctx, in.GetRef().GetProject(), in.GetRef().GetId(), sandbox.SnapshotRequest{
 		SaveOptions: decodeSave(in.GetSave()),
 		BuildID:     in.GetBuildId(), Tag: in.GetTag(), TemplateID: in.GetTemplateId(), Name: in.GetName(), Owner: in.GetOwner(),
 	})
-	return connect.NewResponse(&nodepb.SnapshotResponse{
+	return &nodepb.SnapshotResponse{
 		TemplateId: build.Template.ID, CreatedAt: timestamppb.New(build.CreatedAt), Spec: cluster.EncodeRecord(build.Spec),
-	}), err
+	}, err
 }
 
-func (h handler) Fork(ctx context.Context, request *req[nodepb.ForkRequest]) (*res[nodepb.ForkResponse], error) {
-	in := request.Msg
+func (h handler) Fork(ctx context.Context, in *nodepb.ForkRequest) (*nodepb.ForkResponse, error) {
 	forks, err := h.local.Fork(ctx, in.GetRef().GetProject(), in.GetRef().GetId(), int(in.GetCount()),
 		decodeTimeout(in.GetTimeout()))
 	out := new(nodepb.ForkResponse)
@@ -135,11 +120,10 @@ func (h handler) Fork(ctx context.Context, request *req[nodepb.ForkRequest]) (*r
 			Sandbox: cluster.EncodeRecord(fork.Sandbox), Error: cluster.EncodeError(fork.Err),
 		})
 	}
-	return connect.NewResponse(out), err
+	return out, err
 }
 
-func (h handler) Rollback(ctx context.Context, request *req[nodepb.RollbackRequest]) (*res[nodepb.Record], error) {
-	in := request.Msg
+func (h handler) Rollback(ctx context.Context, in *nodepb.RollbackRequest) (*nodepb.Record, error) {
 	to, err := cluster.DecodeRecord[model.Source](in.GetTo())
 	if err != nil {
 		return nil, err
@@ -147,8 +131,7 @@ func (h handler) Rollback(ctx context.Context, request *req[nodepb.RollbackReque
 	return withRecord(h.local.Rollback(ctx, in.GetRef().GetProject(), in.GetRef().GetId(), to))
 }
 
-func (h handler) Diff(ctx context.Context, request *req[nodepb.DiffRequest]) (*res[nodepb.DiffResponse], error) {
-	in := request.Msg
+func (h handler) Diff(ctx context.Context, in *nodepb.DiffRequest) (*nodepb.DiffResponse, error) {
 	since, err := cluster.DecodeRecord[*model.MachineSpec](in.GetSince())
 	if err != nil {
 		return nil, err
@@ -161,11 +144,10 @@ func (h handler) Diff(ctx context.Context, request *req[nodepb.DiffRequest]) (*r
 			Path: []byte(change.Path), Kind: change.Kind, Type: change.Type, Size: change.Size,
 		})
 	}
-	return connect.NewResponse(out), err
+	return out, err
 }
 
-func (h handler) Metrics(ctx context.Context, request *req[nodepb.SandboxRef]) (*res[nodepb.MetricsResponse], error) {
-	in := request.Msg
+func (h handler) Metrics(ctx context.Context, in *nodepb.SandboxRef) (*nodepb.MetricsResponse, error) {
 	samples, err := h.local.Metrics(ctx, in.GetProject(), in.GetId())
 	out := new(nodepb.MetricsResponse)
 	for _, sample := range samples {
@@ -173,5 +155,5 @@ func (h handler) Metrics(ctx context.Context, request *req[nodepb.SandboxRef]) (
 			At: timestamppb.New(sample.At), Cpu: sample.CPU, Memory: sample.Memory, Cache: sample.Cache, Disk: sample.Disk,
 		})
 	}
-	return connect.NewResponse(out), err
+	return out, err
 }

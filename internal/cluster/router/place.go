@@ -5,8 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/cluster"
 	"cubby/internal/model"
 	"cubby/internal/proto/nodepb"
@@ -50,11 +48,11 @@ func (r *Router) createOn(ctx context.Context, node string, create *sandbox.Pend
 		return r.stack.Manager.CreateHere(ctx, create)
 	}
 	request := &nodepb.CreateRequest{Sandbox: cluster.EncodeRecord(create.Record), Pooled: create.Pooled}
-	response, err := r.remote.Create(cluster.To(ctx, node), connect.NewRequest(request))
+	response, err := r.remote.Create(cluster.To(ctx, node), request)
 	if err != nil {
 		return model.Sandbox{}, err
 	}
-	return cluster.DecodeRecord[model.Sandbox](response.Msg)
+	return cluster.DecodeRecord[model.Sandbox](response)
 }
 
 // choose returns the best node that has not been tried, or "" if none is left. It counts the

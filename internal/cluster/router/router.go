@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -69,24 +68,20 @@ func (r *Router) Start() {
 
 // call runs an RPC on the node that owns its sandbox.
 func call[In, Out any](
-	ctx context.Context, r *Router, method func(rpc, context.Context, *req[In]) (*res[Out], error), in *In,
+	ctx context.Context, r *Router, method func(rpc, context.Context, *In) (*Out, error), in *In,
 ) (*Out, error) {
-	via := func(to rpc) func(context.Context) (*res[Out], error) {
-		return func(ctx context.Context) (*res[Out], error) {
-			return method(to, ctx, connect.NewRequest(in))
-		}
+	via := func(to rpc) func(context.Context) (*Out, error) {
+		return func(ctx context.Context) (*Out, error) { return method(to, ctx, in) }
 	}
 	response, err := cluster.FollowOwner(ctx, r.node, via(r.local), via(r.remote))
 	if err != nil {
 		return nil, err
 	}
-	return response.Msg, nil
+	return response, nil
 }
 
 // send is call for an RPC that has no result.
-func send[In any](
-	ctx context.Context, r *Router, method func(rpc, context.Context, *req[In]) (*res[emptypb.Empty], error), in *In,
-) error {
+func send[In any](ctx context.Context, r *Router, method func(rpc, context.Context, *In) (*emptypb.Empty, error), in *In) error {
 	_, err := call(ctx, r, method, in)
 	return err
 }

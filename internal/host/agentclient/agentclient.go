@@ -104,7 +104,7 @@ func (c *Client) Do(request *http.Request) (*http.Response, error) {
 func (c *Client) AwaitListening(ctx context.Context) error {
 	for {
 		// The control port is the last to open.
-		_, err := c.Control.Usage(ctx, connect.NewRequest(&controlpb.UsageRequest{}))
+		_, err := c.Control.Usage(ctx, &controlpb.UsageRequest{})
 		if !errors.Is(err, syscall.ECONNREFUSED) {
 			return err
 		}

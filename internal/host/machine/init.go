@@ -5,8 +5,6 @@ import (
 	"errors"
 	"maps"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/host/runtime"
 	"cubby/internal/model"
 	"cubby/internal/proto/controlpb"
@@ -44,7 +42,7 @@ func (m *Machine) InitAgent(ctx context.Context, record model.Sandbox) error {
 	env := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": record.ID, "E2B_TEMPLATE_ID": record.TemplateID}
 	maps.Copy(env, network.Over(record.Spec.Env))
 	maps.Copy(env, record.Settings.Env)
-	request := connect.NewRequest(&controlpb.InitRequest{
+	request := &controlpb.InitRequest{
 		Env:            env,
 		DefaultUser:    record.Spec.User,
 		DefaultWorkdir: record.Spec.Workdir,
@@ -52,7 +50,7 @@ func (m *Machine) InitAgent(ctx context.Context, record model.Sandbox) error {
 		Restored:       m.staleConnections,
 		Certificates:   network.Certificates,
 		NetworkFiles:   network.Files,
-	})
+	}
 	m.staleConnections = false
 	return m.call(ctx, agentTimeout, func(ctx context.Context) error {
 		_, err := m.Agent.Control.Init(ctx, request)

@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/runtime"
 	"cubby/internal/model"
@@ -116,8 +114,8 @@ func (m *Machine) Ping(ctx context.Context) error { return m.call(ctx, agentTime
 func (m *Machine) IsIdle(ctx context.Context) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, notifyTimeout)
 	defer cancel()
-	response, err := m.Agent.Control.Idle(ctx, connect.NewRequest(&controlpb.IdleRequest{}))
-	return err == nil && response.Msg.GetIdle(), err
+	response, err := m.Agent.Control.Idle(ctx, &controlpb.IdleRequest{})
+	return response.GetIdle(), err
 }
 
 // WarmUp pays ahead for the page faults and lazy set-up of a first command.
@@ -125,7 +123,7 @@ func (m *Machine) WarmUp(ctx context.Context) error {
 	// The agent's own timeout for starting Python is shorter than this.
 	const timeout = 5 * time.Minute
 	return m.call(ctx, timeout, func(ctx context.Context) error {
-		_, err := m.Agent.Control.Warm(ctx, connect.NewRequest(&controlpb.WarmRequest{}))
+		_, err := m.Agent.Control.Warm(ctx, &controlpb.WarmRequest{})
 		return errors.Join(err, m.Agent.Ping(ctx))
 	})
 }
@@ -135,10 +133,10 @@ func (m *Machine) NotifyOOMKill(ctx context.Context, groups []int32, size model.
 	ctx, cancel := context.WithTimeout(ctx, notifyTimeout)
 	defer cancel()
 	// The groups are killed even if the agent does not answer.
-	_, _ = m.Agent.Control.KillForMemory(ctx, connect.NewRequest(&controlpb.KillForMemoryRequest{
+	_, _ = m.Agent.Control.KillForMemory(ctx, &controlpb.KillForMemoryRequest{
 		ProcessGroups: groups,
 		LimitBytes:    uint64(size.MemoryBytes()),
-	}))
+	})
 }
 
 // WasOOMKilled reports whether any process of the machine was ever killed for memory.

@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"connectrpc.com/connect"
 	"golang.org/x/sync/semaphore"
 
 	"cubby/internal/host/capacity"
@@ -191,7 +190,7 @@ func (r *reclaimer) killLargest(victim candidate) bool {
 		ctx, cancel := context.WithTimeout(r.ctx, notifyTimeout)
 		defer cancel()
 		// The groups are killed even if the agent does not answer.
-		_, _ = m.Agent.Control.KillForHost(ctx, connect.NewRequest(&controlpb.KillForHostRequest{ProcessGroups: groups}))
+		_, _ = m.Agent.Control.KillForHost(ctx, &controlpb.KillForHostRequest{ProcessGroups: groups})
 		if victim.owner != nil {
 			victim.owner.ReportHostKill(groups)
 		}

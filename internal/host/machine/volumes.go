@@ -55,7 +55,7 @@ func (m *Machine) mountVolumes(ctx context.Context, record model.Sandbox) error 
 		request.Shares[mount.Path] = mount.VolumeID
 	}
 	return m.call(ctx, agentTimeout, func(ctx context.Context) error {
-		_, err := m.Agent.Control.Mount(ctx, connect.NewRequest(request))
+		_, err := m.Agent.Control.Mount(ctx, request)
 		if refused, ok := errors.AsType[*connect.Error](err); ok && refused.Code() == connect.CodeFailedPrecondition {
 			return apierr.New(apierr.Invalid, "%.1500s", refused.Message())
 		}

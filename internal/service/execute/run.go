@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/host/workdir"
 	"cubby/internal/proto/agentapi"
 	"cubby/internal/proto/processpb"
@@ -106,10 +104,10 @@ func (r *run) spawn(ctx context.Context, config *processpb.ProcessConfig) (*agen
 
 func (r *run) kill(ctx context.Context, pid uint32) {
 	// The signal fails only if the command, or the sandbox, has ended anyway.
-	_, _ = r.dir.Agent.Processes.SendSignal(ctx, connect.NewRequest(&processpb.SendSignalRequest{
+	_, _ = r.dir.Agent.Processes.SendSignal(ctx, &processpb.SendSignalRequest{
 		Process: &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Pid{Pid: pid}},
 		Signal:  processpb.Signal_SIGNAL_SIGKILL,
-	}))
+	})
 }
 
 // maxStreamBytes is how much is kept of stdout, and of stderr.

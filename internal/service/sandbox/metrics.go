@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/proto/controlpb"
@@ -154,8 +152,8 @@ func (m *Manager) sampleLocked(ctx context.Context, running *instance, thorough 
 		}
 		ctx, cancel := context.WithTimeout(ctx, usageTimeout)
 		defer cancel()
-		if disk, err := running.machine.Agent.Control.Usage(ctx, connect.NewRequest(&controlpb.UsageRequest{})); err == nil {
-			next.Disk = int64(min(disk.Msg.GetDiskUsed(), uint64(size.DiskBytes())))
+		if disk, err := running.machine.Agent.Control.Usage(ctx, &controlpb.UsageRequest{}); err == nil {
+			next.Disk = int64(min(disk.GetDiskUsed(), uint64(size.DiskBytes())))
 		}
 	}
 	past.addLocked(next)

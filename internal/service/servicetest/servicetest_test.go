@@ -8,8 +8,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/host/agentclient"
 	"cubby/internal/host/runtime/fake"
 	"cubby/internal/host/workdir"
@@ -50,7 +48,7 @@ func TestAJobOutlivesARestartAndACrash(t *testing.T) {
 		s.Fake.Script("work", fake.Command{Stdout: "first ", Duration: time.Minute, LastStdout: "last"})
 		box := s.Create(model.Settings{})
 		start := &jobpb.StartRequest{Key: "job", Process: &processpb.ProcessConfig{Cmd: "work"}}
-		if _, err := agentOf(t, s, box).Jobs.Start(t.Context(), connect.NewRequest(start)); err != nil {
+		if _, err := agentOf(t, s, box).Jobs.Start(t.Context(), start); err != nil {
 			t.Fatal(err)
 		}
 		s.Restart()

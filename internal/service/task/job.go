@@ -43,11 +43,11 @@ func (r *run) jobKey(phase string) string {
 
 // startJob starts the current phase's job, unless it has been started.
 func (r *run) startJob(ctx context.Context, jobs jobpbconnect.JobsClient, process *processpb.ProcessConfig) error {
-	_, err := jobs.Start(ctx, connect.NewRequest(&jobpb.StartRequest{
+	_, err := jobs.Start(ctx, &jobpb.StartRequest{
 		Key: r.jobKey(r.task.Phase), Process: process,
 		// The agent stops the job at the deadline even while no server runs.
 		TimeoutMs: uint64((max(time.Until(r.task.Deadline), 0) + timeoutMargin).Milliseconds()),
-	}))
+	})
 	switch {
 	case connect.CodeOf(err) == connect.CodeAlreadyExists: // A repeat differs in its timeout.
 		return nil
@@ -65,7 +65,7 @@ func (r *run) follow(ctx context.Context, jobs jobpbconnect.JobsClient) (*jobEnd
 	feed := readJob(ctx, jobs, key, r.task.Log.Offset)
 	for acknowledged := uint64(0); ; {
 		if offset := r.task.Log.Offset; offset-acknowledged >= acknowledgeBytes {
-			request := connect.NewRequest(&jobpb.AcknowledgeRequest{Key: key, Offset: offset})
+			request := &jobpb.AcknowledgeRequest{Key: key, Offset: offset}
 			if _, err := jobs.Acknowledge(ctx, request); err != nil {
 				return nil, explainLostJob(err)
 			}
@@ -148,7 +148,7 @@ func (f *jobFeed) batch() (chunks []*jobpb.ReadResponse_Chunk, more bool) {
 
 // killJob ends the current phase's job, and stores the rest of its output.
 func (r *run) killJob(ctx context.Context, jobs jobpbconnect.JobsClient) (*jobEnd, error) {
-	request := connect.NewRequest(&jobpb.SignalRequest{Key: r.jobKey(r.task.Phase), Signal: sigkill})
+	request := &jobpb.SignalRequest{Key: r.jobKey(r.task.Phase), Signal: sigkill}
 	if _, err := jobs.Signal(ctx, request); err != nil {
 		return nil, err
 	}
@@ -161,7 +161,7 @@ func (r *run) forgetJobs(ctx context.Context) {
 	defer cancel()
 	if agent, _, err := r.dialAgent(ctx); err == nil {
 		for _, phase := range []string{cloning, executing} {
-			_, _ = agent.Jobs.Acknowledge(ctx, connect.NewRequest(&jobpb.AcknowledgeRequest{Key: r.jobKey(phase), End: true}))
+			_, _ = agent.Jobs.Acknowledge(ctx, &jobpb.AcknowledgeRequest{Key: r.jobKey(phase), End: true})
 		}
 	}
 }

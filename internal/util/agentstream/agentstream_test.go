@@ -22,8 +22,8 @@ import (
 
 // serve responds to any streaming RPC with the messages. With hang, it then keeps the stream open.
 func serve[Request, Response any](t *testing.T, hang bool, messages ...*Response) (*http.Client, string) {
-	server := httptest.NewServer(connect.NewServerStreamHandler("/",
-		func(ctx context.Context, _ *connect.Request[Request], stream *connect.ServerStream[Response]) error {
+	server := httptest.NewServer(connect.NewServerStreamHandlerSimple("/",
+		func(ctx context.Context, _ *Request, stream *connect.ServerStream[Response]) error {
 			for _, message := range messages {
 				if err := stream.Send(message); err != nil {
 					return err

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"connectrpc.com/connect"
-
 	"cubby/internal/proto/jobpb"
 	"cubby/internal/proto/jobpb/jobpbconnect"
 )
@@ -39,7 +37,7 @@ type JobOutput struct {
 func ReadJob(ctx context.Context, jobs jobpbconnect.JobsClient, request *jobpb.ReadRequest, output JobOutput) (*End, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := jobs.Read(ctx, connect.NewRequest(request))
+	stream, err := jobs.Read(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -34,13 +34,13 @@ type Output struct {
 func Run(
 	ctx context.Context, processes processpbconnect.ProcessClient, config *processpb.ProcessConfig, user string, output Output,
 ) (*End, error) {
-	request := connect.NewRequest(&processpb.StartRequest{Process: config, Stdin: new(false)})
+	ctx, call := connect.NewClientContext(ctx)
 	if user != "" {
-		request.Header().Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
+		call.RequestHeader().Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := processes.Start(ctx, request)
+	stream, err := processes.Start(ctx, &processpb.StartRequest{Process: config, Stdin: new(false)})
 	if err != nil {
 		return nil, err
 	}

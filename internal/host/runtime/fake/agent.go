@@ -36,7 +36,7 @@ func (m *Machine) serveAgent() {
 	acknowledge[controlpb.KillForMemoryRequest, controlpb.KillForMemoryResponse](routes,
 		controlpbconnect.ControlKillForMemoryProcedure)
 	routes.Handle(processpbconnect.ProcessStartProcedure,
-		connect.NewServerStreamHandler(processpbconnect.ProcessStartProcedure, m.startProcess))
+		connect.NewServerStreamHandlerSimple(processpbconnect.ProcessStartProcedure, m.startProcess))
 	serveUnary(routes, processpbconnect.ProcessSendSignalProcedure, m.sendSignal)
 	routes.Handle(jobpbconnect.NewJobsHandler(jobs{m}))
 
@@ -62,11 +62,8 @@ func (m *Machine) serveAgent() {
 }
 
 func serveUnary[Request, Response any](routes *http.ServeMux, procedure string, serve func(*Request) (*Response, error)) {
-	routes.Handle(procedure, connect.NewUnaryHandler(procedure,
-		func(_ context.Context, request *connect.Request[Request]) (*connect.Response[Response], error) {
-			response, err := serve(request.Msg)
-			return connect.NewResponse(response), err
-		}))
+	routes.Handle(procedure, connect.NewUnaryHandlerSimple(procedure,
+		func(_ context.Context, request *Request) (*Response, error) { return serve(request) }))
 }
 
 // acknowledge serves an RPC that has no effect on a fake machine.
@@ -114,11 +111,12 @@ func (m *Machine) follow(
 }
 
 func (m *Machine) startProcess(
-	ctx context.Context, request *connect.Request[processpb.StartRequest], stream *connect.ServerStream[processpb.StartResponse],
+	ctx context.Context, request *processpb.StartRequest, stream *connect.ServerStream[processpb.StartResponse],
 ) error {
-	p := &process{config: request.Msg.GetProcess()}
+	p := &process{config: request.GetProcess()}
 	p.killAt, _ = ctx.Deadline()
-	m.spawn(p, request.Header())
+	call, _ := connect.CallInfoForHandlerContext(ctx)
+	m.spawn(p, call.RequestHeader())
 	send := func(event *processpb.ProcessEvent) error { return stream.Send(&processpb.StartResponse{Event: event}) }
 	started := &processpb.ProcessEvent_Start{Start: &processpb.ProcessEvent_StartEvent{Pid: p.pid}}
 	if err := send(&processpb.ProcessEvent{Event: started}); err != nil {

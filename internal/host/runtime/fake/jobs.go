@@ -32,32 +32,31 @@ func (j jobs) change(key string, apply func(*process)) (err error) {
 	return err
 }
 
-func (j jobs) Start(_ context.Context, r *connect.Request[jobpb.StartRequest]) (*connect.Response[jobpb.StartResponse], error) {
+func (j jobs) Start(ctx context.Context, r *jobpb.StartRequest) (*jobpb.StartResponse, error) {
 	response := new(jobpb.StartResponse)
-	err := j.change(r.Msg.GetKey(), func(p *process) { response.Pid = p.pid })
+	err := j.change(r.GetKey(), func(p *process) { response.Pid = p.pid })
 	if connect.CodeOf(err) != connect.CodeNotFound {
-		return connect.NewResponse(response), err
+		return response, err
 	}
-	p := &process{config: r.Msg.GetProcess(), key: r.Msg.GetKey()}
-	if timeout := r.Msg.GetTimeoutMs(); timeout > 0 {
+	p := &process{config: r.GetProcess(), key: r.GetKey()}
+	if timeout := r.GetTimeoutMs(); timeout > 0 {
 		p.killAt = time.Now().Add(time.Duration(timeout) * time.Millisecond)
 	}
-	j.machine.spawn(p, r.Header())
-	return connect.NewResponse(&jobpb.StartResponse{Pid: p.pid, Started: true}), nil
+	call, _ := connect.CallInfoForHandlerContext(ctx)
+	j.machine.spawn(p, call.RequestHeader())
+	return &jobpb.StartResponse{Pid: p.pid, Started: true}, nil
 }
 
-func (j jobs) Read(
-	ctx context.Context, r *connect.Request[jobpb.ReadRequest], to *connect.ServerStream[jobpb.ReadResponse],
-) error {
+func (j jobs) Read(ctx context.Context, r *jobpb.ReadRequest, to *connect.ServerStream[jobpb.ReadResponse]) error {
 	var job *process
-	if err := j.change(r.Msg.GetKey(), func(p *process) { job = p }); err != nil {
+	if err := j.change(r.GetKey(), func(p *process) { job = p }); err != nil {
 		return err
 	}
 	// Sending nil sends the response's header.
 	if err := to.Send(nil); err != nil {
 		return err
 	}
-	end, err := j.machine.follow(ctx, job, r.Msg.GetOffset(), r.Msg.GetFollow(), func(chunk *jobpb.ReadResponse_Chunk) error {
+	end, err := j.machine.follow(ctx, job, r.GetOffset(), r.GetFollow(), func(chunk *jobpb.ReadResponse_Chunk) error {
 		return to.Send(&jobpb.ReadResponse{Event: &jobpb.ReadResponse_Chunk_{Chunk: chunk}})
 	})
 	if err != nil || end == nil {
@@ -67,35 +66,29 @@ func (j jobs) Read(
 }
 
 // WriteStdin counts the input, and discards it.
-func (j jobs) WriteStdin(
-	_ context.Context, r *connect.Request[jobpb.WriteStdinRequest],
-) (*connect.Response[jobpb.WriteStdinResponse], error) {
+func (j jobs) WriteStdin(_ context.Context, r *jobpb.WriteStdinRequest) (*jobpb.WriteStdinResponse, error) {
 	response := new(jobpb.WriteStdinResponse)
-	err := j.change(r.Msg.GetKey(), func(p *process) {
-		p.stdinSize = max(p.stdinSize, r.Msg.GetOffset()+uint64(len(r.Msg.GetData())))
-		response.Offset, response.Closed = p.stdinSize, r.Msg.GetClose() || p.end != nil
+	err := j.change(r.GetKey(), func(p *process) {
+		p.stdinSize = max(p.stdinSize, r.GetOffset()+uint64(len(r.GetData())))
+		response.Offset, response.Closed = p.stdinSize, r.GetClose() || p.end != nil
 	})
-	return connect.NewResponse(response), err
+	return response, err
 }
 
-func (j jobs) Signal(
-	_ context.Context, r *connect.Request[jobpb.SignalRequest],
-) (*connect.Response[jobpb.SignalResponse], error) {
-	err := j.change(r.Msg.GetKey(), func(p *process) { p.signal(syscall.Signal(r.Msg.GetSignal())) })
-	return connect.NewResponse(new(jobpb.SignalResponse)), err
+func (j jobs) Signal(_ context.Context, r *jobpb.SignalRequest) (*jobpb.SignalResponse, error) {
+	err := j.change(r.GetKey(), func(p *process) { p.signal(syscall.Signal(r.GetSignal())) })
+	return new(jobpb.SignalResponse), err
 }
 
-func (j jobs) Acknowledge(
-	_ context.Context, r *connect.Request[jobpb.AcknowledgeRequest],
-) (*connect.Response[jobpb.AcknowledgeResponse], error) {
-	err := j.change(r.Msg.GetKey(), func(p *process) { p.acknowledged = r.Msg.GetEnd() && p.end != nil })
+func (j jobs) Acknowledge(_ context.Context, r *jobpb.AcknowledgeRequest) (*jobpb.AcknowledgeResponse, error) {
+	err := j.change(r.GetKey(), func(p *process) { p.acknowledged = r.GetEnd() && p.end != nil })
 	if connect.CodeOf(err) == connect.CodeFailedPrecondition {
 		err = nil
 	}
-	return connect.NewResponse(new(jobpb.AcknowledgeResponse)), err
+	return new(jobpb.AcknowledgeResponse), err
 }
 
-func (j jobs) List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error) {
+func (j jobs) List(context.Context, *jobpb.ListRequest) (*jobpb.ListResponse, error) {
 	response := new(jobpb.ListResponse)
 	j.machine.host.mu.Lock()
 	defer j.machine.host.mu.Unlock()
@@ -105,5 +98,5 @@ func (j jobs) List(context.Context, *connect.Request[jobpb.ListRequest]) (*conne
 			response.Jobs = append(response.Jobs, info)
 		}
 	}
-	return connect.NewResponse(response), nil
+	return response, nil
 }

@@ -104,9 +104,9 @@ func (m *machine) control(ctx context.Context, use func(vmm.Control) error) erro
 func (m *machine) watchMemoryKills() {
 	const maxGroups = 64
 	for ; m.Alive.Err() == nil; m.Sleep(time.Second) {
-		response, err := m.rpc.AwaitMemoryKill(m.Alive, connect.NewRequest(&controlpb.AwaitMemoryKillRequest{}))
+		response, err := m.rpc.AwaitMemoryKill(m.Alive, &controlpb.AwaitMemoryKillRequest{})
 		if err == nil {
-			groups := response.Msg.GetProcessGroups()
+			groups := response.GetProcessGroups()
 			m.ReportMemoryKill(groups[:min(len(groups), maxGroups)])
 		}
 	}

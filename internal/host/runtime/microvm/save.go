@@ -55,7 +55,7 @@ func (m *machine) Save(ctx context.Context, target model.SaveTarget) (func(), er
 func (m *machine) save(ctx context.Context, target model.SaveTarget) error {
 	freezing, cancel := context.WithTimeout(ctx, freezeTimeout)
 	defer cancel()
-	if _, err := m.rpc.Freeze(freezing, connect.NewRequest(&controlpb.FreezeRequest{})); err != nil {
+	if _, err := m.rpc.Freeze(freezing, &controlpb.FreezeRequest{}); err != nil {
 		return fmt.Errorf("its agent did not stop its commands: %.500s", err)
 	}
 	if target.Files != nil {
@@ -79,7 +79,7 @@ func (m *machine) save(ctx context.Context, target model.SaveTarget) error {
 }
 
 func (m *machine) saveFiles(ctx context.Context, output io.Writer) error {
-	chunks, err := m.rpc.SaveFiles(ctx, connect.NewRequest(&controlpb.SaveFilesRequest{MaxBytes: m.MaxFileBytes()}))
+	chunks, err := m.rpc.SaveFiles(ctx, &controlpb.SaveFilesRequest{MaxBytes: m.MaxFileBytes()})
 	if err != nil {
 		return err
 	}

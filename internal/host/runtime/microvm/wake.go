@@ -32,7 +32,7 @@ func (m *machine) wake(ctx context.Context, modulesReplaced bool) error {
 				UnixNanos: time.Now().UnixNano(), Seed: make([]byte, 64), ModulesReplaced: modulesReplaced,
 			}
 			rand.Read(request.GetSeed())
-			if _, err = m.rpc.Wake(ctx, connect.NewRequest(request)); connect.CodeOf(err) != connect.CodeUnavailable {
+			if _, err = m.rpc.Wake(ctx, request); connect.CodeOf(err) != connect.CodeUnavailable {
 				return err
 			}
 		}

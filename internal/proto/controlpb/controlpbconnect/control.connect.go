@@ -65,23 +65,23 @@ const (
 // ControlClient is a client for the cubby.control.v1.Control service.
 type ControlClient interface {
 	// Init replaces the sandbox-wide settings. It is cheap and idempotent.
-	Init(context.Context, *connect.Request[controlpb.InitRequest]) (*connect.Response[controlpb.InitResponse], error)
+	Init(context.Context, *controlpb.InitRequest) (*controlpb.InitResponse, error)
 	// Usage reports how full the sandbox's disk is.
-	Usage(context.Context, *connect.Request[controlpb.UsageRequest]) (*connect.Response[controlpb.UsageResponse], error)
+	Usage(context.Context, *controlpb.UsageRequest) (*controlpb.UsageResponse, error)
 	// KillForMemory kills process groups, and fails the commands that own them
 	// with the reason.
-	KillForMemory(context.Context, *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error)
+	KillForMemory(context.Context, *controlpb.KillForMemoryRequest) (*controlpb.KillForMemoryResponse, error)
 	// KillForHost is KillForMemory for a host that is out of memory. It is its own
 	// RPC so that an older agent cannot blame the sandbox's limit.
-	KillForHost(context.Context, *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error)
+	KillForHost(context.Context, *controlpb.KillForHostRequest) (*controlpb.KillForHostResponse, error)
 	// Warm runs a throw-away command, so that the first real one after a memory
 	// snapshot is fast.
-	Warm(context.Context, *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error)
+	Warm(context.Context, *controlpb.WarmRequest) (*controlpb.WarmResponse, error)
 	// Mount makes the sandbox's volume mounts match the request. It fails with
 	// failed_precondition if a path cannot be mounted on.
-	Mount(context.Context, *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error)
+	Mount(context.Context, *controlpb.MountRequest) (*controlpb.MountResponse, error)
 	// Idle reports whether nothing would happen in the sandbox before its next request.
-	Idle(context.Context, *connect.Request[controlpb.IdleRequest]) (*connect.Response[controlpb.IdleResponse], error)
+	Idle(context.Context, *controlpb.IdleRequest) (*controlpb.IdleResponse, error)
 }
 
 // NewControlClient constructs a client for the cubby.control.v1.Control service. By default, it
@@ -152,60 +152,88 @@ type controlClient struct {
 }
 
 // Init calls cubby.control.v1.Control.Init.
-func (c *controlClient) Init(ctx context.Context, req *connect.Request[controlpb.InitRequest]) (*connect.Response[controlpb.InitResponse], error) {
-	return c.init.CallUnary(ctx, req)
+func (c *controlClient) Init(ctx context.Context, req *controlpb.InitRequest) (*controlpb.InitResponse, error) {
+	response, err := c.init.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Usage calls cubby.control.v1.Control.Usage.
-func (c *controlClient) Usage(ctx context.Context, req *connect.Request[controlpb.UsageRequest]) (*connect.Response[controlpb.UsageResponse], error) {
-	return c.usage.CallUnary(ctx, req)
+func (c *controlClient) Usage(ctx context.Context, req *controlpb.UsageRequest) (*controlpb.UsageResponse, error) {
+	response, err := c.usage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // KillForMemory calls cubby.control.v1.Control.KillForMemory.
-func (c *controlClient) KillForMemory(ctx context.Context, req *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error) {
-	return c.killForMemory.CallUnary(ctx, req)
+func (c *controlClient) KillForMemory(ctx context.Context, req *controlpb.KillForMemoryRequest) (*controlpb.KillForMemoryResponse, error) {
+	response, err := c.killForMemory.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // KillForHost calls cubby.control.v1.Control.KillForHost.
-func (c *controlClient) KillForHost(ctx context.Context, req *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error) {
-	return c.killForHost.CallUnary(ctx, req)
+func (c *controlClient) KillForHost(ctx context.Context, req *controlpb.KillForHostRequest) (*controlpb.KillForHostResponse, error) {
+	response, err := c.killForHost.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Warm calls cubby.control.v1.Control.Warm.
-func (c *controlClient) Warm(ctx context.Context, req *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error) {
-	return c.warm.CallUnary(ctx, req)
+func (c *controlClient) Warm(ctx context.Context, req *controlpb.WarmRequest) (*controlpb.WarmResponse, error) {
+	response, err := c.warm.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Mount calls cubby.control.v1.Control.Mount.
-func (c *controlClient) Mount(ctx context.Context, req *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error) {
-	return c.mount.CallUnary(ctx, req)
+func (c *controlClient) Mount(ctx context.Context, req *controlpb.MountRequest) (*controlpb.MountResponse, error) {
+	response, err := c.mount.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Idle calls cubby.control.v1.Control.Idle.
-func (c *controlClient) Idle(ctx context.Context, req *connect.Request[controlpb.IdleRequest]) (*connect.Response[controlpb.IdleResponse], error) {
-	return c.idle.CallUnary(ctx, req)
+func (c *controlClient) Idle(ctx context.Context, req *controlpb.IdleRequest) (*controlpb.IdleResponse, error) {
+	response, err := c.idle.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // ControlHandler is an implementation of the cubby.control.v1.Control service.
 type ControlHandler interface {
 	// Init replaces the sandbox-wide settings. It is cheap and idempotent.
-	Init(context.Context, *connect.Request[controlpb.InitRequest]) (*connect.Response[controlpb.InitResponse], error)
+	Init(context.Context, *controlpb.InitRequest) (*controlpb.InitResponse, error)
 	// Usage reports how full the sandbox's disk is.
-	Usage(context.Context, *connect.Request[controlpb.UsageRequest]) (*connect.Response[controlpb.UsageResponse], error)
+	Usage(context.Context, *controlpb.UsageRequest) (*controlpb.UsageResponse, error)
 	// KillForMemory kills process groups, and fails the commands that own them
 	// with the reason.
-	KillForMemory(context.Context, *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error)
+	KillForMemory(context.Context, *controlpb.KillForMemoryRequest) (*controlpb.KillForMemoryResponse, error)
 	// KillForHost is KillForMemory for a host that is out of memory. It is its own
 	// RPC so that an older agent cannot blame the sandbox's limit.
-	KillForHost(context.Context, *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error)
+	KillForHost(context.Context, *controlpb.KillForHostRequest) (*controlpb.KillForHostResponse, error)
 	// Warm runs a throw-away command, so that the first real one after a memory
 	// snapshot is fast.
-	Warm(context.Context, *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error)
+	Warm(context.Context, *controlpb.WarmRequest) (*controlpb.WarmResponse, error)
 	// Mount makes the sandbox's volume mounts match the request. It fails with
 	// failed_precondition if a path cannot be mounted on.
-	Mount(context.Context, *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error)
+	Mount(context.Context, *controlpb.MountRequest) (*controlpb.MountResponse, error)
 	// Idle reports whether nothing would happen in the sandbox before its next request.
-	Idle(context.Context, *connect.Request[controlpb.IdleRequest]) (*connect.Response[controlpb.IdleResponse], error)
+	Idle(context.Context, *controlpb.IdleRequest) (*controlpb.IdleResponse, error)
 }
 
 // NewControlHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -215,43 +243,43 @@ type ControlHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	controlMethods := controlpb.File_cubby_control_v1_control_proto.Services().ByName("Control").Methods()
-	controlInitHandler := connect.NewUnaryHandler(
+	controlInitHandler := connect.NewUnaryHandlerSimple(
 		ControlInitProcedure,
 		svc.Init,
 		connect.WithSchema(controlMethods.ByName("Init")),
 		connect.WithHandlerOptions(opts...),
 	)
-	controlUsageHandler := connect.NewUnaryHandler(
+	controlUsageHandler := connect.NewUnaryHandlerSimple(
 		ControlUsageProcedure,
 		svc.Usage,
 		connect.WithSchema(controlMethods.ByName("Usage")),
 		connect.WithHandlerOptions(opts...),
 	)
-	controlKillForMemoryHandler := connect.NewUnaryHandler(
+	controlKillForMemoryHandler := connect.NewUnaryHandlerSimple(
 		ControlKillForMemoryProcedure,
 		svc.KillForMemory,
 		connect.WithSchema(controlMethods.ByName("KillForMemory")),
 		connect.WithHandlerOptions(opts...),
 	)
-	controlKillForHostHandler := connect.NewUnaryHandler(
+	controlKillForHostHandler := connect.NewUnaryHandlerSimple(
 		ControlKillForHostProcedure,
 		svc.KillForHost,
 		connect.WithSchema(controlMethods.ByName("KillForHost")),
 		connect.WithHandlerOptions(opts...),
 	)
-	controlWarmHandler := connect.NewUnaryHandler(
+	controlWarmHandler := connect.NewUnaryHandlerSimple(
 		ControlWarmProcedure,
 		svc.Warm,
 		connect.WithSchema(controlMethods.ByName("Warm")),
 		connect.WithHandlerOptions(opts...),
 	)
-	controlMountHandler := connect.NewUnaryHandler(
+	controlMountHandler := connect.NewUnaryHandlerSimple(
 		ControlMountProcedure,
 		svc.Mount,
 		connect.WithSchema(controlMethods.ByName("Mount")),
 		connect.WithHandlerOptions(opts...),
 	)
-	controlIdleHandler := connect.NewUnaryHandler(
+	controlIdleHandler := connect.NewUnaryHandlerSimple(
 		ControlIdleProcedure,
 		svc.Idle,
 		connect.WithSchema(controlMethods.ByName("Idle")),
@@ -282,31 +310,31 @@ func NewControlHandler(svc ControlHandler, opts ...connect.HandlerOption) (strin
 // UnimplementedControlHandler returns CodeUnimplemented from all methods.
 type UnimplementedControlHandler struct{}
 
-func (UnimplementedControlHandler) Init(context.Context, *connect.Request[controlpb.InitRequest]) (*connect.Response[controlpb.InitResponse], error) {
+func (UnimplementedControlHandler) Init(context.Context, *controlpb.InitRequest) (*controlpb.InitResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.Init is not implemented"))
 }
 
-func (UnimplementedControlHandler) Usage(context.Context, *connect.Request[controlpb.UsageRequest]) (*connect.Response[controlpb.UsageResponse], error) {
+func (UnimplementedControlHandler) Usage(context.Context, *controlpb.UsageRequest) (*controlpb.UsageResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.Usage is not implemented"))
 }
 
-func (UnimplementedControlHandler) KillForMemory(context.Context, *connect.Request[controlpb.KillForMemoryRequest]) (*connect.Response[controlpb.KillForMemoryResponse], error) {
+func (UnimplementedControlHandler) KillForMemory(context.Context, *controlpb.KillForMemoryRequest) (*controlpb.KillForMemoryResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.KillForMemory is not implemented"))
 }
 
-func (UnimplementedControlHandler) KillForHost(context.Context, *connect.Request[controlpb.KillForHostRequest]) (*connect.Response[controlpb.KillForHostResponse], error) {
+func (UnimplementedControlHandler) KillForHost(context.Context, *controlpb.KillForHostRequest) (*controlpb.KillForHostResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.KillForHost is not implemented"))
 }
 
-func (UnimplementedControlHandler) Warm(context.Context, *connect.Request[controlpb.WarmRequest]) (*connect.Response[controlpb.WarmResponse], error) {
+func (UnimplementedControlHandler) Warm(context.Context, *controlpb.WarmRequest) (*controlpb.WarmResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.Warm is not implemented"))
 }
 
-func (UnimplementedControlHandler) Mount(context.Context, *connect.Request[controlpb.MountRequest]) (*connect.Response[controlpb.MountResponse], error) {
+func (UnimplementedControlHandler) Mount(context.Context, *controlpb.MountRequest) (*controlpb.MountResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.Mount is not implemented"))
 }
 
-func (UnimplementedControlHandler) Idle(context.Context, *connect.Request[controlpb.IdleRequest]) (*connect.Response[controlpb.IdleResponse], error) {
+func (UnimplementedControlHandler) Idle(context.Context, *controlpb.IdleRequest) (*controlpb.IdleResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Control.Idle is not implemented"))
 }
 
@@ -315,14 +343,14 @@ type KernelClient interface {
 	// Freeze stops every command until Wake, so that no command runs in a clone
 	// before the clone has its own clock and random state. It also flushes and
 	// freezes the disk.
-	Freeze(context.Context, *connect.Request[controlpb.FreezeRequest]) (*connect.Response[controlpb.FreezeResponse], error)
+	Freeze(context.Context, *controlpb.FreezeRequest) (*controlpb.FreezeResponse, error)
 	// SaveFiles follows Freeze, and sends the tar of the overlay's upper layer.
-	SaveFiles(context.Context, *connect.Request[controlpb.SaveFilesRequest]) (*connect.ServerStreamForClient[controlpb.SaveFilesResponse], error)
+	SaveFiles(context.Context, *controlpb.SaveFilesRequest) (*connect.ServerStreamForClient[controlpb.SaveFilesResponse], error)
 	// Wake sets the clock, reseeds the kernel's random generator, and then thaws
 	// the commands and the disk.
-	Wake(context.Context, *connect.Request[controlpb.WakeRequest]) (*connect.Response[controlpb.WakeResponse], error)
+	Wake(context.Context, *controlpb.WakeRequest) (*controlpb.WakeResponse, error)
 	// AwaitMemoryKill returns once the agent's OOM watcher has killed process groups.
-	AwaitMemoryKill(context.Context, *connect.Request[controlpb.AwaitMemoryKillRequest]) (*connect.Response[controlpb.AwaitMemoryKillResponse], error)
+	AwaitMemoryKill(context.Context, *controlpb.AwaitMemoryKillRequest) (*controlpb.AwaitMemoryKillResponse, error)
 }
 
 // NewKernelClient constructs a client for the cubby.control.v1.Kernel service. By default, it uses
@@ -372,23 +400,35 @@ type kernelClient struct {
 }
 
 // Freeze calls cubby.control.v1.Kernel.Freeze.
-func (c *kernelClient) Freeze(ctx context.Context, req *connect.Request[controlpb.FreezeRequest]) (*connect.Response[controlpb.FreezeResponse], error) {
-	return c.freeze.CallUnary(ctx, req)
+func (c *kernelClient) Freeze(ctx context.Context, req *controlpb.FreezeRequest) (*controlpb.FreezeResponse, error) {
+	response, err := c.freeze.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // SaveFiles calls cubby.control.v1.Kernel.SaveFiles.
-func (c *kernelClient) SaveFiles(ctx context.Context, req *connect.Request[controlpb.SaveFilesRequest]) (*connect.ServerStreamForClient[controlpb.SaveFilesResponse], error) {
-	return c.saveFiles.CallServerStream(ctx, req)
+func (c *kernelClient) SaveFiles(ctx context.Context, req *controlpb.SaveFilesRequest) (*connect.ServerStreamForClient[controlpb.SaveFilesResponse], error) {
+	return c.saveFiles.CallServerStream(ctx, connect.NewRequest(req))
 }
 
 // Wake calls cubby.control.v1.Kernel.Wake.
-func (c *kernelClient) Wake(ctx context.Context, req *connect.Request[controlpb.WakeRequest]) (*connect.Response[controlpb.WakeResponse], error) {
-	return c.wake.CallUnary(ctx, req)
+func (c *kernelClient) Wake(ctx context.Context, req *controlpb.WakeRequest) (*controlpb.WakeResponse, error) {
+	response, err := c.wake.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // AwaitMemoryKill calls cubby.control.v1.Kernel.AwaitMemoryKill.
-func (c *kernelClient) AwaitMemoryKill(ctx context.Context, req *connect.Request[controlpb.AwaitMemoryKillRequest]) (*connect.Response[controlpb.AwaitMemoryKillResponse], error) {
-	return c.awaitMemoryKill.CallUnary(ctx, req)
+func (c *kernelClient) AwaitMemoryKill(ctx context.Context, req *controlpb.AwaitMemoryKillRequest) (*controlpb.AwaitMemoryKillResponse, error) {
+	response, err := c.awaitMemoryKill.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // KernelHandler is an implementation of the cubby.control.v1.Kernel service.
@@ -396,14 +436,14 @@ type KernelHandler interface {
 	// Freeze stops every command until Wake, so that no command runs in a clone
 	// before the clone has its own clock and random state. It also flushes and
 	// freezes the disk.
-	Freeze(context.Context, *connect.Request[controlpb.FreezeRequest]) (*connect.Response[controlpb.FreezeResponse], error)
+	Freeze(context.Context, *controlpb.FreezeRequest) (*controlpb.FreezeResponse, error)
 	// SaveFiles follows Freeze, and sends the tar of the overlay's upper layer.
-	SaveFiles(context.Context, *connect.Request[controlpb.SaveFilesRequest], *connect.ServerStream[controlpb.SaveFilesResponse]) error
+	SaveFiles(context.Context, *controlpb.SaveFilesRequest, *connect.ServerStream[controlpb.SaveFilesResponse]) error
 	// Wake sets the clock, reseeds the kernel's random generator, and then thaws
 	// the commands and the disk.
-	Wake(context.Context, *connect.Request[controlpb.WakeRequest]) (*connect.Response[controlpb.WakeResponse], error)
+	Wake(context.Context, *controlpb.WakeRequest) (*controlpb.WakeResponse, error)
 	// AwaitMemoryKill returns once the agent's OOM watcher has killed process groups.
-	AwaitMemoryKill(context.Context, *connect.Request[controlpb.AwaitMemoryKillRequest]) (*connect.Response[controlpb.AwaitMemoryKillResponse], error)
+	AwaitMemoryKill(context.Context, *controlpb.AwaitMemoryKillRequest) (*controlpb.AwaitMemoryKillResponse, error)
 }
 
 // NewKernelHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -413,25 +453,25 @@ type KernelHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewKernelHandler(svc KernelHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	kernelMethods := controlpb.File_cubby_control_v1_control_proto.Services().ByName("Kernel").Methods()
-	kernelFreezeHandler := connect.NewUnaryHandler(
+	kernelFreezeHandler := connect.NewUnaryHandlerSimple(
 		KernelFreezeProcedure,
 		svc.Freeze,
 		connect.WithSchema(kernelMethods.ByName("Freeze")),
 		connect.WithHandlerOptions(opts...),
 	)
-	kernelSaveFilesHandler := connect.NewServerStreamHandler(
+	kernelSaveFilesHandler := connect.NewServerStreamHandlerSimple(
 		KernelSaveFilesProcedure,
 		svc.SaveFiles,
 		connect.WithSchema(kernelMethods.ByName("SaveFiles")),
 		connect.WithHandlerOptions(opts...),
 	)
-	kernelWakeHandler := connect.NewUnaryHandler(
+	kernelWakeHandler := connect.NewUnaryHandlerSimple(
 		KernelWakeProcedure,
 		svc.Wake,
 		connect.WithSchema(kernelMethods.ByName("Wake")),
 		connect.WithHandlerOptions(opts...),
 	)
-	kernelAwaitMemoryKillHandler := connect.NewUnaryHandler(
+	kernelAwaitMemoryKillHandler := connect.NewUnaryHandlerSimple(
 		KernelAwaitMemoryKillProcedure,
 		svc.AwaitMemoryKill,
 		connect.WithSchema(kernelMethods.ByName("AwaitMemoryKill")),
@@ -456,18 +496,18 @@ func NewKernelHandler(svc KernelHandler, opts ...connect.HandlerOption) (string,
 // UnimplementedKernelHandler returns CodeUnimplemented from all methods.
 type UnimplementedKernelHandler struct{}
 
-func (UnimplementedKernelHandler) Freeze(context.Context, *connect.Request[controlpb.FreezeRequest]) (*connect.Response[controlpb.FreezeResponse], error) {
+func (UnimplementedKernelHandler) Freeze(context.Context, *controlpb.FreezeRequest) (*controlpb.FreezeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Kernel.Freeze is not implemented"))
 }
 
-func (UnimplementedKernelHandler) SaveFiles(context.Context, *connect.Request[controlpb.SaveFilesRequest], *connect.ServerStream[controlpb.SaveFilesResponse]) error {
+func (UnimplementedKernelHandler) SaveFiles(context.Context, *controlpb.SaveFilesRequest, *connect.ServerStream[controlpb.SaveFilesResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Kernel.SaveFiles is not implemented"))
 }
 
-func (UnimplementedKernelHandler) Wake(context.Context, *connect.Request[controlpb.WakeRequest]) (*connect.Response[controlpb.WakeResponse], error) {
+func (UnimplementedKernelHandler) Wake(context.Context, *controlpb.WakeRequest) (*controlpb.WakeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Kernel.Wake is not implemented"))
 }
 
-func (UnimplementedKernelHandler) AwaitMemoryKill(context.Context, *connect.Request[controlpb.AwaitMemoryKillRequest]) (*connect.Response[controlpb.AwaitMemoryKillResponse], error) {
+func (UnimplementedKernelHandler) AwaitMemoryKill(context.Context, *controlpb.AwaitMemoryKillRequest) (*controlpb.AwaitMemoryKillResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.control.v1.Kernel.AwaitMemoryKill is not implemented"))
 }

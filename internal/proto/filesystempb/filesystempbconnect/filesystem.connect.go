@@ -60,16 +60,16 @@ const (
 
 // FilesystemClient is a client for the filesystem.Filesystem service.
 type FilesystemClient interface {
-	Stat(context.Context, *connect.Request[filesystempb.StatRequest]) (*connect.Response[filesystempb.StatResponse], error)
-	MakeDir(context.Context, *connect.Request[filesystempb.MakeDirRequest]) (*connect.Response[filesystempb.MakeDirResponse], error)
-	Move(context.Context, *connect.Request[filesystempb.MoveRequest]) (*connect.Response[filesystempb.MoveResponse], error)
-	ListDir(context.Context, *connect.Request[filesystempb.ListDirRequest]) (*connect.Response[filesystempb.ListDirResponse], error)
-	Remove(context.Context, *connect.Request[filesystempb.RemoveRequest]) (*connect.Response[filesystempb.RemoveResponse], error)
-	WatchDir(context.Context, *connect.Request[filesystempb.WatchDirRequest]) (*connect.ServerStreamForClient[filesystempb.WatchDirResponse], error)
+	Stat(context.Context, *filesystempb.StatRequest) (*filesystempb.StatResponse, error)
+	MakeDir(context.Context, *filesystempb.MakeDirRequest) (*filesystempb.MakeDirResponse, error)
+	Move(context.Context, *filesystempb.MoveRequest) (*filesystempb.MoveResponse, error)
+	ListDir(context.Context, *filesystempb.ListDirRequest) (*filesystempb.ListDirResponse, error)
+	Remove(context.Context, *filesystempb.RemoveRequest) (*filesystempb.RemoveResponse, error)
+	WatchDir(context.Context, *filesystempb.WatchDirRequest) (*connect.ServerStreamForClient[filesystempb.WatchDirResponse], error)
 	// These three watch by polling, for clients that cannot hold a stream.
-	CreateWatcher(context.Context, *connect.Request[filesystempb.CreateWatcherRequest]) (*connect.Response[filesystempb.CreateWatcherResponse], error)
-	GetWatcherEvents(context.Context, *connect.Request[filesystempb.GetWatcherEventsRequest]) (*connect.Response[filesystempb.GetWatcherEventsResponse], error)
-	RemoveWatcher(context.Context, *connect.Request[filesystempb.RemoveWatcherRequest]) (*connect.Response[filesystempb.RemoveWatcherResponse], error)
+	CreateWatcher(context.Context, *filesystempb.CreateWatcherRequest) (*filesystempb.CreateWatcherResponse, error)
+	GetWatcherEvents(context.Context, *filesystempb.GetWatcherEventsRequest) (*filesystempb.GetWatcherEventsResponse, error)
+	RemoveWatcher(context.Context, *filesystempb.RemoveWatcherRequest) (*filesystempb.RemoveWatcherResponse, error)
 }
 
 // NewFilesystemClient constructs a client for the filesystem.Filesystem service. By default, it
@@ -154,62 +154,94 @@ type filesystemClient struct {
 }
 
 // Stat calls filesystem.Filesystem.Stat.
-func (c *filesystemClient) Stat(ctx context.Context, req *connect.Request[filesystempb.StatRequest]) (*connect.Response[filesystempb.StatResponse], error) {
-	return c.stat.CallUnary(ctx, req)
+func (c *filesystemClient) Stat(ctx context.Context, req *filesystempb.StatRequest) (*filesystempb.StatResponse, error) {
+	response, err := c.stat.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // MakeDir calls filesystem.Filesystem.MakeDir.
-func (c *filesystemClient) MakeDir(ctx context.Context, req *connect.Request[filesystempb.MakeDirRequest]) (*connect.Response[filesystempb.MakeDirResponse], error) {
-	return c.makeDir.CallUnary(ctx, req)
+func (c *filesystemClient) MakeDir(ctx context.Context, req *filesystempb.MakeDirRequest) (*filesystempb.MakeDirResponse, error) {
+	response, err := c.makeDir.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Move calls filesystem.Filesystem.Move.
-func (c *filesystemClient) Move(ctx context.Context, req *connect.Request[filesystempb.MoveRequest]) (*connect.Response[filesystempb.MoveResponse], error) {
-	return c.move.CallUnary(ctx, req)
+func (c *filesystemClient) Move(ctx context.Context, req *filesystempb.MoveRequest) (*filesystempb.MoveResponse, error) {
+	response, err := c.move.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // ListDir calls filesystem.Filesystem.ListDir.
-func (c *filesystemClient) ListDir(ctx context.Context, req *connect.Request[filesystempb.ListDirRequest]) (*connect.Response[filesystempb.ListDirResponse], error) {
-	return c.listDir.CallUnary(ctx, req)
+func (c *filesystemClient) ListDir(ctx context.Context, req *filesystempb.ListDirRequest) (*filesystempb.ListDirResponse, error) {
+	response, err := c.listDir.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Remove calls filesystem.Filesystem.Remove.
-func (c *filesystemClient) Remove(ctx context.Context, req *connect.Request[filesystempb.RemoveRequest]) (*connect.Response[filesystempb.RemoveResponse], error) {
-	return c.remove.CallUnary(ctx, req)
+func (c *filesystemClient) Remove(ctx context.Context, req *filesystempb.RemoveRequest) (*filesystempb.RemoveResponse, error) {
+	response, err := c.remove.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // WatchDir calls filesystem.Filesystem.WatchDir.
-func (c *filesystemClient) WatchDir(ctx context.Context, req *connect.Request[filesystempb.WatchDirRequest]) (*connect.ServerStreamForClient[filesystempb.WatchDirResponse], error) {
-	return c.watchDir.CallServerStream(ctx, req)
+func (c *filesystemClient) WatchDir(ctx context.Context, req *filesystempb.WatchDirRequest) (*connect.ServerStreamForClient[filesystempb.WatchDirResponse], error) {
+	return c.watchDir.CallServerStream(ctx, connect.NewRequest(req))
 }
 
 // CreateWatcher calls filesystem.Filesystem.CreateWatcher.
-func (c *filesystemClient) CreateWatcher(ctx context.Context, req *connect.Request[filesystempb.CreateWatcherRequest]) (*connect.Response[filesystempb.CreateWatcherResponse], error) {
-	return c.createWatcher.CallUnary(ctx, req)
+func (c *filesystemClient) CreateWatcher(ctx context.Context, req *filesystempb.CreateWatcherRequest) (*filesystempb.CreateWatcherResponse, error) {
+	response, err := c.createWatcher.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // GetWatcherEvents calls filesystem.Filesystem.GetWatcherEvents.
-func (c *filesystemClient) GetWatcherEvents(ctx context.Context, req *connect.Request[filesystempb.GetWatcherEventsRequest]) (*connect.Response[filesystempb.GetWatcherEventsResponse], error) {
-	return c.getWatcherEvents.CallUnary(ctx, req)
+func (c *filesystemClient) GetWatcherEvents(ctx context.Context, req *filesystempb.GetWatcherEventsRequest) (*filesystempb.GetWatcherEventsResponse, error) {
+	response, err := c.getWatcherEvents.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // RemoveWatcher calls filesystem.Filesystem.RemoveWatcher.
-func (c *filesystemClient) RemoveWatcher(ctx context.Context, req *connect.Request[filesystempb.RemoveWatcherRequest]) (*connect.Response[filesystempb.RemoveWatcherResponse], error) {
-	return c.removeWatcher.CallUnary(ctx, req)
+func (c *filesystemClient) RemoveWatcher(ctx context.Context, req *filesystempb.RemoveWatcherRequest) (*filesystempb.RemoveWatcherResponse, error) {
+	response, err := c.removeWatcher.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // FilesystemHandler is an implementation of the filesystem.Filesystem service.
 type FilesystemHandler interface {
-	Stat(context.Context, *connect.Request[filesystempb.StatRequest]) (*connect.Response[filesystempb.StatResponse], error)
-	MakeDir(context.Context, *connect.Request[filesystempb.MakeDirRequest]) (*connect.Response[filesystempb.MakeDirResponse], error)
-	Move(context.Context, *connect.Request[filesystempb.MoveRequest]) (*connect.Response[filesystempb.MoveResponse], error)
-	ListDir(context.Context, *connect.Request[filesystempb.ListDirRequest]) (*connect.Response[filesystempb.ListDirResponse], error)
-	Remove(context.Context, *connect.Request[filesystempb.RemoveRequest]) (*connect.Response[filesystempb.RemoveResponse], error)
-	WatchDir(context.Context, *connect.Request[filesystempb.WatchDirRequest], *connect.ServerStream[filesystempb.WatchDirResponse]) error
+	Stat(context.Context, *filesystempb.StatRequest) (*filesystempb.StatResponse, error)
+	MakeDir(context.Context, *filesystempb.MakeDirRequest) (*filesystempb.MakeDirResponse, error)
+	Move(context.Context, *filesystempb.MoveRequest) (*filesystempb.MoveResponse, error)
+	ListDir(context.Context, *filesystempb.ListDirRequest) (*filesystempb.ListDirResponse, error)
+	Remove(context.Context, *filesystempb.RemoveRequest) (*filesystempb.RemoveResponse, error)
+	WatchDir(context.Context, *filesystempb.WatchDirRequest, *connect.ServerStream[filesystempb.WatchDirResponse]) error
 	// These three watch by polling, for clients that cannot hold a stream.
-	CreateWatcher(context.Context, *connect.Request[filesystempb.CreateWatcherRequest]) (*connect.Response[filesystempb.CreateWatcherResponse], error)
-	GetWatcherEvents(context.Context, *connect.Request[filesystempb.GetWatcherEventsRequest]) (*connect.Response[filesystempb.GetWatcherEventsResponse], error)
-	RemoveWatcher(context.Context, *connect.Request[filesystempb.RemoveWatcherRequest]) (*connect.Response[filesystempb.RemoveWatcherResponse], error)
+	CreateWatcher(context.Context, *filesystempb.CreateWatcherRequest) (*filesystempb.CreateWatcherResponse, error)
+	GetWatcherEvents(context.Context, *filesystempb.GetWatcherEventsRequest) (*filesystempb.GetWatcherEventsResponse, error)
+	RemoveWatcher(context.Context, *filesystempb.RemoveWatcherRequest) (*filesystempb.RemoveWatcherResponse, error)
 }
 
 // NewFilesystemHandler builds an HTTP handler from the service implementation. It returns the path
@@ -219,55 +251,55 @@ type FilesystemHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewFilesystemHandler(svc FilesystemHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	filesystemMethods := filesystempb.File_filesystem_filesystem_proto.Services().ByName("Filesystem").Methods()
-	filesystemStatHandler := connect.NewUnaryHandler(
+	filesystemStatHandler := connect.NewUnaryHandlerSimple(
 		FilesystemStatProcedure,
 		svc.Stat,
 		connect.WithSchema(filesystemMethods.ByName("Stat")),
 		connect.WithHandlerOptions(opts...),
 	)
-	filesystemMakeDirHandler := connect.NewUnaryHandler(
+	filesystemMakeDirHandler := connect.NewUnaryHandlerSimple(
 		FilesystemMakeDirProcedure,
 		svc.MakeDir,
 		connect.WithSchema(filesystemMethods.ByName("MakeDir")),
 		connect.WithHandlerOptions(opts...),
 	)
-	filesystemMoveHandler := connect.NewUnaryHandler(
+	filesystemMoveHandler := connect.NewUnaryHandlerSimple(
 		FilesystemMoveProcedure,
 		svc.Move,
 		connect.WithSchema(filesystemMethods.ByName("Move")),
 		connect.WithHandlerOptions(opts...),
 	)
-	filesystemListDirHandler := connect.NewUnaryHandler(
+	filesystemListDirHandler := connect.NewUnaryHandlerSimple(
 		FilesystemListDirProcedure,
 		svc.ListDir,
 		connect.WithSchema(filesystemMethods.ByName("ListDir")),
 		connect.WithHandlerOptions(opts...),
 	)
-	filesystemRemoveHandler := connect.NewUnaryHandler(
+	filesystemRemoveHandler := connect.NewUnaryHandlerSimple(
 		FilesystemRemoveProcedure,
 		svc.Remove,
 		connect.WithSchema(filesystemMethods.ByName("Remove")),
 		connect.WithHandlerOptions(opts...),
 	)
-	filesystemWatchDirHandler := connect.NewServerStreamHandler(
+	filesystemWatchDirHandler := connect.NewServerStreamHandlerSimple(
 		FilesystemWatchDirProcedure,
 		svc.WatchDir,
 		connect.WithSchema(filesystemMethods.ByName("WatchDir")),
 		connect.WithHandlerOptions(opts...),
 	)
-	filesystemCreateWatcherHandler := connect.NewUnaryHandler(
+	filesystemCreateWatcherHandler := connect.NewUnaryHandlerSimple(
 		FilesystemCreateWatcherProcedure,
 		svc.CreateWatcher,
 		connect.WithSchema(filesystemMethods.ByName("CreateWatcher")),
 		connect.WithHandlerOptions(opts...),
 	)
-	filesystemGetWatcherEventsHandler := connect.NewUnaryHandler(
+	filesystemGetWatcherEventsHandler := connect.NewUnaryHandlerSimple(
 		FilesystemGetWatcherEventsProcedure,
 		svc.GetWatcherEvents,
 		connect.WithSchema(filesystemMethods.ByName("GetWatcherEvents")),
 		connect.WithHandlerOptions(opts...),
 	)
-	filesystemRemoveWatcherHandler := connect.NewUnaryHandler(
+	filesystemRemoveWatcherHandler := connect.NewUnaryHandlerSimple(
 		FilesystemRemoveWatcherProcedure,
 		svc.RemoveWatcher,
 		connect.WithSchema(filesystemMethods.ByName("RemoveWatcher")),
@@ -302,38 +334,38 @@ func NewFilesystemHandler(svc FilesystemHandler, opts ...connect.HandlerOption) 
 // UnimplementedFilesystemHandler returns CodeUnimplemented from all methods.
 type UnimplementedFilesystemHandler struct{}
 
-func (UnimplementedFilesystemHandler) Stat(context.Context, *connect.Request[filesystempb.StatRequest]) (*connect.Response[filesystempb.StatResponse], error) {
+func (UnimplementedFilesystemHandler) Stat(context.Context, *filesystempb.StatRequest) (*filesystempb.StatResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.Stat is not implemented"))
 }
 
-func (UnimplementedFilesystemHandler) MakeDir(context.Context, *connect.Request[filesystempb.MakeDirRequest]) (*connect.Response[filesystempb.MakeDirResponse], error) {
+func (UnimplementedFilesystemHandler) MakeDir(context.Context, *filesystempb.MakeDirRequest) (*filesystempb.MakeDirResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.MakeDir is not implemented"))
 }
 
-func (UnimplementedFilesystemHandler) Move(context.Context, *connect.Request[filesystempb.MoveRequest]) (*connect.Response[filesystempb.MoveResponse], error) {
+func (UnimplementedFilesystemHandler) Move(context.Context, *filesystempb.MoveRequest) (*filesystempb.MoveResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.Move is not implemented"))
 }
 
-func (UnimplementedFilesystemHandler) ListDir(context.Context, *connect.Request[filesystempb.ListDirRequest]) (*connect.Response[filesystempb.ListDirResponse], error) {
+func (UnimplementedFilesystemHandler) ListDir(context.Context, *filesystempb.ListDirRequest) (*filesystempb.ListDirResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.ListDir is not implemented"))
 }
 
-func (UnimplementedFilesystemHandler) Remove(context.Context, *connect.Request[filesystempb.RemoveRequest]) (*connect.Response[filesystempb.RemoveResponse], error) {
+func (UnimplementedFilesystemHandler) Remove(context.Context, *filesystempb.RemoveRequest) (*filesystempb.RemoveResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.Remove is not implemented"))
 }
 
-func (UnimplementedFilesystemHandler) WatchDir(context.Context, *connect.Request[filesystempb.WatchDirRequest], *connect.ServerStream[filesystempb.WatchDirResponse]) error {
+func (UnimplementedFilesystemHandler) WatchDir(context.Context, *filesystempb.WatchDirRequest, *connect.ServerStream[filesystempb.WatchDirResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.WatchDir is not implemented"))
 }
 
-func (UnimplementedFilesystemHandler) CreateWatcher(context.Context, *connect.Request[filesystempb.CreateWatcherRequest]) (*connect.Response[filesystempb.CreateWatcherResponse], error) {
+func (UnimplementedFilesystemHandler) CreateWatcher(context.Context, *filesystempb.CreateWatcherRequest) (*filesystempb.CreateWatcherResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.CreateWatcher is not implemented"))
 }
 
-func (UnimplementedFilesystemHandler) GetWatcherEvents(context.Context, *connect.Request[filesystempb.GetWatcherEventsRequest]) (*connect.Response[filesystempb.GetWatcherEventsResponse], error) {
+func (UnimplementedFilesystemHandler) GetWatcherEvents(context.Context, *filesystempb.GetWatcherEventsRequest) (*filesystempb.GetWatcherEventsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.GetWatcherEvents is not implemented"))
 }
 
-func (UnimplementedFilesystemHandler) RemoveWatcher(context.Context, *connect.Request[filesystempb.RemoveWatcherRequest]) (*connect.Response[filesystempb.RemoveWatcherResponse], error) {
+func (UnimplementedFilesystemHandler) RemoveWatcher(context.Context, *filesystempb.RemoveWatcherRequest) (*filesystempb.RemoveWatcherResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("filesystem.Filesystem.RemoveWatcher is not implemented"))
 }

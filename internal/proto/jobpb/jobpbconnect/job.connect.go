@@ -52,19 +52,19 @@ const (
 type JobsClient interface {
 	// Start runs a command once per key. A retry returns the same job; the
 	// same key with other settings is already_exists.
-	Start(context.Context, *connect.Request[jobpb.StartRequest]) (*connect.Response[jobpb.StartResponse], error)
+	Start(context.Context, *jobpb.StartRequest) (*jobpb.StartResponse, error)
 	// Read streams the job's log from an offset, followed by its end event.
-	Read(context.Context, *connect.Request[jobpb.ReadRequest]) (*connect.ServerStreamForClient[jobpb.ReadResponse], error)
+	Read(context.Context, *jobpb.ReadRequest) (*connect.ServerStreamForClient[jobpb.ReadResponse], error)
 	// WriteStdin skips the bytes that the job already has. An offset beyond
 	// them is out_of_range.
-	WriteStdin(context.Context, *connect.Request[jobpb.WriteStdinRequest]) (*connect.Response[jobpb.WriteStdinResponse], error)
+	WriteStdin(context.Context, *jobpb.WriteStdinRequest) (*jobpb.WriteStdinResponse, error)
 	// Signal reaches the command and its descendants. It does nothing to a job
 	// that has ended.
-	Signal(context.Context, *connect.Request[jobpb.SignalRequest]) (*connect.Response[jobpb.SignalResponse], error)
+	Signal(context.Context, *jobpb.SignalRequest) (*jobpb.SignalResponse, error)
 	// Acknowledge frees the log up to an offset.
-	Acknowledge(context.Context, *connect.Request[jobpb.AcknowledgeRequest]) (*connect.Response[jobpb.AcknowledgeResponse], error)
+	Acknowledge(context.Context, *jobpb.AcknowledgeRequest) (*jobpb.AcknowledgeResponse, error)
 	// List returns the jobs whose end has not been acknowledged, oldest first.
-	List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error)
+	List(context.Context, *jobpb.ListRequest) (*jobpb.ListResponse, error)
 }
 
 // NewJobsClient constructs a client for the cubby.job.v1.Jobs service. By default, it uses the
@@ -128,52 +128,72 @@ type jobsClient struct {
 }
 
 // Start calls cubby.job.v1.Jobs.Start.
-func (c *jobsClient) Start(ctx context.Context, req *connect.Request[jobpb.StartRequest]) (*connect.Response[jobpb.StartResponse], error) {
-	return c.start.CallUnary(ctx, req)
+func (c *jobsClient) Start(ctx context.Context, req *jobpb.StartRequest) (*jobpb.StartResponse, error) {
+	response, err := c.start.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Read calls cubby.job.v1.Jobs.Read.
-func (c *jobsClient) Read(ctx context.Context, req *connect.Request[jobpb.ReadRequest]) (*connect.ServerStreamForClient[jobpb.ReadResponse], error) {
-	return c.read.CallServerStream(ctx, req)
+func (c *jobsClient) Read(ctx context.Context, req *jobpb.ReadRequest) (*connect.ServerStreamForClient[jobpb.ReadResponse], error) {
+	return c.read.CallServerStream(ctx, connect.NewRequest(req))
 }
 
 // WriteStdin calls cubby.job.v1.Jobs.WriteStdin.
-func (c *jobsClient) WriteStdin(ctx context.Context, req *connect.Request[jobpb.WriteStdinRequest]) (*connect.Response[jobpb.WriteStdinResponse], error) {
-	return c.writeStdin.CallUnary(ctx, req)
+func (c *jobsClient) WriteStdin(ctx context.Context, req *jobpb.WriteStdinRequest) (*jobpb.WriteStdinResponse, error) {
+	response, err := c.writeStdin.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Signal calls cubby.job.v1.Jobs.Signal.
-func (c *jobsClient) Signal(ctx context.Context, req *connect.Request[jobpb.SignalRequest]) (*connect.Response[jobpb.SignalResponse], error) {
-	return c.signal.CallUnary(ctx, req)
+func (c *jobsClient) Signal(ctx context.Context, req *jobpb.SignalRequest) (*jobpb.SignalResponse, error) {
+	response, err := c.signal.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Acknowledge calls cubby.job.v1.Jobs.Acknowledge.
-func (c *jobsClient) Acknowledge(ctx context.Context, req *connect.Request[jobpb.AcknowledgeRequest]) (*connect.Response[jobpb.AcknowledgeResponse], error) {
-	return c.acknowledge.CallUnary(ctx, req)
+func (c *jobsClient) Acknowledge(ctx context.Context, req *jobpb.AcknowledgeRequest) (*jobpb.AcknowledgeResponse, error) {
+	response, err := c.acknowledge.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // List calls cubby.job.v1.Jobs.List.
-func (c *jobsClient) List(ctx context.Context, req *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error) {
-	return c.list.CallUnary(ctx, req)
+func (c *jobsClient) List(ctx context.Context, req *jobpb.ListRequest) (*jobpb.ListResponse, error) {
+	response, err := c.list.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // JobsHandler is an implementation of the cubby.job.v1.Jobs service.
 type JobsHandler interface {
 	// Start runs a command once per key. A retry returns the same job; the
 	// same key with other settings is already_exists.
-	Start(context.Context, *connect.Request[jobpb.StartRequest]) (*connect.Response[jobpb.StartResponse], error)
+	Start(context.Context, *jobpb.StartRequest) (*jobpb.StartResponse, error)
 	// Read streams the job's log from an offset, followed by its end event.
-	Read(context.Context, *connect.Request[jobpb.ReadRequest], *connect.ServerStream[jobpb.ReadResponse]) error
+	Read(context.Context, *jobpb.ReadRequest, *connect.ServerStream[jobpb.ReadResponse]) error
 	// WriteStdin skips the bytes that the job already has. An offset beyond
 	// them is out_of_range.
-	WriteStdin(context.Context, *connect.Request[jobpb.WriteStdinRequest]) (*connect.Response[jobpb.WriteStdinResponse], error)
+	WriteStdin(context.Context, *jobpb.WriteStdinRequest) (*jobpb.WriteStdinResponse, error)
 	// Signal reaches the command and its descendants. It does nothing to a job
 	// that has ended.
-	Signal(context.Context, *connect.Request[jobpb.SignalRequest]) (*connect.Response[jobpb.SignalResponse], error)
+	Signal(context.Context, *jobpb.SignalRequest) (*jobpb.SignalResponse, error)
 	// Acknowledge frees the log up to an offset.
-	Acknowledge(context.Context, *connect.Request[jobpb.AcknowledgeRequest]) (*connect.Response[jobpb.AcknowledgeResponse], error)
+	Acknowledge(context.Context, *jobpb.AcknowledgeRequest) (*jobpb.AcknowledgeResponse, error)
 	// List returns the jobs whose end has not been acknowledged, oldest first.
-	List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error)
+	List(context.Context, *jobpb.ListRequest) (*jobpb.ListResponse, error)
 }
 
 // NewJobsHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -183,37 +203,37 @@ type JobsHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewJobsHandler(svc JobsHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	jobsMethods := jobpb.File_cubby_job_v1_job_proto.Services().ByName("Jobs").Methods()
-	jobsStartHandler := connect.NewUnaryHandler(
+	jobsStartHandler := connect.NewUnaryHandlerSimple(
 		JobsStartProcedure,
 		svc.Start,
 		connect.WithSchema(jobsMethods.ByName("Start")),
 		connect.WithHandlerOptions(opts...),
 	)
-	jobsReadHandler := connect.NewServerStreamHandler(
+	jobsReadHandler := connect.NewServerStreamHandlerSimple(
 		JobsReadProcedure,
 		svc.Read,
 		connect.WithSchema(jobsMethods.ByName("Read")),
 		connect.WithHandlerOptions(opts...),
 	)
-	jobsWriteStdinHandler := connect.NewUnaryHandler(
+	jobsWriteStdinHandler := connect.NewUnaryHandlerSimple(
 		JobsWriteStdinProcedure,
 		svc.WriteStdin,
 		connect.WithSchema(jobsMethods.ByName("WriteStdin")),
 		connect.WithHandlerOptions(opts...),
 	)
-	jobsSignalHandler := connect.NewUnaryHandler(
+	jobsSignalHandler := connect.NewUnaryHandlerSimple(
 		JobsSignalProcedure,
 		svc.Signal,
 		connect.WithSchema(jobsMethods.ByName("Signal")),
 		connect.WithHandlerOptions(opts...),
 	)
-	jobsAcknowledgeHandler := connect.NewUnaryHandler(
+	jobsAcknowledgeHandler := connect.NewUnaryHandlerSimple(
 		JobsAcknowledgeProcedure,
 		svc.Acknowledge,
 		connect.WithSchema(jobsMethods.ByName("Acknowledge")),
 		connect.WithHandlerOptions(opts...),
 	)
-	jobsListHandler := connect.NewUnaryHandler(
+	jobsListHandler := connect.NewUnaryHandlerSimple(
 		JobsListProcedure,
 		svc.List,
 		connect.WithSchema(jobsMethods.ByName("List")),
@@ -242,26 +262,26 @@ func NewJobsHandler(svc JobsHandler, opts ...connect.HandlerOption) (string, htt
 // UnimplementedJobsHandler returns CodeUnimplemented from all methods.
 type UnimplementedJobsHandler struct{}
 
-func (UnimplementedJobsHandler) Start(context.Context, *connect.Request[jobpb.StartRequest]) (*connect.Response[jobpb.StartResponse], error) {
+func (UnimplementedJobsHandler) Start(context.Context, *jobpb.StartRequest) (*jobpb.StartResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.job.v1.Jobs.Start is not implemented"))
 }
 
-func (UnimplementedJobsHandler) Read(context.Context, *connect.Request[jobpb.ReadRequest], *connect.ServerStream[jobpb.ReadResponse]) error {
+func (UnimplementedJobsHandler) Read(context.Context, *jobpb.ReadRequest, *connect.ServerStream[jobpb.ReadResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("cubby.job.v1.Jobs.Read is not implemented"))
 }
 
-func (UnimplementedJobsHandler) WriteStdin(context.Context, *connect.Request[jobpb.WriteStdinRequest]) (*connect.Response[jobpb.WriteStdinResponse], error) {
+func (UnimplementedJobsHandler) WriteStdin(context.Context, *jobpb.WriteStdinRequest) (*jobpb.WriteStdinResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.job.v1.Jobs.WriteStdin is not implemented"))
 }
 
-func (UnimplementedJobsHandler) Signal(context.Context, *connect.Request[jobpb.SignalRequest]) (*connect.Response[jobpb.SignalResponse], error) {
+func (UnimplementedJobsHandler) Signal(context.Context, *jobpb.SignalRequest) (*jobpb.SignalResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.job.v1.Jobs.Signal is not implemented"))
 }
 
-func (UnimplementedJobsHandler) Acknowledge(context.Context, *connect.Request[jobpb.AcknowledgeRequest]) (*connect.Response[jobpb.AcknowledgeResponse], error) {
+func (UnimplementedJobsHandler) Acknowledge(context.Context, *jobpb.AcknowledgeRequest) (*jobpb.AcknowledgeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.job.v1.Jobs.Acknowledge is not implemented"))
 }
 
-func (UnimplementedJobsHandler) List(context.Context, *connect.Request[jobpb.ListRequest]) (*connect.Response[jobpb.ListResponse], error) {
+func (UnimplementedJobsHandler) List(context.Context, *jobpb.ListRequest) (*jobpb.ListResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.job.v1.Jobs.List is not implemented"))
 }

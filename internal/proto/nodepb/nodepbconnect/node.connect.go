@@ -82,19 +82,19 @@ const (
 
 // SandboxesClient is a client for the cubby.node.v1.Sandboxes service.
 type SandboxesClient interface {
-	Create(context.Context, *connect.Request[nodepb.CreateRequest]) (*connect.Response[nodepb.Record], error)
-	Connect(context.Context, *connect.Request[nodepb.ConnectRequest]) (*connect.Response[nodepb.ConnectResponse], error)
-	Pause(context.Context, *connect.Request[nodepb.PauseRequest]) (*connect.Response[emptypb.Empty], error)
-	DropMemory(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[emptypb.Empty], error)
-	End(context.Context, *connect.Request[nodepb.EndRequest]) (*connect.Response[emptypb.Empty], error)
-	Wake(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[nodepb.Record], error)
-	ResumeSuspended(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[emptypb.Empty], error)
-	Update(context.Context, *connect.Request[nodepb.UpdateRequest]) (*connect.Response[emptypb.Empty], error)
-	Diff(context.Context, *connect.Request[nodepb.DiffRequest]) (*connect.Response[nodepb.DiffResponse], error)
-	Metrics(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[nodepb.MetricsResponse], error)
-	Snapshot(context.Context, *connect.Request[nodepb.SnapshotRequest]) (*connect.Response[nodepb.SnapshotResponse], error)
-	Fork(context.Context, *connect.Request[nodepb.ForkRequest]) (*connect.Response[nodepb.ForkResponse], error)
-	Rollback(context.Context, *connect.Request[nodepb.RollbackRequest]) (*connect.Response[nodepb.Record], error)
+	Create(context.Context, *nodepb.CreateRequest) (*nodepb.Record, error)
+	Connect(context.Context, *nodepb.ConnectRequest) (*nodepb.ConnectResponse, error)
+	Pause(context.Context, *nodepb.PauseRequest) (*emptypb.Empty, error)
+	DropMemory(context.Context, *nodepb.SandboxRef) (*emptypb.Empty, error)
+	End(context.Context, *nodepb.EndRequest) (*emptypb.Empty, error)
+	Wake(context.Context, *nodepb.SandboxRef) (*nodepb.Record, error)
+	ResumeSuspended(context.Context, *nodepb.SandboxRef) (*emptypb.Empty, error)
+	Update(context.Context, *nodepb.UpdateRequest) (*emptypb.Empty, error)
+	Diff(context.Context, *nodepb.DiffRequest) (*nodepb.DiffResponse, error)
+	Metrics(context.Context, *nodepb.SandboxRef) (*nodepb.MetricsResponse, error)
+	Snapshot(context.Context, *nodepb.SnapshotRequest) (*nodepb.SnapshotResponse, error)
+	Fork(context.Context, *nodepb.ForkRequest) (*nodepb.ForkResponse, error)
+	Rollback(context.Context, *nodepb.RollbackRequest) (*nodepb.Record, error)
 }
 
 // NewSandboxesClient constructs a client for the cubby.node.v1.Sandboxes service. By default, it
@@ -217,85 +217,137 @@ type sandboxesClient struct {
 }
 
 // Create calls cubby.node.v1.Sandboxes.Create.
-func (c *sandboxesClient) Create(ctx context.Context, req *connect.Request[nodepb.CreateRequest]) (*connect.Response[nodepb.Record], error) {
-	return c.create.CallUnary(ctx, req)
+func (c *sandboxesClient) Create(ctx context.Context, req *nodepb.CreateRequest) (*nodepb.Record, error) {
+	response, err := c.create.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Connect calls cubby.node.v1.Sandboxes.Connect.
-func (c *sandboxesClient) Connect(ctx context.Context, req *connect.Request[nodepb.ConnectRequest]) (*connect.Response[nodepb.ConnectResponse], error) {
-	return c.connect.CallUnary(ctx, req)
+func (c *sandboxesClient) Connect(ctx context.Context, req *nodepb.ConnectRequest) (*nodepb.ConnectResponse, error) {
+	response, err := c.connect.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Pause calls cubby.node.v1.Sandboxes.Pause.
-func (c *sandboxesClient) Pause(ctx context.Context, req *connect.Request[nodepb.PauseRequest]) (*connect.Response[emptypb.Empty], error) {
-	return c.pause.CallUnary(ctx, req)
+func (c *sandboxesClient) Pause(ctx context.Context, req *nodepb.PauseRequest) (*emptypb.Empty, error) {
+	response, err := c.pause.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // DropMemory calls cubby.node.v1.Sandboxes.DropMemory.
-func (c *sandboxesClient) DropMemory(ctx context.Context, req *connect.Request[nodepb.SandboxRef]) (*connect.Response[emptypb.Empty], error) {
-	return c.dropMemory.CallUnary(ctx, req)
+func (c *sandboxesClient) DropMemory(ctx context.Context, req *nodepb.SandboxRef) (*emptypb.Empty, error) {
+	response, err := c.dropMemory.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // End calls cubby.node.v1.Sandboxes.End.
-func (c *sandboxesClient) End(ctx context.Context, req *connect.Request[nodepb.EndRequest]) (*connect.Response[emptypb.Empty], error) {
-	return c.end.CallUnary(ctx, req)
+func (c *sandboxesClient) End(ctx context.Context, req *nodepb.EndRequest) (*emptypb.Empty, error) {
+	response, err := c.end.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Wake calls cubby.node.v1.Sandboxes.Wake.
-func (c *sandboxesClient) Wake(ctx context.Context, req *connect.Request[nodepb.SandboxRef]) (*connect.Response[nodepb.Record], error) {
-	return c.wake.CallUnary(ctx, req)
+func (c *sandboxesClient) Wake(ctx context.Context, req *nodepb.SandboxRef) (*nodepb.Record, error) {
+	response, err := c.wake.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // ResumeSuspended calls cubby.node.v1.Sandboxes.ResumeSuspended.
-func (c *sandboxesClient) ResumeSuspended(ctx context.Context, req *connect.Request[nodepb.SandboxRef]) (*connect.Response[emptypb.Empty], error) {
-	return c.resumeSuspended.CallUnary(ctx, req)
+func (c *sandboxesClient) ResumeSuspended(ctx context.Context, req *nodepb.SandboxRef) (*emptypb.Empty, error) {
+	response, err := c.resumeSuspended.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Update calls cubby.node.v1.Sandboxes.Update.
-func (c *sandboxesClient) Update(ctx context.Context, req *connect.Request[nodepb.UpdateRequest]) (*connect.Response[emptypb.Empty], error) {
-	return c.update.CallUnary(ctx, req)
+func (c *sandboxesClient) Update(ctx context.Context, req *nodepb.UpdateRequest) (*emptypb.Empty, error) {
+	response, err := c.update.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Diff calls cubby.node.v1.Sandboxes.Diff.
-func (c *sandboxesClient) Diff(ctx context.Context, req *connect.Request[nodepb.DiffRequest]) (*connect.Response[nodepb.DiffResponse], error) {
-	return c.diff.CallUnary(ctx, req)
+func (c *sandboxesClient) Diff(ctx context.Context, req *nodepb.DiffRequest) (*nodepb.DiffResponse, error) {
+	response, err := c.diff.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Metrics calls cubby.node.v1.Sandboxes.Metrics.
-func (c *sandboxesClient) Metrics(ctx context.Context, req *connect.Request[nodepb.SandboxRef]) (*connect.Response[nodepb.MetricsResponse], error) {
-	return c.metrics.CallUnary(ctx, req)
+func (c *sandboxesClient) Metrics(ctx context.Context, req *nodepb.SandboxRef) (*nodepb.MetricsResponse, error) {
+	response, err := c.metrics.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Snapshot calls cubby.node.v1.Sandboxes.Snapshot.
-func (c *sandboxesClient) Snapshot(ctx context.Context, req *connect.Request[nodepb.SnapshotRequest]) (*connect.Response[nodepb.SnapshotResponse], error) {
-	return c.snapshot.CallUnary(ctx, req)
+func (c *sandboxesClient) Snapshot(ctx context.Context, req *nodepb.SnapshotRequest) (*nodepb.SnapshotResponse, error) {
+	response, err := c.snapshot.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Fork calls cubby.node.v1.Sandboxes.Fork.
-func (c *sandboxesClient) Fork(ctx context.Context, req *connect.Request[nodepb.ForkRequest]) (*connect.Response[nodepb.ForkResponse], error) {
-	return c.fork.CallUnary(ctx, req)
+func (c *sandboxesClient) Fork(ctx context.Context, req *nodepb.ForkRequest) (*nodepb.ForkResponse, error) {
+	response, err := c.fork.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Rollback calls cubby.node.v1.Sandboxes.Rollback.
-func (c *sandboxesClient) Rollback(ctx context.Context, req *connect.Request[nodepb.RollbackRequest]) (*connect.Response[nodepb.Record], error) {
-	return c.rollback.CallUnary(ctx, req)
+func (c *sandboxesClient) Rollback(ctx context.Context, req *nodepb.RollbackRequest) (*nodepb.Record, error) {
+	response, err := c.rollback.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // SandboxesHandler is an implementation of the cubby.node.v1.Sandboxes service.
 type SandboxesHandler interface {
-	Create(context.Context, *connect.Request[nodepb.CreateRequest]) (*connect.Response[nodepb.Record], error)
-	Connect(context.Context, *connect.Request[nodepb.ConnectRequest]) (*connect.Response[nodepb.ConnectResponse], error)
-	Pause(context.Context, *connect.Request[nodepb.PauseRequest]) (*connect.Response[emptypb.Empty], error)
-	DropMemory(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[emptypb.Empty], error)
-	End(context.Context, *connect.Request[nodepb.EndRequest]) (*connect.Response[emptypb.Empty], error)
-	Wake(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[nodepb.Record], error)
-	ResumeSuspended(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[emptypb.Empty], error)
-	Update(context.Context, *connect.Request[nodepb.UpdateRequest]) (*connect.Response[emptypb.Empty], error)
-	Diff(context.Context, *connect.Request[nodepb.DiffRequest]) (*connect.Response[nodepb.DiffResponse], error)
-	Metrics(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[nodepb.MetricsResponse], error)
-	Snapshot(context.Context, *connect.Request[nodepb.SnapshotRequest]) (*connect.Response[nodepb.SnapshotResponse], error)
-	Fork(context.Context, *connect.Request[nodepb.ForkRequest]) (*connect.Response[nodepb.ForkResponse], error)
-	Rollback(context.Context, *connect.Request[nodepb.RollbackRequest]) (*connect.Response[nodepb.Record], error)
+	Create(context.Context, *nodepb.CreateRequest) (*nodepb.Record, error)
+	Connect(context.Context, *nodepb.ConnectRequest) (*nodepb.ConnectResponse, error)
+	Pause(context.Context, *nodepb.PauseRequest) (*emptypb.Empty, error)
+	DropMemory(context.Context, *nodepb.SandboxRef) (*emptypb.Empty, error)
+	End(context.Context, *nodepb.EndRequest) (*emptypb.Empty, error)
+	Wake(context.Context, *nodepb.SandboxRef) (*nodepb.Record, error)
+	ResumeSuspended(context.Context, *nodepb.SandboxRef) (*emptypb.Empty, error)
+	Update(context.Context, *nodepb.UpdateRequest) (*emptypb.Empty, error)
+	Diff(context.Context, *nodepb.DiffRequest) (*nodepb.DiffResponse, error)
+	Metrics(context.Context, *nodepb.SandboxRef) (*nodepb.MetricsResponse, error)
+	Snapshot(context.Context, *nodepb.SnapshotRequest) (*nodepb.SnapshotResponse, error)
+	Fork(context.Context, *nodepb.ForkRequest) (*nodepb.ForkResponse, error)
+	Rollback(context.Context, *nodepb.RollbackRequest) (*nodepb.Record, error)
 }
 
 // NewSandboxesHandler builds an HTTP handler from the service implementation. It returns the path
@@ -305,89 +357,89 @@ type SandboxesHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewSandboxesHandler(svc SandboxesHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	sandboxesMethods := nodepb.File_cubby_node_v1_node_proto.Services().ByName("Sandboxes").Methods()
-	sandboxesCreateHandler := connect.NewUnaryHandler(
+	sandboxesCreateHandler := connect.NewUnaryHandlerSimple(
 		SandboxesCreateProcedure,
 		svc.Create,
 		connect.WithSchema(sandboxesMethods.ByName("Create")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesConnectHandler := connect.NewUnaryHandler(
+	sandboxesConnectHandler := connect.NewUnaryHandlerSimple(
 		SandboxesConnectProcedure,
 		svc.Connect,
 		connect.WithSchema(sandboxesMethods.ByName("Connect")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesPauseHandler := connect.NewUnaryHandler(
+	sandboxesPauseHandler := connect.NewUnaryHandlerSimple(
 		SandboxesPauseProcedure,
 		svc.Pause,
 		connect.WithSchema(sandboxesMethods.ByName("Pause")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesDropMemoryHandler := connect.NewUnaryHandler(
+	sandboxesDropMemoryHandler := connect.NewUnaryHandlerSimple(
 		SandboxesDropMemoryProcedure,
 		svc.DropMemory,
 		connect.WithSchema(sandboxesMethods.ByName("DropMemory")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesEndHandler := connect.NewUnaryHandler(
+	sandboxesEndHandler := connect.NewUnaryHandlerSimple(
 		SandboxesEndProcedure,
 		svc.End,
 		connect.WithSchema(sandboxesMethods.ByName("End")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesWakeHandler := connect.NewUnaryHandler(
+	sandboxesWakeHandler := connect.NewUnaryHandlerSimple(
 		SandboxesWakeProcedure,
 		svc.Wake,
 		connect.WithSchema(sandboxesMethods.ByName("Wake")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesResumeSuspendedHandler := connect.NewUnaryHandler(
+	sandboxesResumeSuspendedHandler := connect.NewUnaryHandlerSimple(
 		SandboxesResumeSuspendedProcedure,
 		svc.ResumeSuspended,
 		connect.WithSchema(sandboxesMethods.ByName("ResumeSuspended")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesUpdateHandler := connect.NewUnaryHandler(
+	sandboxesUpdateHandler := connect.NewUnaryHandlerSimple(
 		SandboxesUpdateProcedure,
 		svc.Update,
 		connect.WithSchema(sandboxesMethods.ByName("Update")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesDiffHandler := connect.NewUnaryHandler(
+	sandboxesDiffHandler := connect.NewUnaryHandlerSimple(
 		SandboxesDiffProcedure,
 		svc.Diff,
 		connect.WithSchema(sandboxesMethods.ByName("Diff")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesMetricsHandler := connect.NewUnaryHandler(
+	sandboxesMetricsHandler := connect.NewUnaryHandlerSimple(
 		SandboxesMetricsProcedure,
 		svc.Metrics,
 		connect.WithSchema(sandboxesMethods.ByName("Metrics")),
 		connect.WithIdempotency(connect.IdempotencyIdempotent),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesSnapshotHandler := connect.NewUnaryHandler(
+	sandboxesSnapshotHandler := connect.NewUnaryHandlerSimple(
 		SandboxesSnapshotProcedure,
 		svc.Snapshot,
 		connect.WithSchema(sandboxesMethods.ByName("Snapshot")),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesForkHandler := connect.NewUnaryHandler(
+	sandboxesForkHandler := connect.NewUnaryHandlerSimple(
 		SandboxesForkProcedure,
 		svc.Fork,
 		connect.WithSchema(sandboxesMethods.ByName("Fork")),
 		connect.WithHandlerOptions(opts...),
 	)
-	sandboxesRollbackHandler := connect.NewUnaryHandler(
+	sandboxesRollbackHandler := connect.NewUnaryHandlerSimple(
 		SandboxesRollbackProcedure,
 		svc.Rollback,
 		connect.WithSchema(sandboxesMethods.ByName("Rollback")),
@@ -430,62 +482,62 @@ func NewSandboxesHandler(svc SandboxesHandler, opts ...connect.HandlerOption) (s
 // UnimplementedSandboxesHandler returns CodeUnimplemented from all methods.
 type UnimplementedSandboxesHandler struct{}
 
-func (UnimplementedSandboxesHandler) Create(context.Context, *connect.Request[nodepb.CreateRequest]) (*connect.Response[nodepb.Record], error) {
+func (UnimplementedSandboxesHandler) Create(context.Context, *nodepb.CreateRequest) (*nodepb.Record, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Create is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Connect(context.Context, *connect.Request[nodepb.ConnectRequest]) (*connect.Response[nodepb.ConnectResponse], error) {
+func (UnimplementedSandboxesHandler) Connect(context.Context, *nodepb.ConnectRequest) (*nodepb.ConnectResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Connect is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Pause(context.Context, *connect.Request[nodepb.PauseRequest]) (*connect.Response[emptypb.Empty], error) {
+func (UnimplementedSandboxesHandler) Pause(context.Context, *nodepb.PauseRequest) (*emptypb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Pause is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) DropMemory(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[emptypb.Empty], error) {
+func (UnimplementedSandboxesHandler) DropMemory(context.Context, *nodepb.SandboxRef) (*emptypb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.DropMemory is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) End(context.Context, *connect.Request[nodepb.EndRequest]) (*connect.Response[emptypb.Empty], error) {
+func (UnimplementedSandboxesHandler) End(context.Context, *nodepb.EndRequest) (*emptypb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.End is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Wake(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[nodepb.Record], error) {
+func (UnimplementedSandboxesHandler) Wake(context.Context, *nodepb.SandboxRef) (*nodepb.Record, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Wake is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) ResumeSuspended(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[emptypb.Empty], error) {
+func (UnimplementedSandboxesHandler) ResumeSuspended(context.Context, *nodepb.SandboxRef) (*emptypb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.ResumeSuspended is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Update(context.Context, *connect.Request[nodepb.UpdateRequest]) (*connect.Response[emptypb.Empty], error) {
+func (UnimplementedSandboxesHandler) Update(context.Context, *nodepb.UpdateRequest) (*emptypb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Update is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Diff(context.Context, *connect.Request[nodepb.DiffRequest]) (*connect.Response[nodepb.DiffResponse], error) {
+func (UnimplementedSandboxesHandler) Diff(context.Context, *nodepb.DiffRequest) (*nodepb.DiffResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Diff is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Metrics(context.Context, *connect.Request[nodepb.SandboxRef]) (*connect.Response[nodepb.MetricsResponse], error) {
+func (UnimplementedSandboxesHandler) Metrics(context.Context, *nodepb.SandboxRef) (*nodepb.MetricsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Metrics is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Snapshot(context.Context, *connect.Request[nodepb.SnapshotRequest]) (*connect.Response[nodepb.SnapshotResponse], error) {
+func (UnimplementedSandboxesHandler) Snapshot(context.Context, *nodepb.SnapshotRequest) (*nodepb.SnapshotResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Snapshot is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Fork(context.Context, *connect.Request[nodepb.ForkRequest]) (*connect.Response[nodepb.ForkResponse], error) {
+func (UnimplementedSandboxesHandler) Fork(context.Context, *nodepb.ForkRequest) (*nodepb.ForkResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Fork is not implemented"))
 }
 
-func (UnimplementedSandboxesHandler) Rollback(context.Context, *connect.Request[nodepb.RollbackRequest]) (*connect.Response[nodepb.Record], error) {
+func (UnimplementedSandboxesHandler) Rollback(context.Context, *nodepb.RollbackRequest) (*nodepb.Record, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Sandboxes.Rollback is not implemented"))
 }
 
 // LeadersClient is a client for the cubby.node.v1.Leaders service.
 type LeadersClient interface {
 	// Lead asks a node to become the leader of a project that has none.
-	Lead(context.Context, *connect.Request[nodepb.LeadRequest]) (*connect.Response[emptypb.Empty], error)
+	Lead(context.Context, *nodepb.LeadRequest) (*emptypb.Empty, error)
 }
 
 // NewLeadersClient constructs a client for the cubby.node.v1.Leaders service. By default, it uses
@@ -515,14 +567,18 @@ type leadersClient struct {
 }
 
 // Lead calls cubby.node.v1.Leaders.Lead.
-func (c *leadersClient) Lead(ctx context.Context, req *connect.Request[nodepb.LeadRequest]) (*connect.Response[emptypb.Empty], error) {
-	return c.lead.CallUnary(ctx, req)
+func (c *leadersClient) Lead(ctx context.Context, req *nodepb.LeadRequest) (*emptypb.Empty, error) {
+	response, err := c.lead.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // LeadersHandler is an implementation of the cubby.node.v1.Leaders service.
 type LeadersHandler interface {
 	// Lead asks a node to become the leader of a project that has none.
-	Lead(context.Context, *connect.Request[nodepb.LeadRequest]) (*connect.Response[emptypb.Empty], error)
+	Lead(context.Context, *nodepb.LeadRequest) (*emptypb.Empty, error)
 }
 
 // NewLeadersHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -532,7 +588,7 @@ type LeadersHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewLeadersHandler(svc LeadersHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	leadersMethods := nodepb.File_cubby_node_v1_node_proto.Services().ByName("Leaders").Methods()
-	leadersLeadHandler := connect.NewUnaryHandler(
+	leadersLeadHandler := connect.NewUnaryHandlerSimple(
 		LeadersLeadProcedure,
 		svc.Lead,
 		connect.WithSchema(leadersMethods.ByName("Lead")),
@@ -552,14 +608,14 @@ func NewLeadersHandler(svc LeadersHandler, opts ...connect.HandlerOption) (strin
 // UnimplementedLeadersHandler returns CodeUnimplemented from all methods.
 type UnimplementedLeadersHandler struct{}
 
-func (UnimplementedLeadersHandler) Lead(context.Context, *connect.Request[nodepb.LeadRequest]) (*connect.Response[emptypb.Empty], error) {
+func (UnimplementedLeadersHandler) Lead(context.Context, *nodepb.LeadRequest) (*emptypb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Leaders.Lead is not implemented"))
 }
 
 // VolumesClient is a client for the cubby.node.v1.Volumes service.
 type VolumesClient interface {
 	// Offload has a node move a volume that it is not using to the bucket.
-	Offload(context.Context, *connect.Request[nodepb.OffloadRequest]) (*connect.Response[emptypb.Empty], error)
+	Offload(context.Context, *nodepb.OffloadRequest) (*emptypb.Empty, error)
 }
 
 // NewVolumesClient constructs a client for the cubby.node.v1.Volumes service. By default, it uses
@@ -589,14 +645,18 @@ type volumesClient struct {
 }
 
 // Offload calls cubby.node.v1.Volumes.Offload.
-func (c *volumesClient) Offload(ctx context.Context, req *connect.Request[nodepb.OffloadRequest]) (*connect.Response[emptypb.Empty], error) {
-	return c.offload.CallUnary(ctx, req)
+func (c *volumesClient) Offload(ctx context.Context, req *nodepb.OffloadRequest) (*emptypb.Empty, error) {
+	response, err := c.offload.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // VolumesHandler is an implementation of the cubby.node.v1.Volumes service.
 type VolumesHandler interface {
 	// Offload has a node move a volume that it is not using to the bucket.
-	Offload(context.Context, *connect.Request[nodepb.OffloadRequest]) (*connect.Response[emptypb.Empty], error)
+	Offload(context.Context, *nodepb.OffloadRequest) (*emptypb.Empty, error)
 }
 
 // NewVolumesHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -606,7 +666,7 @@ type VolumesHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewVolumesHandler(svc VolumesHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	volumesMethods := nodepb.File_cubby_node_v1_node_proto.Services().ByName("Volumes").Methods()
-	volumesOffloadHandler := connect.NewUnaryHandler(
+	volumesOffloadHandler := connect.NewUnaryHandlerSimple(
 		VolumesOffloadProcedure,
 		svc.Offload,
 		connect.WithSchema(volumesMethods.ByName("Offload")),
@@ -626,14 +686,14 @@ func NewVolumesHandler(svc VolumesHandler, opts ...connect.HandlerOption) (strin
 // UnimplementedVolumesHandler returns CodeUnimplemented from all methods.
 type UnimplementedVolumesHandler struct{}
 
-func (UnimplementedVolumesHandler) Offload(context.Context, *connect.Request[nodepb.OffloadRequest]) (*connect.Response[emptypb.Empty], error) {
+func (UnimplementedVolumesHandler) Offload(context.Context, *nodepb.OffloadRequest) (*emptypb.Empty, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Volumes.Offload is not implemented"))
 }
 
 // VerifierClient is a client for the cubby.node.v1.Verifier service.
 type VerifierClient interface {
 	// Verify checks what is on a node's disk. The response holds the public API's Verification.
-	Verify(context.Context, *connect.Request[emptypb.Empty]) (*connect.Response[nodepb.Record], error)
+	Verify(context.Context, *emptypb.Empty) (*nodepb.Record, error)
 }
 
 // NewVerifierClient constructs a client for the cubby.node.v1.Verifier service. By default, it uses
@@ -663,14 +723,18 @@ type verifierClient struct {
 }
 
 // Verify calls cubby.node.v1.Verifier.Verify.
-func (c *verifierClient) Verify(ctx context.Context, req *connect.Request[emptypb.Empty]) (*connect.Response[nodepb.Record], error) {
-	return c.verify.CallUnary(ctx, req)
+func (c *verifierClient) Verify(ctx context.Context, req *emptypb.Empty) (*nodepb.Record, error) {
+	response, err := c.verify.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // VerifierHandler is an implementation of the cubby.node.v1.Verifier service.
 type VerifierHandler interface {
 	// Verify checks what is on a node's disk. The response holds the public API's Verification.
-	Verify(context.Context, *connect.Request[emptypb.Empty]) (*connect.Response[nodepb.Record], error)
+	Verify(context.Context, *emptypb.Empty) (*nodepb.Record, error)
 }
 
 // NewVerifierHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -680,7 +744,7 @@ type VerifierHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewVerifierHandler(svc VerifierHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	verifierMethods := nodepb.File_cubby_node_v1_node_proto.Services().ByName("Verifier").Methods()
-	verifierVerifyHandler := connect.NewUnaryHandler(
+	verifierVerifyHandler := connect.NewUnaryHandlerSimple(
 		VerifierVerifyProcedure,
 		svc.Verify,
 		connect.WithSchema(verifierMethods.ByName("Verify")),
@@ -700,6 +764,6 @@ func NewVerifierHandler(svc VerifierHandler, opts ...connect.HandlerOption) (str
 // UnimplementedVerifierHandler returns CodeUnimplemented from all methods.
 type UnimplementedVerifierHandler struct{}
 
-func (UnimplementedVerifierHandler) Verify(context.Context, *connect.Request[emptypb.Empty]) (*connect.Response[nodepb.Record], error) {
+func (UnimplementedVerifierHandler) Verify(context.Context, *emptypb.Empty) (*nodepb.Record, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("cubby.node.v1.Verifier.Verify is not implemented"))
 }

@@ -56,16 +56,16 @@ const (
 // ProcessClient is a client for the process.Process service.
 type ProcessClient interface {
 	// Start runs a command. It outlives the stream, but not Connect-Timeout-Ms.
-	Start(context.Context, *connect.Request[processpb.StartRequest]) (*connect.ServerStreamForClient[processpb.StartResponse], error)
+	Start(context.Context, *processpb.StartRequest) (*connect.ServerStreamForClient[processpb.StartResponse], error)
 	// Connect follows a command from now on; earlier output is not replayed.
-	Connect(context.Context, *connect.Request[processpb.ConnectRequest]) (*connect.ServerStreamForClient[processpb.ConnectResponse], error)
-	List(context.Context, *connect.Request[processpb.ListRequest]) (*connect.Response[processpb.ListResponse], error)
+	Connect(context.Context, *processpb.ConnectRequest) (*connect.ServerStreamForClient[processpb.ConnectResponse], error)
+	List(context.Context, *processpb.ListRequest) (*processpb.ListResponse, error)
 	// Update resizes a terminal.
-	Update(context.Context, *connect.Request[processpb.UpdateRequest]) (*connect.Response[processpb.UpdateResponse], error)
-	SendInput(context.Context, *connect.Request[processpb.SendInputRequest]) (*connect.Response[processpb.SendInputResponse], error)
-	StreamInput(context.Context) *connect.ClientStreamForClient[processpb.StreamInputRequest, processpb.StreamInputResponse]
-	SendSignal(context.Context, *connect.Request[processpb.SendSignalRequest]) (*connect.Response[processpb.SendSignalResponse], error)
-	CloseStdin(context.Context, *connect.Request[processpb.CloseStdinRequest]) (*connect.Response[processpb.CloseStdinResponse], error)
+	Update(context.Context, *processpb.UpdateRequest) (*processpb.UpdateResponse, error)
+	SendInput(context.Context, *processpb.SendInputRequest) (*processpb.SendInputResponse, error)
+	StreamInput(context.Context) (*connect.ClientStreamForClientSimple[processpb.StreamInputRequest, processpb.StreamInputResponse], error)
+	SendSignal(context.Context, *processpb.SendSignalRequest) (*processpb.SendSignalResponse, error)
+	CloseStdin(context.Context, *processpb.CloseStdinRequest) (*processpb.CloseStdinResponse, error)
 }
 
 // NewProcessClient constructs a client for the process.Process service. By default, it uses the
@@ -143,58 +143,78 @@ type processClient struct {
 }
 
 // Start calls process.Process.Start.
-func (c *processClient) Start(ctx context.Context, req *connect.Request[processpb.StartRequest]) (*connect.ServerStreamForClient[processpb.StartResponse], error) {
-	return c.start.CallServerStream(ctx, req)
+func (c *processClient) Start(ctx context.Context, req *processpb.StartRequest) (*connect.ServerStreamForClient[processpb.StartResponse], error) {
+	return c.start.CallServerStream(ctx, connect.NewRequest(req))
 }
 
 // Connect calls process.Process.Connect.
-func (c *processClient) Connect(ctx context.Context, req *connect.Request[processpb.ConnectRequest]) (*connect.ServerStreamForClient[processpb.ConnectResponse], error) {
-	return c.connect.CallServerStream(ctx, req)
+func (c *processClient) Connect(ctx context.Context, req *processpb.ConnectRequest) (*connect.ServerStreamForClient[processpb.ConnectResponse], error) {
+	return c.connect.CallServerStream(ctx, connect.NewRequest(req))
 }
 
 // List calls process.Process.List.
-func (c *processClient) List(ctx context.Context, req *connect.Request[processpb.ListRequest]) (*connect.Response[processpb.ListResponse], error) {
-	return c.list.CallUnary(ctx, req)
+func (c *processClient) List(ctx context.Context, req *processpb.ListRequest) (*processpb.ListResponse, error) {
+	response, err := c.list.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // Update calls process.Process.Update.
-func (c *processClient) Update(ctx context.Context, req *connect.Request[processpb.UpdateRequest]) (*connect.Response[processpb.UpdateResponse], error) {
-	return c.update.CallUnary(ctx, req)
+func (c *processClient) Update(ctx context.Context, req *processpb.UpdateRequest) (*processpb.UpdateResponse, error) {
+	response, err := c.update.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // SendInput calls process.Process.SendInput.
-func (c *processClient) SendInput(ctx context.Context, req *connect.Request[processpb.SendInputRequest]) (*connect.Response[processpb.SendInputResponse], error) {
-	return c.sendInput.CallUnary(ctx, req)
+func (c *processClient) SendInput(ctx context.Context, req *processpb.SendInputRequest) (*processpb.SendInputResponse, error) {
+	response, err := c.sendInput.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // StreamInput calls process.Process.StreamInput.
-func (c *processClient) StreamInput(ctx context.Context) *connect.ClientStreamForClient[processpb.StreamInputRequest, processpb.StreamInputResponse] {
-	return c.streamInput.CallClientStream(ctx)
+func (c *processClient) StreamInput(ctx context.Context) (*connect.ClientStreamForClientSimple[processpb.StreamInputRequest, processpb.StreamInputResponse], error) {
+	return c.streamInput.CallClientStreamSimple(ctx)
 }
 
 // SendSignal calls process.Process.SendSignal.
-func (c *processClient) SendSignal(ctx context.Context, req *connect.Request[processpb.SendSignalRequest]) (*connect.Response[processpb.SendSignalResponse], error) {
-	return c.sendSignal.CallUnary(ctx, req)
+func (c *processClient) SendSignal(ctx context.Context, req *processpb.SendSignalRequest) (*processpb.SendSignalResponse, error) {
+	response, err := c.sendSignal.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // CloseStdin calls process.Process.CloseStdin.
-func (c *processClient) CloseStdin(ctx context.Context, req *connect.Request[processpb.CloseStdinRequest]) (*connect.Response[processpb.CloseStdinResponse], error) {
-	return c.closeStdin.CallUnary(ctx, req)
+func (c *processClient) CloseStdin(ctx context.Context, req *processpb.CloseStdinRequest) (*processpb.CloseStdinResponse, error) {
+	response, err := c.closeStdin.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // ProcessHandler is an implementation of the process.Process service.
 type ProcessHandler interface {
 	// Start runs a command. It outlives the stream, but not Connect-Timeout-Ms.
-	Start(context.Context, *connect.Request[processpb.StartRequest], *connect.ServerStream[processpb.StartResponse]) error
+	Start(context.Context, *processpb.StartRequest, *connect.ServerStream[processpb.StartResponse]) error
 	// Connect follows a command from now on; earlier output is not replayed.
-	Connect(context.Context, *connect.Request[processpb.ConnectRequest], *connect.ServerStream[processpb.ConnectResponse]) error
-	List(context.Context, *connect.Request[processpb.ListRequest]) (*connect.Response[processpb.ListResponse], error)
+	Connect(context.Context, *processpb.ConnectRequest, *connect.ServerStream[processpb.ConnectResponse]) error
+	List(context.Context, *processpb.ListRequest) (*processpb.ListResponse, error)
 	// Update resizes a terminal.
-	Update(context.Context, *connect.Request[processpb.UpdateRequest]) (*connect.Response[processpb.UpdateResponse], error)
-	SendInput(context.Context, *connect.Request[processpb.SendInputRequest]) (*connect.Response[processpb.SendInputResponse], error)
-	StreamInput(context.Context, *connect.ClientStream[processpb.StreamInputRequest]) (*connect.Response[processpb.StreamInputResponse], error)
-	SendSignal(context.Context, *connect.Request[processpb.SendSignalRequest]) (*connect.Response[processpb.SendSignalResponse], error)
-	CloseStdin(context.Context, *connect.Request[processpb.CloseStdinRequest]) (*connect.Response[processpb.CloseStdinResponse], error)
+	Update(context.Context, *processpb.UpdateRequest) (*processpb.UpdateResponse, error)
+	SendInput(context.Context, *processpb.SendInputRequest) (*processpb.SendInputResponse, error)
+	StreamInput(context.Context, *connect.ClientStream[processpb.StreamInputRequest]) (*processpb.StreamInputResponse, error)
+	SendSignal(context.Context, *processpb.SendSignalRequest) (*processpb.SendSignalResponse, error)
+	CloseStdin(context.Context, *processpb.CloseStdinRequest) (*processpb.CloseStdinResponse, error)
 }
 
 // NewProcessHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -204,49 +224,49 @@ type ProcessHandler interface {
 // and JSON codecs. They also support gzip compression.
 func NewProcessHandler(svc ProcessHandler, opts ...connect.HandlerOption) (string, http.Handler) {
 	processMethods := processpb.File_process_process_proto.Services().ByName("Process").Methods()
-	processStartHandler := connect.NewServerStreamHandler(
+	processStartHandler := connect.NewServerStreamHandlerSimple(
 		ProcessStartProcedure,
 		svc.Start,
 		connect.WithSchema(processMethods.ByName("Start")),
 		connect.WithHandlerOptions(opts...),
 	)
-	processConnectHandler := connect.NewServerStreamHandler(
+	processConnectHandler := connect.NewServerStreamHandlerSimple(
 		ProcessConnectProcedure,
 		svc.Connect,
 		connect.WithSchema(processMethods.ByName("Connect")),
 		connect.WithHandlerOptions(opts...),
 	)
-	processListHandler := connect.NewUnaryHandler(
+	processListHandler := connect.NewUnaryHandlerSimple(
 		ProcessListProcedure,
 		svc.List,
 		connect.WithSchema(processMethods.ByName("List")),
 		connect.WithHandlerOptions(opts...),
 	)
-	processUpdateHandler := connect.NewUnaryHandler(
+	processUpdateHandler := connect.NewUnaryHandlerSimple(
 		ProcessUpdateProcedure,
 		svc.Update,
 		connect.WithSchema(processMethods.ByName("Update")),
 		connect.WithHandlerOptions(opts...),
 	)
-	processSendInputHandler := connect.NewUnaryHandler(
+	processSendInputHandler := connect.NewUnaryHandlerSimple(
 		ProcessSendInputProcedure,
 		svc.SendInput,
 		connect.WithSchema(processMethods.ByName("SendInput")),
 		connect.WithHandlerOptions(opts...),
 	)
-	processStreamInputHandler := connect.NewClientStreamHandler(
+	processStreamInputHandler := connect.NewClientStreamHandlerSimple(
 		ProcessStreamInputProcedure,
 		svc.StreamInput,
 		connect.WithSchema(processMethods.ByName("StreamInput")),
 		connect.WithHandlerOptions(opts...),
 	)
-	processSendSignalHandler := connect.NewUnaryHandler(
+	processSendSignalHandler := connect.NewUnaryHandlerSimple(
 		ProcessSendSignalProcedure,
 		svc.SendSignal,
 		connect.WithSchema(processMethods.ByName("SendSignal")),
 		connect.WithHandlerOptions(opts...),
 	)
-	processCloseStdinHandler := connect.NewUnaryHandler(
+	processCloseStdinHandler := connect.NewUnaryHandlerSimple(
 		ProcessCloseStdinProcedure,
 		svc.CloseStdin,
 		connect.WithSchema(processMethods.ByName("CloseStdin")),
@@ -279,34 +299,34 @@ func NewProcessHandler(svc ProcessHandler, opts ...connect.HandlerOption) (strin
 // UnimplementedProcessHandler returns CodeUnimplemented from all methods.
 type UnimplementedProcessHandler struct{}
 
-func (UnimplementedProcessHandler) Start(context.Context, *connect.Request[processpb.StartRequest], *connect.ServerStream[processpb.StartResponse]) error {
+func (UnimplementedProcessHandler) Start(context.Context, *processpb.StartRequest, *connect.ServerStream[processpb.StartResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("process.Process.Start is not implemented"))
 }
 
-func (UnimplementedProcessHandler) Connect(context.Context, *connect.Request[processpb.ConnectRequest], *connect.ServerStream[processpb.ConnectResponse]) error {
+func (UnimplementedProcessHandler) Connect(context.Context, *processpb.ConnectRequest, *connect.ServerStream[processpb.ConnectResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("process.Process.Connect is not implemented"))
 }
 
-func (UnimplementedProcessHandler) List(context.Context, *connect.Request[processpb.ListRequest]) (*connect.Response[processpb.ListResponse], error) {
+func (UnimplementedProcessHandler) List(context.Context, *processpb.ListRequest) (*processpb.ListResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("process.Process.List is not implemented"))
 }
 
-func (UnimplementedProcessHandler) Update(context.Context, *connect.Request[processpb.UpdateRequest]) (*connect.Response[processpb.UpdateResponse], error) {
+func (UnimplementedProcessHandler) Update(context.Context, *processpb.UpdateRequest) (*processpb.UpdateResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("process.Process.Update is not implemented"))
 }
 
-func (UnimplementedProcessHandler) SendInput(context.Context, *connect.Request[processpb.SendInputRequest]) (*connect.Response[processpb.SendInputResponse], error) {
+func (UnimplementedProcessHandler) SendInput(context.Context, *processpb.SendInputRequest) (*processpb.SendInputResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("process.Process.SendInput is not implemented"))
 }
 
-func (UnimplementedProcessHandler) StreamInput(context.Context, *connect.ClientStream[processpb.StreamInputRequest]) (*connect.Response[processpb.StreamInputResponse], error) {
+func (UnimplementedProcessHandler) StreamInput(context.Context, *connect.ClientStream[processpb.StreamInputRequest]) (*processpb.StreamInputResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("process.Process.StreamInput is not implemented"))
 }
 
-func (UnimplementedProcessHandler) SendSignal(context.Context, *connect.Request[processpb.SendSignalRequest]) (*connect.Response[processpb.SendSignalResponse], error) {
+func (UnimplementedProcessHandler) SendSignal(context.Context, *processpb.SendSignalRequest) (*processpb.SendSignalResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("process.Process.SendSignal is not implemented"))
 }
 
-func (UnimplementedProcessHandler) CloseStdin(context.Context, *connect.Request[processpb.CloseStdinRequest]) (*connect.Response[processpb.CloseStdinResponse], error) {
+func (UnimplementedProcessHandler) CloseStdin(context.Context, *processpb.CloseStdinRequest) (*processpb.CloseStdinResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("process.Process.CloseStdin is not implemented"))
 }

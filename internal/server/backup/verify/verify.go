@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"cubby/internal/cluster"
@@ -47,9 +46,9 @@ func New(stack *lifecycle.Stack, templates *template.Service, tasks *task.Servic
 }
 
 // Verify checks this node's disk for another node.
-func (c *Checker) Verify(ctx context.Context, _ *connect.Request[emptypb.Empty]) (*connect.Response[nodepb.Record], error) {
+func (c *Checker) Verify(ctx context.Context, _ *emptypb.Empty) (*nodepb.Record, error) {
 	found, err := c.checkLocal(ctx, false)
-	return connect.NewResponse(cluster.EncodeRecord(found)), err
+	return cluster.EncodeRecord(found), err
 }
 
 // All checks everything, on every node.
@@ -76,9 +75,9 @@ func (c *Checker) All(ctx context.Context) (rest.Verification, error) {
 
 func (c *Checker) checkNode(ctx context.Context, node string) []rest.Finding {
 	var part rest.Verification
-	response, err := c.peers.Verify(cluster.To(ctx, node), connect.NewRequest(new(emptypb.Empty)))
+	response, err := c.peers.Verify(cluster.To(ctx, node), new(emptypb.Empty))
 	if err == nil {
-		part, err = cluster.DecodeRecord[rest.Verification](response.Msg)
+		part, err = cluster.DecodeRecord[rest.Verification](response)
 	}
 	if err != nil {
 		return []rest.Finding{
