@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,8 +37,12 @@ func unpackBootFiles(modules, dir string) error {
 		return err
 	}
 	for _, name := range []string{vmlayout.KernelFile, vmlayout.RamdiskFile} {
-		content, err := fs.ReadFile(files, name[1:])
-		if err != nil {
+		node := files.Find(name)
+		if !node.IsRegular() {
+			return fmt.Errorf("%s has no file %s", modules, name)
+		}
+		content := make([]byte, node.Size())
+		if _, err := io.ReadFull(node.Reader(), content); err != nil {
 			return err
 		}
 		if err := errors.Join(durable.WriteFile(dir+name, content), os.Chmod(dir+name, 0o644)); err != nil {

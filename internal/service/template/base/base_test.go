@@ -3,7 +3,7 @@ package base
 import (
 	"bytes"
 	"errors"
-	"io/fs"
+	"io"
 	"reflect"
 	"strings"
 	"testing"
@@ -65,8 +65,8 @@ func TestBuildFromAnOCIImage(t *testing.T) {
 		"etc/resolv.conf":     ".1\n",
 		"root/.profile":       "export A=1\n",
 	} {
-		if content, err := fs.ReadFile(built.Files, name); err != nil || !strings.HasSuffix(string(content), ending) {
-			t.Errorf("%s holds %q: %v", name, content, err)
+		if got, err := io.ReadAll(built.Files.Find(name).Reader()); err != nil || !strings.HasSuffix(string(got), ending) {
+			t.Errorf("%s holds %q: %v", name, got, err)
 		}
 	}
 	for _, name := range []string{

@@ -95,16 +95,14 @@ func (c copier) copy(uploaded *tree.Tree, source, destination string, intoFolder
 
 // findSource finds what a source names or, for a pattern, the folder of its fixed part.
 func findSource(uploaded *tree.Tree, source string) (*tree.Node, string) {
-	name := cmp.Or(path.Clean("/" + source)[1:], ".")
-	about, err := uploaded.Lstat(name)
-	if wild := strings.IndexAny(name, "*?[{"); err != nil && wild >= 0 {
+	name := path.Clean("/" + source)
+	if wild := strings.IndexAny(name, "*?[{"); wild >= 0 && uploaded.Entry(name) == nil {
 		name = path.Dir(name[:wild+1])
-		about, err = uploaded.Lstat(name)
 	}
-	if err != nil {
-		return nil, ""
+	if name == "/" {
+		return uploaded.Root, name
 	}
-	return about.Sys().(*tree.Node), name
+	return uploaded.Entry(name), name
 }
 
 // place merges folders into those that exist, which keep their owners and modes.

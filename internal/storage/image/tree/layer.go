@@ -94,7 +94,7 @@ func (t *Tree) place(ctx context.Context, entries []entry) error {
 		}
 		node := member.node
 		if member.link != "" && !devices[member.link] {
-			if node = t.child(member.link); node == nil || node.IsDir() {
+			if node = t.Entry(member.link); node == nil || node.IsDir() {
 				return fmt.Errorf("%.200q is a hard link to %.200q, which is no file", member.name, member.link)
 			}
 		}

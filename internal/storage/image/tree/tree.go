@@ -147,8 +147,8 @@ func (t *Tree) Find(name string) *Node {
 	return node
 }
 
-// child is like Find, but does not follow a link at the end of name.
-func (t *Tree) child(name string) *Node {
+// Entry is like Find, but does not follow a link at the end of name. The root is no entry.
+func (t *Tree) Entry(name string) *Node {
 	dir, base := path.Split(name)
 	return t.Find(dir).Child(base)
 }

@@ -6,11 +6,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -126,23 +124,21 @@ func TestSkimCountsEntries(t *testing.T) {
 func TestFilesAreReadByName(t *testing.T) {
 	files := treeOf(t, File("usr/bin/sh", "shell"), File("usr/empty", ""), Dir("tmp"), Symlink("sh", "/usr/../usr/bin/sh"))
 	for name, want := range map[string]string{"usr/bin/sh": "shell", "usr/empty": "", "sh": "shell"} {
-		if got, err := fs.ReadFile(files, name); err != nil || string(got) != want {
+		node := files.Find(name)
+		if got, err := io.ReadAll(node.Reader()); !node.IsRegular() || err != nil || string(got) != want {
 			t.Errorf("%s holds %q, %v", name, got, err)
 		}
 	}
-	for name, want := range map[string]error{"tmp": syscall.EISDIR, "absent": fs.ErrNotExist, "/sh": fs.ErrInvalid} {
-		if _, err := fs.ReadFile(files, name); !errors.Is(err, want) {
-			t.Errorf("reading %s gave %v, want %v", name, err, want)
+	for _, name := range []string{"tmp", "absent"} {
+		if files.Find(name).IsRegular() {
+			t.Errorf("%s is a regular file", name)
 		}
 	}
-	for name, want := range map[string]*tree.Node{".": files.Root, "sh": files.Root.Child("sh"), "tmp": files.Find("tmp")} {
-		if about, err := files.Lstat(name); err != nil || about.Sys() != want {
-			t.Errorf("%s is %v, %v", name, about, err)
-		}
-	}
-	for name, want := range map[string]error{"sh/absent": fs.ErrNotExist, "/sh": fs.ErrInvalid} {
-		if _, err := files.Lstat(name); !errors.Is(err, want) {
-			t.Errorf("describing %s gave %v, want %v", name, err, want)
+	for name, want := range map[string]*tree.Node{
+		"/": nil, "sh": files.Root.Child("sh"), "/tmp": files.Find("tmp"), "sh/absent": nil,
+	} {
+		if got := files.Entry(name); got != want {
+			t.Errorf("the entry %s is %v, want %v", name, got, want)
 		}
 	}
 }
