@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/service/task"
@@ -69,7 +68,7 @@ func restartRetention(ctx context.Context, database string, ids []string) (err e
 	for i := 0; err == nil && i < len(ids); i++ {
 		var record model.Sandbox
 		if record, err = records.Sandbox(ctx, ids[i]); err == nil && record.Settings.Retention != 0 {
-			record.EndAt = time.Now().UTC().Truncate(time.Microsecond)
+			record.EndAt = model.Now()
 			err = records.UpdateSandbox(ctx, record)
 		}
 	}

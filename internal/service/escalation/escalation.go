@@ -149,9 +149,6 @@ func step(e model.Escalation, to model.EscalationStatus, by, note string) model.
 	if to != model.EscalationPending && to != model.EscalationGranted {
 		e.ExpiresAt = time.Time{}
 	}
-	e.Status, e.Steps = to, append(slices.Clip(e.Steps), model.EscalationStep{At: now(), Status: to, By: by, Note: note})
+	e.Status, e.Steps = to, append(slices.Clip(e.Steps), model.EscalationStep{At: model.Now(), Status: to, By: by, Note: note})
 	return e
 }
-
-// now has the database's precision.
-func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }

@@ -20,7 +20,7 @@ const (
 
 // reconcile ends an escalation whose time is up, or whose sandbox is gone.
 func (s *Service) reconcile(ctx context.Context, e model.Escalation) (model.Escalation, error) {
-	due := !now().Before(e.ExpiresAt)
+	due := !model.Now().Before(e.ExpiresAt)
 	switch {
 	case e.Status == model.EscalationPending && due:
 		return s.finish(ctx, e, model.EscalationExpired, byServer, "Nobody decided in time")
@@ -47,7 +47,7 @@ func (s *Service) sweep() {
 				err = s.eachOpen(ctx, s.reconcile)
 			}
 		case <-pruning:
-			err = s.Store.PruneEscalations(ctx, now().Add(-historyRetention))
+			err = s.Store.PruneEscalations(ctx, model.Now().Add(-historyRetention))
 		case <-ctx.Done():
 			return
 		}

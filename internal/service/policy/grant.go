@@ -39,5 +39,5 @@ func (s *Service) admitGrant(ctx context.Context, requester project.Caller, e mo
 
 // endAfter returns the time that lies lifetime from now, or the trust's own end if that is earlier.
 func endAfter(trust model.Trust, lifetime time.Duration) time.Time {
-	return trust.Bound(time.Now().UTC().Truncate(time.Microsecond).Add(lifetime))
+	return trust.Bound(model.Now().Add(lifetime))
 }

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"net/http"
 	"strings"
-	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/storage/db"
@@ -37,7 +36,7 @@ func (k *Keys) SetAdminKey(ctx context.Context, key string) error {
 
 // Create makes a key. This is the only time that its text is known.
 func (k *Keys) Create(ctx context.Context, key model.Key) (created model.Key, secret string, err error) {
-	key.Name, key.CreatedAt = strings.ToLower(key.Name), time.Now().UTC().Truncate(time.Microsecond)
+	key.Name, key.CreatedAt = strings.ToLower(key.Name), model.Now()
 	switch {
 	case !ValidName(key.Name):
 		return key, "", apierr.New(apierr.Invalid, "%.100q cannot name a key: use 1 to %d letters, digits, - and _",

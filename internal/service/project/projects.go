@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/storage/db"
@@ -15,7 +14,7 @@ import (
 const Default = "default"
 
 func Create(ctx context.Context, records *db.Store, name string, quota model.Quota) (model.Project, error) {
-	made := model.Project{Name: strings.ToLower(name), Quota: quota, CreatedAt: time.Now().UTC().Truncate(time.Microsecond)}
+	made := model.Project{Name: strings.ToLower(name), Quota: quota, CreatedAt: model.Now()}
 	// A leading - would be a flag on a command line, and a formula in a spreadsheet.
 	if !ValidName(made.Name) || strings.HasPrefix(made.Name, "-") {
 		return made, apierr.New(apierr.Invalid,

@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strings"
 	"sync"
-	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/storage/db"
@@ -85,7 +84,7 @@ func (s *Secrets) put(secret *model.Secret, content SecretContent) error {
 	}
 	secret.Sealed = s.key.Seal(ownerOf(*secret), content.Value)
 	secret.Hosts, secret.Metadata = content.Hosts, content.Metadata
-	secret.UpdatedAt = time.Now().UTC().Truncate(time.Microsecond)
+	secret.UpdatedAt = model.Now()
 	return nil
 }
 

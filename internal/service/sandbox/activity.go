@@ -12,7 +12,7 @@ import (
 // instant is a time that any goroutine may read or set.
 type instant struct{ micros atomic.Int64 }
 
-func (i *instant) mark()          { i.micros.Store(now().UnixMicro()) }
+func (i *instant) mark()          { i.micros.Store(model.Now().UnixMicro()) }
 func (i *instant) get() time.Time { return time.UnixMicro(i.micros.Load()).UTC() }
 
 func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
@@ -40,7 +40,7 @@ func (a *activity) track(request context.Context) {
 
 func (a *activity) lastRequest() time.Time {
 	if a.openRequests.Load() > 0 {
-		return now()
+		return model.Now()
 	}
 	return a.request.get()
 }

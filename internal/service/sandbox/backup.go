@@ -51,7 +51,7 @@ func (m *Manager) BackUp(
 		}
 		if result.Interrupted {
 			result.FilesOnly = !record.Spec.Snapshot.HasMemory()
-			if err := record.Transition(model.Paused, now()); err != nil {
+			if err := record.Transition(model.Paused, model.Now()); err != nil {
 				return err
 			}
 		}

@@ -117,7 +117,7 @@ func (m *Manager) newRecord(request CreateRequest) (record model.Sandbox, err er
 // create records a sandbox as starting, gets it a machine, and records it as running. It needs the sandbox's lock.
 func (m *Manager) create(ctx context.Context, record model.Sandbox, pooled bool, message string) (model.Sandbox, error) {
 	defer m.config.Artifacts.Pin(record.Spec)()
-	if err := record.Transition(model.Starting, now()); err != nil {
+	if err := record.Transition(model.Starting, model.Now()); err != nil {
 		return model.Sandbox{}, err
 	}
 	// The template's snapshot is not the sandbox's own, to be deleted with it.
@@ -130,7 +130,7 @@ func (m *Manager) create(ctx context.Context, record model.Sandbox, pooled bool,
 
 	started, err := m.firstMachine(ctx, record, pooled)
 	if err == nil {
-		record.RunningSince = now()
+		record.RunningSince = model.Now()
 		record.EndAt = record.RunningSince.Add(record.Settings.Lifetime)
 		record, err = m.commitRunning(ctx, record, started, infoEvent("created", message))
 	}

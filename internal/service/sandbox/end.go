@@ -45,7 +45,7 @@ func (m *Manager) End(ctx context.Context, project, id string, reason EndReason)
 		case Orphaned:
 			return m.end(ctx, record, infoEvent("killed", "Killed, since the sandbox that made it has ended"))
 		case RetentionOver:
-			if at := record.ExpiresAt(); at == nil || at.After(now()) {
+			if at := record.ExpiresAt(); at == nil || at.After(model.Now()) {
 				return nil
 			}
 			return m.end(ctx, record, infoEvent("expired", "Deleted at the end of its retention"))
@@ -125,10 +125,10 @@ func (m *Manager) handleDeadline(running *instance) error {
 		running.deadline.Reset(left)
 		return nil
 	}
-	if record.IdlesFirst() && !record.Settings.Trust.Over(now()) {
+	if record.IdlesFirst() && !record.Settings.Trust.Over(model.Now()) {
 		return m.pauseIdle(running, record)
 	}
-	if !record.Settings.AutoPause || record.Settings.Trust.Over(now()) {
+	if !record.Settings.AutoPause || record.Settings.Trust.Over(model.Now()) {
 		return m.end(m.ctx, record, infoEvent("expired", "Killed at its deadline"))
 	}
 	// If this fails the sandbox runs on past its deadline, which loses nothing.

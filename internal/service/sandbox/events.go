@@ -18,11 +18,11 @@ const (
 var SuspensionEvents = []string{string(model.Suspended), eventSwappedOut}
 
 func infoEvent(kind, message string) model.Event {
-	return model.Event{At: now(), Level: "info", Kind: kind, Message: message}
+	return model.Event{At: model.Now(), Level: "info", Kind: kind, Message: message}
 }
 
 func errorEvent(kind, message string) model.Event {
-	return model.Event{At: now(), Level: "error", Kind: kind, Message: message}
+	return model.Event{At: model.Now(), Level: "error", Kind: kind, Message: message}
 }
 
 // report writes a failure to both the sandbox's log and the server's.

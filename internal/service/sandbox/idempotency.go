@@ -60,7 +60,7 @@ func (m *Manager) reserveKey(ctx context.Context, key db.IdempotencyKey) (_ mode
 func (m *Manager) outcomeOfCreate(ctx context.Context, key db.IdempotencyKey, id string) (succeeded, underWay bool, err error) {
 	underWay = m.locks.IsHeld(id)
 	if m.inCluster() && !underWay {
-		if underWay, err = m.config.DB.KeyMayBeInUse(ctx, key, id, now().Add(-maxPlacementTime)); err != nil {
+		if underWay, err = m.config.DB.KeyMayBeInUse(ctx, key, id, model.Now().Add(-maxPlacementTime)); err != nil {
 			return false, false, err
 		}
 	}
@@ -72,7 +72,7 @@ func (m *Manager) outcomeOfCreate(ctx context.Context, key db.IdempotencyKey, id
 // releaseKey follows a create that has failed in a cluster. Other nodes cannot see that the request
 // is over, and would otherwise refuse a retry for maxPlacementTime.
 func (m *Manager) releaseKey(ctx context.Context, key db.IdempotencyKey, id string) {
-	if inUse, err := m.config.DB.KeyMayBeInUse(ctx, key, id, now()); err == nil && !inUse {
+	if inUse, err := m.config.DB.KeyMayBeInUse(ctx, key, id, model.Now()); err == nil && !inUse {
 		_ = m.config.DB.ReleaseKey(ctx, key)
 	}
 }

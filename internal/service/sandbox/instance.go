@@ -71,8 +71,8 @@ func (m *Manager) commitRunning(
 	}
 	record.MachineID, record.MachineBinary, record.Emulated = started.ID, started.Binary, started.IsEmulated()
 	record.Node, record.EndAt = m.node.ID(), record.Settings.Trust.Bound(record.EndAt)
-	record = m.usedAt(record, now())
-	err := record.Transition(model.Running, now())
+	record = m.usedAt(record, model.Now())
+	err := record.Transition(model.Running, model.Now())
 	if err == nil {
 		crashpoint.Reach(event.Kind, "started")
 		err = m.config.DB.StartSandbox(ctx, record, leavesSnapshot, event)

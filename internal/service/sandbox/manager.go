@@ -161,6 +161,3 @@ func (m *Manager) changeRunning(ctx context.Context, project, id string, work fu
 		return work(running)
 	})
 }
-
-// now has the database's precision, so that a record reads back equal.
-func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }

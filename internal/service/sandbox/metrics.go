@@ -106,7 +106,7 @@ func (m *Manager) Metrics(ctx context.Context, project, id string) ([]Sample, er
 	}
 	past.refresh(func() {
 		past.at = time.Now()
-		past.addLocked(Sample{At: now(), ResourceUsage: cmp.Or(past.lastLocked().ResourceUsage, record.LastUsage)})
+		past.addLocked(Sample{At: model.Now(), ResourceUsage: cmp.Or(past.lastLocked().ResourceUsage, record.LastUsage)})
 	})
 	return past.all(), nil
 }
@@ -137,7 +137,7 @@ func (m *Manager) sampleLocked(ctx context.Context, running *instance, thorough 
 	}
 	next := past.lastLocked()
 	size, used := running.record().Spec.Size, cpu-past.cpu
-	next.At, next.CPU = now(), min(used.Seconds()/time.Since(past.at).Seconds()/float64(size.CPUs), 1)
+	next.At, next.CPU = model.Now(), min(used.Seconds()/time.Since(past.at).Seconds()/float64(size.CPUs), 1)
 	if used > idleCPU {
 		running.activity.ran.mark()
 	}

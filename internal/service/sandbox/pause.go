@@ -57,7 +57,7 @@ func (m *Manager) Pause(ctx context.Context, project, id string, request PauseRe
 
 // markPaused turns a suspended sandbox into a paused one.
 func (m *Manager) markPaused(ctx context.Context, record model.Sandbox, event model.Event) error {
-	if err := record.Transition(model.Paused, now()); err != nil {
+	if err := record.Transition(model.Paused, model.Now()); err != nil {
 		return err
 	}
 	return m.update(ctx, record, nil, event)
@@ -124,7 +124,7 @@ func (m *Manager) commitSaved(
 	}
 	crashpoint.Reach(event.Kind, "saved")
 	record.Spec.Snapshot.Bytes = m.config.Snapshots.Size(id)
-	if err := record.Transition(to, now()); err != nil {
+	if err := record.Transition(to, model.Now()); err != nil {
 		return record, err
 	}
 	record.Asleep = event.Kind == eventSlept

@@ -30,7 +30,7 @@ func (m *Manager) reconcile() {
 		}
 		// Only time makes these due, and pruning reads every log.
 		if isLeader && onSchedule {
-			err = errors.Join(err, m.endExpiredPauses(), m.config.DB.Prune(m.ctx, now().Add(-historyTTL)))
+			err = errors.Join(err, m.endExpiredPauses(), m.config.DB.Prune(m.ctx, model.Now().Add(-historyTTL)))
 		}
 		if err != nil && m.ctx.Err() == nil {
 			slog.Error("cannot reconcile the sandboxes; will try again", "error", err)
@@ -47,7 +47,7 @@ func (m *Manager) reconcile() {
 }
 
 func (m *Manager) endExpiredPauses() error {
-	expired, err := m.config.DB.ExpiredSandboxIDs(m.ctx, now())
+	expired, err := m.config.DB.ExpiredSandboxIDs(m.ctx, model.Now())
 	for _, id := range expired {
 		if record, findErr := m.Find(m.ctx, id); findErr == nil {
 			err = errors.Join(err, m.node.End(m.ctx, record.Project, id, RetentionOver))

@@ -67,7 +67,7 @@ func (m *Manager) Connect(
 		if running != nil {
 			running.activity.request.mark()
 		}
-		connected = m.usedAt(record, now())
+		connected = m.usedAt(record, model.Now())
 		return m.update(ctx, connected, running)
 	})
 	return connected, resumed, err
@@ -92,7 +92,7 @@ func (m *Manager) resumePaused(
 	if err != nil {
 		return model.Sandbox{}, m.resumeFailed(record, err)
 	}
-	record.RunningSince = now()
+	record.RunningSince = model.Now()
 	record.EndAt = record.RunningSince.Add(timeout)
 	return m.commitResumed(ctx, record, started)
 }
@@ -117,7 +117,7 @@ func (m *Manager) commitResumed(ctx context.Context, record model.Sandbox, start
 // relaunch reserves an existing sandbox's quota, and launches a machine from the snapshot in its record.
 func (m *Manager) relaunch(ctx context.Context, record model.Sandbox, purpose capacity.Purpose) (*machine.Machine, error) {
 	// Its record may outlast its profile's limit until the reconciler's next round.
-	if record.Settings.Trust.Over(now()) {
+	if record.Settings.Trust.Over(model.Now()) {
 		return nil, apierr.New(apierr.NotFound, "sandbox %s was not found: its longest life is over", record.ID)
 	}
 	if err := m.handOver(ctx, record, false); err != nil {

@@ -32,7 +32,7 @@ func (m *Manager) Rollback(ctx context.Context, project, id string, to model.Sou
 			return err
 		}
 		if record.State == model.Paused {
-			record.RunningSince = now()
+			record.RunningSince = model.Now()
 			record.EndAt = m.deadline(record, max(record.Settings.Lifetime, minWakeLifetime))
 		}
 		rolledBack, err = m.commitRunning(ctx, record, started,

@@ -17,7 +17,7 @@ func (m *Manager) SetTimeout(ctx context.Context, project, id string, timeout ti
 			return errPaused(id)
 		}
 		// Only a later use moves the deadline again.
-		record = m.usedAt(record, now())
+		record = m.usedAt(record, model.Now())
 		record.EndAt = m.deadline(record, timeout)
 		return m.update(ctx, record, running)
 	})
@@ -25,7 +25,7 @@ func (m *Manager) SetTimeout(ctx context.Context, project, id string, timeout ti
 
 // deadline is that long from now, within the server's and the profile's limits.
 func (m *Manager) deadline(record model.Sandbox, timeout time.Duration) time.Time {
-	return m.bound(record, now().Add(timeout))
+	return m.bound(record, model.Now().Add(timeout))
 }
 
 func (m *Manager) bound(record model.Sandbox, deadline time.Time) time.Time {

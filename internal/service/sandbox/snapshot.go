@@ -59,7 +59,7 @@ func (m *Manager) Snapshot(ctx context.Context, project, id string, request Snap
 		maps.Copy(spec.Env, record.Spec.Env)
 		maps.Copy(spec.Env, record.Settings.Env)
 		crashpoint.Reach("snapshot", "saved")
-		build.Spec, build.Bytes, build.CreatedAt = spec, spec.Snapshot.Bytes, now()
+		build.Spec, build.Bytes, build.CreatedAt = spec, spec.Snapshot.Bytes, model.Now()
 		if build, err = m.config.DB.AddBuild(ctx, build); err != nil {
 			return err
 		}

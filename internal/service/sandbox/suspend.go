@@ -148,7 +148,7 @@ func (m *Manager) requireRunning(ctx context.Context, record model.Sandbox) (*in
 
 // applyDeadline pauses or kills a suspended sandbox whose time has come, and returns the record as it then is.
 func (m *Manager) applyDeadline(ctx context.Context, record model.Sandbox) (model.Sandbox, error) {
-	if record.State != model.Suspended || now().Before(record.DueAt()) {
+	if record.State != model.Suspended || model.Now().Before(record.DueAt()) {
 		return record, nil
 	}
 	why := ", since its deadline passed before it could carry on"
@@ -156,7 +156,7 @@ func (m *Manager) applyDeadline(ctx context.Context, record model.Sandbox) (mode
 		why = " at its deadline"
 	}
 	event, idles := infoEvent("paused", "Paused"+why), record.IdlesFirst()
-	if record.Settings.Trust.Over(now()) || !idles && !record.Settings.AutoPause {
+	if record.Settings.Trust.Over(model.Now()) || !idles && !record.Settings.AutoPause {
 		return record, cmp.Or(m.end(ctx, record, infoEvent("expired", "Killed"+why)), NotFound(record.ID))
 	}
 	if idles && record.Asleep {
@@ -230,7 +230,7 @@ func (m *Manager) awaitMemoryFor(saved model.Sandbox) bool {
 		if !found || record.Spec.Snapshot.ID != saved.Spec.Snapshot.ID {
 			return false
 		}
-		if !now().Before(record.EndAt) || m.config.Host.FitsInBackground(record.Spec) {
+		if !model.Now().Before(record.EndAt) || m.config.Host.FitsInBackground(record.Spec) {
 			return true
 		}
 	}

@@ -59,9 +59,9 @@ func (s *Service) BackUp(ctx context.Context, copied *db.Store, project string, 
 func abandon(ctx context.Context, records *db.Store, task model.Task) error {
 	// In any phase the task may still start its command before the sandbox is saved.
 	for task.Phase != executing {
-		task = advance(task, now())
+		task = advance(task, model.Now())
 	}
-	task = conclude(task, errRestored.outcome(), now())
+	task = conclude(task, errRestored.outcome(), model.Now())
 	lastBytes := flush(&task)
 	events, err := encodeEvents(&task.Log, lastBytes)
 	if err != nil {

@@ -103,7 +103,7 @@ func (r *run) stageInputs(ctx context.Context) error {
 	if err == nil {
 		err = dir.Write(ctx, files)
 	}
-	next := advance(r.task, now())
+	next := advance(r.task, model.Now())
 	if err == nil {
 		next.Stale, err = artifactVersions(ctx, dir, in.Artifacts)
 	}

@@ -39,7 +39,7 @@ func encodeEvents(log *model.TaskLog, events []rest.TaskEvent) (db.TaskEvents, e
 	var lines bytes.Buffer
 	encoder := json.NewEncoder(&lines)
 	encoder.SetEscapeHTML(false)
-	first, at := log.Events+1, now()
+	first, at := log.Events+1, model.Now()
 	for _, event := range events {
 		log.Events++
 		event.ID, event.At = log.Events, at

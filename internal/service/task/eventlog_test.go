@@ -66,7 +66,7 @@ func TestOutputIsExactFromAnyPointWhicheverCommitsAreLost(t *testing.T) {
 				t.Fatalf("the offset is %d after %d bytes: %v", task.Log.Offset, len(written), err)
 			}
 		}
-		task.EndedAt = now()
+		task.EndedAt = model.Now()
 		last := flush(&task)
 		if task, err = j.commit(ctx, db.TaskChange{Task: task}, last); err != nil {
 			t.Fatal(err)

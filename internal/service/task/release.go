@@ -27,7 +27,7 @@ func (r *run) release(ctx context.Context) error {
 	if err != nil && !apierr.Is(err, apierr.NotFound) {
 		return fmt.Errorf("release sandbox %s: %w", r.task.SandboxID, err)
 	}
-	next := released(r.task, ids.New(), now())
+	next := released(r.task, ids.New(), model.Now())
 	if !next.Ended() {
 		if err := r.Blobs.RemoveAll(ctx, artifactsFolder(next)); err != nil {
 			return err

@@ -112,10 +112,10 @@ func (r *run) step() error {
 	return err
 }
 
-func (r *run) advance() error { return r.commit(db.TaskChange{Task: advance(r.task, now())}) }
+func (r *run) advance() error { return r.commit(db.TaskChange{Task: advance(r.task, model.Now())}) }
 
 func (r *run) conclude(outcome model.TaskOutcome) error {
-	next := conclude(r.task, outcome, now())
+	next := conclude(r.task, outcome, model.Now())
 	lastBytes := flush(&next)
 	return r.commit(db.TaskChange{Task: next}, lastBytes...)
 }

@@ -91,7 +91,7 @@ func (r *run) createOrResume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := advance(r.task, now())
+	next := advance(r.task, model.Now())
 	next.Reboots = record.Reboots
 	if shared != nil {
 		next.Resumed, shared.Used = found && shared.Used, true

@@ -162,7 +162,7 @@ func (s *Service) collectGarbage() {
 		}
 		err := errors.Join(
 			s.Store.PruneTaskSessions(s.ctx),
-			s.Store.DeleteTasksEndedBefore(s.ctx, now().Add(-s.Retention)),
+			s.Store.DeleteTasksEndedBefore(s.ctx, model.Now().Add(-s.Retention)),
 			s.removeDeletedBlobs(s.ctx),
 		)
 		if err != nil && s.ctx.Err() == nil {

@@ -166,6 +166,3 @@ func statusEvents(before, after model.Task) []rest.TaskEvent {
 		ExitCode: outcome.ExitCode, Error: describeFailure(outcome),
 	}}
 }
-
-// now is truncated to the database's precision.
-func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }

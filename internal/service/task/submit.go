@@ -91,7 +91,7 @@ func (s *Service) insertLocked(ctx context.Context, caller project.Caller, entry
 	if err := s.placeInSession(ctx, task); err != nil {
 		return rest.Task{}, err
 	}
-	task.Status, task.Phase, task.Attempt, task.CreatedAt = queued, waiting, 1, now()
+	task.Status, task.Phase, task.Attempt, task.CreatedAt = queued, waiting, 1, model.Now()
 	if entry.Events, err = encodeEvents(&task.Log, statusEvents(model.Task{}, *task)); err != nil {
 		return rest.Task{}, err
 	}
@@ -141,7 +141,7 @@ func (s *Service) placeInSession(ctx context.Context, task *model.Task) error {
 }
 
 func chooseDeadline(body rest.NewTask, longest time.Duration) (time.Time, error) {
-	from, timeout := now(), min(defaultTimeout, longest)
+	from, timeout := model.Now(), min(defaultTimeout, longest)
 	switch {
 	case body.Deadline != nil && body.TimeoutMs != nil:
 		return from, apierr.New(apierr.Invalid, "give deadline or timeoutMs, not both")

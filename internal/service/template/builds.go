@@ -82,7 +82,7 @@ func (s *Service) RequestBuild(
 		return model.Attempt{}, err
 	}
 	added, err := s.Store.AddAttempt(ctx, model.Attempt{
-		ID: uuid.NewString(), Template: template, CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
+		ID: uuid.NewString(), Template: template, CreatedAt: model.Now(),
 		Size: size, Runtime: runtimeName, Tags: tags,
 	})
 	if errors.Is(err, db.ErrNameTaken) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -41,12 +40,12 @@ func (s *Store) Check(ctx context.Context, digest string) error {
 	if digest == "" || strings.HasPrefix(digest, tempPrefix) {
 		return nil
 	}
-	return damaged(s.check(ctx, s.Path(digest), digest))
+	return checksum.MarkDamage(ErrDamaged, s.check(ctx, s.Path(digest), digest))
 }
 
 // Verify reads every byte of an image.
 func (s *Store) Verify(ctx context.Context, digest string) error {
-	return damaged(s.verify(ctx, s.Path(digest), digest))
+	return checksum.MarkDamage(ErrDamaged, s.verify(ctx, s.Path(digest), digest))
 }
 
 // RecheckExpired reads again each image and archive that was last read a day ago, or before the host booted.
@@ -86,13 +85,6 @@ func (s *Store) VerifyUnnamed(ctx context.Context, named map[string]bool, report
 func digestIn(name string) (digest string, ok bool) {
 	suffix := filepath.Ext(name)
 	return strings.TrimSuffix(name, suffix), suffix == imageSuffix || suffix == archiveSuffix
-}
-
-func damaged(err error) error {
-	if checksum.IsDamage(err) {
-		return fmt.Errorf("%w: %w", ErrDamaged, checksum.WithoutFolder(err))
-	}
-	return err
 }
 
 func (s *Store) check(ctx context.Context, path, digest string) error {

@@ -28,19 +28,12 @@ func (s *Store) CheckBinary(ctx context.Context, digest string) error {
 	if digest == s.Binary && checksum.IsDamage(err) {
 		return s.storeOwnBinary(ctx)
 	}
-	return damagedBinary(err)
+	return checksum.MarkDamage(ErrDamagedBinary, err)
 }
 
 // VerifyBinary reads every byte of a stored binary, and compares it with its digest.
 func (s *Store) VerifyBinary(ctx context.Context, digest string) error {
-	return damagedBinary(s.digests.Verify(ctx, s.BinaryPath(digest), digest))
-}
-
-func damagedBinary(err error) error {
-	if checksum.IsDamage(err) {
-		return fmt.Errorf("%w: %w", ErrDamagedBinary, checksum.WithoutFolder(err))
-	}
-	return err
+	return checksum.MarkDamage(ErrDamagedBinary, s.digests.Verify(ctx, s.BinaryPath(digest), digest))
 }
 
 // OwnDigest returns the digest of the running binary, which it reads only once.

@@ -17,7 +17,6 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"cubby/internal/model"
 	"cubby/internal/storage/db"
@@ -110,7 +109,7 @@ func CheckSize(sizeMB int) error {
 func (m *Manager) Create(ctx context.Context, project, name string, sizeMB int) (model.Volume, error) {
 	record := model.Volume{
 		ID: ids.New(), Project: project, Name: name,
-		SizeMB: cmp.Or(sizeMB, m.defaultSizeMB), CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
+		SizeMB: cmp.Or(sizeMB, m.defaultSizeMB), CreatedAt: model.Now(),
 	}
 	if !isValidName(name) {
 		return record, apierr.New(apierr.Invalid, "%.200q cannot be a volume's name: use 1 to 128 letters, digits, _ and -", name)

@@ -23,6 +23,14 @@ func IsDamage(err error) bool {
 		errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG) || errors.Is(err, syscall.EUCLEAN)
 }
 
+// MarkDamage wraps err in mark, without the host's paths, if it is damage. It returns any other error as it is.
+func MarkDamage(mark, err error) error {
+	if IsDamage(err) {
+		return fmt.Errorf("%w: %w", mark, WithoutFolder(err))
+	}
+	return err
+}
+
 // WithoutFolder keeps the host's paths out of an error that users may read.
 func WithoutFolder(err error) error {
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
