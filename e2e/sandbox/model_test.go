@@ -199,7 +199,7 @@ func (l *lifecycle) rollback(rt *rapid.T) {
 
 func (l *lifecycle) deleteSnapshot(rt *rapid.T) {
 	snapshot := pick(rt, l.snapshotIDs)
-	expect(rt, l.api.DeleteSnapshot(l.ctx, snapshot), statusFor(l.snapshots, snapshot))
+	expect(rt, l.api.DeleteTemplate(l.ctx, snapshot), statusFor(l.snapshots, snapshot))
 	delete(l.snapshots, snapshot)
 }
 
@@ -235,6 +235,6 @@ func (l *lifecycle) removeAll() {
 		_ = l.api.Kill(l.ctx, id)
 	}
 	for _, id := range slices.Collect(maps.Keys(l.snapshots)) {
-		_ = l.api.DeleteSnapshot(l.ctx, id)
+		_ = l.api.DeleteTemplate(l.ctx, id)
 	}
 }

@@ -60,7 +60,7 @@ func testRunCode(t *testing.T, server *harness.Server) {
 	ctx, hangUp := context.WithCancel(t.Context())
 	defer hangUp()
 	err = sandbox.StreamCode(ctx, client.Cell{Code: "x = 1; print('go')\nwhile True: pass"}, func(
-		event interpreterapi.Event,
+		event interpreterapi.Event, _ int,
 	) error {
 		if event.Type == interpreterapi.TypeStdout {
 			hangUp()

@@ -264,7 +264,7 @@ func (a *actor) takeSnapshot(b *modelSandbox) {
 
 func (a *actor) deleteSnapshot() {
 	if a.snapshot != nil {
-		a.remove("delete a snapshot", "", func(ctx context.Context) error { return a.api.DeleteSnapshot(ctx, a.snapshot.name) })
+		a.remove("delete a snapshot", "", func(ctx context.Context) error { return a.api.DeleteTemplate(ctx, a.snapshot.name) })
 		a.snapshot = nil
 	}
 }

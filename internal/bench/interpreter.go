@@ -38,7 +38,7 @@ const laterCells = 10
 
 func measureInterpreter(r *rig) {
 	s := r.startServer("--pool-size=1")
-	must(s.Prepare(r.ctx, interpreterTemplate, func(string) {}))
+	must(s.Prepare(r.ctx, interpreterTemplate, "", func(string) {}))
 	pooled := rest.NewSandbox{TemplateID: interpreterTemplate}
 	fresh := rest.NewSandbox{TemplateID: interpreterTemplate, Fresh: true}
 	sandbox := s.createWith(fresh)

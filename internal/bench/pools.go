@@ -27,7 +27,7 @@ func (r *rig) serverWithPools(runtimes ...string) *server {
 	}
 	s.start()
 	for _, name := range runtimes {
-		must(s.PrepareForRuntime(r.ctx, "base", name, func(string) {}))
+		must(s.Prepare(r.ctx, "base", name, func(string) {}))
 	}
 	s.awaitPools()
 	return s

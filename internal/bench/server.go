@@ -124,7 +124,7 @@ func (s *server) start() {
 	if s.dial != nil {
 		s.DialWith(s.dial)
 	}
-	must(s.Prepare(running, "base", func(string) {}))
+	must(s.Prepare(running, "base", "", func(string) {}))
 }
 
 // killAll kills the running sandboxes, even after a Ctrl-C.

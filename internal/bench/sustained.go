@@ -110,7 +110,7 @@ func measureSpawn(r *rig) {
 // measureFirstCell times a cell that is sent as soon as its sandbox has been created.
 func measureFirstCell(r *rig) {
 	s := r.startServer()
-	must(s.Prepare(r.ctx, interpreterTemplate, func(string) {}))
+	must(s.Prepare(r.ctx, interpreterTemplate, "", func(string) {}))
 	s.settle()
 	first := func(language, code string) trial {
 		return func() (took time.Duration) {

@@ -14,7 +14,7 @@ import (
 func snapshotCommand() *cobra.Command {
 	return group("snapshot", "Save sandboxes, to start from or roll back to",
 		snapshotCreateCommand(), snapshotListCommand(),
-		batchCommand("delete SNAPSHOT...", "Delete snapshots", "  cubby snapshot delete deps", (*client.Client).DeleteSnapshot))
+		batchCommand("delete SNAPSHOT...", "Delete snapshots", "  cubby snapshot delete deps", (*client.Client).DeleteTemplate))
 }
 
 func snapshotCreateCommand() *cobra.Command {

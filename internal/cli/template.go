@@ -38,7 +38,7 @@ any template for that runtime, so that its first create is quick.`,
 
 // prepare waits for a template, and shows the progress on standard error.
 func prepare(c *invocation, name, runtime string) error {
-	_, err := c.api.PrepareForRuntime(c.ctx, name, runtime, func(line string) {
+	_, err := c.api.Prepare(c.ctx, name, runtime, func(line string) {
 		fmt.Fprintln(c.ErrOrStderr(), sanitize(name+": "+line, "\t"))
 	})
 	return err

@@ -52,7 +52,7 @@ func (s *Sandbox) RunCode(ctx context.Context, cell Cell) (Execution, error) {
 	execution := Execution{Results: []interpreterapi.Result{}}
 	var stdout, stderr strings.Builder
 	kept := 0
-	err := s.streamCode(ctx, cell, func(event interpreterapi.Event, size int) error {
+	err := s.StreamCode(ctx, cell, func(event interpreterapi.Event, size int) error {
 		text := *cmp.Or(event.Text, new(""))
 		if event.Type == interpreterapi.TypeStdout || event.Type == interpreterapi.TypeStderr {
 			size = len(text)
@@ -80,13 +80,9 @@ func (s *Sandbox) RunCode(ctx context.Context, cell Cell) (Execution, error) {
 	return execution, err
 }
 
-// StreamCode is RunCode that keeps nothing, and reports each event as it comes.
+// StreamCode is RunCode that keeps nothing, and reports each event, with its size in bytes, as it comes.
 // An error from report interrupts the cell.
-func (s *Sandbox) StreamCode(ctx context.Context, cell Cell, report func(interpreterapi.Event) error) error {
-	return s.streamCode(ctx, cell, func(event interpreterapi.Event, _ int) error { return report(event) })
-}
-
-func (s *Sandbox) streamCode(ctx context.Context, cell Cell, report func(event interpreterapi.Event, size int) error) error {
+func (s *Sandbox) StreamCode(ctx context.Context, cell Cell, report func(event interpreterapi.Event, size int) error) error {
 	body, err := json.Marshal(cell)
 	if err != nil {
 		return err

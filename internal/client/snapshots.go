@@ -27,10 +27,6 @@ func (c *Client) Snapshots(ctx context.Context, sandboxID, name string) ([]rest.
 	return fetchPages[rest.Snapshot](ctx, c, "/snapshots", query("sandboxID", sandboxID, "name", name))
 }
 
-func (c *Client) DeleteSnapshot(ctx context.Context, snapshotID string) error {
-	return c.delete(ctx, route("/templates/%s", snapshotID))
-}
-
 // Rollback returns a sandbox to a snapshot, under the same id.
 func (c *Client) Rollback(ctx context.Context, id, snapshotID string) (rest.SandboxDetail, error) {
 	req := rest.RollbackRequest{SnapshotID: snapshotID}

@@ -20,16 +20,9 @@ func (c *Client) Preparation(ctx context.Context, name, runtime string) (rest.Pr
 	return get[rest.Preparation](ctx, c, preparationRoute(name, runtime))
 }
 
-// Prepare builds a built-in template unless it is ready, and waits for the build. It calls progress once with each line
-// of the build's progress.
-func (c *Client) Prepare(ctx context.Context, name string, progress func(line string)) (rest.Preparation, error) {
-	return c.PrepareForRuntime(ctx, name, "", progress)
-}
-
-// PrepareForRuntime is Prepare that, given a runtime, warms up any template for that runtime.
-func (c *Client) PrepareForRuntime(
-	ctx context.Context, name, runtime string, progress func(line string),
-) (rest.Preparation, error) {
+// Prepare builds a built-in template unless it is ready or, given a runtime, warms up any template for that runtime.
+// It waits for the build, and calls progress once with each line of the build's progress.
+func (c *Client) Prepare(ctx context.Context, name, runtime string, progress func(line string)) (rest.Preparation, error) {
 	state, err := post[rest.Preparation](ctx, c, preparationRoute(name, runtime), nil)
 	if err != nil || state.Status == rest.PreparationStatusReady {
 		return state, err
@@ -71,7 +64,7 @@ func (c *Client) Template(ctx context.Context, name string) (rest.Template, erro
 	return get[rest.Template](ctx, c, route("/v2/templates/%s", name))
 }
 
-// DeleteTemplate deletes a template, or with "name:tag" one of its tags.
+// DeleteTemplate deletes a template or a snapshot, or with "name:tag" one of its tags.
 func (c *Client) DeleteTemplate(ctx context.Context, name string) error {
 	return c.delete(ctx, route("/templates/%s", name))
 }

@@ -129,10 +129,6 @@ func (r *Router) Kill(ctx context.Context, project, id string) error {
 	return r.End(ctx, project, id, sandbox.Killed)
 }
 
-func (r *Router) Discard(ctx context.Context, project, id string) error {
-	return r.End(ctx, project, id, sandbox.Discarded)
-}
-
 var endReasons = map[sandbox.EndReason]nodepb.EndRequest_Reason{
 	sandbox.Killed:        nodepb.EndRequest_REASON_KILLED,
 	sandbox.Discarded:     nodepb.EndRequest_REASON_DISCARDED,
@@ -140,7 +136,6 @@ var endReasons = map[sandbox.EndReason]nodepb.EndRequest_Reason{
 	sandbox.RetentionOver: nodepb.EndRequest_REASON_RETENTION_OVER,
 }
 
-// End implements sandbox.Node.
 func (r *Router) End(ctx context.Context, project, id string, reason sandbox.EndReason) error {
 	return send(ctx, r, rpc.End, &nodepb.EndRequest{Ref: ref(project, id), Reason: endReasons[reason]})
 }

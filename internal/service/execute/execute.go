@@ -124,7 +124,7 @@ func (s *Service) cleanUp(ctx context.Context, record model.Sandbox, keep time.D
 	if keep > 0 {
 		err = s.Sandboxes.SetTimeout(ctx, record.Project, record.ID, keep)
 	} else {
-		err = s.Sandboxes.Discard(ctx, record.Project, record.ID)
+		err = s.Sandboxes.End(ctx, record.Project, record.ID, sandbox.Discarded)
 	}
 	if err != nil && !apierr.Is(err, apierr.NotFound) {
 		slog.Warn("cannot clean up after a call; the sandbox stays until its deadline", "sandbox", record.ID, "error", err)

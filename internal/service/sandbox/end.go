@@ -28,10 +28,6 @@ func (m *Manager) Kill(ctx context.Context, project, id string) error {
 	return m.End(ctx, project, id, Killed)
 }
 
-func (m *Manager) Discard(ctx context.Context, project, id string) error {
-	return m.End(ctx, project, id, Discarded)
-}
-
 // End ends a sandbox in any state, with the reason in its log.
 func (m *Manager) End(ctx context.Context, project, id string, reason EndReason) error {
 	err := m.change(ctx, project, id, func(record model.Sandbox, running *instance) error {

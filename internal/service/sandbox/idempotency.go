@@ -49,7 +49,7 @@ func (m *Manager) reserveKey(ctx context.Context, key db.IdempotencyKey) (_ mode
 			}
 			continue
 		}
-		err = idempotency.CheckRepeat(idempotency.First{RequestHash: stored.RequestHash, Finished: succeeded}, key.RequestHash)
+		err = idempotency.CheckRepeat(stored.RequestHash, key.RequestHash, succeeded)
 		if err != nil {
 			return model.Sandbox{}, false, err
 		}

@@ -37,8 +37,8 @@ type Service interface {
 	// Kill ends a sandbox in any state. When it returns, the code has stopped and the quota is free,
 	// but the machine may still be being removed.
 	Kill(ctx context.Context, project, id string) error
-	// Discard is Kill by a cleanup policy, which the sandbox's log then names.
-	Discard(ctx context.Context, project, id string) error
+	// End is Kill for a reason, which the sandbox's log then names.
+	End(ctx context.Context, project, id string, reason EndReason) error
 
 	// Snapshot saves a running sandbox as a template build. The sandbox keeps running.
 	Snapshot(ctx context.Context, project, id string, request SnapshotRequest) (model.Build, error)

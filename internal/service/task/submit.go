@@ -115,7 +115,7 @@ func (s *Service) findRepeat(
 	case err != nil:
 		return first, false, err
 	}
-	if err := idempotency.CheckRepeat(idempotency.First{RequestHash: firstHash, Finished: true}, hash); err != nil {
+	if err := idempotency.CheckRepeat(firstHash, hash, true); err != nil {
 		return first, false, err
 	}
 	first, err = s.Get(ctx, caller, id)
