@@ -34,8 +34,10 @@ type Output struct {
 func Run(
 	ctx context.Context, processes processpbconnect.ProcessClient, config *processpb.ProcessConfig, user string, output Output,
 ) (*End, error) {
-	ctx, call := connect.NewClientContext(ctx)
 	if user != "" {
+		// Only where needed: a server that is called in process would make its own RPCs with this context too.
+		var call connect.CallInfo
+		ctx, call = connect.NewClientContext(ctx)
 		call.RequestHeader().Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
 	}
 	ctx, cancel := context.WithCancel(ctx)
