@@ -51,7 +51,8 @@ func (s *Service) Request(ctx context.Context, caller project.Caller, request Re
 		return model.Escalation{}, err
 	}
 	e := model.Escalation{
-		ID: ids.New(), Project: caller.Project, Requester: caller.ID(), CreatedAt: model.Now(), ExpiresAt: model.Now().Add(pendingTimeout),
+		ID: ids.New(), Project: caller.Project, Requester: caller.ID(),
+		CreatedAt: model.Now(), ExpiresAt: model.Now().Add(pendingTimeout),
 		Profile: target.Name, Reason: request.Reason, Duration: request.Duration, Template: request.Template,
 		SourceSandbox: request.SourceSandbox, Files: request.Files,
 	}
