@@ -12,6 +12,13 @@ import (
 	"cubby/internal/util/metrics"
 )
 
+type siblingsKey struct{}
+
+// WithSiblings returns a context for several launches from one snapshot, so that the first shares its memory too.
+func WithSiblings(ctx context.Context) context.Context {
+	return context.WithValue(ctx, siblingsKey{}, true)
+}
+
 // startRuntime has the runtime boot a machine, or restore its snapshot's memory.
 func (h *Host) startRuntime(
 	ctx context.Context, m *Machine, spec model.MachineSpec, options runtime.Options,
@@ -28,7 +35,7 @@ func (h *Host) startRuntime(
 	awaitChecked := sync.OnceValue(func() error { return h.config.Artifacts.CheckMemory(ctx, snapshot.ID) })
 	go func() { _ = awaitChecked() }()
 	options.Memory, options.IsCache = snapshots.MemoryPath(snapshot.ID), snapshots.IsCache(snapshot.ID)
-	options.AwaitChecked = awaitChecked
+	options.AwaitChecked, options.HasSiblings = awaitChecked, ctx.Value(siblingsKey{}) != nil
 	started, err := h.startLimited(ctx, m, "restore", options)
 	if err != nil {
 		// Damage explains whatever else went wrong.

@@ -17,7 +17,8 @@ func (m *Machine) DescribeSnapshot(id string, memory bool) model.Snapshot {
 	}
 	usage, _ := m.Usage() // Without it, a restore goes by the snapshot's size.
 	return model.Snapshot{
-		ID: id, Binary: m.Binary, CPU: m.cpuFeatures, Volumes: m.HasShares(), MemoryBytes: usage.Memory + usage.Overhead,
+		ID: id, Binary: m.Binary, CPU: m.cpuFeatures, Volumes: m.HasShares(),
+		MemoryBytes: usage.Memory + usage.Shared + usage.Overhead,
 	}
 }
 

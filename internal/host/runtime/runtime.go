@@ -44,6 +44,8 @@ type Options struct {
 	ForbidEmulation bool
 	// IsCache means that Memory can be recreated, so a runtime should fail rather than restore an outdated snapshot.
 	IsCache bool
+	// HasSiblings means that other machines are about to be restored from Memory too.
+	HasSiblings bool
 	// OnlyFiles means that the machine is started only to save the files in Memory.
 	// A runtime that can read them without restoring the processes does so.
 	OnlyFiles bool
@@ -114,6 +116,8 @@ type Usage struct {
 	Memory, Cache int64
 	// Overhead is the part of Memory that is not charged to the guest. A restore temporarily needs about as much again.
 	Overhead int64
+	// Shared is the guest's further memory, which other machines have too. A save writes it; ending the machine may free none.
+	Shared int64
 }
 
 // MemoryKill is called with the process groups that are about to be killed for

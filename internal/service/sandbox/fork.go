@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"cubby/internal/host/machine"
 	"cubby/internal/model"
 	"cubby/internal/storage/snapstore"
 	"cubby/internal/util/apierr"
@@ -46,6 +47,9 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 	crashpoint.Reach("fork", "saved")
 	child.Settings.Lifetime = lifetime
 
+	if count > 1 {
+		ctx = machine.WithSiblings(ctx)
+	}
 	forks := make([]Fork, count)
 	var starts sync.WaitGroup
 	for i := range forks {

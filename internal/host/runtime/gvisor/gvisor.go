@@ -29,6 +29,7 @@ type Runtime struct {
 	highFD   *os.File
 	// smallKernel is nil if OwnBinary must do its work.
 	smallKernel *os.File
+	clones      clones
 
 	mu sync.Mutex
 	// agentImages are by binary. Being unlinked, they need no checksum and no garbage collection.
@@ -39,6 +40,7 @@ type Runtime struct {
 func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
 	highFD, err := GrowDescriptorTable()
 	r := &Runtime{stateDir: stateDir, config: config, highFD: highFD, agentImages: map[string]*os.File{}}
+	r.clones.counts = map[string]int{}
 	_, _ = r.agentImage(config.OwnBinary) // On a full disk, the first start tries again.
 	if config.SmallKernel != "" {
 		var writeErr error

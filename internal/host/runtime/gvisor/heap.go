@@ -65,8 +65,18 @@ func peakHeap(size model.Size) int64 { return 4 * (HeapAllowance(size) + size.Me
 
 func ceiling(size model.Size, heap int64) int64 { return hostenv.MemoryCeiling(size) + heap }
 
-// gauge is a hostenv.Gauge that leaves out the heap's allowance.
+// gauge is a hostenv.Gauge that leaves out the heap's allowance, and adds the shared pages.
 func (m *machine) gauge() (hostenv.Reading, bool) {
+	reading, ok := m.readOwnMemory()
+	reading.Shared = m.sharedBytes()
+	if ok && reading.Shared > 0 && reading.Charged+reading.Shared > hostenv.MemoryLimit(m.Size) {
+		reading.Shared = m.recountShared()
+	}
+	reading.Charged += reading.Shared
+	return reading, ok
+}
+
+func (m *machine) readOwnMemory() (hostenv.Reading, bool) {
 	m.heap.mu.Lock()
 	defer m.heap.mu.Unlock()
 	reading, ok := m.ReadMemory()
@@ -76,7 +86,9 @@ func (m *machine) gauge() (hostenv.Reading, bool) {
 
 func (m *machine) Usage() (runtime.Usage, error) {
 	used, err := m.Cgroup.Memory()
-	return runtime.Usage{Memory: used.Pinned, Cache: used.Cache, Overhead: min(used.Anonymous, HeapAllowance(m.Size))}, err
+	return runtime.Usage{
+		Memory: used.Pinned, Cache: used.Cache, Overhead: min(used.Anonymous, HeapAllowance(m.Size)), Shared: m.sharedBytes(),
+	}, err
 }
 
 // SaveCost follows measurements: gVisor's encoder keeps a record of every object until it has written all.

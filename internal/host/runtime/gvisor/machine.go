@@ -27,6 +27,11 @@ type machine struct {
 	statusPath atomic.Value
 	// pastDiskRetries is Status.DiskRetries when it was last seen not to be rising.
 	pastDiskRetries atomic.Uint32
+
+	clones *clones
+	// leaveClones is nil until the kernel is started.
+	leaveClones   func()
+	sharesNothing atomic.Bool
 }
 
 func (m *machine) watch() error {
@@ -52,6 +57,9 @@ func (m *machine) Abandon() {
 func (m *machine) closeKernel() {
 	if m.kernel != nil {
 		m.kernel.Close()
+	}
+	if m.leaveClones != nil {
+		m.leaveClones()
 	}
 }
 

@@ -109,7 +109,7 @@ func TestASaveGivesUpWhenTheDiskFillsDuringTheHalt(t *testing.T) {
 	go func() {
 		for retries := uint32(1); ctx.Err() == nil; m.Sleep(DiskRetryInterval) {
 			if _, err := os.Stat(filepath.Join(m.Dir, "halting")); err == nil {
-				setStatus(Status{0, retries})
+				setStatus(Status{DiskRetries: retries})
 				retries++
 			}
 		}

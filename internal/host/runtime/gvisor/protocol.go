@@ -53,6 +53,8 @@ const (
 	TrimSignal = syscall.Signal(44)
 	// SaveSignal lets the kernel's heap grow freely, which makes a save quicker.
 	SaveSignal = syscall.Signal(45)
+	// RecountSignal asks the kernel to update Status.SharedPages.
+	RecountSignal = syscall.Signal(46)
 )
 
 // StatusName names a memfd of gVisor's kernel, which holds a Status.
@@ -64,6 +66,8 @@ type Status struct {
 	Trims uint32
 	// DiskRetries keeps rising while a store waits for space on the host's disk.
 	DiskRetries uint32
+	// SharedPages is how many of the guest's pages are shared with other clones. Recounts rises after each update of it.
+	SharedPages, Recounts uint32
 }
 
 // StartRequest restores a machine from the directory Memory.

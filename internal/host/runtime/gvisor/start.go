@@ -47,7 +47,7 @@ func (r *Runtime) create(options runtime.Options) (m *machine, guestNet *os.File
 	if err != nil {
 		return nil, nil, err
 	}
-	m = &machine{Env: env, program: r.programFor(options.Binary), agentImage: agentImage}
+	m = &machine{Env: env, program: r.programFor(options.Binary), agentImage: agentImage, clones: &r.clones}
 	if guestNet, err = m.CreateLink(link.Create); err != nil {
 		return nil, nil, m.fail(err)
 	}
@@ -92,6 +92,7 @@ func (m *machine) Start(ctx context.Context, options runtime.Options) (runtime.M
 }
 
 func (m *machine) startKernel(ctx context.Context, options runtime.Options) error {
+	m.leaveClones = m.clones.add(options.Memory)
 	if err := os.Symlink(options.Image, m.Path(ImageLink)); err != nil {
 		return err
 	}
@@ -115,6 +116,9 @@ func (m *machine) startKernel(ctx context.Context, options runtime.Options) erro
 	if options.Memory != "" {
 		if err := options.AwaitChecked(); err != nil {
 			return err
+		}
+		if options.HasSiblings || m.clones.areSeveral(options.Memory) {
+			m.kernel.SharePages()
 		}
 	}
 	if err := m.kernel.Start(ctx, options.Memory, gofer); err != nil {

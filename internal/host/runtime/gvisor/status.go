@@ -3,7 +3,6 @@ package gvisor
 import (
 	"encoding/binary"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -51,7 +50,10 @@ func (m *machine) status() (status Status) {
 		return status
 	}
 	defer file.Close()
-	_ = binary.Read(io.NewSectionReader(file, 0, int64(binary.Size(status))), binary.NativeEndian, &status)
+	// Another build's Status may be shorter.
+	encoded := make([]byte, binary.Size(status))
+	_, _ = file.ReadAt(encoded, 0)
+	_, _ = binary.Decode(encoded, binary.NativeEndian, &status)
 	return status
 }
 

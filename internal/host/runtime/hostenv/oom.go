@@ -30,11 +30,12 @@ const (
 	killTimeout = time.Minute
 )
 
-func memoryLimit(size model.Size) int64 { return size.MemoryBytes() + agentAllowance }
+// MemoryLimit is what the OOM watcher enforces.
+func MemoryLimit(size model.Size) int64 { return size.MemoryBytes() + agentAllowance }
 
 // MemoryCeiling returns the cgroup limit for a machine that has an OOM watcher.
 func MemoryCeiling(size model.Size) int64 {
-	return memoryLimit(size) + int64(1+size.CPUs)*(384<<20)
+	return MemoryLimit(size) + int64(1+size.CPUs)*(384<<20)
 }
 
 // StopLargest stops the largest process groups until they add up to bytes.
@@ -45,6 +46,8 @@ type StopLargest func(ctx context.Context, bytes int64) (groups []int32, kill fu
 type Reading struct {
 	cgroup.Memory
 	Charged int64
+	// Shared is the part of Charged that lies outside the cgroup.
+	Shared int64
 }
 
 // Gauge takes a Reading. The OOM watcher does nothing while ok is false.
@@ -53,13 +56,13 @@ type Gauge func() (reading Reading, ok bool)
 // ReadMemory is the Gauge that charges all that cannot be reclaimed.
 func (e *Env) ReadMemory() (Reading, bool) {
 	memory, err := e.Cgroup.Memory()
-	return Reading{memory, memory.Pinned}, err == nil
+	return Reading{Memory: memory, Charged: memory.Pinned}, err == nil
 }
 
 // WatchMemory runs the OOM watcher until the machine ends. It sleeps until the
 // machine nears its limit, and then polls often enough to see the limit passed.
 func (e *Env) WatchMemory(gauge Gauge) {
-	limit := memoryLimit(e.Size)
+	limit := MemoryLimit(e.Size)
 	// Memory that no kill frees, such as a tmpfs, is tolerated until it grows, so that its owner can clean up.
 	tolerated := limit
 	for e.Alive.Err() == nil {
@@ -79,9 +82,9 @@ func (e *Env) WatchMemory(gauge Gauge) {
 		tolerated = min(tolerated, max(limit, memory.Charged+agentAllowance))
 		secondsLeft := float64(tolerated-memory.Charged) / float64(fillRate*e.Size.CPUs)
 		e.Sleep(min(max(time.Duration(secondsLeft*float64(time.Second)), minPollInterval), maxPollInterval))
-		if memory.Pinned+memory.Cache < limit*9/10 {
+		if memory.Pinned+memory.Cache+memory.Shared < limit*9/10 {
 			// If the alarm cannot be set, polling still works.
-			_ = e.Cgroup.AwaitMemory(e.Alive, limit)
+			_ = e.Cgroup.AwaitMemory(e.Alive, limit-memory.Shared)
 		}
 	}
 }
@@ -89,7 +92,7 @@ func (e *Env) WatchMemory(gauge Gauge) {
 // freeMemory kills the largest process groups, to leave a fifth of the memory free.
 // It returns the memory still in use if that is over the limit, and otherwise 0.
 func (e *Env) freeMemory(gauge Gauge, used int64) (remaining int64) {
-	limit := memoryLimit(e.Size)
+	limit := MemoryLimit(e.Size)
 	if err := e.KillLargest(e.Alive, used-limit*4/5, e.ReportMemoryKill); err != nil {
 		if e.Alive.Err() == nil {
 			slog.Warn("cannot free a machine's memory", "machine", e.ID, "error", err)
@@ -146,7 +149,7 @@ func (e *Env) LimitHit() string {
 func (e *Env) memoryKillCause() string {
 	reached, charged := e.Cgroup.ReachedOwnMemoryLimit(), e.lastCharged.Load()
 	switch {
-	case reached && (e.Cgroup.Unified || charged > memoryLimit(e.Size)):
+	case reached && (e.Cgroup.Unified || charged > MemoryLimit(e.Size)):
 		return fmt.Sprintf("it took more than its %d MB of memory, in a way that killing a process could not undo",
 			e.Size.MemoryMB)
 	case reached && charged == 0:

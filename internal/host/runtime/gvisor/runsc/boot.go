@@ -20,6 +20,7 @@ import (
 	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/flag"
 
+	"cubby/internal/host/runtime/gvisor"
 	"cubby/internal/host/runtime/gvisor/runsc/early"
 	"cubby/internal/model"
 )
@@ -49,13 +50,17 @@ func (b *sizedBoot) Execute(ctx context.Context, flags *flag.FlagSet, args ...an
 			}
 		}
 	}
+	var status *gvisor.Status
 	if memory, err := strconv.ParseInt(spec.Annotations[memoryAnnotation], 10, 64); err == nil {
-		if err := extendKernel(model.Size{MemoryMB: int(memory >> 20)}); err != nil {
+		if status, err = shareStatus(); err == nil {
+			err = extendKernel(model.Size{MemoryMB: int(memory >> 20)}, status)
+		}
+		if err != nil {
 			return util.Errorf("extending the kernel: %v", err)
 		}
 	}
 	if b.selfStart {
-		if err := prepareSelfStart(flags, args[0].(*config.Config)); err != nil {
+		if err := prepareSelfStart(flags, args[0].(*config.Config), status); err != nil {
 			return util.Errorf("preparing the start: %v", err)
 		}
 	}
@@ -67,7 +72,7 @@ func (b *sizedBoot) Execute(ctx context.Context, flags *flag.FlagSet, args ...an
 //go:linkname tracePoints gvisor.dev/gvisor/pkg/sentry/seccheck.initOnce
 var tracePoints sync.Once
 
-func prepareSelfStart(flags *flag.FlagSet, conf *config.Config) error {
+func prepareSelfStart(flags *flag.FlagSet, conf *config.Config, status *gvisor.Status) error {
 	tracePoints.Do(func() {})
 	// Otherwise top would show the number of the descriptor that was executed.
 	_ = os.WriteFile("/proc/self/comm", []byte("gvisor"), 0)
@@ -75,7 +80,7 @@ func prepareSelfStart(flags *flag.FlagSet, conf *config.Config) error {
 	if err := unix.Pipe2(booted[:], unix.O_CLOEXEC); err != nil {
 		return os.NewSyscallError("pipe2", err)
 	}
-	go selfStart(conf, os.NewFile(uintptr(booted[0]), "booted"))
+	go selfStart(conf, os.NewFile(uintptr(booted[0]), "booted"), status)
 	if err := flags.Set("start-sync-fd", strconv.Itoa(booted[1])); err != nil || config.CgoEnabled {
 		return err
 	}

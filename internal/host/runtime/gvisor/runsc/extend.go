@@ -18,11 +18,8 @@ import (
 type wrapper func(kernel.SyscallFn) kernel.SyscallFn
 
 // extendKernel adds Cubby's own behaviour to gVisor's kernel, in its process and before it boots or is restored.
-func extendKernel(size model.Size) error {
-	status, err := shareStatus()
-	if err != nil {
-		return err
-	}
+func extendKernel(size model.Size, status *gvisor.Status) error {
+	registerSaveHooks()
 	manageHeap(gvisor.HeapAllowance(size), status)
 	if err := installBusHandler(status); err != nil {
 		return err
@@ -39,12 +36,14 @@ func extendKernel(size model.Size) error {
 		"rename": wrapRename, "renameat": wrapRename, "renameat2": wrapRename,
 		"unlink": limit.wrapRemoval, "unlinkat": limit.wrapRemoval,
 		"mknod": limit.wrapMknod(1), "mknodat": limit.wrapMknod(2),
-		"link": limit.wrapLink, "linkat": limit.wrapLink,
+		"sysinfo": wrapSysinfo,
+		"link":    limit.wrapLink, "linkat": limit.wrapLink,
 		"prctl": func(prctl kernel.SyscallFn) kernel.SyscallFn { return limit.wrapPrctl(wrapMountVolumes(prctl)) },
 	}
 	// gVisor does not expose its kernel object, so it is taken from the guest's first system call.
 	var first sync.Once
 	attach := func(t *kernel.Task) {
+		addSaveHooks(t.Kernel())
 		if err := root.find(t); err != nil {
 			fail(err)
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -52,6 +53,10 @@ type kernelProcess struct {
 	options gvisor.BootOptions
 	pid     int
 	channel *net.UnixConn
+
+	sharesPages bool
+	// releaseCopy is nil unless Start has opened a pageCopy.
+	releaseCopy func()
 }
 
 // Boot is a gvisor.BootFunc.
@@ -147,6 +152,8 @@ func newFilestore(dir string) (*os.File, error) {
 
 func (k *kernelProcess) PID() int { return k.pid }
 
+func (k *kernelProcess) SharePages() { k.sharesPages = true }
+
 func (k *kernelProcess) Start(ctx context.Context, memory string, gofer *os.File) error {
 	message := startMessage{Volumes: gofer != nil}
 	// With cgo the kernel needs other rules.
@@ -169,6 +176,16 @@ func (k *kernelProcess) Start(ctx context.Context, memory string, gofer *os.File
 		}
 		defer file.Close()
 		files = append(files, file)
+	}
+	if hasPagesFile := len(files) == 4; hasPagesFile && k.sharesPages {
+		shared, release, err := openPageCopy(files[2], files[3], hostenv.MemoryCeiling(k.options.Size))
+		k.releaseCopy = release
+		if err != nil {
+			slog.Warn("a machine shares no memory with its clones", "error", err)
+		}
+		if shared != nil {
+			message.SharedPages, files = true, append(files, shared)
+		}
 	}
 	if gofer != nil {
 		files = append(files, gofer)
@@ -205,4 +222,9 @@ func (k *kernelProcess) send(message any, files ...*os.File) error {
 	return nil
 }
 
-func (k *kernelProcess) Close() error { return k.channel.Close() }
+func (k *kernelProcess) Close() error {
+	if k.releaseCopy != nil {
+		k.releaseCopy()
+	}
+	return k.channel.Close()
+}

@@ -11,6 +11,8 @@ import (
 	"gvisor.dev/gvisor/pkg/urpc"
 	"gvisor.dev/gvisor/runsc/boot"
 	"gvisor.dev/gvisor/runsc/config"
+
+	"cubby/internal/host/runtime/gvisor"
 )
 
 // A kernel that Boot has started makes the calls that runsc would make to it. So no other process of
@@ -24,19 +26,19 @@ const (
 	maxFiles   = 8
 )
 
-// startMessage comes with the root image, the files of saved memory if any, and a gofer's
-// connection if Volumes is set. The reply is started, or an error's text.
+// startMessage comes with the root image, the files of saved memory if any, the server's copy of its pages if
+// SharedPages is set, and a gofer's connection if Volumes is. The reply is started, or an error's text.
 type startMessage struct {
-	Volumes bool
-	Filter  *precompiledseccomp.Program
+	SharedPages, Volumes bool
+	Filter               *precompiledseccomp.Program
 }
 
 // selfStart runs in the kernel's process, beside its boot. booted delivers a byte when that is over.
-func selfStart(conf *config.Config, booted *os.File) {
+func selfStart(conf *config.Config, booted *os.File, status *gvisor.Status) {
 	_, err := booted.Read(make([]byte, 1))
 	booted.Close()
 	if err == nil {
-		err = awaitStart(conf)
+		err = awaitStart(conf, status)
 	}
 	if err != nil {
 		reply := err.Error()
@@ -49,7 +51,7 @@ func selfStart(conf *config.Config, booted *os.File) {
 	trimLater()
 }
 
-func awaitStart(conf *config.Config) error {
+func awaitStart(conf *config.Config, status *gvisor.Status) error {
 	encoded, files, err := receive(0)
 	if err != nil {
 		return err
@@ -65,6 +67,10 @@ func awaitStart(conf *config.Config) error {
 	memory := files[1:]
 	if last := len(memory) - 1; message.Volumes {
 		err, memory = errors.Join(err, moveFD(memory[last], volumesFD)), memory[:last]
+	}
+	if last := len(memory) - 1; err == nil && message.SharedPages {
+		memory[1], err = prepareSharing(memory[1], memory[last], status)
+		memory = memory[:last]
 	}
 	if err != nil {
 		return err

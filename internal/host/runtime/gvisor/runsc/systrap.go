@@ -58,6 +58,9 @@ type tunedConstructor struct{ platform.Constructor }
 func (c tunedConstructor) New(options platform.Options) (platform.Platform, error) {
 	systrap, err := c.Constructor.New(options)
 	noFastPath = true
+	if shared := sharing.Load(); shared != nil {
+		return sharingPlatform{tunedPlatform{systrap}, shared}, err
+	}
 	return tunedPlatform{systrap}, err
 }
 
