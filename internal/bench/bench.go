@@ -45,6 +45,7 @@ var benchmarks = append([]benchmark{
 	{name: "records", run: measureRecords, thisBuildOnly: true},
 	{name: "rebuild", run: measureRebuild},
 	{name: "interpreter", run: measureInterpreter},
+	{name: "shared-memory", run: measureSharedMemory},
 	{name: "cluster", run: measureCluster},
 	{name: "container-pool", run: measureContainerPool},
 	{name: "container-start", run: measureContainerStart},

@@ -75,14 +75,21 @@ func (b box) resumeAndEcho() {
 
 // timeFork returns how long it takes to fork the sandbox and use the child, which is then killed.
 func (b box) timeFork(use func(box)) time.Duration {
-	s, start := b.server, time.Now()
-	forked := must(s.Fork(s.ctx, b.ID, rest.ForkRequest{}))[0]
-	expect(forked.Error == nil, "the fork failed: %v", forked.Error)
-	child := box{s.Sandbox(forked.Sandbox.SandboxID, forked.Sandbox.EnvdAccessToken), s}
+	start := time.Now()
+	child := b.fork(1)[0]
 	use(child)
 	took := time.Since(start)
 	child.kill()
 	return took
+}
+
+func (b box) fork(count int) (children []box) {
+	s := b.server
+	for _, forked := range must(s.Fork(s.ctx, b.ID, rest.ForkRequest{Count: &count})) {
+		expect(forked.Error == nil, "the fork failed: %v", forked.Error)
+		children = append(children, box{s.Sandbox(forked.Sandbox.SandboxID, forked.Sandbox.EnvdAccessToken), s})
+	}
+	return children
 }
 
 func (b box) kill() { check(b.server.Kill(b.server.ctx, b.ID)) }
