@@ -32,9 +32,11 @@ type actor struct {
 	runtime string
 	// makesTrees fills its sandboxes with many files.
 	makesTrees, usesVolume bool
-	random                 *rand.Rand
-	serial                 int
-	history                []string
+	// sharesMemory runs a process that is large enough for clones to share, and forks two at a time.
+	sharesMemory bool
+	random       *rand.Rand
+	serial       int
+	history      []string
 
 	sandboxes []*modelSandbox
 	snapshot  *snapshot
@@ -48,7 +50,7 @@ func newActor(s *soak, number int) *actor {
 	a := &actor{
 		soak: s, name: fmt.Sprint("client", number), runtime: "gvisor", random: rand.New(rand.NewPCG(*seed, uint64(number))),
 	}
-	a.usesVolume, a.makesTrees = number%3 == 1, number%7 == 2
+	a.usesVolume, a.makesTrees, a.sharesMemory = number%3 == 1, number%7 == 2, number%10 == 1
 	if number%5 == 4 {
 		a.runtime = "container"
 	}

@@ -75,13 +75,44 @@ func (a *actor) command(b *modelSandbox) {
 	})
 }
 
+func (b *modelSandbox) holds(suffix string) bool {
+	for path := range b.possibleStates[0].items {
+		if strings.HasSuffix(path, suffix) {
+			return true
+		}
+	}
+	return false
+}
+
+const largeProcess = ".large"
+
+// checkOwnMemory keeps changing a little of its 64 MB, and exits if it finds them otherwise than it left them.
+const checkOwnMemory = `import random, time, zlib
+data = bytearray(random.randbytes(1 << 20)) * 64
+crc = zlib.crc32(data)
+while time.sleep(5) or zlib.crc32(data) == crc:
+    for _ in range(50): data[random.randrange(len(data))] ^= 1
+    crc = zlib.crc32(data)`
+
+// startLargeProcess gives a sandbox one such process.
+func (a *actor) startLargeProcess(b *modelSandbox) {
+	if b.holds(largeProcess) {
+		return
+	}
+	path := asProcess + a.nextName() + largeProcess
+	script := fmt.Sprintf(`(PYTHONHOME=/usr exec -a %s python3 -c '%s') &>/dev/null & `+
+		`until (($(ps -o rss= -p $!) > 65536)); do kill -0 $! && sleep 0.1 || exit; done`, path, checkOwnMemory)
+	a.put("start a large process", b, path, "alive", func(ctx context.Context) error {
+		_, err := b.Output(ctx, client.Shell(script))
+		return err
+	})
+}
+
 // makeTree gives a sandbox many small files, once.
 func (a *actor) makeTree(b *modelSandbox) {
 	const files = "10000"
-	for path := range b.possibleStates[0].items {
-		if strings.HasSuffix(path, ".tree") {
-			return
-		}
+	if b.holds(".tree") {
+		return
 	}
 	path := onDisk + a.nextName() + ".tree"
 	a.put("make many files", b, path, files, func(ctx context.Context) error {

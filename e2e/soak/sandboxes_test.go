@@ -43,6 +43,9 @@ func (a *actor) choicesFor(b *modelSandbox) iter.Seq2[int, func(*modelSandbox)] 
 			_ = offer(300, a.resume) && offer(10, a.damageSnapshot)
 			return
 		}
+		if a.sharesMemory && (!offer(300, a.startLargeProcess) || !offer(100, a.fork)) {
+			return
+		}
 		_ = offer(150, a.command) && offer(100, a.upload) && offer(60, a.download) &&
 			offer(100, func(b *modelSandbox) { a.inspect(b) }) &&
 			offer(40, a.letSleep) && offer(70, a.pause) &&
@@ -82,17 +85,27 @@ func (a *actor) fork(b *modelSandbox) {
 		return
 	}
 	result := a.try("fork", b.ID, func(ctx context.Context) error {
-		forks, err := a.api.Fork(ctx, b.ID, rest.ForkRequest{Timeout: lifetime})
-		if err != nil {
-			return err
+		forks, err := a.api.Fork(ctx, b.ID, rest.ForkRequest{Count: new(a.forksAtOnce()), Timeout: lifetime})
+		for _, each := range forks {
+			if each.Error != nil {
+				err = &client.Error{Status: each.Error.Code, Message: each.Error.Message}
+			} else {
+				a.add(a.api.Sandbox(each.Sandbox.SandboxID, each.Sandbox.EnvdAccessToken), b.possibleStates)
+			}
 		}
-		if failure := forks[0].Error; failure != nil {
-			return &client.Error{Status: failure.Code, Message: failure.Message}
-		}
-		a.add(a.api.Sandbox(forks[0].Sandbox.SandboxID, forks[0].Sandbox.EnvdAccessToken), b.possibleStates)
-		return nil
+		return err
 	})
+	if result == acknowledged && a.sharesMemory && b.holds(largeProcess) {
+		a.count("fork that shares memory")
+	}
 	a.reconcile(result, b.possibleStates)
+}
+
+func (a *actor) forksAtOnce() int {
+	if a.sharesMemory {
+		return 2
+	}
+	return 1
 }
 
 func (a *actor) add(handle *client.Sandbox, items possibleStates) {
@@ -109,13 +122,13 @@ func (a *actor) reconcile(last outcome, pendingCreate possibleStates) {
 		listed, err = a.api.List(ctx, client.Filter{Metadata: map[string]string{"client": a.name}})
 		return err
 	})
-	statuses := map[string]status{}
+	statuses, unknown := map[string]status{}, 0
 	for _, each := range listed {
 		statuses[each.SandboxID] = status(each.State)
 		if slices.ContainsFunc(a.sandboxes, func(b *modelSandbox) bool { return b.ID == each.SandboxID }) {
 			continue
 		}
-		if last != unanswered || pendingCreate == nil {
+		if unknown++; last != unanswered || pendingCreate == nil || unknown > a.forksAtOnce() {
 			a.fail("nobody asked for the sandbox %s", each.SandboxID)
 		}
 		var handle *client.Sandbox
@@ -129,7 +142,6 @@ func (a *actor) reconcile(last outcome, pendingCreate possibleStates) {
 		if handle != nil {
 			a.add(handle, pendingCreate)
 		}
-		pendingCreate = nil
 	}
 	for _, b := range slices.Clone(a.sandboxes) {
 		if shown, found := statuses[b.ID]; found {
