@@ -71,15 +71,16 @@ func (p Plan) check() error {
 
 // buildAndRecord builds the image, warms it up, and records the build under its tags. Its error is a *build.Failure.
 func (s *Service) buildAndRecord(ctx context.Context, a *runningBuild) error {
+	const gettingOrigin = "getting the image to start from"
 	began := time.Now()
 	job := build.Job{Project: a.Template.Project, Steps: a.plan.Steps, Force: a.plan.Force, Log: a.log.add}
 	spec, err := s.findOrigin(ctx, a, &job)
 	if err != nil {
-		return &build.Failure{Stage: build.StageBase, What: "getting the image to start from", Err: err}
+		return build.Fail(build.StageBase, gettingOrigin, err)
 	}
 	defer s.Artifacts.Pin(spec)()
 	if spec.Runtime, err = s.chooseRuntime(ctx, a, spec); err != nil {
-		return &build.Failure{Stage: build.StageBase, What: "choosing the runtime", Err: err}
+		return build.Fail(build.StageBase, "choosing the runtime", err)
 	}
 	err = apierr.RetryOutages(ctx, func() error { return s.Artifacts.Fetch(ctx, spec) })
 	if err == nil && spec.Snapshot.ID != "" {
@@ -89,7 +90,7 @@ func (s *Service) buildAndRecord(ctx context.Context, a *runningBuild) error {
 		err = fmt.Errorf("%s cannot be used: %w", cmp.Or(a.plan.FromTemplate, a.plan.FromImage), err)
 	}
 	if err != nil {
-		return &build.Failure{Stage: build.StageBase, What: "getting the image to start from", Err: err}
+		return build.Fail(build.StageBase, gettingOrigin, err)
 	}
 	spec.Size = sandbox.OverlaySize(spec.Size, a.Size)
 	// Installing often needs more memory and disk than running does.
@@ -111,7 +112,7 @@ func (s *Service) buildAndRecord(ctx context.Context, a *runningBuild) error {
 		return err
 	}
 	if err := apierr.RetryOutages(ctx, func() error { return s.Artifacts.Upload(ctx, finished.Spec) }); err != nil {
-		return &build.Failure{Stage: build.StageFinalize, What: "sending the image to the bucket", Err: err}
+		return build.Fail(build.StageFinalize, "sending the image to the bucket", err)
 	}
 	elapsed := time.Since(began).Round(time.Millisecond)
 	a.log.info(build.StageFinalize, fmt.Sprintf("Built %s:%s in %s", a.Template.Name, strings.Join(a.Tags, ","), elapsed))
@@ -120,10 +121,7 @@ func (s *Service) buildAndRecord(ctx context.Context, a *runningBuild) error {
 	err = apierr.RetryOutages(ctx, func() error {
 		return s.retag(ctx, a.Template.ID, func() error { return s.Store.FinishAttempt(ctx, finished, a.Tags) })
 	})
-	if err != nil {
-		return &build.Failure{Stage: build.StageFinalize, What: "recording the build", Err: err}
-	}
-	return nil
+	return build.Fail(build.StageFinalize, "recording the build", err)
 }
 
 // chooseRuntime returns the requested runtime, or else the origin's.
@@ -152,7 +150,7 @@ func (p Plan) spec(spec model.MachineSpec, made build.Result) model.MachineSpec 
 		spec.StartCmd, spec.ReadyCmd = p.StartCmd, cmp.Or(p.ReadyCmd, defaultReadyCmd)
 	}
 	// A variable that was meant for the steps is stored only if a command still needs it.
-	if spec.StartCmd+spec.ReadyCmd != "" && len(made.StartEnv) > 0 {
+	if spec.HasService() && len(made.StartEnv) > 0 {
 		spec.StartEnv = made.StartEnv
 	}
 	return spec
@@ -238,14 +236,14 @@ func (s *Service) warmUpBuild(ctx context.Context, a *runningBuild, finished *mo
 		}
 	}
 	what := "starting a first sandbox"
-	if finished.Spec.StartCmd+finished.Spec.ReadyCmd != "" {
+	if finished.Spec.HasService() {
 		what = "running the start and ready commands"
 	}
 	if finished.WarmID == "" {
 		a.log.info(build.StageFinalize, strings.ToUpper(what[:1])+what[1:])
 	}
 	if err != nil {
-		return &build.Failure{Stage: build.StageFinalize, What: what, Err: err}
+		return build.Fail(build.StageFinalize, what, err)
 	}
 	log := build.Log(a.log.add)
 	return log.Capture(build.StageFinalize, what, func(output io.Writer) error {

@@ -84,6 +84,14 @@ type Failure struct {
 	Output []string
 }
 
+// Fail returns err as a *Failure, or nil if err is nil.
+func Fail(stage, what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Failure{Stage: stage, What: what, Err: err}
+}
+
 func (f *Failure) Error() string {
 	return strings.Join(append([]string{hideLogins(fmt.Sprintf("%s failed: %v", f.What, f.Err))}, f.Output...), "\n")
 }
@@ -103,8 +111,8 @@ func (r Runner) Build(ctx context.Context, job Job) (_ Result, err error) {
 	defer b.files.close()
 	defer func() {
 		// An edit that waited has already named its own, earlier step.
-		if _, named := errors.AsType[*Failure](err); err != nil && !named {
-			err = &Failure{Stage: b.stage, What: b.what, Err: err}
+		if _, named := errors.AsType[*Failure](err); !named {
+			err = Fail(b.stage, b.what, err)
 		}
 	}()
 	maps.Copy(b.env, job.From.Env)

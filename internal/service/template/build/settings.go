@@ -132,10 +132,7 @@ func (b *builder) edit(change edit) {
 	stage, what := b.stage, b.what
 	b.files.queue(func(ctx context.Context, files *tree.Tree) (bool, error) {
 		changed, err := change(ctx, files)
-		if err != nil {
-			return false, &Failure{Stage: stage, What: what, Err: err}
-		}
-		return changed, nil
+		return changed, Fail(stage, what, err)
 	})
 }
 
