@@ -91,7 +91,6 @@ func (c *invocation) show(value any, rows ...[]string) error {
 	return err
 }
 
-// showTable shows items under a header, with one row for each.
 func showTable[T any](c *invocation, items []T, header []string, cells func(T) []string) error {
 	return c.show(items, slices.Insert(convert(items, cells), 0, header)...)
 }

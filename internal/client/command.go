@@ -13,12 +13,10 @@ import (
 )
 
 const (
-	loginShell = "/bin/bash"
-	// maxOutputBytes bounds what Output holds.
+	loginShell     = "/bin/bash"
 	maxOutputBytes = 16 << 20
 )
 
-// Command is a program to run in a sandbox.
 type Command struct {
 	Program string
 	Args    []string

@@ -36,7 +36,6 @@ func (s *Sandbox) MakeDir(ctx context.Context, path string) error {
 	return err
 }
 
-// Move renames a file or directory.
 func (s *Sandbox) Move(ctx context.Context, from, to string) error {
 	_, err := callAgent(ctx, s, s.filesystem().Move, &filesystempb.MoveRequest{Source: from, Destination: to})
 	return err

@@ -18,7 +18,6 @@ type Login struct {
 	Key string `json:"key"`
 }
 
-// LoginPath is the file that holds the user's login.
 func LoginPath() (string, error) {
 	dir, err := os.UserConfigDir()
 	return filepath.Join(dir, "cubby", "login.json"), err

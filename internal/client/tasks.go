@@ -39,7 +39,6 @@ func (c *Client) Tasks(ctx context.Context, session string, statuses ...string) 
 	return fetchPages[rest.Task](ctx, c, "/api/tasks", query("session", session, "status", strings.Join(statuses, ",")))
 }
 
-// CancelTask cancels a task, and returns its new state.
 func (c *Client) CancelTask(ctx context.Context, id string) (rest.Task, error) {
 	return post[rest.Task](ctx, c, route("/api/tasks/%s/cancel", id), nil)
 }
@@ -110,7 +109,6 @@ func (c *Client) readTaskEvents(stream io.ReadCloser, options *TaskEventOptions,
 	}
 }
 
-// IsFinal reports whether a task with that status has ended.
 func IsFinal(status rest.TaskStatus) bool {
 	return status != "" && status != rest.TaskStatusQueued && status != rest.TaskStatusRunning
 }

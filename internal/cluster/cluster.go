@@ -107,7 +107,6 @@ func (n *Node) Interval() time.Duration { return n.Lease / 5 }
 // Report sets the function that fills in the node's status. It must be quick.
 func (n *Node) Report(describe func(*model.NodeStatus)) { n.describe.Store(&describe) }
 
-// Status describes the node as it is now.
 func (n *Node) Status() model.NodeStatus {
 	status := model.NodeStatus{
 		State: model.NodeStarting, Version: version.Get().Version, Protocol: model.ProtocolVersion, Platform: n.Platform,

@@ -63,7 +63,6 @@ func EncodeRecord(value any) *nodepb.Record {
 	return &nodepb.Record{Json: encoded}
 }
 
-// DecodeRecord reverses EncodeRecord.
 func DecodeRecord[T any](record *nodepb.Record) (value T, err error) {
 	err = json.Unmarshal(record.GetJson(), &value)
 	return value, err

@@ -2,7 +2,6 @@ package model
 
 import "time"
 
-// EscalationStatus is where an escalation stands.
 type EscalationStatus string
 
 // The first three are open, and the rest are final.

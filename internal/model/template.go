@@ -2,7 +2,6 @@ package model
 
 import "time"
 
-// AttemptStatus is how far an attempt to build has come.
 type AttemptStatus string
 
 // The statuses, as the API spells them. An attempt waits until its recipe is sent.

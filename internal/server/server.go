@@ -32,7 +32,6 @@ import (
 	"cubby/internal/util/workgroup"
 )
 
-// Server is a running Cubby.
 type Server struct {
 	// URL reaches the server from its own host. Key is the admin's API key.
 	URL, Key string

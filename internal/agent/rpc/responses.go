@@ -12,7 +12,6 @@ import (
 	"connectrpc.com/connect"
 )
 
-// Errorf returns an error with a code for the client.
 func Errorf(code connect.Code, format string, args ...any) error {
 	return connect.NewError(code, fmt.Errorf(format, args...))
 }
@@ -38,7 +37,6 @@ func WriteError(w http.ResponseWriter, status int, message string) {
 	WriteJSON(w, status, map[string]any{"code": status, "message": message})
 }
 
-// WriteJSON writes a value as the response of a plain HTTP request.
 func WriteJSON(w http.ResponseWriter, status int, value any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)

@@ -65,7 +65,6 @@ func (p *Process) IsTerminal() bool { return p.isTerminal }
 // Exited returns a channel that is closed once the process has exited. More output may follow.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
-// Running reports whether the process has yet to exit.
 func (p *Process) Running() bool {
 	select {
 	case <-p.exited:
@@ -75,7 +74,6 @@ func (p *Process) Running() bool {
 	}
 }
 
-// TimedOut reports whether the process was killed for running too long.
 func (p *Process) TimedOut() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -20,7 +20,6 @@ import (
 const watchMask = unix.IN_CREATE | unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_DELETE | unix.IN_MOVE |
 	unix.IN_DELETE_SELF | unix.IN_MOVE_SELF | unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
 
-// inotifyEvent is a decoded struct inotify_event.
 type inotifyEvent struct {
 	watch        int32
 	mask, cookie uint32

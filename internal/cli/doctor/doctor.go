@@ -20,7 +20,6 @@ import (
 	"cubby/internal/storage/volume/disk"
 )
 
-// Status is the outcome of one check.
 type Status string
 
 // Warned means that sandboxes run, but something else will not.

@@ -22,7 +22,6 @@ const (
 	maxImageBytes = 3_500_000
 )
 
-// displays holds what a cell displayed.
 type displays struct {
 	Results        []string `json:"results" jsonschema:"The text of each thing displayed, and last the value of the final expression"`
 	ResultsOmitted int      `json:"resultsOmitted,omitempty"`

@@ -14,7 +14,6 @@ import (
 	"cubby/internal/client"
 )
 
-// ErrTooLarge says that a download went beyond its limit.
 var ErrTooLarge = errors.New("the download is larger than its limit")
 
 // Get copies a remote file or directory, of at most maxBytes, so that it becomes the
@@ -37,7 +36,6 @@ func Get(ctx context.Context, sandbox *client.Sandbox, remote, local string, max
 	return m.Report, err
 }
 
-// GetStream copies a remote file of at most maxBytes to w.
 func GetStream(ctx context.Context, sandbox *client.Sandbox, remote string, w io.Writer, maxBytes int64) error {
 	return download(ctx, sandbox, remote, w, maxBytes, &meter{})
 }

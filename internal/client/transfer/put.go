@@ -34,7 +34,6 @@ func Put(ctx context.Context, sandbox *client.Sandbox, local, remote string, pro
 	return m.Report, nil
 }
 
-// PutStream copies content into a remote file.
 func PutStream(
 	ctx context.Context, sandbox *client.Sandbox, content io.Reader, remote string, progress Progress,
 ) (Report, error) {

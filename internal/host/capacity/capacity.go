@@ -62,7 +62,6 @@ const (
 	ForFiles
 )
 
-// Measure returns the host's total and free resources.
 type Measure func() (total, free Amount, err error)
 
 // Ledger counts the shares of the machines that were admitted.

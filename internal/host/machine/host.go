@@ -36,8 +36,7 @@ type Config struct {
 	Volumes   *volume.Manager
 	Gateway   Gateway
 	Fence     Fence
-	// Work runs the host's background work.
-	Work *workgroup.Group
+	Work      *workgroup.Group
 
 	MaxProcesses int
 	// ReserveDisks reserves the whole disk of each machine that could otherwise run out of room on the host.

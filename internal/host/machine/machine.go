@@ -56,7 +56,6 @@ type Machine struct {
 	reclaim     reclaimState
 }
 
-// SetOwner gives the machine to a sandbox.
 func (m *Machine) SetOwner(owner Owner) {
 	m.OnMemoryKill(func(groups []int32) {
 		m.oomKilled.Store(true)
@@ -66,7 +65,6 @@ func (m *Machine) SetOwner(owner Owner) {
 	m.inUse.Store(true)
 }
 
-// ClearOwner says that the sandbox has left the machine.
 func (m *Machine) ClearOwner() { m.owner.Store(nil) }
 
 // Remove destroys the machine and releases its resources. RemoveStrays finds whatever it cannot remove.
@@ -106,7 +104,6 @@ func (m *Machine) call(ctx context.Context, timeout time.Duration, request func(
 	return err
 }
 
-// Ping checks that the agent answers.
 func (m *Machine) Ping(ctx context.Context) error { return m.call(ctx, agentTimeout, m.Agent.Ping) }
 
 // IsIdle asks the agent whether nothing would happen in the machine before its next request.

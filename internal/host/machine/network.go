@@ -24,7 +24,6 @@ type Proxy interface {
 	Close()
 }
 
-// EgressGateway adapts the egress gateway to Gateway.
 type EgressGateway struct{ *egress.Gateway }
 
 func (g EgressGateway) Open(link runtime.Link, owner egress.Owner, network model.Network) (Proxy, error) {

@@ -21,7 +21,6 @@ const (
 	workPrefix = ".backup-"
 )
 
-// Manifest says what a backup holds.
 type Manifest struct {
 	Format  int       `json:"format"`
 	Version string    `json:"version"`

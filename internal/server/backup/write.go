@@ -52,7 +52,6 @@ func RemoveLeftovers(dataDir string) (err error) {
 	return err
 }
 
-// Write sends a backup to w.
 func (s *Source) Write(ctx context.Context, w io.Writer) error {
 	if !s.busy.TryLock() {
 		return apierr.New(apierr.Conflict, "another backup is under way")

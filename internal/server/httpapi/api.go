@@ -53,7 +53,6 @@ type Services struct {
 	Public url.URL
 }
 
-// Handler serves the whole API.
 func (s *Services) Handler() http.Handler {
 	mux, keyed := http.NewServeMux(), http.NewServeMux()
 	for _, each := range s.routes() {

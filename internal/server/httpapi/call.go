@@ -140,7 +140,6 @@ func (c *call) integer(name string, absent, low, high int64) (int64, error) {
 	return value, nil
 }
 
-// boolean reads a query parameter that is true or false.
 func (c *call) boolean(name string, absent bool) (bool, error) {
 	text := c.query(name)
 	value, err := strconv.ParseBool(cmp.Or(text, strconv.FormatBool(absent)))

@@ -26,7 +26,6 @@ const (
 	byServer = "server"
 )
 
-// Config is what a Service is made from.
 type Config struct {
 	Store     *db.Store
 	Sandboxes sandbox.Service

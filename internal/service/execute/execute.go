@@ -30,7 +30,6 @@ const (
 	overhead = 2*transferTimeout + killTimeout + settleTimeout
 )
 
-// Config is what a Service is made from.
 type Config struct {
 	Store     *db.Store
 	Sandboxes sandbox.Service
@@ -48,7 +47,6 @@ type Service struct {
 
 var errInterrupted = apierr.New(apierr.Unavailable, "the server is stopping, so the call did not finish")
 
-// New returns a service with no calls in progress.
 func New(config Config) *Service {
 	return &Service{
 		Config: config,

@@ -113,5 +113,4 @@ func describeAbsence(err error, idOrName string) error {
 // Seal encrypts a credential that is kept in another record, such as a proxy's password.
 func (s *Secrets) Seal(plain string) string { return s.key.Seal(settingOwner, plain) }
 
-// Unseal undoes Seal.
 func (s *Secrets) Unseal(sealed string) (string, error) { return s.key.Open(settingOwner, sealed) }

@@ -66,7 +66,6 @@ func (m *Manager) Running() (records []model.Sandbox) {
 	return records
 }
 
-// CountRunning is the length of Running.
 func (m *Manager) CountRunning() int {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

@@ -148,7 +148,6 @@ func (s *Server) Restart() { s.Stop(); s.Start() }
 // Crash is Abort and then Start, which adopts the running machines.
 func (s *Server) Crash() { s.Abort(); s.Start() }
 
-// SetTotalMemory sets how many bytes of memory the host has.
 func (s *Server) SetTotalMemory(bytes int64) { s.totalMemory.Store(bytes) }
 
 // SetFreeMemory has other programs take, or give back, enough memory to leave that many bytes free right now.

@@ -21,7 +21,6 @@ var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile
 // Key identifies a session. Owner is the caller's id.
 type Key struct{ Project, Owner, Name string }
 
-// KeyOf returns the key of the caller's session with that name.
 func KeyOf(caller project.Caller, name string) Key {
 	return Key{Project: caller.Project, Owner: caller.ID(), Name: name}
 }

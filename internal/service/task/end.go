@@ -13,7 +13,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// cancelTimeout is how long Cancel waits for the task to end.
 const cancelTimeout = 30 * time.Second
 
 // Cancel ends a task, unless its outcome is settled already.

@@ -239,7 +239,6 @@ func (t *ticket) yield(why string) {
 	})
 }
 
-// leave removes the ticket from the queue.
 func (t *ticket) leave() {
 	q := t.queue
 	q.update(func() {

@@ -30,7 +30,6 @@ import (
 	"cubby/internal/util/workgroup"
 )
 
-// Config is what a Service is made from.
 type Config struct {
 	Store     *db.Store
 	Blobs     blob.Store

@@ -12,7 +12,6 @@ import (
 	"cubby/internal/util/apierr"
 )
 
-// Summary describes a template.
 type Summary struct {
 	model.TemplateDetail
 	BuiltIn bool

@@ -31,7 +31,6 @@ func (c Config) pooledNames() []string {
 	return names
 }
 
-// sizedPoolsOf returns the sized pools of a template with these names.
 func (s *Service) sizedPoolsOf(names ...string) []SizedPool {
 	return slices.DeleteFunc(slices.Clone(s.SizedPools), func(pool SizedPool) bool {
 		return !slices.Contains(names, pool.Template)

@@ -16,7 +16,6 @@ import (
 // MaxUploadBytes bounds one upload, both as it is sent and once it is decompressed.
 const MaxUploadBytes = 16 << 30
 
-// ErrUploadTooLarge refuses an upload over MaxUploadBytes.
 var ErrUploadTooLarge = apierr.New(apierr.TooLarge, "the upload is over the limit of %d GiB", MaxUploadBytes>>30)
 
 // HasUpload reports whether the project has the files that a build of one of its templates would name by hash.

@@ -46,7 +46,6 @@ type Message struct {
 // Kind implements river.JobArgs.
 func (Message) Kind() string { return "webhook" }
 
-// Config is what a Sender is made from.
 type Config struct {
 	Store *db.Store
 	// Transport must refuse the addresses that tenants may not reach.
@@ -61,7 +60,6 @@ type Sender struct {
 	records *db.Store
 }
 
-// Start begins to deliver stored messages.
 func Start(ctx context.Context, config Config) (*Sender, error) {
 	log := slog.New(warnings{slog.Default().Handler()})
 	workers := river.NewWorkers()

@@ -71,7 +71,6 @@ func Open(dataDir string) (*Store, error) {
 	return s, nil
 }
 
-// Path is the folder of a snapshot.
 func (s *Store) Path(id string) string { return filepath.Join(s.snapshots, id) }
 
 // Contents returns the path of each snapshot and binary, by its id or digest.

@@ -70,7 +70,6 @@ func (e *Error) WithRetryAfter(wait time.Duration) *Error {
 func (e *Error) Error() string { return e.err.Error() }
 func (e *Error) Unwrap() error { return e.err }
 
-// Is reports whether err is marked with the kind.
 func Is(err error, kind Kind) bool {
 	marked, ok := errors.AsType[*Error](err)
 	return ok && marked.Kind == kind

@@ -98,7 +98,6 @@ func HostMemoryAction(action string) { all().hostMemory.WithLabelValues(action).
 // IdleAction counts a sandbox that went to sleep, woke, or was paused at its idle timeout.
 func IdleAction(action string) { all().idle.WithLabelValues(action).Inc() }
 
-// CapacityRefused counts a machine refused for lack of capacity.
 func CapacityRefused() { all().capacityRefusals.Inc() }
 
 // Gauges holds the gauge values of one scrape.

@@ -48,7 +48,6 @@ func (b *HeadTail) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// Total returns how many bytes have been written.
 func (b *HeadTail) Total() int64 { return b.total }
 
 // Truncated reports whether the stream is longer than Limit.

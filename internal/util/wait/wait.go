@@ -36,7 +36,6 @@ func NowAndEvery(ctx context.Context, interval time.Duration, work func()) {
 // Signal wakes one loop. Notifications that come while the loop is busy count as one.
 type Signal chan struct{}
 
-// NewSignal returns a signal that has not been notified.
 func NewSignal() Signal { return make(Signal, 1) }
 
 // Notify never blocks.

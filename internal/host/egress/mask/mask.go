@@ -26,7 +26,6 @@ func New(values ...string) Set {
 	return set
 }
 
-// Longest is the length of the longest text.
 func (s Set) Longest() (length int) {
 	for _, text := range s {
 		length = max(length, len(text))

@@ -49,7 +49,6 @@ func (g Group) MakeUnlimited() error {
 	return nil
 }
 
-// Make creates the group with its limits.
 func (g Group) Make(limits Limits) error {
 	if err := g.MakeUnlimited(); err != nil {
 		return err
@@ -109,7 +108,6 @@ func (g Group) Remove() error {
 	return nil
 }
 
-// Parent returns the group that contains g.
 func (g Group) Parent() Group { return g.Child("..") }
 
 // Lineage returns the group and its visible ancestors.

@@ -18,7 +18,6 @@ import (
 	"cubby/internal/storage/blockdev"
 )
 
-// Runtime implements runtime.Runtime.
 type Runtime struct {
 	stateDir *hostenv.StateDir
 	images   imageDevices
@@ -26,7 +25,6 @@ type Runtime struct {
 	watchdog watchdog
 }
 
-// New returns a runtime that keeps its machines in stateDir.
 func New(stateDir *hostenv.StateDir) *Runtime { return &Runtime{stateDir: stateDir} }
 
 func (r *Runtime) Capabilities() runtime.Capabilities { return runtime.Capabilities{LateWrites: true} }

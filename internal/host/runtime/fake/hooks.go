@@ -44,7 +44,6 @@ func (h *Host) Fail(op Op, err error) (stop func()) {
 	return h.Intercept(op, func(context.Context, *Machine) error { return err })
 }
 
-// FailOnce makes the next op fail.
 func (h *Host) FailOnce(op Op, err error) {
 	var failed atomic.Bool
 	h.Intercept(op, func(context.Context, *Machine) error {

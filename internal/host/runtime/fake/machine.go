@@ -37,8 +37,7 @@ func (s state) clone() state {
 
 // Machine is a test's view of a machine. The server has a separate handle.
 type Machine struct {
-	ID string
-	// Options is what the machine was started with.
+	ID      string
 	Options runtime.Options
 
 	host *Host
@@ -101,7 +100,6 @@ func (m *Machine) Memory() string { return read(m, &m.memory) }
 // SetMemory stores a value that stands for the state of the machine's processes.
 func (m *Machine) SetMemory(value string) { m.host.update(func() { m.memory = value }) }
 
-// SetMemoryUse sets how many bytes of the host's memory the machine holds.
 func (m *Machine) SetMemoryUse(bytes int64) { m.host.update(func() { m.memoryUse = bytes }) }
 
 // SetSaveCost sets how many more bytes a save of the machine's memory needs.

@@ -39,7 +39,6 @@ type Config struct {
 	Kernel func(context.Context) (string, error)
 }
 
-// Runtime implements runtime.Runtime.
 type Runtime struct {
 	Config
 	stateDir *hostenv.StateDir
@@ -57,7 +56,6 @@ type bootAssets struct {
 	noKVM error
 }
 
-// Open returns a runtime that keeps its machines in stateDir.
 func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
 	r := &Runtime{Config: config, stateDir: stateDir, work: workgroup.New(context.Background())}
 	// Running machines keep their agent disks open.

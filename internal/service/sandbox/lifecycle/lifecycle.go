@@ -18,7 +18,6 @@ import (
 	"cubby/internal/util/workgroup"
 )
 
-// Config holds a host's resources and settings.
 type Config struct {
 	DB        *db.Store
 	Snapshots *snapstore.Store

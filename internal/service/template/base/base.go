@@ -26,7 +26,6 @@ const revision = 1
 //go:embed files
 var recipeFiles embed.FS
 
-// Options chooses a base image.
 type Options struct {
 	// Project owns the cache entry.
 	Project string

@@ -30,14 +30,12 @@ const (
 	StageFinalize = "finalize"
 )
 
-// Runner builds images.
 type Runner struct {
 	Images    *image.Store
 	Artifacts *artifact.Store
 	Host      *machine.Host
 }
 
-// Job is one build.
 type Job struct {
 	// Project owns the cache entries and the uploads.
 	Project string

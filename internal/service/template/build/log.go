@@ -16,7 +16,6 @@ const (
 // escapes matches a terminal's colour and cursor sequences, and other control characters.
 var escapes = lazyPattern(`\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f\x{80}-\x{9f}]`)
 
-// Line is one entry of a build's log.
 type Line struct {
 	// Stage is as in a Failure.
 	Stage string

@@ -16,7 +16,6 @@ import (
 	"cubby/internal/service/command"
 )
 
-// Kind says what a step does.
 type Kind string
 
 // The kinds of step, as the API spells them, and their arguments.
@@ -61,7 +60,6 @@ func (s Step) Titled(title string) Step {
 // Run is shell text, run as the current user in the current folder.
 func Run(text string) Step { return Step{Kind: KindRun, Args: []string{text}} }
 
-// RunAsRoot is like Run, as root.
 func RunAsRoot(text string) Step { return Step{Kind: KindRun, Args: []string{text, "root"}} }
 
 // Env sets variables, given as name, value, ..., for later steps and for sandboxes.

@@ -31,17 +31,14 @@ type Member struct {
 	Content string
 }
 
-// File is a regular file.
 func File(name, content string) Member {
 	return Member{tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: 0o644, Size: int64(len(content))}, content}
 }
 
-// Dir is a folder.
 func Dir(name string) Member {
 	return Member{Header: tar.Header{Name: name + "/", Typeflag: tar.TypeDir, Mode: 0o755}}
 }
 
-// Symlink is a symbolic link.
 func Symlink(name, target string) Member {
 	return Member{Header: tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target}}
 }
@@ -63,7 +60,6 @@ func Opaque(name string) Member {
 	return member
 }
 
-// WithMode returns m with other permissions.
 func (m Member) WithMode(mode int64) Member {
 	m.Mode = mode
 	return m
@@ -77,7 +73,6 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// Tar returns an archive of members.
 func Tar(t testing.TB, members ...Member) []byte {
 	t.Helper()
 	var archive bytes.Buffer

@@ -18,7 +18,6 @@ type Version struct {
 	Changed int64 `json:"changed"`
 }
 
-// VersionOf returns a file's present version.
 func VersionOf(file *os.File) (Version, error) {
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {

@@ -17,7 +17,6 @@ import (
 
 const program = "/usr/bin/qemu-system-x86_64"
 
-// Monitor implements vmm.Monitor.
 type Monitor struct{}
 
 func (Monitor) Check() error {
