@@ -54,7 +54,7 @@ func fork(t *testing.T, server *harness.Server, parent *harness.Sandbox, count i
 
 func TestSharedMemoryBehavesAsPrivateThroughGenerations(t *testing.T) {
 	t.Parallel()
-	server := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0", "--pause-linger=0"}})
+	server := harness.Start(t, harness.Options{Flags: []string{"--pool-size=0", "--pause-linger=0", "--share-memory-mb=0"}})
 	source, err := os.ReadFile(harness.Path(t, "e2e", "testdata", "generations.c"))
 	harness.Must(t, err)
 	current := server.Create(t, nil)

@@ -52,7 +52,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{t: t, disk: mountDisk(t), memory: harness.LimitMemory(t, hostMemoryMB()), points: t.TempDir()}
 	s.server = harness.Start(t, harness.Options{
 		Disk: s.disk, Prefix: s.memory.Prefix, Env: []string{crashpoint.Variable + "=" + s.points},
-		Flags: []string{"--pause-linger=" + standbyTime.String(), "--sleep-after=" + sleepAfter.String()},
+		Flags: []string{"--pause-linger=" + standbyTime.String(), "--sleep-after=" + sleepAfter.String(), "--share-memory-mb=0"},
 	})
 	var err error
 	s.api, err = client.New(s.server.URL, harness.APIKey)

@@ -48,6 +48,7 @@ type Config struct {
 	DefaultLifetime, MaxLifetime  time.Duration
 	Overcommit                    float64
 	MaxProcesses                  int
+	ShareMemoryMB                 int
 	VolumeSizeMB                  int
 	PoolSize, PoolMemoryPercent   int
 	StandbyTime, SleepAfter       time.Duration
@@ -70,6 +71,7 @@ func DefaultConfig() Config {
 		MaxLifetime:       24 * time.Hour,
 		Overcommit:        20,
 		MaxProcesses:      1024,
+		ShareMemoryMB:     256,
 		VolumeSizeMB:      volume.DefaultSizeMB,
 		PoolSize:          2,
 		PoolMemoryPercent: 10,
@@ -122,6 +124,8 @@ func (c *Config) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.AllowEmulation, "allow-emulation", c.AllowEmulation,
 		"run microVMs in software if KVM does not work here; that is slow, and no hardware boundary")
 	flags.IntVar(&c.MaxProcesses, "max-processes", c.MaxProcesses, "the most processes and threads in a sandbox")
+	flags.IntVar(&c.ShareMemoryMB, "share-memory-mb", c.ShareMemoryMB,
+		"how much memory the clones of one template or snapshot may duplicate before they share it")
 	flags.IntVar(&c.VolumeSizeMB, "volume-size-mb", c.VolumeSizeMB, "the size of a volume if its creator does not say")
 	flags.IntVar(&c.MaxTasks, "max-tasks", c.MaxTasks, "how many tasks run at once; others wait their turn")
 	flags.Var(duration.Setting(&c.TaskRetention), "task-retention",
@@ -184,6 +188,8 @@ func (c *Config) check() error {
 		return errors.New("default-lifetime cannot be longer than max-lifetime")
 	case !(c.Overcommit >= 1) || math.IsInf(c.Overcommit, 0):
 		return fmt.Errorf("overcommit is %v, and must be 1 or more", c.Overcommit)
+	case c.ShareMemoryMB < 0 || c.ShareMemoryMB > 1<<30:
+		return fmt.Errorf("share-memory-mb is %d, and must be from 0 to %d", c.ShareMemoryMB, 1<<30)
 	case c.MaxProcesses < fewestProcesses || c.MaxProcesses > 1<<13:
 		return fmt.Errorf("max-processes is %d, and must be from %d to %d", c.MaxProcesses, fewestProcesses, 1<<13)
 	case c.MaxBuilds < 1 || c.BuildTimeout < time.Second:

@@ -14,9 +14,9 @@ import (
 
 type siblingsKey struct{}
 
-// WithSiblings returns a context for several launches from one snapshot, so that the first shares its memory too.
-func WithSiblings(ctx context.Context) context.Context {
-	return context.WithValue(ctx, siblingsKey{}, true)
+// WithSiblings returns a context for count launches from one snapshot, so that the first can share its memory too.
+func WithSiblings(ctx context.Context, count int) context.Context {
+	return context.WithValue(ctx, siblingsKey{}, count-1)
 }
 
 // startRuntime has the runtime boot a machine, or restore its snapshot's memory.
@@ -35,7 +35,8 @@ func (h *Host) startRuntime(
 	awaitChecked := sync.OnceValue(func() error { return h.config.Artifacts.CheckMemory(ctx, snapshot.ID) })
 	go func() { _ = awaitChecked() }()
 	options.Memory, options.IsCache = snapshots.MemoryPath(snapshot.ID), snapshots.IsCache(snapshot.ID)
-	options.AwaitChecked, options.HasSiblings = awaitChecked, ctx.Value(siblingsKey{}) != nil
+	options.AwaitChecked = awaitChecked
+	options.Siblings, _ = ctx.Value(siblingsKey{}).(int)
 	started, err := h.startLimited(ctx, m, "restore", options)
 	if err != nil {
 		// Damage explains whatever else went wrong.

@@ -44,8 +44,8 @@ type Options struct {
 	ForbidEmulation bool
 	// IsCache means that Memory can be recreated, so a runtime should fail rather than restore an outdated snapshot.
 	IsCache bool
-	// HasSiblings means that other machines are about to be restored from Memory too.
-	HasSiblings bool
+	// Siblings is how many other machines are being restored from Memory along with this one, if that is known.
+	Siblings int
 	// OnlyFiles means that the machine is started only to save the files in Memory.
 	// A runtime that can read them without restoring the processes does so.
 	OnlyFiles bool

@@ -47,9 +47,7 @@ func (m *Manager) Fork(ctx context.Context, project, id string, count int, timeo
 	crashpoint.Reach("fork", "saved")
 	child.Settings.Lifetime = lifetime
 
-	if count > 1 {
-		ctx = machine.WithSiblings(ctx)
-	}
+	ctx = machine.WithSiblings(ctx, count)
 	forks := make([]Fork, count)
 	var starts sync.WaitGroup
 	for i := range forks {

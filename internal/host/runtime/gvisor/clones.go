@@ -10,8 +10,10 @@ import (
 const recountTimeout = time.Second
 
 // clones counts the machines that were restored from each saved memory, or are being restored.
-// Sharing costs one copy of the memory and slower first writes, so a machine shares only if it is not alone.
+// Sharing costs one copy of the memory and slower first writes, so it is worthwhile only for several.
 type clones struct {
+	shareAbove int64
+
 	mu     sync.Mutex
 	counts map[string]int
 }
@@ -29,10 +31,10 @@ func (c *clones) add(memory string) (remove func()) {
 	})
 }
 
-func (c *clones) areSeveral(memory string) bool {
+func (c *clones) count(memory string) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.counts[memory] > 1
+	return c.counts[memory]
 }
 
 // sharedBytes returns the memory that the guest shares with other clones, which its cgroup does not count.

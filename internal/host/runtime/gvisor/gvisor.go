@@ -20,6 +20,8 @@ type Config struct {
 	// SmallKernel, unless it is empty, is a program that does gVisor's part of that binary, and starts sooner.
 	SmallKernel string
 	Boot        BootFunc
+	// ShareAbove is how many bytes the clones of one memory must duplicate before the next shares its pages.
+	ShareAbove int64
 }
 
 // Runtime implements runtime.Runtime.
@@ -27,11 +29,11 @@ type Runtime struct {
 	stateDir *hostenv.StateDir
 	config   Config
 	highFD   *os.File
-	// smallKernel is nil if OwnBinary must do its work.
-	smallKernel *os.File
-	clones      clones
+	clones   clones
 
 	mu sync.Mutex
+	// smallKernel is nil while OwnBinary must do its work.
+	smallKernel *os.File
 	// agentImages are by binary. Being unlinked, they need no checksum and no garbage collection.
 	agentImages map[string]*os.File
 }
@@ -40,14 +42,10 @@ type Runtime struct {
 func Open(stateDir *hostenv.StateDir, config Config) (*Runtime, error) {
 	highFD, err := GrowDescriptorTable()
 	r := &Runtime{stateDir: stateDir, config: config, highFD: highFD, agentImages: map[string]*os.File{}}
-	r.clones.counts = map[string]int{}
-	_, _ = r.agentImage(config.OwnBinary) // On a full disk, the first start tries again.
-	if config.SmallKernel != "" {
-		var writeErr error
-		if r.smallKernel, writeErr = writeProgram(config.OwnBinary+".gvisor", config.SmallKernel); writeErr != nil {
-			slog.Warn("cannot write the small build of gVisor; sandboxes start more slowly until a restart", "error", writeErr)
-		}
-	}
+	r.clones.counts, r.clones.shareAbove = map[string]int{}, config.ShareAbove
+	// On a full disk, each start tries these again.
+	_, _ = r.agentImage(config.OwnBinary)
+	r.writeSmallKernel()
 	return r, err
 }
 
@@ -66,8 +64,22 @@ func (r *Runtime) agentImage(binary string) (*os.File, error) {
 	return image, nil
 }
 
+func (r *Runtime) writeSmallKernel() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.smallKernel != nil || r.config.SmallKernel == "" {
+		return
+	}
+	var err error
+	if r.smallKernel, err = writeProgram(r.config.OwnBinary+".gvisor", r.config.SmallKernel); err != nil {
+		slog.Warn("cannot write the small build of gVisor, without which sandboxes start more slowly", "error", err)
+	}
+}
+
 // programFor returns the path of the program that is the kernel and the driver of a binary's machines.
 func (r *Runtime) programFor(binary string) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if r.smallKernel == nil || binary != r.config.OwnBinary {
 		return binary
 	}

@@ -43,8 +43,9 @@ type Kernel interface {
 	// Start runs the agent on ImageLink, or restores memory if that is not empty. It needs
 	// a gofer if the memory was saved with SharedDir mounted, and must have none otherwise.
 	Start(ctx context.Context, memory string, gofer *os.File) error
-	// SharePages makes Start share the memory's pages, copy-on-write, with the other kernels that restore it.
-	SharePages()
+	// SharePages makes Start share the memory's pages, copy-on-write, with the other kernels
+	// that restore it, provided that at least so many bytes can be shared.
+	SharePages(least int64)
 	// Connect lets the agent mount SharedDir, in a machine that was started with no gofer.
 	Connect(gofer *os.File) error
 	Close() error

@@ -37,6 +37,7 @@ func (r *Runtime) create(options runtime.Options) (m *machine, guestNet *os.File
 	if err != nil {
 		return nil, nil, err
 	}
+	r.writeSmallKernel()
 	// Reaching either limit kills the whole machine, so both are above the limits that
 	// the OOM watcher and the agent enforce. A guest process uses 2 or 3 host tasks.
 	env, err := r.stateDir.Create(options, cgroup.Limits{
@@ -117,8 +118,8 @@ func (m *machine) startKernel(ctx context.Context, options runtime.Options) erro
 		if err := options.AwaitChecked(); err != nil {
 			return err
 		}
-		if options.HasSiblings || m.clones.areSeveral(options.Memory) {
-			m.kernel.SharePages()
+		if others := max(options.Siblings, m.clones.count(options.Memory)-1); others > 0 {
+			m.kernel.SharePages(m.clones.shareAbove / int64(others))
 		}
 	}
 	if err := m.kernel.Start(ctx, options.Memory, gofer); err != nil {

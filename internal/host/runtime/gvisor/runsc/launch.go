@@ -54,7 +54,8 @@ type kernelProcess struct {
 	pid     int
 	channel *net.UnixConn
 
-	sharesPages bool
+	// leastShared is 0 unless the pages are to be shared.
+	leastShared int64
 	// releaseCopy is nil unless Start has opened a pageCopy.
 	releaseCopy func()
 }
@@ -152,7 +153,7 @@ func newFilestore(dir string) (*os.File, error) {
 
 func (k *kernelProcess) PID() int { return k.pid }
 
-func (k *kernelProcess) SharePages() { k.sharesPages = true }
+func (k *kernelProcess) SharePages(least int64) { k.leastShared = max(least, minShared) }
 
 func (k *kernelProcess) Start(ctx context.Context, memory string, gofer *os.File) error {
 	message := startMessage{Volumes: gofer != nil}
@@ -177,8 +178,8 @@ func (k *kernelProcess) Start(ctx context.Context, memory string, gofer *os.File
 		defer file.Close()
 		files = append(files, file)
 	}
-	if hasPagesFile := len(files) == 4; hasPagesFile && k.sharesPages {
-		shared, release, err := openPageCopy(files[2], files[3], hostenv.MemoryCeiling(k.options.Size))
+	if hasPagesFile := len(files) == 4; hasPagesFile && k.leastShared > 0 {
+		shared, release, err := openPageCopy(files[2], files[3], k.leastShared, hostenv.MemoryCeiling(k.options.Size))
 		k.releaseCopy = release
 		if err != nil {
 			slog.Warn("a machine shares no memory with its clones", "error", err)

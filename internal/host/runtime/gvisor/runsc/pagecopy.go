@@ -62,9 +62,8 @@ func anonymousRuns(metadata []byte) (runs []span, err error) {
 // pageCopy is the copy of one pages file, for as long as a kernel of this server uses it.
 type pageCopy struct {
 	version fileVersion
-	// file returns nil if there is too little to share.
-	file  func() (*os.File, error)
-	users int
+	file    func() (*os.File, error)
+	users   int
 }
 
 // fileVersion tells a warm snapshot from one that was taken again under the same name.
@@ -78,21 +77,25 @@ var pageCopies = struct {
 	byVersion map[fileVersion]*pageCopy
 }{byVersion: map[fileVersion]*pageCopy{}}
 
-// openPageCopy returns the copy of a pages file, which it makes unless another kernel has it. The caller
-// calls release even after an error. A copy of more than limit bytes is refused.
-func openPageCopy(metadata, pages *os.File, limit int64) (file *os.File, release func(), err error) {
+// openPageCopy returns the copy of a pages file, which it makes unless another kernel has it. It returns no file
+// if that would have fewer bytes than least, and an error if more than most. The caller calls any release that it gets.
+func openPageCopy(metadata, pages *os.File, least, most int64) (file *os.File, release func(), err error) {
+	encoded, err := io.ReadAll(io.NewSectionReader(metadata, 0, maxMetadata))
+	runs, parseErr := anonymousRuns(encoded)
 	var stat unix.Stat_t
-	if err := unix.Fstat(int(pages.Fd()), &stat); err != nil {
-		return nil, func() {}, err
+	err = errors.Join(err, parseErr, unix.Fstat(int(pages.Fd()), &stat))
+	switch size := totalLength(runs); {
+	case err != nil || size < uint64(least):
+		return nil, nil, err
+	case size > uint64(most):
+		return nil, nil, fmt.Errorf("the snapshot claims %d bytes of memory", size)
 	}
 	version := fileVersion{stat.Dev, stat.Ino, stat.Ctim}
 	pageCopies.Lock()
 	shared := pageCopies.byVersion[version]
 	if shared == nil {
 		// Whoever runs this, the first caller waits for it too, and so keeps its files open.
-		shared = &pageCopy{version: version, file: sync.OnceValues(func() (*os.File, error) {
-			return copyPages(metadata, pages, limit)
-		})}
+		shared = &pageCopy{version: version, file: sync.OnceValues(func() (*os.File, error) { return copyPages(pages, runs) })}
 		pageCopies.byVersion[version] = shared
 	}
 	shared.users++
@@ -113,18 +116,7 @@ func (c *pageCopy) release() {
 }
 
 // copyPages writes the anonymous runs one after another into a memfd, and returns that sealed and read-only.
-func copyPages(metadata, pages *os.File, limit int64) (*os.File, error) {
-	encoded, err := io.ReadAll(io.NewSectionReader(metadata, 0, maxMetadata+1))
-	if err != nil || len(encoded) > maxMetadata {
-		return nil, cmp.Or(err, errors.New("the metadata is too large"))
-	}
-	runs, err := anonymousRuns(encoded)
-	switch size := totalLength(runs); {
-	case err != nil || size < minShared:
-		return nil, err
-	case size > uint64(limit):
-		return nil, fmt.Errorf("the snapshot claims %d bytes of memory", size)
-	}
+func copyPages(pages *os.File, runs []span) (*os.File, error) {
 	fd, err := unix.MemfdCreate("cubby-shared-pages", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)

@@ -46,8 +46,11 @@ func TestKernelsGetOneCopyOfTheLongAnonymousRuns(t *testing.T) {
 	first, second := bytes.Repeat([]byte("a"), 20*mb), bytes.Repeat([]byte("b"), 20*mb)
 	pages := fileWith(t, make([]byte, mb), first, make([]byte, 4096), second, []byte("the overlay's pages"))
 
-	shared, release, err := openPageCopy(metadata, pages, 100*mb)
-	again, releaseAgain, againErr := openPageCopy(metadata, pages, 100*mb)
+	if shared, _, err := openPageCopy(metadata, pages, 41*mb, 100*mb); shared != nil || err != nil {
+		t.Errorf("with too little to share, got %v and %v", shared, err)
+	}
+	shared, release, err := openPageCopy(metadata, pages, 40*mb, 100*mb)
+	again, releaseAgain, againErr := openPageCopy(metadata, pages, 40*mb, 100*mb)
 	if err := errors.Join(err, againErr); err != nil || shared == nil || again != shared {
 		t.Fatalf("got %v and %v: %v", shared, again, err)
 	}
@@ -77,8 +80,12 @@ func TestFalseMetadataGivesNoCopy(t *testing.T) {
 		if err := pages.Truncate(40 * mb); err != nil {
 			t.Fatal(err)
 		}
-		if shared, err := copyPages(fileWith(t, metadata), pages, 100*mb); shared != nil || err == nil {
+		shared, release, err := openPageCopy(fileWith(t, metadata), pages, mb, 100*mb)
+		if shared != nil || err == nil {
 			t.Errorf("%s: got %v and %v", name, shared, err)
+		}
+		if release != nil {
+			release()
 		}
 	}
 }
