@@ -19,7 +19,7 @@ func (v *verified) record(id, name string, file *os.File, read func() error) err
 	if err != nil {
 		return err
 	}
-	settled := version.AwaitSettled()
+	settled := version.AwaitSettled(version.IsLarge())
 	if err := read(); err != nil {
 		v.forget(id)
 		return err

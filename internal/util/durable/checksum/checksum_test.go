@@ -150,3 +150,17 @@ func TestARecheckRenewsTheVerdictOnAWholeFile(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileOfAFewMegabytesIsNotReadAgainAfterItWasVouchedFor(t *testing.T) {
+	var digests Digests
+	path := filepath.Join(t.TempDir(), "layer")
+	// Now and then the clock ticks by chance.
+	for range 10 {
+		if err := errors.Join(os.WriteFile(path, make([]byte, 2<<20), 0o600), digests.Vouch(path)); err != nil {
+			t.Fatal(err)
+		}
+		if err := digests.Check(t.Context(), path, "a digest that a read would not match"); err != nil {
+			t.Fatal(err)
+		}
+	}
+}

@@ -115,7 +115,8 @@ func (d *Digests) judge(path string, compare func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	settled := version.AwaitSettled()
+	// From about this size, a second SHA-256 takes longer than the wait.
+	settled := version.AwaitSettled(version.Size >= 2<<20)
 	err = compare(file)
 	switch {
 	case err != nil && !IsDamage(err):

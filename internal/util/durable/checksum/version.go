@@ -41,9 +41,9 @@ func (v Version) Is(other Version) bool {
 // IsLarge reports whether the file is large enough that rereading it is worth avoiding.
 func (v Version) IsLarge() bool { return v.Size >= 32<<20 }
 
-// AwaitSettled reports whether any write from now on changes the version. A write in the same clock tick would not. For
-// a large file it waits for the next tick.
-func (v Version) AwaitSettled() bool {
+// AwaitSettled reports whether any write from now on changes the version. A write in the same clock tick would not.
+// With mayWait it waits for the next tick.
+func (v Version) AwaitSettled(mayWait bool) bool {
 	const longestTick = 10 * time.Millisecond
 	latest := max(v.Modified, v.Changed)
 	if latest%int64(time.Second) == 0 {
@@ -55,7 +55,7 @@ func (v Version) AwaitSettled() bool {
 		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) == nil && now.Nano() > latest {
 			return true
 		}
-		if !v.IsLarge() || waited > longestTick {
+		if !mayWait || waited > longestTick {
 			return false
 		}
 		time.Sleep(time.Millisecond)
