@@ -20,12 +20,18 @@ func measureSharedMemory(r *rig) {
 	request := rest.NewSandbox{TemplateID: interpreterTemplate, Fresh: true}
 
 	before, interpreters := settledMB(), make([]box, r.scaled(30))
+	var firstCells []float64
 	for i := range interpreters {
+		began := time.Now()
 		interpreters[i] = s.createWith(request)
 		interpreters[i].add()
+		firstCells = append(firstCells, milliseconds(time.Since(began)))
 	}
 	each := (settledMB() - before) / float64(len(interpreters))
-	r.report(figure(fmt.Sprintf("memory of each of %d interpreters, after a cell", len(interpreters)), "MB", each).atMost(50))
+	work := fmt.Sprintf("%d interpreters: ", len(interpreters))
+	r.report(
+		figure(work+"create with no pool, and a first cell", "ms", firstCells...),
+		figure(work+"memory of each afterwards", "MB", each).atMost(50))
 	parallel(len(interpreters), killsAtOnce, func(i int) { interpreters[i].kill() })
 
 	run := func(sandbox box, code string) string {
