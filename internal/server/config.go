@@ -238,6 +238,14 @@ func (c *Config) poolLimits() pool.Limits {
 	return limits
 }
 
+// shareAbove is out of reach without overcommit, which has no room for a copy beside the sandboxes' whole sizes.
+func (c *Config) shareAbove() int64 {
+	if c.Overcommit == 1 {
+		return math.MaxInt64
+	}
+	return int64(c.ShareMemoryMB) << 20
+}
+
 // sleepAfter is 0 without overcommit, which promises each sandbox the room that sleep would give away.
 func (c *Config) sleepAfter() time.Duration {
 	if c.Overcommit == 1 {

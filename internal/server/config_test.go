@@ -1,6 +1,7 @@
 package server
 
 import (
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -114,6 +115,14 @@ func TestNoSandboxSleepsWithoutOvercommit(t *testing.T) {
 	for overcommit, want := range map[float64]time.Duration{1: 0, 2: time.Minute} {
 		if got := (&Config{Overcommit: overcommit, SleepAfter: time.Minute}).sleepAfter(); got != want {
 			t.Errorf("with an overcommit of %v, sandboxes sleep after %s", overcommit, got)
+		}
+	}
+}
+
+func TestClonesShareNoMemoryWithoutOvercommit(t *testing.T) {
+	for overcommit, want := range map[float64]int64{1: math.MaxInt64, 20: 256 << 20} {
+		if got := (&Config{Overcommit: overcommit, ShareMemoryMB: 256}).shareAbove(); got != want {
+			t.Errorf("with an overcommit of %v, they share above %d bytes", overcommit, got)
 		}
 	}
 }

@@ -160,7 +160,7 @@ func (s *Server) openRuntimes(
 	s.onClose(stateDir.Close)
 	gVisor, err := gvisor.Open(stateDir, gvisor.Config{
 		OwnBinary: snapshots.BinaryPath(snapshots.Binary), SmallKernel: runsc.SmallKernel, Boot: runsc.Boot,
-		ShareAbove: int64(s.config.ShareMemoryMB) << 20,
+		ShareAbove: s.config.shareAbove(),
 	})
 	if err != nil {
 		return nil, nil, err

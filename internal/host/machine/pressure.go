@@ -200,7 +200,7 @@ func (r *reclaimer) killLargest(victim candidate) bool {
 	}
 	deadline := time.Now().Add(settleTimeout)
 	for killed && time.Now().Before(deadline) && wait.For(r.ctx, minPollInterval) == nil {
-		if usage, err := m.Usage(); err != nil || usage.Memory < victim.memory-worthKilling/8 {
+		if usage, err := m.Usage(); err != nil || usage.Alone() < victim.memory+victim.saved-worthKilling/8 {
 			// The rest of a large process is still being freed.
 			m.awaitSteadyMemory()
 			return true

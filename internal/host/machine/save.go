@@ -17,8 +17,7 @@ func (m *Machine) DescribeSnapshot(id string, memory bool) model.Snapshot {
 	}
 	usage, _ := m.Usage() // Without it, a restore goes by the snapshot's size.
 	return model.Snapshot{
-		ID: id, Binary: m.Binary, CPU: m.cpuFeatures, Volumes: m.HasShares(),
-		MemoryBytes: usage.Memory + usage.Shared + usage.Overhead,
+		ID: id, Binary: m.Binary, CPU: m.cpuFeatures, Volumes: m.HasShares(), MemoryBytes: usage.Alone() + usage.Overhead,
 	}
 }
 

@@ -60,7 +60,7 @@ func (r *reclaimer) candidates() (all []candidate, anyBusy bool) {
 		if err != nil || m.HasStopped() {
 			continue
 		}
-		each := candidate{machine: m, memory: usage.Memory}
+		each := candidate{machine: m, memory: usage.Memory, saved: usage.Saved}
 		each.Busy = !m.isBuildStep
 		if owner := m.owner.Load(); owner != nil {
 			each.owner = *owner

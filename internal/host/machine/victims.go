@@ -23,6 +23,8 @@ type candidate struct {
 	OwnerStatus
 
 	memory, saveCost int64
+	// saved is runtime.Usage.Saved.
+	saved int64
 	// lastFit is what it held when the host last had room.
 	lastFit int64
 	canSwap bool
@@ -63,7 +65,7 @@ func victimsOfShortage(all []candidate, free int64, marks capacity.Watermarks) [
 	lacked := marks.Low - free
 	victims, _ := leastActive(all, lacked, marks.ForSaves(free), func(each candidate) bool {
 		fitsAlone := held-each.memory >= lacked
-		hasGrown := each.memory > each.lastFit+worthKilling
+		hasGrown := each.memory+each.saved > each.lastFit+worthKilling
 		return fitsAlone || !hasGrown && free < marks.Critical
 	})
 	return victims

@@ -116,9 +116,13 @@ type Usage struct {
 	Memory, Cache int64
 	// Overhead is the part of Memory that is not charged to the guest. A restore temporarily needs about as much again.
 	Overhead int64
-	// Shared is the guest's further memory, which other machines have too. A save writes it; ending the machine may free none.
-	Shared int64
+	// Saved is how much less Memory is because the machine shares pages with others, each of which counts an equal
+	// part of them. It is negative once the guest has less of those pages than its part.
+	Saved int64
 }
+
+// Alone returns what Memory would be with no sharing. The guest sees that much, a save writes it, and a resume needs it.
+func (u Usage) Alone() int64 { return u.Memory + u.Saved }
 
 // MemoryKill is called with the process groups that are about to be killed for
 // exceeding the machine's memory limit. The groups stay stopped until it returns.

@@ -147,8 +147,8 @@ func (m *Manager) sampleLocked(ctx context.Context, running *instance, thorough 
 	past.at, past.cpu = time.Now(), cpu
 	if thorough || used > idleCPU || len(past.samples) == 0 {
 		if usage, err := running.machine.Usage(); err == nil {
-			next.Memory, next.Cache = min(usage.Memory+usage.Shared-usage.Overhead, size.MemoryBytes()), usage.Cache
-			running.machine.NoteMemory(usage.Memory)
+			next.Memory, next.Cache = min(usage.Alone()-usage.Overhead, size.MemoryBytes()), usage.Cache
+			running.machine.NoteMemory(usage.Alone())
 		}
 		ctx, cancel := context.WithTimeout(ctx, usageTimeout)
 		defer cancel()

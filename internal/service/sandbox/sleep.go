@@ -83,7 +83,7 @@ func (m *Manager) maySleep(running *instance) bool {
 		return false
 	}
 	usage, err := running.machine.Usage()
-	bytes := usage.Memory + usage.Shared + running.metrics.last().Disk
+	bytes := usage.Alone() + running.metrics.last().Disk
 	return err == nil && bytes <= maxSleepBytes && m.config.Host.HasDiskToSpare(record.Spec, bytes)
 }
 

@@ -120,8 +120,8 @@ func (r *Runtime) Adopt(id string) (runtime.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{Env: found, program: r.programFor(found.Binary)}
-	if err := m.watch(); err != nil {
+	m := &machine{Env: found, program: r.programFor(found.Binary), clones: &r.clones}
+	if err := m.watch(true); err != nil {
 		m.Abandon()
 		return nil, err
 	}

@@ -70,7 +70,8 @@ func (m *machine) gauge() (hostenv.Reading, bool) {
 	reading, ok := m.readOwnMemory()
 	reading.Shared = m.sharedBytes()
 	if ok && reading.Shared > 0 && reading.Charged+reading.Shared > hostenv.MemoryLimit(m.Size) {
-		reading.Shared = m.recountShared()
+		ok = m.recountShared()
+		reading.Shared = m.sharedBytes()
 	}
 	reading.Charged += reading.Shared
 	return reading, ok
@@ -86,8 +87,10 @@ func (m *machine) readOwnMemory() (hostenv.Reading, bool) {
 
 func (m *machine) Usage() (runtime.Usage, error) {
 	used, err := m.Cgroup.Memory()
+	part := m.partOfCopy()
 	return runtime.Usage{
-		Memory: used.Pinned, Cache: used.Cache, Overhead: min(used.Anonymous, HeapAllowance(m.Size)), Shared: m.sharedBytes(),
+		Memory: used.Pinned + part, Cache: used.Cache, Overhead: min(used.Anonymous, HeapAllowance(m.Size)),
+		Saved: m.sharedBytes() - part,
 	}, err
 }
 

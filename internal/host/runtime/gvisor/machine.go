@@ -29,14 +29,19 @@ type machine struct {
 	pastDiskRetries atomic.Uint32
 
 	clones *clones
-	// leaveClones is nil until the kernel is started.
-	leaveClones   func()
-	sharesNothing atomic.Bool
+	// Each is nil unless the machine is counted in clones.
+	leaveClones, leaveCopy func()
+	// copyBytes is 0 unless the machine shares pages.
+	copyBytes int64
+	copyKey   string
 }
 
-func (m *machine) watch() error {
+func (m *machine) watch(mayShare bool) error {
 	if err := m.Watch(m.Cause); err != nil {
 		return err
+	}
+	if mayShare {
+		m.findCopy()
 	}
 	go m.lowerLimit(0)
 	m.StopLargest = m.stopLargest
@@ -60,6 +65,9 @@ func (m *machine) closeKernel() {
 	}
 	if m.leaveClones != nil {
 		m.leaveClones()
+	}
+	if m.leaveCopy != nil {
+		m.leaveCopy()
 	}
 }
 

@@ -18,7 +18,7 @@ func (r *Runtime) startByDriver(ctx context.Context, options runtime.Options) (r
 	defer guestNet.Close()
 	err = m.runStartDriver(ctx, options, guestNet)
 	if err == nil {
-		err = m.watch()
+		err = m.watch(false)
 	}
 	if err != nil {
 		return nil, m.fail(err)

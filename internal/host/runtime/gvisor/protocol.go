@@ -57,6 +57,9 @@ const (
 	RecountSignal = syscall.Signal(46)
 )
 
+// SharedPagesName names the memfd that holds the pages which clones share. Each of their kernels has it open.
+const SharedPagesName = "cubby-shared-pages"
+
 // StatusName names a memfd of gVisor's kernel, which holds a Status.
 const StatusName = "cubby-status"
 

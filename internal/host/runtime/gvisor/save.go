@@ -46,7 +46,7 @@ func (m *machine) save(ctx context.Context, target model.SaveTarget, lock *os.Fi
 	usage, err := m.Usage()
 	cmd := m.driver(VerbSave, SaveRequest{
 		Memory:       target.Memory,
-		OneStream:    err == nil && usage.Memory+usage.Shared+m.diskUsed() < smallState,
+		OneStream:    err == nil && usage.Alone()+m.diskUsed() < smallState,
 		Files:        target.Files != nil,
 		MaxFileBytes: m.MaxFileBytes(),
 	})

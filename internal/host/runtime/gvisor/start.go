@@ -114,11 +114,13 @@ func (m *machine) startKernel(ctx context.Context, options runtime.Options) erro
 		defer gofer.Close()
 		pids, m.needsGofer = append(pids, pid), false
 	}
+	others := 0
 	if options.Memory != "" {
 		if err := options.AwaitChecked(); err != nil {
 			return err
 		}
-		if others := max(options.Siblings, m.clones.count(options.Memory)-1); others > 0 {
+		others = max(options.Siblings, m.clones.count(options.Memory)-1)
+		if others > 0 {
 			m.kernel.SharePages(m.clones.shareAbove / int64(others))
 		}
 	}
@@ -128,7 +130,7 @@ func (m *machine) startKernel(ctx context.Context, options runtime.Options) erro
 	if err := m.WriteJSON(hostenv.PIDsFile, pids); err != nil {
 		return err
 	}
-	if err := m.watch(); err != nil || gofer != nil {
+	if err := m.watch(others > 0); err != nil || gofer != nil {
 		return err
 	}
 	return m.Share(options.Shares)

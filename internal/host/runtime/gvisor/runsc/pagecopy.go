@@ -16,6 +16,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	pgallocpb "gvisor.dev/gvisor/pkg/sentry/pgalloc/pgalloc_metadata_go_proto"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
+
+	"cubby/internal/host/runtime/gvisor"
 )
 
 // The clones of a snapshot share one copy of its anonymous pages, which the server makes. The copy is a sealed memfd
@@ -117,7 +119,7 @@ func (c *pageCopy) release() {
 
 // copyPages writes the anonymous runs one after another into a memfd, and returns that sealed and read-only.
 func copyPages(pages *os.File, runs []span) (*os.File, error) {
-	fd, err := unix.MemfdCreate("cubby-shared-pages", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	fd, err := unix.MemfdCreate(gvisor.SharedPagesName, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
