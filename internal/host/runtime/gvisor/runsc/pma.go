@@ -13,6 +13,8 @@ import (
 
 // A pma is gVisor's page table entry for a whole range of addresses: it says which part of which file backs them.
 // gVisor exports none of this, so these types mirror its own, and a test compares them.
+//
+//nolint:unused // Some fields only keep the layout.
 type pma struct {
 	file                                     memmap.File
 	off                                      uint64
@@ -20,6 +22,7 @@ type pma struct {
 	needCOW, private                         bool
 }
 
+//nolint:unused // Only gVisor uses the index.
 type pmaIterator struct {
 	node  unsafe.Pointer
 	index int

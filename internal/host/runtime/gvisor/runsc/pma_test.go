@@ -32,7 +32,9 @@ func TestTheMirroredTypesAndFunctionsAreGVisors(t *testing.T) {
 		}
 	}
 	value, _ := iterator.MethodByName("ValuePtr")
-	mirrors := map[reflect.Type]reflect.Type{reflect.TypeFor[pma](): value.Type.Out(0).Elem(), reflect.TypeFor[pmaIterator](): iterator}
+	mirrors := map[reflect.Type]reflect.Type{
+		reflect.TypeFor[pma](): value.Type.Out(0).Elem(), reflect.TypeFor[pmaIterator](): iterator,
+	}
 	for ours, theirs := range mirrors {
 		for field := range ours.Fields() {
 			real, found := theirs.FieldByName(field.Name)

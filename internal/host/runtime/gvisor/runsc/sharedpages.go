@@ -163,10 +163,11 @@ func (s *sharedPages) choose(tables []pageTable) (spans []span) {
 
 // mapInKernel replaces the kernel's own mapping of some pages of the memory file. It waits for reads into them.
 func (s *sharedPages) mapInKernel(pages span, fd, protection int) error {
+	const flags = unix.MAP_SHARED | unix.MAP_FIXED
 	blocks, err := s.memory.MapInternal(pages.FileRange, hostarch.Read)
 	for offset := int64(pages.offset); err == nil && !blocks.IsEmpty(); blocks = blocks.Tail() {
 		block := blocks.Head().ToSlice()
-		_, err = unix.MmapPtr(fd, offset, unsafe.Pointer(&block[0]), uintptr(len(block)), protection, unix.MAP_SHARED|unix.MAP_FIXED)
+		_, err = unix.MmapPtr(fd, offset, unsafe.Pointer(&block[0]), uintptr(len(block)), protection, flags)
 		offset += int64(len(block))
 	}
 	return err
